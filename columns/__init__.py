@@ -1,0 +1,1 @@
+"""Arrow columns: typed values from cells, hashes, and conversions."""

@@ -1,0 +1,95 @@
+"""Views between Arrow arrays and NumPy, and the Arrow type of each column type."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..schemas.value_type import ValueType
+
+_ITEM_TYPES = {
+    "string": pa.large_string(),
+    "bytes": pa.large_binary(),
+    "image": pa.large_binary(),
+    "float": pa.float32(),
+    "int": pa.int64(),
+    "bool": pa.int64(),
+    "timestamp": pa.int64(),
+}
+
+
+def arrow_type(kind: ValueType) -> pa.DataType:
+    """How a column is held once it is read. A missing value is null, and a missing list empty."""
+    result = _ITEM_TYPES[kind.base]
+    for _ in range(kind.depth):
+        result = pa.large_list(result)
+    return result
+
+
+def whole(array: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if not isinstance(array, pa.ChunkedArray):
+        return array
+    return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
+def is_string(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_binary(kind: pa.DataType) -> bool:
+    variable = kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+    return variable or pa.types.is_fixed_size_binary(kind)
+
+
+def flags(array: pa.Array) -> np.ndarray:
+    """A boolean array as NumPy's, with null as false."""
+    return (array.fill_null(False) if array.null_count else array).to_numpy(zero_copy_only=False)
+
+
+def nullified(array: pa.Array, mask: np.ndarray) -> pa.Array:
+    return pc.if_else(pa.array(mask), pa.scalar(None, array.type), array) if mask.any() else array
+
+
+def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def parents_of(offsets: np.ndarray) -> np.ndarray:
+    """For each item, the index of its list."""
+    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+
+
+def list_parts(lists: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    """Offsets from 0, and the items. A null list has none."""
+    return offsets_of(pc.list_value_length(lists).fill_null(0).to_numpy()), lists.flatten()
+
+
+def binary_parts(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Offsets from 0, and the bytes, of a large_string or large_binary array. No copy."""
+    _, offsets_buffer, data = array.buffers()
+    if not len(array) or data is None:
+        return np.zeros(len(array) + 1, np.int64), np.empty(0, np.uint8)
+    offsets = np.frombuffer(offsets_buffer, np.int64, len(array) + 1, array.offset * 8)
+    first, last = offsets[0], offsets[-1]
+    return offsets - first if first else offsets, np.frombuffer(data, np.uint8)[first:last]
+
+
+def binary_array(offsets: np.ndarray, data: np.ndarray | bytes | pa.Buffer) -> pa.Array:
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(offsets, np.int64)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+
+
+def as_tokens(values: pa.Array) -> pa.Array:
+    """Strings as bytes, and numbers as their decimal digits."""
+    if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
+        values = values.cast(pa.large_string())
+    return values.cast(pa.large_binary())
+
+
+def as_text(token: bytes) -> str:
+    return token.decode(errors="backslashreplace")

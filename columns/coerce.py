@@ -1,0 +1,210 @@
+"""From the cells of any source to a column of the declared type."""
+
+from __future__ import annotations
+
+import datetime
+import decimal
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..schemas.value_type import ValueType
+from . import dates, numbers
+from .arrays import (
+    arrow_type,
+    binary_parts,
+    flags,
+    is_binary,
+    is_list,
+    is_string,
+    list_parts,
+    nullified,
+    offsets_of,
+    parents_of,
+    whole,
+)
+
+MISSING_WORDS = (
+    *("", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "?", "\\N"),
+    *("null", "NULL", "Null", "None", "none", "NaN", "nan", "NAN", "NaT"),
+)
+"""Cells that are missing in a column that is not text."""
+
+Cells = pa.Array | pa.ChunkedArray | Sequence[Any]
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How one column's values are written."""
+
+    decimal: str = "."
+    day_first: bool | None = None
+    missing_values: tuple[str, ...] = ()
+
+
+def coerce(cells: Cells, kind: ValueType, spelling: Spelling) -> tuple[pa.Array, np.ndarray]:
+    """The column, with null for what is missing or wrong, and a mask of the wrong cells."""
+    if not isinstance(cells, pa.Array | pa.ChunkedArray):
+        array, unfit = from_python(cells, kind, kind.depth)
+        column, wrong = coerce(array, kind, spelling)
+        return column, wrong | unfit
+    array = whole(cells)
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    if isinstance(array.type, pa.BaseExtensionType):
+        array = array.storage
+    if kind.depth:
+        return _coerce_lists(array, kind, spelling)
+    if array.null_count == len(array):
+        return pa.nulls(len(array), arrow_type(kind)), np.zeros(len(array), bool)
+    array = _drop_missing(array, kind, spelling)
+    column = _convert(array, kind, spelling)
+    wrong = np.zeros(len(array), bool)
+    if column.null_count != array.null_count:
+        wrong = flags(column.is_null()) & flags(array.is_valid())
+    if kind.base == "float":
+        column = column.cast(pa.float32(), safe=False)
+        column = nullified(column, flags(pc.invert(pc.is_finite(column))))
+    return column, wrong
+
+
+def from_python(values: Sequence[Any], kind: ValueType, depth: int) -> tuple[pa.Array, np.ndarray]:
+    """Python values as text, which keeps each one exact whatever its neighbours are."""
+    if depth:
+        is_sequence = np.array([isinstance(v, list | tuple | np.ndarray) for v in values], bool)
+        lists = [value if fits else () for value, fits in zip(values, is_sequence, strict=True)]
+        offsets = offsets_of(np.array([len(items) for items in lists], np.int64))
+        items, unfit = from_python([item for items in lists for item in items], kind, depth - 1)
+        absent = np.array([_as_bytes(value, kind) in (None, b"") for value in values], bool)
+        unfit = _any_item(unfit, offsets) | ~(is_sequence | absent)
+        return pa.LargeListArray.from_arrays(offsets, items), unfit
+    texts = [_as_bytes(value, kind) for value in values]
+    unfit = np.array([text is NotImplemented for text in texts], bool)
+    return pa.array([None if t is NotImplemented else t for t in texts], pa.large_binary()), unfit
+
+
+def _as_bytes(value: Any, kind: ValueType) -> Any:
+    if isinstance(value, np.generic):
+        value = str(value) if isinstance(value, np.datetime64) else value.item()
+    if isinstance(value, str):
+        return value.encode(errors="surrogatepass")
+    if value is None or isinstance(value, bytes):
+        return value
+    if type(value).__name__ in ("NAType", "NaTType") or (type(value) is float and value != value):
+        return None
+    if isinstance(value, bool):
+        return (str(int(value)) if kind.is_number else str(value).lower()).encode()
+    if isinstance(value, datetime.date):
+        return value.isoformat().encode()
+    if isinstance(value, int | float | decimal.Decimal) or type(value).__name__ == "UUID":
+        return str(value).encode()
+    return NotImplemented
+
+
+def _coerce_lists(
+    array: pa.Array, kind: ValueType, spelling: Spelling
+) -> tuple[pa.Array, np.ndarray]:
+    if not is_list(array.type):
+        empty = pa.array([], arrow_type(kind).value_type)
+        lists = pa.LargeListArray.from_arrays(np.zeros(len(array) + 1, np.int64), empty)
+        return lists, flags(array.is_valid())
+    offsets, cells = list_parts(array)
+    items, wrong = coerce(cells, ValueType(kind.base, depth=kind.depth - 1), spelling)
+    if items.null_count and kind.is_text:
+        items = items.fill_null(pa.scalar("").cast(items.type))
+    elif items.null_count:
+        # Dropping it would shift the rest of a sequence.
+        wrong, items = flags(items.is_null()), items.fill_null(0)
+    return pa.LargeListArray.from_arrays(offsets, items), _any_item(wrong, offsets)
+
+
+def _any_item(mask: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    result = np.zeros(len(offsets) - 1, bool)
+    if mask.any():
+        result[parents_of(offsets)[mask]] = True
+    return result
+
+
+def _drop_missing(array: pa.Array, kind: ValueType, spelling: Spelling) -> pa.Array:
+    """Nulls the cells that stand for a missing value."""
+    if is_string(array.type) or is_binary(array.type):
+        array = array.cast(pa.large_string() if is_string(array.type) else pa.large_binary())
+        words = spelling.missing_values + (MISSING_WORDS if kind.is_number else ())
+        if kind.is_number and is_string(array.type):
+            array = pc.utf8_trim_whitespace(array)
+        if words:
+            array = nullified(array, flags(pc.is_in(array, pa.array(words).cast(array.type))))
+        empty = np.diff(binary_parts(array)[0]) == 0
+        if np.count_nonzero(empty) == array.null_count and not flags(array.is_valid())[empty].any():
+            return array
+        return nullified(array, empty)
+    if pa.types.is_floating(array.type):
+        array = array.cast(pa.float64())
+        array = nullified(array, flags(pc.invert(pc.is_finite(array))))
+    if spelling.missing_values and (pa.types.is_floating(array.type) or pa.types.is_integer(array.type)):
+        marks = numbers.parse_floats(pa.array(spelling.missing_values, pa.large_string()), ".")
+        array = nullified(array, flags(pc.is_in(array.cast(pa.float64(), safe=False), marks)))
+    return array
+
+
+def _convert(array: pa.Array, kind: ValueType, spelling: Spelling) -> pa.Array:
+    given, wanted = array.type, arrow_type(kind)
+    if is_binary(given) and wanted == pa.large_binary():
+        return array
+    if is_binary(given):
+        array = _valid_utf8(array)
+        array, given = pc.utf8_trim_whitespace(array) if kind.is_number else array, array.type
+    if pa.types.is_nested(given):
+        return pa.nulls(len(array), wanted)
+    if not kind.is_number:
+        return array.cast(pa.large_string()).cast(wanted)
+    if pa.types.is_decimal(given):
+        return _parse(array.cast(pa.large_string()), kind.base, Spelling())
+    if is_string(given):
+        return _parse(array, kind.base, spelling)
+    if pa.types.is_timestamp(given) or pa.types.is_date(given):
+        is_time = kind.base == "timestamp"
+        return dates.from_arrow_times(array) if is_time else pa.nulls(len(array), wanted)
+    if pa.types.is_temporal(given):
+        return pa.nulls(len(array), wanted)
+    return _convert_numbers(array, kind.base)
+
+
+def _parse(text: pa.Array, base: str, spelling: Spelling) -> pa.Array:
+    if base == "timestamp":
+        return dates.parse_timestamps(text, spelling.day_first)
+    if base == "bool":
+        return numbers.parse_bools(text)
+    parse = numbers.parse_floats if base == "float" else numbers.parse_ints
+    return parse(text, spelling.decimal)
+
+
+def _convert_numbers(array: pa.Array, base: str) -> pa.Array:
+    if base == "float":
+        return array.cast(pa.float64(), safe=False)
+    if base == "timestamp":
+        return dates.from_epochs(array)
+    if pa.types.is_floating(array.type):
+        array = numbers.whole_numbers(array)
+    elif array.type == pa.uint64():
+        array = nullified(array, flags(pc.greater(array, pa.scalar(2**63 - 1, pa.uint64()))))
+    array = array.cast(pa.int64())
+    return nullified(array, ~flags(pc.is_in(array, pa.array([0, 1])))) if base == "bool" else array
+
+
+def _valid_utf8(array: pa.Array) -> pa.Array:
+    try:
+        return array.cast(pa.large_string())
+    except pa.ArrowInvalid:
+        return pa.array([_decoded(value) for value in array.tolist()], pa.large_string())
+
+
+def _decoded(value: bytes | None) -> str | None:
+    try:
+        return None if value is None else value.decode()
+    except UnicodeDecodeError:
+        return None

@@ -1,0 +1,139 @@
+"""Epoch seconds from the usual spellings of a date. What doesn't parse comes out null."""
+
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .arrays import flags, nullified
+
+EARLIEST, LATEST = -62_135_596_800, 253_402_300_799  # the years 1 to 9999
+DAY_FIRST, MONTH_FIRST, AMBIGUOUS = "day", "month", "ambiguous"
+
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NAMES = {
+    spelling: number
+    for number, name in enumerate(_MONTHS.split(), 1)
+    for spelling in (name, name[:3], name[:4] if number == 9 else name)
+}
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
+_TIME = (
+    r"(?:(?:t|,? +(?:at )?)(?P<hour>\d{1,2})(?::(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,]\d+)?)?)?"
+    r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?"
+    r"(?:(?P<sign>[-+])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?)?)?$"
+)
+_YEAR = r"(?P<year>\d{4}|\d\d)"
+_DAY = r"(?P<day>\d{1,2})(?:st|nd|rd|th)?"
+_YEAR_LAST = rf"^(?P<month>\d{{1,2}})[-/](?P<day>\d{{1,2}})[-/]{_YEAR}"
+_SPELLINGS = (
+    r"^(?P<year>\d{4})(?:[-/.년年] ?)(?P<month>\d{1,2})(?:[-/.월月] ?)(?P<day>\d{1,2})[.일日]?",
+    r"^(?P<year>(?:19|20)\d\d)(?P<month>\d\d)(?P<day>\d\d)",
+    _YEAR_LAST,
+    rf"^(?P<day>\d{{1,2}})\. ?(?P<month>\d{{1,2}})\. ?{_YEAR}",
+    rf"^{_WEEKDAY}{_DAY}\.?[- /](?P<month>[a-z]{{3,9}})\.?,?[- /]{_YEAR}",
+    rf"^{_WEEKDAY}(?P<month>[a-z]{{3,9}})\.?[- ]{_DAY},?[- ]{_YEAR}",
+)
+
+
+def order_evidence(cells: pa.Array) -> Counter[str]:
+    """Counts dates like 31/01/2025, like 01/31/2025, and like 03/04/2025."""
+    _, fields = _extract(pc.utf8_trim_whitespace(cells), _YEAR_LAST)
+    first, second = fields["month"], fields["day"]
+    masks = {
+        DAY_FIRST: (first > 12) & (first <= 31) & (second <= 12),
+        MONTH_FIRST: (second > 12) & (second <= 31) & (first <= 12),
+        AMBIGUOUS: (first <= 12) & (second <= 12) & (first != second),
+    }
+    return +Counter({name: int(mask.sum()) for name, mask in masks.items()})
+
+
+def parse_timestamps(cells: pa.Array, day_first: bool | None) -> pa.Array:
+    """A time without a zone is taken as UTC. Fractions of a second are dropped."""
+    try:
+        return from_arrow_times(cells.cast(pa.timestamp("us")))
+    except pa.ArrowInvalid:
+        pass
+    seconds = np.zeros(len(cells), np.int64)
+    parsed = np.zeros(len(cells), bool)
+    pending = np.flatnonzero(flags(cells.is_valid()))
+    lowered = pc.utf8_lower(cells)
+    for spelling in _SPELLINGS:
+        if not len(pending):
+            break
+        matched, fields = _extract(lowered.take(pending), spelling + _TIME)
+        decided = _order_day_and_month(fields, day_first) if spelling is _YEAR_LAST else True
+        rows, pending = pending[matched], pending[~matched]
+        seconds[rows], valid = _to_seconds(fields)
+        parsed[rows] = valid & decided
+    return pc.coalesce(pa.array(seconds, mask=~parsed), _parse_epochs(cells, pending))
+
+
+def from_arrow_times(times: pa.Array) -> pa.Array:
+    if not pa.types.is_timestamp(times.type):
+        times = times.cast(pa.timestamp("ms"))
+    ticks = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[times.type.unit]
+    values = times.cast(pa.int64()).fill_null(0).to_numpy() // ticks
+    return _within_calendar(values, flags(times.is_valid()))
+
+
+def from_epochs(numbers: pa.Array) -> pa.Array:
+    """Seconds; or milliseconds, from 12 digits on, which as seconds would be past the year 5000."""
+    values = numbers.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    values = np.floor(np.where(np.abs(values) >= 1e11, values / 1000, values))
+    return _within_calendar(values, np.isfinite(values))
+
+
+def _within_calendar(seconds: np.ndarray, valid: np.ndarray) -> pa.Array:
+    valid = valid & (seconds >= EARLIEST) & (seconds <= LATEST)
+    return pa.array(np.where(valid, seconds, 0).astype(np.int64), mask=~valid)
+
+
+def _parse_epochs(cells: pa.Array, rows: np.ndarray) -> pa.Array:
+    wanted = np.zeros(len(cells), bool)
+    wanted[rows] = True
+    wanted &= flags(pc.match_substring_regex(cells, r"^-?\d{1,15}(\.\d*)?$"))
+    # A year or a spreadsheet's day number would pass for a moment on 1 January 1970.
+    wanted &= ~flags(pc.match_substring_regex(cells, r"^((19|20)\d\d|[2-5]\d{4}(\.\d*)?)$"))
+    return from_epochs(nullified(cells, ~wanted).cast(pa.float64()))
+
+
+def _extract(cells: pa.Array, pattern: str) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Which cells match, and each group of those as a number, with -1 for an absent group."""
+    groups = pc.extract_regex(cells, pattern)
+    matched = flags(groups.is_valid())
+    groups = groups.filter(matched)
+    words = {"month": _MONTH_NAMES, "half": {"am": 0, "pm": 12}, "sign": {"+": 1, "-": 0}}
+    fields = {}
+    for field in groups.type:
+        texts = groups.field(field.name).dictionary_encode()
+        known = words.get(field.name, {})
+        numbers = [int(t) if t.isdecimal() else known.get(t, -1) for t in texts.dictionary.tolist()]
+        fields[field.name] = np.array(numbers, np.int64)[texts.indices.to_numpy()]
+    short = flags(pc.equal(pc.binary_length(groups.field("year")), 2))
+    fields["year"] += short * np.where(fields["year"] < 69, 2000, 1900)
+    return matched, fields
+
+
+def _order_day_and_month(fields: dict[str, np.ndarray], day_first: bool | None) -> np.ndarray:
+    """Swaps the two where the day is first, and tells which dates are beyond doubt."""
+    first, second = fields["month"], fields["day"]
+    swap = first > 12 if day_first is None else day_first
+    fields["month"], fields["day"] = np.where(swap, second, first), np.where(swap, first, second)
+    return (day_first is not None) | (first > 12) | (second > 12) | (first == second)
+
+
+def _to_seconds(fields: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    year, month, day, half = (fields[name] for name in ("year", "month", "day", "half"))
+    hour, minute, second, zone_hours, zone_minutes = (
+        np.maximum(fields[name], 0)
+        for name in ("hour", "minute", "second", "zone_hours", "zone_minutes")
+    )
+    months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
+    first_day, next_first = ((months + n).astype("datetime64[D]").astype(np.int64) for n in (0, 1))
+    valid = (year >= 1) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= next_first - first_day)
+    valid &= np.where(half >= 0, (hour >= 1) & (hour <= 12), hour <= 23)
+    valid &= (minute <= 59) & (second <= 60) & (zone_hours <= 23) & (zone_minutes <= 59)
+    hour = np.where(half >= 0, hour % 12 + half, hour)
+    zone = np.where(fields["sign"] == 0, -1, 1) * (zone_hours * 3600 + zone_minutes * 60)
+    return (first_day + day - 1) * 86400 + hour * 3600 + minute * 60 + second - zone, valid

@@ -1,0 +1,76 @@
+"""Encodes columns as tf.Example or tf.SequenceExample, with no Python per value."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from .wire import Segment, delimited, grouped, joined, varints
+
+_BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3
+
+
+@dataclass(frozen=True)
+class Field:
+    """The values of one tf.train.Feature, for many rows."""
+
+    values: np.ndarray | pa.Array
+    """Flat: float32, int64 or large_binary."""
+    offsets: np.ndarray | None = None
+    """Where each row's values start. Without them, every row has `width` values."""
+    width: int = 1
+
+    def row_offsets(self, rows: int) -> np.ndarray:
+        return np.arange(rows + 1) * self.width if self.offsets is None else self.offsets
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The values of one tf.train.FeatureList, for many rows."""
+
+    field: Field
+    """With a row per step."""
+    offsets: np.ndarray
+
+
+def encode_examples(fields: Mapping[str, Field | Steps], rows: int) -> list[Segment]:
+    """With any `Steps` among the fields these are SequenceExamples, and the rest their context.
+
+    A SequenceExample with nothing but context has the same bytes as an Example.
+    """
+    context: list[Segment] = []
+    lists: list[Segment] = []
+    for name, field in sorted(fields.items()):
+        if isinstance(field, Steps):
+            steps = delimited(1, _feature(field.field, int(field.offsets[-1])))
+            lists += _map_entry(name, [grouped(steps, field.offsets)])
+        else:
+            context += _map_entry(name, _feature(field, rows))
+    return delimited(1, context) + (delimited(2, lists) if lists else [])
+
+
+def serialized_examples(fields: Mapping[str, Field], rows: int) -> list[bytes]:
+    return joined(encode_examples(fields, rows), rows).tolist()
+
+
+def _map_entry(name: str, value: list[Segment]) -> list[Segment]:
+    return delimited(1, delimited(1, [name.encode()]) + delimited(2, value))
+
+
+def _feature(field: Field, rows: int) -> list[Segment]:
+    values = field.values
+    if isinstance(values, pa.Array):
+        items = delimited(1, [values])
+        if field.offsets is not None or field.width != 1:
+            items = [grouped(items, field.row_offsets(rows))]
+        return delimited(_BYTES_LIST, items)
+    if values.dtype == np.float32:
+        kind, cells = _FLOAT_LIST, np.ascontiguousarray(values).view(np.uint8).reshape(-1, 4)
+    else:
+        kind, cells = _INT64_LIST, varints(values)
+    if field.offsets is None:
+        packed = cells.reshape(rows, field.width * cells.shape[1])
+    else:
+        packed = grouped([cells], field.offsets)
+    return delimited(kind, delimited(1, [packed]))

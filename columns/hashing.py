@@ -1,0 +1,60 @@
+"""A 64-bit hash of Arrow columns. Splits depend on it, so its values never change."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+
+from .arrays import binary_parts, flags, list_parts, offsets_of, parents_of
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_WORD_MASKS = np.array([(1 << 8 * n) - 1 for n in range(9)], np.uint64)
+
+
+def mix(values: np.ndarray) -> np.ndarray:
+    """SplitMix64's finalizer."""
+    values = values + _GOLDEN
+    values ^= values >> np.uint64(30)
+    values *= np.uint64(0xBF58476D1CE4E5B9)
+    values ^= values >> np.uint64(27)
+    values *= np.uint64(0x94D049BB133111EB)
+    return values ^ (values >> np.uint64(31))
+
+
+def hash_rows(columns: Iterable[pa.Array], rows: int, seed: int) -> np.ndarray:
+    hashes = mix(np.full(rows, seed, np.uint64))
+    for column in columns:
+        hashes = mix(hashes ^ _hash_values(column))
+    return hashes
+
+
+def _hash_values(array: pa.Array) -> np.ndarray:
+    if pa.types.is_large_list(array.type):
+        offsets, items = list_parts(array)
+        return _fold(_hash_values(items), offsets)
+    if pa.types.is_floating(array.type):
+        hashes = (array.fill_null(0).to_numpy() + 0.0).astype(np.float64).view(np.uint64)
+    elif pa.types.is_integer(array.type):
+        hashes = array.fill_null(0).to_numpy().astype(np.uint64)
+    else:
+        hashes = _hash_bytes(array)
+    return np.where(flags(array.is_null()), _GOLDEN, hashes) if array.null_count else hashes
+
+
+def _hash_bytes(array: pa.Array) -> np.ndarray:
+    offsets, data = binary_parts(array)
+    padded = np.concatenate([data, np.zeros(8, np.uint8)])
+    word_at = np.ndarray(len(data) + 1, "<u8", padded, strides=(1,))
+    word_offsets = offsets_of((np.diff(offsets) + 7) // 8)
+    owners = parents_of(word_offsets)
+    starts = offsets[owners] + 8 * (np.arange(len(owners)) - word_offsets[owners])
+    words = word_at[starts] & _WORD_MASKS[np.minimum(offsets[owners + 1] - starts, 8)]
+    return _fold(words, word_offsets) + np.diff(offsets).astype(np.uint64)
+
+
+def _fold(items: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """One hash per list, which depends on its items and their order."""
+    positions = np.arange(len(items)) - np.repeat(offsets[:-1], np.diff(offsets))
+    sums = np.zeros(len(items) + 1, np.uint64)
+    np.cumsum(mix(items ^ mix(positions.astype(np.uint64))), out=sums[1:])
+    return np.diff(sums[offsets])

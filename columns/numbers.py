@@ -1,0 +1,88 @@
+"""Numbers and booleans from text. What doesn't parse comes out null."""
+
+import re
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .arrays import binary_parts, flags, nullified
+
+TRUE = ("true", "t", "yes", "y", "1", "1.0", "on")
+FALSE = ("false", "f", "no", "n", "0", "0.0", "off")
+EITHER = "either"
+_GAP = "[ '’\u00a0\u202f\u2009]"
+_EXPONENT = r"([eE][-+]?\d+)?"
+
+
+def _number_pattern(decimal: str) -> str:
+    mark, group = re.escape(decimal), re.escape("," if decimal == "." else ".")
+    grouped = rf"[1-9]\d{{0,2}}(({group}\d{{3}})+|({_GAP}\d{{3}})+|({group}\d\d)+{group}\d{{3}})"
+    return rf"^[-+]?((\d+|{grouped})({mark}\d*)?|{mark}\d+){_EXPONENT}$"
+
+
+def decimal_evidence(cells: pa.Array) -> Counter[str]:
+    """Counts the cells that are numbers only with a decimal ".", only with ",", or with both.
+
+    "either," counts cells like 1,234 and "either." cells like 1.234.
+    """
+    cells = cells.filter(pc.match_substring_regex(cells, "[.,]"))
+    cells = pc.replace_substring(pc.utf8_trim_whitespace(cells), "−", "-")
+    point, comma = (flags(pc.match_substring_regex(cells, _number_pattern(m))) for m in ".,")
+    has_comma = flags(pc.match_substring(cells, ","))
+    masks = {
+        ".": point & ~comma,
+        ",": comma & ~point,
+        f"{EITHER},": point & comma & has_comma,
+        f"{EITHER}.": point & comma & ~has_comma,
+    }
+    return +Counter({name: int(mask.sum()) for name, mask in masks.items()})
+
+
+def parse_floats(cells: pa.Array, decimal: str) -> pa.Array:
+    """To float64. Spellings of NaN and infinity parse too."""
+    if decimal == ".":
+        try:
+            return cells.cast(pa.float64())
+        except pa.ArrowInvalid:
+            pass
+    special = flags(pc.match_substring_regex(cells, r"(?i)^[-+]?(inf|infinity|nan)$"))
+    return pc.if_else(special, float("nan"), _plain(cells, decimal).cast(pa.float64()))
+
+
+def parse_ints(cells: pa.Array, decimal: str) -> pa.Array:
+    """To int64, exactly. 12.0 and 1e3 are whole numbers."""
+    if not (binary_parts(cells)[1] | 0x20 == ord("x")).any():  # Arrow would read 0x10 as 16
+        try:
+            return cells.cast(pa.int64())
+        except pa.ArrowInvalid:
+            pass
+    plain = pc.replace_substring_regex(_plain(cells, decimal), r"^\+|\.0*$", "")
+    is_digits = flags(pc.match_substring_regex(plain, r"^-?0*\d{1,19}$"))
+    digits = nullified(plain, ~is_digits).cast(pa.decimal128(38, 0))
+    bounds = (pa.scalar(bound).cast(digits.type) for bound in (-(2**63), 2**63 - 1))
+    fits = pc.and_(pc.greater_equal(digits, next(bounds)), pc.less_equal(digits, next(bounds)))
+    exact = nullified(digits, ~flags(fits)).cast(pa.int64())
+    rest = nullified(_plain(cells, decimal), is_digits).cast(pa.float64())
+    return pc.coalesce(exact, whole_numbers(rest))
+
+
+def whole_numbers(floats: pa.Array) -> pa.Array:
+    """To int64, where a float64 holds a whole number exactly."""
+    values = floats.to_numpy(zero_copy_only=False)
+    is_whole = (np.abs(values) <= 2**53) & (values == np.floor(values))
+    return pa.array(np.where(is_whole, values, 0).astype(np.int64), mask=~is_whole)
+
+
+def parse_bools(cells: pa.Array) -> pa.Array:
+    position = pc.index_in(pc.ascii_lower(cells), pa.array(TRUE + FALSE, cells.type))
+    return pc.less(position, len(TRUE)).cast(pa.int64())
+
+
+def _plain(cells: pa.Array, decimal: str) -> pa.Array:
+    """Well-formed numbers with a decimal point and no grouping."""
+    cells = pc.replace_substring(cells, "−", "-")
+    cells = nullified(cells, ~flags(pc.match_substring_regex(cells, _number_pattern(decimal))))
+    cells = pc.replace_substring_regex(cells, f"{_GAP}|{',' if decimal == '.' else '[.]'}", "")
+    return pc.replace_substring(cells, ",", ".")

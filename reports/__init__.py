@@ -1,0 +1,1 @@
+"""What the data looks like: profiles, drift, warnings and report.html."""

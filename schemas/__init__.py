@@ -1,0 +1,1 @@
+"""Job files, column types, the manifest and errors. Imports no TensorFlow or Beam."""

@@ -1,0 +1,63 @@
+"""Errors that users can mend. The command line prints them without a traceback."""
+
+import difflib
+import json
+from collections.abc import Iterable
+
+
+class SkewlessError(Exception):
+    """A problem with the user's input. Its message names the place, the cause and the mend."""
+
+    exit_status = 1
+
+
+class JobError(SkewlessError):
+    """The job file, the command line or an argument is wrong."""
+
+    exit_status = 2
+
+
+class DataError(SkewlessError):
+    """The source data is missing, damaged or has too many bad rows."""
+
+
+class OutputError(SkewlessError):
+    """An output can't be opened, written or replaced."""
+
+
+class InvalidSetting(ValueError):
+    """Raised where the line is unknown; the parser adds it and raises JobError."""
+
+    def __init__(self, message: str, key: str | None = None) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+def quoted(value: object, limit: int = 80) -> str:
+    """A user's text for a message: in quotes, on one line, with control characters escaped."""
+    text = str(value)
+    return printable(json.dumps(shortened(text, limit), ensure_ascii=False))
+
+
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def printable(text: str) -> str:
+    """Escapes whatever a terminal would act on."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def suggestion(word: object, choices: Iterable[str]) -> str:
+    """The mend for an unknown name: the nearest choice, or else the choices."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    if near := difflib.get_close_matches(str(word).lower(), by_lower, n=1):
+        return f"Did you mean {quoted(by_lower[near[0]])}?"
+    if not by_lower:
+        return "There are none to choose from."
+    names = [shortened(name, 40) for name in list(by_lower.values())[:30]]
+    return f"Choose from: {printable(', '.join(names))}{', …' if len(by_lower) > 30 else '.'}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

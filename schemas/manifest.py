@@ -1,0 +1,167 @@
+"""manifest.json: what an output holds. Writing it commits the output."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from .document import wrap_document
+from .errors import JobError, OutputError, quoted, suggestion
+from .location import Location
+from .options import parse_options
+from .value_type import ValueType
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+GRAPH = "transform_fn"
+ASSETS = f"{GRAPH}/assets"
+PIXELS_GRAPH = "pixels_fn"
+SAMPLE = "sample.parquet"
+STATISTICS = "statistics.json"
+REPORT = "report.html"
+REJECTS = "rejects"
+
+
+@dataclass(frozen=True)
+class ColumnSpec:
+    type: str
+    serving_name: str
+    """The column's input in the serving_default signature."""
+
+
+@dataclass(frozen=True)
+class FittedOp:
+    op: str
+    key: str
+    options: dict[str, Any]
+    fitted: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class FeatureSpec:
+    """A feature as a model gets it, and how it lies in a record."""
+
+    dtype: Literal["float32", "int64", "string"]
+    shape: tuple[int | None, ...]
+    """Without the batch. None is a length that varies from row to row."""
+    layout: Literal["dense", "list", "ragged", "sparse", "image"]
+    columns: tuple[str, ...] = ()
+    cardinality: int | None = None
+    padded: bool = False
+    """Whether id 0 stands for padding, and the tokens' ids are one higher."""
+    ops: tuple[FittedOp, ...] = ()
+
+    @property
+    def is_variable_list(self) -> bool:
+        return self.layout in ("list", "ragged")
+
+    @property
+    def is_sequence(self) -> bool:
+        """Whether a SequenceExample keeps it in feature_lists, rather than in its context."""
+        return self.is_variable_list or self.padded
+
+    def last(self, op: str) -> FittedOp | None:
+        return next((step for step in reversed(self.ops) if step.op == op), None)
+
+
+@dataclass(frozen=True)
+class Shard:
+    path: str
+    rows: int
+    bytes: int
+    crc32c: str
+
+
+@dataclass(frozen=True)
+class Split:
+    rows: int
+    rejected: int
+    filtered: int
+    shards: tuple[Shard, ...]
+
+
+@dataclass(frozen=True)
+class RowCounts:
+    """read = written + rejected + filtered."""
+
+    read: int
+    written: int
+    rejected: int
+    filtered: int
+
+
+@dataclass(frozen=True)
+class Manifest:
+    format_version: int
+    libraries: dict[str, str]
+    job: dict[str, Any]
+    columns: dict[str, ColumnSpec]
+    features: dict[str, FeatureSpec]
+    label: tuple[str, ...]
+    record: Literal["example", "sequence_example"]
+    compression: Literal["none", "gzip"]
+    rows: RowCounts
+    splits: dict[str, Split]
+    rejects: dict[str, int] = field(default_factory=dict)
+    detected: dict[str, dict[str, Any]] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+    files: dict[str, str] = field(default_factory=dict)
+    """The CRC32C of every file that is not a shard."""
+    extended: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """After --extend, for each feature, which ids stayed and which moved."""
+    applied: bool = False
+    """Whether `apply` wrote it, with the fitted values of another output."""
+    root: str = ""
+    """Where the files are, below the manifest. Set only in mid-overwrite on object storage."""
+
+    @property
+    def schema(self) -> dict[str, ValueType]:
+        return {name: ValueType.parse(column.type) for name, column in self.columns.items()}
+
+    @property
+    def inputs(self) -> dict[str, FeatureSpec]:
+        """The features that are not labels."""
+        return {name: spec for name, spec in self.features.items() if name not in self.label}
+
+    def feature(self, name: str) -> FeatureSpec:
+        if name not in self.features:
+            raise JobError(f"There is no feature {quoted(name)}. {suggestion(name, self.features)}")
+        return self.features[name]
+
+    def split(self, name: str) -> Split:
+        if name not in self.splits:
+            raise JobError(f"There is no split {quoted(name)}. {suggestion(name, self.splits)}")
+        return self.splits[name]
+
+    def to_json(self) -> bytes:
+        return (json.dumps(dataclasses.asdict(self), indent=1, ensure_ascii=False) + "\n").encode()
+
+
+def read_manifest(folder: Location) -> Manifest:
+    location = folder / MANIFEST
+    try:
+        if location.size() is None:
+            raise OutputError(
+                f"{folder}: not a skewless output, as it has no {MANIFEST}. "
+                "Give the folder that `skewless run` wrote."
+            )
+        data = json.loads(location.read())
+        if data["format_version"] > FORMAT_VERSION:
+            raise OutputError(
+                f"{location}: written in format {data['format_version']}, and this skewless reads "
+                f"up to {FORMAT_VERSION}. Upgrade skewless."
+            )
+        manifest = parse_options(Manifest, wrap_document(data, MANIFEST), "manifest")
+        shards = [shard.path for split in manifest.splits.values() for shard in split.shards]
+        for path in (manifest.root, *manifest.files, *shards):
+            if path.startswith("/") or ".." in path.split("/"):
+                raise ValueError(f"the path {quoted(path)} leaves the output")
+        return manifest
+    except OSError as error:
+        raise OutputError(f"{location}: can't be read: {error.strerror or error}.") from None
+    except (ValueError, KeyError, TypeError, JobError) as error:
+        raise OutputError(
+            f"{location}: damaged, or not a skewless manifest ({error}). Run the job again."
+        ) from None

@@ -1,0 +1,176 @@
+"""The sections of a job file that are plain settings."""
+
+from __future__ import annotations
+
+import codecs
+import math
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal
+
+from .errors import InvalidSetting, quoted
+from .options import option
+
+TRAIN = "train"
+MAX_SPLITS = 100
+_TAKEN_FOLDERS = {"transform_fn", "transformed_metadata", "metadata", "pixels_fn", "rejects"}
+SPLIT_NAME_RULE = (
+    "A split names a folder of the output: use up to 100 letters, digits, _ and -, "
+    f"and none of {', '.join(sorted(_TAKEN_FOLDERS))}."
+)
+
+
+def is_split_name(name: str) -> bool:
+    return bool(re.fullmatch(r"\w[\w-]{0,99}", name)) and name.lower() not in _TAKEN_FOLDERS
+
+
+def epoch_seconds(text: str) -> int:
+    """A moment in a job file: an ISO date or time (UTC unless it says otherwise), or seconds."""
+    if re.fullmatch(r"-?\d{1,12}", text):
+        return int(text)
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise InvalidSetting(f"{quoted(text)} is not a date. Write it as 2025-03-31.") from None
+    return math.floor((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp())
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where the raw data is, and how it is written. What is left out is detected."""
+
+    path: tuple[str, ...] = option((), "A file, glob, folder or list; relative to the job file.")
+    format: str | None = option(None, "By default, from the file's extension.")
+    delimiter: str | None = option(None, "The character between cells.")
+    quote: str = option('"', 'The character around quoted cells; "" for none.')
+    encoding: str | None = option(None, "A Python codec name, such as utf-8 or cp949.")
+    header: bool = option(True, "Whether a row of column names comes first.")
+    column_names: tuple[str, ...] = option((), "Every column in order, with header: false.")
+    skip_rows: int | None = option(None, "Lines to pass over at the top of each file.", minimum=0)
+    trim: bool = option(True, "Whether spaces around unquoted cells are dropped.")
+    missing_values: tuple[str, ...] = option((), "Cells that mean a missing value in any column.")
+    decimal: Literal[".", ","] | None = option(None, "The decimal mark.")
+    day_first: bool | None = option(None, "Whether 03/04/2025 is the 3rd of April.")
+    max_rejects: float = option(0.01, "The share of rows that may be bad.", minimum=0, maximum=1)
+    where: tuple[str, ...] = option((), "Comparisons that a row must pass, such as fare > 0.")
+    image_shape: tuple[int, ...] = option((), "[H, W, C] of images kept as raw pixels.", minimum=1)
+    name: str | None = option(None, "A TensorFlow Datasets name, such as mnist:3.0.1.")
+    range_bytes: int | None = option(None, "How much of a file one task reads.", minimum=1)
+
+    def __post_init__(self) -> None:
+        if self.delimiter in ("\\t", "tab"):
+            object.__setattr__(self, "delimiter", "\t")
+        if self.delimiter is not None and not _is_one_mark(self.delimiter):
+            raise InvalidSetting('delimiter must be one ASCII character, such as ";".', "delimiter")
+        if self.quote and (not _is_one_mark(self.quote) or self.quote == self.delimiter):
+            raise InvalidSetting("quote must be one ASCII character, not the delimiter.", "quote")
+        if self.header == bool(self.column_names):
+            key = "column_names" if self.header else "header"
+            raise InvalidSetting("header: false and column_names go together. Give both.", key)
+        if len(set(self.column_names)) < len(self.column_names):
+            raise InvalidSetting("column_names has a name twice. Rename one.", "column_names")
+        if self.image_shape and self.image_shape[2:] not in ((1,), (3,), (4,)):
+            raise InvalidSetting("image_shape is [H, W, C], with C 1, 3 or 4.", "image_shape")
+        if self.encoding is not None:
+            try:
+                "".encode(codecs.lookup(self.encoding).name)
+            except (LookupError, ValueError):
+                message = f"unknown encoding {quoted(self.encoding)}. Try utf-8, cp1252 or cp949."
+                raise InvalidSetting(message, "encoding") from None
+
+
+def _is_one_mark(text: str) -> bool:
+    return len(text) == 1 and text.isascii() and text not in "\r\n\0"
+
+
+@dataclass(frozen=True)
+class TimeSplit:
+    """Rows before the earliest date are train."""
+
+    column: str = option(doc="A timestamp column.")
+    from_: dict[str, str] = option(doc="For each later split, the moment at which it starts.")
+
+    def __post_init__(self) -> None:
+        starts = self.starts()
+        if not starts or TRAIN in starts or len(set(starts.values())) < len(starts):
+            raise InvalidSetting(
+                "`from` gives each split after train its own start, as in {eval: 2025-03-01}.",
+                "from",
+            )
+
+    def starts(self) -> dict[str, int]:
+        """Epoch seconds by split, earliest first."""
+        starts = {name: epoch_seconds(text) for name, text in self.from_.items()}
+        return dict(sorted(starts.items(), key=lambda item: item[1]))
+
+
+@dataclass(frozen=True)
+class Splits:
+    """How rows are divided. Without it, every row is in train."""
+
+    fractions: dict[str, float] | None = option(None, "Each split's share of the rows.")
+    by: tuple[str, ...] = option((), "Rows that agree in these columns stay together.")
+    seed: int = option(0, "Seeds the fractions and output.shuffle.", minimum=0)
+    files: dict[str, tuple[str, ...]] | None = option(None, "Each split's own paths.")
+    column: str | None = option(None, "A column that holds each row's split.")
+    time: TimeSplit | None = option(None)
+
+    def __post_init__(self) -> None:
+        ways = [k for k in ("fractions", "files", "column", "time") if getattr(self, k) is not None]
+        if len(ways) > 1:
+            raise InvalidSetting(f"{ways[0]} and {ways[1]} exclude each other. Keep one.", ways[1])
+        if self.by and self.fractions is None:
+            raise InvalidSetting("`by` goes with fractions. Add them, or remove it.", "by")
+        for name in self.declared:
+            if not is_split_name(name):
+                raise InvalidSetting(f"{quoted(name)} won't do. {SPLIT_NAME_RULE}", ways[0])
+        if TRAIN not in self.declared:
+            raise InvalidSetting('one split must be named "train", to fit on.', ways[0])
+        shares = (self.fractions or {TRAIN: 1}).values()
+        if min(shares) < 0 or not math.isclose(sum(shares), 1, abs_tol=1e-6):
+            message = f"fractions add up to {sum(shares):g}. Make them add up to 1, none negative."
+            raise InvalidSetting(message, "fractions")
+
+    @property
+    def declared(self) -> tuple[str, ...]:
+        """The splits that exist even if they get no rows."""
+        if self.time:
+            return (TRAIN, *self.time.starts())
+        given = self.fractions if self.files is None else self.files
+        return (TRAIN,) if given is None else tuple(given)
+
+
+@dataclass(frozen=True)
+class OutputSettings:
+    """Where and how the records are written."""
+
+    path: str | None = option(None, "A folder, relative to the job file, or a gs:// or s3:// URL.")
+    shards: int | None = option(
+        None, "Files per split; by default about 128 MB each.", minimum=1, maximum=99_999
+    )
+    compression: Literal["none", "gzip"] = "none"
+    shuffle: bool = option(False, "A seeded shuffle across all shards of each split.")
+    record: Literal["example", "sequence_example"] = "example"
+    sample_rows: int = option(1000, "Raw rows kept for `verify`; 0 keeps none.", minimum=0)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Bounds that turn a runaway input into a quick error."""
+
+    row_bytes: int = option(32 << 20, "The longest row or record.", minimum=1)
+    columns: int = option(20_000, "The most columns in a file.", minimum=1)
+    json_depth: int = option(64, "The deepest nesting in a JSON row.", minimum=1, maximum=500)
+    image_pixels: int = option(64_000_000, "The largest image, as height x width.", minimum=1)
+
+
+@dataclass(frozen=True)
+class DriftThresholds:
+    """`skewless drift` exits 1 when a column is above one of these."""
+
+    jensen_shannon: float = option(0.03, "For numbers.", minimum=0, maximum=1)
+    l_infinity: float = option(0.1, "For categories.", minimum=0, maximum=1)
+    missing: float = option(0.05, "The change in missing share.", minimum=0, maximum=1)
+    oov: float = option(0.05, "The rise in OOV rate.", minimum=0, maximum=1)
+    out_of_range: float = option(0.05, "The share outside train's range.", minimum=0, maximum=1)

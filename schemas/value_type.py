@@ -1,0 +1,79 @@
+"""The type of a column, and of a value on its way through a chain of ops."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from .errors import InvalidSetting, quoted, suggestion
+
+BASES = ("string", "bytes", "int", "float", "bool", "timestamp", "image")
+_OTHER_NAMES = {
+    "str": "string",
+    "text": "string",
+    "integer": "int",
+    "int32": "int",
+    "int64": "int",
+    "double": "float",
+    "number": "float",
+    "date": "timestamp",
+    "datetime": "timestamp",
+}
+
+
+@dataclass(frozen=True)
+class ValueType:
+    base: str
+    optional: bool = False
+    depth: int = 0
+    """0 for one value per row, 1 for a list, 2 for a list of lists."""
+    ids: bool = False
+    """The values are ints from 0 up to a cardinality that is known after fitting."""
+    final: str | None = None
+    """The op that made this a model's input, which no other op can follow."""
+
+    @classmethod
+    def parse(cls, text: str) -> ValueType:
+        rest = " ".join(text.split())
+        optional = rest.startswith("optional ")
+        rest = rest.removeprefix("optional ")
+        depth = 0
+        while rest.startswith("list of "):
+            rest, depth = rest.removeprefix("list of "), depth + 1
+        if rest.startswith("optional "):
+            raise InvalidSetting(f"a list's items can't be optional. Write `list of {rest[9:]}`.")
+        if rest not in BASES:
+            mend = suggestion(_OTHER_NAMES.get(rest.lower(), rest), BASES)
+            raise InvalidSetting(f"unknown type {quoted(rest)}. {mend}")
+        if depth > 2:
+            raise InvalidSetting("lists nest two deep at most. Flatten the data by a level.")
+        if rest == "image" and (optional or depth):
+            raise InvalidSetting("an image can't be optional or in a list. Declare it as `image`.")
+        # A missing list is an empty one, so a list is never missing.
+        return cls(rest, optional and not depth, depth, ids=rest == "bool")
+
+    @property
+    def is_text(self) -> bool:
+        return self.base in ("string", "bytes")
+
+    @property
+    def is_integer(self) -> bool:
+        return self.base in ("int", "bool", "timestamp")
+
+    @property
+    def is_number(self) -> bool:
+        return self.is_integer or self.base == "float"
+
+    @property
+    def is_required(self) -> bool:
+        return not self.optional and not self.depth
+
+    def but(self, base: str, *, optional: bool = False, ids: bool = False) -> ValueType:
+        """The same shape with other values."""
+        return replace(self, base=base, optional=optional, ids=ids)
+
+    def __str__(self) -> str:
+        return "optional " * self.optional + "list of " * self.depth + self.base
+
+    def with_article(self) -> str:
+        text = str(replace(self, optional=False))
+        return text if text == "bytes" else f"{'an' if text[0] == 'i' else 'a'} {text}"

@@ -1,0 +1,1 @@
+"""The export, and the check that it agrees with the records."""

@@ -1,0 +1,47 @@
+"""Installs each source folder under the one import name: pipelines/ is skewless.pipelines."""
+
+from setuptools import setup
+
+FOLDERS = [
+    "cli",
+    "columns",
+    "pipelines",
+    "pipelines/sources",
+    "reports",
+    "schemas",
+    "serving",
+    "summaries",
+    "training",
+    "transforms",
+    "transforms/ops",
+]
+PACKAGES = {"skewless": "skewless"} | {f"skewless.{f.replace('/', '.')}": f for f in FOLDERS}
+
+setup(
+    packages=list(PACKAGES),
+    package_dir=PACKAGES,
+    package_data={"skewless": ["py.typed"], "skewless.reports": ["*.css", "*.js", "*.jinja"]},
+    install_requires=[
+        "apache-beam[gcp]>=2.76,<3",
+        "fastavro>=1.9",
+        "google-crc32c>=1.9",
+        "isal>=1.6",
+        "jinja2>=3.1",
+        "keras>=3.16",
+        "numpy>=2",
+        "orjson>=3.10",
+        "pillow>=11",
+        "pyarrow>=25",
+        "rich>=13",
+        "ruamel.yaml>=0.18",
+        "tensorflow>=2.21,<2.22",
+        "tensorflow-transform>=1.21,<1.22",
+        "zstandard>=0.23",
+    ],
+    extras_require={
+        "s3": ["apache-beam[aws]"],
+        "tfds": ["tensorflow-datasets>=4.9", "importlib_resources"],
+        "dev": ["build", "import-linter", "jsonschema", "mypy", "pytest", "pytest-xdist", "ruff"],
+        "browser": ["playwright"],
+    },
+)

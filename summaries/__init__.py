@@ -1,0 +1,1 @@
+"""Statistics that are gathered per batch and merged in a fixed order."""

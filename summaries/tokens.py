@@ -1,0 +1,163 @@
+"""Exact counts of tokens, in bounded memory."""
+
+from __future__ import annotations
+
+import pickle
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..columns.arrays import as_tokens
+from ..columns.hashing import hash_rows
+from .summary import Observed, Summary
+
+PARTITIONS = 32
+MEMORY_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class Counts:
+    tokens: pa.Array
+    counts: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    @property
+    def nbytes(self) -> int:
+        return self.tokens.nbytes + self.counts.nbytes
+
+    @classmethod
+    def joined(cls, parts: list[Counts]) -> Counts:
+        if not parts:
+            return cls(pa.array([], pa.large_binary()), np.empty(0, np.int64))
+        tokens = pa.concat_arrays([part.tokens for part in parts])
+        return cls(tokens, np.concatenate([part.counts for part in parts]))
+
+    def take(self, indexes: np.ndarray) -> Counts:
+        return Counts(self.tokens.take(indexes), self.counts[indexes])
+
+    def summed(self) -> Counts:
+        """Each token once."""
+        encoded = self.tokens.dictionary_encode()
+        sums = np.bincount(encoded.indices.to_numpy(), self.counts, len(encoded.dictionary))
+        return Counts(encoded.dictionary, sums.astype(np.int64))
+
+    def top(self, limit: int | None) -> Counts:
+        """By count, then by bytes, both descending: the order of tf.Transform's ids."""
+        kept = self
+        if limit is not None and len(self) > limit:
+            cutoff = np.partition(self.counts, -limit)[-limit]
+            kept = self.take(np.flatnonzero(self.counts >= cutoff))
+        order = pc.sort_indices(
+            pa.record_batch({"count": kept.counts, "token": kept.tokens}),
+            [("count", "descending"), ("token", "descending")],
+        )
+        return kept.take(order.to_numpy()[:limit])
+
+
+class TokenCounts(Summary):
+    """Counts stay in memory up to `memory_bytes`, then go to temporary files, divided by hash."""
+
+    def __init__(self, memory_bytes: int = MEMORY_BYTES, level: int = 0) -> None:
+        self.memory_bytes = memory_bytes
+        self.total = 0
+        self.token_type: type = str
+        """What the values were before they were counted as text."""
+        self._level = level
+        self._pending: list[Counts] = []
+        self._spill: IO[bytes] | None = None
+        self._spilled: list[list[int]] = [[] for _ in range(PARTITIONS)]
+
+    def observe(self, observed: Observed) -> None:
+        counts = Counts(observed.values, observed.weights)
+        if observed.lists is not None:  # scalars arrive counted already
+            counts = counts.summed()
+        if not pa.types.is_large_binary(counts.tokens.type):
+            self.token_type = int if pa.types.is_integer(counts.tokens.type) else float
+        self.total = int(counts.counts.sum())
+        self._pending = [Counts(as_tokens(counts.tokens), counts.counts)]
+
+    def merge(self, other: Self) -> None:
+        self.total += other.total
+        if other.total:
+            self.token_type = other.token_type
+        for counts in other._pending:
+            self._add(counts)
+
+    def _add(self, counts: Counts) -> None:
+        self._pending.append(counts)
+        if sum(part.nbytes for part in self._pending) <= self.memory_bytes:
+            return
+        if self._spill is None:
+            self._pending = [Counts.joined(self._pending).summed()]
+            if self._pending[0].nbytes <= self.memory_bytes / 2 or len(self._pending[0]) < 2:
+                return
+        self._write_out()
+
+    def _write_out(self) -> None:
+        if self._spill is None:
+            self._spill = tempfile.TemporaryFile()  # noqa: SIM115 - closed by _partitions
+        for counts in self._pending:
+            hashes = hash_rows([counts.tokens], len(counts), self._level)
+            owners = (hashes % np.uint64(PARTITIONS)).astype(np.uint8)
+            ends = np.cumsum(np.bincount(owners, minlength=PARTITIONS))
+            groups = np.split(np.argsort(owners, kind="stable"), ends[:-1])
+            for positions, rows in zip(self._spilled, groups, strict=True):
+                positions.append(self._spill.tell())
+                pickle.dump(counts.take(rows), self._spill, pickle.HIGHEST_PROTOCOL)
+        self._pending = []
+
+    def _partitions(self) -> Iterator[Counts]:
+        """The final counts, in parts that share no token."""
+        if self._spill is None:
+            yield Counts.joined(self._pending).summed()
+            return
+        self._write_out()
+        with self._spill as spill:
+            for positions in self._spilled:
+                partition = TokenCounts(max(self.memory_bytes, MEMORY_BYTES), self._level + 1)
+                for position in positions:
+                    spill.seek(position)
+                    partition._add(pickle.load(spill))
+                yield from partition._partitions()
+
+    def most_frequent(self, top_k: int | None, min_count: int = 1) -> tuple[Counts, int]:
+        """The tokens in the order of their ids, and how many distinct ones there were in all."""
+        kept: list[Counts] = []
+        distinct = floor = 0
+        for counts in self._partitions():
+            distinct += len(counts)
+            kept.append(counts.take(np.flatnonzero(counts.counts >= max(min_count, floor))))
+            if top_k is not None:
+                kept = [Counts.joined(kept).top(top_k)]
+                floor = int(kept[0].counts[-1]) if len(kept[0]) == top_k else 0
+        return (Counts.joined(kept).top(None) if top_k is None else kept[0]), distinct
+
+
+class DocumentCounts(Summary):
+    """For each id, the number of lists that hold it."""
+
+    def __init__(self) -> None:
+        self.documents = 0
+        self.holding: np.ndarray = np.empty(0, np.int64)
+
+    def observe(self, observed: Observed) -> None:
+        self.documents = observed.rows
+        ids = observed.values.to_numpy()
+        if len(ids) and observed.lists is not None:
+            known = np.flatnonzero(ids >= 0)
+            pairs = observed.lists[known] * (int(ids.max()) + 1) + ids[known]
+            firsts = known[np.unique(pairs, return_index=True)[1]]
+            self.holding = np.bincount(ids[firsts], observed.weights[firsts]).astype(np.int64)
+
+    def merge(self, other: Self) -> None:
+        self.documents += other.documents
+        size = max(len(self.holding), len(other.holding))
+        own, others = (np.pad(h, (0, size - len(h))) for h in (self.holding, other.holding))
+        self.holding = own + others

@@ -1,0 +1,1 @@
+"""The tf.data loader and Keras inputs."""

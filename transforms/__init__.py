@@ -1,0 +1,1 @@
+"""The ops, and the graph that a job compiles to."""

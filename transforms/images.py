@@ -1,0 +1,72 @@
+"""From encoded images to the bytes in a record, and from those bytes to a model's floats."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..schemas.manifest import FeatureSpec
+from .lazy import Tensor, tf
+from .values import ImagePlan
+
+SIZE_SUFFIX = "$size"
+"""Beside images of mixed sizes, a record holds each one's height and width."""
+
+
+def pixel_bytes(encoded: Tensor, plan: ImagePlan) -> tuple[Tensor, Tensor]:
+    """Each image's RGB bytes, row by row, and its height and width."""
+
+    def one(data: Tensor) -> tuple[Tensor, Tensor]:
+        image = tf.io.decode_image(data, channels=3, expand_animations=False)
+        for step in plan.steps:
+            image = step(image)
+        # No op turns uint8 into a string, but a serialized tensor ends in its raw bytes.
+        size = tf.size(image)
+        pixels = tf.strings.substr(tf.io.serialize_tensor(image), -size, size)
+        return tf.ensure_shape(pixels, []), tf.shape(image, tf.int64)[:2]
+
+    signature = (tf.TensorSpec([], tf.string), tf.TensorSpec([2], tf.int64))
+    return tf.map_fn(one, encoded, fn_output_signature=signature, parallel_iterations=2)
+
+
+def save_pixels_graph(features: Mapping[str, FeatureSpec], folder: str) -> None:
+    """Saves `pixels_fn`: a function per image feature, that the loader and the export both run."""
+    if names := image_features(features):
+        module = tf.Module()
+        module.functions = [_pixels_function(features[name]) for name in names]
+        tf.saved_model.save(module, folder)
+
+
+def image_features(features: Mapping[str, FeatureSpec]) -> list[str]:
+    """In the order of the functions in `pixels_fn`."""
+    return sorted(name for name, spec in features.items() if spec.layout == "image")
+
+
+def _pixels_function(spec: FeatureSpec) -> Any:
+    normalize = spec.last("normalize")
+
+    def scaled(pixels: Tensor) -> Tensor:
+        floats = tf.cast(pixels, tf.float32)
+        if normalize is None:
+            return floats
+        std = np.sqrt(normalize.fitted["variance"])
+        scale = np.divide(1, std, out=np.zeros(3), where=std > 0)
+        return (floats - tf.constant(normalize.fitted["mean"], tf.float32)) * scale.astype("f4")
+
+    def same_size(data: Tensor) -> Tensor:
+        return scaled(tf.reshape(tf.io.decode_raw(data, tf.uint8), [-1, *spec.shape]))
+
+    def mixed_sizes(data: Tensor, sizes: Tensor) -> Tensor:
+        largest = tf.maximum(tf.reduce_max(sizes, 0), 0)
+
+        def one(row: tuple[Tensor, Tensor]) -> Tensor:
+            size, margin = row[1], largest - row[1]
+            image = tf.reshape(tf.io.decode_raw(row[0], tf.uint8), [size[0], size[1], 3])
+            return tf.pad(scaled(image), [[0, margin[0]], [0, margin[1]], [0, 0]])
+
+        return tf.map_fn(one, (data, sizes), fn_output_signature=tf.TensorSpec(spec.shape))
+
+    signature = [tf.TensorSpec([None], tf.string), tf.TensorSpec([None, 2], tf.int64)]
+    if None in spec.shape:
+        return tf.function(mixed_sizes, input_signature=signature, autograph=False)
+    return tf.function(same_size, input_signature=signature[:1], autograph=False)

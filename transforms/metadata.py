@@ -1,0 +1,85 @@
+"""Writes the schemas that `tft.TFTransformOutput` reads, without importing tf.Transform."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from google.protobuf import text_format
+from tensorflow_metadata.proto.v0 import schema_pb2
+
+from ..schemas.location import Location
+from ..schemas.manifest import FeatureSpec
+from ..schemas.value_type import ValueType
+from .images import SIZE_SUFFIX
+from .raw import raw_dtype
+from .records import RAGGED_VALUES, row_lengths_key
+
+_TYPES = {"float32": schema_pb2.FLOAT, "int64": schema_pb2.INT, "string": schema_pb2.BYTES}
+
+
+def raw_specs(schema: Mapping[str, ValueType]) -> dict[str, FeatureSpec]:
+    """How raw columns lie in the tf.Examples that `serve_examples` takes."""
+    specs = {}
+    for name, kind in schema.items():
+        depth = kind.depth or int(kind.optional)
+        layout: Any = ("dense", "list", "ragged")[depth]
+        dtype: Any = raw_dtype(kind)
+        specs[name] = FeatureSpec(dtype, (None,) * depth, layout)
+    return specs
+
+
+def write_schema(features: Mapping[str, FeatureSpec], folder: Location) -> None:
+    schema = schema_pb2.Schema()
+    for name, spec in sorted(features.items()):
+        _add(schema, name, spec)
+    if not any(spec.layout == "ragged" for spec in features.values()):
+        del schema.tensor_representation_group[""]
+    (folder / "schema.pbtxt").write(text_format.MessageToString(schema).encode())
+
+
+def add_vocabulary_names(features: Mapping[str, FeatureSpec], folder: Location) -> None:
+    """Lets `vocabulary_by_name` find a vocabulary by its feature's name, whatever that is."""
+    file = folder / "asset_map"
+    names = json.loads(file.read()) if file.size() else {}
+    for name, spec in features.items():
+        if vocabulary := spec.last("vocabulary"):
+            names[name] = vocabulary.fitted["file"]
+    file.write(json.dumps(names).encode())
+
+
+def _add(schema: Any, name: str, spec: FeatureSpec) -> None:
+    if spec.layout == "image":
+        _add_dense(schema, name, "string", ())
+        if None in spec.shape:
+            _add_dense(schema, name + SIZE_SUFFIX, "int64", (2,))
+        return
+    if spec.layout == "dense":
+        feature = _add_dense(schema, name, spec.dtype, spec.shape)
+    elif spec.layout == "list":
+        feature = schema.feature.add(name=name, type=_TYPES[spec.dtype])
+        _representation(schema, name).varlen_sparse_tensor.column_name = name
+    else:
+        feature = schema.feature.add(name=name + RAGGED_VALUES, type=_TYPES[spec.dtype])
+        lengths = schema.feature.add(name=row_lengths_key(name, 1), type=schema_pb2.INT)
+        ragged = _representation(schema, name).ragged_tensor
+        ragged.feature_path.step.append(feature.name)
+        ragged.partition.add(row_length=lengths.name)
+    if spec.cardinality is not None and spec.dtype == "int64":
+        domain = schema_pb2.IntDomain(min=0, max=spec.cardinality - 1, is_categorical=True)
+        feature.int_domain.CopyFrom(domain)
+
+
+def _add_dense(schema: Any, name: str, dtype: str, shape: Iterable[int | None]) -> Any:
+    feature = schema.feature.add(name=name, type=_TYPES[dtype])
+    feature.presence.min_fraction = 1.0
+    feature.shape.SetInParent()
+    for size in shape:
+        feature.shape.dim.add(size=size)
+    dense = _representation(schema, name).dense_tensor
+    dense.column_name = name
+    dense.shape.CopyFrom(feature.shape)
+    return feature
+
+
+def _representation(schema: Any, name: str) -> Any:
+    return schema.tensor_representation_group[""].tensor_representation[name]

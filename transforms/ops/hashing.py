@@ -1,0 +1,54 @@
+"""Ops that hash values into ids, and need no fitting."""
+
+from dataclasses import dataclass
+
+from ...schemas.op import Op
+from ...schemas.options import option
+from ...schemas.value_type import ValueType
+from ..fitted import Fitted
+from ..lazy import tf
+from ..values import Values
+from . import _needs
+
+
+@dataclass(frozen=True)
+class Hash(Op):
+    """Ids by FarmHash's fingerprint, as tft.hash_strings. A missing value hashes as ""."""
+
+    name = "hash"
+    shorthand = "buckets"
+    buckets: int = option(doc="How many ids.", minimum=1)
+
+    def result(self, given: ValueType) -> ValueType:
+        _needs.token(given)
+        return given.but("int", ids=True)
+
+    def apply(self, x: Values, fitted: Fitted) -> Values:
+        ids = tf.strings.to_hash_bucket_fast(x.unless_missing(x.tokens(), ""), self.buckets)
+        return x.with_flat(ids, cardinality=self.buckets)
+
+
+@dataclass(frozen=True)
+class Cross(Op):
+    """Ids for the combination of several columns. A missing value in any of them hashes as ""."""
+
+    name = "cross"
+    shorthand = "buckets"
+    joins_columns = True
+    buckets: int = option(doc="How many ids.", minimum=1)
+
+    def result(self, given: ValueType) -> ValueType:
+        _needs.single(given)
+        _needs.token(given)
+        return given.but("int", ids=True)
+
+    def apply(self, x: Values, fitted: Fitted) -> Values:
+        parts = []
+        for column in (x, *x.beside):
+            tokens = column.tokens()  # with its length, so that ("a:", "b") is not ("a", ":b")
+            parts += [tf.strings.as_string(tf.strings.length(tokens)), tokens]
+        joined = tf.strings.join(parts, ":")
+        for column in (x, *x.beside):
+            joined = column.unless_missing(joined, "")
+        ids = tf.strings.to_hash_bucket_fast(joined, self.buckets)
+        return x.with_flat(ids, cardinality=self.buckets)

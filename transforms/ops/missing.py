@@ -1,0 +1,105 @@
+"""Ops that fill in missing values."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from ...schemas.errors import InvalidSetting, quoted
+from ...schemas.op import Op, WrongInput
+from ...schemas.settings import epoch_seconds
+from ...schemas.value_type import ValueType
+from ...summaries.moments import Moments
+from ...summaries.quantiles import Distribution
+from ...summaries.summary import Summary
+from ...summaries.tokens import TokenCounts
+from ..fitted import Fitted
+from ..lazy import tf
+from ..values import Values
+from . import _needs
+
+
+def _filled(x: Values, fill: Any) -> Any:
+    if x.flat.dtype == tf.string:  # strip and replace can leave an empty string
+        x = replace(x, missing=tf.equal(x.flat, "")) if x.missing is not None else x
+    return x.unless_missing(x.flat, fill)
+
+
+@dataclass(frozen=True)
+class FillMissing(Op):
+    """Puts a fixed value where one is missing."""
+
+    name = "fill_missing"
+    shorthand = "value"
+    value: str | int | float | bool
+
+    def result(self, given: ValueType) -> ValueType:
+        if given.base == "image":
+            raise WrongInput("a value that can be missing", "Remove it.")
+        if given.is_text:
+            return given.but(given.base)
+        if isinstance(self.value, str) and given.base != "timestamp":
+            raise InvalidSetting(f"{quoted(self.value)} can't fill {given.with_article()}. Give a number.")
+        fill = self._number()
+        if given.base == "float" or fill != int(fill) or abs(fill) >= 2**63:
+            return given.but("float")
+        base = "int" if given.base == "bool" and fill not in (0, 1) else given.base
+        return given.but(base, ids=given.ids and fill >= 0)
+
+    def apply(self, x: Values, fitted: Fitted) -> Values:
+        if x.flat.dtype == tf.string:
+            text = str(self.value).lower() if isinstance(self.value, bool) else str(self.value)
+            return x.with_flat(_filled(x, text))
+        fill = self._number()
+        if x.flat.dtype == tf.float64 or fill != int(fill) or abs(fill) >= 2**63:
+            # As a float column would hold it, so that a filled 0.1 equals a given 0.1.
+            fill = float(np.float32(fill)) if abs(fill) < 2**24 else float(fill)
+            return x.with_flat(x.unless_missing(x.floats(), fill))
+        ids = max(x.cardinality, int(fill) + 1) if x.cardinality and fill >= 0 else None
+        return x.with_flat(_filled(x, int(fill)), cardinality=ids)
+
+    def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
+        return values
+
+    def _number(self) -> float:
+        return epoch_seconds(self.value) if isinstance(self.value, str) else self.value
+
+
+@dataclass(frozen=True)
+class Impute(Op):
+    """Puts train's mean, median or most frequent value where one is missing."""
+
+    name = "impute"
+    shorthand = "strategy"
+    strategy: Literal["mean", "median", "most_frequent"]
+
+    def result(self, given: ValueType) -> ValueType:
+        if self.strategy != "most_frequent":
+            _needs.number(given)
+            return given.but("float")
+        if not given.is_number:
+            _needs.string(given)
+        return given.but(given.base, ids=given.ids)
+
+    def summary(self) -> Summary:
+        kinds = {"mean": Moments, "median": Distribution, "most_frequent": TokenCounts}
+        return kinds[self.strategy]()
+
+    def fit(self, summary: Any) -> dict[str, Any]:
+        if self.strategy == "mean":
+            return {"value": summary.mean}
+        if self.strategy == "median":
+            return {"value": summary.median() if summary.count else 0}
+        top = summary.most_frequent(1)[0].tokens.tolist()
+        return {"value": summary.token_type(top[0].decode(errors="replace")) if top else None}
+
+    def apply(self, x: Values, fitted: Fitted) -> Values:
+        fill = fitted["value"]
+        if self.strategy != "most_frequent":
+            return x.with_flat(x.unless_missing(x.floats(), float(fill)))
+        if fill is None:
+            fill = "" if x.flat.dtype == tf.string else 0
+        return x.with_flat(_filled(x, fill), cardinality=x.cardinality)
+
+    def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
+        return values

@@ -1,0 +1,120 @@
+"""Ops that make lists of tokens, and pad lists."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ...schemas.errors import InvalidSetting
+from ...schemas.op import Op
+from ...schemas.options import option
+from ...schemas.value_type import ValueType
+from ..fitted import Fitted
+from ..lazy import Tensor, tf
+from ..values import Values
+from . import _needs
+
+
+def _list_type(given: ValueType) -> ValueType:
+    _needs.string(given)
+    _needs.single(given)
+    return ValueType("string", depth=1)
+
+
+def _pieces(strings: Tensor, separator: str) -> Values:
+    """An empty separator splits at runs of white space."""
+    indices, pieces, shape = tf.raw_ops.StringSplitV2(input=strings, sep=separator)
+    splits = tf.searchsorted(indices[:, 0], tf.range(shape[0] + 1), out_type=tf.int64)
+    return Values(pieces, splits=(splits,))
+
+
+@dataclass(frozen=True)
+class Split(Op):
+    """Cuts at each separator, and drops empty pieces."""
+
+    name = "split"
+    shorthand = "separator"
+    separator: str
+
+    def __post_init__(self) -> None:
+        if not self.separator:
+            raise InvalidSetting('the separator is empty. Give one, as in split: "|".')
+
+    def result(self, given: ValueType) -> ValueType:
+        return _list_type(given)
+
+    def apply(self, x: Values, fitted: Fitted) -> Values:
+        pieces = _pieces(x.flat, self.separator)
+        return pieces.keeping(tf.not_equal(pieces.flat, ""))
+
+    def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
+        return values
+
+
+@dataclass(frozen=True)
+class Tokenize(Op):
+    """The words: runs of letters, marks, digits and _, in any script."""
+
+    name = "tokenize"
+
+    def result(self, given: ValueType) -> ValueType:
+        return _list_type(given)
+
+    def apply(self, x: Values, fitted: Fitted) -> Values:
+        # Spaces are left alone: a match costs more than the scan between matches.
+        return _pieces(tf.strings.regex_replace(x.flat, r"[^\pL\pM\pN_ ]+", " "), "")
+
+    def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
+        return values
+
+
+@dataclass(frozen=True)
+class Ngrams(Op):
+    """Runs of tokens, joined by a space, for each length from the first given to the last."""
+
+    name = "ngrams"
+    shorthand = "lengths"
+    lengths: tuple[int, ...] = option(doc="[shortest, longest]", minimum=1, maximum=100)
+
+    def __post_init__(self) -> None:
+        if len(self.lengths) not in (1, 2) or self.lengths[0] > self.lengths[-1]:
+            raise InvalidSetting("give the shortest and the longest, as in ngrams: [1, 2].")
+
+    def result(self, given: ValueType) -> ValueType:
+        _needs.flat_list(given)
+        _needs.string(given)
+        return given
+
+    def apply(self, x: Values, fitted: Fitted) -> Values:
+        grams = tf.strings.ngrams(x.ragged(), list(range(self.lengths[0], self.lengths[-1] + 1)))
+        return Values(grams.values, splits=(grams.row_splits,))
+
+    def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
+        return values
+
+
+@dataclass(frozen=True)
+class Pad(Op):
+    """Cuts or pads each list to one length, with 0 or "". Ids move up by one, to leave 0 free."""
+
+    name = "pad"
+    shorthand = "length"
+    length: int | None = option(
+        None, "Without it, the loader pads each batch to its longest.", minimum=1, maximum=1 << 20
+    )
+
+    def result(self, given: ValueType) -> ValueType:
+        if self.length is not None or not given.depth:
+            _needs.flat_list(given)
+        return replace(given, final=self.name)
+
+    def apply(self, x: Values, fitted: Fitted) -> Values:
+        if x.cardinality is not None:
+            x = replace(x, flat=x.flat + 1, cardinality=x.cardinality + 1)
+        flat = x.unless_missing(x.flat, "" if x.flat.dtype == tf.string else 0)
+        if self.length is None:
+            return x.with_flat(flat, cardinality=x.cardinality, padded=True)
+        dense = x.ragged(flat).to_tensor(shape=[None, self.length])
+        return Values(dense, cardinality=x.cardinality, padded=True)
+
+    def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
+        return values - 1 if fitted["of_ids"] else values

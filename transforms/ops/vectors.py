@@ -1,0 +1,86 @@
+"""Ops from ids to one vector per row, as wide as the ids' cardinality."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...schemas.op import Op, WrongInput
+from ...schemas.value_type import ValueType
+from ...summaries.summary import Summary
+from ...summaries.tokens import DocumentCounts
+from ..fitted import Fitted
+from ..lazy import Tensor, tf
+from ..values import Values
+from . import _needs
+
+
+def _occurrences(x: Values) -> Tensor:
+    """For each row, how often each id is in its list."""
+    rows, width = tf.size(x.splits[0], tf.int64) - 1, x.cardinality or 0
+    x = x.keeping(x.unless_missing(x.flat, -1) >= 0)
+    cells = x.ragged().value_rowids() * width + x.flat
+    counts = tf.math.unsorted_segment_sum(tf.ones_like(cells, tf.float32), cells, rows * width)
+    return tf.ensure_shape(tf.reshape(counts, [rows, width]), [None, width])
+
+
+@dataclass(frozen=True)
+class OneHot(Op):
+    """1 at the id's position, and 0 elsewhere."""
+
+    name = "one_hot"
+
+    def result(self, given: ValueType) -> ValueType:
+        if given.depth:
+            raise WrongInput("one id per row", "Use multi_hot for a list.")
+        _needs.ids(given)
+        return ValueType("float", final=self.name)
+
+    def apply(self, x: Values, fitted: Fitted) -> Values:
+        vectors = tf.one_hot(x.unless_missing(x.flat, -1), x.cardinality)
+        return Values(vectors, cardinality=x.cardinality)
+
+    def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
+        """From vectors, such as predicted probabilities; ids pass as they are."""
+        return values.argmax(-1) if values.dtype.kind == "f" or values.ndim > 1 else values
+
+
+@dataclass(frozen=True)
+class MultiHot(Op):
+    """1 at the position of each id in the list, and 0 elsewhere."""
+
+    name = "multi_hot"
+
+    def result(self, given: ValueType) -> ValueType:
+        _needs.flat_list(given)
+        _needs.ids(given)
+        return ValueType("float", final=self.name)
+
+    def apply(self, x: Values, fitted: Fitted) -> Values:
+        return Values(tf.minimum(_occurrences(x), 1), cardinality=x.cardinality)
+
+
+@dataclass(frozen=True)
+class Tfidf(Op):
+    """count / length, times log((1 + documents) / (1 + documents with the id)) + 1."""
+
+    name = "tfidf"
+
+    def result(self, given: ValueType) -> ValueType:
+        _needs.flat_list(given)
+        _needs.ids(given)
+        return ValueType("float", final=self.name)
+
+    def summary(self) -> Summary:
+        return DocumentCounts()
+
+    def fit(self, summary: DocumentCounts) -> dict[str, Any]:
+        return {"documents": summary.documents, "document_counts": summary.holding.tolist()}
+
+    def apply(self, x: Values, fitted: Fitted) -> Values:
+        holding = np.zeros(x.cardinality or 0)
+        holding[: len(fitted["document_counts"])] = fitted["document_counts"]
+        idf = np.log((1 + fitted["documents"]) / (1 + holding)) + 1
+        counts = _occurrences(x)
+        frequencies = counts / tf.maximum(tf.reduce_sum(counts, 1, keepdims=True), 1)
+        return Values(frequencies * idf.astype(np.float32), cardinality=x.cardinality)

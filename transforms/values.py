@@ -1,0 +1,133 @@
+"""A batch of values on its way through a chain of ops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..schemas.value_type import ValueType
+from .lazy import Tensor, tf
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+@dataclass(frozen=True)
+class Values:
+    flat: Tensor
+    """A value per row, or per item of the rows' lists: string, int64 or float64."""
+    missing: Tensor | None = None
+    """Marks the values in `flat` that mean nothing. None if there can be none."""
+    splits: tuple[Tensor, ...] = ()
+    """For lists, the row splits, outermost first."""
+    cardinality: int | None = None
+    padded: bool = False
+    beside: tuple[Values, ...] = ()
+    """The op's other inputs: a cross's other columns, or the key of `per`."""
+    image: ImagePlan | None = None
+
+    def with_flat(self, flat: Tensor, **changes: Any) -> Values:
+        """New values in the same lists. They are neither missing nor ids unless `changes` say so."""
+        return replace(Values(flat, splits=self.splits), **changes)
+
+    def floats(self) -> Tensor:
+        return tf.cast(self.flat, tf.float64)
+
+    def tokens(self) -> Tensor:
+        """As strings. Ints become decimal digits, as in tf.Transform."""
+        return self.flat if self.flat.dtype == tf.string else tf.strings.as_string(self.flat)
+
+    def unless_missing(self, result: Tensor, otherwise: Any) -> Tensor:
+        if self.missing is None:
+            return result
+        return tf.where(self.missing, tf.convert_to_tensor(otherwise, result.dtype), result)
+
+    def ragged(self, flat: Tensor | None = None) -> Tensor:
+        """The values in their lists; a plain tensor if there are no lists."""
+        flat = self.flat if flat is None else flat
+        return tf.RaggedTensor.from_nested_row_splits(flat, self.splits, validate=False)
+
+    def keeping(self, mask: Tensor) -> Values:
+        """Only the items that `mask` marks, in the same lists."""
+        kept_before = tf.pad(tf.cumsum(tf.cast(mask, tf.int64)), [[1, 0]])
+        splits = (*self.splits[:-1], tf.gather(kept_before, self.splits[-1]))
+        return replace(self, flat=tf.boolean_mask(self.flat, mask), missing=None, splits=splits)
+
+    def finished(self) -> Tensor:
+        """As a graph's output: finite float32, int64 or string, and a flat list as sparse."""
+        flat = self.flat
+        if flat.dtype == tf.float64:
+            flat = tf.clip_by_value(self.unless_missing(flat, 0), -_FLOAT32_MAX, _FLOAT32_MAX)
+            flat = tf.cast(flat, tf.float32)
+        return self.ragged(flat).to_sparse() if len(self.splits) == 1 else self.ragged(flat)
+
+
+@dataclass(frozen=True)
+class ImagePlan:
+    """What is still to be done to encoded images. It runs image by image, to save memory."""
+
+    steps: tuple[Callable[[Tensor], Tensor], ...] = ()
+    size: tuple[int, int] | None = None
+
+
+def is_missing(flat: Tensor) -> Tensor | None:
+    """By the convention of the serving signature: "", NaN or infinity."""
+    if flat.dtype == tf.string:
+        return tf.equal(flat, "")
+    return tf.logical_not(tf.math.is_finite(flat)) if flat.dtype.is_floating else None
+
+
+def from_raw(raw: Tensor, kind: ValueType) -> Values:
+    """From a column as the graph takes it: see `raw.raw_spec`."""
+    if kind.base == "image":
+        return Values(raw, image=ImagePlan())
+    if kind.depth:
+        values = _lists(raw, kind)
+    elif kind.optional:
+        values = _optional(raw)
+    else:
+        values = Values(raw, is_missing(raw))
+    if kind.base == "float":
+        return replace(values, flat=values.floats())
+    if kind.base == "bool":
+        return replace(values, flat=tf.cast(tf.not_equal(values.flat, 0), tf.int64), cardinality=2)
+    return values
+
+
+def _optional(raw: Tensor) -> Values:
+    shape = tf.maximum(raw.dense_shape, tf.constant([0, 1], tf.int64))
+
+    def dense(values: Tensor, default: Any) -> Tensor:
+        column = tf.raw_ops.SparseToDense(
+            sparse_indices=raw.indices,
+            output_shape=shape,
+            sparse_values=values,
+            default_value=default,
+            validate_indices=False,
+        )
+        column = tf.squeeze(column, 1)
+        column.set_shape([None])
+        return column
+
+    if raw.dtype == tf.int64:
+        return Values(dense(raw.values, 0), dense(False, True))
+    flat = dense(raw.values, "" if raw.dtype == tf.string else float("nan"))
+    return Values(flat, is_missing(flat))
+
+
+def _lists(raw: Tensor, kind: ValueType) -> Values:
+    """Drops what a serving request can't tell from padding, so that training drops it too."""
+    if kind.depth == 1:
+        rows = raw.dense_shape[0]
+        raw = tf.RaggedTensor.from_value_rowids(raw.values, raw.indices[:, 0], rows, validate=False)
+    values = Values(raw.flat_values, splits=tuple(raw.nested_row_splits))
+    if (missing := is_missing(values.flat)) is not None:
+        values = values.keeping(tf.logical_not(missing))
+    if kind.depth == 1:
+        return values
+    outer, inner = values.splits
+    row_ends = tf.repeat(tf.gather(inner, outer[1:]), outer[1:] - outer[:-1])
+    lists = Values(inner[1:], splits=(outer,)).keeping(inner[:-1] < row_ends)
+    return replace(values, splits=(lists.splits[0], tf.pad(lists.flat, [[1, 0]])))
