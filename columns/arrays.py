@@ -50,7 +50,14 @@ def flags(array: pa.Array) -> np.ndarray:
 
 
 def nullified(array: pa.Array, mask: np.ndarray) -> pa.Array:
-    return pc.if_else(pa.array(mask), pa.scalar(None, array.type), array) if mask.any() else array
+    """The same values, with null where `mask` is set."""
+    if not mask.any():
+        return array
+    if array.offset:
+        return pc.if_else(pa.array(mask), pa.scalar(None, array.type), array)
+    valid = flags(array.is_valid()) & ~mask if array.null_count else ~mask
+    bitmap = pa.py_buffer(np.packbits(valid, bitorder="little"))
+    return pa.Array.from_buffers(array.type, len(array), [bitmap, *array.buffers()[1:]])
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
@@ -93,3 +100,11 @@ def as_tokens(values: pa.Array) -> pa.Array:
 
 def as_text(token: bytes) -> str:
     return token.decode(errors="backslashreplace")
+
+
+def any_item(mask: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """For each list, whether `mask` marks any of its items."""
+    result = np.zeros(len(offsets) - 1, bool)
+    if mask.any():
+        result[parents_of(offsets)[mask]] = True
+    return result

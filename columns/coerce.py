@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from ..schemas.value_type import ValueType
 from . import dates, numbers
 from .arrays import (
+    any_item,
     arrow_type,
     binary_parts,
     flags,
@@ -24,7 +25,6 @@ from .arrays import (
     list_parts,
     nullified,
     offsets_of,
-    parents_of,
     whole,
 )
 
@@ -80,7 +80,7 @@ def from_python(values: Sequence[Any], kind: ValueType, depth: int) -> tuple[pa.
         offsets = offsets_of(np.array([len(items) for items in lists], np.int64))
         items, unfit = from_python([item for items in lists for item in items], kind, depth - 1)
         absent = np.array([_as_bytes(value, kind) in (None, b"") for value in values], bool)
-        unfit = _any_item(unfit, offsets) | ~(is_sequence | absent)
+        unfit = any_item(unfit, offsets) | ~(is_sequence | absent)
         return pa.LargeListArray.from_arrays(offsets, items), unfit
     texts = [_as_bytes(value, kind) for value in values]
     unfit = np.array([text is NotImplemented for text in texts], bool)
@@ -119,14 +119,7 @@ def _coerce_lists(
     elif items.null_count:
         # Dropping it would shift the rest of a sequence.
         wrong, items = flags(items.is_null()), items.fill_null(0)
-    return pa.LargeListArray.from_arrays(offsets, items), _any_item(wrong, offsets)
-
-
-def _any_item(mask: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    result = np.zeros(len(offsets) - 1, bool)
-    if mask.any():
-        result[parents_of(offsets)[mask]] = True
-    return result
+    return pa.LargeListArray.from_arrays(offsets, items), any_item(wrong, offsets)
 
 
 def _drop_missing(array: pa.Array, kind: ValueType, spelling: Spelling) -> pa.Array:
@@ -134,14 +127,11 @@ def _drop_missing(array: pa.Array, kind: ValueType, spelling: Spelling) -> pa.Ar
     if is_string(array.type) or is_binary(array.type):
         array = array.cast(pa.large_string() if is_string(array.type) else pa.large_binary())
         words = spelling.missing_values + (MISSING_WORDS if kind.is_number else ())
-        if kind.is_number and is_string(array.type):
-            array = pc.utf8_trim_whitespace(array)
+        if kind.is_number:
+            array = pc.utf8_trim_whitespace(_readable(array))
         if words:
             array = nullified(array, flags(pc.is_in(array, pa.array(words).cast(array.type))))
-        empty = np.diff(binary_parts(array)[0]) == 0
-        if np.count_nonzero(empty) == array.null_count and not flags(array.is_valid())[empty].any():
-            return array
-        return nullified(array, empty)
+        return nullified(array, np.diff(binary_parts(array)[0]) == 0)
     if pa.types.is_floating(array.type):
         array = array.cast(pa.float64())
         array = nullified(array, flags(pc.invert(pc.is_finite(array))))
@@ -156,8 +146,7 @@ def _convert(array: pa.Array, kind: ValueType, spelling: Spelling) -> pa.Array:
     if is_binary(given) and wanted == pa.large_binary():
         return array
     if is_binary(given):
-        array = _valid_utf8(array)
-        array, given = pc.utf8_trim_whitespace(array) if kind.is_number else array, array.type
+        return _valid_utf8(array)
     if pa.types.is_nested(given):
         return pa.nulls(len(array), wanted)
     if not kind.is_number:
@@ -194,6 +183,12 @@ def _convert_numbers(array: pa.Array, base: str) -> pa.Array:
         array = nullified(array, flags(pc.greater(array, pa.scalar(2**63 - 1, pa.uint64()))))
     array = array.cast(pa.int64())
     return nullified(array, ~flags(pc.is_in(array, pa.array([0, 1])))) if base == "bool" else array
+
+
+def _readable(array: pa.Array) -> pa.Array:
+    """As text. Bytes that are not UTF-8 become a mark that parses as nothing."""
+    text = _valid_utf8(array)
+    return text if text.null_count == array.null_count else pc.if_else(array.is_valid(), text.fill_null("\ufffd"), None)
 
 
 def _valid_utf8(array: pa.Array) -> pa.Array:

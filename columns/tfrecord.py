@@ -72,3 +72,7 @@ def _masked_crc(data: bytes) -> int:
 def _header(size: int) -> bytes:
     length = struct.pack("<Q", size)
     return length + struct.pack("<I", _masked_crc(length))
+
+
+def is_header(data: bytes) -> bool:
+    return len(data) == HEADER and data == _header(int.from_bytes(data[:8], "little"))

@@ -133,6 +133,11 @@ class Splits:
             raise InvalidSetting(message, "fractions")
 
     @property
+    def divides_rows(self) -> bool:
+        """Whether a row's split depends on its values, rather than on its file."""
+        return bool(self.fractions or self.column or self.time)
+
+    @property
     def declared(self) -> tuple[str, ...]:
         """The splits that exist even if they get no rows."""
         if self.time:

@@ -37,6 +37,16 @@ def write_schema(features: Mapping[str, FeatureSpec], folder: Location) -> None:
     (folder / "schema.pbtxt").write(text_format.MessageToString(schema).encode())
 
 
+def add_domains(features: Mapping[str, FeatureSpec], folder: Location) -> None:
+    """Adds the built-in features' cardinalities to a schema that tf.Transform wrote."""
+    file = folder / "schema.pbtxt"
+    schema = text_format.Parse(file.read(), schema_pb2.Schema())
+    for feature in schema.feature:
+        if spec := features.get(feature.name.removesuffix(RAGGED_VALUES)):
+            _set_domain(feature, spec)
+    file.write(text_format.MessageToString(schema).encode())
+
+
 def add_vocabulary_names(features: Mapping[str, FeatureSpec], folder: Location) -> None:
     """Lets `vocabulary_by_name` find a vocabulary by its feature's name, whatever that is."""
     file = folder / "asset_map"
@@ -64,6 +74,10 @@ def _add(schema: Any, name: str, spec: FeatureSpec) -> None:
         ragged = _representation(schema, name).ragged_tensor
         ragged.feature_path.step.append(feature.name)
         ragged.partition.add(row_length=lengths.name)
+    _set_domain(feature, spec)
+
+
+def _set_domain(feature: Any, spec: FeatureSpec) -> None:
     if spec.cardinality is not None and spec.dtype == "int64":
         domain = schema_pb2.IntDomain(min=0, max=spec.cardinality - 1, is_categorical=True)
         feature.int_domain.CopyFrom(domain)

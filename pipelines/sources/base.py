@@ -1,0 +1,170 @@
+"""The contract of a source format: find its files, cut them into parts, read a part."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ...columns.coerce import Cells, Spelling
+from ...schemas.errors import DataError, quoted, suggestion
+from ...schemas.job import Job
+from ...schemas.location import Location
+
+PEEK_ROWS = 200_000
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    location: Location
+    name: str
+    """For messages."""
+    size: int
+    format: str = ""
+    split: str | None = None
+    members: tuple[str, ...] = ()
+    """For a folder that is read as one table, the relative paths of its rows."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one task reads of a file. It begins and ends between rows."""
+
+    file: SourceFile
+    data: Location
+    """The file itself, or an unpacked copy in the workspace."""
+    start: int
+    end: int
+    first_line: int = 1
+    """For formats without lines, the number of its first row."""
+    details: Any = None
+    marks: bytes = b""
+    """Which of the decimal marks occur in it, where numbers are text."""
+    spellings: dict[str, Spelling] | None = None
+    """None until they are detected. A reader then leaves text as text."""
+
+    @property
+    def size(self) -> int:
+        return self.end - self.start
+
+    def read(self) -> bytes:
+        return self.data.read(self.start, self.end)
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """A row that could not be divided into cells."""
+
+    line: int
+    kind: str
+    reason: str
+    raw: str
+
+
+@dataclass
+class Rows:
+    """Cells as a reader finds them, before they are checked against the schema."""
+
+    columns: dict[str, Cells]
+    count: int
+    origin: Callable[[int], tuple[int, str]]
+    """A row's line and raw text."""
+    unreadable: list[Unreadable] = field(default_factory=list)
+    wrong: dict[str, np.ndarray] = field(default_factory=dict)
+    """Cells that the reader already knows to be of the wrong shape."""
+
+
+@dataclass
+class Planner:
+    """What a format needs to cut one file, and where it notes what it detects."""
+
+    job: Job
+    range_bytes: int
+    scratch: Location
+    detected: dict[str, Any] = field(default_factory=dict)
+
+
+class Format:
+    name: ClassVar[str]
+    extensions: ClassVar[tuple[str, ...]] = ()
+    columns: ClassVar[dict[str, str]] = {}
+    """The schema, if the format has columns of its own."""
+    has_text_numbers: ClassVar[bool] = False
+
+    def select(self, folder: Location, files: dict[str, int], job: Job) -> list[SourceFile]:
+        """Which of a folder's files to read."""
+        own = [name for name in files if extension_of(name) in self.extensions] or list(files)
+        return [SourceFile(folder / name, str(folder / name), files[name]) for name in own]
+
+    def plan(self, file: SourceFile, planner: Planner) -> Iterator[Part]:
+        """Cuts a file into parts of about `range_bytes`. Raises DataError if it is damaged."""
+        raise NotImplementedError
+
+    def read(self, part: Part, job: Job) -> Iterator[Rows]:
+        """The schema's columns."""
+        raise NotImplementedError
+
+    def first_rows(self, part: Part) -> Part:
+        """A shorter part with the same start, if the format can cut one cheaply."""
+        return part
+
+    def peek(self, file: SourceFile, planner: Planner) -> dict[str, Cells]:
+        """The first rows of every column, with no schema, for `init` and `apply`."""
+        return {name: [] for name in self.columns}
+
+
+def extension_of(name: str) -> str:
+    """In lower case, without a compression suffix or a shard number."""
+    suffixes = name.lower().rpartition("/")[2].split(".")[1:]
+    if suffixes and suffixes[-1] in ("gz", "gzip", "bz2", "zst", "zstd"):
+        suffixes.pop()
+    return suffixes[-1].partition("-")[0] if suffixes else ""
+
+
+def folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def find_columns(wanted: Sequence[str], found: Sequence[str], place: str, hint: str = "") -> dict[str, int]:
+    """Each wanted column's position: by its exact name, or else ignoring case and outer spaces."""
+    exact: dict[str, list[int]] = {}
+    loose: dict[str, list[int]] = {}
+    for position, name in enumerate(found):
+        exact.setdefault(name, []).append(position)
+        if name not in wanted:
+            loose.setdefault(folded(name), []).append(position)
+    positions = {}
+    for name in wanted:
+        matches = exact.get(name) or loose.get(folded(name))
+        if not matches:
+            unused = [other for other in found if other not in wanted] or found
+            raise DataError(f"{place}: there is no column {quoted(name)}. {suggestion(name, unused)}{hint}")
+        if len(matches) > 1:
+            raise DataError(
+                f"{place}: {len(matches)} columns are named {quoted(name)}. Rename all but one."
+            )
+        positions[name] = matches[0]
+    return positions
+
+
+def check_column_count(count: int, place: str, job: Job) -> None:
+    if count > job.limits.columns:
+        raise DataError(
+            f"{place}: {count:,} columns, and the limit is {job.limits.columns:,}. "
+            "If that is right, raise limits.columns."
+        )
+
+
+def row_too_long(place: str, job: Job, hint: str = "") -> DataError:
+    return DataError(
+        f"{place}: a row is longer than the limit of {job.limits.row_bytes:,} bytes. "
+        f"{hint}If the row is right, raise limits.row_bytes."
+    )
+
+
+def damaged(place: str, cause: object) -> DataError:
+    text = str(cause).strip().split("\n")[0].rstrip(".")
+    return DataError(f"{place}: the file is damaged: {text}. Copy or export it again.")

@@ -1,0 +1,45 @@
+"""CIFAR-10's binary batches: a label byte, then 32 x 32 bytes each of red, green and blue."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from ...schemas.job import Job
+from ...schemas.location import Location
+from ._compression import unpacked
+from ._objects import numbered
+from ._pixels import as_bmp
+from .base import Format, Part, Planner, Rows, SourceFile, damaged
+
+RECORD_BYTES = 1 + 3 * 32 * 32
+_SPLITS = {"data_batch_5.bin": "validation", "test_batch.bin": "eval"}
+
+
+class Cifar10(Format):
+    name = "cifar10"
+    extensions = ("bin",)
+    columns: ClassVar = {"image": "image", "label": "int"}
+
+    def select(self, folder: Location, files: dict[str, int], job: Job) -> list[SourceFile]:
+        selected = super().select(folder, files, job)
+        return [replace(file, split=_SPLITS.get(file.location.name, "train")) for file in selected]
+
+    def plan(self, file: SourceFile, planner: Planner) -> Iterator[Part]:
+        data = unpacked(file, planner)
+        size = data.size() or 0
+        if size % RECORD_BYTES:
+            raise damaged(file.name, f"{size:,} bytes is not a whole number of {RECORD_BYTES:,}-byte images")
+        step = max(1, planner.range_bytes // RECORD_BYTES) * RECORD_BYTES
+        for start in range(0, size, step):
+            yield Part(file, data, start, min(start + step, size), start // RECORD_BYTES + 1)
+
+    def read(self, part: Part, job: Job) -> Iterator[Rows]:
+        records = np.frombuffer(part.read(), np.uint8).reshape(-1, RECORD_BYTES)
+        images = as_bmp(records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1))
+        columns = {"image": images, "label": pa.array(records[:, 0].astype(np.int64))}
+        rows = numbered({name: columns[name] for name in job.schema}, part.first_line)
+        rows.wrong = {name: records[:, 0] > 9 for name in job.schema if name == "label"}
+        yield rows

@@ -1,0 +1,27 @@
+"""Lines of text."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+
+from ...schemas.job import Job
+from ._lines import Records, RowRule, TextFile
+from .base import Format, Part, Planner, Rows, SourceFile
+
+
+class Text(Format):
+    name = "text"
+    extensions = ("txt", "text")
+    columns: ClassVar = {"line": "string"}
+
+    def plan(self, file: SourceFile, planner: Planner) -> Iterator[Part]:
+        text = TextFile(file, planner)
+        text.skip_lines(planner.job.source.skip_rows or 0)
+        return text.parts(RowRule())
+
+    def read(self, part: Part, job: Job) -> Iterator[Rows]:
+        records = Records(part.read())
+        if job.schema["line"].is_required:
+            records.keep(np.flatnonzero(records.ends > records.starts))
+        yield Rows({"line": records.array()}, len(records), lambda row: records.origin(row, part.first_line))
