@@ -135,7 +135,9 @@ def _drop_missing(array: pa.Array, kind: ValueType, spelling: Spelling) -> pa.Ar
     if pa.types.is_floating(array.type):
         array = array.cast(pa.float64())
         array = nullified(array, flags(pc.invert(pc.is_finite(array))))
-    if spelling.missing_values and (pa.types.is_floating(array.type) or pa.types.is_integer(array.type)):
+    if spelling.missing_values and (
+        pa.types.is_floating(array.type) or pa.types.is_integer(array.type)
+    ):
         marks = numbers.parse_floats(pa.array(spelling.missing_values, pa.large_string()), ".")
         array = nullified(array, flags(pc.is_in(array.cast(pa.float64(), safe=False), marks)))
     return array
@@ -188,7 +190,11 @@ def _convert_numbers(array: pa.Array, base: str) -> pa.Array:
 def _readable(array: pa.Array) -> pa.Array:
     """As text. Bytes that are not UTF-8 become a mark that parses as nothing."""
     text = _valid_utf8(array)
-    return text if text.null_count == array.null_count else pc.if_else(array.is_valid(), text.fill_null("\ufffd"), None)
+    return (
+        text
+        if text.null_count == array.null_count
+        else pc.if_else(array.is_valid(), text.fill_null("\ufffd"), None)
+    )
 
 
 def _valid_utf8(array: pa.Array) -> pa.Array:

@@ -131,7 +131,9 @@ def _to_seconds(fields: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     )
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
     first_day, next_first = ((months + n).astype("datetime64[D]").astype(np.int64) for n in (0, 1))
-    valid = (year >= 1) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= next_first - first_day)
+    valid = (
+        (year >= 1) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= next_first - first_day)
+    )
     valid &= np.where(half >= 0, (hour >= 1) & (hour <= 12), hour <= 23)
     valid &= (minute <= 59) & (second <= 60) & (zone_hours <= 23) & (zone_minutes <= 59)
     hour = np.where(half >= 0, hour % 12 + half, hour)

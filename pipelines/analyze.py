@@ -46,20 +46,26 @@ _BATCH_ROWS = 8192
 def check_function(function: UserFunction, job: Job) -> None:
     """Traces it before any data is read, and settles which shapes it was written for."""
     errors = []
-    for function.tfx_shapes in (True, False):  # noqa: B020
+    for function.tfx_shapes in (True, False):
         try:
             names = _output_names(function, job)
             break
         except Exception as error:
             errors.append(error)
     else:
-        raise errors[0] if isinstance(errors[0], SkewlessError) else function.explain(errors[0]) from None
+        raise (
+            errors[0] if isinstance(errors[0], SkewlessError) else function.explain(errors[0])
+        ) from None
     for name in names:
         if name in job.features or "$" in name:
-            raise JobError(f'{function}: output {quoted(name)} is also in features, or holds "$". Rename it.')
+            raise JobError(
+                f'{function}: output {quoted(name)} is also in features, or holds "$". Rename it.'
+            )
     for label in job.labels:
         if label not in (known := [*job.features, *names]):
-            raise JobError(f"{job.place('label')}: label {quoted(label)} is not a feature. {suggestion(label, known)}")
+            raise JobError(
+                f"{job.place('label')}: label {quoted(label)} is not a feature. {suggestion(label, known)}"
+            )
 
 
 def _output_names(function: UserFunction, job: Job) -> list[str]:
@@ -109,7 +115,9 @@ def analyze(
     specs = _specs(job.schema)
     needed = tft.get_analyze_input_columns(lambda inputs: function(inputs, job.schema), specs)
     schema = {name: job.schema[name] for name in sorted(needed or list(job.schema)[:1])}
-    config = TensorAdapterConfig(_arrow_schema(schema), {n: _representation(n, k) for n, k in schema.items()}, specs)
+    config = TensorAdapterConfig(
+        _arrow_schema(schema), {n: _representation(n, k) for n, k in schema.items()}, specs
+    )
     preprocessing_fn = _PreprocessingFn(job, fitted, work.output / ASSETS, function)
     with runner.shared_temp(work) as temp, tft_beam.Context(temp_dir=(temp / "work").path):
 
@@ -143,18 +151,24 @@ def _record_batches(task: bytes, pickled_job: bytes, names: list[str]) -> Iterat
         for batch in read_batches(pickle.loads(task), job, Ledger(), only=TRAIN):
             for rows in batch.slices(_BATCH_ROWS):
                 arrays = [_as_lists(pa.concat_arrays([rows.columns[name]])) for name in names]
-                yield pa.record_batch([a.cast(t) for a, t in zip(arrays, schema.types, strict=True)], schema)
+                yield pa.record_batch(
+                    [a.cast(t) for a, t in zip(arrays, schema.types, strict=True)], schema
+                )
 
 
 def _as_lists(array: pa.Array) -> pa.Array:
     """tf.Transform takes a list per row: of one value, or of none."""
     if pa.types.is_large_list(array.type):
         return array
-    return pa.LargeListArray.from_arrays(offsets_of(flags(array.is_valid()).astype(np.int64)), array.drop_null())
+    return pa.LargeListArray.from_arrays(
+        offsets_of(flags(array.is_valid()).astype(np.int64)), array.drop_null()
+    )
 
 
 def _arrow_schema(schema: Mapping[str, ValueType]) -> pa.Schema:
-    kinds = [ValueType("bytes" if k.is_text else k.base, depth=max(k.depth, 1)) for k in schema.values()]
+    kinds = [
+        ValueType("bytes" if k.is_text else k.base, depth=max(k.depth, 1)) for k in schema.values()
+    ]
     return pa.schema(zip(schema, map(arrow_type, kinds), strict=True))
 
 
@@ -179,14 +193,24 @@ def _describe(folder: Location, skip: Mapping[str, FeatureSpec]) -> dict[str, Fe
         if name.partition("$")[0] in skip:
             continue
         tensor = graph.output_specs()[name]
-        layouts = {tf.io.FixedLenFeature: "dense", tf.io.VarLenFeature: "list", tf.io.SparseFeature: "sparse"}
+        layouts = {
+            tf.io.FixedLenFeature: "dense",
+            tf.io.VarLenFeature: "list",
+            tf.io.SparseFeature: "sparse",
+        }
         layout: Any = layouts.get(type(parsed), "ragged")
         spec = FeatureSpec(tensor.dtype.name, tuple(tensor.shape[1:]), layout, columns[name])
         if layout in ("list", "sparse"):
-            sizes = [None] if layout == "list" else [None if size < 0 else size for size in parsed.size]
+            sizes = (
+                [None] if layout == "list" else [None if size < 0 else size for size in parsed.size]
+            )
             spec = replace(spec, shape=tuple(sizes))
         domain = domains.get(name)
-        if isinstance(domain, schema_pb2.IntDomain) and domain.HasField("max") and domain.min in (0, -1):
+        if (
+            isinstance(domain, schema_pb2.IntDomain)
+            and domain.HasField("max")
+            and domain.min in (0, -1)
+        ):
             spec = replace(spec, cardinality=domain.max + 1)
         described[name] = spec
     return described

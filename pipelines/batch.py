@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..schemas.errors import DataError
+from ..transforms.failures import cause_of
 from ..transforms.lazy import tf
 from .ledger import Ledger, Reject
 
@@ -44,13 +45,20 @@ class Batch:
         size = -(-len(self) // -(-len(self) // size))  # even ones
         return (self[start : start + size] for start in range(0, len(self), size))
 
-    def rejects(self, indexes: np.ndarray, column: str | None, reason: Callable[[int], str]) -> Iterator[Reject]:
+    def rejects(
+        self, indexes: np.ndarray, column: str | None, reason: Callable[[int], str]
+    ) -> Iterator[Reject]:
         for index in map(int, indexes):
             file, line, raw = self.origin(int(self.rows[index]))
             yield Reject(file, line, column, reason(index), raw)
 
     def without(
-        self, bad: np.ndarray, ledger: Ledger, kind: str, column: str | None, reason: Callable[[int], str]
+        self,
+        bad: np.ndarray,
+        ledger: Ledger,
+        kind: str,
+        column: str | None,
+        reason: Callable[[int], str],
     ) -> Batch:
         """Rejects the marked rows, and returns the others."""
         if not bad.any():
@@ -77,7 +85,9 @@ def surviving(
     return batch, function(batch) if len(batch) else None
 
 
-def _find_failures(batch: Batch, start: int, function: Callable[[Batch], T], failures: dict[int, str]) -> None:
+def _find_failures(
+    batch: Batch, start: int, function: Callable[[Batch], T], failures: dict[int, str]
+) -> None:
     try:
         function(batch)
     except tf.errors.InvalidArgumentError as error:
@@ -93,11 +103,3 @@ def _find_failures(batch: Batch, start: int, function: Callable[[Batch], T], fai
                 f"{example} So it does on over {_MOST_GRAPH_FAILURES} rows near it. "
                 "Mend the data or the preprocessing_fn."
             ) from None
-
-
-def cause_of(error: Exception) -> str:
-    """The line of a TensorFlow error that says what went wrong."""
-    lines = [line.strip() for line in str(getattr(error, "message", error)).splitlines()]
-    noise = ("Graph execution", "Detected at", "File ", "[[", "<stack", "0 ", "2 root")
-    causes = [line for line in lines if line and not line.startswith(noise)]
-    return (causes[-1] if causes else "no reason given").rpartition("}} ")[2].rstrip(".")

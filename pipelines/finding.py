@@ -38,7 +38,11 @@ def find_files(job: Job, output: Location | None = None) -> Found:
     for split, paths in by_split.items():
         files = [file for path in paths for file in _files_at(path, job, output, found)]
         for file in {(file.location, file.members): file for file in files}.values():
-            found.files.append(replace(file, split=None if job.splits.divides_rows else split or file.split or "train"))
+            found.files.append(
+                replace(
+                    file, split=None if job.splits.divides_rows else split or file.split or "train"
+                )
+            )
     return found
 
 
@@ -61,12 +65,18 @@ def _files_at(path: str, job: Job, output: Location | None, found: Found) -> Ite
     if is_glob and name not in ("images", "tfds", "cifar10"):
         selected = [_one_file(folder / n, size, job) for n, size in sizes.items()]
     else:
-        selected = [replace(f, format=name) for f in FORMATS[name].select(folder, sizes, job)] if sizes else []
+        selected = (
+            [replace(f, format=name) for f in FORMATS[name].select(folder, sizes, job)]
+            if sizes
+            else []
+        )
     if not selected:
         what = "nothing matches" if is_glob else "no such file, and no folder with data in it"
         raise DataError(f"{location}: {what}. Check the path; it is relative to the job file.")
     read = {(f.location / member).path for f in selected for member in f.members or [""]}
-    if name not in ("tfds", "cifar10") and (passed := [n for n in sizes if (folder / n).path not in read]):
+    if name not in ("tfds", "cifar10") and (
+        passed := [n for n in sizes if (folder / n).path not in read]
+    ):
         found.warnings.append(
             f"{folder}: passed over {counted(len(passed), 'file')} of other kinds than {name}, such as {quoted(passed[0])}."
         )
@@ -85,7 +95,11 @@ def _globbed(location: Location, path: str, job: Job) -> tuple[Location, dict[st
     sizes = {}
     for match in matches:
         name, size = match.path[len(folder.path) :].lstrip("/"), match.size()
-        sizes |= {name: size} if size is not None else {f"{name}/{n}".lstrip("/"): s for n, s in match.files().items()}
+        sizes |= (
+            {name: size}
+            if size is not None
+            else {f"{name}/{n}".lstrip("/"): s for n, s in match.files().items()}
+        )
     return folder, sizes
 
 
@@ -109,7 +123,9 @@ def _format_of(file: SourceFile, job: Job) -> str:
     if is_header(head):
         return "tfrecord"
     if head.startswith(b"PK\x03\x04"):
-        raise DataError(f"{file.name}: a zip archive or a spreadsheet. Unpack it, or save it as CSV.")
+        raise DataError(
+            f"{file.name}: a zip archive or a spreadsheet. Unpack it, or save it as CSV."
+        )
     starts = {b"PAR1": "parquet", b"Obj\x01": "avro", b"{": "jsonl"}
     return next((name for start, name in starts.items() if head.startswith(start)), "csv")
 
@@ -125,4 +141,6 @@ def _usual_format(folder: Location, sizes: dict[str, int], job: Job) -> str:
     # A README is not the data, however small the data is.
     known.sort(key=lambda extension: _BY_EXTENSION[extension] == "text")
     example = next((n for n in sizes if not known or extension_of(n) == known[0]), None)
-    return _format_of(SourceFile(folder / example, example, sizes[example]), job) if example else "csv"
+    return (
+        _format_of(SourceFile(folder / example, example, sizes[example]), job) if example else "csv"
+    )

@@ -90,7 +90,7 @@ def write_output(outcome: Outcome, work: Workspace, runner: Runner) -> Manifest:
     ranges = Plan(work, job).ranges()
     manifest = _manifest(outcome, ledger, assemble, ranges.detected)
     statistics = gathered_statistics(write)
-    statistics.reference = outcome.reference and (outcome.reference.reference or outcome.reference.of(TRAIN))
+    statistics.reference = outcome.reference.fitted_on() if outcome.reference else None
     notes = outcome.found.warnings + [f"{name} has no rows." for name in ranges.empty_files[:10]]
     manifest = replace(manifest, warnings=(*notes, *find_warnings(manifest, statistics, job)))
     (work.output / STATISTICS).write(json.dumps(statistics.to_json()).encode())
@@ -103,21 +103,33 @@ def write_output(outcome: Outcome, work: Workspace, runner: Runner) -> Manifest:
     return replace(manifest, files={name: (work.output / name).checksum() for name in others})
 
 
-def _manifest(outcome: Outcome, ledger: Ledger, assemble: Assemble, detected: dict[str, Any]) -> Manifest:
+def _manifest(
+    outcome: Outcome, ledger: Ledger, assemble: Assemble, detected: dict[str, Any]
+) -> Manifest:
     job, assembled = outcome.job, list(assemble.results())
     splits = {}
     for name in dict.fromkeys(result.split for result in assembled):
         shards = tuple(result.shard for result in assembled if result.split == name)
-        splits[name] = Split(sum(s.rows for s in shards), ledger.rejected[name], ledger.filtered[name], shards)
-    rows = RowCounts(ledger.read, sum(s.rows for s in splits.values()), ledger.rejected.total(), ledger.filtered.total())
+        splits[name] = Split(
+            sum(s.rows for s in shards), ledger.rejected[name], ledger.filtered[name], shards
+        )
+    rows = RowCounts(
+        ledger.read,
+        sum(s.rows for s in splits.values()),
+        ledger.rejected.total(),
+        ledger.filtered.total(),
+    )
     if rows.read != rows.written + rows.rejected + rows.filtered:
         raise AssertionError(f"rows are unaccounted for: {rows}")
     serving_names = safe_names(outcome.graph_schema)
     return Manifest(
         format_version=FORMAT_VERSION,
-        libraries={"skewless": VERSION, "python": platform.python_version()} | {name: metadata.version(name) for name in _LIBRARIES},
+        libraries={"skewless": VERSION, "python": platform.python_version()}
+        | {name: metadata.version(name) for name in _LIBRARIES},
         job=outcome.document,
-        columns={n: ColumnSpec(str(kind), serving_names[n]) for n, kind in outcome.graph_schema.items()},
+        columns={
+            n: ColumnSpec(str(kind), serving_names[n]) for n, kind in outcome.graph_schema.items()
+        },
         features=outcome.features,
         label=tuple(name for name in job.labels if name in outcome.features),
         record=job.output.record,

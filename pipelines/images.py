@@ -31,7 +31,9 @@ class _BadImage(Exception):
     pass
 
 
-def with_images(batch: Batch, are_paths: dict[str, bool], file: SourceFile, job: Job, ledger: Ledger) -> Iterator[Batch]:
+def with_images(
+    batch: Batch, are_paths: dict[str, bool], file: SourceFile, job: Job, ledger: Ledger
+) -> Iterator[Batch]:
     """In batches that are small enough to decode. `are_paths` has every image column."""
     start = pixels = 0
     loaded: dict[str, list[bytes | _BadImage]] = {name: [] for name in are_paths}
@@ -50,12 +52,21 @@ def with_images(batch: Batch, are_paths: dict[str, bool], file: SourceFile, job:
 
 
 def _checked(batch: Batch, loaded: dict[str, list[bytes | _BadImage]], ledger: Ledger) -> Batch:
-    columns = {n: pa.array([i if isinstance(i, bytes) else b"" for i in images], pa.large_binary()) for n, images in loaded.items()}
+    columns = {
+        n: pa.array([i if isinstance(i, bytes) else b"" for i in images], pa.large_binary())
+        for n, images in loaded.items()
+    }
     batch, alive = replace(batch, columns=batch.columns | columns), np.arange(len(batch))
     for name, images in loaded.items():
         problems = [images[row] for row in alive]
         bad = np.array([isinstance(problem, _BadImage) for problem in problems], bool)
-        batch = batch.without(bad, ledger, "bad image", name, [str(p) if b else "" for p, b in zip(problems, bad, strict=True)].__getitem__)
+        batch = batch.without(
+            bad,
+            ledger,
+            "bad image",
+            name,
+            [str(p) if b else "" for p, b in zip(problems, bad, strict=True)].__getitem__,
+        )
         alive = alive[~bad]
     return batch
 
@@ -66,7 +77,9 @@ def _load(cell: bytes, is_path: bool, file: SourceFile, job: Job) -> tuple[bytes
     data = _read(os.fsdecode(cell), name, file, job) if is_path else cell
     if shape := job.source.image_shape:
         if len(data) != math.prod(shape):
-            raise _BadImage(f"{name} has {len(data):,} bytes, and source.image_shape needs {math.prod(shape):,}")
+            raise _BadImage(
+                f"{name} has {len(data):,} bytes, and source.image_shape needs {math.prod(shape):,}"
+            )
         pixels = np.frombuffer(data, np.uint8).reshape(1, *shape)
         return binary_parts(as_bmp(pixels))[1].tobytes(), shape[0] * shape[1]
     width, height = image_size(data) or (0, 0)
@@ -99,7 +112,9 @@ def _read(path: str, name: str, file: SourceFile, job: Job) -> bytes:
                     raise _BadImage(f"{name} has {size:,} bytes, over limits.row_bytes")
                 return location.read()
     except (PermissionError, JobError, ValueError) as error:
-        raise _BadImage(f"{name} can't be read: {getattr(error, 'strerror', 'not a usable path')}") from None
+        raise _BadImage(
+            f"{name} can't be read: {getattr(error, 'strerror', 'not a usable path')}"
+        ) from None
     raise _BadImage(f"there is no file {name}")
 
 

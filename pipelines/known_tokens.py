@@ -17,14 +17,22 @@ from .locations import locate
 from .merge import vocabulary_steps
 
 
-def gather_known(job: Job, old: tuple[Location, Manifest] | None, folder: Location) -> dict[str, Location]:
+def gather_known(
+    job: Job, old: tuple[Location, Manifest] | None, folder: Location
+) -> dict[str, Location]:
     """Copies them into `folder`, where workers see them. Returns their places by step key."""
     known: dict[str, Location] = {}
     for name, steps in vocabulary_steps(job).items():
         earlier = _earlier_files(name, len(steps), old)
         for step, old_file in zip(steps, earlier, strict=True):
             given = getattr(step.op, "file", None)
-            tokens = _read_given(given, name, job) if given else read_tokens(old_file) if old_file else None
+            tokens = (
+                _read_given(given, name, job)
+                if given
+                else read_tokens(old_file)
+                if old_file
+                else None
+            )
             if tokens is None:
                 continue
             if given and old_file and not tokens[: len(kept := read_tokens(old_file))].equals(kept):
@@ -36,7 +44,9 @@ def gather_known(job: Job, old: tuple[Location, Manifest] | None, folder: Locati
     return known
 
 
-def _earlier_files(name: str, count: int, old: tuple[Location, Manifest] | None) -> list[Location | None]:
+def _earlier_files(
+    name: str, count: int, old: tuple[Location, Manifest] | None
+) -> list[Location | None]:
     spec = old[1].features.get(name) if old else None
     ops = [op for op in spec.ops if op.op == "vocabulary"] if spec else []
     files = [old[0] / ASSETS / op.fitted["file"] for op in ops] if old else []
@@ -54,11 +64,15 @@ def _read_given(path: str, feature: str, job: Job) -> Any:
     counts = pc.value_counts(tokens)
     if len(counts) < len(tokens):
         twice = counts.field(0).filter(pc.greater(counts.field(1), 1))[0].as_py()
-        raise JobError(f"{location}: the token {quoted(as_text(twice))} is there twice. Remove one.")
+        raise JobError(
+            f"{location}: the token {quoted(as_text(twice))} is there twice. Remove one."
+        )
     return tokens
 
 
-def moved_ids(old: Manifest, features: Mapping[str, FeatureSpec]) -> tuple[dict[str, dict[str, Any]], list[str]]:
+def moved_ids(
+    old: Manifest, features: Mapping[str, FeatureSpec]
+) -> tuple[dict[str, dict[str, Any]], list[str]]:
     """For the manifest, each extended feature's half-open ranges of ids; and warnings."""
     moves, warnings = {}, []
     for name, spec in features.items():
@@ -66,14 +80,24 @@ def moved_ids(old: Manifest, features: Mapping[str, FeatureSpec]) -> tuple[dict[
         if before is None or spec.cardinality is None:
             continue
         was, now = before.last("vocabulary"), spec.last("vocabulary")
-        if was is None or now is None or spec.ops.index(now) < max(
-            (i for i, op in enumerate(spec.ops) if op.op in ("hash", "cross", "bucketize")), default=0
+        if (
+            was is None
+            or now is None
+            or spec.ops.index(now)
+            < max(
+                (i for i, op in enumerate(spec.ops) if op.op in ("hash", "cross", "bucketize")),
+                default=0,
+            )
         ):
             if [op.fitted for op in before.ops] != [op.fitted for op in spec.ops] or not spec.ops:
-                warnings.append(f"Feature {quoted(name)} was fitted anew, so its ids may mean something else now.")
+                warnings.append(
+                    f"Feature {quoted(name)} was fitted anew, so its ids may mean something else now."
+                )
             continue
         if spec.padded != before.padded:
-            raise JobError(f"Feature {quoted(name)}: adding or removing pad shifts every id. Keep it as it was, or rename the feature.")
+            raise JobError(
+                f"Feature {quoted(name)}: adding or removing pad shifts every id. Keep it as it was, or rename the feature."
+            )
         shift, old_size, size = int(spec.padded), was.fitted["size"], now.fitted["size"]
         moves[name] = {
             "kept_ids": [0, shift + old_size],

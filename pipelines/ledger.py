@@ -25,7 +25,9 @@ class Reject:
         return printable(f"{self.file}:{self.line}: {column}{self.reason}.")
 
     def json_line(self) -> bytes:
-        return json.dumps(asdict(self), ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
+        return (
+            json.dumps(asdict(self), ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
+        )
 
 
 @dataclass

@@ -59,7 +59,9 @@ class Merge(Stage[int, dict[Key, dict[str, Any]]]):
         results: dict[Key, dict[str, Any]] = {}
         for key in list(totals):
             total = totals.pop(key)
-            results[key] = self._fit(steps[key], total, stems) if isinstance(key, str) else total.to_json()
+            results[key] = (
+                self._fit(steps[key], total, stems) if isinstance(key, str) else total.to_json()
+            )
         return results
 
     def _fit(self, step: Step, summary: Summary, stems: dict[str, str]) -> dict[str, Any]:
@@ -90,7 +92,10 @@ def _summaries(scan: Scan, group: int) -> Iterator[tuple[Key, Summary]]:
 
 def vocabulary_steps(job: Job) -> dict[str, list[Step]]:
     """By feature, in the order of the chain."""
-    found = {name: [s for s in last.walk() if isinstance(s.op, Vocabulary)] for name, last in job.features.items()}
+    found = {
+        name: [s for s in last.walk() if isinstance(s.op, Vocabulary)]
+        for name, last in job.features.items()
+    }
     return {name: steps for name, steps in found.items() if steps}
 
 

@@ -10,20 +10,22 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..reports.drift import Drift, measure_drift
+from ..reports.html import drift_report
 from ..reports.statistics import Statistics
 from ..schemas.errors import JobError
 from ..schemas.job import Job
 from ..schemas.location import LocalPath, Location
 from ..schemas.manifest import GRAPH, PIXELS_GRAPH, FeatureSpec, Manifest
-from ..schemas.settings import TRAIN, DriftThresholds, Source, Splits
-from .finding import Found, find_files
+from ..schemas.settings import TRAIN, Splits
+from .finding import Found
 from .finish import Outcome, gathered_statistics, write_output
 from .fit import RAW_METADATA, TRANSFORMED_METADATA
 from .jobs import load_job
+from .launch import Launch
 from .locations import locate
 from .merge import Merge
 from .publish import publishing
-from .run import Launch, checked_scan, launched, start
+from .run import checked_scan, launched, start
 from .runner import Runner
 from .scan import Scan
 from .sources import FORMATS, memory
@@ -44,20 +46,34 @@ class _Reuse:
     features: dict[str, FeatureSpec]
 
     @classmethod
-    def of(cls, root: Location, manifest: Manifest, paths: Sequence[str], settings: Mapping[str, Any]) -> _Reuse:
-        source = {k: v for k, v in (manifest.job.get("source") or {}).items() if k not in ("format", "name")}
-        document = manifest.job | {"source": source | {"path": list(paths), **settings}, "splits": None}
+    def of(
+        cls, root: Location, manifest: Manifest, paths: Sequence[str], settings: Mapping[str, Any]
+    ) -> _Reuse:
+        source = {
+            k: v
+            for k, v in (manifest.job.get("source") or {}).items()
+            if k not in ("format", "name")
+        }
+        document = manifest.job | {
+            "source": source | {"path": list(paths), **settings},
+            "splits": None,
+        }
         job = load_job(document)
         return cls(root, manifest, replace(job, splits=Splits(seed=0)), dict(manifest.features))
 
     def narrow(self, launch: Launch, found: Found, work: Workspace) -> None:
         """Leaves out the columns that the data lacks and that only a label or nothing needs."""
-        job = self.job
         needed = {column for spec in self.manifest.inputs.values() for column in spec.columns}
         present = self._columns_in(launch, found, work)
         job = self.job
-        schema = {n: kind for n, kind in job.schema.items() if n in needed or present is None or folded(n) in present}
-        self.features = {n: spec for n, spec in self.features.items() if set(spec.columns) <= set(schema)}
+        schema = {
+            n: kind
+            for n, kind in job.schema.items()
+            if n in needed or present is None or folded(n) in present
+        }
+        self.features = {
+            n: spec for n, spec in self.features.items() if set(spec.columns) <= set(schema)
+        }
         features = {name: step for name, step in job.features.items() if name in self.features}
         where = tuple(condition for condition in job.where if condition.column in schema)
         self.job = replace(job, schema=schema, features=features, where=where)
@@ -70,20 +86,33 @@ class _Reuse:
                 first = list(itertools.islice(rows, 1))
                 launch.data = itertools.chain(first, rows)
                 names = memory.column_names(first[0]) if first else None
-            return None if names is None else {*map(folded, names), *(folded(n) for n in self.job.schema if n.partition(".")[0] in names)}
+            return (
+                None
+                if names is None
+                else {
+                    *map(folded, names),
+                    *(folded(n) for n in self.job.schema if n.partition(".")[0] in names),
+                }
+            )
         file = found.files[0]
         original = {detected["format"] for detected in self.manifest.detected.values()}
         if file.format == "csv":
             return self._csv_columns(found, work)
         if file.format not in original:  # settings for one format say nothing of another
-            self.job = replace(self.job, source=replace(self.job.source, skip_rows=None, encoding=None))
+            self.job = replace(
+                self.job, source=replace(self.job.source, skip_rows=None, encoding=None)
+            )
         planner = Planner(replace(self.job, schema={}), 1 << 20, work.root / "peek")
         return set(map(folded, FORMATS[file.format].peek(file, planner)))
 
     def _csv_columns(self, found: Found, work: Workspace) -> set[str] | None:
         """A file without a header is taken to lack the label if it is short by just that."""
         source, file = self.job.source, found.files[0]
-        planner = Planner(replace(self.job, schema={}, source=replace(source, header=True, column_names=())), 1 << 20, work.root / "peek")
+        planner = Planner(
+            replace(self.job, schema={}, source=replace(source, header=True, column_names=())),
+            1 << 20,
+            work.root / "peek",
+        )
         part = next(FORMATS["csv"].plan(file, planner), None)
         if part is None:
             return None
@@ -92,40 +121,58 @@ class _Reuse:
             self.job = replace(self.job, source=planner.job.source)
             return set(map(folded, names))
         needed = {column for spec in self.manifest.inputs.values() for column in spec.columns}
-        labels = {c for name in self.manifest.label for c in self.manifest.features[name].columns} - needed
+        labels = {
+            c for name in self.manifest.label for c in self.manifest.features[name].columns
+        } - needed
         kept = tuple(name for name in source.column_names if name not in labels)
         if len(names) != len(kept):
             return None
         self.job = replace(self.job, source=replace(source, column_names=kept))
         return set(map(folded, kept))
 
-    def scan(self, job: Job, launch: Launch, found: Found, work: Workspace, statistics: Statistics) -> list[Any]:
+    def scan(
+        self, job: Job, launch: Launch, found: Found, work: Workspace, statistics: Statistics
+    ) -> list[Any]:
         """Copies the graph, and returns the stages that profile the data and fit nothing."""
         for name in self.manifest.files:
             if name.partition("/")[0] in _GRAPH_FOLDERS:
                 (self.root / name).copy_to(work.output / name)
         found.files = [replace(file, split=TRAIN) for file in found.files]
-        reference = statistics.reference or statistics.of(TRAIN)
-        kinds = {name: reference["columns"][name]["kind"] for name in job.schema if name in reference["columns"]}
+        reference = statistics.fitted_on()
+        kinds = {
+            name: reference["columns"][name]["kind"]
+            for name in job.schema
+            if name in reference["columns"]
+        }
         job = replace(job, features={})
         kinds = {name: kinds.get(name, "size") for name in job.schema}
         return [start(job, launch, found, work), Scan(work, job, kinds=kinds), Merge(work, job)]
 
 
 def apply_output(
-    root: Location, manifest: Manifest, paths: Sequence[str], settings: Mapping[str, Any], target: Location, launch: Launch
+    root: Location,
+    manifest: Manifest,
+    paths: Sequence[str],
+    settings: Mapping[str, Any],
+    target: Location,
+    launch: Launch,
 ) -> None:
     if (root.path + "/").startswith(target.path + "/"):
         raise JobError(f"{target}: that is the fitted output itself. Give --output another path.")
     reuse, statistics = _Reuse.of(root, manifest, paths, settings), Statistics.read(root)
-    with launched(reuse.job, launch, target) as (runner, found, _), publishing(target, launch.overwrite) as publisher:
+    with (
+        launched(reuse.job, launch, target) as (runner, found, _),
+        publishing(target, launch.overwrite) as publisher,
+    ):
         work = publisher.work
         reuse.narrow(launch, found, work)
         job = replace(reuse.job, output=replace(reuse.job.output, shuffle=False))
         stages = reuse.scan(job, launch, found, work, statistics)
         runner.run_stages(stages)
         ledger = checked_scan(stages[1], found)
-        outcome = Outcome(job, manifest.job, manifest.schema, reuse.features, found, ledger, reference=statistics)
+        outcome = Outcome(
+            job, manifest.job, manifest.schema, reuse.features, found, ledger, reference=statistics
+        )
         publisher.commit(write_output(outcome, work, runner))
 
 
@@ -134,14 +181,20 @@ def drift_from(
     manifest: Manifest,
     paths: Sequence[str],
     settings: Mapping[str, Any],
-    thresholds: DriftThresholds | None,
+    thresholds: Mapping[str, float],
+    report: Location | None,
     launch: Launch,
 ) -> Drift:
+    limits = {"drift": {**(manifest.job.get("drift") or {}), **thresholds}}
+    manifest = replace(manifest, job=manifest.job | limits)
     reuse, statistics = _Reuse.of(root, manifest, paths, settings), Statistics.read(root)
     with _temporary_run(reuse.job, launch, root) as (runner, found, work):
         reuse.narrow(launch, found, work)
         # A value that has gone missing is drift to measure, not a row to reject.
-        schema = {n: replace(k, optional=k.base != "image" and not k.depth) for n, k in reuse.job.schema.items()}
+        schema = {
+            n: replace(k, optional=k.base != "image" and not k.depth)
+            for n, k in reuse.job.schema.items()
+        }
         job = replace(reuse.job, schema=schema)
         stages = reuse.scan(job, launch, found, work, statistics)
         transform = Transform(work, job)
@@ -149,18 +202,30 @@ def drift_from(
         runner.run_stages([*stages, transform])
         ledger = checked_scan(stages[1], found)
         new = gathered_statistics(transform).of(TRAIN)
-    reference = statistics.reference or statistics.of(TRAIN)
-    return replace(measure_drift(reference, new, reuse.features, thresholds or job.drift), rejected=ledger.rejected.total())
+    drift = measure_drift(statistics.fitted_on(), new, reuse.features, job.drift)
+    drift = replace(drift, rejected=ledger.rejected.total())
+    if report is not None:
+        report.make_parents()
+        report.write(drift_report(manifest, drift).encode(errors="backslashreplace"))
+    return drift
 
 
 @contextlib.contextmanager
-def _temporary_run(job: Job, launch: Launch, root: Location) -> Iterator[tuple[Runner, Found, Workspace]]:
+def _temporary_run(
+    job: Job, launch: Launch, root: Location
+) -> Iterator[tuple[Runner, Found, Workspace]]:
     """The workspace is local for a local run, and otherwise in --temp_location or beside the output."""
     name = f".skewless-drift-{uuid.uuid4().hex[:8]}"
     beside = replace(root, path=f"{root.path}{name}")
     with launched(job, launch, beside) as (runner, found, scratch):
         options = runner.options
-        folder = LocalPath(scratch) / name if options.is_local else locate(options.temp_location) / name if options.temp_location else beside
+        folder = (
+            LocalPath(scratch) / name
+            if options.is_local
+            else locate(options.temp_location) / name
+            if options.temp_location
+            else beside
+        )
         work = Workspace(folder)
         try:
             work.open()

@@ -101,7 +101,9 @@ class ObjectPath(Location):
         except Exception as error:
             details = getattr(error, "exception_details", None) or {"": error}
             cause = str(next(iter(details.values()))).strip().split("\n")[0]
-            raise OSError(None, f"{cause} (check the bucket and your credentials)", self.path) from error
+            raise OSError(
+                None, f"{cause} (check the bucket and your credentials)", self.path
+            ) from error
 
 
 class _Download(io.RawIOBase):

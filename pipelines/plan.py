@@ -53,10 +53,14 @@ class Plan(Stage[list[SourceFile], list[_Planned]]):
     def run(self, index: int, task: list[SourceFile]) -> list[_Planned]:
         planned = []
         for number, file in enumerate(task):
-            planner = Planner(self.job, self._range_bytes, self.work.root / f"copy-{index}-{number}")
+            planner = Planner(
+                self.job, self._range_bytes, self.work.root / f"copy-{index}-{number}"
+            )
             parts = list(FORMATS[file.format].plan(file, planner)) if file.size else []
             evidence = spellings.gather(parts, self.job, planner.detected.get("delimiter"))
-            planned.append(_Planned(file, parts, {"format": file.format} | planner.detected, evidence))
+            planned.append(
+                _Planned(file, parts, {"format": file.format} | planner.detected, evidence)
+            )
         return planned
 
     def ranges(self) -> Ranges:

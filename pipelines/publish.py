@@ -35,25 +35,37 @@ class Publisher:
 @contextlib.contextmanager
 def publishing(target: Location, overwrite: bool) -> Iterator[Publisher]:
     """Gives a workspace, and removes it afterwards. Until `commit`, the target is untouched."""
-    with _on_disk(target, overwrite) if isinstance(target, LocalPath) else _in_store(target, overwrite) as publisher:
+    with (
+        _on_disk(target, overwrite)
+        if isinstance(target, LocalPath)
+        else _in_store(target, overwrite) as publisher
+    ):
         publisher.work.open()
         yield publisher
 
 
 def check_target(target: Location, overwrite: bool) -> None:
     if isinstance(target, LocalPath):
-        is_taken = os.path.exists(target.path) and (not os.path.isdir(target.path) or any(os.scandir(target.path)))
+        is_taken = os.path.exists(target.path) and (
+            not os.path.isdir(target.path) or any(os.scandir(target.path))
+        )
     else:
         names = target.files()
         is_taken = any(not name.startswith(_WORK) for name in names)
-        if MANIFEST not in names and any(name.endswith(f"/{MANIFEST}") and name.startswith(_WORK) for name in names):
+        if MANIFEST not in names and any(
+            name.endswith(f"/{MANIFEST}") and name.startswith(_WORK) for name in names
+        ):
             return  # what is there was left by a first run that died while publishing
     if not is_taken:
         return
     if _read_json(target).get("libraries", {}).get("skewless") is None:
-        raise OutputError(f"{target}: it exists and is not a skewless output, so it is left alone. Choose another path.")
+        raise OutputError(
+            f"{target}: it exists and is not a skewless output, so it is left alone. Choose another path."
+        )
     if not overwrite:
-        raise OutputError(f"{target}: there is an output here already. Pass --overwrite to replace it.")
+        raise OutputError(
+            f"{target}: there is an output here already. Pass --overwrite to replace it."
+        )
 
 
 def _read_json(folder: Location) -> dict:
@@ -79,14 +91,18 @@ class _DiskPublisher(Publisher):
 def _exchange(first: str, second: str) -> bool:
     """Swaps two folders in one step, where the system can."""
     renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
-    return bool(renameat2) and not renameat2(_AT_FDCWD, os.fsencode(first), _AT_FDCWD, os.fsencode(second), _RENAME_EXCHANGE)  # type: ignore[misc]
+    return bool(renameat2) and not renameat2(
+        _AT_FDCWD, os.fsencode(first), _AT_FDCWD, os.fsencode(second), _RENAME_EXCHANGE
+    )  # type: ignore[misc]
 
 
 @contextlib.contextmanager
 def _on_disk(target: Location, overwrite: bool) -> Iterator[Publisher]:
     target = LocalPath(os.path.realpath(target.path))
     if os.path.ismount(target.path) or (os.getcwd() + "/").startswith(target.path + "/"):
-        raise OutputError(f"{target.path}: a mount point or the current folder can't be swapped for the output. Name a folder inside it.")
+        raise OutputError(
+            f"{target.path}: a mount point or the current folder can't be swapped for the output. Name a folder inside it."
+        )
     check_target(target, overwrite)
     target.make_parents()
     prefix = f"{os.path.dirname(target.path)}/.{target.name}{_WORK}"
@@ -94,7 +110,9 @@ def _on_disk(target: Location, overwrite: bool) -> Iterator[Publisher]:
         _clean_up(prefix, target)
         check_target(target, overwrite)
         try:
-            yield _DiskPublisher(target, overwrite, Workspace(LocalPath(prefix + uuid.uuid4().hex[:8])))
+            yield _DiskPublisher(
+                target, overwrite, Workspace(LocalPath(prefix + uuid.uuid4().hex[:8]))
+            )
         finally:
             _clean_up(prefix, target)
 
@@ -118,8 +136,12 @@ def _locked(path: str, target: Location) -> Iterator[None]:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise OutputError(f"{target}: another run is writing this output. Wait for it, or choose another path.") from None
-            if not os.path.exists(path) or not os.path.samestat(os.stat(path), os.fstat(file.fileno())):
+                raise OutputError(
+                    f"{target}: another run is writing this output. Wait for it, or choose another path."
+                ) from None
+            if not os.path.exists(path) or not os.path.samestat(
+                os.stat(path), os.fstat(file.fileno())
+            ):
                 continue  # its last holder removed it meanwhile
             try:
                 yield
@@ -138,14 +160,19 @@ class _StorePublisher(Publisher):
         if (self.target / MANIFEST).size() is not None:
             root = staged.path.removeprefix(self.target.path + "/")
             (self.target / MANIFEST).write(replace(manifest, root=root).to_json())
-        names = [*manifest.files, *(shard.path for split in manifest.splits.values() for shard in split.shards)]
+        names = [
+            *manifest.files,
+            *(shard.path for split in manifest.splits.values() for shard in split.shards),
+        ]
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(lambda name: (staged / name).copy_to(self.target / name), names))
         for name in self.target.files().keys() - {*names, MANIFEST}:
             if not name.startswith(_WORK):
                 (self.target / name).remove()
         (self.target / MANIFEST).write(manifest.to_json())
-        for folder in {name.partition("/")[0] for name in self.target.files() if name.startswith(_WORK)}:
+        for folder in {
+            name.partition("/")[0] for name in self.target.files() if name.startswith(_WORK)
+        }:
             (self.target / folder).remove()
 
 

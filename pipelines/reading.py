@@ -32,16 +32,24 @@ class _Fault:
     reason: Callable[[int], str]
 
 
-def read_batches(parts: Iterable[Part], job: Job, ledger: Ledger, only: str | None = None) -> Iterator[Batch]:
+def read_batches(
+    parts: Iterable[Part], job: Job, ledger: Ledger, only: str | None = None
+) -> Iterator[Batch]:
     """Enters every row that it leaves out in the ledger, but for those of splits besides `only`."""
     for part in parts:
         if only is not None and part.file.split not in (None, only):
             continue
         for rows in FORMATS[part.file.format].read(part, job):
-            images = {n: _are_paths(rows.columns[n], part) for n, kind in job.schema.items() if kind.base == "image"}
+            images = {
+                n: _are_paths(rows.columns[n], part)
+                for n, kind in job.schema.items()
+                if kind.base == "image"
+            }
             for batch in _by_split(_good_rows(rows, part, job, ledger), job):
                 if only in (None, batch.split):
-                    yield from with_images(batch, images, part.file, job, ledger) if images else [batch]
+                    yield from (
+                        with_images(batch, images, part.file, job, ledger) if images else [batch]
+                    )
 
 
 def _are_paths(cells: Cells, part: Part) -> bool:
@@ -55,7 +63,9 @@ def _good_rows(rows: Rows, part: Part, job: Job, ledger: Ledger) -> Batch:
     file = part.file
     ledger.read += rows.count + len(rows.unreadable)
     for bad in rows.unreadable:
-        ledger.reject(bad.kind, [file.split], [Reject(file.name, bad.line, None, bad.reason, bad.raw)])
+        ledger.reject(
+            bad.kind, [file.split], [Reject(file.name, bad.line, None, bad.reason, bad.raw)]
+        )
 
     def origin(row: int) -> tuple[str, int, str]:
         line, raw = rows.origin(row)
@@ -66,13 +76,19 @@ def _good_rows(rows: Rows, part: Part, job: Job, ledger: Ledger) -> Batch:
     left_out = np.zeros(rows.count, bool)
     for condition in job.where:
         # A cell that can't be read decides nothing: its row is a reject, unless another one does.
-        unknown = [f.rows for f in faults if f.column == condition.column and f.kind == "wrong type"]
+        unknown = [
+            f.rows for f in faults if f.column == condition.column and f.kind == "wrong type"
+        ]
         left_out |= ~np.any([passes(condition, columns[condition.column]), *unknown], axis=0)
     if left_out.any():
         ledger.filtered.update(_split_names(batch[left_out], job))
     for fault in faults + _split_faults(batch, job):
         if len(new := np.flatnonzero(fault.rows & ~left_out)):
-            ledger.reject(fault.kind, _split_names(batch[new], job), batch.rejects(new, fault.column, fault.reason))
+            ledger.reject(
+                fault.kind,
+                _split_names(batch[new], job),
+                batch.rejects(new, fault.column, fault.reason),
+            )
             left_out[new] = True
     return batch[~left_out]
 
@@ -89,7 +105,9 @@ def _typed(rows: Rows, part: Part, job: Job) -> tuple[dict[str, pa.Array], list[
         if kind.is_required and columns[name].null_count:
             mend = "" if kind.base == "image" else f"; to allow that, declare it `optional {kind}`"
             text = f"the value is missing{mend}"
-            faults.append(_Fault(flags(columns[name].is_null()), "missing value", name, lambda _, t=text: t))  # type: ignore[misc]
+            faults.append(
+                _Fault(flags(columns[name].is_null()), "missing value", name, lambda _, t=text: t)
+            )  # type: ignore[misc]
     return columns, faults
 
 
@@ -100,7 +118,9 @@ def wrong_type(cells: Cells, kind: ValueType, row: int) -> str:
         if kind.base == "string" and not kind.depth:
             return f"{quoted(text)} is not UTF-8; set source.encoding, or declare it as bytes"
     else:
-        text = value if isinstance(value, str) else as_json(None if value is NotImplemented else value)
+        text = (
+            value if isinstance(value, str) else as_json(None if value is NotImplemented else value)
+        )
     gap = ", or has a missing item" if kind.depth else ""
     return f"{quoted(text)} is not {kind.with_article()}{gap}"
 
@@ -115,7 +135,11 @@ def _split_faults(batch: Batch, job: Job) -> list[_Fault]:
 
     def reason(row: int) -> str:
         value = column[row].as_py()
-        return "the value that picks the split is missing" if value is None else f"{quoted(value)} can't name a split's folder"
+        return (
+            "the value that picks the split is missing"
+            if value is None
+            else f"{quoted(value)} can't name a split's folder"
+        )
 
     return [_Fault(~is_usable[codes], "no split", name, reason)]
 

@@ -4,58 +4,47 @@ from __future__ import annotations
 
 import contextlib
 import tempfile
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from typing import Any
 
 from ..schemas.errors import DataError, JobError, counted
 from ..schemas.job import Job
 from ..schemas.location import Location
-from ..schemas.manifest import Manifest
+from ..schemas.manifest import read_manifest
 from ..schemas.settings import TRAIN
 from ..transforms.user_function import UserFunction, import_tft
 from .finding import Found, find_files
 from .finish import Outcome, write_output
 from .fit import save_graph
 from .known_tokens import gather_known, moved_ids
+from .launch import Launch
 from .ledger import Ledger
 from .locations import locate
 from .merge import Merge
 from .plan import Plan
-from .progress import Progress
 from .publish import publishing
 from .runner import Runner
 from .runner_options import RunnerOptions
 from .scan import Scan, fitted_so_far
 from .sources import memory
-from .stage import Stage, Workspace, from_os_error
-
-
-@dataclass
-class Launch:
-    """How to run, as opposed to what."""
-
-    beam_args: Sequence[str] = ()
-    overwrite: bool = False
-    data: Any = None
-    """From Python, in place of the job's files."""
-    progress: Progress = field(default_factory=Progress)
+from .stage import Stage, Workspace
 
 
 @contextlib.contextmanager
-def launched(job: Job, launch: Launch, target: Location, has_function: bool = False) -> Iterator[tuple[Runner, Found, str]]:
+def launched(
+    job: Job, launch: Launch, target: Location, has_function: bool = False
+) -> Iterator[tuple[Runner, Found, str]]:
     """A runner whose flags are checked, the job's files, and a local folder for the launcher."""
-    try:
-        with tempfile.TemporaryDirectory(prefix="skewless-") as scratch:
-            options = RunnerOptions(launch.beam_args, scratch)
-            options.check(source_places(job) if launch.data is None else [], target, has_function)
-            found = find_files(job, target) if launch.data is None else Found()
-            for file in found.files:
-                if (file.location.path + "/").startswith(target.path + "/"):
-                    raise JobError(f"{target}: the output would replace the data in it. Choose another path.")
-            yield Runner(options, launch.progress), found, scratch
-    except OSError as error:
-        raise from_os_error(error) from error
+    with tempfile.TemporaryDirectory(prefix="skewless-") as scratch:
+        options = RunnerOptions(launch.beam_args, scratch)
+        options.check(source_places(job) if launch.data is None else [], target, has_function)
+        found = find_files(job, target) if launch.data is None else Found()
+        for file in found.files:
+            if (file.location.path + "/").startswith(target.path + "/"):
+                raise JobError(
+                    f"{target}: the output would replace the data in it. Choose another path."
+                )
+        yield Runner(options, launch.progress), found, scratch
 
 
 def source_places(job: Job) -> list[Location]:
@@ -78,7 +67,9 @@ def checked_scan(scan: Scan, found: Found) -> Ledger:
     ledger = Ledger.total(result.ledger for result in results)
     ledger.check(scan.job.source.max_rejects)
     if not any(result.rows[TRAIN] for result in results):
-        names = list(dict.fromkeys(file.name for file in found.files if file.split in (None, TRAIN))) or [memory.NAME]
+        names = list(
+            dict.fromkeys(file.name for file in found.files if file.split in (None, TRAIN))
+        ) or [memory.NAME]
         others = sorted({split for result in results for split in result.rows})
         raise DataError(
             f"{names[0]}{' and others' * (len(names) > 1)}: the train split has no rows: "
@@ -93,13 +84,21 @@ def run_job(
     target: Location,
     launch: Launch,
     function: UserFunction | None = None,
-    extend: tuple[Location, Manifest] | None = None,
+    extend: Location | None = None,
 ) -> None:
     if launch.data is not None and job.splits.files is not None:
-        raise JobError(f"{job.place('splits')}: splits.files can't divide data from Python. Use splits.column.")
-    with launched(job, launch, target, function is not None) as (runner, found, scratch), publishing(target, launch.overwrite) as publisher:
+        raise JobError(
+            f"{job.place('splits')}: splits.files can't divide data from Python. Use splits.column."
+        )
+    with (
+        launched(job, launch, target, function is not None) as (runner, found, scratch),
+        publishing(target, launch.overwrite) as publisher,
+    ):
         work = publisher.work
-        known = gather_known(job, extend, work.root / "known")
+        old = None if extend is None else read_manifest(extend)
+        known = gather_known(
+            job, (extend / old.root, old) if extend and old else None, work.root / "known"
+        )
         if function is not None:
             import_tft()
             from .analyze import check_function
@@ -115,7 +114,7 @@ def run_job(
         features = save_graph(job, fitted_so_far(stages[0], scans), function, work, runner, scratch)
         launch.progress.update("Saving the graph", 1, 1)
         outcome = Outcome(job, job.document, job.schema, features, found, ledger)
-        if extend is not None:
-            outcome.extended, warnings = moved_ids(extend[1], features)
+        if old is not None:
+            outcome.extended, warnings = moved_ids(old, features)
             found.warnings += warnings
         publisher.commit(write_output(outcome, work, runner))

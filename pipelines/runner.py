@@ -56,7 +56,8 @@ class _RunStage(beam.PTransform):
     def expand(self, start: Any) -> Any:
         return (
             start
-            | "List tasks" >> beam.ParDo(_ListTasks(self._stage)).with_output_types(tuple[int, bytes])
+            | "List tasks"
+            >> beam.ParDo(_ListTasks(self._stage)).with_output_types(tuple[int, bytes])
             | "Hand out" >> beam.GroupByKey()
             | "Run" >> beam.ParDo(_RunTask(self._stage)).with_output_types(tuple[int, int])
             | "Wait for all" >> beam.GroupByKey()
@@ -116,7 +117,10 @@ class Runner:
             yield work.root / "tft"
             return
         with tempfile.TemporaryDirectory(prefix="skewless-") as local:
-            folder = locate(local if self.options.is_local else str(self.options.temp_location)) / work.root.name
+            folder = (
+                locate(local if self.options.is_local else str(self.options.temp_location))
+                / work.root.name
+            )
             try:
                 yield folder
             finally:
@@ -138,13 +142,17 @@ class Runner:
                 time.sleep(1)
             raise
         except Exception as error:
-            lines = [line for line in str(error).strip().splitlines() if line.strip()] or [repr(error)]
+            lines = [line for line in str(error).strip().splitlines() if line.strip()] or [
+                repr(error)
+            ]
             cause = lines[-1].partition(" [while running")[0].strip()[:500].rstrip(".")
             raise arrived_error(str(error)) or _PipelineFailed(
                 f"The pipeline failed: {cause}. Run with --verbose for the whole log."
             ) from error
         if state not in (None, "DONE"):
-            raise _PipelineFailed(f"The pipeline ended as {state}. See the runner's log, and run it again.")
+            raise _PipelineFailed(
+                f"The pipeline ended as {state}. See the runner's log, and run it again."
+            )
 
 
 class _PipelineFailed(SkewlessError):

@@ -32,15 +32,21 @@ class Sampler:
     def pick(self, batch: Batch) -> dict[int, str]:
         """The ids of the rows that it takes. It leaves half of its room for later batches."""
         room = self._rows - self._taken.total()
-        size = sum(array.nbytes for array in batch.columns.values()) // len(batch) + 1 if room else 1
-        count = min(-(-room // 2), len(batch), max(self._bytes // size // 2, not self._taken[batch.split]))
+        size = (
+            sum(array.nbytes for array in batch.columns.values()) // len(batch) + 1 if room else 1
+        )
+        count = min(
+            -(-room // 2), len(batch), max(self._bytes // size // 2, not self._taken[batch.split])
+        )
         if count <= 0:
             return {}
         gaps = [pc.index(a.is_null(), True).as_py() for a in batch.columns.values() if a.null_count]
         spread = np.linspace(0, len(batch) - 1, count).astype(int).tolist()
         rows = sorted(list(dict.fromkeys(gaps + spread))[:count])
         ids = {row: f"{self._task}-{self._taken.total() + n}" for n, row in enumerate(rows)}
-        self._tables.append(pa.record_batch(batch[np.array(rows)].columns | {ID: list(ids.values())}))
+        self._tables.append(
+            pa.record_batch(batch[np.array(rows)].columns | {ID: list(ids.values())})
+        )
         self._taken[batch.split] += len(rows)
         self._bytes -= size * len(rows)
         return ids

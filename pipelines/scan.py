@@ -91,7 +91,9 @@ class Scan(Stage[list[Part], Scanned]):
             for batch in read_batches(task, self.job, scanned.ledger, only):
                 pixels = None
                 if self._images and batch.split == TRAIN:  # so that a corrupt one fits nothing
-                    batch, pixels = surviving(batch, self._decoded, scanned.ledger, self._images[0].columns[0])
+                    batch, pixels = surviving(
+                        batch, self._decoded, scanned.ledger, self._images[0].columns[0]
+                    )
                 if len(batch):
                     scanned.rows[str(batch.split)] += len(batch)
                     for group, key, summary in self._summaries(batch, pixels or {}):
@@ -108,7 +110,9 @@ class Scan(Stage[list[Part], Scanned]):
         columns = {step.columns[0]: batch.columns[step.columns[0]] for step in self._images}
         return self._decode(raw_tensors(columns, self.job.schema))  # type: ignore[misc]
 
-    def _summaries(self, batch: Batch, pixels: dict[str, Any]) -> Iterator[tuple[int, Key, Summary]]:
+    def _summaries(
+        self, batch: Batch, pixels: dict[str, Any]
+    ) -> Iterator[tuple[int, Key, Summary]]:
         @functools.cache
         def counted(name: str) -> tuple[pa.Array, np.ndarray]:
             kind = self.job.schema[name]
@@ -141,7 +145,10 @@ class Scan(Stage[list[Part], Scanned]):
         if given.op is None and not given.type.depth:  # nothing to compute, so no TensorFlow
             values = columns[given.key]
             wider = {pa.float32(): pa.float64(), pa.large_string(): pa.large_binary()}
-            values, present = values.cast(wider.get(values.type, values.type)), flags(values.is_valid())
+            values, present = (
+                values.cast(wider.get(values.type, values.type)),
+                flags(values.is_valid()),
+            )
         else:
             x = Evaluation(raw_tensors(columns, self.job.schema), self._fitted).values(given)
             values, present, owners = _in_arrow(x)
@@ -149,7 +156,10 @@ class Scan(Stage[list[Part], Scanned]):
             weights, keys = weights[owners], keys.take(owners) if keys else None
         if not present.all():
             values, weights = values.filter(present), weights[present]
-            keys, owners = keys and keys.filter(present), None if owners is None else owners[present]
+            keys, owners = (
+                keys and keys.filter(present),
+                None if owners is None else owners[present],
+            )
         return Observed(values, weights, rows, owners, keys)
 
 
@@ -169,4 +179,6 @@ def fitted_so_far(stage: Stage[Any, Any], scans: int) -> dict[str, dict[str, Any
     """The fitted values of the first `scans` passes, by step key."""
     folders = [stage.work.root / f"merge{number}" for number in range(1, scans + 1)]
     merged = [load(folder / f"{group}.done") for folder in folders for group in range(GROUPS)]
-    return {key: values for result in merged for key, values in result.items() if isinstance(key, str)}
+    return {
+        key: values for result in merged for key, values in result.items() if isinstance(key, str)
+    }

@@ -72,7 +72,9 @@ class Assemble(Stage[_ShardPlan, Assembled]):
         if len(by_split) > MAX_SPLITS:
             raise too_many_splits(self.job)
         if len({split.lower() for split in by_split}) < len(by_split):
-            raise DataError(f"The splits {', '.join(by_split)} differ only in case. Give each one spelling.")
+            raise DataError(
+                f"The splits {', '.join(by_split)} differ only in case. Give each one spelling."
+            )
         plans = []
         for split, pieces in by_split.items():
             size, rows = sum(piece.bytes for piece in pieces), sum(piece.rows for piece in pieces)
@@ -106,7 +108,10 @@ class Assemble(Stage[_ShardPlan, Assembled]):
 def _consecutive(pieces: list[Piece], plan: _ShardPlan) -> list[_Slice]:
     starts = offsets_of(np.array([piece.rows for piece in pieces], np.int64)).tolist()
     low, high = (-(-starts[-1] * n // plan.count) for n in (plan.number, plan.number + 1))
-    slices = (_Slice(p, max(low - s, 0), min(high - s, p.rows)) for p, s in zip(pieces, starts, strict=False))
+    slices = (
+        _Slice(p, max(low - s, 0), min(high - s, p.rows))
+        for p, s in zip(pieces, starts, strict=False)
+    )
     return [s for s in slices if s.start < s.end]
 
 
@@ -121,7 +126,9 @@ def _dealt(pieces: list[Piece], plan: _ShardPlan) -> Iterator[list[_Slice]]:
 
     for block in range(plan.number, blocks, plan.count):
         slices = (
-            _Slice(piece, *(dealt_before(end, b) - dealt_before(start, b) for b in (block, block + 1)))
+            _Slice(
+                piece, *(dealt_before(end, b) - dealt_before(start, b) for b in (block, block + 1))
+            )
             for piece, (start, end) in zip(pieces, itertools.pairwise(starts), strict=True)
         )
         yield [s for s in slices if s.start < s.end]
@@ -130,7 +137,11 @@ def _dealt(pieces: list[Piece], plan: _ShardPlan) -> Iterator[list[_Slice]]:
 def _sampled(slices: list[_Slice]) -> Iterator[tuple[int, str]]:
     first = 0
     for s in slices:
-        yield from ((first + row - s.start, name) for row, name in s.piece.sampled.items() if s.start <= row < s.end)
+        yield from (
+            (first + row - s.start, name)
+            for row, name in s.piece.sampled.items()
+            if s.start <= row < s.end
+        )
         first += s.end - s.start
 
 
@@ -144,7 +155,9 @@ def _shuffled(slices: list[_Slice], order: np.ndarray) -> Iterator[np.ndarray]:
     arrays = []
     for s in slices:
         offsets = s.piece.offsets(s.start, s.end)
-        arrays.append(binary_array(offsets - offsets[0], s.piece.data.read(int(offsets[0]), int(offsets[-1]))))
+        arrays.append(
+            binary_array(offsets - offsets[0], s.piece.data.read(int(offsets[0]), int(offsets[-1])))
+        )
     if arrays:
         records = pa.concat_arrays(arrays)
         arrays.clear()
@@ -193,7 +206,11 @@ class KeepSample(Stage[None, None]):
             for name, position in result.sampled.items()
         }
         shards, records = zip(*map(places.__getitem__, table[sample.ID].to_pylist()), strict=True)
-        table = table.drop_columns(sample.ID).append_column(SAMPLE_SHARD, [shards]).append_column(SAMPLE_RECORD, [records])
+        table = (
+            table.drop_columns(sample.ID)
+            .append_column(SAMPLE_SHARD, [shards])
+            .append_column(SAMPLE_RECORD, [records])
+        )
         buffer = io.BytesIO()
         pq.write_table(table, buffer)
         (self.work.output / SAMPLE).write(buffer.getvalue())

@@ -25,7 +25,7 @@ _EXAMPLES = {
     "either.": r"^[-+]?\d{1,3}\.\d{3}$",
     dates.AMBIGUOUS: r"^\d\d?[-/]\d\d?[-/]\d",
 }
-_MARKS, _ORDERS = (".", ","), (dates.DAY_FIRST, dates.MONTH_FIRST)
+MARKS, ORDERS = (".", ","), (dates.DAY_FIRST, dates.MONTH_FIRST)
 
 
 @dataclass
@@ -37,34 +37,52 @@ class Evidence:
     counts: dict[str, Counter[str]] = field(default_factory=dict)
     examples: dict[str, str] = field(default_factory=dict)
     """An ambiguous cell of each column that has one."""
+    _total: Counter[str] = field(default_factory=Counter)
 
     def total(self) -> Counter[str]:
-        return sum(self.counts.values(), Counter())
+        return self._total
 
     def add(self, name: str, cells: Cells, kind: ValueType) -> None:
-        if isinstance(cells, pa.Array | pa.ChunkedArray) and not (kind.depth or _is_text(cells.type)):
+        if isinstance(cells, pa.Array | pa.ChunkedArray) and not (
+            kind.depth or _is_text(cells.type)
+        ):
             self.counts.setdefault(name, Counter())["typed"] += 1
             return
         text = coerce(cells, ValueType("string", depth=kind.depth), Spelling())[0]
         while is_list(text.type):
             text = text.flatten()
         text = text.drop_null()
-        found = dates.order_evidence(text) if kind.base == "timestamp" else numbers.decimal_evidence(text)
+        found = (
+            dates.order_evidence(text)
+            if kind.base == "timestamp"
+            else numbers.decimal_evidence(text)
+        )
         self.counts.setdefault(name, Counter()).update(found, cells=len(text))
+        self._total += found
         for doubt in found.keys() & _EXAMPLES.keys():
-            like = text.filter(pc.match_substring_regex(pc.utf8_trim_whitespace(text), _EXAMPLES[doubt]))
+            like = text.filter(
+                pc.match_substring_regex(pc.utf8_trim_whitespace(text), _EXAMPLES[doubt])
+            )
             self.examples.setdefault(name, str(like[0]) if len(like) else "")
+
+    def leader(self, name: str, choices: Iterable[str]) -> str | None:
+        """The choice that most of the column's cells speak for, or else most of the file's."""
+        return _leader(self.counts.get(name, Counter()), choices) or _leader(self._total, choices)
 
     def doubt(self, name: str) -> bool:
         """Whether the column holds cells that can be read in two ways."""
         counts = self.counts.get(name, Counter())
         # Between commas, a quoted 1,234 is a thousand; and only by semicolons may 1.234 be one.
-        doubts = [dates.AMBIGUOUS] + {",": [], ";": ["either,", "either."]}.get(self.delimiter or ",", ["either,"])
+        doubts = [dates.AMBIGUOUS] + {",": [], ";": ["either,", "either."]}.get(
+            self.delimiter or ",", ["either,"]
+        )
         return any(counts[doubt] for doubt in doubts)
 
 
 def _is_text(kind: pa.DataType) -> bool:
-    return not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_temporal(kind))
+    return not (
+        pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_temporal(kind)
+    )
 
 
 def gather(parts: Sequence[Part], job: Job, delimiter: str | None) -> Evidence:
@@ -78,7 +96,9 @@ def gather(parts: Sequence[Part], job: Job, delimiter: str | None) -> Evidence:
         reader = FORMATS[part.file.format]
         for rows in reader.read(reader.first_rows(part) if not index else part, narrowed):
             for name in names:
-                evidence.add(name, rows.columns[name][: None if index else _FIRST_ROWS], job.schema[name])
+                evidence.add(
+                    name, rows.columns[name][: None if index else _FIRST_ROWS], job.schema[name]
+                )
             if not index:
                 break
     return evidence
@@ -92,11 +112,11 @@ def _open_questions(evidence: Evidence, part: Part, job: Job, is_first: bool) ->
         counts = evidence.counts.get(name, Counter())
         if kind.base == "timestamp" and job.source.day_first is None:
             is_open = evidence.doubt(name) or not (counts["cells"] or counts["typed"])
-            if is_open and not _leader(counts, _ORDERS):
+            if is_open and not _leader(counts, ORDERS):
                 names.append(name)
         elif kind.base in ("int", "float") and FORMATS[part.file.format].has_text_numbers:
             is_open = may_differ or (bool(counts["either,"]) and kind.base == "float")
-            if job.source.decimal is None and is_open and not _leader(total, _MARKS):
+            if job.source.decimal is None and is_open and not _leader(total, MARKS):
                 names.append(name)
     return names
 
@@ -110,13 +130,14 @@ def decide(
     evidence: Evidence, everywhere: Counter[str], job: Job, detected: dict[str, Any]
 ) -> dict[str, Spelling]:
     """A column's own cells decide, or else its file's, or else the other files' if they agree."""
-    spellings, total = {}, evidence.total()
+    spellings = {}
     for name, kind in job.schema.items():
         is_date = kind.base == "timestamp"
-        choices = _ORDERS if is_date else _MARKS
+        choices = ORDERS if is_date else MARKS
         agreed = _leader(everywhere, choices) if not all(everywhere[c] for c in choices) else None
-        found = _leader(evidence.counts.get(name, Counter()), choices) or _leader(total, choices)
-        if not found and evidence.doubt(name):
+        is_set = job.source.day_first is not None if is_date else job.source.decimal is not None
+        found = None if is_set else evidence.leader(name, choices)
+        if not found and not is_set and evidence.doubt(name):
             found = agreed or _refuse(evidence, name, is_date)
         spelling = Spelling(missing_values=job.source.missing_values)
         if is_date:

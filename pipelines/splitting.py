@@ -11,31 +11,50 @@ from ..columns.hashing import hash_rows, mix
 from ..schemas.conditions import Condition
 from ..schemas.settings import Splits
 
-_COMPARISONS = {"==": "equal", "!=": "not_equal", "<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
+_COMPARISONS = {
+    "==": "equal",
+    "!=": "not_equal",
+    "<": "less",
+    "<=": "less_equal",
+    ">": "greater",
+    ">=": "greater_equal",
+}
 
 
 def passes(condition: Condition, column: pa.Array) -> np.ndarray:
     """As in SQL, a missing value fails every comparison."""
     if not condition.operands:
         return flags(column.is_null() if condition.operator == "is missing" else column.is_valid())
-    if pa.types.is_integer(column.type) and not all(type(o) is int and abs(o) < 2**63 for o in condition.operands):
+    if pa.types.is_integer(column.type) and not all(
+        type(o) is int and abs(o) < 2**63 for o in condition.operands
+    ):
         column = column.cast(pa.float64(), safe=False)
     is_float = pa.types.is_floating(column.type)
-    operands = pa.array([float(o) if is_float else o for o in condition.operands]).cast(column.type, safe=False)
+    operands = pa.array([float(o) if is_float else o for o in condition.operands]).cast(
+        column.type, safe=False
+    )
     if condition.operator in _COMPARISONS:
         return flags(pc.call_function(_COMPARISONS[condition.operator], [column, operands[0]]))
-    return (flags(pc.is_in(column, operands)) == (condition.operator == "in")) & flags(column.is_valid())
+    return (flags(pc.is_in(column, operands)) == (condition.operator == "in")) & flags(
+        column.is_valid()
+    )
 
 
-def assign(splits: Splits, columns: Mapping[str, pa.Array], rows: int) -> tuple[list[str | None], np.ndarray]:
+def assign(
+    splits: Splits, columns: Mapping[str, pa.Array], rows: int
+) -> tuple[list[str | None], np.ndarray]:
     """Names, and each row's index into them. A row with no time or no name gets None."""
     if splits.column is not None:
         encoded = columns[splits.column].dictionary_encode()
-        return [*encoded.dictionary.tolist(), None], encoded.indices.fill_null(len(encoded.dictionary)).to_numpy()
+        return [*encoded.dictionary.tolist(), None], encoded.indices.fill_null(
+            len(encoded.dictionary)
+        ).to_numpy()
     names: list[str | None] = [*splits.declared, None]
     if splits.time:
         times = columns[splits.time.column]
-        codes = np.searchsorted(list(splits.time.starts().values()), times.fill_null(0).to_numpy(), "right")
+        codes = np.searchsorted(
+            list(splits.time.starts().values()), times.fill_null(0).to_numpy(), "right"
+        )
         return names, np.where(flags(times.is_valid()), codes, len(names) - 1)
     hashes = hash_rows([columns[name] for name in sorted(splits.by or columns)], rows, splits.seed)
     if not splits.by:

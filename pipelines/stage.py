@@ -7,6 +7,7 @@ So retries are harmless, and counts come from committed results rather than from
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import pickle
 import re
@@ -99,7 +100,11 @@ class Stage(Generic[Task, Result]):
 
     def progress(self) -> tuple[int, int] | None:
         names = self.folder.files()
-        return (sum(n.endswith(".done") for n in names), self.task_count()) if "count" in names else None
+        return (
+            (sum(n.endswith(".done") for n in names), self.task_count())
+            if "count" in names
+            else None
+        )
 
 
 class Worker:
@@ -132,22 +137,29 @@ class Worker:
             save(stage.run(index, pickle.loads(task)), result)
 
 
-def from_os_error(error: OSError) -> errors.SkewlessError:
-    place = f"{error.filename}: " if error.filename else ""
-    is_full = "space" in str(error.strerror).lower() or "quota" in str(error.strerror).lower()
-    mend = "Free some room there, or choose another output." if is_full else "Mend that and run again."
-    return errors.OutputError(f"{place}{str(error.strerror or error).rstrip('.')}. {mend}")
+@contextlib.contextmanager
+def os_errors_explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        mend = (
+            "Free some room, or choose another output." if is_full else "Mend that and run again."
+        )
+        cause = str(error.strerror or error).rstrip(".")
+        raise errors.OutputError(f"{place}{cause}. {mend}") from error
 
 
 @contextlib.contextmanager
 def errors_in_transit() -> Iterator[None]:
     """Runners pass a worker's error on as text, so ours travel in a form that survives that."""
     try:
-        yield
-    except (errors.SkewlessError, OSError) as caught:
-        error = from_os_error(caught) if isinstance(caught, OSError) else caught
+        with os_errors_explained():
+            yield
+    except errors.SkewlessError as error:
         payload = json.dumps([type(error).__name__, str(error)]).encode().hex()
-        raise RuntimeError(f"{error} [{_ERROR_MARK}{payload}]") from caught
+        raise RuntimeError(f"{error} [{_ERROR_MARK}{payload}]") from error
 
 
 def arrived_error(text: str) -> errors.SkewlessError | None:

@@ -88,13 +88,19 @@ class Transform(Stage[list[Part], Transformed]):
         images = [name for name, kind in self.job.schema.items() if kind.base == "image"]
         for whole in read_batches(task, self.job, ledger):
             size = max((array.nbytes for array in whole.columns.values()), default=0)
-            for batch in whole.slices(min(self._rows, max(1, len(whole) * _MOST_INPUT_BYTES // (size + 1)))):
+            for batch in whole.slices(
+                min(self._rows, max(1, len(whole) * _MOST_INPUT_BYTES // (size + 1)))
+            ):
                 for step in self._labels:
                     batch = self._with_known_labels(batch, step, ledger) if len(batch) else batch
                 if not len(batch):
                     continue
-                batch, fields = surviving(batch, self._fields, ledger, images[0] if images else None)
-                while fields and len(finite := self._with_finite_outputs(batch, fields, ledger)) < len(batch):
+                batch, fields = surviving(
+                    batch, self._fields, ledger, images[0] if images else None
+                )
+                while fields and len(
+                    finite := self._with_finite_outputs(batch, fields, ledger)
+                ) < len(batch):
                     batch, fields = finite, self._fields(finite) if len(finite) else None
                 if fields:
                     result.usage.setdefault(str(batch.split), Usage()).add(fields, self.features)
@@ -104,7 +110,11 @@ class Transform(Stage[list[Part], Transformed]):
         outputs = self._graph(raw_tensors(batch.columns, self._schema))
         for name, spec in self.features.items():
             tensor = outputs[name]
-            if not spec.ops and not isinstance(tensor, tf.SparseTensor) and tensor.shape[0] != len(batch):
+            if (
+                not spec.ops
+                and not isinstance(tensor, tf.SparseTensor)
+                and tensor.shape[0] != len(batch)
+            ):
                 raise JobError(
                     f"preprocessing_fn: output {quoted(name)} has {tensor.shape[0]} rows for "
                     f"{len(batch)} rows of input. Make it keep a row per row."
@@ -135,4 +145,8 @@ class Transform(Stage[list[Part], Transformed]):
 
 def _unseen_label(cells: Any, row: int) -> str:
     value = cells[row].as_py()
-    return "the label is missing" if value is None else f"the label {as_json(value)[:80]} is not in train's vocabulary"
+    return (
+        "the label is missing"
+        if value is None
+        else f"the label {as_json(value)[:80]} is not in train's vocabulary"
+    )

@@ -14,7 +14,18 @@ from pathlib import Path
 
 from ..schemas.version import VERSION
 
-_FOLDERS = ("", "cli", "columns", "pipelines", "reports", "schemas", "serving", "summaries", "training", "transforms")
+_FOLDERS = (
+    "",
+    "cli",
+    "columns",
+    "pipelines",
+    "reports",
+    "schemas",
+    "serving",
+    "summaries",
+    "training",
+    "transforms",
+)
 _SUFFIXES = (".py", ".typed", ".css", ".js", ".jinja")
 
 
@@ -27,8 +38,12 @@ def build_wheel(folder: str) -> str:
                 files[Path("skewless", name, path.relative_to(root)).as_posix()] = path.read_bytes()
     info = f"skewless-{VERSION}.dist-info"
     header = ["Metadata-Version: 2.1", "Name: skewless", f"Version: {VERSION}"]
-    files[f"{info}/METADATA"] = "\n".join([*header, *(f"Requires-Dist: {r}" for r in _pins()), ""]).encode()
-    files[f"{info}/WHEEL"] = b"Wheel-Version: 1.0\nGenerator: skewless\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+    files[f"{info}/METADATA"] = "\n".join(
+        [*header, *(f"Requires-Dist: {r}" for r in _pins()), ""]
+    ).encode()
+    files[f"{info}/WHEEL"] = (
+        b"Wheel-Version: 1.0\nGenerator: skewless\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+    )
     record = [f"{name},sha256={_digest(data)},{len(data)}" for name, data in files.items()]
     files[f"{info}/RECORD"] = "\n".join([*record, f"{info}/RECORD,,", ""]).encode()
     wheel = os.path.join(folder, f"skewless-{VERSION}-py3-none-any.whl")

@@ -45,7 +45,9 @@ def offsets_file(data: Location) -> Location:
 class _PieceWriter:
     """Streams records to a file or, to shuffle them, holds them until it is closed."""
 
-    def __init__(self, split: str, data: Location, file: BinaryIO, rng: np.random.Generator | None) -> None:
+    def __init__(
+        self, split: str, data: Location, file: BinaryIO, rng: np.random.Generator | None
+    ) -> None:
         self._split, self._data, self._file, self._rng = split, data, file, rng
         self._lengths: list[np.ndarray] = []
         self._held: list[pa.Array] = []
@@ -69,7 +71,10 @@ class _PieceWriter:
             order = self._rng.permutation(len(lengths))
             self._file.write(binary_parts(pa.concat_arrays(self._held).take(order))[1].data)
             places = np.argsort(order)
-            lengths, sampled = lengths[order], {int(places[row]): name for row, name in sampled.items()}
+            lengths, sampled = (
+                lengths[order],
+                {int(places[row]): name for row, name in sampled.items()},
+            )
         offsets_file(self._data).write(offsets_of(lengths).tobytes())
         return Piece(self._split, self._data, len(lengths), int(lengths.sum()), sampled)
 
@@ -94,8 +99,12 @@ class Write(Transform):
                 split, rows = str(batch.split), len(batch)
                 if split not in writers:
                     data = self.file(f"{index}-{len(result.pieces) + len(writers)}")
-                    writers[split] = _PieceWriter(split, data, files.enter_context(data.create()), rng)
-                example = encode_examples(record_fields(fields, self.features, settings.record, rows), rows)
+                    writers[split] = _PieceWriter(
+                        split, data, files.enter_context(data.create()), rng
+                    )
+                example = encode_examples(
+                    record_fields(fields, self.features, settings.record, rows), rows
+                )
                 writers[split].add(framed(example, rows), sampler.pick(batch))
                 if sum(writer.held_bytes for writer in writers.values()) > _SHUFFLE_BYTES:
                     close_pieces()

@@ -29,7 +29,9 @@ class Condition:
 def parse_conditions(text: str, schema: Mapping[str, ValueType]) -> list[Condition]:
     """The comparisons in `a > 1 and b == x`."""
     if len(_split(text, r"\s(?:or|OR)\s")) > 1:
-        raise InvalidSetting(f"{quoted(text)}: there is no `or`. Use `in [a, b]`, or quote the text.")
+        raise InvalidSetting(
+            f"{quoted(text)}: there is no `or`. Use `in [a, b]`, or quote the text."
+        )
     return [_parse(part.strip(), schema) for part in _split(text, r"\s(?:and|AND)\s")]
 
 
@@ -49,7 +51,9 @@ def _parse(text: str, schema: Mapping[str, ValueType]) -> Condition:
         raise InvalidSetting(f"{quoted(text)} is not a comparison. {_FORMS}")
     column = _unquoted(match["column"])
     if column not in schema:
-        raise InvalidSetting(f"column {quoted(column)} is not in schema. {suggestion(column, schema)}")
+        raise InvalidSetting(
+            f"column {quoted(column)} is not in schema. {suggestion(column, schema)}"
+        )
     kind = schema[column]
     if kind.depth or kind.base == "image":
         raise InvalidSetting(f"column {quoted(column)} is {kind.with_article()}. Compare a scalar.")

@@ -25,6 +25,10 @@ class OutputError(SkewlessError):
     """An output can't be opened, written or replaced."""
 
 
+class VerificationError(SkewlessError):
+    """What `verify` found wrong, a line each."""
+
+
 class InvalidSetting(ValueError):
     """Raised where the line is unknown; the parser adds it and raises JobError."""
 

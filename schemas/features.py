@@ -139,7 +139,9 @@ def _link(chain: _Chain, ops: list[Op], schema: Mapping[str, ValueType]) -> Step
 def _column(chain: _Chain, entry: Entry, schema: Mapping[str, ValueType]) -> Step:
     name = parse_value(str, entry, "from")
     if name not in schema:
-        raise chain.error(entry, f"column {quoted(name)} is not in schema. {suggestion(name, schema)}")
+        raise chain.error(
+            entry, f"column {quoted(name)} is not in schema. {suggestion(name, schema)}"
+        )
     return Step(name, schema[name])
 
 

@@ -161,9 +161,13 @@ def _check_columns(
             )
     for name in schema:
         if source.column_names and name not in source.column_names:
-            raise entries["source"].value["column_names"].key_error(
-                f"column_names lacks the column {quoted(name)}. "
-                f"{suggestion(name, source.column_names)}"
+            raise (
+                entries["source"]
+                .value["column_names"]
+                .key_error(
+                    f"column_names lacks the column {quoted(name)}. "
+                    f"{suggestion(name, source.column_names)}"
+                )
             )
 
 

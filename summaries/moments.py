@@ -31,7 +31,11 @@ class Moments(Summary):
         values, weights = observed.values.to_numpy(), observed.weights
         if not len(values):
             return
-        self.count, self.min, self.max = int(weights.sum()), values.min().item(), values.max().item()
+        self.count, self.min, self.max = (
+            int(weights.sum()),
+            values.min().item(),
+            values.max().item(),
+        )
         above = values - values.min()
         if above.dtype == np.int64:
             above = above.view(np.uint64)  # the range of int64 can overflow int64
@@ -88,4 +92,6 @@ class ChannelMoments(Summary):
 
     def variances(self) -> list[float]:
         count = max(self.count, 1)
-        return [(q * count - s * s) / count**2 for s, q in zip(self.sums, self.squares, strict=True)]
+        return [
+            (q * count - s * s) / count**2 for s, q in zip(self.sums, self.squares, strict=True)
+        ]

@@ -59,10 +59,10 @@ class Distribution(Summary):
 
     def boundaries(self, buckets: int) -> list[Any]:
         """The least value of every bucket but the first. Few distinct values give fewer."""
-        return self.values[_cuts(self.weights, buckets)].tolist()
+        return self.values[bucket_starts(self.weights, buckets)].tolist()
 
 
-def _cuts(weights: np.ndarray, buckets: int) -> list[int]:
+def bucket_starts(weights: np.ndarray, buckets: int) -> list[int]:
     """The indexes at which buckets start. A value that fills a bucket gets one to itself."""
     if buckets <= 1 or len(weights) <= buckets:
         return list(range(1, len(weights))) if buckets > 1 else []
@@ -78,7 +78,7 @@ def _cuts(weights: np.ndarray, buckets: int) -> list[int]:
     cuts = []
     for start, run, share in zip(edges, runs, shares, strict=False):
         if share:  # a run with no bucket of its own joins its neighbour
-            cuts += [start, *(start + cut for cut in _cuts(run, share))]
+            cuts += [start, *(start + cut for cut in bucket_starts(run, share))]
     return cuts[1:]
 
 

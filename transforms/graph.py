@@ -76,7 +76,9 @@ class Features:
             for step in last.walk()
             if step.op
         )
-        return FeatureSpec(dtype, shape, layout, last.columns, values.cardinality, values.padded, ops)
+        return FeatureSpec(
+            dtype, shape, layout, last.columns, values.cardinality, values.padded, ops
+        )
 
 
 def options_of(op: Op) -> dict[str, Any]:

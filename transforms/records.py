@@ -46,7 +46,9 @@ def _fields(name: str, spec: FeatureSpec, outputs: Mapping[str, Tensor], rows: i
             fields[row_lengths_key(name, level)] = Field(np.diff(splits), offsets)
             offsets = splits[offsets]
         width = math.prod(tensor.flat_values.shape[1:])
-        return {name + RAGGED_VALUES: Field(from_tensor(tensor.flat_values), offsets * width)} | fields
+        return {
+            name + RAGGED_VALUES: Field(from_tensor(tensor.flat_values), offsets * width)
+        } | fields
     indices = tensor.indices.numpy()
     if (np.diff(indices[:, 0]) < 0).any():
         tensor = tf.sparse.reorder(tensor)
@@ -67,7 +69,10 @@ def has_steps(spec: FeatureSpec, record: str) -> bool:
 
 
 def record_fields(
-    fields: Mapping[str, Mapping[str, Field]], features: Mapping[str, FeatureSpec], record: str, rows: int
+    fields: Mapping[str, Mapping[str, Field]],
+    features: Mapping[str, FeatureSpec],
+    record: str,
+    rows: int,
 ) -> dict[str, Field | Steps]:
     result: dict[str, Field | Steps] = {}
     for name, spec in features.items():
@@ -113,14 +118,18 @@ def _example_spec(name: str, spec: FeatureSpec) -> dict[str, Any]:
         return {name: tf.io.SparseFeature(keys, name + SPARSE_VALUES, spec.dtype, size, True)}
     ragged = tf.io.RaggedFeature
     partitions = [
-        ragged.RowLengths(row_lengths_key(name, level)) if size is None else ragged.UniformRowLength(size)
+        ragged.RowLengths(row_lengths_key(name, level))
+        if size is None
+        else ragged.UniformRowLength(size)
         for level, size in enumerate(spec.shape[1:], 1)
     ]
     key = name + RAGGED_VALUES if spec.layout == "ragged" else name
     return {name: ragged(spec.dtype, key, partitions, tf.int64)}
 
 
-def parse_records(records: Tensor, features: Mapping[str, FeatureSpec], record: str) -> dict[str, Tensor]:
+def parse_records(
+    records: Tensor, features: Mapping[str, FeatureSpec], record: str
+) -> dict[str, Tensor]:
     """A batch of records as the graph gave them, with lists as ragged tensors."""
     context_spec, lists_spec = feature_spec(features, record)
     if not lists_spec:

@@ -37,11 +37,17 @@ def import_tft() -> None:
 
 def find_module(reference: str, resolve: Callable[[str], str], place: str) -> tuple[str, str]:
     """The path and the function's name in `module.py:function`. Runs none of the module."""
-    path, _, name = reference.rpartition(":") if not reference.endswith(".py") else (reference, "", "")
+    path, _, name = (
+        reference.rpartition(":") if not reference.endswith(".py") else (reference, "", "")
+    )
     if not path.endswith(".py") or not (name or "f").isidentifier():
-        raise JobError(f"{place}: preprocessing_fn is {quoted(reference)}. Write module.py:function.")
+        raise JobError(
+            f"{place}: preprocessing_fn is {quoted(reference)}. Write module.py:function."
+        )
     if not os.path.isfile(resolve(path)):
-        raise JobError(f"{place}: there is no file {quoted(path)}. Give its path from the job file.")
+        raise JobError(
+            f"{place}: there is no file {quoted(path)}. Give its path from the job file."
+        )
     return resolve(path), name or "preprocessing_fn"
 
 
@@ -58,13 +64,17 @@ class UserFunction:
     """Whether a required column is [batch, 1], as in TFX, rather than [batch]."""
     sources: dict[str, bytes] = field(default_factory=dict)
 
-    def __call__(self, raw: Mapping[str, Tensor], schema: Mapping[str, ValueType]) -> dict[str, Any]:
+    def __call__(
+        self, raw: Mapping[str, Tensor], schema: Mapping[str, ValueType]
+    ) -> dict[str, Any]:
         inputs = {name: self._input(tensor, schema[name]) for name, tensor in raw.items()}
         with self._loaded() as function:
             wants_config = "custom_config" in inspect.signature(function).parameters
             outputs = function(inputs, **({"custom_config": self.config} if wants_config else {}))
         if not isinstance(outputs, Mapping) or not outputs:
-            raise JobError(f"{self}: the function must return a dict of tensors, with one at least.")
+            raise JobError(
+                f"{self}: the function must return a dict of tensors, with one at least."
+            )
         return {name: self._output(name, tensor) for name, tensor in outputs.items()}
 
     def __str__(self) -> str:
@@ -86,7 +96,9 @@ class UserFunction:
         mend = "Mend the function."
         if isinstance(error, KeyError):
             mend = "A column that the function reads must be in schema."
-        return JobError(f"{places[-1] if places else self}: {type(error).__name__}: {cause}. {mend}")
+        return JobError(
+            f"{places[-1] if places else self}: {type(error).__name__}: {cause}. {mend}"
+        )
 
     def _input(self, raw: Tensor, kind: ValueType) -> Tensor:
         if isinstance(raw, tf.SparseTensor) and not kind.depth:
@@ -139,7 +151,9 @@ class UserFunction:
                 exec(compile(Path(path).read_bytes(), path, "exec"), vars(module))
                 if not callable(getattr(module, self.name, None)):
                     names = [n for n, v in vars(module).items() if inspect.isfunction(v)]
-                    raise JobError(f"{self} has no function {self.name}. {suggestion(self.name, names)}")
+                    raise JobError(
+                        f"{self} has no function {self.name}. {suggestion(self.name, names)}"
+                    )
                 yield getattr(module, self.name)
                 files = [Path(m.__file__) for m in _take_modules(folder).values()]
                 self.sources = {str(f.relative_to(folder)): f.read_bytes() for f in files}
@@ -163,7 +177,10 @@ def _take_modules(folder: str) -> dict[str, Any]:
         top = name.partition(".")[0]
         if top in ("__main__", "skewless") or not _is_beside(file, folder):
             continue
-        if top == "skewless_user_module" or Path(file).relative_to(folder).parts[0] in (top, f"{top}.py"):
+        if top == "skewless_user_module" or Path(file).relative_to(folder).parts[0] in (
+            top,
+            f"{top}.py",
+        ):
             taken[name] = sys.modules.pop(name)
     for top in {name.partition(".")[0] for name in taken} - taken.keys():
         sys.modules.pop(top, None)  # a package without __init__.py

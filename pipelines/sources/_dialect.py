@@ -46,14 +46,18 @@ def detect(text: TextFile, file: SourceFile, planner: Planner) -> Dialect | None
     delimiters = source.delimiter or dict.fromkeys(usual + DELIMITERS)
     tables = [list(_rows(lines, Syntax(d, source.quote, source.trim))) for d in delimiters]
     if source.column_names:
-        fitting = max(tables, key=lambda t: sum(len(r.cells) == len(source.column_names) for r in t))
+        fitting = max(
+            tables, key=lambda t: sum(len(r.cells) == len(source.column_names) for r in t)
+        )
         header = _Row(fitting[0].syntax, list(source.column_names), 0, 0)
     else:
         header = _header_with(job, tables) if job.schema else _likely_header(tables, planner)
     place = f"{file.name}:{text.line + header.line}"
     check_column_count(len(header.cells), place, job)
     if "\0" in "".join(header.cells):
-        raise DataError(f"{place}: this is not delimited text. Set source.format or source.encoding.")
+        raise DataError(
+            f"{place}: this is not delimited text. Set source.format or source.encoding."
+        )
     hint = " If the file has no header, set source.header: false and column_names."
     is_known = any(folded(name) in map(folded, header.cells) for name in job.schema)
     positions = find_columns(list(job.schema), header.cells, place, "" if is_known else hint)
@@ -70,7 +74,9 @@ def _rows(lines: list[str], syntax: Syntax) -> Iterator[_Row]:
     skips = syntax.trim and syntax.delimiter != " "
     for start, line in enumerate(lines):
         if syntax.quote and syntax.quote in line:
-            reader = csv.reader(lines[start:], delimiter=syntax.delimiter, skipinitialspace=skips, **quoting)
+            reader = csv.reader(
+                lines[start:], delimiter=syntax.delimiter, skipinitialspace=skips, **quoting
+            )
             try:
                 cells, length = next(reader), reader.line_num
             except csv.Error:  # a cell too long for a header
@@ -121,4 +127,7 @@ def _likely_header(tables: list[list[_Row]], planner: Planner) -> _Row:
             names = [f"column_{n}" for n in range(1, width + 1)]
             planner.detected["column_names"] = names
             return _Row(rows[0].syntax, names, rows[0].line, rows[0].line)
-    return max(rows[:10], key=lambda row: len(set(filter(None, row.cells))) >= width - width // 4 - (width > 3))
+    return max(
+        rows[:10],
+        key=lambda row: len(set(filter(None, row.cells))) >= width - width // 4 - (width > 3),
+    )

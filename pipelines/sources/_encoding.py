@@ -39,7 +39,11 @@ def from_sample(sample: bytes, name: str) -> str:
     letters = re.findall("[^\x00-\x7f]", korean)
     # CP949's extension overlaps accented Latin text, so only its common syllables count.
     common = [c for c in letters if "가" <= c <= "힣" and min(c.encode("cp949")) >= 0xA1]
-    if "\ufffd" not in korean and len(common) > 0.7 * len(letters) and re.search("[가-힣]{2}", korean):
+    if (
+        "\ufffd" not in korean
+        and len(common) > 0.7 * len(letters)
+        and re.search("[가-힣]{2}", korean)
+    ):
         return "cp949"
     runs = [len(run) for run in re.findall(rb"[\x80-\xff]+", sample)]
     if "\ufffd" not in _decoded(sample, "cp1252") and sum(n for n in runs if n > 2) < sum(runs) / 4:

@@ -36,7 +36,9 @@ def after_last_break(data: bytes, end: int) -> int:
 class Records:
     """Where the rows of some text start and end, without their line breaks."""
 
-    def __init__(self, data: bytes, outside: Callable[[np.ndarray], np.ndarray] | None = None) -> None:
+    def __init__(
+        self, data: bytes, outside: Callable[[np.ndarray], np.ndarray] | None = None
+    ) -> None:
         self.data = data
         chars = np.frombuffer(data, np.uint8)
         breaks = np.flatnonzero((chars == LF) | (chars == CR) if b"\r" in data else chars == LF)
@@ -103,7 +105,10 @@ class TextFile:
     def head(self) -> bytes:
         """The next lines: enough to find a header in, and all of them whole."""
         limit = self._planner.job.limits.row_bytes
-        while len(self._pending) < _HEAD_BYTES or len(first_lines(self._pending, _HEAD_LINES)) < _HEAD_LINES:
+        while (
+            len(self._pending) < _HEAD_BYTES
+            or len(first_lines(self._pending, _HEAD_LINES)) < _HEAD_LINES
+        ):
             if len(self._pending) > max(limit, _HEAD_BYTES):
                 break
             if not (chunk := next(self._chunks, b"")):
@@ -187,7 +192,9 @@ class TextFile:
             for text in codecs.iterdecode(raw, encoding, errors):
                 yield text.encode(errors="surrogateescape")
         except UnicodeError as error:
-            raise damaged(self._file.name, f"it is not {encoding}: {getattr(error, 'reason', error)}") from None
+            raise damaged(
+                self._file.name, f"it is not {encoding}: {getattr(error, 'reason', error)}"
+            ) from None
 
 
 def first_lines(data: bytes, count: int) -> list[bytes]:

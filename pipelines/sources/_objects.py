@@ -67,7 +67,9 @@ def as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=other, skipkeys=True)
 
 
-def numbered(columns: dict[str, Cells], first: int, whole_row: Callable[[int], Any] | None = None) -> Rows:
+def numbered(
+    columns: dict[str, Cells], first: int, whole_row: Callable[[int], Any] | None = None
+) -> Rows:
     """Rows of a format without lines: the line is the row's number, and the raw text is JSON."""
 
     def origin(row: int) -> tuple[int, str]:

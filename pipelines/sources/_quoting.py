@@ -85,7 +85,9 @@ class Quotes:
             cells = np.unique(cells[cells >= 0])
             run_ends = self.strays[np.searchsorted(self.strays, self._closes[cells])]
             breaks = np.flatnonzero((self._chars == LF) | (self._chars == CR))
-            spans = np.searchsorted(breaks, self._closes[cells]) > np.searchsorted(breaks, self._opens[cells])
+            spans = np.searchsorted(breaks, self._closes[cells]) > np.searchsorted(
+                breaks, self._opens[cells]
+            )
             for cell, end in zip(cells[spans], run_ends[spans], strict=True):
                 if not self._data[self._closes[cell] : end].strip(self._syntax.quote.encode()):
                     return int(self._opens[cell])

@@ -12,7 +12,17 @@ from ...schemas.errors import DataError
 from ...schemas.job import Job
 from ._compression import unpacked
 from ._objects import leaf_paths, numbered, pick
-from .base import PEEK_ROWS, Format, Part, Planner, Rows, SourceFile, check_column_count, damaged, find_columns
+from .base import (
+    PEEK_ROWS,
+    Format,
+    Part,
+    Planner,
+    Rows,
+    SourceFile,
+    check_column_count,
+    damaged,
+    find_columns,
+)
 
 _BATCH_ROWS = 16_384
 
@@ -29,7 +39,9 @@ class Avro(Format):
             check_column_count(len(fields), file.name, planner.job)
             heads = {name: name.partition(".") for name in planner.job.schema}
             found = find_columns([head for head, _, _ in heads.values()], fields, file.name)
-            paths = {name: fields[found[head]] + dot + rest for name, (head, dot, rest) in heads.items()}
+            paths = {
+                name: fields[found[head]] + dot + rest for name, (head, dot, rest) in heads.items()
+            }
             header_end = start = end = stream.tell()
             first = rows = 1
             for block in blocks:
@@ -47,12 +59,15 @@ class Avro(Format):
             records = fastavro.reader(stream)
             while rows := list(itertools.islice(records, _BATCH_ROWS)):
                 cells = pick(rows, paths.values())
-                yield numbered({name: cells[path] for name, path in paths.items()}, first, rows.__getitem__)
+                yield numbered(
+                    {name: cells[path] for name, path in paths.items()}, first, rows.__getitem__
+                )
                 first += len(rows)
 
     def peek(self, file: SourceFile, planner: Planner) -> dict[str, Cells]:
         with unpacked(file, planner).open() as stream, _checked(file.name):
             rows = list(itertools.islice(fastavro.reader(stream), PEEK_ROWS // 10))
+            planner.has_more = len(rows) == PEEK_ROWS // 10
             return pick(rows, leaf_paths(rows))
 
 

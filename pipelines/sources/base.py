@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -85,6 +86,8 @@ class Planner:
     range_bytes: int
     scratch: Location
     detected: dict[str, Any] = field(default_factory=dict)
+    has_more: bool = False
+    """Set by `peek` if the file goes on after the rows that it returns."""
 
 
 class Format:
@@ -107,6 +110,11 @@ class Format:
         """The schema's columns."""
         raise NotImplementedError
 
+    def first_part(self, file: SourceFile, planner: Planner) -> Part | None:
+        parts = list(itertools.islice(self.plan(file, planner), 2))
+        planner.has_more = len(parts) > 1
+        return parts[0] if parts else None
+
     def first_rows(self, part: Part) -> Part:
         """A shorter part with the same start, if the format can cut one cheaply."""
         return part
@@ -128,7 +136,9 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().casefold()
 
 
-def find_columns(wanted: Sequence[str], found: Sequence[str], place: str, hint: str = "") -> dict[str, int]:
+def find_columns(
+    wanted: Sequence[str], found: Sequence[str], place: str, hint: str = ""
+) -> dict[str, int]:
     """Each wanted column's position: by its exact name, or else ignoring case and outer spaces."""
     exact: dict[str, list[int]] = {}
     loose: dict[str, list[int]] = {}
@@ -141,7 +151,9 @@ def find_columns(wanted: Sequence[str], found: Sequence[str], place: str, hint: 
         matches = exact.get(name) or loose.get(folded(name))
         if not matches:
             unused = [other for other in found if other not in wanted] or found
-            raise DataError(f"{place}: there is no column {quoted(name)}. {suggestion(name, unused)}{hint}")
+            raise DataError(
+                f"{place}: there is no column {quoted(name)}. {suggestion(name, unused)}{hint}"
+            )
         if len(matches) > 1:
             raise DataError(
                 f"{place}: {len(matches)} columns are named {quoted(name)}. Rename all but one."

@@ -31,7 +31,9 @@ class Cifar10(Format):
         data = unpacked(file, planner)
         size = data.size() or 0
         if size % RECORD_BYTES:
-            raise damaged(file.name, f"{size:,} bytes is not a whole number of {RECORD_BYTES:,}-byte images")
+            raise damaged(
+                file.name, f"{size:,} bytes is not a whole number of {RECORD_BYTES:,}-byte images"
+            )
         step = max(1, planner.range_bytes // RECORD_BYTES) * RECORD_BYTES
         for start in range(0, size, step):
             yield Part(file, data, start, min(start + step, size), start // RECORD_BYTES + 1)

@@ -50,7 +50,7 @@ class Delimited(Format):
         return replace(part, end=part.start + end) if end else part
 
     def peek(self, file: SourceFile, planner: Planner) -> dict[str, Cells]:
-        part = next(self.plan(file, planner), None)
+        part = self.first_part(file, planner)
         if part is None:
             return {}
         names = part.details.names
@@ -78,7 +78,11 @@ def _read_clean(data: bytes, part: Part, job: Job) -> Rows | None:
     @functools.cache
     def records() -> Records:
         found = Records(data, quotes.outside)
-        found.keep(~_is_blank(found, b" " if dialect.syntax.trim and dialect.syntax.delimiter != " " else b""))
+        found.keep(
+            ~_is_blank(
+                found, b" " if dialect.syntax.trim and dialect.syntax.delimiter != " " else b""
+            )
+        )
         return found
 
     count = len(next(iter(columns.values())))
@@ -132,7 +136,9 @@ def _read_carefully(data: bytes, part: Part, job: Job) -> Rows:
     text = Quotes(binary_parts(lines)[1].tobytes(), syntax).trimmed()
     widened = replace(dialect, names=(*dialect.names, ""))
     cells = _parse(text, widened, dict.fromkeys(job.schema, pa.large_binary()), True, len(text) + 2)
-    return Rows(dict(cells), len(records), lambda row: records.origin(row, part.first_line), unreadable)
+    return Rows(
+        dict(cells), len(records), lambda row: records.origin(row, part.first_line), unreadable
+    )
 
 
 def _is_blank(records: Records, filler: bytes) -> np.ndarray:
@@ -148,7 +154,11 @@ def _is_blank(records: Records, filler: bytes) -> np.ndarray:
 
 
 def _parse(
-    text: bytes, dialect: Dialect, types: Mapping[str, pa.DataType], has_quotes: bool, block_size: int
+    text: bytes,
+    dialect: Dialect,
+    types: Mapping[str, pa.DataType],
+    has_quotes: bool,
+    block_size: int,
 ) -> dict[str, pa.ChunkedArray]:
     keys = {name: str(dialect.positions[name]) for name in types}
     table = pyarrow.csv.read_csv(

@@ -22,7 +22,9 @@ class ImageFolder(Format):
         names.sort(key=lambda name: hashlib.sha256(name.encode(errors="surrogateescape")).digest())
         groups = [names[i : i + _IMAGES_PER_PART] for i in range(0, len(names), _IMAGES_PER_PART)]
         return [
-            SourceFile(folder, str(folder), sum(files[name] for name in group), members=tuple(group))
+            SourceFile(
+                folder, str(folder), sum(files[name] for name in group), members=tuple(group)
+            )
             for group in groups
         ]
 
@@ -33,4 +35,6 @@ class ImageFolder(Format):
         paths = list(part.file.members)
         labels = [path.rpartition("/")[0].rpartition("/")[2] or part.data.name for path in paths]
         columns = {"image": paths, "label": labels, "path": paths}
-        yield Rows({name: columns[name] for name in job.schema}, len(paths), lambda row: (1, paths[row]))
+        yield Rows(
+            {name: columns[name] for name in job.schema}, len(paths), lambda row: (1, paths[row])
+        )

@@ -53,10 +53,11 @@ class JsonLines(Format):
             yield _read_with_arrow(some, part, job) or _read_with_python(some, part, job)
 
     def peek(self, file: SourceFile, planner: Planner) -> dict[str, Cells]:
-        part = next(self.plan(file, planner), None)
+        part = self.first_part(file, planner)
         if part is None:
             return {}
         records = _filled_lines(part)
+        planner.has_more |= len(records) > PEEK_ROWS
         records.keep(np.arange(min(len(records), PEEK_ROWS)))
         objects = _parse_objects(records, part, planner.job)[0]
         paths = leaf_paths(objects)
@@ -90,7 +91,12 @@ def _read_with_arrow(records: Records, part: Part, job: Job) -> Rows | None:
     chars = np.frombuffer(records.data, np.uint8)
     if (chars[records.starts] != ord("{")).any() or (chars[records.ends - 1] != ord("}")).any():
         return None
-    tails = {name[i + 1 :] for name in job.schema for i in range(-1, len(name)) if i < 0 or name[i] == "."}
+    tails = {
+        name[i + 1 :]
+        for name in job.schema
+        for i in range(-1, len(name))
+        if i < 0 or name[i] == "."
+    }
     if any("." in tail and (not tail.isascii() or f'"{tail}"'.encode() in data) for tail in tails):
         return None  # a key with a dot in it, which Arrow would pass over
     try:
@@ -128,7 +134,10 @@ def _fields(schema: Mapping[str, ValueType]) -> list[tuple[str, pa.DataType]]:
 def _read_with_python(records: Records, part: Part, job: Job) -> Rows:
     objects, unreadable = _parse_objects(records, part, job)
     return Rows(
-        pick(objects, job.schema), len(objects), lambda row: records.origin(row, part.first_line), unreadable
+        pick(objects, job.schema),
+        len(objects),
+        lambda row: records.origin(row, part.first_line),
+        unreadable,
     )
 
 
@@ -143,7 +152,10 @@ def _parse_objects(records: Records, part: Part, job: Job) -> tuple[list[Any], l
         except ValueError as error:
             value, reason = None, f"broken JSON: {getattr(error, 'msg', 'it is not UTF-8')}"
         if is_deep:
-            kind, reason = "nested too deeply", f"nested more than {limit} deep; see limits.json_depth"
+            kind, reason = (
+                "nested too deeply",
+                f"nested more than {limit} deep; see limits.json_depth",
+            )
         if isinstance(value, dict):
             objects.append(value)
             kept.append(row)

@@ -36,7 +36,9 @@ class Memory(Format):
 def spill(data: Any, job: Job, folder: Location, split: str | None) -> list[SourceFile]:
     files, first = [], 1
     has_images = any(kind.base == "image" for kind in job.schema.values())
-    for columns in _batches(data, list(job.schema), _IMAGE_BATCH_ROWS if has_images else _BATCH_ROWS):
+    for columns in _batches(
+        data, list(job.schema), _IMAGE_BATCH_ROWS if has_images else _BATCH_ROWS
+    ):
         payload = pickle.dumps(columns, pickle.HIGHEST_PROTOCOL)
         (folder / str(first)).write(payload)
         files.append(SourceFile(folder / str(first), NAME, len(payload), Memory.name, split))
@@ -64,7 +66,9 @@ def columns_of(data: Any, names: list[str]) -> dict[str, Cells]:
     columns = {name: _cells(name, arrays[position]) for name, position in positions.items()}
     if len(lengths := {len(cells): name for name, cells in columns.items()}) > 1:
         sizes = ", ".join(f"{quoted(name)} has {length}" for length, name in lengths.items())
-        raise DataError(f"{NAME}: the columns differ in length: {sizes}. Give each a value per row.")
+        raise DataError(
+            f"{NAME}: the columns differ in length: {sizes}. Give each a value per row."
+        )
     return columns
 
 
@@ -74,7 +78,9 @@ def _cells(name: str, values: Any) -> Cells:
     if hasattr(values, "numpy"):
         values = values.to_list() if hasattr(values, "to_list") else values.numpy()
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
-        raise DataError(f"{NAME}: column {quoted(name)} is a single value. Give a list, with one per row.")
+        raise DataError(
+            f"{NAME}: column {quoted(name)} is a single value. Give a list, with one per row."
+        )
     if getattr(values, "ndim", 0) == 1 and values.dtype != np.dtype(object):
         try:
             return pa.array(values, from_pandas=True)
@@ -91,13 +97,17 @@ def _batches(data: Any, names: list[str], size: int) -> Iterator[dict[str, Cells
         return
     data = data() if callable(data) else data
     if isinstance(data, str | bytes) or not isinstance(data, Iterable):
-        raise JobError("data must be a DataFrame, an Arrow table, a dict of arrays, or an iterable of dicts.")
+        raise JobError(
+            "data must be a DataFrame, an Arrow table, a dict of arrays, or an iterable of dicts."
+        )
     for is_row, items in itertools.groupby(data, lambda item: isinstance(item, Mapping)):
         while is_row and (rows := list(itertools.islice(items, size))):
             yield pick(rows, names)
         for table in () if is_row else items:
             if column_names(table) is None:
-                raise DataError(f"{NAME}: got a {type(table).__name__}. Yield a dict per row, or whole tables.")
+                raise DataError(
+                    f"{NAME}: got a {type(table).__name__}. Yield a dict per row, or whole tables."
+                )
             yield from _batches(table, names, size)
 
 

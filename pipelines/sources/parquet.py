@@ -49,14 +49,23 @@ class Parquet(Format):
     def plan(self, file: SourceFile, planner: Planner) -> Iterator[Part]:
         data, job = unpacked(file, planner), planner.job
         with _opened(data, file.name) as parquet:
-            metadata, fields = parquet.metadata, flattened(parquet.schema_arrow.empty_table()).schema
+            metadata, fields = (
+                parquet.metadata,
+                flattened(parquet.schema_arrow.empty_table()).schema,
+            )
         check_column_count(len(fields), file.name, job)
         positions = find_columns(list(job.schema), fields.names, file.name)
         names = {name: fields.names[position] for name, position in positions.items()}
-        has_paths = any(job.schema[n].base == "image" and is_string(fields.types[p]) for n, p in positions.items())
+        has_paths = any(
+            job.schema[n].base == "image" and is_string(fields.types[p])
+            for n, p in positions.items()
+        )
         first = 1
         for index in range(metadata.num_row_groups):
-            rows, size = metadata.row_group(index).num_rows, metadata.row_group(index).total_byte_size
+            rows, size = (
+                metadata.row_group(index).num_rows,
+                metadata.row_group(index).total_byte_size,
+            )
             # Dictionary pages unpack to far more than their size, so count 16 bytes a cell too.
             batch_rows = max(1, _BATCH_BYTES // (size // max(rows, 1) + 16 * len(names)))
             step = _IMAGE_PATHS_PER_PART if has_paths else max(rows, 1)
@@ -70,7 +79,9 @@ class Parquet(Format):
         with _opened(part.data, part.file.name) as parquet:
             start = 0
             wanted = list(dict.fromkeys(group.names.values()))
-            for batch in parquet.iter_batches(group.batch_rows, [group.index], wanted, use_threads=False):
+            for batch in parquet.iter_batches(
+                group.batch_rows, [group.index], wanted, use_threads=False
+            ):
                 low, high = max(group.rows.start - start, 0), max(group.rows.stop - start, 0)
                 table = flattened(pa.Table.from_batches([batch[low:high]]))
                 if len(table):
@@ -84,6 +95,7 @@ class Parquet(Format):
             size = max(1, parquet.metadata.num_rows * _BATCH_BYTES // max(file.size, 1))
             first = next(parquet.iter_batches(min(size, PEEK_ROWS)), None)
             table = flattened(pa.Table.from_batches([first] if first else [], parquet.schema_arrow))
+            planner.has_more = len(table) < parquet.metadata.num_rows
         return {n: table[n] for n in table.column_names if not n.startswith("__index_level_")}
 
 
@@ -91,7 +103,9 @@ class Parquet(Format):
 def _opened(data: Location, name: str) -> Iterator[Any]:
     with data.open() as stream:
         try:
-            yield pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
+            yield pq.ParquetFile(
+                stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+            )
         except (pa.ArrowException, OSError) as error:
             if isinstance(error, MemoryError) or getattr(error, "filename", None):
                 raise

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from ...columns.coerce import Cells
 from ...schemas.job import Job
 from ._lines import Records, RowRule, TextFile
 from .base import Format, Part, Planner, Rows, SourceFile
@@ -24,4 +25,12 @@ class Text(Format):
         records = Records(part.read())
         if job.schema["line"].is_required:
             records.keep(np.flatnonzero(records.ends > records.starts))
-        yield Rows({"line": records.array()}, len(records), lambda row: records.origin(row, part.first_line))
+        yield Rows(
+            {"line": records.array()},
+            len(records),
+            lambda row: records.origin(row, part.first_line),
+        )
+
+    def peek(self, file: SourceFile, planner: Planner) -> dict[str, Cells]:
+        part = self.first_part(file, planner)
+        return {"line": [line for line in part.read().splitlines() if line] if part else []}

@@ -24,11 +24,15 @@ class Tfds(TFRecords):
 
     def select(self, folder: Location, files: dict[str, int], job: Job) -> list[SourceFile]:
         if importlib.util.find_spec("tensorflow_datasets") is None:
-            raise JobError(f"{job.place('source')}: format tfds needs TensorFlow Datasets. Install skewless with its tfds extra.")
+            raise JobError(
+                f"{job.place('source')}: format tfds needs TensorFlow Datasets. Install skewless with its tfds extra."
+            )
         import tensorflow_datasets as tfds
 
         name = job.source.name
-        prepared = [path.removesuffix(INFO_FILE) for path in files if path.rpartition("/")[2] == INFO_FILE]
+        prepared = [
+            path.removesuffix(INFO_FILE) for path in files if path.rpartition("/")[2] == INFO_FILE
+        ]
         if name:
             prepared = [path for path in prepared if path.startswith(name.replace(":", "/") + "/")]
         if len({path.rstrip("/").rpartition("/")[0] for path in prepared}) != 1:
@@ -37,16 +41,25 @@ class Tfds(TFRecords):
                 f"{folder}: expected one prepared dataset{f' named {quoted(name)}' if name else ''}, and found "
                 f"{found}. Prepare it with `tfds build`, or give source.name as NAME/CONFIG:VERSION."
             )
-        newest = max(prepared, key=lambda path: [int(n) for n in path.rstrip("/").rpartition("/")[2].split(".") if n.isdecimal()])
+        newest = max(
+            prepared,
+            key=lambda path: [
+                int(n) for n in path.rstrip("/").rpartition("/")[2].split(".") if n.isdecimal()
+            ],
+        )
         info = tfds.builder_from_directory((folder / newest).path).info
         if info.file_format not in (None, tfds.core.FileFormat.TFRECORD):
-            raise DataError(f"{folder}: prepared as {info.file_format.value}. Prepare it with --file_format=tfrecord.")
+            raise DataError(
+                f"{folder}: prepared as {info.file_format.value}. Prepare it with --file_format=tfrecord."
+            )
         selected = []
         for split, details in info.splits.items():
             if not is_split_name(split):
                 raise DataError(f"{folder}: has a split named {quoted(split)}. {SPLIT_NAME_RULE}")
             for shard in map(locate, details.filepaths):
                 if (size := shard.size()) is None:
-                    raise DataError(f"{shard}: a shard of the dataset is missing. Prepare it again.")
+                    raise DataError(
+                        f"{shard}: a shard of the dataset is missing. Prepare it again."
+                    )
                 selected.append(SourceFile(shard, str(shard), size, split=split))
         return selected

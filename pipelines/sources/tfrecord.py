@@ -59,6 +59,7 @@ class TFRecords(Format):
             size += len(record)
             rows.append(_as_dict(record) or {})
             if size > planner.range_bytes or len(rows) == _PEEK_ROWS:
+                planner.has_more = True
                 break
         columns: dict[str, Any] = {}
         for name in sorted({name for row in rows for name in row}):
@@ -89,14 +90,24 @@ def _read_with_tensorflow(records: list[bytes], first: int, job: Job) -> Rows:
     context, lists = _stored_as(records, list(job.schema))
     parsed: dict[str, Any] = {}
     if context or lists:
-        parsed = dict(itertools.chain(*(d.items() for d in tf.io.parse_sequence_example(records, context, lists)[:2])))
+        parsed = dict(
+            itertools.chain(
+                *(d.items() for d in tf.io.parse_sequence_example(records, context, lists)[:2])
+            )
+        )
     columns: dict[str, Cells] = {name: pa.nulls(len(records)) for name in job.schema}
     wrong = {}
     for name, ragged in parsed.items():
-        array = pa.array(values) if isinstance(values := from_tensor(ragged.flat_values), np.ndarray) else values
+        array = (
+            pa.array(values)
+            if isinstance(values := from_tensor(ragged.flat_values), np.ndarray)
+            else values
+        )
         for splits in reversed(ragged.nested_row_splits):
             array = pa.LargeListArray.from_arrays(splits.numpy(), array)
-        columns[name], wrong[name] = _unwrapped(array, ragged.ragged_rank - job.schema[name].depth, job.schema[name].depth)
+        columns[name], wrong[name] = _unwrapped(
+            array, ragged.ragged_rank - job.schema[name].depth, job.schema[name].depth
+        )
     rows = numbered(columns, first, lambda row: _as_dict(records[row]))
     rows.wrong = wrong
     return rows
@@ -109,9 +120,15 @@ def _stored_as(records: list[bytes], names: list[str]) -> tuple[dict[str, Any], 
         key = name.encode()
         for message in (tf.train.SequenceExample.FromString(r) for r in records if key in r):
             in_lists = name in message.feature_lists.feature_list
-            found = message.feature_lists.feature_list[name].feature if in_lists else [message.context.feature[name]]
+            found = (
+                message.feature_lists.feature_list[name].feature
+                if in_lists
+                else [message.context.feature[name]]
+            )
             if kind := next(filter(None, (feature.WhichOneof("kind") for feature in found)), None):
-                specs[in_lists][name] = tf.io.RaggedFeature(_DTYPES[kind], row_splits_dtype=tf.int64)
+                specs[in_lists][name] = tf.io.RaggedFeature(
+                    _DTYPES[kind], row_splits_dtype=tf.int64
+                )
                 break
     return specs
 
@@ -138,7 +155,12 @@ def _read_with_protobuf(records: list[bytes], first: int, job: Job) -> Rows:
     }
     origin = numbered(columns, first, parsed.__getitem__).origin
     unreadable = [
-        Unreadable(first + n, "broken record", "not a tf.Example", "base64:" + base64.b64encode(records[n]).decode())
+        Unreadable(
+            first + n,
+            "broken record",
+            "not a tf.Example",
+            "base64:" + base64.b64encode(records[n]).decode(),
+        )
         for n, row in enumerate(parsed)
         if row is None
     ]

@@ -52,4 +52,6 @@ def host_parameter(fitted: Fitted, of: Callable[[Any], Any]) -> np.ndarray:
     if "keys" not in fitted:
         raise JobError("This feature is fitted per key. Pass each row's key as `keys=`.")
     keys = np.asarray(fitted["keys"], object)
-    return np.array([of(fitted["per"].get(key, fitted)) for key in keys.ravel()]).reshape(keys.shape)
+    return np.array([of(fitted["per"].get(key, fitted)) for key in keys.ravel()]).reshape(
+        keys.shape
+    )

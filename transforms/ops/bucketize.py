@@ -67,7 +67,9 @@ class Bucketize(PerKeyOp):
             ids = tf.reduce_sum(tf.cast(x.flat[:, None] >= edges, tf.int64), 1)
         else:
             ids = tf.searchsorted(edges, x.flat, "right", tf.int64)
-        return x.with_flat(x.unless_missing(ids, count), cardinality=count + (x.missing is not None))
+        return x.with_flat(
+            x.unless_missing(ids, count), cardinality=count + (x.missing is not None)
+        )
 
     def _edge(self, boundary: float, are_ints: bool) -> float:
         if are_ints:

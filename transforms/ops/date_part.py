@@ -28,7 +28,9 @@ class DatePart(Op):
         return given.but("int", optional=given.optional, ids=self.part != "year")
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
-        return x.with_flat(self._of(x.flat), missing=x.missing, cardinality=_CARDINALITIES[self.part])
+        return x.with_flat(
+            self._of(x.flat), missing=x.missing, cardinality=_CARDINALITIES[self.part]
+        )
 
     def _of(self, seconds: Tensor) -> Tensor:
         if self.part == "hour":

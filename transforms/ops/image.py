@@ -45,13 +45,17 @@ class Resize(Op):
         if self.mode == "crop":
             own = tf.shape(image)[:2]
             window = _largest_inside(target, own)
-            image = tf.slice(image, tf.pad((own - window) // 2, [[0, 1]]), tf.concat([window, [3]], 0))
+            image = tf.slice(
+                image, tf.pad((own - window) // 2, [[0, 1]]), tf.concat([window, [3]], 0)
+            )
         size = _largest_inside(tf.shape(image)[:2], target) if self.mode == "pad" else target
         resized = tf.raw_ops.ResizeBilinear(images=image[None], size=size, half_pixel_centers=True)
         image = tf.cast(resized[0] + 0.5, tf.uint8)
         if self.mode == "pad":
             before = (target - size) // 2
-            image = tf.pad(image, tf.pad(tf.stack([before, target - size - before], 1), [[0, 1], [0, 0]]))
+            image = tf.pad(
+                image, tf.pad(tf.stack([before, target - size - before], 1), [[0, 1], [0, 0]])
+            )
         return image
 
 

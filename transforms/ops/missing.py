@@ -39,7 +39,9 @@ class FillMissing(Op):
         if given.is_text:
             return given.but(given.base)
         if isinstance(self.value, str) and given.base != "timestamp":
-            raise InvalidSetting(f"{quoted(self.value)} can't fill {given.with_article()}. Give a number.")
+            raise InvalidSetting(
+                f"{quoted(self.value)} can't fill {given.with_article()}. Give a number."
+            )
         fill = self._number()
         if given.base == "float" or fill != int(fill) or abs(fill) >= 2**63:
             return given.but("float")

@@ -73,12 +73,16 @@ class Vocabulary(Op):
             if buckets > 1:
                 oov += tf.strings.to_hash_bucket_fast(tokens, buckets)
             ids = tf.where(ids < 0, oov, ids)
-        return x.with_flat(x.unless_missing(ids, size if buckets else -1), cardinality=size + buckets)
+        return x.with_flat(
+            x.unless_missing(ids, size if buckets else -1), cardinality=size + buckets
+        )
 
     def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
         """An OOV id gives None."""
         if values.size and values.dtype.kind not in "iub":
-            raise JobError("A vocabulary decodes ids, but these are not ints. Take the argmax first.")
+            raise JobError(
+                "A vocabulary decodes ids, but these are not ints. Take the argmax first."
+            )
         ids = values.astype(np.int64)
         table = np.array([*tokens_of(fitted), None], object)
         return table[np.where((ids >= 0) & (ids < fitted["size"]), ids, -1)]

@@ -1,0 +1,219 @@
+"""What each command does. A function here has its command's name, and may return an exit status."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import logging
+import os
+import sys
+import time
+import warnings
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+
+from .. import output as api
+from ..pipelines.launch import quiet_logs
+from ..pipelines.locations import locate
+from ..pipelines.stage import os_errors_explained
+from ..schemas.errors import JobError, printable, quoted
+from . import printing
+from .progress import shown_progress
+
+
+@contextlib.contextmanager
+def logs(verbose: bool) -> Iterator[None]:
+    if verbose:
+        logging.basicConfig(level=logging.INFO)
+        yield
+        return
+    with quiet_logs(), warnings.catch_warnings(action="ignore"):
+        yield
+
+
+def init(arguments: Namespace) -> None:
+    from .job_writer import draft_job
+
+    path = arguments.job
+    if path != "-" and os.path.exists(path) and not arguments.overwrite:
+        raise JobError(
+            f"{path}: it exists already. Name another file with -o, or pass --overwrite."
+        )
+    with os_errors_explained():
+        folder = os.path.dirname(os.path.abspath(path))
+        text, guesses = draft_job(arguments.data, arguments.label, _settings(arguments), folder)
+        if path != "-":
+            locate(path).make_parents()
+            locate(path).write(text.encode())
+    if path == "-":
+        print(text, end="")
+        return
+    print(
+        printable(
+            "\n".join(
+                [f"Wrote {path}. It holds these guesses:", *(f"  {guess}" for guess in guesses)]
+            )
+        )
+    )
+    print(printable(f"Read it over, then: skewless run {path}"))
+
+
+def run(arguments: Namespace) -> None:
+    started = time.monotonic()
+    with shown_progress() as progress:
+        output = api.run(
+            arguments.job,
+            arguments.beam_args,
+            output=arguments.output,
+            overwrite=arguments.overwrite,
+            extend=arguments.extend,
+            verbose=arguments.verbose,
+            progress=progress,
+        )
+    printing.print_summary(output.manifest, str(locate(output.path)), time.monotonic() - started)
+
+
+def inspect(arguments: Namespace) -> None:
+    output = api.load(arguments.folder)
+    output.manifest.split(arguments.split)
+    rows, tokens = _first_rows(output, arguments.split, arguments.rows)
+    if arguments.json:
+        _print_json(
+            dataclasses.asdict(output.manifest) | {"first_rows": rows, "first_rows_tokens": tokens}
+        )
+        return
+    print("Splits")
+    printing.print_counts(output.manifest)
+    print("\nFeatures")
+    printing.print_features(output.manifest)
+    if rows:
+        print(f"\nFirst rows of {arguments.split}")
+        printing.print_rows(rows, tokens)
+    if output.manifest.warnings:
+        print(printable("\n  ".join(["\nWarnings", *output.manifest.warnings])))
+
+
+def _first_rows(
+    output: api.Output, split: str, count: int
+) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """As plain values; and for features that end in a vocabulary, the tokens."""
+    if not count or not output.splits[split]:
+        return [], []
+    from ..serving.verify import by_row
+
+    manifest = output.manifest
+    batch = next(iter(output.dataset(split, count, shuffle=False, lists="ragged")))
+    if manifest.label:
+        batch = batch[0] | (batch[1] if len(manifest.label) > 1 else {manifest.label[0]: batch[1]})
+    columns, tokens = {}, {}
+    for name, spec in manifest.features.items():
+        is_image = spec.layout == "image"
+        columns[name] = [
+            f"image {' x '.join(map(str, v.shape))}" if is_image else _plain(v)
+            for v in by_row(batch[name])
+        ]
+        if [op.op for op in spec.ops if op.op != "pad"][-1:] == ["vocabulary"]:
+            with contextlib.suppress(JobError):
+                tokens[name] = _plain(output.decode(name, batch[name]))
+    size = min(count, output.splits[split])
+    return tuple(
+        [{name: values[row] for name, values in by_name.items()} for row in range(size)]
+        for by_name in (columns, tokens)
+    )  # type: ignore[return-value]
+
+
+def _plain(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
+
+
+def export(arguments: Namespace) -> None:
+    from ..serving.export import DESCRIPTION
+
+    api.load(arguments.folder).export(arguments.model, arguments.to, overwrite=arguments.overwrite)
+    description = json.loads((locate(arguments.to) / DESCRIPTION).read())
+    print(
+        printable(
+            f"Wrote {arguments.to}. serve_examples takes raw tf.Examples, and serving_default takes:"
+        )
+    )
+    inputs = description["inputs"].items()
+    printing.print_table(
+        (
+            (key, description["types"][name], f"column {quoted(name)}" * (key != name))
+            for name, key in inputs
+        ),
+        "<<<",
+    )
+
+
+def verify(arguments: Namespace) -> None:
+    for check in api.load(arguments.folder).verify(arguments.export):
+        print(f"ok  {check}")
+
+
+def apply(arguments: Namespace) -> None:
+    started = time.monotonic()
+    with shown_progress() as progress:
+        output = api.load(arguments.folder).apply(
+            arguments.data,
+            arguments.output,
+            arguments.beam_args,
+            source=_settings(arguments),
+            overwrite=arguments.overwrite,
+            verbose=arguments.verbose,
+            progress=progress,
+        )
+    printing.print_summary(output.manifest, str(locate(output.path)), time.monotonic() - started)
+
+
+def drift(arguments: Namespace) -> int:
+    from ..pipelines.jobs import load_job
+
+    thresholds = dataclasses.asdict(load_job(arguments.job).drift) if arguments.job else None
+    with shown_progress() as progress:
+        result = api.load(arguments.folder).drift(
+            arguments.data,
+            arguments.beam_args,
+            source=_settings(arguments),
+            thresholds=thresholds,
+            report=arguments.report,
+            verbose=arguments.verbose,
+            progress=progress,
+        )
+    if arguments.json:
+        _print_json(result.to_json())
+    else:
+        printing.print_drift(result)
+    return 1 if result.drifted else 0
+
+
+def schema(arguments: Namespace) -> None:
+    from ..pipelines.jobs import json_schema
+
+    _print_json(json_schema())
+
+
+def _print_json(value: Any) -> None:
+    json.dump(value, sys.stdout, indent=1)
+    print()
+
+
+def _settings(arguments: Namespace) -> dict[str, Any]:
+    """From --source KEY=VALUE, where the value is JSON or else plain text."""
+    settings = {}
+    for pair in arguments.source:
+        key, equals, text = pair.partition("=")
+        if not equals:
+            raise JobError(
+                f"--source {quoted(pair)}: write KEY=VALUE, as in --source delimiter=';'."
+            )
+        try:
+            settings[key] = json.loads(text)
+        except ValueError:
+            settings[key] = text
+    return settings

@@ -1,0 +1,151 @@
+"""The command line. Only the command that runs is imported, so --help answers at once."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import importlib
+import signal
+import sys
+from collections.abc import Sequence
+
+from ..schemas.errors import SkewlessError, printable
+from ..schemas.version import VERSION
+
+_BEAM = "Any other flag goes to Beam, such as --runner=DataflowRunner."
+_INTERRUPTED = 130
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="skewless",
+        description="From raw data to TFRecords and a serving model that cannot disagree with them.",
+        epilog="Exit status: 0 for success, 1 for bad data or a failed check, 2 for a bad command line or job file.",
+    )
+    parser.add_argument("--version", action="version", version=f"skewless {VERSION}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(
+        name: str, text: str, *, opens_output: bool = True, beam: bool = False
+    ) -> argparse.ArgumentParser:
+        sub = commands.add_parser(
+            name, help=text, description=text, epilog=_BEAM if beam else None, allow_abbrev=False
+        )
+        sub.set_defaults(takes_beam_flags=beam)
+        sub.add_argument(
+            "-v", "--verbose", action="store_true", help="show TensorFlow's and Beam's logs"
+        )
+        if opens_output:
+            sub.add_argument("folder", metavar="OUTPUT", help="the output of a run")
+        return sub
+
+    def flag(sub: argparse.ArgumentParser, name: str, text: str) -> None:
+        sub.add_argument(name, action="store_true", help=text)
+
+    def reads_new_data(sub: argparse.ArgumentParser) -> None:
+        sub.add_argument("data", metavar="DATA", nargs="+", help="raw files, globs or folders")
+        sub.add_argument(
+            "--source",
+            action="append",
+            default=[],
+            metavar="KEY=VALUE",
+            help="override a `source` setting of the job",
+        )
+
+    sub = command("init", "write a job file for some data", opens_output=False)
+    sub.add_argument("data", metavar="DATA", help="a file, glob or folder")
+    sub.add_argument("--label", metavar="COLUMN", help="the column to predict")
+    sub.add_argument(
+        "-o",
+        dest="job",
+        default="job.yaml",
+        metavar="JOB",
+        help="where to write it (job.yaml), or - to print it",
+    )
+    sub.add_argument(
+        "--source",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a `source` setting, such as encoding=gbk",
+    )
+    flag(sub, "--overwrite", "replace the job file if it exists")
+
+    sub = command("run", "fit a job and write its records", opens_output=False, beam=True)
+    sub.add_argument("job", metavar="JOB", help="a job file")
+    sub.add_argument("--output", metavar="DIR", help="in place of the job's output.path")
+    flag(sub, "--overwrite", "replace an earlier output")
+    sub.add_argument(
+        "--extend", metavar="OLD_OUTPUT", help="keep that output's token ids, and append new tokens"
+    )
+
+    sub = command("inspect", "show an output's splits, features, fitted values and first rows")
+    sub.add_argument(
+        "--rows", type=_count, default=3, metavar="N", help="how many rows to show (3)"
+    )
+    sub.add_argument("--split", default="train", help="the split to take them from (train)")
+    flag(sub, "--json", "print JSON")
+
+    sub = command("export", "put the transform graph in front of a Keras model, as a SavedModel")
+    sub.add_argument("--model", required=True, metavar="FILE", help="a .keras file")
+    sub.add_argument("--to", required=True, metavar="DIR", help="such as serving/1")
+    flag(sub, "--overwrite", "replace an earlier export")
+
+    sub = command("verify", "check that an output is whole, and that serving matches its records")
+    sub.add_argument("--export", metavar="DIR", help="also replay rows through this export")
+
+    sub = command("apply", "write new data through an output's graph, with no refit", beam=True)
+    reads_new_data(sub)
+    sub.add_argument("--output", required=True, metavar="DIR", help="where to write")
+    flag(sub, "--overwrite", "replace an earlier output")
+
+    sub = command("drift", "compare new data with train", beam=True)
+    reads_new_data(sub)
+    flag(sub, "--json", "print JSON")
+    sub.add_argument("--report", metavar="FILE", help="also write an HTML report")
+    sub.add_argument("--job", metavar="JOB", help="take the thresholds from this job file")
+
+    command("schema", "print the job file's JSON Schema, for editors", opens_output=False)
+    return parser
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
+    return int(text)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = build_parser()
+    arguments, arguments_for_beam = parser.parse_known_args(argv)
+    if arguments_for_beam and not arguments.takes_beam_flags:
+        parser.error(f"unrecognized arguments: {' '.join(arguments_for_beam)}")
+    arguments.beam_args = arguments_for_beam
+    commands = importlib.import_module(".commands", __package__)
+    try:
+        with commands.logs(arguments.verbose):
+            return getattr(commands, arguments.command)(arguments) or 0
+    except SkewlessError as error:
+        if arguments.verbose and error.__cause__:
+            sys.excepthook(type(error.__cause__), error.__cause__, error.__cause__.__traceback__)
+        print(printable(str(error)), file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return _INTERRUPTED
+
+
+def console() -> None:
+    """The installed command. It has the process to itself."""
+    from .process import leave, silence_native_logs, tune_memory
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    if not {"-v", "--verbose"} & set(sys.argv):
+        silence_native_logs()
+    tune_memory()
+    status = 128 + signal.SIGPIPE
+    with contextlib.suppress(BrokenPipeError):
+        status = main()
+    leave(status)

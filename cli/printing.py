@@ -1,0 +1,181 @@
+"""Results as plain text."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from rich.cells import cell_len
+
+from ..reports.fitted_text import brief, fitted_text, op_text, type_text
+from ..schemas.errors import counted, printable, quoted
+from ..schemas.manifest import REJECTS, REPORT, Manifest
+
+if TYPE_CHECKING:
+    from ..reports.drift import Drift
+
+_MOST_WARNINGS = 10
+
+
+def print_table(rows: Iterable[Sequence[str]], align: str) -> None:
+    """`align` has < or > for each column."""
+    cells = [[printable(cell).replace("\n", "\\n") for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        line = "  ".join(
+            c + g if a == "<" else g + c for c, g, a in zip(row, gaps, align, strict=True)
+        )
+        print(f"  {line}".rstrip())
+
+
+def print_counts(manifest: Manifest) -> None:
+    print_table(
+        (
+            (
+                name,
+                counted(split.rows, "row"),
+                counted(len(split.shards), "shard"),
+                _size(sum(s.bytes for s in split.shards)),
+            )
+            for name, split in manifest.splits.items()
+        ),
+        "<>>>",
+    )
+    rows = manifest.rows
+    print(
+        f"Read {counted(rows.read, 'row')}: {rows.written:,} written, {rows.rejected:,} rejected, {rows.filtered:,} filtered out."
+    )
+    if manifest.rejects:
+        print(
+            f"In {REJECTS}/: {', '.join(f'{count:,} {reason}' for reason, count in manifest.rejects.items())}."
+        )
+    for text, files in Counter(map(detected_text, manifest.detected.values())).most_common(5):
+        print(
+            f"Detected: {text}{f' ({files} files)' * (len(manifest.detected) > 1)}.".replace(
+                "(1 files)", "(1 file)"
+            )
+        )
+
+
+def print_summary(manifest: Manifest, place: str, seconds: float) -> None:
+    print(
+        printable(
+            f"Wrote {place} in {seconds:.1f} s, with {counted(len(manifest.features), 'feature')}."
+        )
+    )
+    print_counts(manifest)
+    for name, ids in manifest.extended.items():
+        start, end = ids["new_ids"]
+        if end > start:
+            print(
+                f"Extended {quoted(name)} by {counted(end - start, 'token')}; its OOV ids now start at {end:,}."
+            )
+    print(printable(f"Report: {place}/{REPORT}"), flush=True)
+    for warning in manifest.warnings[:_MOST_WARNINGS]:
+        print(printable(f"warning: {warning}"), file=sys.stderr)
+    if len(manifest.warnings) > _MOST_WARNINGS:
+        print(
+            f"The report has {counted(len(manifest.warnings) - _MOST_WARNINGS, 'more warning')}.",
+            file=sys.stderr,
+        )
+
+
+def detected_text(detected: dict[str, Any]) -> str:
+    words = {
+        "bom": lambda _: "a byte order mark",
+        "delimiter": lambda mark: f"delimiter {quoted(mark)}",
+        "header_line": lambda line: f"the table from line {line}",
+        "decimal": lambda _: "decimal commas",
+        "day_first": lambda first: f"dates with the {'day' if first else 'month'} first",
+        "column_names": lambda _: "no header",
+    }
+    return ", ".join(words.get(key, str)(value) for key, value in detected.items())
+
+
+def print_features(manifest: Manifest) -> None:
+    rows = []
+    for name, spec in manifest.features.items():
+        steps = [
+            f"{op_text(op)}: {text}" if (text := fitted_text(op)) else op_text(op)
+            for op in spec.ops
+        ] or [""]
+        rows.append((name + " (label)" * (name in manifest.label), type_text(spec), steps[0]))
+        rows += [("", "", step) for step in steps[1:]]
+    print_table(rows, "<<<")
+    renamed = [
+        (name, column.serving_name)
+        for name, column in manifest.columns.items()
+        if name != column.serving_name
+    ]
+    if renamed:
+        print("\nColumns with another name in serving_default")
+        print_table(renamed, "<<")
+
+
+def print_rows(rows: Sequence[dict[str, Any]], tokens: Sequence[dict[str, Any]]) -> None:
+    """A line per feature, and a column per row."""
+
+    def cell(value: Any, token: Any) -> str:
+        if (
+            isinstance(value, list)
+            and value
+            and isinstance(value[0], list)
+            and len(str(value)) > 200
+        ):
+            return f"{len(value)} x {len(value[0])} …"
+        text = (
+            brief(value)
+            if token is NotImplemented
+            else f"{brief(value)} {'(OOV)' if token is None else brief(token)}"
+        )
+        return text if len(text) <= 40 else text[:39] + "…"
+
+    table = [
+        (
+            name,
+            *(
+                cell(row[name], t.get(name, NotImplemented))
+                for row, t in zip(rows, tokens, strict=True)
+            ),
+        )
+        for name in rows[0]
+    ]
+    print_table(table, "<" * (len(rows) + 1))
+
+
+def print_drift(drift: Drift) -> None:
+    def share(value: float | None) -> str:
+        return "" if value is None else f"{value:.1%}"
+
+    rows = [("column", "distance", "", "missing", "OOV", "out of range", "above threshold")]
+    for name, column in drift.columns.items():
+        distance = "" if column.distance is None else f"{column.distance:.4f}"
+        metric = "L-inf" if column.metric == "l_infinity" else "JS"
+        rows.append(
+            (
+                name,
+                distance,
+                metric,
+                f"{column.missing_change:+.1%}",
+                share(column.oov_rate),
+                share(column.out_of_range),
+                ", ".join(column.alarms),
+            )
+        )
+    print_table(rows, "<><>>><")
+    verdict = (
+        f"{len(drift.drifted)} of {counted(len(drift.columns), 'column')} drifted"
+        if drift.drifted
+        else "No drift"
+    )
+    print(
+        f"{verdict}, in {counted(drift.rows, 'row')}{f' ({drift.rejected:,} more were rejected)' * bool(drift.rejected)}."
+    )
+
+
+def _size(size: float) -> str:
+    unit = min((len(str(int(size))) - 1) // 3, 4)
+    return f"{size / 1000**unit:.{min(unit, 1)}f} {('B', 'kB', 'MB', 'GB', 'TB')[unit]}"

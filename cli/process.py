@@ -1,0 +1,34 @@
+"""Settings for the whole process, which the command may make and the library may not."""
+
+import atexit
+import contextlib
+import ctypes
+import os
+import sys
+from typing import NoReturn
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def silence_native_logs() -> None:
+    """TensorFlow's C++ writes some lines to descriptor 2 at any log level. Python keeps a copy."""
+    own = os.fdopen(os.dup(2), "w", 1, sys.stderr.encoding, "backslashreplace")
+    with open(os.devnull, "w") as null:
+        os.dup2(null.fileno(), 2)
+    sys.stderr = own
+
+
+def tune_memory() -> None:
+    """Has glibc reuse the large buffers of one batch for the next, rather than map fresh pages."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+
+
+def leave(status: int) -> NoReturn:
+    """Runs the exit handlers, but skips the second that tearing down TensorFlow's objects takes."""
+    atexit._run_exitfuncs()
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(BrokenPipeError):
+            stream.flush()
+    os._exit(status)

@@ -1,0 +1,89 @@
+"""How a run starts: the checks that need no heavy import, then those imports, quietly."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..schemas.errors import JobError
+from ..schemas.location import LocalPath
+from .locations import locate
+from .progress import Progress
+from .stage import os_errors_explained
+
+Path = str | os.PathLike[str]
+
+
+@dataclass
+class Launch:
+    """How to run, as opposed to what."""
+
+    beam_args: Sequence[str] = ()
+    overwrite: bool = False
+    data: Any = None
+    """From Python, in place of the job's files."""
+    verbose: bool = False
+    progress: Progress = field(default_factory=Progress)
+
+    @contextlib.contextmanager
+    def started(self) -> Iterator[None]:
+        with contextlib.nullcontext() if self.verbose else quiet_logs(), os_errors_explained():
+            importlib.import_module("apache_beam")
+            yield
+
+
+@contextlib.contextmanager
+def quiet_logs() -> Iterator[None]:
+    """Silences TensorFlow and Beam, and afterwards leaves the caller's logging as it was."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    root, handler = logging.getLogger(), logging.NullHandler()
+    before = root.manager.disable
+    root.addHandler(handler)  # or a call of logging.warning would install a handler for good
+    logging.disable(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logging.disable(before)
+        root.removeHandler(handler)
+
+
+def run_job_file(
+    given: Path | Mapping[str, Any], output: Path | None, extend: Path | None, launch: Launch
+) -> str:
+    """Returns the output's path."""
+    from ..transforms.user_function import UserFunction, find_module
+    from .jobs import load_job
+    from .publish import check_target
+
+    function = None
+    if isinstance(given, Mapping) and callable(own := given.get("preprocessing_fn")):
+        function = UserFunction(given=own)
+        given = {**given, "preprocessing_fn": f"<{getattr(own, '__name__', 'function')}>"}
+    job = load_job(given)
+    if job.preprocessing_fn:
+        function = function or UserFunction(
+            *find_module(job.preprocessing_fn, job.resolve, job.place("preprocessing_fn"))
+        )
+        function.config = job.document.get("custom_config") or {}
+    if output is None and not job.output.path:
+        raise JobError(
+            f"{job.place('output')}: the job has no output. Add output.path, or pass --output."
+        )
+    target = locate(job.resolve(job.output.path or "") if output is None else output)
+    if isinstance(target, LocalPath):
+        with os_errors_explained():
+            check_target(target, launch.overwrite)
+        if not isinstance(given, Mapping) and os.path.abspath(given).startswith(target.path + "/"):
+            raise JobError(
+                f"{target}: the output would replace the job file in it. Move the job file."
+            )
+    with launch.started():
+        from .run import run_job
+
+        run_job(job, target, launch, function, None if extend is None else locate(extend))
+    return target.path

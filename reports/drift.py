@@ -1,0 +1,205 @@
+"""Compares new data with train, column by column.
+
+An alarm needs two things: a measure above its threshold, and a difference too large for two
+samples of these sizes from one distribution.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..schemas.manifest import FeatureSpec
+from ..schemas.settings import DriftThresholds
+from ..summaries.quantiles import bucket_starts
+from .profile import CATEGORY
+from .statistics import SplitStatistics
+
+Profile = Mapping[str, Any]
+
+FALSE_ALARMS = 1e-3
+"""The chance of any alarm, over all columns, when nothing has changed."""
+_BINS = 10
+_CHECKS_PER_COLUMN = 4
+
+
+@dataclass(frozen=True)
+class ColumnDrift:
+    metric: str
+    """jensen_shannon or l_infinity."""
+    distance: float | None
+    """None if either side has no values."""
+    missing_change: float
+    oov_rate: float | None
+    out_of_range: float | None
+    alarms: tuple[str, ...]
+    """The measures that are above their thresholds, by the thresholds' names."""
+
+
+@dataclass(frozen=True)
+class Drift:
+    rows: int
+    columns: dict[str, ColumnDrift]
+    thresholds: DriftThresholds
+    reference: SplitStatistics = field(repr=False)
+    new: SplitStatistics = field(repr=False)
+    rejected: int = 0
+
+    @property
+    def drifted(self) -> list[str]:
+        return [name for name, column in self.columns.items() if column.alarms]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "rows": self.rows,
+            "rejected": self.rejected,
+            "drifted": self.drifted,
+            "thresholds": asdict(self.thresholds),
+            "columns": {name: asdict(column) for name, column in self.columns.items()},
+        }
+
+
+def measure_drift(
+    reference: SplitStatistics,
+    new: SplitStatistics,
+    features: Mapping[str, FeatureSpec],
+    thresholds: DriftThresholds,
+) -> Drift:
+    names = [name for name in new["columns"] if name in reference["columns"]]
+    surprise = math.log(_CHECKS_PER_COLUMN * max(len(names), 1) / FALSE_ALARMS)
+    vocabularies: dict[str, list[str]] = {}
+    for name, spec in features.items():
+        if (
+            all("oov" in side["features"].get(name, {}) for side in (reference, new))
+            and len(spec.columns) == 1
+        ):
+            vocabularies.setdefault(spec.columns[0], []).append(name)
+    columns = {}
+    for name in names:
+        pair = _Pair(reference["columns"][name], new["columns"][name], surprise)
+        oov = [
+            pair.oov(reference["features"][f], new["features"][f], features[f])
+            for f in vocabularies.get(name, [])
+        ]
+        columns[name] = pair.drift(max(oov, key=lambda found: found[1], default=None), thresholds)
+    rows = max((profile["rows"] for profile in new["columns"].values()), default=0)
+    return Drift(rows, columns, thresholds, reference, new)
+
+
+@dataclass(frozen=True)
+class _Pair:
+    """One column's two profiles. Each measure comes with whether chance fails to explain it."""
+
+    old: Profile
+    new: Profile
+    surprise: float
+    """Minus the log of the chance that one check may take of a false alarm."""
+
+    def drift(
+        self, oov: tuple[float, float, bool] | None, thresholds: DriftThresholds
+    ) -> ColumnDrift:
+        is_category = self.old["kind"] == CATEGORY
+        metric = "l_infinity" if is_category else "jensen_shannon"
+        before, after = (side["missing"] / side["rows"] for side in (self.old, self.new))
+        sizes = (self.old["rows"], self.new["rows"])
+        measures = {"missing": (abs(after - before), self._differ(before, after, sizes))}
+        if self.old["count"] and self.new["count"]:
+            measures[metric] = self._l_infinity() if is_category else self._jensen_shannon()
+            if not is_category:
+                measures["out_of_range"] = self._out_of_range()
+        if oov:
+            measures["oov"] = oov[1:]
+        alarms = tuple(
+            name
+            for name, (value, is_real) in measures.items()
+            if is_real and value > getattr(thresholds, name)
+        )
+        distance, outside = (
+            measures[k][0] if k in measures else None for k in (metric, "out_of_range")
+        )
+        return ColumnDrift(
+            metric, distance, after - before, oov[0] if oov else None, outside, alarms
+        )
+
+    @property
+    def _sizes(self) -> tuple[int, int]:
+        """The items of one list are not independent, so a row counts once."""
+        return (self.old["rows"] - self.old["missing"], self.new["rows"] - self.new["missing"])
+
+    def _differ(self, before: float, after: float, sizes: tuple[int, int], tries: int = 1) -> bool:
+        shares = np.array([[before, 1 - before], [after, 1 - after]])
+        return _evidence(shares, sizes) > self.surprise + math.log(2 * tries)
+
+    def _jensen_shannon(self) -> tuple[float, bool]:
+        """The divergence in bits, over train's deciles."""
+        values = np.array(self.old["values"])
+        edges = values[bucket_starts(np.array(self.old["weights"]), _BINS)]
+        if len(values) < _BINS:  # few enough to tell every other value from them
+            edges = np.unique(np.concatenate([values, np.nextafter(values, np.inf)]))
+        shares = np.stack([histogram(side, edges) for side in (self.old, self.new)])
+        freedom = len(edges)
+        chi_squared_bound = freedom + 2 * math.sqrt(freedom * self.surprise) + 2 * self.surprise
+        return _evidence(shares, (1, 1)) / 2 / math.log(2), 2 * _evidence(
+            shares, self._sizes
+        ) > chi_squared_bound
+
+    def _l_infinity(self) -> tuple[float, bool]:
+        """A value outside one side's top values has at most the least share among them."""
+        gaps = []
+        for value in self.old["top"].keys() | self.new["top"].keys():
+            shares = [side["top"].get(value, 0) / side["count"] for side in (self.old, self.new)]
+            gaps.append((abs(shares[0] - shares[1]), *shares))
+        real = [
+            gap for gap, a, b in sorted(gaps)[-5:] if self._differ(a, b, self._sizes, len(gaps))
+        ]
+        return max(gaps)[0], bool(real)
+
+    def _out_of_range(self) -> tuple[float, bool]:
+        values, weights = np.array(self.new["values"]), np.array(self.new["weights"])
+        share = float(
+            weights[(values < self.old["min"]) | (values > self.old["max"])].sum() / weights.sum()
+        )
+        expected = min(1, 2 / (self._sizes[0] + 1))
+        return share, share > expected and self._differ(expected, share, self._sizes)
+
+    def oov(self, old: Profile, new: Profile, spec: FeatureSpec) -> tuple[float, float, bool]:
+        """The rate, its rise over what a fresh sample of train would have, and if that is real."""
+        vocabulary = spec.last("vocabulary")
+        rate = new["oov"] / max(new["total"], 1)
+        rise = vocabulary.fitted["expected_oov_rise"] if vocabulary else 0
+        expected = min(1, old["oov"] / max(old["total"], 1) + rise)
+        return (
+            rate,
+            rate - expected,
+            self._differ(expected, rate, (self.old["rows"], self.new["rows"])),
+        )
+
+
+def histogram(profile: Profile, edges: np.ndarray) -> np.ndarray:
+    """The share of values below the first edge, between each two, and from the last on."""
+    bins = np.searchsorted(edges, profile["values"], "right")
+    return np.bincount(bins, profile["weights"], len(edges) + 1) / max(profile["count"], 1)
+
+
+def _evidence(shares: np.ndarray, sizes: tuple[int, int]) -> float:
+    """The log likelihood ratio of two distributions against one: half of the G statistic."""
+    counts = shares * np.array(sizes)[:, None]
+    pooled = np.broadcast_to(counts.sum(0) / max(sum(sizes), 1), shares.shape)
+    seen = counts > 0
+    return max(0.0, float((counts[seen] * np.log(shares[seen] / pooled[seen])).sum()))
+
+
+def describe(column: ColumnDrift) -> str:
+    """The alarms, in words."""
+    texts = {
+        "jensen_shannon": f"Jensen-Shannon divergence {column.distance or 0:.3f}",
+        "l_infinity": f"L-infinity distance {column.distance or 0:.3f}",
+        "missing": f"missing share {column.missing_change * 100:+.1f} points",
+        "oov": f"OOV rate {column.oov_rate or 0:.1%}",
+        "out_of_range": f"{column.out_of_range or 0:.1%} out of train's range",
+    }
+    return ", ".join(texts[alarm] for alarm in column.alarms)

@@ -1,0 +1,128 @@
+"""What one column looks like in one split."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..columns.arrays import as_text, as_tokens, flags, is_list, list_parts
+from ..schemas.job import Job
+from ..summaries.moments import Moments
+from ..summaries.quantiles import Distribution
+from ..summaries.summary import Observed, Summary
+from ..summaries.tokens import Counts
+
+NUMBER, CATEGORY, SIZE = "number", "category", "size"
+"""How a column is profiled. Images, bytes and free text are profiled by their size in bytes."""
+
+_POINTS = 256
+_TOP_IN_BATCH, _TOP_IN_MERGE, _TOP_KEPT = 500, 4000, 100
+_VALUE_BYTES = 120
+
+
+def profile_kinds(job: Job) -> dict[str, str]:
+    uses: dict[str, set[str]] = {name: set() for name in job.schema}
+    for last in job.features.values():
+        ops = {step.op.name for step in last.walk() if step.op}
+        for column in last.columns:
+            uses[column] |= ops
+    kinds = {}
+    for name, kind in job.schema.items():
+        are_ids = uses[name] & {"vocabulary", "hash", "cross"} and not uses[name] & {
+            "bucketize",
+            "z_score",
+            "min_max",
+        }
+        if kind.base in ("image", "bytes") or "tokenize" in uses[name]:
+            kinds[name] = SIZE
+        elif kind.base in ("string", "bool") or (kind.base == "int" and are_ids):
+            kinds[name] = CATEGORY
+        else:
+            kinds[name] = NUMBER
+    return kinds
+
+
+class ColumnProfile(Summary):
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+        self.rows = self.missing = self.count = 0
+        self._moments = Moments()
+        self._distribution = Distribution(exact=2 * _POINTS, points=2 * _POINTS)
+        self._top: list[Counts] = []
+
+    @classmethod
+    def of(cls, kind: str, values: pa.Array, weights: np.ndarray) -> ColumnProfile:
+        """From a batch's values, with the number of rows that each stands for."""
+        profile = cls(kind)
+        profile.rows = int(weights.sum())
+        if is_list(values.type):
+            profile.missing = int(weights[np.diff(list_parts(values)[0]) == 0].sum())
+            while is_list(values.type):
+                values = values.flatten()
+            counts = pc.value_counts(values)
+            values, weights = counts.field(0), counts.field(1).to_numpy()
+        elif values.null_count:
+            present = flags(values.is_valid())
+            profile.missing = int(weights[~present].sum())
+            values, weights = values.filter(present), weights[present]
+        profile.observe(Observed(values, weights))
+        return profile
+
+    def observe(self, observed: Observed) -> None:
+        values, weights = observed.values, observed.weights
+        self.count = int(weights.sum())
+        if self.kind == CATEGORY:
+            top = (
+                np.argpartition(-weights, _TOP_IN_BATCH)[:_TOP_IN_BATCH]
+                if len(weights) > _TOP_IN_BATCH
+                else np.arange(len(weights))
+            )
+            self._top = [
+                Counts(pc.binary_slice(as_tokens(values.take(top)), 0, _VALUE_BYTES), weights[top])
+            ]
+            return
+        if self.kind == SIZE:
+            values = pc.binary_length(as_tokens(values))
+        numbers = Observed(
+            values.cast(pa.float64() if pa.types.is_floating(values.type) else pa.int64()), weights
+        )
+        self._moments.observe(numbers)
+        self._distribution.observe(numbers)
+
+    def merge(self, other: Self) -> None:
+        self.rows += other.rows
+        self.missing += other.missing
+        self.count += other.count
+        self._moments.merge(other._moments)
+        self._distribution.merge(other._distribution)
+        self._top += other._top
+        if sum(map(len, self._top)) > 4 * _TOP_IN_MERGE:
+            self._top = [Counts.joined(self._top).summed().top(_TOP_IN_MERGE)]
+
+    def to_json(self) -> dict[str, Any]:
+        result: dict[str, Any] = {
+            "kind": self.kind,
+            "rows": self.rows,
+            "missing": self.missing,
+            "count": self.count,
+        }
+        if self.kind == CATEGORY:
+            top = Counts.joined(self._top).summed().top(_TOP_KEPT)
+            return result | {
+                "top": dict(
+                    zip(map(as_text, top.tokens.tolist()), top.counts.tolist(), strict=True)
+                )
+            }
+        moments, distribution = self._moments, self._distribution
+        distribution.pool(_POINTS)
+        return result | {
+            "min": moments.min,
+            "max": moments.max,
+            "mean": moments.mean,
+            "std": moments.std,
+            "values": distribution.values.tolist(),
+            "weights": distribution.weights.tolist(),
+        }

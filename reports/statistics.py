@@ -1,0 +1,40 @@
+"""statistics.json: column profiles and the use of ids, by split."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..schemas.errors import OutputError
+from ..schemas.location import Location
+from ..schemas.manifest import STATISTICS
+
+SplitStatistics = dict[str, dict[str, Any]]
+"""Under "columns" and "features", what one split has for each."""
+
+
+@dataclass
+class Statistics:
+    columns: dict[str, dict[str, Any]] = field(default_factory=dict)
+    features: dict[str, dict[str, Any]] = field(default_factory=dict)
+    reference: SplitStatistics | None = None
+    """In an output of `apply`, the train split that was fitted on."""
+
+    def of(self, split: str) -> SplitStatistics:
+        return {"columns": self.columns.get(split, {}), "features": self.features.get(split, {})}
+
+    def fitted_on(self) -> SplitStatistics:
+        return self.reference or self.of("train")
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self)
+
+    @classmethod
+    def read(cls, folder: Location) -> Statistics:
+        try:
+            return cls(**json.loads((folder / STATISTICS).read()))
+        except (OSError, ValueError, TypeError):
+            raise OutputError(
+                f"{folder / STATISTICS}: missing or damaged. Run the job again."
+            ) from None

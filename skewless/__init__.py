@@ -1,0 +1,44 @@
+"""Training data and a serving model that cannot disagree.
+
+The names here are the public ones. Each is imported on first use, so `import skewless` is quick.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from .schemas.errors import DataError, JobError, OutputError, SkewlessError, VerificationError
+from .schemas.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from .output import Output, load, run
+    from .training.augment import Augment
+
+_MODULES = {
+    "Augment": ".training.augment",
+    "Output": ".output",
+    "load": ".output",
+    "run": ".output",
+}
+
+__all__ = [
+    "Augment",
+    "DataError",
+    "JobError",
+    "Output",
+    "OutputError",
+    "SkewlessError",
+    "VerificationError",
+    "__version__",
+    "load",
+    "run",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'skewless' has no attribute {name!r}")
+    return getattr(importlib.import_module(_MODULES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

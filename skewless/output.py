@@ -1,0 +1,280 @@
+"""`run`, `load`, and the Output that they return. Each method imports only what it needs."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from .pipelines.launch import Launch, Path, run_job_file
+from .pipelines.locations import locate
+from .pipelines.progress import Progress
+from .schemas.errors import JobError, quoted
+from .schemas.manifest import ASSETS, GRAPH, PIXELS_GRAPH, Manifest, read_manifest
+
+if TYPE_CHECKING:
+    import keras
+    import numpy as np
+    import tensorflow as tf
+
+    from .reports.drift import Drift
+    from .training.augment import Augment
+    from .training.inputs import Lists
+    from .transforms.saved import ModelInputs, SavedTransform
+
+
+def run(
+    job: Path | Mapping[str, Any],
+    beam_args: Sequence[str] | None = None,
+    *,
+    output: Path | None = None,
+    overwrite: bool = False,
+    data: Any = None,
+    extend: Path | Output | None = None,
+    verbose: bool = False,
+    progress: Progress | None = None,
+) -> Output:
+    """Runs a job file, or a dict of the same form, and opens its output.
+
+    `data` takes the place of the job's files: a DataFrame, an Arrow table, a dict of arrays, or
+    an iterable of dicts. With `extend`, every token of that earlier output keeps its id.
+    """
+    launch = Launch(beam_args or (), overwrite, data, verbose, progress or Progress())
+    return load(
+        run_job_file(job, output, extend.path if isinstance(extend, Output) else extend, launch)
+    )
+
+
+def load(path: Path) -> Output:
+    """Opens the output of an earlier run: a folder, or a gs:// or s3:// URL."""
+    return Output(path)
+
+
+class Output:
+    """Records, the graph that wrote them, and what was fitted."""
+
+    def __init__(self, path: Path) -> None:
+        location = locate(path)
+        self.path: str = location.path
+        self.manifest: Manifest = read_manifest(location)
+        self._root = location / self.manifest.root
+        self._copies: dict[str, str] = {}
+
+    def __repr__(self) -> str:
+        return f"skewless.Output({self.path!r}, splits={self.splits})"
+
+    @property
+    def splits(self) -> dict[str, int]:
+        """Each split's number of rows."""
+        return {name: split.rows for name, split in self.manifest.splits.items()}
+
+    @property
+    def features(self) -> list[str]:
+        """Their names, without the label."""
+        return list(self.manifest.inputs)
+
+    def dataset(
+        self,
+        split: str = "train",
+        batch_size: int = 256,
+        *,
+        shuffle: bool | None = None,
+        shuffle_buffer: int | None = None,
+        seed: int | None = None,
+        repeat: bool | int | None = False,
+        cache: bool | Path = False,
+        drop_remainder: bool = False,
+        features: Sequence[str] | None = None,
+        lists: Lists | None = None,
+        augment: Augment | None = None,
+        window: int | None = None,
+        window_shift: int = 1,
+        worker: tuple[int, int] | tf.distribute.InputContext | None = None,
+    ) -> tf.data.Dataset:
+        """Batches of (features, label), or of features if there is no label. Its length is known.
+
+        Only train is shuffled by default, and only train is augmented. Unshuffled, rows come in
+        the order in which they were written. docs/training.md has each option.
+        """
+        from .training.loader import Loader, LoaderOptions
+
+        options = LoaderOptions(
+            *(batch_size, shuffle, shuffle_buffer, seed, repeat, cache, drop_remainder),
+            *(features, lists, augment, window, window_shift, worker),
+        )
+        return Loader(self._root, self.manifest, self._model_inputs, self._on_disk).dataset(
+            split, options
+        )
+
+    def keras_inputs(
+        self, *, lists: Lists | None = None, window: int | None = None
+    ) -> dict[str, keras.KerasTensor]:
+        """A keras.Input per feature, without the label, for batches made with the same options."""
+        from .training.inputs import keras_inputs
+
+        return keras_inputs(self.manifest.inputs, lists, window)
+
+    def cardinality(self, feature: str) -> int:
+        """One more than the feature's largest possible id: an Embedding's `input_dim`."""
+        cardinality = self.manifest.feature(feature).cardinality
+        if cardinality is None:
+            raise JobError(
+                f"Feature {quoted(feature)} holds no ids. Give it a vocabulary, hash or bucketize."
+            )
+        return cardinality
+
+    def transform(self, data: Any) -> dict[str, Any]:
+        """Raw columns through the saved graph: {feature: array}, as a model gets them.
+
+        The label comes too if its column is given. A list of varying length is a list of lists.
+        """
+        from .pipelines.in_process import transform_columns
+
+        return transform_columns(data, self.manifest, self._graph, self._model_inputs)
+
+    def fitted(self, feature: str) -> dict[str, dict[str, Any]]:
+        """By op, the fitted values as plain objects. An op's second use is under "name_2"."""
+        values: dict[str, dict[str, Any]] = {}
+        ops = [op for op in self.manifest.feature(feature).ops if op.fitted]
+        for position, op in enumerate(ops):
+            earlier = sum(other.op == op.op for other in ops[:position])
+            values[f"{op.op}_{earlier + 1}" if earlier else op.op] = copy.deepcopy(op.fitted)
+        return values
+
+    def vocabulary(self, feature: str) -> list[str] | list[int]:
+        """The tokens in the order of their ids. After `pad`, the first one's id is 1."""
+        from .transforms.fitted import Fitted
+        from .transforms.ops.vocabulary import tokens_of
+
+        op = self.manifest.feature(feature).last("vocabulary")
+        if op is None:
+            raise JobError(f"Feature {quoted(feature)} has no vocabulary op. Add one to its ops.")
+        return tokens_of(Fitted(op.fitted, self._on_disk(ASSETS)))
+
+    def decode(self, feature: str, values: Any, *, keys: Any = None) -> np.ndarray:
+        """Ids back to tokens, with None for OOV and padding; scaled numbers back to their units.
+
+        A feature that is fitted `per` a column needs each row's value of it, as `keys`.
+        """
+        from .transforms.decode import decode
+
+        return decode(feature, self.manifest.feature(feature), values, keys, self._on_disk(ASSETS))
+
+    def export(self, model: keras.Model | Path, path: Path, *, overwrite: bool = False) -> None:
+        """Writes one self-contained SavedModel that takes raw values. See docs/serving.md."""
+        from .pipelines.stage import os_errors_explained
+        from .serving.export import export, load_model
+
+        with os_errors_explained():
+            export(
+                load_model(model),
+                self.manifest,
+                self._graph,
+                self._model_inputs,
+                locate(path),
+                overwrite,
+            )
+
+    def verify(self, export: Path | None = None) -> list[str]:
+        """Checks the files, and replays the sample. Raises VerificationError on any difference."""
+        from .pipelines.stage import os_errors_explained
+        from .serving.export import DESCRIPTION
+        from .serving.verify import Verifier
+
+        with os_errors_explained():
+            if export is not None and (locate(export) / DESCRIPTION).size() is None:
+                raise JobError(
+                    f"{export}: not an export of skewless. Give the folder that `skewless export` wrote."
+                )
+            folder = None if export is None else locate(export).on_disk(self._scratch.name)
+            fresh = Output(self.path)  # as it is on disk now, whatever this object has loaded
+            return Verifier(
+                fresh._root, fresh.manifest, lambda: (fresh._graph, fresh._model_inputs)
+            ).run(folder)
+
+    def apply(
+        self,
+        data: Any,
+        output: Path,
+        beam_args: Sequence[str] | None = None,
+        *,
+        source: Mapping[str, Any] | None = None,
+        overwrite: bool = False,
+        verbose: bool = False,
+        progress: Progress | None = None,
+    ) -> Output:
+        """Writes new raw data through this output's graph, with no refit. The label may be absent.
+
+        `data` is a path, a list of paths, or what `run` takes as `data`. `source` overrides the
+        job's settings for reading it.
+        """
+        paths, launch = _new_data(data, beam_args, overwrite, verbose, progress)
+        with launch.started():
+            from .pipelines.new_data import apply_output
+
+            apply_output(self._root, self.manifest, paths, source or {}, locate(output), launch)
+        return load(output)
+
+    def drift(
+        self,
+        data: Any,
+        beam_args: Sequence[str] | None = None,
+        *,
+        source: Mapping[str, Any] | None = None,
+        thresholds: Mapping[str, float] | None = None,
+        report: Path | None = None,
+        verbose: bool = False,
+        progress: Progress | None = None,
+    ) -> Drift:
+        """Compares new raw data with train. The result's `drifted` lists the columns in alarm."""
+        paths, launch = _new_data(data, beam_args, False, verbose, progress)
+        with launch.started():
+            from .pipelines.new_data import drift_from
+
+            target = None if report is None else locate(report)
+            return drift_from(
+                self._root, self.manifest, paths, source or {}, thresholds or {}, target, launch
+            )
+
+    @functools.cached_property
+    def _graph(self) -> SavedTransform:
+        from .transforms.saved import SavedTransform
+
+        return SavedTransform(self._on_disk(GRAPH))
+
+    @functools.cached_property
+    def _model_inputs(self) -> ModelInputs:
+        from .transforms.saved import ModelInputs
+
+        has_images = any(spec.layout == "image" for spec in self.manifest.features.values())
+        return ModelInputs(
+            self.manifest.features, self._on_disk(PIXELS_GRAPH) if has_images else None
+        )
+
+    @functools.cached_property
+    def _scratch(self) -> tempfile.TemporaryDirectory[str]:
+        return tempfile.TemporaryDirectory(prefix="skewless-")
+
+    def _on_disk(self, name: str) -> str:
+        if name not in self._copies:
+            is_local = "://" not in self.path
+            self._copies[name] = (self._root / name).on_disk("" if is_local else self._scratch.name)
+        return self._copies[name]
+
+
+def _new_data(
+    data: Any,
+    beam_args: Sequence[str] | None,
+    overwrite: bool,
+    verbose: bool,
+    progress: Progress | None,
+) -> tuple[list[str], Launch]:
+    items = data if isinstance(data, list | tuple) else [data]
+    are_paths = bool(items) and all(isinstance(item, str | os.PathLike) for item in items)
+    launch = Launch(
+        beam_args or (), overwrite, None if are_paths else data, verbose, progress or Progress()
+    )
+    return [os.fspath(item) for item in items] if are_paths else [], launch
