@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import ctypes
+import gc
 import os
 import sys
 from typing import NoReturn
@@ -19,7 +20,10 @@ def silence_native_logs() -> None:
 
 
 def tune_memory() -> None:
-    """Has glibc reuse the large buffers of one batch for the next, rather than map fresh pages."""
+    """Has the allocators reuse one batch's buffers for the next, rather than map fresh pages."""
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "1000")  # Arrow's, in milliseconds
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # it has its own, and no op here gains
+    gc.set_threshold(100_000, 20, 100)  # the imports make millions of objects, and no garbage
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 128 << 20)

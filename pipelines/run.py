@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from ..schemas.errors import DataError, JobError, counted
@@ -28,6 +30,18 @@ from .runner_options import RunnerOptions
 from .scan import Scan, fitted_so_far
 from .sources import memory
 from .stage import Stage, Workspace
+
+
+_SLOW_TO_CHECK_BYTES = 64 << 20
+
+
+@contextlib.contextmanager
+def _tensorflow_import(meanwhile: bool) -> Iterator[None]:
+    """The import takes seconds on one core, while another can check the files."""
+    with ThreadPoolExecutor(1) as pool:
+        if meanwhile:
+            pool.submit(importlib.import_module, "tensorflow")
+        yield
 
 
 @contextlib.contextmanager
@@ -108,7 +122,8 @@ def run_job(
         stages: list[Stage[Any, Any]] = [start(job, launch, found, work)]
         for number in range(1, scans + 1):
             stages += [Scan(work, job, number), Merge(work, job, number, known)]
-        runner.run_stages(stages)
+        with _tensorflow_import(meanwhile=sum(f.size for f in found.files) > _SLOW_TO_CHECK_BYTES):
+            runner.run_stages(stages)
         ledger = checked_scan(Scan(work, job), found)
         launch.progress.update("Saving the graph", 0, None)
         features = save_graph(job, fitted_so_far(stages[0], scans), function, work, runner, scratch)

@@ -23,9 +23,8 @@ from ..schemas.settings import MAX_SPLITS
 from . import sample
 from .reading import too_many_splits
 from .stage import Stage, load
-from .write import Piece, Write
+from .write import SHARD_BYTES, Piece, Write
 
-SHARD_BYTES = 128 << 20
 _GZIP_WINDOW = 31
 
 
@@ -43,6 +42,8 @@ class _ShardPlan:
     count: int
     blocks_per_shard: int
     """A shuffled shard is made of blocks that each fit in memory."""
+    pieces: slice | None = None
+    """The whole pieces that it is made of. Otherwise it gets an equal share of the rows."""
 
 
 @dataclass
@@ -77,6 +78,10 @@ class Assemble(Stage[_ShardPlan, Assembled]):
             )
         plans = []
         for split, pieces in by_split.items():
+            if self.job.output.shards is None and not self.job.output.shuffle:
+                runs = _runs_of_shard_size(pieces)
+                plans += [_ShardPlan(split, n, len(runs), 1, run) for n, run in enumerate(runs)]
+                continue
             size, rows = sum(piece.bytes for piece in pieces), sum(piece.rows for piece in pieces)
             count = self.job.output.shards or max(1, min(rows, round(size / SHARD_BYTES)))
             blocks = max(1, round(size / count / SHARD_BYTES))
@@ -91,9 +96,15 @@ class Assemble(Stage[_ShardPlan, Assembled]):
         suffix = ".gz" if settings.compression == "gzip" else ""
         path = f"{task.split}/part-{task.number:05}-of-{task.count:05}.tfrecord{suffix}"
         rng = np.random.default_rng([self.job.splits.seed, index, 1]) if settings.shuffle else None
+        own = _consecutive(pieces, task)
+        if len(own) == 1 and own[0].end - own[0].start == own[0].piece.rows and not (suffix or rng):
+            piece = own[0].piece
+            piece.data.link_to(self.work.output / path)
+            whole = Shard(path, piece.rows, piece.bytes, f"{piece.crc32c:08x}")
+            return Assembled(task.split, whole, {name: row for row, name in piece.sampled.items()})
         rows, sampled = 0, {}
         with (self.work.output / path).create() as file, _Checksummed(file, bool(suffix)) as shard:
-            for slices in _dealt(pieces, task) if rng else [_consecutive(pieces, task)]:
+            for slices in _dealt(pieces, task) if rng else [own]:
                 size = sum(s.end - s.start for s in slices)
                 order = rng.permutation(size) if rng else None
                 for block in _copied(slices) if order is None else _shuffled(slices, order):
@@ -105,7 +116,20 @@ class Assemble(Stage[_ShardPlan, Assembled]):
         return Assembled(task.split, Shard(path, rows, shard.size, f"{shard.crc:08x}"), sampled)
 
 
+def _runs_of_shard_size(pieces: list[Piece]) -> list[slice]:
+    """A piece joins the ones before it if that brings them nearer to a shard's size."""
+    starts, size = [0], 0
+    for index, piece in enumerate(pieces):
+        if size and size + piece.bytes / 2 > SHARD_BYTES:
+            starts.append(index)
+            size = 0
+        size += piece.bytes
+    return [slice(start, end) for start, end in itertools.pairwise([*starts, len(pieces)])]
+
+
 def _consecutive(pieces: list[Piece], plan: _ShardPlan) -> list[_Slice]:
+    if plan.pieces is not None:
+        return [_Slice(piece, 0, piece.rows) for piece in pieces[plan.pieces]]
     starts = offsets_of(np.array([piece.rows for piece in pieces], np.int64)).tolist()
     low, high = (-(-starts[-1] * n // plan.count) for n in (plan.number, plan.number + 1))
     slices = (

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from dataclasses import dataclass
 from typing import BinaryIO
 
+import google_crc32c
 import numpy as np
 import pyarrow as pa
 
@@ -17,10 +19,14 @@ from ..schemas.manifest import REJECTS
 from ..transforms.records import record_fields
 from .ledger import Ledger
 from .sample import Sampler
+from .scan import Scan
 from .sources.base import Part
+from .stage import load
 from .transform import Transform, Transformed
 
-_SHUFFLE_BYTES = 128 << 20
+SHARD_BYTES = 128 << 20
+_MOST_PIECE_BYTES = 3 * SHARD_BYTES // 2
+_LEAST_TASKS = 6
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,7 @@ class Piece:
     data: Location
     rows: int
     bytes: int
+    crc32c: int
     sampled: dict[int, str]
     """The rows that are in the sample, with their ids there."""
 
@@ -52,37 +59,57 @@ class _PieceWriter:
         self._lengths: list[np.ndarray] = []
         self._held: list[pa.Array] = []
         self._sampled: dict[int, str] = {}
-        self.held_bytes = 0
+        self._crc = 0
+        self.size = 0
 
     def add(self, records: pa.Array, sampled: dict[int, str]) -> None:
         first = sum(map(len, self._lengths))
         self._sampled |= {first + row: name for row, name in sampled.items()}
         offsets, data = binary_parts(records)
         self._lengths.append(np.diff(offsets))
+        self.size += len(data)
         if self._rng is None:
-            self._file.write(data.data)
+            self._write(data)
         else:
             self._held.append(records)
-            self.held_bytes += len(data)
+
+    def _write(self, data: np.ndarray) -> None:
+        self._file.write(data.data)
+        self._crc = google_crc32c.extend(self._crc, data)
 
     def close(self) -> Piece:
         lengths, sampled = np.concatenate(self._lengths), self._sampled
         if self._rng is not None:
             order = self._rng.permutation(len(lengths))
-            self._file.write(binary_parts(pa.concat_arrays(self._held).take(order))[1].data)
+            records = pa.concat_arrays(self._held)
+            self._held.clear()
+            for rows in np.array_split(order, 32):
+                self._write(binary_parts(records.take(rows))[1])
             places = np.argsort(order)
             lengths, sampled = (
                 lengths[order],
                 {int(places[row]): name for row, name in sampled.items()},
             )
         offsets_file(self._data).write(offsets_of(lengths).tobytes())
-        return Piece(self._split, self._data, len(lengths), int(lengths.sum()), sampled)
+        return Piece(self._split, self._data, len(lengths), self.size, self._crc, sampled)
 
 
 @dataclass
 class Write(Transform):
     title = "Writing records"
     rejects_unseen_labels = True
+
+    def tasks(self) -> list[list[Part]]:
+        """With enough data, joins ranges so that a task's piece is a shard, and needs no copying."""
+        ranges = super().tasks()
+        features = load(self.file("features"))[0]
+        row_bytes = sum(len(name) + 12 + (4 if spec.dtype == "float32" else 2) * math.prod(n or 1 for n in spec.shape) for name, spec in features.items())
+        rows = sum(max(result.rows.values(), default=0) for result in Scan(self.work, self.job).results())
+        count = round(rows * row_bytes / SHARD_BYTES)
+        if not _LEAST_TASKS <= count < len(ranges):
+            return ranges
+        groups = np.array_split(np.arange(len(ranges)), count)
+        return [[part for index in group for part in ranges[index]] for group in groups]
 
     def run(self, index: int, task: list[Part]) -> Transformed:
         result, settings = Transformed(Ledger(keeps_all=True)), self.job.output
@@ -106,7 +133,7 @@ class Write(Transform):
                     record_fields(fields, self.features, settings.record, rows), rows
                 )
                 writers[split].add(framed(example, rows), sampler.pick(batch))
-                if sum(writer.held_bytes for writer in writers.values()) > _SHUFFLE_BYTES:
+                if sum(writer.size for writer in writers.values()) > _MOST_PIECE_BYTES:
                     close_pieces()
             close_pieces()
         sampler.save(self.file(f"sample-{index}"))

@@ -87,6 +87,10 @@ class Location(ABC):
             for block in self.blocks():
                 file.write(block)
 
+    def link_to(self, target: Location) -> None:
+        """The same as `copy_to`, for a file that never changes: on a disk it costs nothing."""
+        self.copy_to(target)
+
     def copy_tree_to(self, target: Location) -> None:
         for name in self.files():
             (self / name).copy_to(target / name)
@@ -155,6 +159,14 @@ class LocalPath(Location):
     def move_to(self, target: Self) -> None:
         target.make_parents()
         os.replace(self.path, target.path)
+
+    def link_to(self, target: Location) -> None:
+        try:
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(os.path.dirname(target.path))
+            os.link(self.path, target.path)
+        except OSError:  # no hard links here, or a second attempt
+            self.copy_to(target)
 
     def make_parents(self) -> None:
         os.makedirs(os.path.dirname(self.path), exist_ok=True)

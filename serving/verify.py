@@ -194,7 +194,8 @@ class Verifier:
                 f"The export was made from another output: this one has no {quoted(foreign[0])} of the same type."
             )
             return
-        parts = getattr(tf.saved_model.load(folder), ATTRIBUTE)
+        loaded = tf.saved_model.load(folder)  # which owns the variables that its parts use
+        parts = getattr(loaded, ATTRIBUTE)
         with tf.Graph().as_default():
             session = tf.compat.v1.Session()
             signatures = tf.compat.v1.saved_model.load(session, ["serve"], folder).signature_def

@@ -1,0 +1,107 @@
+"""Synthetic data and jobs for the benchmarks. Each function writes once, and returns a job."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import make_clicks
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+from PIL import Image
+from ruamel.yaml import YAML
+
+Job = dict[str, Any]
+
+PHOTO_SIDE = 128
+
+
+def _draft(path: Path) -> Path:
+    return path.with_name(f"draft-{path.name}")
+
+
+def _write_csv(path: Path, blocks: Any) -> None:
+    with _draft(path).open("wb") as file:
+        for index, table in enumerate(blocks):
+            pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=not index, quoting_style="none"))
+    _draft(path).rename(path)
+
+
+def clicks(folder: Path, rows: int) -> Job:
+    path = folder / f"clicks-{rows}.csv"
+    if not path.exists():
+        make_clicks.main(rows, str(_draft(path)), 0)
+        _draft(path).rename(path)
+    job = YAML(typ="safe").load(Path(__file__).with_name("clicks.yaml"))
+    return job | {"source": {"path": str(path)}}
+
+
+def wide(folder: Path) -> Job:
+    """500 numeric and 200 vocabulary columns, 50,000 rows."""
+    path, rng = folder / "wide.csv", np.random.default_rng(0)
+    numbers, words = [f"n{i}" for i in range(500)], [f"w{i}" for i in range(200)]
+    if not path.exists():
+        columns = {name: rng.normal(size=50_000).round(3) for name in numbers}
+        columns |= {name: make_clicks.categories(rng, 50_000, 1 + i % 26) for i, name in enumerate(words)}
+        _write_csv(path, [pa.table(columns)])
+    return {
+        "source": {"path": str(path)},
+        "schema": dict.fromkeys(numbers, "float") | dict.fromkeys(words, "optional string"),
+        "features": {
+            "{}_z": {"each": numbers, "ops": ["z_score"]},
+            "{}_id": {"each": words, "ops": [{"vocabulary": {"top_k": 10_000}}]},
+        },
+    }
+
+
+def tokens(folder: Path) -> tuple[Job, list[str]]:
+    """20M distinct tokens, of which 1,000 recur a known number of times. Also their true order."""
+    path, frequent = folder / "tokens.csv", np.arange(1000) * 19_997
+    counts = np.arange(1000) + 2
+
+    def named(numbers: np.ndarray) -> pa.Array:
+        return pc.binary_join_element_wise("token-", pa.array(numbers).cast(pa.string()), "")
+
+    if not path.exists():
+        numbers = np.concatenate([np.arange(20_000_000), np.repeat(frequent, counts - 1)])
+        np.random.default_rng(0).shuffle(numbers)
+        _write_csv(path, (pa.table({"token": named(block)}) for block in np.array_split(numbers, 20)))
+    job = {"source": {"path": str(path)}, "schema": {"token": "string"}, "features": {"token": [{"vocabulary": {"top_k": 1000}}]}}
+    return job, named(frequent[::-1]).tolist()
+
+
+def documents(folder: Path) -> Job:
+    """200,000 documents of 20 to 180 words, drawn by Zipf's law from 100,000."""
+    path, rng = folder / "documents.csv", np.random.default_rng(0)
+    if not path.exists():
+        letters = np.array(list("etaoinshrdlucmfwyp"))
+        words = ["".join(rng.choice(letters, rng.integers(2, 9))) for _ in range(100_000)]
+        words = [word.title() + "." if i % 9 == 4 else word for i, word in enumerate(words)]
+        offsets = np.append(0, np.cumsum(rng.integers(20, 181, 200_000)))
+        ranks = (100_000 ** rng.random(offsets[-1])).astype(np.int64) - 1
+        lists = pa.ListArray.from_arrays(offsets.astype(np.int32), pa.array(words).take(ranks))
+        _write_csv(path, [pa.table({"text": pc.binary_join(lists, " ")})])
+    ops = ["lower", "tokenize", {"vocabulary": {"top_k": 20_000}}, {"pad": 128}]
+    return {"source": {"path": str(path)}, "schema": {"text": "string"}, "features": {"text": ops}}
+
+
+def photos(folder: Path) -> Job:
+    """20,000 JPEGs of 200 to 640 pixels a side, in 10 classes: 500 pictures, 40 copies of each."""
+    path, rng = folder / "photos", np.random.default_rng(0)
+    if not path.exists():
+        for number in range(500):
+            width, height = rng.integers(200, 641, 2).tolist()
+            coarse = Image.fromarray(rng.integers(0, 256, (12, 12, 3), np.uint8))
+            smooth = np.asarray(coarse.resize((width, height), Image.Resampling.BICUBIC))
+            grainy = (smooth + rng.normal(0, 12, (height, width, 1))).clip(0, 255).astype(np.uint8)
+            Image.fromarray(grainy).save(encoded := io.BytesIO(), "JPEG", quality=90)
+            (home := _draft(path) / f"class{number % 10}").mkdir(parents=True, exist_ok=True)
+            for copy in range(40):
+                (home / f"{number}-{copy}.jpg").write_bytes(encoded.getvalue())
+        _draft(path).rename(path)
+    return {
+        "source": {"path": str(path), "format": "images"},
+        "features": {"image": [{"resize": [PHOTO_SIDE, PHOTO_SIDE]}, "normalize"], "label": ["vocabulary"]},
+        "label": "label",
+    }

@@ -1,0 +1,116 @@
+"""Measurements that need TensorFlow or Arrow in the process. Each prints one line of JSON.
+
+Usage: probes.py NAME [ARGUMENT...]
+"""
+
+import glob
+import json
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+import skewless
+
+
+def _seconds(work: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def _read_clicks(path: str) -> pa.Table:
+    types = {f"C{i}": pa.string() for i in range(1, 27)} | {f"I{i}": pa.float32() for i in range(1, 14)}
+    return pyarrow.csv.read_csv(path, convert_options=pyarrow.csv.ConvertOptions(column_types=types))
+
+
+def parse(path: str) -> dict[str, float]:
+    """pyarrow alone, on all cores: the best of three."""
+    return {"seconds": min(_seconds(lambda: _read_clicks(path)) for _ in range(3))}
+
+
+def agreement(ours: str, baseline: str, source: str) -> dict[str, float]:
+    """Our first 10,000 records against the baseline's graph on the same rows."""
+    import tensorflow as tf
+
+    table = _read_clicks(source).slice(0, 10_000)
+    raw = {"label": tf.constant(table["label"].to_numpy())}
+    for name in table.column_names[1:]:
+        cells = [[] if value in (None, "") else [value] for value in table[name].to_pylist()]
+        raw[name] = tf.ragged.constant(cells, tf.string if name[0] == "C" else tf.float32).to_sparse()
+    graph = tf.saved_model.load(f"{baseline}/transform_fn")
+    expected = graph.transform_fn(raw)
+    got = next(iter(skewless.load(ours).dataset("train", len(table), shuffle=False)))[0]
+    records = tf.data.TFRecordDataset(glob.glob(f"{baseline}/train*")).batch(10_000)
+    return {
+        "z_gap": max(float(np.abs(got[n] - expected[n]).max()) for n in got if n.endswith("_z")),
+        "ids_differing": sum(int(np.sum(got[n] != expected[n])) for n in got if n.endswith("_id")),
+        "baseline_rows": sum(len(batch) for batch in records),
+    }
+
+
+def loader(path: str) -> dict[str, float]:
+    """Rows per second, shuffled as for training; and of parse_single_example, then batch."""
+    import tensorflow as tf
+
+    output = skewless.load(path)
+    spec = {name: tf.io.FixedLenFeature([], f.dtype) for name, f in output.manifest.features.items()}
+    records = tf.data.TFRecordDataset(sorted(glob.glob(f"{path}/train/*"))).take(200_000)
+    plain = records.map(lambda record: tf.io.parse_single_example(record, spec), tf.data.AUTOTUNE)
+    rates = {}
+    for name, dataset, rows in [
+        ("plain", plain.batch(256).prefetch(tf.data.AUTOTUNE), min(200_000, output.splits["train"])),
+        ("ours", output.dataset("train", 256), output.splits["train"]),
+    ]:
+        rates[name] = rows / _seconds(lambda d=dataset: d.reduce(0, lambda count, _: count + 1))  # type: ignore[misc]
+    return rates
+
+
+def latency(path: str, source: str) -> dict[str, float]:
+    """Median milliseconds of 200 calls in a Session, for the export and for the bare model."""
+    import keras
+    import tensorflow as tf
+
+    output = skewless.load(path)
+    inputs = output.keras_inputs()
+    parts = [keras.layers.Embedding(output.cardinality(n), 8)(x) if x.dtype == "int64" else x[:, None] for n, x in inputs.items()]
+    hidden = keras.layers.Dense(128, "relu")(keras.layers.Concatenate()(parts))
+    model, results = keras.Model(inputs, keras.layers.Dense(1)(hidden)), {}
+    table = _read_clicks(source).slice(0, 256)
+    raw = {name: table[name].to_numpy() for name in table.column_names[1:]}
+    with tempfile.TemporaryDirectory() as folder:
+        output.export(model, f"{folder}/export")
+        model.export(f"{folder}/bare", verbose=False)
+        for name, request in [("export", raw), ("bare", output.transform(raw))]:
+            with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+                signature = tf.compat.v1.saved_model.load(session, ["serve"], f"{folder}/{name}").signature_def["serving_default"]
+                fetches = [tensor.name for tensor in signature.outputs.values()]
+                call = session.make_callable(fetches, [signature.inputs[key].name for key in request])
+                for rows in (1, 256):
+                    feeds = [values[:rows] for values in request.values()]
+                    times = [_seconds(lambda c=call, f=feeds: c(*f)) for _ in range(220)]  # type: ignore[misc]
+                    results[f"{name}_{rows}"] = 1000 * statistics.median(times[20:])
+    return results
+
+
+def decode_images(folder: str, side: str) -> dict[str, float]:
+    """A plain tf.data loop that reads, decodes and resizes, and keeps nothing."""
+    import tensorflow as tf
+
+    def load(path: tf.Tensor) -> tf.Tensor:
+        image = tf.io.decode_image(tf.io.read_file(path), 3, expand_animations=False)
+        return tf.image.resize(image, [int(side)] * 2)
+
+    paths = glob.glob(f"{folder}/*/*.jpg")
+    images = tf.data.Dataset.from_tensor_slices(paths).map(load, tf.data.AUTOTUNE).batch(64).prefetch(2)
+    return {"loop_seconds": _seconds(lambda: images.reduce(0, lambda count, _: count + 1))}
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))
