@@ -24,7 +24,11 @@ def _draft(path: Path) -> Path:
 def _write_csv(path: Path, blocks: Any) -> None:
     with _draft(path).open("wb") as file:
         for index, table in enumerate(blocks):
-            pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=not index, quoting_style="none"))
+            pyarrow.csv.write_csv(
+                table,
+                file,
+                pyarrow.csv.WriteOptions(include_header=not index, quoting_style="none"),
+            )
     _draft(path).rename(path)
 
 
@@ -43,7 +47,9 @@ def wide(folder: Path) -> Job:
     numbers, words = [f"n{i}" for i in range(500)], [f"w{i}" for i in range(200)]
     if not path.exists():
         columns = {name: rng.normal(size=50_000).round(3) for name in numbers}
-        columns |= {name: make_clicks.categories(rng, 50_000, 1 + i % 26) for i, name in enumerate(words)}
+        columns |= {
+            name: make_clicks.categories(rng, 50_000, 1 + i % 26) for i, name in enumerate(words)
+        }
         _write_csv(path, [pa.table(columns)])
     return {
         "source": {"path": str(path)},
@@ -66,8 +72,14 @@ def tokens(folder: Path) -> tuple[Job, list[str]]:
     if not path.exists():
         numbers = np.concatenate([np.arange(20_000_000), np.repeat(frequent, counts - 1)])
         np.random.default_rng(0).shuffle(numbers)
-        _write_csv(path, (pa.table({"token": named(block)}) for block in np.array_split(numbers, 20)))
-    job = {"source": {"path": str(path)}, "schema": {"token": "string"}, "features": {"token": [{"vocabulary": {"top_k": 1000}}]}}
+        _write_csv(
+            path, (pa.table({"token": named(block)}) for block in np.array_split(numbers, 20))
+        )
+    job = {
+        "source": {"path": str(path)},
+        "schema": {"token": "string"},
+        "features": {"token": [{"vocabulary": {"top_k": 1000}}]},
+    }
     return job, named(frequent[::-1]).tolist()
 
 
@@ -102,6 +114,9 @@ def photos(folder: Path) -> Job:
         _draft(path).rename(path)
     return {
         "source": {"path": str(path), "format": "images"},
-        "features": {"image": [{"resize": [PHOTO_SIDE, PHOTO_SIDE]}, "normalize"], "label": ["vocabulary"]},
+        "features": {
+            "image": [{"resize": [PHOTO_SIDE, PHOTO_SIDE]}, "normalize"],
+            "label": ["vocabulary"],
+        },
         "label": "label",
     }

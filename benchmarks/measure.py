@@ -22,7 +22,11 @@ class Measured:
 def _resident_bytes(pid: int) -> int:
     with contextlib.suppress(OSError):
         own = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-        children = [int(c) for task in Path(f"/proc/{pid}/task").iterdir() for c in (task / "children").read_text().split()]
+        children = [
+            int(c)
+            for task in Path(f"/proc/{pid}/task").iterdir()
+            for c in (task / "children").read_text().split()
+        ]
         return own + sum(map(_resident_bytes, children))
     return 0
 

@@ -27,7 +27,9 @@ def main(source: str, out: str) -> None:
         layer.adapt(rows.map(lambda row, column=column, before=before: before(row[column])))
 
     def transform(row: dict) -> dict:
-        return {"label": row["label"]} | {n: layer(before(row[c])) for n, (c, before, layer) in steps.items()}
+        return {"label": row["label"]} | {
+            n: layer(before(row[c])) for n, (c, before, layer) in steps.items()
+        }
 
     with tf.io.TFRecordWriter(out) as writer:
         for batch in rows.map(transform).prefetch(2).as_numpy_iterator():
@@ -35,7 +37,9 @@ def main(source: str, out: str) -> None:
                 example = tf.train.Example()
                 for name, value in zip(batch, values, strict=True):
                     feature = example.features.feature[name]
-                    (feature.float_list if isinstance(value, float) else feature.int64_list).value.append(value)
+                    (
+                        feature.float_list if isinstance(value, float) else feature.int64_list
+                    ).value.append(value)
                 writer.write(example.SerializeToString())
 
 

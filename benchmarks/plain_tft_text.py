@@ -17,12 +17,16 @@ from tfx_bsl.public import tfxio
 def preprocessing_fn(inputs: dict) -> dict:
     text = tf.strings.lower(inputs["text"], encoding="utf-8")
     words = tf.strings.split(tf.strings.regex_replace(text, r"[^\pL\pM\pN_ ]+", " "))
-    ids = tft.compute_and_apply_vocabulary(words, top_k=20_000, num_oov_buckets=1, vocab_filename="text")
+    ids = tft.compute_and_apply_vocabulary(
+        words, top_k=20_000, num_oov_buckets=1, vocab_filename="text"
+    )
     return {"text": (ids + 1).to_tensor(shape=[None, 128])}
 
 
 def main(source: str, out: str, flags: list[str]) -> None:
-    schema = tft.DatasetMetadata.from_feature_spec({"text": tf.io.FixedLenFeature([], tf.string)}).schema
+    schema = tft.DatasetMetadata.from_feature_spec(
+        {"text": tf.io.FixedLenFeature([], tf.string)}
+    ).schema
     reader = tfxio.CsvTFXIO(source, ["text"], ["baseline"], schema=schema, skip_header_lines=1)
     with (
         tempfile.TemporaryDirectory() as temp,
@@ -30,7 +34,9 @@ def main(source: str, out: str, flags: list[str]) -> None:
         tft_beam.Context(temp_dir=temp),
     ):
         raw = (pipeline | reader.BeamSource(), reader.TensorAdapterConfig())
-        data, transform_fn = raw | tft_beam.AnalyzeAndTransformDataset(preprocessing_fn, output_record_batches=True)
+        data, transform_fn = raw | tft_beam.AnalyzeAndTransformDataset(
+            preprocessing_fn, output_record_batches=True
+        )
         _ = data | tft_beam.EncodeTransformedDataset() | beam.io.WriteToTFRecord(f"{out}/train")
         _ = transform_fn | tft_beam.WriteTransformFn(out)
 

@@ -26,8 +26,12 @@ def _seconds(work: Callable[[], Any]) -> float:
 
 
 def _read_clicks(path: str) -> pa.Table:
-    types = {f"C{i}": pa.string() for i in range(1, 27)} | {f"I{i}": pa.float32() for i in range(1, 14)}
-    return pyarrow.csv.read_csv(path, convert_options=pyarrow.csv.ConvertOptions(column_types=types))
+    types = {f"C{i}": pa.string() for i in range(1, 27)} | {
+        f"I{i}": pa.float32() for i in range(1, 14)
+    }
+    return pyarrow.csv.read_csv(
+        path, convert_options=pyarrow.csv.ConvertOptions(column_types=types)
+    )
 
 
 def parse(path: str) -> dict[str, float]:
@@ -43,7 +47,9 @@ def agreement(ours: str, baseline: str, source: str) -> dict[str, float]:
     raw = {"label": tf.constant(table["label"].to_numpy())}
     for name in table.column_names[1:]:
         cells = [[] if value in (None, "") else [value] for value in table[name].to_pylist()]
-        raw[name] = tf.ragged.constant(cells, tf.string if name[0] == "C" else tf.float32).to_sparse()
+        raw[name] = tf.ragged.constant(
+            cells, tf.string if name[0] == "C" else tf.float32
+        ).to_sparse()
     graph = tf.saved_model.load(f"{baseline}/transform_fn")
     expected = graph.transform_fn(raw)
     got = next(iter(skewless.load(ours).dataset("train", len(table), shuffle=False)))[0]
@@ -60,12 +66,18 @@ def loader(path: str) -> dict[str, float]:
     import tensorflow as tf
 
     output = skewless.load(path)
-    spec = {name: tf.io.FixedLenFeature([], f.dtype) for name, f in output.manifest.features.items()}
+    spec = {
+        name: tf.io.FixedLenFeature([], f.dtype) for name, f in output.manifest.features.items()
+    }
     records = tf.data.TFRecordDataset(sorted(glob.glob(f"{path}/train/*"))).take(200_000)
     plain = records.map(lambda record: tf.io.parse_single_example(record, spec), tf.data.AUTOTUNE)
     rates = {}
     for name, dataset, rows in [
-        ("plain", plain.batch(256).prefetch(tf.data.AUTOTUNE), min(200_000, output.splits["train"])),
+        (
+            "plain",
+            plain.batch(256).prefetch(tf.data.AUTOTUNE),
+            min(200_000, output.splits["train"]),
+        ),
         ("ours", output.dataset("train", 256), output.splits["train"]),
     ]:
         rates[name] = rows / _seconds(lambda d=dataset: d.reduce(0, lambda count, _: count + 1))  # type: ignore[misc]
@@ -79,7 +91,10 @@ def latency(path: str, source: str) -> dict[str, float]:
 
     output = skewless.load(path)
     inputs = output.keras_inputs()
-    parts = [keras.layers.Embedding(output.cardinality(n), 8)(x) if x.dtype == "int64" else x[:, None] for n, x in inputs.items()]
+    parts = [
+        keras.layers.Embedding(output.cardinality(n), 8)(x) if x.dtype == "int64" else x[:, None]
+        for n, x in inputs.items()
+    ]
     hidden = keras.layers.Dense(128, "relu")(keras.layers.Concatenate()(parts))
     model, results = keras.Model(inputs, keras.layers.Dense(1)(hidden)), {}
     table = _read_clicks(source).slice(0, 256)
@@ -89,9 +104,13 @@ def latency(path: str, source: str) -> dict[str, float]:
         model.export(f"{folder}/bare", verbose=False)
         for name, request in [("export", raw), ("bare", output.transform(raw))]:
             with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-                signature = tf.compat.v1.saved_model.load(session, ["serve"], f"{folder}/{name}").signature_def["serving_default"]
+                signature = tf.compat.v1.saved_model.load(
+                    session, ["serve"], f"{folder}/{name}"
+                ).signature_def["serving_default"]
                 fetches = [tensor.name for tensor in signature.outputs.values()]
-                call = session.make_callable(fetches, [signature.inputs[key].name for key in request])
+                call = session.make_callable(
+                    fetches, [signature.inputs[key].name for key in request]
+                )
                 for rows in (1, 256):
                     feeds = [values[:rows] for values in request.values()]
                     times = [_seconds(lambda c=call, f=feeds: c(*f)) for _ in range(220)]  # type: ignore[misc]
@@ -108,7 +127,9 @@ def decode_images(folder: str, side: str) -> dict[str, float]:
         return tf.image.resize(image, [int(side)] * 2)
 
     paths = glob.glob(f"{folder}/*/*.jpg")
-    images = tf.data.Dataset.from_tensor_slices(paths).map(load, tf.data.AUTOTUNE).batch(64).prefetch(2)
+    images = (
+        tf.data.Dataset.from_tensor_slices(paths).map(load, tf.data.AUTOTUNE).batch(64).prefetch(2)
+    )
     return {"loop_seconds": _seconds(lambda: images.reduce(0, lambda count, _: count + 1))}
 
 

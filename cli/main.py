@@ -137,13 +137,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def console() -> None:
     """The installed command. It has the process to itself."""
-    from .process import leave, silence_native_logs, tune_memory
+    from .process import leave, tune_memory
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    if not {"-v", "--verbose"} & set(sys.argv):
-        silence_native_logs()
     tune_memory()
     status = 128 + signal.SIGPIPE
     with contextlib.suppress(BrokenPipeError):

@@ -11,14 +11,6 @@ from typing import NoReturn
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-def silence_native_logs() -> None:
-    """TensorFlow's C++ writes some lines to descriptor 2 at any log level. Python keeps a copy."""
-    own = os.fdopen(os.dup(2), "w", 1, sys.stderr.encoding, "backslashreplace")
-    with open(os.devnull, "w") as null:
-        os.dup2(null.fileno(), 2)
-    sys.stderr = own
-
-
 def tune_memory() -> None:
     """Has the allocators reuse one batch's buffers for the next, rather than map fresh pages."""
     os.environ.setdefault("MIMALLOC_PURGE_DELAY", "1000")  # Arrow's, in milliseconds

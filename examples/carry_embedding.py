@@ -8,7 +8,9 @@ import numpy as np
 import skewless
 
 
-def carried(old_table: np.ndarray, new_table: np.ndarray, output: skewless.Output, feature: str) -> np.ndarray:
+def carried(
+    old_table: np.ndarray, new_table: np.ndarray, output: skewless.Output, feature: str
+) -> np.ndarray:
     """`new_table`, as freshly initialised, with the rows that the old one has learned.
 
     Use it as `layer.set_weights([carried(old_layer.get_weights()[0], layer.get_weights()[0], ...)])`.

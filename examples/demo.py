@@ -33,7 +33,9 @@ output:
 
 def write_trips(path: Path, rows: int = 20_000) -> None:
     rng = np.random.default_rng(0)
-    cities = rng.choice(["Seoul", "Busan", "Chicago", "Lagos", ""], rows, p=[0.4, 0.2, 0.2, 0.15, 0.05])
+    cities = rng.choice(
+        ["Seoul", "Busan", "Chicago", "Lagos", ""], rows, p=[0.4, 0.2, 0.2, 0.15, 0.05]
+    )
     miles = rng.lognormal(1, 0.7, rows).round(1)
     fares = (3 + 2.2 * miles + rng.random(rows)).round(2)
     tipped = rng.logistic(size=rows) < 3 * (cities == "Chicago") + 0.3 * (fares - 12)
@@ -49,7 +51,9 @@ def main(folder: str = "out/demo") -> None:
     home.mkdir(parents=True, exist_ok=True)
     write_trips(home / "trips.csv")
     (home / "job.yaml").write_text(JOB)
-    subprocess.run([sys.executable, "-m", "skewless", "run", home / "job.yaml", "--overwrite"], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "skewless", "run", home / "job.yaml", "--overwrite"], check=True
+    )
 
     import tensorflow as tf
     import train_table

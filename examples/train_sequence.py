@@ -15,7 +15,9 @@ def main(path: str, epochs: str = "5") -> None:
     output = skewless.load(path)
     inputs = output.keras_inputs()
     words = keras.layers.Embedding(output.cardinality("title"), 32, mask_zero=True)(inputs["title"])
-    genres = keras.layers.Dense(output.cardinality("genres"), "sigmoid")(keras.layers.GRU(32)(words))
+    genres = keras.layers.Dense(output.cardinality("genres"), "sigmoid")(
+        keras.layers.GRU(32)(words)
+    )
     model = keras.Model(inputs, genres)
     model.compile(keras.optimizers.Adam(0.01), "binary_crossentropy", metrics=[keras.metrics.AUC()])
     model.fit(output.dataset("train", 64, seed=0), epochs=int(epochs), shuffle=False, verbose=2)

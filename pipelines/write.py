@@ -103,8 +103,15 @@ class Write(Transform):
         """With enough data, joins ranges so that a task's piece is a shard, and needs no copying."""
         ranges = super().tasks()
         features = load(self.file("features"))[0]
-        row_bytes = sum(len(name) + 12 + (4 if spec.dtype == "float32" else 2) * math.prod(n or 1 for n in spec.shape) for name, spec in features.items())
-        rows = sum(max(result.rows.values(), default=0) for result in Scan(self.work, self.job).results())
+        row_bytes = sum(
+            len(name)
+            + 12
+            + (4 if spec.dtype == "float32" else 2) * math.prod(n or 1 for n in spec.shape)
+            for name, spec in features.items()
+        )
+        rows = sum(
+            max(result.rows.values(), default=0) for result in Scan(self.work, self.job).results()
+        )
         count = round(rows * row_bytes / SHARD_BYTES)
         if not _LEAST_TASKS <= count < len(ranges):
             return ranges

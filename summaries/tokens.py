@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..columns.arrays import as_tokens
+from ..columns.arrays import as_tokens, flags
 from ..columns.hashing import hash_rows
 from .summary import Observed, Summary
 
@@ -130,13 +130,17 @@ class TokenCounts(Summary):
     def most_frequent(self, top_k: int | None, min_count: int = 1) -> tuple[Counts, int]:
         """The tokens in the order of their ids, and how many distinct ones there were in all."""
         kept: list[Counts] = []
-        distinct = floor = 0
+        distinct = 0
         for counts in self._partitions():
             distinct += len(counts)
-            kept.append(counts.take(np.flatnonzero(counts.counts >= max(min_count, floor))))
+            wanted = counts.counts >= min_count
+            if kept and len(kept[0]) == top_k:  # only what beats the last of the best so far
+                count, token = kept[0].counts[-1], kept[0].tokens[-1]
+                wins_tie = flags(pc.greater(counts.tokens, token))
+                wanted &= (counts.counts > count) | ((counts.counts == count) & wins_tie)
+            kept.append(counts.take(np.flatnonzero(wanted)))
             if top_k is not None:
                 kept = [Counts.joined(kept).top(top_k)]
-                floor = int(kept[0].counts[-1]) if len(kept[0]) == top_k else 0
         return (Counts.joined(kept).top(None) if top_k is None else kept[0]), distinct
 
 

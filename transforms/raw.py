@@ -10,6 +10,9 @@ from ..columns.arrays import binary_array, binary_parts, flags, list_parts, offs
 from ..schemas.value_type import ValueType
 from .lazy import Tensor, tf
 
+_LONG_STRING = 4096
+"""From this size, a Python object per value costs less than one more copy of the bytes."""
+
 
 def raw_dtype(kind: ValueType) -> str:
     return "int64" if kind.is_integer else "float32" if kind.base == "float" else "string"
@@ -63,6 +66,8 @@ def to_tensor(array: pa.Array) -> Tensor:
     if pa.types.is_integer(array.type):
         return tf.constant((array.fill_null(0) if array.null_count else array).to_numpy())
     offsets, data = binary_parts(array)
+    if len(data) > _LONG_STRING * len(array) and not array.null_count:
+        return tf.constant(array.cast(pa.large_binary()).to_numpy(zero_copy_only=False))
     sizes = np.diff(offsets)
     if array.null_count:
         sizes *= flags(array.is_valid())

@@ -1,0 +1,60 @@
+"""report.html in a real browser. Needs Chromium on PATH: see `make test-browser`."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from playwright.sync_api import sync_playwright
+
+HOSTILE = [
+    '<img src=x onerror="window.hacked=1">',
+    "</script><script>window.hacked=1</script>",
+    '"><svg onload=window.hacked=1>{{7*7}}',
+]
+
+
+@pytest.fixture
+def page():
+    browser_path = (
+        shutil.which("chromium")
+        or shutil.which("chromium-browser")
+        or shutil.which("google-chrome")
+    )
+    assert browser_path, "Install Chromium."
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=browser_path, args=["--disable-quic"])
+        yield browser.new_context(offline=True).new_page()
+        browser.close()
+
+
+def test_700_columns_with_hostile_names_stay_text_and_can_be_filtered(run, page):
+    rng = np.random.default_rng(0)
+    data = {f"n{i}": rng.normal(size=60) for i in range(697)} | {
+        name: HOSTILE * 20 for name in HOSTILE
+    }
+    schema = {name: "string" if name in HOSTILE else "float" for name in data}
+    features = {name: ["vocabulary"] if name in HOSTILE else [] for name in data}
+    output = run(data, schema, features, splits={"fractions": {"train": 0.5, "eval": 0.5}})
+    requests, errors = [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("pageerror", errors.append)
+    url = Path(output.path, "report.html").as_uri()
+    page.goto(url)
+
+    assert page.locator("h2").first.inner_text() == "Warnings"
+    assert page.locator("article").count() == 700
+    assert page.locator("article").first.locator("svg path").count() == 2
+    assert page.evaluate("document.documentElement.scrollWidth <= window.innerWidth")
+    page.fill("#filter", "ONERROR")
+    card = page.locator("article:visible")
+    card.scroll_into_view_if_needed()
+    assert card.locator("h3 bdi").text_content() == HOSTILE[0]
+    assert sorted(card.locator("td bdi").all_text_contents()) == sorted(HOSTILE)
+    assert page.locator("tr[data-name]:visible").count() == 1
+    assert (page.evaluate("window.hacked"), page.locator("img").count(), requests, errors) == (
+        None,
+        0,
+        [url],
+        [],
+    )

@@ -1,0 +1,32 @@
+import os
+
+import pytest
+import skewless
+
+from support import trips, trips_job, write_csv
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+
+@pytest.fixture(scope="session")
+def trips_output(tmp_path_factory):
+    """For tests that change nothing in it."""
+    folder = tmp_path_factory.mktemp("trips")
+    job = trips_job(write_csv(folder / "trips.csv", trips()), folder / "out")
+    job["output"]["shards"] = 3
+    return skewless.run(job)
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs features on columns given from Python."""
+
+    def run_features(data, schema, features, output=None, name="out", **more):
+        job = {
+            "schema": schema,
+            "features": features,
+            "output": {"path": str(tmp_path / name), **(output or {})},
+        }
+        return skewless.run(job | more, data=data)
+
+    return run_features

@@ -1,0 +1,181 @@
+"""What several test files share."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from skewless.pipelines.finding import find_files
+from skewless.pipelines.jobs import load_job
+from skewless.pipelines.ledger import Ledger
+from skewless.pipelines.plan import Plan
+from skewless.pipelines.reading import read_batches
+from skewless.pipelines.stage import Workspace, save
+from skewless.schemas.location import LocalPath
+
+ROOT = Path(__file__).parent.parent
+SKEWLESS = [sys.executable, "-m", "skewless"]
+
+
+def command(*arguments, cwd=None, **options):
+    """The real command, in a process of its own."""
+    return subprocess.run(
+        [*SKEWLESS, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, **options
+    )
+
+
+def write_csv(path, columns):
+    with open(path, "w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(columns)
+        writer.writerows(zip(*columns.values(), strict=True))
+    return str(path)
+
+
+def write_job(folder, job):
+    Path(folder, "job.yaml").write_text(json.dumps(job))
+    return Path(folder, "job.yaml")
+
+
+def trips(rows=2000, seed=0):
+    rng = np.random.default_rng(seed)
+    return {
+        "id": list(range(rows)),
+        "city": rng.choice(
+            ["Seoul", "Busan", "New York", "Lagos", None], rows, p=[0.4, 0.25, 0.2, 0.1, 0.05]
+        ).tolist(),
+        "fare": [
+            None if gap else fare
+            for gap, fare in zip(
+                rng.random(rows) < 0.1, rng.lognormal(2, 0.5, rows).round(2).tolist(), strict=True
+            )
+        ],
+        "stops": [None if n == 5 else n for n in rng.integers(0, 6, rows).tolist()],
+        "tipped": rng.choice(["yes", "no"], rows).tolist(),
+    }
+
+
+def trips_job(path, output, **more):
+    return {
+        "source": {"path": str(path)},
+        "schema": {
+            "id": "int",
+            "city": "optional string",
+            "fare": "optional float",
+            "stops": "optional int",
+            "tipped": "string",
+        },
+        "splits": {"fractions": {"train": 0.8, "eval": 0.2}},
+        "features": {
+            "id": [],
+            "city": ["vocabulary"],
+            "fare": [{"impute": "mean"}, "log1p", "z_score"],
+            "stops": [{"bucketize": 3}],
+            "tipped": ["vocabulary"],
+        },
+        "label": "tipped",
+        "output": {"path": str(output)},
+    } | more
+
+
+class Read:
+    """A source through planning and reading, without Beam or a graph: quick enough for many cases."""
+
+    def __init__(self, path, schema, limits=None, splits=None, **source):
+        job = {
+            "source": {"path": str(path), **source},
+            "schema": schema,
+            "preprocessing_fn": "unused.py",
+        }
+        job = load_job(job | {"limits": limits, "splits": splits})
+        self.ledger = Ledger(keeps_all=True)
+        self.columns = {name: [] for name in job.schema}
+        self.splits = []
+        with tempfile.TemporaryDirectory() as folder:
+            plan = Plan(Workspace(LocalPath(folder)), job)
+            plan.give(find_files(job).files)
+            plan.prepare(folder)
+            tasks = plan.tasks()
+            (plan.folder / "count").write(str(len(tasks)).encode())
+            for index, task in enumerate(tasks):
+                save(plan.run(index, task), plan.folder / f"{index}.done")
+            ranges = plan.ranges()
+            self.parts = [part for task in ranges.tasks for part in task]
+            self.detected = next(iter(ranges.detected.values()))
+            for batch in read_batches(self.parts, job, self.ledger):
+                self.splits += [batch.split] * len(batch)
+                for name, array in batch.columns.items():
+                    self.columns[name] += array.to_pylist()
+        self.rejects = sorted(self.ledger.rejects, key=lambda reject: (reject.file, reject.line))
+
+
+def shard_records(path):
+    """Through TensorFlow's own reader, which checks the framing."""
+    import tensorflow as tf
+
+    return list(
+        tf.data.TFRecordDataset(
+            str(path), "GZIP" if str(path).endswith(".gz") else ""
+        ).as_numpy_iterator()
+    )
+
+
+def stored(output, split="train"):
+    """Each feature's values per record, by protobuf alone, in the order of the shards."""
+    import tensorflow as tf
+
+    columns = {}
+    for shard in sorted(Path(getattr(output, "path", output), split).iterdir()):
+        for record in shard_records(shard):
+            for name, feature in tf.train.Example.FromString(record).features.feature.items():
+                columns.setdefault(name, []).append(
+                    list(getattr(feature, feature.WhichOneof("kind")).value)
+                )
+    return columns
+
+
+def scalars(output, name, split="train"):
+    return [value for (value,) in stored(output, split).get(name, [])]
+
+
+def rejects(output):
+    files = sorted(Path(output.path, "rejects").glob("*.jsonl"))
+    return [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
+
+
+def snapshot(folder):
+    return {
+        str(p.relative_to(folder)): p.read_bytes() for p in Path(folder).rglob("*") if p.is_file()
+    }
+
+
+def small_model(output):
+    """Depends on every feature that is a plain number or id."""
+    import keras
+
+    inputs = output.keras_inputs()
+    parts = [
+        keras.layers.Flatten()(keras.ops.cast(x, "float32"))
+        for x in inputs.values()
+        if x.dtype != "string" and None not in x.shape[1:]
+    ]
+    joined = keras.layers.Concatenate()(parts) if len(parts) > 1 else parts[0]
+    return keras.Model(inputs, keras.layers.Dense(1)(joined))
+
+
+def serve(folder, signature="serving_default", **request):
+    """As a model server does: in a Session, with no Python objects of ours."""
+    import tensorflow as tf
+
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        found = tf.compat.v1.saved_model.load(session, ["serve"], os.fspath(folder)).signature_def[
+            signature
+        ]
+        assert set(request) == set(found.inputs)
+        feeds = {found.inputs[key].name: value for key, value in request.items()}
+        return session.run({key: tensor.name for key, tensor in found.outputs.items()}, feeds)

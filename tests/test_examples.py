@@ -1,0 +1,143 @@
+"""Runs examples/ and the docs' own snippets on generated data."""
+
+import dataclasses
+import re
+import runpy
+import shlex
+import shutil
+
+import numpy as np
+import pytest
+
+import skewless
+from skewless.cli.main import build_parser
+from skewless.pipelines.jobs import FILE_FORMATS, load_job
+from skewless.schemas.job import KEYS, SECTIONS
+from skewless.schemas.options import fields_of
+from skewless.transforms.ops import OPS
+from support import ROOT, write_csv
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def write_housing(folder, rng):
+    schema = load_job(ROOT / "examples/housing.yaml").schema
+    columns = {name: rng.uniform(1, 100, 300).round(2) for name in schema}
+    write_csv(
+        folder / "housing/housing.csv",
+        columns | {"ocean_proximity": rng.choice(["INLAND", "NEAR BAY"], 300)},
+    )
+
+
+def write_reviews(folder, rng):
+    labels = rng.integers(0, 2, 100)
+    write_csv(
+        folder / "imdb/reviews.csv",
+        {
+            "label": labels,
+            "text": [f"A {'great' if y else 'dull'} film.<br />Really" for y in labels],
+        },
+    )
+
+
+def write_movies(folder, rng):
+    genres = rng.choice(["Comedy|Drama", "Horror", "Drama"], 200)
+    write_csv(
+        folder / "movielens/movies.csv",
+        {
+            "title": [f"The {g[:3]} Story ({1990 + n % 5})" for n, g in enumerate(genres)],
+            "genres": genres,
+        },
+    )
+
+
+def write_cifar(folder, rng):
+    for name in ("data_batch_1", "data_batch_5", "test_batch"):
+        rng.integers(0, 10, (8, 3073), np.uint8).tofile(folder / f"cifar-10-batches-bin/{name}.bin")
+
+
+@pytest.mark.parametrize(
+    ("job", "script", "write"),
+    [
+        ("housing", "table", write_housing),
+        ("reviews", "text", write_reviews),
+        ("movies", "sequence", write_movies),
+        ("cifar10", "images", write_cifar),
+    ],
+)
+def test_an_example_trains_exports_and_verifies(tmp_path, capsys, job, script, write):
+    for name in ("housing", "imdb", "movielens", "cifar-10-batches-bin"):
+        (tmp_path / "data" / name).mkdir(parents=True)
+    write(tmp_path / "data", np.random.default_rng(0))
+    output = skewless.run(shutil.copy(ROOT / f"examples/{job}.yaml", tmp_path))
+    runpy.run_path(str(ROOT / f"examples/train_{script}.py"))["main"](output.path, "1")
+    assert "serve_examples, in a Session: features and predictions match" in capsys.readouterr().out
+
+
+def test_the_demo_predicts_from_raw_values(tmp_path, capsys, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    runpy.run_path(str(ROOT / "examples/demo.py"))["main"](str(tmp_path))
+    likely, unlikely = map(
+        float, re.search(r"chance of a tip: \[(.*)\]", capsys.readouterr().out)[1].split()
+    )
+    assert likely > 0.8 > 0.3 > unlikely
+
+
+def blocks(language):
+    return [
+        (page, text)
+        for page in PAGES
+        for text in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+    ]
+
+
+def test_the_python_in_the_docs_runs_on_the_job_in_the_readme(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "job.yaml").write_text(blocks("yaml")[0][1])
+    write_trips = runpy.run_path(str(ROOT / "examples/demo.py"))["write_trips"]
+    for name in ("trips.csv", "this-week.csv"):
+        write_trips(tmp_path / name, 500)
+    names = {}
+    for page, code in blocks("python"):
+        exec(compile(code, str(page), "exec"), names)
+    assert names["output"].verify("serving/1")
+
+
+def test_the_job_files_and_commands_in_the_docs_parse(tmp_path):
+    for _, text in blocks("yaml"):
+        (tmp_path / "job.yaml").write_text(text)
+        assert load_job(tmp_path / "job.yaml").schema
+    lines = [
+        line
+        for _, text in blocks("sh")
+        for line in text.replace("\\\n", " ").splitlines()
+        if line.startswith("skewless ")
+    ]
+    assert len(lines) > 10
+    for line in lines:
+        arguments, rest = build_parser().parse_known_args(
+            shlex.split(line.partition(" > ")[0], comments=True)[1:]
+        )
+        assert arguments.takes_beam_flags or not rest, line
+
+
+def test_the_docs_list_every_op_format_and_key():
+    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/ops.md").read_text(), re.MULTILINE)
+    assert {name for row in rows for name in re.findall(r"`(\w+)[`:]", row)} == set(OPS)
+    for cls in OPS.values():
+        row = next(row for row in rows if re.search(f"`{cls.name}[`:]", row))
+        assert all(key in row for key in fields_of(cls) if key != cls.shorthand), cls.name
+    assert all(f"`{name}`" in (ROOT / "docs/sources.md").read_text() for name in FILE_FORMATS)
+    text = "".join(page.read_text() for page in PAGES)
+    keys = [*KEYS, *(field.name for cls in SECTIONS.values() for field in dataclasses.fields(cls))]
+    assert [key for key in keys if not re.search(rf"`(\w+\.)?{key}[`:]", text)] == []
+
+
+def test_links_in_the_docs_lead_somewhere():
+    links = [
+        (page, link)
+        for page in PAGES
+        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    ]
+    assert links
+    assert [link for page, link in links if not (page.parent / link).exists()] == []

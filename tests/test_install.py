@@ -1,0 +1,78 @@
+"""Installs outside the checkout, and runs beside modules that share our folders' names."""
+
+import os
+import shutil
+import site
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from skewless.pipelines.wheel import build_wheel
+from support import ROOT, trips, trips_job, write_csv, write_job
+
+
+def call(*arguments, **options):
+    done = subprocess.run(list(map(str, arguments)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def repository(tmp_path):
+    """The working tree as a repository of its own."""
+    ignored = shutil.ignore_patterns(
+        ".*", "__pycache__", "*.egg-info", "build", "dist", "out", "data", "tests"
+    )
+    copy = shutil.copytree(ROOT, tmp_path / "repository", ignore=ignored)
+    call("git", "init", "-q", cwd=copy)
+    call("git", "add", ".", cwd=copy)
+    call(
+        "git",
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@example.com",
+        "commit",
+        "-qm",
+        "Copy",
+        cwd=copy,
+    )
+    return copy
+
+
+def python_files(wheel):
+    return {name for name in zipfile.ZipFile(wheel).namelist() if name.startswith("skewless/")}
+
+
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_an_installed_skewless_runs_a_job(tmp_path, repository, way):
+    pip, source = [sys.executable, "-m", "pip", "-q"], f"git+file://{repository}"
+    if way == "wheel":
+        call(
+            *pip, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path / "dist", repository
+        )
+        source = next((tmp_path / "dist").iterdir())
+        assert python_files(build_wheel(str(tmp_path))) == python_files(source)
+    call(
+        *pip, "install", "--no-deps", "--no-build-isolation", "--target", tmp_path / "site", source
+    )
+    shutil.rmtree(repository)
+    home = tmp_path / "home"
+    (home / "pipelines").mkdir(parents=True)
+    for name in ("schemas.py", "pipelines/__init__.py"):
+        (home / name).write_text("raise SystemExit('the wrong module')")
+    write_job(home, trips_job(write_csv(home / "trips.csv", trips(50)), "out"))
+    # -S keeps the editable install of the checkout out of it.
+    path = os.pathsep.join([str(home), str(tmp_path / "site"), *site.getsitepackages()])
+    printed = call(
+        sys.executable,
+        "-S",
+        tmp_path / "site/bin/skewless",
+        "run",
+        "job.yaml",
+        cwd=home,
+        env=os.environ | {"PYTHONPATH": path},
+    )
+    assert "Read 50 rows: 50 written" in printed

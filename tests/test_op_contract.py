@@ -1,0 +1,321 @@
+"""One contract for every registered op.
+
+Each case fits on TRAIN and is tried on train and on EVAL, which has missing and unseen values.
+Its oracle is NumPy, the standard library, Pillow or plain TensorFlow. All cases share one run.
+"""
+
+import io
+import math
+import re
+from collections import Counter
+from datetime import UTC, datetime
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+import skewless
+from skewless.transforms.ops import OPS
+
+NAN, INF = math.nan, math.inf
+RNG = np.random.default_rng(0)
+
+
+def png(height, width):
+    Image.fromarray(RNG.integers(0, 256, (height, width, 3), np.uint8)).save(
+        file := io.BytesIO(), "PNG"
+    )
+    return file.getvalue()
+
+
+SCHEMA = {
+    "x": "optional float",
+    "n": "optional int",
+    "s": "optional string",
+    "text": "optional string",
+    "ids": "list of int",
+    "when": "optional timestamp",
+    "picture": "image",
+}
+TRAIN = {
+    "x": [1.0, 2.5, None, 4.0, NAN, 8.0, 2.5, INF, 0.0, 16.0],
+    "n": [10, 9, 10, None, -3, 9, 100, 10, 2, 7],
+    "s": ["b", "a", "b", None, "É", " a\u00a0", "b", "a", "x\ny", "c"],
+    "text": [
+        "The cat, the DOG",
+        "안녕 세상!",
+        None,
+        "cat",
+        "a|b||c",
+        "dog dog",
+        "",
+        "café_1 x",
+        "the",
+        "...",
+    ],
+    "ids": [[1, 2, 2], [], [3], [2, 1, 5, 7], [], [2], [9, 9], [1], [3, 2], [4]],
+    "when": [
+        0,
+        951782400,
+        951868799,
+        None,
+        -1,
+        1709251199,
+        1709251200,
+        4102444800,
+        -2208988800,
+        86399,
+    ],
+    "picture": [png(4, 6) for _ in range(10)],
+}
+EVAL = {
+    "x": [None, -INF, 100.0, -5.0, 2.5],
+    "n": [None, 11, 10, -(2**40), 9],
+    "s": [None, "unseen", "b", "ÀB", "x\ny"],
+    "text": [None, "unseen cat cat", "세상", "|", "THE"],
+    "ids": [[], [8, 1], [2, 2, 2, 2, 2], [77], [1]],
+    "when": [None, 1735689599, 1735689600, 68256000, 1],
+    "picture": [png(4, 6) for _ in range(5)],
+}
+
+
+def missing(value):
+    return value in (None, "") or (isinstance(value, float) and not math.isfinite(value))
+
+
+def present(values):
+    return [value for value in values if not missing(value)]
+
+
+def fingerprint(text, buckets):
+    return int(tf.strings.to_hash_bucket_fast(str(text), buckets))
+
+
+def vocabulary_ids(tokens, top_k=None, oov=1):
+    counts = Counter(map(str, tokens))
+    order = sorted(counts, key=lambda token: (counts[token], token.encode()), reverse=True)[:top_k]
+
+    def lookup(value):
+        if missing(value):
+            return len(order)
+        return (
+            order.index(str(value)) if str(value) in order else len(order) + fingerprint(value, oov)
+        )
+
+    return lookup, len(order) + oov
+
+
+def words(text):
+    return re.findall(r"\w+", text or "")
+
+
+def each(column, function):
+    return lambda rows: [function(value) for value in rows[column]]
+
+
+def filled(column, fill):
+    return each(column, lambda value: fill if missing(value) else value)
+
+
+def vectors(lists, width, value=lambda ids, i: float(i in ids)):
+    return [[value(ids, i) for i in range(width)] for ids in lists]
+
+
+def pixels(rows):
+    return np.array([np.asarray(Image.open(io.BytesIO(data))) for data in rows["picture"]], float)
+
+
+def bucket(value):
+    edges = np.sort(X)[[len(X) * k // 3 for k in (1, 2)]]
+    return 3 if missing(value) else int(np.searchsorted(edges, value, "right"))
+
+
+def tfidf(rows):
+    documents = [set(map(WORD, words(text))) for text in TRAIN["text"]]
+    idf = [math.log(11 / (1 + sum(i in d for d in documents))) + 1 for i in range(WORDS)]
+    lists = [list(map(WORD, words(text))) for text in rows["text"]]
+    return vectors(lists, WORDS, lambda ids, i: ids.count(i) / max(len(ids), 1) * idf[i])
+
+
+def crossed(rows):
+    keys = [
+        "" if missing(s) or missing(n) else f"{len(s.encode())}:{s}:{len(str(n))}:{n}"
+        for s, n in zip(rows["s"], rows["n"], strict=True)
+    ]
+    return [fingerprint(key, 1000) for key in keys]
+
+
+def date_case(part, of):
+    oracle = each("when", lambda t: 99 if t is None else of(datetime.fromtimestamp(t, UTC)))
+    return "when", [{"date_part": part}, {"fill_missing": 99}], oracle
+
+
+def bigrams(text):
+    tokens = words(text)
+    return [
+        t.encode() for t in tokens + [" ".join(tokens[i : i + 2]) for i in range(len(tokens) - 1)]
+    ]
+
+
+X = np.array(present(TRAIN["x"]))
+STRING, STRINGS = vocabulary_ids(present(TRAIN["s"]))
+NUMBER, _ = vocabulary_ids(present(TRAIN["n"]), top_k=4, oov=5)
+LOWERED, _ = vocabulary_ids([s.lower() for s in present(TRAIN["s"])])
+WORD, WORDS = vocabulary_ids([word for text in TRAIN["text"] for word in words(text)])
+ITEM, ITEMS = vocabulary_ids([item for items in TRAIN["ids"] for item in items])
+REBUCKETED, _ = vocabulary_ids(map(bucket, TRAIN["x"]))
+FILL = {"fill_missing": "?"}
+CASES = {
+    "fill_missing": ("x", [{"fill_missing": -1}], filled("x", -1)),
+    "fill_missing int": ("n", [{"fill_missing": -1}], filled("n", -1)),
+    "impute mean": ("x", [{"impute": "mean"}], filled("x", X.mean())),
+    "impute median": ("n", [{"impute": "median"}], filled("n", np.median(present(TRAIN["n"])))),
+    "impute most_frequent": ("x", [{"impute": "most_frequent"}], filled("x", 2.5)),
+    "impute string": ("s", [{"impute": "most_frequent"}], each("s", lambda s: (s or "b").encode())),
+    "clip": (
+        "x",
+        [{"clip": {"min": 1, "max": 5}}, {"fill_missing": 9}],
+        each("x", lambda x: 9 if missing(x) else min(max(x, 1), 5)),
+    ),
+    "log1p": (
+        "x",
+        ["log1p", {"fill_missing": 9}],
+        each("x", lambda x: 9 if missing(x) or x <= -1 else math.log1p(x)),
+    ),
+    "z_score": (
+        "x",
+        ["z_score"],
+        each("x", lambda x: 0 if missing(x) else (x - X.mean()) / X.std()),
+    ),
+    "min_max": ("x", ["min_max"], each("x", lambda x: (X.mean() if missing(x) else x) / 16)),
+    "bucketize": ("x", [{"bucketize": 3}], each("x", bucket)),
+    "bucketize given": (
+        "n",
+        [{"bucketize": {"boundaries": [0, 9.5]}}],
+        each("n", lambda n: 3 if n is None else (n >= 0) + (n >= 9.5)),
+    ),
+    "vocabulary": ("s", ["vocabulary"], each("s", STRING)),
+    "vocabulary int": ("n", [{"vocabulary": {"top_k": 4, "oov_buckets": 5}}], each("n", NUMBER)),
+    "vocabulary after lower": (
+        "s",
+        ["lower", "vocabulary"],
+        each("s", lambda s: LOWERED(s and s.lower())),
+    ),
+    "vocabulary after bucketize": (
+        "x",
+        [{"bucketize": 3}, "vocabulary"],
+        each("x", lambda x: REBUCKETED(bucket(x))),
+    ),
+    "vocabulary list": ("ids", ["vocabulary"], each("ids", lambda items: list(map(ITEM, items)))),
+    "hash": ("n", [{"hash": 50}], each("n", lambda n: fingerprint("" if n is None else n, 50))),
+    "cross": (["s", "n"], [{"cross": 1000}], crossed),
+    "one_hot": (
+        "s",
+        ["vocabulary", "one_hot"],
+        lambda rows: vectors([[STRING(s)] for s in rows["s"]], STRINGS),
+    ),
+    "multi_hot": (
+        "ids",
+        ["vocabulary", "multi_hot"],
+        lambda rows: vectors([list(map(ITEM, i)) for i in rows["ids"]], ITEMS),
+    ),
+    "lower": ("s", ["lower", FILL], each("s", lambda s: (s or "?").lower().encode())),
+    "strip": ("s", ["strip", FILL], each("s", lambda s: (s or "?").strip().encode())),
+    "replace": (
+        "s",
+        [{"replace": {"pattern": "^(a?)", "with": r"<\1>"}}, FILL],
+        each("s", lambda s: (re.sub("^(a?)", r"<\1>", s) if s else "?").encode()),
+    ),
+    "split": (
+        "text",
+        [{"split": "|"}],
+        each("text", lambda t: [p.encode() for p in (t or "").split("|") if p]),
+    ),
+    "tokenize": (
+        "text",
+        ["tokenize"],
+        each("text", lambda t: [word.encode() for word in words(t)]),
+    ),
+    "ngrams": ("text", ["tokenize", {"ngrams": [1, 2]}], each("text", bigrams)),
+    "pad": (
+        "ids",
+        ["vocabulary", {"pad": 3}],
+        each("ids", lambda items: [*(ITEM(i) + 1 for i in items), 0, 0, 0][:3]),
+    ),
+    "tfidf": ("text", ["tokenize", "vocabulary", "tfidf"], tfidf),
+    "date_part hour": date_case("hour", lambda t: t.hour),
+    "date_part weekday": date_case("weekday", datetime.weekday),
+    "date_part day": date_case("day", lambda t: t.day),
+    "date_part month": date_case("month", lambda t: t.month),
+    "date_part year": date_case("year", lambda t: t.year),
+    # Halving bilinearly is the mean of each 2 x 2 block.
+    "resize": (
+        "picture",
+        [{"resize": [2, 3]}],
+        lambda rows: np.floor(pixels(rows).reshape(-1, 2, 2, 3, 2, 3).mean((2, 4)) + 0.5),
+    ),
+    "normalize": (
+        "picture",
+        ["normalize"],
+        lambda rows: (pixels(rows) - pixels(TRAIN).mean((0, 1, 2))) / pixels(TRAIN).std((0, 1, 2)),
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def output(tmp_path_factory):
+    data = {name: TRAIN[name] + EVAL[name] for name in SCHEMA} | {
+        "split": ["train"] * 10 + ["eval"] * 5
+    }
+    job = {
+        "schema": SCHEMA,
+        "splits": {"column": "split"},
+        "features": {
+            name: {"from": column, "ops": ops} for name, (column, ops, _) in CASES.items()
+        },
+    }
+    return skewless.run(job, data=data, output=tmp_path_factory.mktemp("ops") / "out")
+
+
+@pytest.fixture(scope="module")
+def results(output):
+    loaded = [next(iter(output.dataset(split, shuffle=False))) for split in ("train", "eval")]
+    return [(TRAIN, loaded[0]), (EVAL, loaded[1]), (EVAL, output.transform(EVAL))]
+
+
+def test_every_registered_op_has_a_case():
+    assert {name.split()[0] for name in CASES} == set(OPS)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_op_agrees_with_its_oracle(output, results, name):
+    spec = output.manifest.features[name]
+    for rows, features in results:
+        got, expected = features[name], CASES[name][2](rows)
+        if spec.dtype == "float32":
+            np.testing.assert_allclose(got, expected, rtol=1e-5, atol=1e-6)
+            assert np.isfinite(got).all()
+            continue
+        got = (
+            got.to_list()
+            if hasattr(got, "to_list")
+            else got
+            if isinstance(got, list)
+            else np.asarray(got).tolist()
+        )
+        assert got == expected
+        if spec.cardinality is not None:
+            assert all(0 <= i < spec.cardinality for i in tf.nest.flatten(got))
+
+
+def test_serving_gives_every_op_the_values_in_the_records(output, tmp_path):
+    inputs = output.keras_inputs()
+    output.export(
+        keras.Model(inputs, keras.layers.Dense(1)(inputs["one_hot"])), tmp_path / "export"
+    )
+    checks = "\n".join(output.verify(tmp_path / "export"))
+    assert f"15 raw rows through the saved graph: {len(CASES)} features match" in checks
+    assert "serving_default" in checks
+    assert "serve_examples" in checks

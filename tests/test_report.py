@@ -1,0 +1,42 @@
+import html
+from pathlib import Path
+
+import numpy as np
+
+
+def test_warnings_name_what_is_wrong_and_come_first(run):
+    rng, rows = np.random.default_rng(0), 2000
+    is_eval = np.arange(rows) % 2
+    data = {
+        "part": np.where(is_eval, "eval", "train"),
+        "steady": rng.normal(size=rows),
+        "moved": rng.normal(size=rows) + is_eval,
+        "user": [f"u{n}" for n in range(rows)],
+        "seconds": 1.7e9 + rng.integers(0, 1000, rows),
+        "change": rng.integers(-5, 5, rows),
+        "y": rng.normal(size=rows),
+    }
+    schema = dict.fromkeys(["steady", "moved", "seconds", "change", "y"], "float") | {
+        "user": "string"
+    }
+    features = {name: [] for name in schema} | {
+        "user": ["vocabulary"],
+        "change": ["log1p"],
+        "leak": {"from": "y", "ops": [{"bucketize": 4}]},
+    }
+    output = run(data, schema, features, splits={"column": "part"}, label="y")
+    starts = [
+        'Feature "leak" is made from column "y"',
+        'Column "seconds" varies too little for float32',
+        'Feature "change": log1p takes values of -1 or less as missing',
+        'Feature "user" has a high OOV rate in split "eval": 100%',
+        'Column "moved" differs from train in split "eval"',
+    ]
+    assert [
+        warning[: len(start)]
+        for warning, start in zip(output.manifest.warnings, starts, strict=True)
+    ] == starts
+    page = html.unescape(Path(output.path, "report.html").read_text())
+    assert all(page.index(start) < page.index("<h2>Rows") for start in starts)
+    assert "train: 250, 250, 250, 250, 0" in page
+    assert "http" not in page.replace("http-equiv", "")

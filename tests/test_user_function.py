@@ -1,0 +1,155 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import skewless
+from support import rejects, scalars, serve, small_model, stored, write_job
+
+TFX_MODULE = """
+import tensorflow as tf
+import tensorflow_transform as tft
+from helpers import names
+
+
+def _filled(x):
+    shaped = tf.SparseTensor(x.indices, x.values, [x.dense_shape[0], 1])
+    return tf.squeeze(tf.sparse.to_dense(shaped, "" if x.dtype == tf.string else 0), axis=1)
+
+
+def preprocessing_fn(inputs, custom_config):
+    miles = tf.squeeze(inputs["miles"], axis=1)
+    centred = miles - tft.mean(miles)
+    ids, weights = tft.tfidf(tft.compute_and_apply_vocabulary(inputs["tags"]), 2)
+    return {
+        names.out("fare"): tft.scale_to_z_score(_filled(inputs["fare"])),
+        names.out("miles"): centred / tft.max(centred) * custom_config["scale"],
+        names.out("city"): tft.compute_and_apply_vocabulary(_filled(inputs["city"]), num_oov_buckets=1, vocab_filename="cities"),
+        "tag_ids": ids,
+        "tag_weights": weights,
+        "big": tf.strings.to_number(inputs["tip"]) > 1,
+    }
+"""
+DATA = {
+    "fare": [2.0, None, 4.0, 6.0],
+    "miles": [1.0, 2.0, 6.0, 1000.0],
+    "city": ["a", "b", "a", "z"],
+    "tags": [["x"], [], ["x", "y"], ["y"]],
+    "tip": ["0", "2", "5", "0"],
+    "part": ["train"] * 3 + ["eval"],
+}
+SCHEMA = {
+    "fare": "optional float",
+    "miles": "float",
+    "city": "optional string",
+    "tags": "list of string",
+    "tip": "string",
+}
+
+
+def test_a_tfx_module_runs_unchanged_beside_built_in_ops(run, tmp_path):
+    import tensorflow_transform as tft
+
+    (tmp_path / "helpers").mkdir()
+    (tmp_path / "helpers/names.py").write_text("def out(name):\n    return name + '_xf'\n")
+    (tmp_path / "module.py").write_text(TFX_MODULE)
+    settings = {
+        "preprocessing_fn": f"{tmp_path}/module.py:preprocessing_fn",
+        "custom_config": {"scale": 3},
+    }
+    output = run(
+        DATA,
+        SCHEMA,
+        {"city id": {"from": "city", "ops": ["vocabulary"]}},
+        splits={"column": "part"},
+        label="big",
+        **settings,
+    )
+    records = stored(output)
+    np.testing.assert_allclose(
+        np.ravel(records["fare_xf"]), np.array([0, -2, 2]) / np.std([2, 0, 4]), atol=1e-6
+    )
+    assert (records["miles_xf"], records["big"]) == ([[-2], [-1], [3]], [[0], [1], [1]])
+    assert records["city_xf"] == records["city id"] == [[0], [1], [0]]
+    assert records["tag_ids"] == [[0], [], [0, 1]]
+    assert scalars(output, "city_xf", "eval") == [2]
+    assert output.cardinality("city_xf") == 3
+    opened = tft.TFTransformOutput(output.path)
+    assert (
+        opened.vocabulary_by_name("cities") == opened.vocabulary_by_name("city id") == [b"a", b"b"]
+    )
+    assert opened.num_buckets_for_transformed_feature("city id") == 3
+
+    output.export(small_model(output), tmp_path / "export")
+    assert len(output.verify(tmp_path / "export")) == 5
+    assert serve(tmp_path / "export", fare=[1], miles=[1], city=["a"], tags=[["x", ""]])[
+        "predictions"
+    ].shape == (1, 1)
+    assert "helpers" not in sys.modules
+
+
+def test_a_plain_function_gets_flat_columns_and_bad_rows_are_rejected(run):
+    import tensorflow_transform as tft
+
+    def function(inputs):
+        pair = tf.stack([inputs["a"], inputs["a"] * 2], axis=1)
+        return {
+            "turned": tf.matmul(pair, tft.covariance(pair, tf.float32)) + tf.zeros([2]),
+            "log": tf.math.log(tf.strings.to_number(inputs["s"])),
+            "pca": tf.matmul(pair, tft.pca(pair, 1, tf.float32)),
+        }
+
+    data = {"a": [1, 3, 1, 3], "s": ["1", "1", "x", "-1"]}
+    output = run(
+        data,
+        {"a": "float", "s": "string"},
+        None,
+        preprocessing_fn=function,
+        source={"max_rejects": 1},
+    )
+    assert stored(output)["turned"] == [[5, 10], [15, 30]]
+    assert [reject["line"] for reject in rejects(output)] == [3, 4]
+    assert output.manifest.rejects == {"preprocessing failed": 1, "not finite": 1}
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("def f(inputs):\n    return {'y': inputs['nope']}", "m.py:2: KeyError: 'nope'. A column"),
+        ("def f(:", "m.py:1: SyntaxError"),
+        ("def ff(inputs): pass", 'has no function f. Did you mean "ff"'),
+        ("def f(inputs): return []", "must return a dict"),
+    ],
+)
+def test_a_mistake_in_the_module_gives_its_line(run, tmp_path, source, words):
+    (tmp_path / "m.py").write_text(source)
+    with pytest.raises(skewless.JobError, match=words):
+        run({"x": [1]}, {"x": "int"}, None, preprocessing_fn=f"{tmp_path}/m.py:f")
+
+
+def test_a_run_leaves_the_callers_keras_alone(tmp_path):
+    (tmp_path / "a.csv").write_text("x\n1\n3\n")
+    (tmp_path / "m.py").write_text(
+        "import tensorflow_transform as tft\npreprocessing_fn = lambda i: {'x': tft.scale_to_0_1(i['x'])}"
+    )
+    write_job(
+        tmp_path,
+        {
+            "source": {"path": "a.csv"},
+            "schema": {"x": "float"},
+            "preprocessing_fn": "m.py",
+            "output": {"path": "out"},
+        },
+    )
+    script = (
+        "import os; os.environ.pop('TF_USE_LEGACY_KERAS', None); import skewless; skewless.run('job.yaml')\n"
+        "import tensorflow as tf, keras\n"
+        "assert tf.keras.Model is keras.Model and 'TF_USE_LEGACY_KERAS' not in os.environ"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    assert scalars(tmp_path / "out", "x") == [0, 1]
