@@ -40,6 +40,6 @@ setup(
         "s3": ["apache-beam[aws]"],
         "tfds": ["tensorflow-datasets>=4.9", "importlib_resources"],
         "dev": ["build", "import-linter", "jsonschema", "mypy", "pytest", "pytest-xdist", "ruff"],
-        "browser": ["playwright"],
+        "integration": ["gcp-storage-emulator", "playwright"],
     },
 )

@@ -19,7 +19,7 @@ MAX_DEPTH = 32
 YAML_TAG = "tag:yaml.org,2002:"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Entry:
     """A scalar, a list of entries or a mapping to entries, with its place for messages."""
 
@@ -34,6 +34,12 @@ class Entry:
 
     def key_error(self, message: str) -> JobError:
         return JobError(f"{self.key_place or self.place}: {message}")
+
+    def as_text(self) -> str | None:
+        """The scalar as it was typed. From then on, `plain` gives that too."""
+        if self.text is not None:
+            self.value = self.text
+        return self.text
 
     def plain(self) -> Any:
         """The value as JSON data that parses to the same job."""

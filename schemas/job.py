@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from .conditions import Condition, parse_conditions
@@ -80,6 +80,8 @@ def parse_job(
     _check_source(source, splits, entries["source"], formats)
     schema = _parse_schema(entries["schema"], formats.get(source.format or "", {}))
     _check_columns(source, splits, schema, entries)
+    if size := source.image_size:
+        schema |= {n: replace(kind, size=size) for n, kind in schema.items() if kind.base == "image"}
     labels = parse_value(tuple[str, ...] | None, entries["label"], "label") or ()
     features = parse_features(entries["features"], schema, labels, ops)
     function = parse_value(str | None, entries["preprocessing_fn"], "preprocessing_fn")

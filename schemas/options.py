@@ -95,7 +95,7 @@ def _parse_one(annotation: Any, entry: Entry, name: str) -> Any:
             raise entry.error(f"{name} can't be {_shown(entry)}. {suggestion(value, arguments)}")
         return value
     if annotation is str and entry.text is not None:
-        return entry.text
+        return entry.as_text()
     if annotation is int and type(value) is float and value.is_integer():
         value = int(value)
     if annotation is float and type(value) is int:

@@ -79,6 +79,13 @@ class Source:
                 message = f"unknown encoding {quoted(self.encoding)}. Try utf-8, cp1252 or cp949."
                 raise InvalidSetting(message, "encoding") from None
 
+    @property
+    def image_size(self) -> tuple[int, int] | None:
+        """The height and width of every image, if they are known before any is read."""
+        if self.image_shape:
+            return self.image_shape[0], self.image_shape[1]
+        return (32, 32) if self.format == "cifar10" else None
+
 
 def _is_one_mark(text: str) -> bool:
     return len(text) == 1 and text.isascii() and text not in "\r\n\0"

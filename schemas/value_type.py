@@ -30,6 +30,8 @@ class ValueType:
     """The values are ints from 0 up to a cardinality that is known after fitting."""
     final: str | None = None
     """The op that made this a model's input, which no other op can follow."""
+    size: tuple[int, int] | None = None
+    """An image's height and width, where its source fixes them."""
 
     @classmethod
     def parse(cls, text: str) -> ValueType:

@@ -57,7 +57,7 @@ def as_request(column: pa.Array, kind: ValueType) -> np.ndarray:
         parents = parents_of(offsets)
         index = [*(axis[parents] for axis in index), np.arange(len(parents)) - offsets[parents]]
         shape.append(int(np.diff(offsets).max(initial=0)))
-    if dtype is np.object_:
+    if raw_dtype(kind) == "string":
         request, column = np.full(shape, b"", object), column.cast(pa.large_binary()).fill_null(b"")
     else:
         request = np.zeros(shape, dtype) if kind.is_required else np.full(shape, np.nan, dtype)

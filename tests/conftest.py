@@ -6,6 +6,8 @@ import skewless
 from support import trips, trips_job, write_csv
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# Tests import tf.Transform as an oracle, which would otherwise switch their subprocesses to Keras 2.
+os.environ["TF_USE_LEGACY_KERAS"] = "0"
 
 
 @pytest.fixture(scope="session")

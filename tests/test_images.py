@@ -1,5 +1,4 @@
 import io
-import json
 
 import keras
 import numpy as np
@@ -194,6 +193,4 @@ def test_encoded_or_raw_pixels_in_tfrecords(tmp_path, shape):
         output=tmp_path / "out",
     )
     assert (next(iter(output.dataset()))["image"][0].numpy() == pixels).all()
-    assert json.loads((tmp_path / "out/manifest.json").read_text())["features"]["image"][
-        "shape"
-    ] == [None, None, 3]
+    assert output.keras_inputs()["image"].shape[1:] == ((3, 5, 3) if shape else (None, None, 3))

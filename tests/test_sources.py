@@ -111,7 +111,7 @@ def test_each_format_gives_the_same_columns(tmp_path, name, form):
     WRITERS[name](path)
     if form == "gzip":
         path.write_bytes(gzip.compress(path.read_bytes()))
-    result = Read(path, SCHEMA, range_bytes=30)
+    result = Read(path, SCHEMA, range_bytes=20)
     assert (result.columns, result.rejects) == (EXPECTED, [])
     assert len(result.parts) > 1
 

@@ -20,6 +20,7 @@ def pixel_bytes(encoded: Tensor, plan: ImagePlan) -> tuple[Tensor, Tensor]:
         image = tf.io.decode_image(data, channels=3, expand_animations=False)
         for step in plan.steps:
             image = step(image)
+        image = tf.ensure_shape(image, [*(plan.size or (None, None)), 3])
         # No op turns uint8 into a string, but a serialized tensor ends in its raw bytes.
         size = tf.size(image)
         pixels = tf.strings.substr(tf.io.serialize_tensor(image), -size, size)

@@ -82,7 +82,7 @@ def is_missing(flat: Tensor) -> Tensor | None:
 def from_raw(raw: Tensor, kind: ValueType) -> Values:
     """From a column as the graph takes it: see `raw.raw_spec`."""
     if kind.base == "image":
-        return Values(raw, image=ImagePlan())
+        return Values(raw, image=ImagePlan(size=kind.size))
     if kind.depth:
         values = _lists(raw, kind)
     elif kind.optional:

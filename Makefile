@@ -1,0 +1,42 @@
+# Every target works alone on a fresh clone: it makes .venv first.
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/ready
+FOLDERS := cli columns pipelines reports schemas serving summaries training transforms
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: demo test test-runners test-browser lint bench constraints
+
+$(READY): setup.py pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt --upgrade setuptools -e ".[dev,s3,tfds,integration]"
+	touch $@
+
+demo: $(READY)
+	TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/python examples/demo.py
+
+test: $(READY)
+	$(BIN)/pytest -n 2 --ignore tests/runners --ignore tests/browser
+
+# Linux, as root. Only the first line needs a network.
+test-runners: $(READY)
+	scripts/setup-runner-tests.sh
+	unshare --net sh -c 'ip link set lo up && exec $(BIN)/pytest -rs tests/runners'
+
+test-browser: $(READY)
+	$(BIN)/pytest tests/browser
+
+# mypy and import-linter read the package in its installed shape, through links.
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/mypy && mkdir -p build/mypy/skewless
+	ln -s $(addprefix $(CURDIR)/,$(FOLDERS) $(wildcard skewless/*.py)) build/mypy/skewless/
+	cd build/mypy && mypy --config-file ../../pyproject.toml -p skewless
+	cd build/mypy && lint-imports --config ../../pyproject.toml --no-cache
+
+bench: $(READY)
+	$(BIN)/python benchmarks/run.py $(CASES)
+
+constraints: $(READY)
+	$(BIN)/pip freeze --all --exclude-editable --exclude pip > constraints.txt

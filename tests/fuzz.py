@@ -1,0 +1,117 @@
+"""Mutates small inputs of our own, and expects a result or a SkewlessError from every parser.
+
+Usage: fuzz.py SECONDS [FIRST_SEED]. A failure prints its seed.
+"""
+
+import faulthandler
+import gzip
+import random
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from skewless import SkewlessError
+from skewless.cli.job_writer import draft_job
+from skewless.pipelines.jobs import load_job
+from support import ROOT, Read
+
+SCALARS = {
+    "n": "int",
+    "s": "optional string",
+    "x": "optional float",
+    "t": "optional timestamp",
+    "b": "optional bool",
+}
+SOURCES = [
+    (
+        "a.csv",
+        SCALARS,
+        'n,s,x,t,b\n1,"a,""b\n",2.5,2025-03-14,yes\n2, é ,"1,234",14/03/2025 2:30 PM,0\n3,,NA,5 Mar 25,\n',
+    ),
+    (
+        "a.csv",
+        SCALARS,
+        "Title\r\n\r\nN;S;X;T;B\r\n1.200;서울;1.234,5;14.03.2025;true\r\n;;;;\r\n-4;x;1e3;1741910400;n\r\n",
+    ),
+    ("a.csv", {"n": "optional int"}, 'n\n1\n\n"2"\n'),
+    (
+        "a.jsonl",
+        SCALARS | {"u.v": "list of list of int"},
+        '{"n":1,"s":"a","x":0.5,"u":{"v":[[1],[]]}}\n{"n":2,"t":"2025-01-01","b":true,"u":null}\n',
+    ),
+    ("a.txt", {"line": "string"}, "one\r\ntwo\n"),
+]
+JOBS = [path.read_bytes() for path in sorted(ROOT.glob("examples/*.yaml")) if path.stem != "criteo"]
+PIECES = [
+    *(bytes([c]) for c in b"\"',;\t|\n\r \0\xff[]{}:-.e9&*!#"),
+    *(
+        b"9" * 25,
+        b"1e999",
+        b"null",
+        b"\xef\xbb\xbf",
+        b"\\ud800",
+        b"0000",
+        b"99/99",
+        b"\n  ",
+        b"[[",
+        b"NaN",
+        b"\xd9\xa3",
+        b"-1",
+        b"true",
+    ),
+]
+
+
+def mutated(rng, data):
+    data = bytearray(data)
+    for _ in range(rng.choice([1, 1, 2, 4, 8])):
+        at, other = rng.randrange(len(data) + 1), rng.randrange(len(data) + 1)
+        data[at : at + rng.choice([0, 0, 1, 1, 3, 12])] = rng.choice(
+            [b"", rng.choice(PIECES), rng.choice(PIECES), data[other : other + 9]]
+        )
+    return bytes(data)
+
+
+def try_seed(seed, folder):
+    rng = random.Random(seed)
+    try:
+        if seed % 4 == 0:
+            (folder / "job.yaml").write_bytes(mutated(rng, rng.choice(JOBS)))
+            load_job(load_job(folder / "job.yaml").document)
+            return True
+        name, schema, text = rng.choice(SOURCES)
+        data = mutated(rng, text.encode(rng.choice(["utf-8"] * 6 + ["utf-16", "cp949"]), "replace"))
+        (folder / name).write_bytes(
+            mutated(rng, gzip.compress(data, mtime=0)) if seed % 50 == 1 else data
+        )
+        if seed % 16 == 2:
+            draft = draft_job(str(folder / name), None, {}, str(folder))[0]
+        else:
+            read = Read(folder / name, schema, range_bytes=rng.choice([1, 17, 1000]))
+            assert read.ledger.read == len(read.splits) + len(read.rejects)
+            assert all(reject.json_line() for reject in read.rejects)
+            return True
+    except SkewlessError as error:
+        assert str(error)
+        return False
+    (folder / "job.yaml").write_text(draft)
+    return bool(load_job(folder / "job.yaml"))  # what init writes must load
+
+
+def main(seconds, first_seed="0"):
+    seed, results, end = int(first_seed), [], time.monotonic() + float(seconds)
+    with tempfile.TemporaryDirectory() as folder:
+        while time.monotonic() < end:
+            faulthandler.dump_traceback_later(30, exit=True)
+            try:
+                results.append(try_seed(seed, Path(folder)))
+            except BaseException:
+                print(f"seed {seed} failed")
+                raise
+            seed += 1
+    print(f"{len(results):,} inputs: {sum(results):,} results, and our own error for the rest")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

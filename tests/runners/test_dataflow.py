@@ -1,0 +1,197 @@
+"""The real job requests, sent to a mock of Dataflow's API on loopback, with an emulator for gs://.
+
+The mock runs each submitted pipeline on Beam's local engine. Nothing here has run on Dataflow.
+"""
+
+import io
+import json
+import os
+import subprocess
+import sys
+import threading
+import zipfile
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from apache_beam.portability.api.beam_runner_api_pb2 import Pipeline
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+import skewless
+from skewless.pipelines.locations import locate
+from support import command, small_model, trips, trips_job, write_csv, write_job
+
+RUN_PIPELINE = """
+import sys
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.portability.api.beam_runner_api_pb2 import Environment, Pipeline
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+pipeline = Pipeline.FromString(sys.stdin.buffer.read())
+for environment in pipeline.components.environments.values():
+    environment.CopyFrom(Environment(urn="beam:env:embedded_python:v1", capabilities=environment.capabilities))
+FnApiRunner().run_via_runner_api(pipeline, PipelineOptions([]))
+"""
+
+
+class Dataflow(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.path == "/token":
+            return self.answer({"access_token": "dummy", "expires_in": 3600})
+        job = json.loads(body)
+        staged = locate(job["environment"]["sdkPipelineOptions"]["options"]["pipelineUrl"]).read()
+        self.server.jobs.append(
+            {
+                "path": self.path,
+                "job": job,
+                "bytes": len(body) + len(staged),
+                "pipeline": Pipeline.FromString(staged),
+            }
+        )
+        if self.server.runs_jobs:
+            subprocess.run([sys.executable, "-c", RUN_PIPELINE], input=staged, check=True)
+        return self.answer({"id": f"job-{len(self.server.jobs)}", "name": job["name"]})
+
+    def do_GET(self):
+        state = "JOB_STATE_DONE" if self.server.runs_jobs else "JOB_STATE_FAILED"
+        self.answer(
+            {}
+            if "/messages" in self.path
+            else {"id": f"job-{len(self.server.jobs)}", "currentState": state}
+        )
+
+    def answer(self, value):
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps(value).encode())
+
+
+@pytest.fixture(scope="module")
+def cloud(servers, tmp_path_factory):
+    folder, port = tmp_path_factory.mktemp("cloud"), servers.free_port()
+    emulator = [
+        sys.executable,
+        "-m",
+        "gcp_storage_emulator",
+        "start",
+        "--host=localhost",
+        f"--port={port}",
+        "--in-memory",
+        "--default-bucket=tests",
+        "-q",
+    ]
+    servers.start(port, *emulator, cwd=folder)
+    server = ThreadingHTTPServer(("localhost", 0), Dataflow)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    server.url = f"http://localhost:{server.server_port}"
+    key = rsa.generate_private_key(65537, 2048).private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    account = {
+        "type": "service_account",
+        "project_id": "tests",
+        "client_email": "dummy@example.com",
+        "private_key": key.decode(),
+    }
+    (folder / "key.json").write_text(json.dumps(account | {"token_uri": f"{server.url}/token"}))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("STORAGE_EMULATOR_HOST", f"http://localhost:{port}")
+        patch.setenv("GOOGLE_APPLICATION_CREDENTIALS", os.fspath(folder / "key.json"))
+        patch.setenv("GCE_METADATA_HOST", f"localhost:{server.server_port}")
+        yield server
+    server.shutdown()
+
+
+@pytest.fixture
+def submit(cloud, tmp_path):
+    def run(job, *flags, runs_jobs=False):
+        cloud.jobs, cloud.runs_jobs = [], runs_jobs
+        place = ["--project=my-project", "--region=europe-west4", "--temp_location=gs://tests/temp"]
+        done = command(
+            "run",
+            write_job(tmp_path, job),
+            "--runner=DataflowRunner",
+            *place,
+            "--no_auth",
+            f"--dataflow_endpoint={cloud.url}",
+            *flags,
+            timeout=400,
+        )
+        assert cloud.jobs, done.stderr
+        return done, cloud.jobs
+
+    return run
+
+
+def uploaded(tmp_path, columns):
+    url = f"gs://tests/{tmp_path.name}/data.csv"
+    locate(write_csv(tmp_path / "data.csv", columns)).copy_to(locate(url))
+    return url
+
+
+def packages(job):
+    return {
+        package["name"]: package["location"]
+        for package in job["job"]["environment"]["workerPools"][0].get("packages", [])
+    }
+
+
+def test_a_run_is_two_jobs_whose_pipelines_write_the_output(submit, tmp_path):
+    done, jobs = submit(
+        trips_job(uploaded(tmp_path, trips(300)), "gs://tests/out"),
+        "--job_name=trips",
+        runs_jobs=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert [job["job"]["name"] for job in jobs] == ["trips-plan", "trips-write"]
+    assert jobs[0]["path"].startswith("/v1b3/projects/my-project/locations/europe-west4/jobs")
+    assert (
+        "job-2: https://console.cloud.google.com/dataflow/jobs/europe-west4/job-2?project=my-project"
+        in done.stderr
+    )
+    wheel = next(
+        location for name, location in packages(jobs[0]).items() if name.startswith("skewless-")
+    )
+    archive = zipfile.ZipFile(io.BytesIO(locate("gs://" + wheel.partition("/")[2]).read()))
+    assert "skewless/pipelines/sources/parquet.py" in archive.namelist()
+    output = skewless.load("gs://tests/out")
+    assert sum(output.splits.values()) == 300
+    output.export(small_model(output), "gs://tests/serving/1")
+    assert len(output.verify("gs://tests/serving/1")) == 5
+
+
+def test_700_columns_take_the_same_stages_as_10_and_a_small_request(submit, tmp_path):
+    requests = []
+    for numeric, words in [(5, 5), (500, 200)]:
+        ops = {f"n{i}": "z_score" for i in range(numeric)} | {
+            f"w{i}": "vocabulary" for i in range(words)
+        }
+        job = {
+            "source": {"path": uploaded(tmp_path, {name: [1] for name in ops})},
+            "schema": dict.fromkeys(ops, "int"),
+            "features": {name: [op] for name, op in ops.items()},
+            "output": {"path": "gs://tests/wide"},
+        }
+        done, [request] = submit(job, "--sdk_container_image=example.com/skewless:1")
+        assert (done.returncode, "Traceback" in done.stderr) == (1, False)
+        requests.append(request)
+    assert len(requests[0]["pipeline"].components.transforms) == len(
+        requests[1]["pipeline"].components.transforms
+    )
+    assert requests[1]["bytes"] < 1_000_000
+    assert "example.com/skewless:1" in json.dumps(requests[1]["job"]["environment"]["workerPools"])
+    assert not any(name.startswith("skewless-") for name in packages(requests[1]))
+
+
+def test_a_setup_file_is_staged_beside_our_wheel(submit, tmp_path):
+    (tmp_path / "setup.py").write_text(
+        "import setuptools\nsetuptools.setup(name='mine', version='1', py_modules=[])"
+    )
+    _, [request] = submit(
+        trips_job(uploaded(tmp_path, trips(10)), "gs://tests/setup"),
+        f"--setup_file={tmp_path}/setup.py",
+    )
+    assert {"workflow.tar.gz", f"skewless-{skewless.__version__}-py3-none-any.whl"} <= packages(
+        request
+    ).keys()

@@ -1,0 +1,64 @@
+import shlex
+
+import pytest
+
+from support import command, trips, trips_job, write_csv, write_job
+
+
+@pytest.fixture(scope="module")
+def job_service(servers):
+    return servers.job_service()
+
+
+@pytest.fixture(scope="module")
+def flags(servers, job_service):
+    return [*job_service, *servers.worker_pool()]
+
+
+def test_separate_workers_give_what_a_local_run_does(
+    flags, job_with_function, assert_same_as_local, tmp_path
+):
+    done = command("run", job_with_function, *flags)
+    assert done.returncode == 0, done.stderr
+    assert_same_as_local()
+    done = command("drift", tmp_path / "remote", tmp_path / "trips.csv", *flags)
+    assert (done.returncode, "No drift" in done.stdout) == (0, True), done.stderr
+    done = command(
+        "apply",
+        tmp_path / "remote",
+        tmp_path / "trips.csv",
+        "--output",
+        tmp_path / "applied",
+        *flags,
+    )
+    assert "2,000 written" in done.stdout, done.stderr
+
+
+def test_several_local_worker_processes(job_with_function, assert_same_as_local):
+    done = command(
+        "run", job_with_function, "--direct_running_mode=multi_processing", "--direct_num_workers=2"
+    )
+    assert done.returncode == 0, done.stderr
+    assert_same_as_local()
+
+
+def test_a_workers_error_arrives_without_a_traceback(flags, tmp_path):
+    (tmp_path / "trips.csv").write_text('id,city,fare,stops,tipped\n1,"open,2,3,no\n')
+    done = command("run", write_job(tmp_path, trips_job("trips.csv", "out")), *flags, cwd=tmp_path)
+    assert done.returncode == 1
+    assert done.stderr.startswith("trips.csv:2: a quote opens here")
+
+
+def test_workers_that_can_not_see_the_folder_say_so_at_once(servers, job_service, tmp_path):
+    hide = [
+        "unshare",
+        "--mount",
+        "sh",
+        "-c",
+        f'mount -t tmpfs none {shlex.quote(str(tmp_path))} && exec "$@"',
+        "-",
+    ]
+    job = write_job(tmp_path, trips_job(write_csv(tmp_path / "trips.csv", trips(10)), "out"))
+    done = command("run", job, *job_service, *servers.worker_pool(*hide))
+    assert done.returncode == 2
+    assert "a worker can't see this folder" in done.stderr

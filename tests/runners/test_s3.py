@@ -1,0 +1,157 @@
+"""Against a real SeaweedFS."""
+
+import itertools
+import json
+import os
+import time
+import uuid
+
+import boto3
+import botocore
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import skewless
+from skewless.pipelines.object_store import ObjectPath
+from support import command, small_model, trips, trips_job, write_csv, write_job
+
+
+@pytest.fixture(scope="module")
+def s3(servers, tools, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("weed")
+    identity = {
+        "name": "test",
+        "credentials": [{"accessKey": "dummy", "secretKey": "dummy"}],
+        "actions": ["Admin", "Read", "Write", "List"],
+    }
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    settings = [
+        "-ip=127.0.0.1",
+        f"-dir={folder}",
+        "-s3",
+        f"-s3.config={folder}/s3.json",
+        "-master.volumeSizeLimitMB=64",
+        "-volume.max=200",
+    ]
+    with open(folder / "log", "w") as log:
+        servers.start(8333, tools / "conda/bin/weed", "server", *settings, stderr=log, cwd=folder)
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {
+            "ENDPOINT_URL": "http://127.0.0.1:8333",
+            "ACCESS_KEY_ID": "dummy",
+            "SECRET_ACCESS_KEY": "dummy",
+            "DEFAULT_REGION": "us-east-1",
+            "EC2_METADATA_DISABLED": "true",
+        }.items():
+            patch.setenv(f"AWS_{name}", value)
+        client = boto3.client("s3")
+        for _ in range(60):
+            try:
+                client.create_bucket(Bucket="tests")
+                break
+            except botocore.exceptions.ClientError:
+                time.sleep(1)
+        yield client
+
+
+@pytest.fixture
+def home(s3, tmp_path):
+    """A prefix with trips in it, as two CSV files and as Parquet."""
+    prefix, columns = uuid.uuid4().hex, trips(600)
+    for half in (0, 1):
+        write_csv(
+            tmp_path / "half.csv",
+            {name: values[half * 300 : half * 300 + 300] for name, values in columns.items()},
+        )
+        s3.upload_file(str(tmp_path / "half.csv"), "tests", f"{prefix}/in/part-{half}.csv")
+    pq.write_table(pa.table(columns), tmp_path / "all.parquet")
+    s3.upload_file(str(tmp_path / "all.parquet"), "tests", f"{prefix}/all.parquet")
+    return f"s3://tests/{prefix}"
+
+
+def keys(s3, url):
+    prefix = url.removeprefix("s3://tests/") + "/"
+    return {
+        item["Key"].removeprefix(prefix)
+        for item in s3.list_objects_v2(Bucket="tests", Prefix=prefix).get("Contents", [])
+    }
+
+
+def ids(output):
+    return sorted(
+        int(n) for split in output.splits for x, _ in output.dataset(split) for n in x["id"]
+    )
+
+
+@pytest.mark.parametrize("source", ["in/*.csv", "all.parquet"])
+def test_from_s3_to_s3_and_on_to_serving(s3, home, tmp_path, source):
+    job = trips_job(f"{home}/{source}", f"{home}/out")
+    job["output"] |= {"shuffle": True, "shards": 2, "compression": "gzip"}
+    skewless.run(job)
+    output = skewless.load(f"{home}/out")
+    assert ids(output) == list(range(600))
+    assert not any(key.startswith(".") for key in keys(s3, output.path))
+    output.export(small_model(output), f"{home}/serving/1")
+    assert len(output.verify(f"{home}/serving/1")) == 5
+    with pytest.raises(skewless.OutputError, match="not a skewless output"):
+        skewless.run(job, output=f"{home}/in", overwrite=True)
+
+
+def test_a_users_function_and_separate_workers(servers, home, job_with_function, tmp_path):
+    job = json.loads(job_with_function.read_text()) | {
+        "source": {"path": f"{home}/in"},
+        "output": {"path": f"{home}/out"},
+    }
+    flags = [*servers.job_service(), *servers.worker_pool()]
+    assert "Give --temp_location" in command("run", write_job(tmp_path, job), *flags).stderr
+    done = command("run", job_with_function, *flags, f"--temp_location={tmp_path}/temp")
+    assert done.returncode == 0, done.stderr
+    assert "match the records" in skewless.load(f"{home}/out").verify()[-1]
+
+
+class Died(BaseException):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("method", "calls", "rows"),
+    [("write", 0, 600), ("copy_to", 0, 100), ("copy_to", 6, 100), ("remove", 0, 100)],
+)
+def test_an_overwrite_that_dies_leaves_a_whole_output(s3, home, monkeypatch, method, calls, rows):
+    """It dies at one point of publishing after another, with no chance to clean up."""
+    from skewless.pipelines.publish import _StorePublisher
+
+    job = trips_job(f"{home}/in", f"{home}/out")
+    job["output"]["shards"] = 3
+    skewless.run(job)
+    job["source"]["where"], job["output"]["shards"] = "id < 100", 2
+    commit, original, count = _StorePublisher.commit, getattr(ObjectPath, method), itertools.count()
+
+    def dying(*arguments):
+        if next(count) >= calls:
+            raise Died
+        return original(*arguments)
+
+    def commit_and_die(self, manifest):
+        monkeypatch.setattr(ObjectPath, "remove", lambda _: None)
+        monkeypatch.setattr(ObjectPath, method, dying)
+        commit(self, manifest)
+
+    monkeypatch.setattr(_StorePublisher, "commit", commit_and_die)
+    with pytest.raises(Died):
+        skewless.run(job, overwrite=True)
+    monkeypatch.undo()
+    survivor = skewless.load(f"{home}/out")
+    assert ids(survivor) == list(range(rows))
+    assert survivor.verify()
+    manifest = skewless.run(job, overwrite=True).manifest
+    shards = {shard.path for split in manifest.splits.values() for shard in split.shards}
+    assert keys(s3, f"{home}/out") == {"manifest.json", *manifest.files, *shards}
+
+
+def test_a_store_that_refuses_gives_a_clear_error(home, tmp_path):
+    job = write_job(tmp_path, trips_job(f"{home}/in", "out"))
+    done = command("run", job, env=os.environ | {"AWS_SECRET_ACCESS_KEY": "wrong"})
+    assert (done.returncode, "Traceback" in done.stderr) == (1, False)
+    assert "your credentials" in done.stderr
