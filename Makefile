@@ -33,7 +33,7 @@ lint: $(READY)
 	rm -rf build/mypy && mkdir -p build/mypy/skewless
 	ln -s $(addprefix $(CURDIR)/,$(FOLDERS) $(wildcard skewless/*.py)) build/mypy/skewless/
 	cd build/mypy && mypy --config-file ../../pyproject.toml -p skewless
-	cd build/mypy && lint-imports --config ../../pyproject.toml --no-cache
+	cd build/mypy && lint-imports --no-cache --config ../../pyproject.toml
 
 bench: $(READY)
 	$(BIN)/python benchmarks/run.py $(CASES)

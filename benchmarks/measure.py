@@ -1,4 +1,4 @@
-"""Runs a command, and measures its wall time and the peak memory of all its processes. Linux only."""
+"""Runs a command, and measures its wall time and the peak memory of its processes, on Linux."""
 
 import contextlib
 import os

@@ -77,7 +77,8 @@ class Cases:
             "Clicks, 1M rows",
             ours,
             f"{plain}, {found['baseline_rows']:,} rows written",
-            f"{plain.seconds / ours.seconds:.1f} times faster; {same} of 26 vocabularies identical; "
+            f"{plain.seconds / ours.seconds:.1f} times faster; {same} of 26 vocabularies "
+            "identical; "
             f"{found['ids_differing']} ids differ; z-scores within {found['z_gap']:.1e}",
         )
 
@@ -163,7 +164,8 @@ class Cases:
             "20,000 photos",
             f"{ours}, {rates[0]}",
             f"{rates[1]}; {rates[2]} without start-up",
-            f"{plain.seconds / ours.seconds:.0%} of its rate; {found['loop_seconds'] / ours.seconds:.0%} without its start-up",
+            f"{plain.seconds / ours.seconds:.0%} of its rate; "
+            f"{found['loop_seconds'] / ours.seconds:.0%} without its start-up",
         )
 
     def loader(self) -> Iterator[Row]:

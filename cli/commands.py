@@ -138,7 +138,8 @@ def export(arguments: Namespace) -> None:
     description = json.loads((locate(arguments.to) / DESCRIPTION).read())
     print(
         printable(
-            f"Wrote {arguments.to}. serve_examples takes raw tf.Examples, and serving_default takes:"
+            f"Wrote {arguments.to}. serve_examples takes raw tf.Examples, and serving_default "
+            "takes:"
         )
     )
     inputs = description["inputs"].items()

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..columns import numbers
 from ..columns.arrays import flags, is_binary, is_list, is_string, whole
 from ..columns.coerce import Cells, Spelling, coerce
 from ..pipelines.images import image_size
@@ -96,7 +95,8 @@ def guess_column(name: str, cells: Cells, spelling: Spelling, is_partial: bool) 
         if wrong.sum() <= _BAD_CELLS * len(wrong) and (len(guess.present) or base == "string"):
             if wrong.any():
                 guess.notes.append(
-                    f"{wrong.sum()} of the first {len(wrong):,} cells are not {kind.with_article()}, and their rows will be rejected"
+                    f"{wrong.sum()} of the first {len(wrong):,} cells are not "
+                    f"{kind.with_article()}, and their rows will be rejected"
                 )
             guess = _refined(guess, stored is None and is_partial)
             has_gaps = values.null_count > wrong.sum() or is_partial
@@ -145,12 +145,7 @@ def _candidates(name: str, cells: Cells, depth: int, stored: str | None) -> list
     text = Guess(name, kind, coerce(cells, kind, Spelling())[0])
     if text.share(r"^\s*(0\d+|\d{16,})\s*$"):  # 02134 and long ids are names, not amounts
         return ["string", "bytes"]
-    is_bool = (
-        text.share(
-            rf"(?i)^({'|'.join(w for w in numbers.TRUE + numbers.FALSE if len(w) > 1 and w.isalpha())})$"
-        )
-        > 0.5
-    )
+    is_bool = text.share("(?i)^(true|false|yes|no|on|off)$") > 0.5
     is_date = text.share(r"\d[-/. ]+\w+[-/., ]+\d|[a-z]{3}\.? \d") > 0.5
     has_point = text.share(r"\.\d{1,2}$|\.0+$|\d[eE]") > 0
     numeric = [] if stored else ["float"] if has_point else ["int", "float"]

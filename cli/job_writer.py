@@ -45,7 +45,8 @@ class _Draft:
 
     def text(self, output: str) -> str:
         sections = [
-            "# Written by `skewless init`. Every key is in docs/job-file.md, and every op in docs/ops.md.",
+            "# Written by `skewless init`. Every key is in docs/job-file.md, and every op in "
+            "docs/ops.md.",
             *("source:", *_indented(self.source)),
             *("schema:  # only these columns are read", *_indented(self.schema)),
             *(["splits:", "  fractions: {train: 0.9, eval: 0.1}"] if self.splits else []),
@@ -102,7 +103,8 @@ def draft_job(
 def _draft_images(draft: _Draft, files: list[SourceFile], label: str | None) -> None:
     if label not in (None, "label"):
         raise JobError(
-            f'--label {quoted(label)}: images have their class in the column "label". Give that, or leave it out.'
+            f'--label {quoted(label)}: images have their class in the column "label". '
+            "Give that, or leave it out."
         )
     is_folder = files[0].format == "images"
     members = [member for file in files for member in file.members]
@@ -135,6 +137,7 @@ def _draft_table(
     with tempfile.TemporaryDirectory(prefix="skewless-") as scratch:
         planner = Planner(job, _SAMPLE_BYTES, LocalPath(scratch) / "copy")
         columns = FORMATS[file.format].peek(file, planner) if file.size else {}
+    columns.pop("", None)
     rows = len(next(iter(columns.values()), []))
     if not rows:
         raise DataError(
@@ -148,7 +151,8 @@ def _draft_table(
         if "header_line" in detected and job.source.skip_rows is None:
             draft.source.append(f"skip_rows: {detected['header_line'] - 1}")
     draft.guesses.append(
-        f"{detected_text({'format': file.format} | detected)}; from {'the first ' * is_partial}{counted(rows, 'row')}"
+        f"{detected_text({'format': file.format} | detected)}; from "
+        f"{'the first ' * is_partial}{counted(rows, 'row')}"
     )
     draft.source.append(
         f"# detected, as on each run: {detected_text({'format': file.format} | detected)}"
@@ -164,7 +168,8 @@ def _draft_table(
         kept = {name: guess for name, guess in guesses.items() if guess}
     if not kept or (label and label not in kept):
         raise DataError(
-            f"{file.name}: {f'column {quoted(label)}' if label else 'every column'} holds objects. Flatten them to values."
+            f"{file.name}: {f'column {quoted(label)}' if label else 'every column'} holds "
+            "objects. Flatten them to values."
         )
     for name, guess in guesses.items():
         if guess is None or name not in kept:
@@ -248,7 +253,8 @@ def _add_label(draft: _Draft, guess: Guess) -> tuple[ValueType, str]:
     kind = replace(guess.kind, optional=False)
     if guess.values.null_count:
         draft.source.append(
-            f"where: {_yaml(f'{json.dumps(guess.name, ensure_ascii=False)} is not missing')}  # rows without a label"
+            f"where: {_yaml(f'{json.dumps(guess.name, ensure_ascii=False)} is not missing')}  # "
+            "rows without a label"
         )
     ops = ["vocabulary"] * kind.is_text + ["multi_hot"] * (kind.is_text and kind.depth == 1)
     if kind.is_text and (

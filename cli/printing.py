@@ -46,12 +46,12 @@ def print_counts(manifest: Manifest) -> None:
     )
     rows = manifest.rows
     print(
-        f"Read {counted(rows.read, 'row')}: {rows.written:,} written, {rows.rejected:,} rejected, {rows.filtered:,} filtered out."
+        f"Read {counted(rows.read, 'row')}: {rows.written:,} written, {rows.rejected:,} rejected, "
+        f"{rows.filtered:,} filtered out."
     )
     if manifest.rejects:
-        print(
-            f"In {REJECTS}/: {', '.join(f'{count:,} {reason}' for reason, count in manifest.rejects.items())}."
-        )
+        reasons = [f"{count:,} {reason}" for reason, count in manifest.rejects.items()]
+        print(f"In {REJECTS}/: {', '.join(reasons)}.")
     for text, files in Counter(map(detected_text, manifest.detected.values())).most_common(5):
         print(
             f"Detected: {text}{f' ({files} files)' * (len(manifest.detected) > 1)}.".replace(
@@ -71,7 +71,8 @@ def print_summary(manifest: Manifest, place: str, seconds: float) -> None:
         start, end = ids["new_ids"]
         if end > start:
             print(
-                f"Extended {quoted(name)} by {counted(end - start, 'token')}; its OOV ids now start at {end:,}."
+                f"Extended {quoted(name)} by {counted(end - start, 'token')}; its OOV ids now "
+                f"start at {end:,}."
             )
     print(printable(f"Report: {place}/{REPORT}"), flush=True)
     for warning in manifest.warnings[:_MOST_WARNINGS]:
@@ -172,7 +173,8 @@ def print_drift(drift: Drift) -> None:
         else "No drift"
     )
     print(
-        f"{verdict}, in {counted(drift.rows, 'row')}{f' ({drift.rejected:,} more were rejected)' * bool(drift.rejected)}."
+        f"{verdict}, in "
+        f"{counted(drift.rows, 'row')}{f' ({drift.rejected:,} more were rejected)' * bool(drift.rejected)}."
     )
 
 

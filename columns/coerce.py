@@ -6,7 +6,7 @@ import datetime
 import decimal
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -34,7 +34,7 @@ MISSING_WORDS = (
 )
 """Cells that are missing in a column that is not text."""
 
-Cells = pa.Array | pa.ChunkedArray | Sequence[Any]
+Cells: TypeAlias = pa.Array | pa.ChunkedArray | Sequence[Any]
 
 
 @dataclass(frozen=True)

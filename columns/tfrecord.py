@@ -1,7 +1,7 @@
 """The TFRecord framing: length, its checksum, the record, its checksum."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 import google_crc32c
@@ -36,7 +36,7 @@ def framed(segments: list[wire.Segment], rows: int) -> pa.Array:
     offsets, data = binary_parts(records)
     if isinstance(sizes, np.ndarray):
         starts, ends = (offsets[:-1] + HEADER).tolist(), (offsets[1:] - FOOTER).tolist()
-        bodies = map(data.__getitem__, map(slice, starts, ends))
+        bodies: Iterable[np.ndarray] = map(data.__getitem__, map(slice, starts, ends))
     else:
         bodies = data.reshape(rows, HEADER + sizes + FOOTER)[:, HEADER:-FOOTER]
     crcs = np.fromiter(map(google_crc32c.value, bodies), np.uint32, rows)

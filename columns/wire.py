@@ -6,6 +6,7 @@ large_binary array.
 """
 
 import itertools
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 
 from .arrays import binary_array, binary_parts
 
-Segment = bytes | np.ndarray | pa.Array
+Segment: TypeAlias = bytes | np.ndarray | pa.Array
 
 
 def varints(values: np.ndarray) -> np.ndarray:
@@ -53,7 +54,8 @@ def _varint(value: int) -> bytes:
 def joined(segments: list[Segment], rows: int) -> pa.Array:
     parts = []
     for is_variable, run in itertools.groupby(segments, lambda s: isinstance(s, pa.Array)):
-        parts += list(run) if is_variable else [_filled(list(run), rows)]
+        neighbours = list(run)
+        parts += neighbours if is_variable else [_filled(neighbours, rows)]
     if len(parts) == 1:
         return parts[0]
     return pc.binary_join_element_wise(*parts, pa.scalar(b"", pa.large_binary()))

@@ -13,7 +13,7 @@ def carried(
 ) -> np.ndarray:
     """`new_table`, as freshly initialised, with the rows that the old one has learned.
 
-    Use it as `layer.set_weights([carried(old_layer.get_weights()[0], layer.get_weights()[0], ...)])`.
+    Take each table from its layer's `get_weights()[0]`, and give the result to `set_weights`.
     """
     ids = {name: slice(*bounds) for name, bounds in output.manifest.extended[feature].items()}
     table = new_table.copy()

@@ -64,7 +64,8 @@ def check_function(function: UserFunction, job: Job) -> None:
     for label in job.labels:
         if label not in (known := [*job.features, *names]):
             raise JobError(
-                f"{job.place('label')}: label {quoted(label)} is not a feature. {suggestion(label, known)}"
+                f"{job.place('label')}: label {quoted(label)} is not a feature. "
+                f"{suggestion(label, known)}"
             )
 
 

@@ -68,6 +68,11 @@ class Batch:
         return self[~bad]
 
 
+def always(reason: str) -> Callable[[int], str]:
+    """The same reason for every row."""
+    return lambda _: reason
+
+
 def surviving(
     batch: Batch, function: Callable[[Batch], T], ledger: Ledger, image_column: str | None
 ) -> tuple[Batch, T | None]:

@@ -78,13 +78,14 @@ def _files_at(path: str, job: Job, output: Location | None, found: Found) -> Ite
         passed := [n for n in sizes if (folder / n).path not in read]
     ):
         found.warnings.append(
-            f"{folder}: passed over {counted(len(passed), 'file')} of other kinds than {name}, such as {quoted(passed[0])}."
+            f"{folder}: passed over {counted(len(passed), 'file')} of other kinds than {name}, "
+            f"such as {quoted(passed[0])}."
         )
     yield from selected
 
 
 def _globbed(location: Location, path: str, job: Job) -> tuple[Location, dict[str, int]]:
-    """The folder that a glob starts from, and the files that it matches or that are in its matches."""
+    """The folder that a glob starts from, and the files in and among its matches."""
     parts = path.split("/")
     fixed = "/".join(parts[: next(i for i, part in enumerate(parts) if glob.has_magic(part))])
     if isinstance(location, LocalPath):
@@ -92,7 +93,7 @@ def _globbed(location: Location, path: str, job: Job) -> tuple[Location, dict[st
         matches = folder.matches(path[len(fixed) :].lstrip("/"))
     else:
         folder, matches = replace(location, path=fixed), location.matches(path)
-    sizes = {}
+    sizes: dict[str, int] = {}
     for match in matches:
         name, size = match.path[len(folder.path) :].lstrip("/"), match.size()
         sizes |= (

@@ -83,7 +83,8 @@ def write_output(outcome: Outcome, work: Workspace, runner: Runner) -> Manifest:
     ledger = Ledger.total(result.ledger for result in write.results())
     if ledger.read != outcome.scanned.read:
         raise DataError(
-            f"{outcome.found.files[0].name}: the data changed during the run: {outcome.scanned.read:,} rows "
+            f"{outcome.found.files[0].name}: the data changed during the run: "
+            f"{outcome.scanned.read:,} rows "
             f"were scanned, and then {ledger.read:,} read. Run the job again."
         )
     ledger.check(job.source.max_rejects)

@@ -51,7 +51,8 @@ def transform_columns(
         if wrong.any():
             row = int(wrong.argmax())
             raise DataError(
-                f"Row {row}: column {quoted(name)}: {wrong_type(cells, kind, row)}. Give {kind.with_article()}."
+                f"Row {row}: column {quoted(name)}: {wrong_type(cells, kind, row)}. "
+                f"Give {kind.with_article()}."
             )
         if kind.is_required and kind.is_integer and columns[name].null_count:
             row = int(flags(columns[name].is_null()).argmax())
@@ -62,7 +63,8 @@ def transform_columns(
         outputs = model_inputs(graph(raw_tensors(columns, schema)), features)
     except tf.errors.InvalidArgumentError as error:
         raise DataError(
-            f"The graph fails on these rows: {cause_of(error)}. Check the values; an image is its encoded bytes."
+            f"The graph fails on these rows: {cause_of(error)}. "
+            "Check the values; an image is its encoded bytes."
         ) from None
     return {name: _plain(tensor) for name, tensor in outputs.items()}
 

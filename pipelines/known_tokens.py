@@ -91,12 +91,14 @@ def moved_ids(
         ):
             if [op.fitted for op in before.ops] != [op.fitted for op in spec.ops] or not spec.ops:
                 warnings.append(
-                    f"Feature {quoted(name)} was fitted anew, so its ids may mean something else now."
+                    f"Feature {quoted(name)} was fitted anew, so its ids may mean something else "
+                    "now."
                 )
             continue
         if spec.padded != before.padded:
             raise JobError(
-                f"Feature {quoted(name)}: adding or removing pad shifts every id. Keep it as it was, or rename the feature."
+                f"Feature {quoted(name)}: adding or removing pad shifts every id. "
+                "Keep it as it was, or rename the feature."
             )
         shift, old_size, size = int(spec.padded), was.fitted["size"], now.fitted["size"]
         moves[name] = {

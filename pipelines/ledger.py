@@ -74,7 +74,8 @@ class Ledger:
             return
         reasons = ", ".join(f"{count:,} {kind}" for kind, count in self.reasons.most_common())
         raise DataError(
-            f"{rejected:,} of {counted(self.read, 'row')} ({rejected / self.read:.1%}) were rejected "
+            f"{rejected:,} of {counted(self.read, 'row')} ({rejected / self.read:.1%}) were "
+            "rejected "
             f"({reasons}), and source.max_rejects allows {max_share * 100:g}%. The first:\n"
             + "".join(f"  {reject}\n" for reject in self.first_rejects())
             + "Mend the data or the schema, or raise source.max_rejects. Nothing was written."

@@ -214,7 +214,7 @@ def drift_from(
 def _temporary_run(
     job: Job, launch: Launch, root: Location
 ) -> Iterator[tuple[Runner, Found, Workspace]]:
-    """The workspace is local for a local run, and otherwise in --temp_location or beside the output."""
+    """A remote run has its workspace in --temp_location or beside the output."""
     name = f".skewless-drift-{uuid.uuid4().hex[:8]}"
     beside = replace(root, path=f"{root.path}{name}")
     with launched(job, launch, beside) as (runner, found, scratch):

@@ -60,7 +60,8 @@ def check_target(target: Location, overwrite: bool) -> None:
         return
     if _read_json(target).get("libraries", {}).get("skewless") is None:
         raise OutputError(
-            f"{target}: it exists and is not a skewless output, so it is left alone. Choose another path."
+            f"{target}: it exists and is not a skewless output, so it is left alone. "
+            "Choose another path."
         )
     if not overwrite:
         raise OutputError(
@@ -101,7 +102,8 @@ def _on_disk(target: Location, overwrite: bool) -> Iterator[Publisher]:
     target = LocalPath(os.path.realpath(target.path))
     if os.path.ismount(target.path) or (os.getcwd() + "/").startswith(target.path + "/"):
         raise OutputError(
-            f"{target.path}: a mount point or the current folder can't be swapped for the output. Name a folder inside it."
+            f"{target.path}: a mount point or the current folder can't be swapped for the output. "
+            "Name a folder inside it."
         )
     check_target(target, overwrite)
     target.make_parents()
@@ -137,7 +139,8 @@ def _locked(path: str, target: Location) -> Iterator[None]:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise OutputError(
-                    f"{target}: another run is writing this output. Wait for it, or choose another path."
+                    f"{target}: another run is writing this output. "
+                    "Wait for it, or choose another path."
                 ) from None
             if not os.path.exists(path) or not os.path.samestat(
                 os.stat(path), os.fstat(file.fileno())
@@ -151,7 +154,7 @@ def _locked(path: str, target: Location) -> Iterator[None]:
 
 
 class _StorePublisher(Publisher):
-    """With no rename, the manifest commits: first to the workspace's copy, then to the final one."""
+    """With no rename, the manifest commits: first to the workspace, then to the final copy."""
 
     def commit(self, manifest: Manifest) -> None:
         check_target(self.target, self.overwrite)

@@ -15,7 +15,7 @@ from ..schemas.errors import DataError, quoted
 from ..schemas.job import Job
 from ..schemas.settings import MAX_SPLITS, is_split_name
 from ..schemas.value_type import ValueType
-from .batch import Batch
+from .batch import Batch, always
 from .images import with_images
 from .ledger import Ledger, Reject
 from .sources import FORMATS
@@ -106,8 +106,8 @@ def _typed(rows: Rows, part: Part, job: Job) -> tuple[dict[str, pa.Array], list[
             mend = "" if kind.base == "image" else f"; to allow that, declare it `optional {kind}`"
             text = f"the value is missing{mend}"
             faults.append(
-                _Fault(flags(columns[name].is_null()), "missing value", name, lambda _, t=text: t)
-            )  # type: ignore[misc]
+                _Fault(flags(columns[name].is_null()), "missing value", name, always(text))
+            )
     return columns, faults
 
 
@@ -166,6 +166,7 @@ def _by_split(batch: Batch, job: Job) -> Iterator[Batch]:
 
 def too_many_splits(job: Job) -> DataError:
     return DataError(
-        f"{job.place('splits')}: column {quoted(job.splits.column)} names over {MAX_SPLITS} splits. "
+        f"{job.place('splits')}: column {quoted(job.splits.column)} names over {MAX_SPLITS} "
+        "splits. "
         "To keep a key's rows together, use fractions with `by`."
     )

@@ -31,7 +31,6 @@ from .scan import Scan, fitted_so_far
 from .sources import memory
 from .stage import Stage, Workspace
 
-
 _SLOW_TO_CHECK_BYTES = 64 << 20
 
 
@@ -87,8 +86,10 @@ def checked_scan(scan: Scan, found: Found) -> Ledger:
         others = sorted({split for result in results for split in result.rows})
         raise DataError(
             f"{names[0]}{' and others' * (len(names) > 1)}: the train split has no rows: "
-            f"{counted(ledger.read, 'row')} read, {ledger.filtered.total():,} filtered out, {ledger.rejected.total():,} rejected"
-            f"{', the rest in ' + ', '.join(others) if others else ''}. Check the data, source.where and splits."
+            f"{counted(ledger.read, 'row')} read, {ledger.filtered.total():,} filtered out, "
+            f"{ledger.rejected.total():,} rejected"
+            f"{', the rest in ' + ', '.join(others) if others else ''}. "
+            "Check the data, source.where and splits."
         )
     return ledger
 

@@ -161,7 +161,7 @@ class _PipelineFailed(SkewlessError):
 
 @contextlib.contextmanager
 def _without_log(name: str) -> Iterator[None]:
-    """Beam warns that in-memory workers share the GIL, which ours release for most of their work."""
+    """Beam warns that in-memory workers share the GIL, which ours mostly release."""
     logger = logging.getLogger(name)
 
     def keep(record: logging.LogRecord) -> bool:

@@ -45,7 +45,8 @@ class RunnerOptions:
                     "SparkRunner",
                 ]
                 raise JobError(
-                    f"unknown runner {quoted(self._given['runner'])}. {suggestion(self._given['runner'], names)}"
+                    f"unknown runner {quoted(self._given['runner'])}. "
+                    f"{suggestion(self._given['runner'], names)}"
                 ) from None
         FileSystems.set_options(PipelineOptions(self._flags))
 
@@ -92,7 +93,8 @@ class RunnerOptions:
                     else ", or use --environment_type=EXTERNAL with a shared volume"
                 )
                 raise JobError(
-                    f"{place}: a local path, which the workers of {self._given['runner']} can't see. "
+                    f"{place}: a local path, which the workers of {self._given['runner']} can't "
+                    "see. "
                     f"Put it on gs:// or s3://{volume}."
                 )
         if (
@@ -118,7 +120,8 @@ class RunnerOptions:
         for flag in ("temp_location", "staging_location"):
             if not (self._given[flag] or "gs://").startswith("gs://"):
                 raise JobError(
-                    f"--{flag}={self._given[flag]}: Dataflow's workers can't reach it. Give a gs:// URL."
+                    f"--{flag}={self._given[flag]}: Dataflow's workers can't reach it. "
+                    "Give a gs:// URL."
                 )
         if self._given["setup_file"] and not os.path.isfile(self._given["setup_file"]):
             raise JobError(

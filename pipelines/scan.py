@@ -132,7 +132,7 @@ class Scan(Stage[list[Part], Scanned]):
             else:
                 columns = {name: batch.columns[name] for name in step.columns}
                 observed = self._observe(step, columns, np.ones(len(batch), np.int64))
-            summary = step.op and step.op.summary()
+            summary = step.op.summary() if step.op else None
             assert summary is not None
             summary.observe(observed)
             yield position, step.key, summary

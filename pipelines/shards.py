@@ -196,7 +196,7 @@ class _Checksummed(contextlib.AbstractContextManager["_Checksummed"]):
         self.size = self.crc = 0
 
     def write(self, data: bytes | np.ndarray) -> None:
-        self._put(self._deflate.compress(data) if self._deflate else data)  # type: ignore[arg-type]
+        self._put(self._deflate.compress(data) if self._deflate else data)
 
     def _put(self, data: bytes | np.ndarray) -> None:
         self._file.write(data)  # type: ignore[arg-type]

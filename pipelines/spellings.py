@@ -73,9 +73,8 @@ class Evidence:
         """Whether the column holds cells that can be read in two ways."""
         counts = self.counts.get(name, Counter())
         # Between commas, a quoted 1,234 is a thousand; and only by semicolons may 1.234 be one.
-        doubts = [dates.AMBIGUOUS] + {",": [], ";": ["either,", "either."]}.get(
-            self.delimiter or ",", ["either,"]
-        )
+        by_delimiter = {",": [], ";": ["either,", "either."]}
+        doubts = [dates.AMBIGUOUS, *by_delimiter.get(self.delimiter or ",", ["either,"])]
         return any(counts[doubt] for doubt in doubts)
 
 

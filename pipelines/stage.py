@@ -52,7 +52,8 @@ class Workspace:
             )
         if (launcher := (self.root / "version").read().decode()) != VERSION:
             raise errors.JobError(
-                f"A worker has skewless {VERSION}, and the launcher {launcher}. Install the same on both."
+                f"A worker has skewless {VERSION}, and the launcher {launcher}. "
+                "Install the same on both."
             )
 
 

@@ -23,7 +23,7 @@ from ..transforms.lazy import tf
 from ..transforms.raw import raw_tensors
 from ..transforms.records import to_fields
 from ..transforms.saved import SavedTransform
-from .batch import Batch, surviving
+from .batch import Batch, always, surviving
 from .ledger import Ledger
 from .plan import Plan
 from .reading import read_batches
@@ -139,7 +139,7 @@ class Transform(Stage[list[Part], Transformed]):
                 bad = any_item(~np.isfinite(values.values), values.row_offsets(len(batch)))
                 if bad.any():
                     reason = f"preprocessing_fn gives NaN or infinity for {quoted(name)}"
-                    return batch.without(bad, ledger, "not finite", None, lambda _, r=reason: r)  # type: ignore[misc]
+                    return batch.without(bad, ledger, "not finite", None, always(reason))
         return batch
 
 

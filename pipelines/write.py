@@ -100,7 +100,7 @@ class Write(Transform):
     rejects_unseen_labels = True
 
     def tasks(self) -> list[list[Part]]:
-        """With enough data, joins ranges so that a task's piece is a shard, and needs no copying."""
+        """With enough data, joins ranges so that a piece is a shard, and needs no copying."""
         ranges = super().tasks()
         features = load(self.file("features"))[0]
         row_bytes = sum(

@@ -36,7 +36,10 @@ def _leaks(manifest: Manifest) -> Iterator[str]:
     of_label = {column for name in manifest.label for column in manifest.features[name].columns}
     for name, spec in manifest.inputs.items():
         for column in sorted(of_label.intersection(spec.columns))[:1]:
-            yield f"Feature {quoted(name)} is made from column {quoted(column)}, as the label is, and may leak it."
+            yield (
+                f"Feature {quoted(name)} is made from column {quoted(column)}, as the label is, "
+                "and may leak it."
+            )
 
 
 def _columns(manifest: Manifest, statistics: Statistics, job: Job) -> Iterator[str]:
@@ -46,9 +49,15 @@ def _columns(manifest: Manifest, statistics: Statistics, job: Job) -> Iterator[s
         if name not in used:
             continue
         if not profile["count"]:
-            yield f"{column} has no value at all in train, so its features are what a missing value gives."
+            yield (
+                f"{column} has no value at all in train, so its features are what a missing value "
+                "gives."
+            )
         elif _is_constant(profile) and profile["rows"] > 1:
-            yield f"{column} is constant in train{', where it is not missing' * bool(profile['missing'])}."
+            yield (
+                f"{column} is constant in "
+                f"train{', where it is not missing' * bool(profile['missing'])}."
+            )
         if not profile["count"] or not kind.is_number:
             continue
         largest = _largest(profile)
@@ -56,9 +65,15 @@ def _columns(manifest: Manifest, statistics: Statistics, job: Job) -> Iterator[s
             if profile["max"] - profile["min"] < _LEAST_FLOAT32_STEPS * float(
                 np.spacing(np.float32(largest))
             ):
-                yield f"{column} varies too little for float32 to hold at {largest:.3g}. Declare it as int or timestamp."
+                yield (
+                    f"{column} varies too little for float32 to hold at {largest:.3g}. "
+                    "Declare it as int or timestamp."
+                )
         elif kind.base == "int" and not kind.is_required and largest > 2**53:
-            yield f"{column} has ints above 2^53, which serving_default rounds to float64. Declare it as string, or use serve_examples."
+            yield (
+                f"{column} has ints above 2^53, which serving_default rounds to float64. "
+                "Declare it as string, or use serve_examples."
+            )
 
 
 def _is_constant(profile: Profile) -> bool:
@@ -82,7 +97,8 @@ def _logarithms(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
         profile = statistics.columns.get(TRAIN, {}).get(spec.columns[0], {}) if spec.columns else {}
         if ops[:1] == ["log1p"] and profile.get("min", 0) <= -1:
             yield (
-                f"Feature {quoted(name)}: log1p takes values of -1 or less as missing, and train goes down to "
+                f"Feature {quoted(name)}: log1p takes values of -1 or less as missing, and train "
+                "goes down to "
                 f"{profile['min']:g}. Put clip: {{min: 0}} before it, if that is not meant."
             )
 
@@ -94,10 +110,16 @@ def _splits(manifest: Manifest, statistics: Statistics, job: Job) -> Iterator[st
         where = "the new data" if manifest.applied else f"split {quoted(split)}"
         for name, usage in statistics.features.get(split, {}).items():
             if usage.get("oov", 0) > _HIGH_OOV * usage["total"]:
-                yield f"Feature {quoted(name)} has a high OOV rate in {where}: {usage['oov'] / usage['total']:.0%}."
+                yield (
+                    f"Feature {quoted(name)} has a high OOV rate in {where}: "
+                    f"{usage['oov'] / usage['total']:.0%}."
+                )
         drift = measure_drift(
             statistics.fitted_on(), statistics.of(split), manifest.features, job.drift
         )
         for name in drift.drifted:
             if name != job.splits.column:
-                yield f"Column {quoted(name)} differs from train in {where}: {describe(drift.columns[name])}."
+                yield (
+                    f"Column {quoted(name)} differs from train in {where}: "
+                    f"{describe(drift.columns[name])}."
+                )

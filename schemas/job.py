@@ -81,7 +81,9 @@ def parse_job(
     schema = _parse_schema(entries["schema"], formats.get(source.format or "", {}))
     _check_columns(source, splits, schema, entries)
     if size := source.image_size:
-        schema |= {n: replace(kind, size=size) for n, kind in schema.items() if kind.base == "image"}
+        schema |= {
+            n: replace(kind, size=size) for n, kind in schema.items() if kind.base == "image"
+        }
     labels = parse_value(tuple[str, ...] | None, entries["label"], "label") or ()
     features = parse_features(entries["features"], schema, labels, ops)
     function = parse_value(str | None, entries["preprocessing_fn"], "preprocessing_fn")

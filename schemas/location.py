@@ -132,7 +132,7 @@ class LocalPath(Location):
 
     def files(self) -> dict[str, int]:
         sizes, seen = {}, set()
-        for folder, children, names in os.walk(self.path, _unless_absent, followlinks=True):
+        for folder, children, names in os.walk(self.path, onerror=_unless_absent, followlinks=True):
             if (real := os.path.realpath(folder)) in seen:
                 children.clear()
                 continue

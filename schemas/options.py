@@ -15,15 +15,17 @@ T = TypeVar("T")
 _NOUNS = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
 
 
+_type_hints: Any = functools.cache(typing.get_type_hints)
+
+
 def option(default: Any = dataclasses.MISSING, doc: str = "", **limits: float) -> Any:
     """A field with a description for editors, and a `minimum` and `maximum` if it has them."""
     return dataclasses.field(default=default, metadata={"description": doc, **limits})
 
 
-@functools.cache
 def fields_of(cls: type) -> dict[str, tuple[dataclasses.Field[Any], Any]]:
     """Key to (field, annotation). A field named after a Python keyword ends in an underscore."""
-    hints = typing.get_type_hints(cls)
+    hints = _type_hints(cls)
     return {f.name.rstrip("_"): (f, hints[f.name]) for f in dataclasses.fields(cls)}
 
 

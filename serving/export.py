@@ -32,7 +32,8 @@ def load_model(model: Any) -> keras.Model:
         return model
     if not isinstance(model, str | os.PathLike):
         raise JobError(
-            f"The model is a {type(model).__module__}.{type(model).__name__}. Give a Keras 3 model, or its .keras file."
+            f"The model is a {type(model).__module__}.{type(model).__name__}. "
+            "Give a Keras 3 model, or its .keras file."
         )
     if not os.path.isfile(model):
         raise JobError(
@@ -43,7 +44,8 @@ def load_model(model: Any) -> keras.Model:
     except Exception as error:  # Keras raises several kinds, and so may a custom layer
         cause = str(error).strip().split("\n")[0].split(". ")[0][:200]
         raise JobError(
-            f"{model}: Keras can't load it: {cause}. If it has custom layers, load it in Python and call output.export."
+            f"{model}: Keras can't load it: {cause}. If it has custom layers, load it in Python "
+            "and call output.export."
         ) from None
 
 
@@ -140,15 +142,17 @@ def _wanted_features(model: keras.Model, manifest: Manifest) -> Any:
         if name not in features:
             problem = "the label" if name in manifest.label else "not a feature"
             raise JobError(
-                f"The model's input {quoted(name)} is {problem}. {suggestion(name, features)} Build it on output.keras_inputs()."
+                f"The model's input {quoted(name)} is {problem}. "
+                f"{suggestion(name, features)} Build it on output.keras_inputs()."
             )
         given, taken = tf.TensorShape(features[name].shape), tf.TensorShape(tensor.shape[1:])
         if not any(
             given.is_compatible_with(s)
-            for s in (taken, taken[:-1] if taken[-1:] == [1] else taken, taken + [1])
+            for s in (taken, taken[:-1] if taken[-1:] == [1] else taken, [*taken, 1])
         ):
             raise JobError(
-                f"The model's input {quoted(name)} has the shape {taken}, and the feature {given}. Build it on output.keras_inputs(), without windows."
+                f"The model's input {quoted(name)} has the shape {taken}, and the feature "
+                f"{given}. Build it on output.keras_inputs(), without windows."
             )
         return name
 
@@ -185,11 +189,13 @@ def _check_target(target: Location, overwrite: bool) -> None:
         return
     if (target / SAVED_MODEL).size() is None:
         raise OutputError(
-            f"{target}: it exists and is not a SavedModel, so it is left alone. Choose another path."
+            f"{target}: it exists and is not a SavedModel, so it is left alone. "
+            "Choose another path."
         )
     if not overwrite:
         raise OutputError(
-            f"{target}: there is a model here already. Export to a new version's folder, or pass --overwrite."
+            f"{target}: there is a model here already. "
+            "Export to a new version's folder, or pass --overwrite."
         )
 
 

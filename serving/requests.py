@@ -16,7 +16,7 @@ from ..transforms.values import is_missing
 
 
 def request_spec(kind: ValueType, name: str) -> tf.TensorSpec:
-    """A missing value, and the padding of a list, is "" or NaN. An int has no NaN, hence float64."""
+    """A missing value, or padding, is "" or NaN. An int has no NaN, hence float64."""
     dtype = raw_dtype(kind)
     if kind.is_integer:
         dtype = "float64" if not kind.is_required else "bool" if kind.base == "bool" else "int64"

@@ -64,7 +64,8 @@ class Verifier:
                 self._problems["replay"] = f"The replay failed: {cause_of(error)}."
         elif export and not self._problems:
             self._problems["export"] = (
-                "There is no sample to replay through the export. Run the job with output.sample_rows above 0."
+                "There is no sample to replay through the export. "
+                "Run the job with output.sample_rows above 0."
             )
         else:
             self.passed.append("no rows replayed: the output keeps no sample")
@@ -89,7 +90,8 @@ class Verifier:
                     f", the vocabulary of feature {quoted(owners[name])}," if name in owners else ""
                 )
                 self._problems[name] = (
-                    f"{name}{owner} {'is missing' if file.size() is None else 'has changed since it was written'}."
+                    f"{name}{owner} "
+                    f"{'is missing' if file.size() is None else 'has changed since it was written'}."
                 )
         for name, split in self.manifest.splits.items():
             for stray in {f"{name}/{n}" for n in (self.root / name).files() if ".tfrecord" in n} - {
@@ -107,7 +109,7 @@ class Verifier:
         """Returns the records of the sampled rows."""
         wanted = set(_places(sample)) if sample is not None else set()
         shards = [shard for split in self.manifest.splits.values() for shard in split.shards]
-        records = {}
+        records: dict[tuple[str, int], bytes] = {}
         for shard in shards:
             try:
                 numbers = {number for path, number in wanted if path == shard.path}
@@ -121,11 +123,13 @@ class Verifier:
         for name, split in self.manifest.splits.items():
             if split.rows != sum(shard.rows for shard in split.shards):
                 self._problems[name] = (
-                    f"The manifest's row count for split {quoted(name)} is not the sum of its shards'."
+                    f"The manifest's row count for split {quoted(name)} is not the sum of its "
+                    "shards'."
                 )
         self.passed.insert(
             0,
-            f"{counted(len(shards), 'shard')}, {counted(self.manifest.rows.written, 'row')}: checksums and row counts match",
+            f"{counted(len(shards), 'shard')}, {counted(self.manifest.rows.written, 'row')}: "
+            "checksums and row counts match",
         )
         return records
 
@@ -141,9 +145,10 @@ class Verifier:
             raise DamagedRecord("its checksum is not the one that was written")
         rows = 0
         with file.open() as stream:
-            for record in read_records(
-                gzip.open(stream) if self.manifest.compression == "gzip" else stream
-            ):  # type: ignore[arg-type]
+            plain: Any = (
+                gzip.GzipFile(fileobj=stream) if self.manifest.compression == "gzip" else stream
+            )
+            for record in read_records(plain):
                 rows += 1
                 yield record
         if rows != shard.rows:
@@ -177,7 +182,8 @@ class Verifier:
                 replay,
             )
         self.passed.append(
-            f"{counted(len(sample), 'raw row')} through the saved graph: {counted(len(features), 'feature')} match the records"
+            f"{counted(len(sample), 'raw row')} through the saved graph: "
+            f"{counted(len(features), 'feature')} match the records"
         )
         if export is not None:
             self._check_export(export, replays())
@@ -191,7 +197,8 @@ class Verifier:
         ]
         if foreign:
             self._problems["export"] = (
-                f"The export was made from another output: this one has no {quoted(foreign[0])} of the same type."
+                f"The export was made from another output: this one has no {quoted(foreign[0])} "
+                "of the same type."
             )
             return
         loaded = tf.saved_model.load(folder)  # which owns the variables that its parts use
@@ -249,7 +256,10 @@ class Verifier:
         self, source: str, subject: str, other: str, found: tuple[int, str, str], replay: _Replay
     ) -> None:
         shard, number = replay.places[found[0]]
-        message = f"{subject}: {source} gives {found[1]}, but {other} {found[2]} ({shard}, record {number})."
+        message = (
+            f"{subject}: {source} gives {found[1]}, but {other} {found[2]} ({shard}, record "
+            f"{number})."
+        )
         self._problems.setdefault(f"{source} {subject}", message)
 
 

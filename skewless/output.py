@@ -187,7 +187,8 @@ class Output:
         with os_errors_explained():
             if export is not None and (locate(export) / DESCRIPTION).size() is None:
                 raise JobError(
-                    f"{export}: not an export of skewless. Give the folder that `skewless export` wrote."
+                    f"{export}: not an export of skewless. "
+                    "Give the folder that `skewless export` wrote."
                 )
             folder = None if export is None else locate(export).on_disk(self._scratch.name)
             fresh = Output(self.path)  # as it is on disk now, whatever this object has loaded

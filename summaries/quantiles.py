@@ -70,8 +70,8 @@ def bucket_starts(weights: np.ndarray, buckets: int) -> list[int]:
     frequent = np.flatnonzero(weights >= total / buckets)
     if not len(frequent):
         ranks = [total * k // buckets for k in range(1, buckets)]
-        cuts = np.unique(np.searchsorted(np.cumsum(weights), ranks, "right"))
-        return cuts[cuts > 0].tolist()
+        at_ranks = np.unique(np.searchsorted(np.cumsum(weights), ranks, "right"))
+        return at_ranks[at_ranks > 0].tolist()
     edges = sorted({0, len(weights), *frequent.tolist(), *(frequent + 1).tolist()})
     runs = [weights[start:end] for start, end in itertools.pairwise(edges)]
     shares = _share_out(runs, np.isin(edges[:-1], frequent), buckets)

@@ -1,12 +1,12 @@
 import os
 
 import pytest
-import skewless
 
+import skewless
 from support import trips, trips_job, write_csv
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-# Tests import tf.Transform as an oracle, which would otherwise switch their subprocesses to Keras 2.
+# Tests import tf.Transform as an oracle, which would switch their subprocesses to Keras 2.
 os.environ["TF_USE_LEGACY_KERAS"] = "0"
 
 

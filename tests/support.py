@@ -84,7 +84,7 @@ def trips_job(path, output, **more):
 
 
 class Read:
-    """A source through planning and reading, without Beam or a graph: quick enough for many cases."""
+    """A source through planning and reading, without Beam or a graph, so it is quick."""
 
     def __init__(self, path, schema, limits=None, splits=None, **source):
         job = {

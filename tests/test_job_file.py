@@ -84,7 +84,8 @@ def test_a_bad_condition_is_refused(tmp_path, where):
 def test_scalars_are_read_as_yaml_1_2_and_names_as_typed(tmp_path):
     (tmp_path / "job.yaml").write_text(
         "source: {path: a.csv, max_rejects: 1e-3, missing_values: [NO, 010, 1.50]}\n"
-        "schema: {NO: optional string, 007: int}\nfeatures: {NO: [fill_missing: NO], x: {from: 007}}\n"
+        "schema: {NO: optional string, 007: int}\nfeatures: {NO: [fill_missing: NO], x: {from: "
+        "007}}\n"
     )
     job = load_job(tmp_path / "job.yaml")
     assert (job.source.max_rejects, job.source.missing_values) == (0.001, ("NO", "010", "1.50"))

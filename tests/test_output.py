@@ -87,7 +87,7 @@ def test_data_of_many_shards_size(tmp_path, monkeypatch, settings):
 
 
 def test_a_write_that_fails_midway_and_runs_again_gives_every_row_once(tmp_path, monkeypatch):
-    """The local runner has no retries, so this adds what a cluster's does, and repeats each bundle."""
+    """The local runner has no retries, so this adds a cluster's, and repeats each bundle."""
     add, run_task, failed = write._PieceWriter.add, Worker.run_task, set()
 
     def failing_add(self, records, sampled):

@@ -142,7 +142,8 @@ import keras, skewless
 output = skewless.load(sys.argv[1])
 strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 batches = strategy.distribute_datasets_from_function(lambda c: output.dataset("eval", 64, worker=c))
-seen = [int(n) for x, _ in batches for part in strategy.experimental_local_results(x["id"]) for n in part]
+parts = [part for x, _ in batches for part in strategy.experimental_local_results(x["id"])]
+seen = [int(n) for part in parts for n in part]
 assert len(seen) == len(set(seen)) == output.splits["eval"]
 with strategy.scope():
     inputs = output.keras_inputs()

@@ -26,7 +26,9 @@ def preprocessing_fn(inputs, custom_config):
     return {
         names.out("fare"): tft.scale_to_z_score(_filled(inputs["fare"])),
         names.out("miles"): centred / tft.max(centred) * custom_config["scale"],
-        names.out("city"): tft.compute_and_apply_vocabulary(_filled(inputs["city"]), num_oov_buckets=1, vocab_filename="cities"),
+        names.out("city"): tft.compute_and_apply_vocabulary(
+            _filled(inputs["city"]), num_oov_buckets=1, vocab_filename="cities"
+        ),
         "tag_ids": ids,
         "tag_weights": weights,
         "big": tf.strings.to_number(inputs["tip"]) > 1,
@@ -132,7 +134,8 @@ def test_a_mistake_in_the_module_gives_its_line(run, tmp_path, source, words):
 def test_a_run_leaves_the_callers_keras_alone(tmp_path):
     (tmp_path / "a.csv").write_text("x\n1\n3\n")
     (tmp_path / "m.py").write_text(
-        "import tensorflow_transform as tft\npreprocessing_fn = lambda i: {'x': tft.scale_to_0_1(i['x'])}"
+        "import tensorflow_transform as tft\npreprocessing_fn = lambda i: {'x': "
+        "tft.scale_to_0_1(i['x'])}"
     )
     write_job(
         tmp_path,
@@ -144,7 +147,8 @@ def test_a_run_leaves_the_callers_keras_alone(tmp_path):
         },
     )
     script = (
-        "import os; os.environ.pop('TF_USE_LEGACY_KERAS', None); import skewless; skewless.run('job.yaml')\n"
+        "import os; os.environ.pop('TF_USE_LEGACY_KERAS', None); import skewless; "
+        "skewless.run('job.yaml')\n"
         "import tensorflow as tf, keras\n"
         "assert tf.keras.Model is keras.Model and 'TF_USE_LEGACY_KERAS' not in os.environ"
     )

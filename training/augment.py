@@ -33,7 +33,8 @@ class Augment:
         )
         if target[0] < height or target[1] < width:
             raise JobError(
-                f"pad_to is {self.pad_to}, and feature {quoted(name)} is {height} x {width}. Give at least that."
+                f"pad_to is {self.pad_to}, and feature {quoted(name)} is {height} x {width}. "
+                "Give at least that."
             )
         return target[0] - height, target[1] - width
 

@@ -1,4 +1,4 @@
-"""A split as a tf.data.Dataset. Records are batched first and parsed after, which is much faster."""
+"""A split as a tf.data.Dataset. Records are parsed after batching, which is much faster."""
 
 from __future__ import annotations
 
@@ -97,7 +97,8 @@ class Loader:
             and not self.manifest.applied
         ):
             raise JobError(
-                "Windows need rows in input order, and this output is shuffled. Run the job with output.shuffle: false."
+                "Windows need rows in input order, and this output is shuffled. "
+                "Run the job with output.shuffle: false."
             )
         by_file = len(shards) % workers == 0 and not options.window
         shards = shards[index::workers] if by_file else shards
@@ -119,7 +120,8 @@ class Loader:
         for shard in () if "://" in self.root.path else shards:
             if (self.root / shard.path).size() != shard.bytes:
                 raise OutputError(
-                    f"{self.root / shard.path}: missing, or not the size that was written. Run the job again."
+                    f"{self.root / shard.path}: missing, or not the size that was written. "
+                    "Run the job again."
                 )
 
         @tf.autograph.experimental.do_not_convert
@@ -187,7 +189,8 @@ def padded_batch(lists: tf.RaggedTensor) -> tf.Tensor:
 def _in_windows(name: str, tensor: Any, size: int) -> Any:
     if isinstance(tensor, tf.SparseTensor):
         raise JobError(
-            f"Feature {quoted(name)} is sparse, and can't be in windows. Leave it out with `features`."
+            f"Feature {quoted(name)} is sparse, and can't be in windows. "
+            "Leave it out with `features`."
         )
     if isinstance(tensor, tf.RaggedTensor):
         return tf.RaggedTensor.from_uniform_row_length(tensor, size)

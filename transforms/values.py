@@ -29,7 +29,7 @@ class Values:
     image: ImagePlan | None = None
 
     def with_flat(self, flat: Tensor, **changes: Any) -> Values:
-        """New values in the same lists. They are neither missing nor ids unless `changes` say so."""
+        """New values in the same lists: neither missing nor ids unless `changes` say so."""
         return replace(Values(flat, splits=self.splits), **changes)
 
     def floats(self) -> Tensor:

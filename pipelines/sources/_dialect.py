@@ -122,11 +122,13 @@ def _likely_header(tables: list[list[_Row]], planner: Planner) -> _Row:
         for column, cells in enumerate(zip(*(row.cells for row in rows[1:]), strict=False))
         if sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > len(cells) / 2
     ]
-    if numeric and all(_NUMBER.fullmatch(rows[0].cells[c] or "0") for c in numeric):
-        if any(rows[0].cells[c] for c in numeric) and sum(map(bool, rows[0].cells)) > width / 2:
-            names = [f"column_{n}" for n in range(1, width + 1)]
-            planner.detected["column_names"] = names
-            return _Row(rows[0].syntax, names, rows[0].line, rows[0].line)
+    above_numbers = [rows[0].cells[column] for column in numeric if rows[0].cells[column]]
+    is_full = sum(map(bool, rows[0].cells)) > width / 2
+    if is_full and above_numbers and all(map(_NUMBER.fullmatch, above_numbers)):
+        names = [f"column_{n}" for n in range(1, width + 1)]
+        planner.detected["column_names"] = names
+        return _Row(rows[0].syntax, names, rows[0].line, rows[0].line)
+    # A row of group names above the header has few distinct cells.
     return max(
         rows[:10],
         key=lambda row: len(set(filter(None, row.cells))) >= width - width // 4 - (width > 3),

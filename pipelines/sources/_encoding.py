@@ -50,7 +50,8 @@ def from_sample(sample: bytes, name: str) -> str:
         return "cp1252"
     raise DataError(
         f"{name}: the text is not UTF-8, UTF-16, Windows-1252 or CP949. "
-        "Set source.encoding, to shift_jis, gbk or cp1251 for example; or source.format, if it is not text."
+        "Set source.encoding, to shift_jis, gbk or cp1251 for example; or source.format, if it "
+        "is not text."
     )
 
 

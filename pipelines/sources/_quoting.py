@@ -25,7 +25,8 @@ class Syntax(RowRule):
         if (opened := quotes.unclosed(is_last)) is not None:
             raise DataError(
                 f"{place(opened)}: a quote opens here and is never closed, so the rows after it "
-                'would be lost. Close it or, if quotes are ordinary text in this file, set source.quote: "".'
+                "would be lost. Close it or, if quotes are ordinary text in this file, set "
+                'source.quote: "".'
             )
         if is_last:
             return len(data)
@@ -79,7 +80,7 @@ class Quotes:
         return int(self._opens[np.searchsorted(self._opens, position) - 1])
 
     def unclosed(self, is_last: bool) -> int | None:
-        """Where a quote opens that runs to the end, or over lines to another cell's opening quote."""
+        """Where a quote opens that runs to the end, or over lines to another cell's quote."""
         if len(self.strays) and self.any:
             cells = np.searchsorted(self._closes, self.strays, "right") - 1
             cells = np.unique(cells[cells >= 0])

@@ -4,6 +4,7 @@ import contextlib
 import io
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import fastavro
 
@@ -34,7 +35,7 @@ class Avro(Format):
     def plan(self, file: SourceFile, planner: Planner) -> Iterator[Part]:
         data = unpacked(file, planner)
         with data.open() as stream, _checked(file.name):
-            blocks = fastavro.block_reader(stream)
+            blocks: Any = fastavro.block_reader(stream)
             fields = [field["name"] for field in blocks.writer_schema["fields"]]
             check_column_count(len(fields), file.name, planner.job)
             heads = {name: name.partition(".") for name in planner.job.schema}
@@ -66,7 +67,7 @@ class Avro(Format):
 
     def peek(self, file: SourceFile, planner: Planner) -> dict[str, Cells]:
         with unpacked(file, planner).open() as stream, _checked(file.name):
-            rows = list(itertools.islice(fastavro.reader(stream), PEEK_ROWS // 10))
+            rows: list[Any] = list(itertools.islice(fastavro.reader(stream), PEEK_ROWS // 10))
             planner.has_more = len(rows) == PEEK_ROWS // 10
             return pick(rows, leaf_paths(rows))
 

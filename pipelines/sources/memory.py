@@ -81,7 +81,7 @@ def _cells(name: str, values: Any) -> Cells:
         raise DataError(
             f"{NAME}: column {quoted(name)} is a single value. Give a list, with one per row."
         )
-    if getattr(values, "ndim", 0) == 1 and values.dtype != np.dtype(object):
+    if getattr(values, "ndim", 0) == 1 and getattr(values, "dtype", object) != np.dtype(object):
         try:
             return pa.array(values, from_pandas=True)
         except pa.ArrowException:

@@ -25,7 +25,8 @@ class Tfds(TFRecords):
     def select(self, folder: Location, files: dict[str, int], job: Job) -> list[SourceFile]:
         if importlib.util.find_spec("tensorflow_datasets") is None:
             raise JobError(
-                f"{job.place('source')}: format tfds needs TensorFlow Datasets. Install skewless with its tfds extra."
+                f"{job.place('source')}: format tfds needs TensorFlow Datasets. "
+                "Install skewless with its tfds extra."
             )
         import tensorflow_datasets as tfds
 
@@ -38,8 +39,10 @@ class Tfds(TFRecords):
         if len({path.rstrip("/").rpartition("/")[0] for path in prepared}) != 1:
             found = ", ".join(prepared) or "none"
             raise DataError(
-                f"{folder}: expected one prepared dataset{f' named {quoted(name)}' if name else ''}, and found "
-                f"{found}. Prepare it with `tfds build`, or give source.name as NAME/CONFIG:VERSION."
+                f"{folder}: expected one prepared "
+                f"dataset{f' named {quoted(name)}' if name else ''}, and found "
+                f"{found}. Prepare it with `tfds build`, or give source.name as "
+                "NAME/CONFIG:VERSION."
             )
         newest = max(
             prepared,
@@ -50,7 +53,8 @@ class Tfds(TFRecords):
         info = tfds.builder_from_directory((folder / newest).path).info
         if info.file_format not in (None, tfds.core.FileFormat.TFRECORD):
             raise DataError(
-                f"{folder}: prepared as {info.file_format.value}. Prepare it with --file_format=tfrecord."
+                f"{folder}: prepared as {info.file_format.value}. "
+                "Prepare it with --file_format=tfrecord."
             )
         selected = []
         for split, details in info.splits.items():

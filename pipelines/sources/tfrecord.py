@@ -6,7 +6,7 @@ import base64
 import io
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -30,7 +30,7 @@ _PEEK_ROWS = 5_000
 
 class TFRecords(Format):
     name = "tfrecord"
-    extensions = ("tfrecord", "tfrecords", "tfr")
+    extensions: ClassVar[tuple[str, ...]] = ("tfrecord", "tfrecords", "tfr")
 
     def plan(self, file: SourceFile, planner: Planner) -> Iterator[Part]:
         data = unpacked(file, planner)

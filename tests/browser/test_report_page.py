@@ -30,9 +30,7 @@ def page():
 
 def test_700_columns_with_hostile_names_stay_text_and_can_be_filtered(run, page):
     rng = np.random.default_rng(0)
-    data = {f"n{i}": rng.normal(size=60) for i in range(697)} | {
-        name: HOSTILE * 20 for name in HOSTILE
-    }
+    data = {f"n{i}": rng.normal(size=60) for i in range(697)} | dict.fromkeys(HOSTILE, HOSTILE * 20)
     schema = {name: "string" if name in HOSTILE else "float" for name in data}
     features = {name: ["vocabulary"] if name in HOSTILE else [] for name in data}
     output = run(data, schema, features, splits={"fractions": {"train": 0.5, "eval": 0.5}})

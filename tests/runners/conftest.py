@@ -1,4 +1,4 @@
-"""These tests start real servers, and Google's and Amazon's clients. `make test-runners` runs them."""
+"""Real servers, and Google's and Amazon's clients. Run these with `make test-runners`."""
 
 import contextlib
 import os

@@ -24,11 +24,12 @@ from support import command, small_model, trips, trips_job, write_csv, write_job
 RUN_PIPELINE = """
 import sys
 from apache_beam.options.pipeline_options import PipelineOptions
-from apache_beam.portability.api.beam_runner_api_pb2 import Environment, Pipeline
+from apache_beam.portability.api.beam_runner_api_pb2 import Pipeline
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 pipeline = Pipeline.FromString(sys.stdin.buffer.read())
 for environment in pipeline.components.environments.values():
-    environment.CopyFrom(Environment(urn="beam:env:embedded_python:v1", capabilities=environment.capabilities))
+    environment.urn, environment.payload = "beam:env:embedded_python:v1", b""
+    environment.ClearField("dependencies")
 FnApiRunner().run_via_runner_api(pipeline, PipelineOptions([]))
 """
 
