@@ -7,6 +7,7 @@ import dataclasses
 import json
 import logging
 import os
+import re
 import sys
 import time
 import warnings
@@ -18,6 +19,7 @@ from .. import output as api
 from ..pipelines.launch import quiet_logs
 from ..pipelines.locations import locate
 from ..pipelines.stage import os_errors_explained
+from ..schemas.document import parse_document
 from ..schemas.errors import JobError, printable, quoted
 from . import printing
 from .progress import shown_progress
@@ -50,13 +52,7 @@ def init(arguments: Namespace) -> None:
     if path == "-":
         print(text, end="")
         return
-    print(
-        printable(
-            "\n".join(
-                [f"Wrote {path}. It holds these guesses:", *(f"  {guess}" for guess in guesses)]
-            )
-        )
-    )
+    print(printable("\n  ".join([f"Wrote {path}. It holds these guesses:", *guesses])))
     print(printable(f"Read it over, then: skewless run {path}"))
 
 
@@ -117,11 +113,12 @@ def _first_rows(
         if [op.op for op in spec.ops if op.op != "pad"][-1:] == ["vocabulary"]:
             with contextlib.suppress(JobError):
                 tokens[name] = _plain(output.decode(name, batch[name]))
-    size = min(count, output.splits[split])
-    return tuple(
-        [{name: values[row] for name, values in by_name.items()} for row in range(size)]
-        for by_name in (columns, tokens)
-    )  # type: ignore[return-value]
+    rows = range(min(count, output.splits[split]))
+
+    def transposed(by_name: dict[str, list[Any]]) -> list[dict[str, Any]]:
+        return [{name: values[row] for name, values in by_name.items()} for row in rows]
+
+    return transposed(columns), transposed(tokens)
 
 
 def _plain(value: Any) -> Any:
@@ -136,20 +133,13 @@ def export(arguments: Namespace) -> None:
 
     api.load(arguments.folder).export(arguments.model, arguments.to, overwrite=arguments.overwrite)
     description = json.loads((locate(arguments.to) / DESCRIPTION).read())
-    print(
-        printable(
-            f"Wrote {arguments.to}. serve_examples takes raw tf.Examples, and serving_default "
-            "takes:"
-        )
-    )
-    inputs = description["inputs"].items()
-    printing.print_table(
-        (
-            (key, description["types"][name], f"column {quoted(name)}" * (key != name))
-            for name, key in inputs
-        ),
-        "<<<",
-    )
+    print(printable(f"Wrote {arguments.to}."))
+    print("serve_examples takes raw tf.Examples, and serving_default takes:")
+    inputs = [
+        (key, description["types"][name], "" if key == name else f"column {quoted(name)}")
+        for name, key in description["inputs"].items()
+    ]
+    printing.print_table(inputs, "<<<")
 
 
 def verify(arguments: Namespace) -> None:
@@ -205,16 +195,16 @@ def _print_json(value: Any) -> None:
 
 
 def _settings(arguments: Namespace) -> dict[str, Any]:
-    """From --source KEY=VALUE, where the value is JSON or else plain text."""
-    settings = {}
+    """From --source KEY=VALUE. A list, a number or a bool is as in a job file; the rest is text."""
+    settings: dict[str, Any] = {}
     for pair in arguments.source:
         key, equals, text = pair.partition("=")
         if not equals:
             raise JobError(
                 f"--source {quoted(pair)}: write KEY=VALUE, as in --source delimiter=';'."
             )
-        try:
-            settings[key] = json.loads(text)
-        except ValueError:
-            settings[key] = text
+        is_yaml = re.fullmatch(r'\[.*\]|".*"|true|false|null|-?\d+(\.\d+)?', text)
+        settings[key] = (
+            parse_document(text.encode(), f"--source {key}").plain() if is_yaml else text
+        )
     return settings

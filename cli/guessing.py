@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..columns.arrays import flags, is_binary, is_list, is_string, whole
+from ..columns.arrays import flags, is_binary, is_list, whole
 from ..columns.coerce import Cells, Spelling, coerce
 from ..pipelines.images import image_size
 from ..pipelines.sources.image_folder import ImageFolder
@@ -24,6 +24,13 @@ _CODE_NAME = re.compile(
 )
 _TIME_NAME = re.compile(r"(?i)time|date|(^|_)(ts|at)$")
 _LEAST_ROWS_FOR_IDS = 10
+_PYTHON_TYPES: dict[type, str] = {float: "float", int: "int", bool: "bool"}
+_ARROW_TYPES = {
+    "bool": pa.types.is_boolean,
+    "int": pa.types.is_integer,
+    "float": lambda t: pa.types.is_floating(t) or pa.types.is_decimal(t),
+    "timestamp": lambda t: pa.types.is_timestamp(t) or pa.types.is_date(t),
+}
 
 
 @dataclass
@@ -47,11 +54,8 @@ class Guess:
 
     def share(self, pattern: str) -> float:
         """Of the values that match."""
-        return (
-            float(flags(pc.match_substring_regex(self.present, pattern)).mean())
-            if len(self.present)
-            else 0
-        )
+        matches = flags(pc.match_substring_regex(self.present, pattern))
+        return float(matches.mean()) if len(matches) else 0
 
     @property
     def is_free_text(self) -> bool:
@@ -100,12 +104,8 @@ def guess_column(name: str, cells: Cells, spelling: Spelling, is_partial: bool) 
                 )
             guess = _refined(guess, stored is None and is_partial)
             has_gaps = values.null_count > wrong.sum() or is_partial
-            return replace(
-                guess,
-                kind=replace(
-                    guess.kind, optional=has_gaps and not depth and guess.kind.base != "image"
-                ),
-            )
+            optional = has_gaps and not depth and guess.kind.base != "image"
+            return replace(guess, kind=replace(guess.kind, optional=optional))
     return None
 
 
@@ -116,26 +116,14 @@ def _structure(cells: Cells) -> tuple[int, str | None]:
         kind = whole(cells).type
         while is_list(kind) or pa.types.is_dictionary(kind):
             depth, kind = depth + is_list(kind), kind.value_type
-        tests = {
-            "bool": pa.types.is_boolean,
-            "int": pa.types.is_integer,
-            "float": lambda t: pa.types.is_floating(t) or pa.types.is_decimal(t),
-            "timestamp": lambda t: pa.types.is_timestamp(t) or pa.types.is_date(t),
-            "string": is_string,
-        }
-        return depth, None if is_binary(kind) else next(
-            (base for base, test in tests.items() if test(kind)), "string"
-        )
+        if is_binary(kind):
+            return depth, None
+        return depth, next((base for base, test in _ARROW_TYPES.items() if test(kind)), "string")
     items: list[Any] = list(cells)
-    while any(isinstance(item, list) for item in items):
-        depth, items = (
-            depth + 1,
-            [inner for item in items if isinstance(item, list) for inner in item],
-        )
+    while lists := [item for item in items if isinstance(item, list)]:
+        depth, items = depth + 1, [inner for item in lists for inner in item]
     kinds = {type(item) for item in items if item is not None}
-    return depth, {float: "float", int: "int", bool: "bool"}.get(kinds.pop()) if len(
-        kinds
-    ) == 1 else None
+    return depth, _PYTHON_TYPES.get(kinds.pop()) if len(kinds) == 1 else None
 
 
 def _candidates(name: str, cells: Cells, depth: int, stored: str | None) -> list[str]:

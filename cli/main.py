@@ -19,8 +19,9 @@ _INTERRUPTED = 130
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="skewless",
-        description="From raw data to TFRecords and a serving model that cannot disagree with them.",
-        epilog="Exit status: 0 for success, 1 for bad data or a failed check, 2 for a bad command line or job file.",
+        description="From raw data to TFRecords and a serving model that cannot disagree.",
+        epilog="Exit status: 0 for success, 1 for bad data or a failed check, "
+        "2 for a bad command line or job file.",
     )
     parser.add_argument("--version", action="version", version=f"skewless {VERSION}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -42,15 +43,13 @@ def build_parser() -> argparse.ArgumentParser:
     def flag(sub: argparse.ArgumentParser, name: str, text: str) -> None:
         sub.add_argument(name, action="store_true", help=text)
 
+    def source_settings(sub: argparse.ArgumentParser) -> None:
+        text = "a `source` setting, such as encoding=gbk or 'missing_values=[-1, n/a]'"
+        sub.add_argument("--source", action="append", default=[], metavar="KEY=VALUE", help=text)
+
     def reads_new_data(sub: argparse.ArgumentParser) -> None:
         sub.add_argument("data", metavar="DATA", nargs="+", help="raw files, globs or folders")
-        sub.add_argument(
-            "--source",
-            action="append",
-            default=[],
-            metavar="KEY=VALUE",
-            help="override a `source` setting of the job",
-        )
+        source_settings(sub)
 
     sub = command("init", "write a job file for some data", opens_output=False)
     sub.add_argument("data", metavar="DATA", help="a file, glob or folder")
@@ -62,13 +61,7 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="JOB",
         help="where to write it (job.yaml), or - to print it",
     )
-    sub.add_argument(
-        "--source",
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="a `source` setting, such as encoding=gbk",
-    )
+    source_settings(sub)
     flag(sub, "--overwrite", "replace the job file if it exists")
 
     sub = command("run", "fit a job and write its records", opens_output=False, beam=True)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from rich.cells import cell_len
 
 from ..reports.fitted_text import brief, fitted_text, op_text, type_text
-from ..schemas.errors import counted, printable, quoted
+from ..schemas.errors import counted, printable, quoted, shortened
 from ..schemas.manifest import REJECTS, REPORT, Manifest
 
 if TYPE_CHECKING:
@@ -53,19 +53,13 @@ def print_counts(manifest: Manifest) -> None:
         reasons = [f"{count:,} {reason}" for reason, count in manifest.rejects.items()]
         print(f"In {REJECTS}/: {', '.join(reasons)}.")
     for text, files in Counter(map(detected_text, manifest.detected.values())).most_common(5):
-        print(
-            f"Detected: {text}{f' ({files} files)' * (len(manifest.detected) > 1)}.".replace(
-                "(1 files)", "(1 file)"
-            )
-        )
+        where = f" ({counted(files, 'file')})" if len(manifest.detected) > 1 else ""
+        print(f"Detected: {text}{where}.")
 
 
 def print_summary(manifest: Manifest, place: str, seconds: float) -> None:
-    print(
-        printable(
-            f"Wrote {place} in {seconds:.1f} s, with {counted(len(manifest.features), 'feature')}."
-        )
-    )
+    features = counted(len(manifest.features), "feature")
+    print(printable(f"Wrote {place} in {seconds:.1f} s, with {features}."))
     print_counts(manifest)
     for name, ids in manifest.extended.items():
         start, end = ids["new_ids"]
@@ -77,11 +71,8 @@ def print_summary(manifest: Manifest, place: str, seconds: float) -> None:
     print(printable(f"Report: {place}/{REPORT}"), flush=True)
     for warning in manifest.warnings[:_MOST_WARNINGS]:
         print(printable(f"warning: {warning}"), file=sys.stderr)
-    if len(manifest.warnings) > _MOST_WARNINGS:
-        print(
-            f"The report has {counted(len(manifest.warnings) - _MOST_WARNINGS, 'more warning')}.",
-            file=sys.stderr,
-        )
+    if (more := len(manifest.warnings) - _MOST_WARNINGS) > 0:
+        print(f"The report has {counted(more, 'more warning')}.", file=sys.stderr)
 
 
 def detected_text(detected: dict[str, Any]) -> str:
@@ -119,31 +110,17 @@ def print_features(manifest: Manifest) -> None:
 def print_rows(rows: Sequence[dict[str, Any]], tokens: Sequence[dict[str, Any]]) -> None:
     """A line per feature, and a column per row."""
 
-    def cell(value: Any, token: Any) -> str:
-        if (
-            isinstance(value, list)
-            and value
-            and isinstance(value[0], list)
-            and len(str(value)) > 200
-        ):
+    def cell(name: str, row: dict[str, Any], decoded: dict[str, Any]) -> str:
+        value = row[name]
+        if len(str(value)) > 200 and isinstance(value, list) and isinstance(value[0], list):
             return f"{len(value)} x {len(value[0])} …"
-        text = (
-            brief(value)
-            if token is NotImplemented
-            else f"{brief(value)} {'(OOV)' if token is None else brief(token)}"
-        )
-        return text if len(text) <= 40 else text[:39] + "…"
+        text = brief(value)
+        if name in decoded:
+            text += " (OOV)" if decoded[name] is None else f" {brief(decoded[name])}"
+        return shortened(text, 40)
 
-    table = [
-        (
-            name,
-            *(
-                cell(row[name], t.get(name, NotImplemented))
-                for row, t in zip(rows, tokens, strict=True)
-            ),
-        )
-        for name in rows[0]
-    ]
+    pairs = list(zip(rows, tokens, strict=True))
+    table = [(name, *(cell(name, *pair) for pair in pairs)) for name in rows[0]]
     print_table(table, "<" * (len(rows) + 1))
 
 
@@ -167,15 +144,11 @@ def print_drift(drift: Drift) -> None:
             )
         )
     print_table(rows, "<><>>><")
-    verdict = (
-        f"{len(drift.drifted)} of {counted(len(drift.columns), 'column')} drifted"
-        if drift.drifted
-        else "No drift"
-    )
-    print(
-        f"{verdict}, in "
-        f"{counted(drift.rows, 'row')}{f' ({drift.rejected:,} more were rejected)' * bool(drift.rejected)}."
-    )
+    verdict = "No drift"
+    if drift.drifted:
+        verdict = f"{len(drift.drifted)} of {counted(len(drift.columns), 'column')} drifted"
+    rejected = f" ({drift.rejected:,} more were rejected)" if drift.rejected else ""
+    print(f"{verdict}, in {counted(drift.rows, 'row')}{rejected}.")
 
 
 def _size(size: float) -> str:

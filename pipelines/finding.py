@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -72,14 +73,15 @@ def _files_at(path: str, job: Job, output: Location | None, found: Found) -> Ite
         )
     if not selected:
         what = "nothing matches" if is_glob else "no such file, and no folder with data in it"
-        raise DataError(f"{location}: {what}. Check the path; it is relative to the job file.")
+        start = "" if job.folder == os.getcwd() else "; it is relative to the job file"
+        raise DataError(f"{location}: {what}. Check the path{start}.")
     read = {(f.location / member).path for f in selected for member in f.members or [""]}
     if name not in ("tfds", "cifar10") and (
         passed := [n for n in sizes if (folder / n).path not in read]
     ):
         found.warnings.append(
-            f"{folder}: passed over {counted(len(passed), 'file')} of other kinds than {name}, "
-            f"such as {quoted(passed[0])}."
+            f"{folder}: passed over {counted(len(passed), 'file')} not named as {name}, such as "
+            f"{quoted(passed[0])}. To read one, name it in source.path or splits.files."
         )
     yield from selected
 

@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..schemas.document import read_document, wrap_document
+from ..schemas.errors import JobError
 from ..schemas.job import Job, parse_job
 from ..schemas.json_schema import job_schema
 from ..transforms.ops import OPS
 from .sources import FORMATS
+from .sources.base import extension_of
 
 FILE_FORMATS = {name: f.columns for name, f in sorted(FORMATS.items()) if name != "memory"}
 
@@ -17,7 +19,17 @@ def load_job(job: str | os.PathLike[str] | Mapping[str, Any]) -> Job:
     if isinstance(job, Mapping):
         return parse_job(wrap_document(job), os.getcwd(), OPS, FILE_FORMATS)
     path = os.fspath(job)
+    if os.path.isdir(path) or _is_data_file(path):
+        raise JobError(
+            f"{path}: this is not a job file. To write one for your data: skewless init DATA"
+        )
     return parse_job(read_document(path), os.path.dirname(os.path.abspath(path)), OPS, FILE_FORMATS)
+
+
+def _is_data_file(path: str) -> bool:
+    """A job file may well be JSON, or be named .txt."""
+    extensions = {extension for f in FORMATS.values() for extension in f.extensions}
+    return extension_of(path) in extensions - {"json", "txt"}
 
 
 def json_schema() -> dict[str, Any]:

@@ -73,10 +73,9 @@ class Ledger:
         if rejected <= max_share * self.read * (1 + 1e-12):
             return
         reasons = ", ".join(f"{count:,} {kind}" for kind, count in self.reasons.most_common())
+        shown = "".join(f"  {reject}\n" for reject in self.first_rejects())
         raise DataError(
-            f"{rejected:,} of {counted(self.read, 'row')} ({rejected / self.read:.1%}) were "
-            "rejected "
-            f"({reasons}), and source.max_rejects allows {max_share * 100:g}%. The first:\n"
-            + "".join(f"  {reject}\n" for reject in self.first_rejects())
-            + "Mend the data or the schema, or raise source.max_rejects. Nothing was written."
+            f"{rejected:,} of {counted(self.read, 'row')} were rejected ({reasons}), which is more "
+            f"than the {max_share * 100:g}% that source.max_rejects allows. The first:\n{shown}"
+            "Mend the data or the schema, or raise source.max_rejects."
         )

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..reports.drift import Drift, measure_drift
 from ..reports.html import drift_report
+from ..reports.profile import SIZE
 from ..reports.statistics import Statistics
 from ..schemas.errors import JobError
 from ..schemas.job import Job
@@ -86,14 +87,10 @@ class _Reuse:
                 first = list(itertools.islice(rows, 1))
                 launch.data = itertools.chain(first, rows)
                 names = memory.column_names(first[0]) if first else None
-            return (
-                None
-                if names is None
-                else {
-                    *map(folded, names),
-                    *(folded(n) for n in self.job.schema if n.partition(".")[0] in names),
-                }
-            )
+            if names is None:
+                return None
+            nested = [name for name in self.job.schema if name.partition(".")[0] in names]
+            return set(map(folded, [*names, *nested]))
         file = found.files[0]
         original = {detected["format"] for detected in self.manifest.detected.values()}
         if file.format == "csv":
@@ -117,7 +114,10 @@ class _Reuse:
         if part is None:
             return None
         names = part.details.names
-        if source.header or set(map(folded, names)) & set(map(folded, self.job.schema)):
+        found_header = "column_names" not in planner.detected
+        if source.header or (
+            found_header and set(map(folded, names)) & set(map(folded, self.job.schema))
+        ):
             self.job = replace(self.job, source=planner.job.source)
             return set(map(folded, names))
         needed = {column for spec in self.manifest.inputs.values() for column in spec.columns}
@@ -138,14 +138,9 @@ class _Reuse:
             if name.partition("/")[0] in _GRAPH_FOLDERS:
                 (self.root / name).copy_to(work.output / name)
         found.files = [replace(file, split=TRAIN) for file in found.files]
-        reference = statistics.fitted_on()
-        kinds = {
-            name: reference["columns"][name]["kind"]
-            for name in job.schema
-            if name in reference["columns"]
-        }
+        profiles = statistics.fitted_on()["columns"]
+        kinds = {name: profiles[name]["kind"] if name in profiles else SIZE for name in job.schema}
         job = replace(job, features={})
-        kinds = {name: kinds.get(name, "size") for name in job.schema}
         return [start(job, launch, found, work), Scan(work, job, kinds=kinds), Merge(work, job)]
 
 
@@ -219,13 +214,8 @@ def _temporary_run(
     beside = replace(root, path=f"{root.path}{name}")
     with launched(job, launch, beside) as (runner, found, scratch):
         options = runner.options
-        folder = (
-            LocalPath(scratch) / name
-            if options.is_local
-            else locate(options.temp_location) / name
-            if options.temp_location
-            else beside
-        )
+        folder = locate(options.temp_location) / name if options.temp_location else beside
+        folder = LocalPath(scratch) / name if options.is_local else folder
         work = Workspace(folder)
         try:
             work.open()

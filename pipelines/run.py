@@ -79,19 +79,19 @@ def checked_scan(scan: Scan, found: Found) -> Ledger:
     results = list(scan.results())
     ledger = Ledger.total(result.ledger for result in results)
     ledger.check(scan.job.source.max_rejects)
-    if not any(result.rows[TRAIN] for result in results):
-        names = list(
-            dict.fromkeys(file.name for file in found.files if file.split in (None, TRAIN))
-        ) or [memory.NAME]
-        others = sorted({split for result in results for split in result.rows})
-        raise DataError(
-            f"{names[0]}{' and others' * (len(names) > 1)}: the train split has no rows: "
-            f"{counted(ledger.read, 'row')} read, {ledger.filtered.total():,} filtered out, "
-            f"{ledger.rejected.total():,} rejected"
-            f"{', the rest in ' + ', '.join(others) if others else ''}. "
-            "Check the data, source.where and splits."
-        )
-    return ledger
+    if any(result.rows[TRAIN] for result in results):
+        return ledger
+    names = list(dict.fromkeys(file.name for file in found.files if file.split in (None, TRAIN)))
+    place = f"{names[0]} and others" if len(names) > 1 else names[0] if names else memory.NAME
+    others = sorted({split for result in results for split in result.rows})
+    rest = f", the rest in {', '.join(others)}" if others else ""
+    is_new_data = scan.kinds is not None
+    problem = "there are no rows to use" if is_new_data else "the train split has no rows"
+    raise DataError(
+        f"{place}: {problem}: {counted(ledger.read, 'row')} read, {ledger.filtered.total():,} "
+        f"filtered out, {ledger.rejected.total():,} rejected{rest}. "
+        f"Check the data{' and source.where' if is_new_data else ', source.where and splits'}."
+    )
 
 
 def run_job(

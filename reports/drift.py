@@ -143,9 +143,8 @@ class _Pair:
         shares = np.stack([histogram(side, edges) for side in (self.old, self.new)])
         freedom = len(edges)
         chi_squared_bound = freedom + 2 * math.sqrt(freedom * self.surprise) + 2 * self.surprise
-        return _evidence(shares, (1, 1)) / 2 / math.log(2), 2 * _evidence(
-            shares, self._sizes
-        ) > chi_squared_bound
+        divergence = _evidence(shares, (1, 1)) / 2 / math.log(2)
+        return divergence, 2 * _evidence(shares, self._sizes) > chi_squared_bound
 
     def _l_infinity(self) -> tuple[float, bool]:
         """A value outside one side's top values has at most the least share among them."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..schemas.errors import quoted
 from ..schemas.job import Job
-from ..schemas.manifest import Manifest
+from ..schemas.manifest import FeatureSpec, Manifest
 from ..schemas.settings import TRAIN
 from .drift import Profile, describe, measure_drift
 from .profile import CATEGORY, NUMBER
@@ -16,6 +16,8 @@ from .statistics import Statistics
 
 _HIGH_OOV = 0.2
 _LEAST_FLOAT32_STEPS = 1000
+_ENDS_MISSING = ("fill_missing", "impute", "hash", "bucketize", "split", "tokenize")
+"""After these, what was missing is a value or an empty list."""
 
 
 def find_warnings(manifest: Manifest, statistics: Statistics, job: Job) -> list[str]:
@@ -54,17 +56,14 @@ def _columns(manifest: Manifest, statistics: Statistics, job: Job) -> Iterator[s
                 "gives."
             )
         elif _is_constant(profile) and profile["rows"] > 1:
-            yield (
-                f"{column} is constant in "
-                f"train{', where it is not missing' * bool(profile['missing'])}."
-            )
+            gaps = ", where it is not missing" if profile["missing"] else ""
+            yield f"{column} is constant in train{gaps}."
         if not profile["count"] or not kind.is_number:
             continue
         largest = _largest(profile)
         if kind.base == "float" and largest > 2**24:
-            if profile["max"] - profile["min"] < _LEAST_FLOAT32_STEPS * float(
-                np.spacing(np.float32(largest))
-            ):
+            step = float(np.spacing(np.float32(largest)))
+            if profile["max"] - profile["min"] < _LEAST_FLOAT32_STEPS * step:
                 yield (
                     f"{column} varies too little for float32 to hold at {largest:.3g}. "
                     "Declare it as int or timestamp."
@@ -98,9 +97,16 @@ def _logarithms(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
         if ops[:1] == ["log1p"] and profile.get("min", 0) <= -1:
             yield (
                 f"Feature {quoted(name)}: log1p takes values of -1 or less as missing, and train "
-                "goes down to "
-                f"{profile['min']:g}. Put clip: {{min: 0}} before it, if that is not meant."
+                f"goes down to {profile['min']:g}. To keep them, put clip: {{min: 0}} first."
             )
+
+
+def _missing_as_oov(spec: FeatureSpec, profiles: dict[str, Profile], job: Job) -> int:
+    """How many of a feature's OOV ids stand for a missing value rather than an unseen one."""
+    if len(spec.columns) != 1 or job.schema[spec.columns[0]].depth:
+        return 0
+    is_replaced = any(op.op in _ENDS_MISSING for op in spec.ops)
+    return 0 if is_replaced else profiles[spec.columns[0]]["missing"]
 
 
 def _splits(manifest: Manifest, statistics: Statistics, job: Job) -> Iterator[str]:
@@ -109,10 +115,12 @@ def _splits(manifest: Manifest, statistics: Statistics, job: Job) -> Iterator[st
             continue
         where = "the new data" if manifest.applied else f"split {quoted(split)}"
         for name, usage in statistics.features.get(split, {}).items():
-            if usage.get("oov", 0) > _HIGH_OOV * usage["total"]:
+            missing = _missing_as_oov(manifest.features[name], statistics.columns[split], job)
+            unseen, total = usage.get("oov", 0) - missing, usage["total"] - missing
+            if total > 0 and unseen > _HIGH_OOV * total:
                 yield (
                     f"Feature {quoted(name)} has a high OOV rate in {where}: "
-                    f"{usage['oov'] / usage['total']:.0%}."
+                    f"{unseen / total:.0%} of its values are not in the vocabulary."
                 )
         drift = measure_drift(
             statistics.fitted_on(), statistics.of(split), manifest.features, job.drift

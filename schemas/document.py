@@ -51,13 +51,17 @@ class Entry:
 
 
 def read_document(path: str) -> Entry:
-    """Reads a YAML 1.2 file, refusing duplicate keys and documents past the size limit."""
-    limit = _size_limit()
     try:
         with open(path, "rb") as file:
-            data = file.read(limit + 1)
+            data = file.read(_size_limit() + 1)
     except OSError as error:
         raise JobError(f"{path}: can't read the job file: {error.strerror}.") from None
+    return parse_document(data, path)
+
+
+def parse_document(data: bytes, path: str) -> Entry:
+    """Reads YAML 1.2, refusing duplicate keys and documents past the size limit."""
+    limit = _size_limit()
     if len(data) > limit:
         raise _too_large(path, limit)
     try:

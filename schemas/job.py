@@ -148,8 +148,7 @@ def _check_columns(
 ) -> None:
     if splits.column is not None:
         schema.setdefault(splits.column, ValueType("string"))
-    named = [("by", name, None) for name in splits.by]
-    checks: list[tuple[str, str, tuple[str, ...] | None]] = [*named]
+    checks: list[tuple[str, str, tuple[str, ...]]] = [("by", name, ()) for name in splits.by]
     if splits.column is not None:
         checks.append(("column", splits.column, ("string",)))
     if splits.time:
@@ -165,14 +164,11 @@ def _check_columns(
             )
     for name in schema:
         if source.column_names and name not in source.column_names:
-            raise (
-                entries["source"]
-                .value["column_names"]
-                .key_error(
-                    f"column_names lacks the column {quoted(name)}. "
-                    f"{suggestion(name, source.column_names)}"
-                )
+            at, mend = (
+                entries["source"].value["column_names"],
+                suggestion(name, source.column_names),
             )
+            raise at.key_error(f"column_names lacks the column {quoted(name)}. {mend}")
 
 
 def _parse_where(

@@ -98,6 +98,10 @@ class Location(ABC):
     def make_parents(self) -> None:  # noqa: B027 - object storage has no folders to make
         pass
 
+    def suggest_child(self, marker: str) -> str | None:
+        """The mend for naming the folder above the one that holds the file `marker`."""
+        return None
+
     def on_disk(self, scratch: str) -> str:
         """A local path to this file or folder: a copy inside `scratch`, if it is remote."""
         copy = LocalPath(scratch) / uuid.uuid4().hex
@@ -170,6 +174,10 @@ class LocalPath(Location):
 
     def make_parents(self) -> None:
         os.makedirs(os.path.dirname(self.path), exist_ok=True)
+
+    def suggest_child(self, marker: str) -> str | None:
+        found = sorted(glob.glob(f"*/{marker}", root_dir=self.path))
+        return f"Did you mean {self / found[-1].partition('/')[0]}?" if found else None
 
     def on_disk(self, scratch: str) -> str:
         return self.path

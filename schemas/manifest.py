@@ -145,10 +145,8 @@ def read_manifest(folder: Location) -> Manifest:
     location = folder / MANIFEST
     try:
         if location.size() is None:
-            raise OutputError(
-                f"{folder}: not a skewless output, as it has no {MANIFEST}. "
-                "Give the folder that `skewless run` wrote."
-            )
+            mend = folder.suggest_child(MANIFEST) or "Give the folder that `skewless run` wrote."
+            raise OutputError(f"{folder}: not a skewless output, as it has no {MANIFEST}. {mend}")
         data = json.loads(location.read())
         if data["format_version"] > FORMAT_VERSION:
             raise OutputError(

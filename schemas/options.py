@@ -45,7 +45,9 @@ def parse_options(cls: type[T], entry: Entry, name: str) -> T:
     values = {}
     for key, child in given.items():
         if key not in fields:
-            raise child.key_error(f"{name} has no key {quoted(key)}. {suggestion(key, fields)}")
+            lacks_space = key.partition(":")[0] in fields
+            mend = "Put a space after the colon." if lacks_space else suggestion(key, fields)
+            raise child.key_error(f"{name} has no key {quoted(key)}. {mend}")
         field, annotation = fields[key]
         values[field.name] = parse_value(annotation, child, f"{name}.{key}")
         _check_range(values[field.name], field, child, f"{name}.{key}")

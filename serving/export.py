@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import tempfile
+import zipfile
 from collections.abc import Mapping
 from typing import Any
 
@@ -39,6 +40,8 @@ def load_model(model: Any) -> keras.Model:
         raise JobError(
             f"{model}: there is no such file. Give a model saved with model.save('model.keras')."
         )
+    if os.fspath(model).endswith(".keras") and not zipfile.is_zipfile(model):
+        raise JobError(f"{model}: this is damaged, or not a .keras file. Save the model again.")
     try:
         return keras.saving.load_model(model, compile=False)
     except Exception as error:  # Keras raises several kinds, and so may a custom layer

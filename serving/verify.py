@@ -86,17 +86,13 @@ class Verifier:
         for name, checksum in self.manifest.files.items():
             file = self.root / name
             if file.size() is None or file.checksum() != checksum:
-                owner = (
-                    f", the vocabulary of feature {quoted(owners[name])}," if name in owners else ""
-                )
-                self._problems[name] = (
-                    f"{name}{owner} "
-                    f"{'is missing' if file.size() is None else 'has changed since it was written'}."
-                )
+                owner = owners.get(name)
+                role = f", the vocabulary of feature {quoted(owner)}," if owner else ""
+                state = "is missing" if file.size() is None else "has changed since it was written"
+                self._problems[name] = f"{name}{role} {state}."
         for name, split in self.manifest.splits.items():
-            for stray in {f"{name}/{n}" for n in (self.root / name).files() if ".tfrecord" in n} - {
-                s.path for s in split.shards
-            }:
+            present = {f"{name}/{n}" for n in (self.root / name).files() if ".tfrecord" in n}
+            for stray in present - {shard.path for shard in split.shards}:
                 self._problems[stray] = f"{stray} is not in the manifest."
         self.passed.append(f"{counted(len(self.manifest.files), 'other file')}: checksums match")
 
@@ -203,9 +199,7 @@ class Verifier:
             return
         loaded = tf.saved_model.load(folder)  # which owns the variables that its parts use
         parts = getattr(loaded, ATTRIBUTE)
-        with tf.Graph().as_default():
-            session = tf.compat.v1.Session()
-            signatures = tf.compat.v1.saved_model.load(session, ["serve"], folder).signature_def
+        session, signatures = _in_session(folder)
         for replay in replays:
             columns = {name: replay.columns[name] for name in keys}
             expected = parts.predict([replay.stored[name] for name in names])
@@ -261,6 +255,19 @@ class Verifier:
             f"{number})."
         )
         self._problems.setdefault(f"{source} {subject}", message)
+
+
+def _in_session(folder: str) -> tuple[tf.compat.v1.Session, Any]:
+    """An export as a model server loads it, and its signatures."""
+    logger = tf.get_logger()
+    level = logger.level
+    logger.setLevel("ERROR")  # TensorFlow calls this loader deprecated, for Python programs
+    try:
+        with tf.Graph().as_default():
+            session = tf.compat.v1.Session()
+            return session, tf.compat.v1.saved_model.load(session, ["serve"], folder).signature_def
+    finally:
+        logger.setLevel(level)
 
 
 def _places(sample: pa.Table) -> list[tuple[str, int]]:

@@ -105,9 +105,8 @@ class Output:
             *(batch_size, shuffle, shuffle_buffer, seed, repeat, cache, drop_remainder),
             *(features, lists, augment, window, window_shift, worker),
         )
-        return Loader(self._root, self.manifest, self._model_inputs, self._on_disk).dataset(
-            split, options
-        )
+        loader = Loader(self._root, self.manifest, self._model_inputs, self._on_disk)
+        return loader.dataset(split, options)
 
     def keras_inputs(
         self, *, lists: Lists | None = None, window: int | None = None
@@ -186,15 +185,15 @@ class Output:
 
         with os_errors_explained():
             if export is not None and (locate(export) / DESCRIPTION).size() is None:
-                raise JobError(
-                    f"{export}: not an export of skewless. "
-                    "Give the folder that `skewless export` wrote."
-                )
+                mend = locate(export).suggest_child(DESCRIPTION)
+                mend = mend or "Give the folder that `skewless export` wrote."
+                raise JobError(f"{export}: not an export of skewless. {mend}")
             folder = None if export is None else locate(export).on_disk(self._scratch.name)
             fresh = Output(self.path)  # as it is on disk now, whatever this object has loaded
-            return Verifier(
+            verifier = Verifier(
                 fresh._root, fresh.manifest, lambda: (fresh._graph, fresh._model_inputs)
-            ).run(folder)
+            )
+            return verifier.run(folder)
 
     def apply(
         self,

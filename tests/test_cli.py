@@ -189,3 +189,36 @@ def test_init_recognises_an_image_folder(tmp_path):
         {"image": "image", "label": "string"},
         (None, 6, 8, 3),
     )
+
+
+def test_init_says_what_it_left_undone(tmp_path, capsys):
+    (tmp_path / "data").mkdir()
+    for name in ("a.csv", "a.test"):
+        (tmp_path / "data" / name).write_text("x,y\n1,n/a\n-1,b\n3,c\n")
+    schema, _, _ = initialized(tmp_path, tmp_path / "data", "--source", "missing_values=[-1, n/a]")
+    assert schema == {"x": "optional int", "y": "optional string"}
+    printed = capsys.readouterr().out
+    assert all(text in printed for text in ("pass --label", "under 100 rows", '"a.test". To read'))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("run trips.csv", "To write one for your data: skewless init"),
+        ("run spaced.yaml", 'no key "top_k:10". Put a space after the colon.'),
+        ("init none.csv", "Check the path."),
+        ("init trips.csv --source column_names=[a,[]", "--source column_names:1: not valid YAML"),
+        ("inspect .", "Did you mean out?"),
+        ("export out --model trips.keras --to 1", "damaged, or not a .keras file"),
+    ],
+)
+def test_a_slip_gets_its_mend(trips_output, tmp_path, monkeypatch, capsys, arguments, words):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "out").symlink_to(trips_output.path)
+    for name in ("trips.csv", "trips.keras"):
+        (tmp_path / name).write_text("a\n1\n")
+    (tmp_path / "spaced.yaml").write_text(
+        "schema: {a: string}\nfeatures:\n  a: [vocabulary: {top_k:10}]"
+    )
+    assert main(arguments.split()) in (1, 2)
+    assert words in capsys.readouterr().err

@@ -153,3 +153,28 @@ def test_decode_gives_tokens_and_units(trips_output):
     np.testing.assert_allclose(trips_output.decode("fare", scaled), [3.5, 80], rtol=1e-5)
     with pytest.raises(skewless.JobError, match="bucketize can't be undone"):
         trips_output.decode("stops", [0])
+
+
+def test_new_data_for_a_job_that_init_wrote_for_a_file_with_no_header(tmp_path):
+    rows = [f"{n % 7},x{n % 3},{'ab'[n % 2]}" for n in range(30)]
+    (tmp_path / "a.data").write_text("\n".join(rows))
+    job = tmp_path / "job.yaml"
+    assert main(["init", str(tmp_path / "a.data"), "--label", "column_3", "-o", str(job)]) == 0
+    output = skewless.run(job)
+    forms = {
+        "same": rows,
+        "unlabelled": [row[:-2] for row in rows],
+        "headed": ["column_1,column_2,column_3", *rows],
+    }
+    for name, lines in forms.items():
+        (path := tmp_path / f"{name}.data").write_text("\n".join(lines))
+        applied = output.apply(path, tmp_path / name)
+        assert applied.decode("column_2", scalars(applied, "column_2")).tolist() == [
+            f"x{n % 3}" for n in range(30)
+        ]
+        assert output.drift(path).rows == 30
+
+
+def test_new_data_with_no_rows_is_not_called_train(trips_output, tmp_path):
+    with pytest.raises(skewless.DataError, match=r"empty\.csv: there are no rows to use"):
+        trips_output.drift(write_csv(tmp_path / "empty.csv", trips(0)))

@@ -40,3 +40,11 @@ def test_warnings_name_what_is_wrong_and_come_first(run):
     assert all(page.index(start) < page.index("<h2>Rows") for start in starts)
     assert "train: 250, 250, 250, 250, 0" in page
     assert "http" not in page.replace("http-equiv", "")
+
+
+def test_missing_values_are_no_cause_for_an_oov_warning(run):
+    data = {"part": ["train", "eval"] * 200, "city": ["Seoul", "Seoul", "Busan", "Busan"] * 25}
+    data["city"] += [None] * 300
+    features = {"city": ["vocabulary"]}
+    output = run(data, {"city": "optional string"}, features, splits={"column": "part"})
+    assert output.manifest.warnings == ()

@@ -150,10 +150,9 @@ def find_columns(
     for name in wanted:
         matches = exact.get(name) or loose.get(folded(name))
         if not matches:
-            unused = [other for other in found if other not in wanted] or found
-            raise DataError(
-                f"{place}: there is no column {quoted(name)}. {suggestion(name, unused)}{hint}"
-            )
+            unused = [other for other in found if other not in wanted]
+            mend = suggestion(name, unused) if unused else "Add it to the data."
+            raise DataError(f"{place}: there is no column {quoted(name)}. {mend}{hint}")
         if len(matches) > 1:
             raise DataError(
                 f"{place}: {len(matches)} columns are named {quoted(name)}. Rename all but one."
