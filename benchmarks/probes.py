@@ -3,6 +3,7 @@
 Usage: probes.py NAME [ARGUMENT...]
 """
 
+import contextlib
 import glob
 import json
 import statistics
@@ -11,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -39,7 +41,7 @@ def parse(path: str) -> dict[str, float]:
     return {"seconds": min(_seconds(lambda: _read_clicks(path)) for _ in range(3))}
 
 
-def agreement(ours: str, baseline: str, source: str) -> dict[str, float]:
+def agreement(ours: str, source: str, baseline: str) -> dict[str, float]:
     """Our first 10,000 records against the baseline's graph on the same rows."""
     import tensorflow as tf
 
@@ -59,6 +61,26 @@ def agreement(ours: str, baseline: str, source: str) -> dict[str, float]:
         "ids_differing": sum(int(np.sum(got[n] != expected[n])) for n in got if n.endswith("_id")),
         "baseline_rows": sum(len(batch) for batch in records),
     }
+
+
+def run(job: str, way: str) -> dict[str, float]:
+    """A run `with` or `without` the report's statistics. No setting turns them off."""
+    from skewless.cli.process import tune_memory
+
+    tune_memory()
+    from skewless.pipelines import finish, scan
+    from skewless.reports.usage import Usage
+
+    with contextlib.ExitStack() as patches:
+        if way == "without":
+            for owner, name, result in [
+                (scan, "profile_kinds", {}),
+                (Usage, "add", None),
+                (finish, "find_warnings", []),
+                (finish, "run_report", ""),
+            ]:
+                patches.enter_context(mock.patch.object(owner, name, lambda *_, r=result: r))
+        return {"rows": skewless.run(job).splits["train"]}
 
 
 def loader(path: str) -> dict[str, float]:

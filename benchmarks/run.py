@@ -7,6 +7,7 @@ import argparse
 import functools
 import json
 import shutil
+import statistics
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -34,14 +35,9 @@ class Cases:
         return measure(sys.executable, "-m", "skewless", "run", path)
 
     def _plain(self, script: str, job: data.Job) -> Measured:
-        shutil.rmtree(self.folder / "plain", ignore_errors=True)
-        return measure(
-            sys.executable,
-            HERE / script,
-            job["source"]["path"],
-            self.folder / "plain",
-            *TWO_WORKERS,
-        )
+        source, output = job["source"]["path"], self.folder / "plain"
+        shutil.rmtree(output, ignore_errors=True)
+        return measure(sys.executable, HERE / script, source, output, *TWO_WORKERS)
 
     def _probe(self, *arguments: object) -> tuple[dict[str, float], Measured]:
         measured = measure(sys.executable, HERE / "probes.py", *arguments)
@@ -57,9 +53,18 @@ class Cases:
     @functools.cached_property
     def _million(self) -> Measured:
         """The median of three runs, as the other cases are set against it."""
-        return sorted(
-            (self._ours("clicks", self._clicks) for _ in range(3)), key=lambda m: m.seconds
-        )[1]
+        runs = [self._ours("clicks", self._clicks) for _ in range(3)]
+        return sorted(runs, key=lambda run: run.seconds)[1]
+
+    @property
+    def _million_paths(self) -> tuple[Path, str]:
+        """That run's output and its source."""
+        assert self._million
+        return self.folder / "clicks", self._clicks["source"]["path"]
+
+    def _beside_million(self, title: str, ours: Measured) -> Row:
+        ratio = ours.seconds / self._million.seconds
+        return title, ours, "the 1M run", f"{ratio:.1f} times as long"
 
     def clicks(self) -> Iterator[Row]:
         ours, plain = self._million, self._plain("plain_tft.py", self._clicks)
@@ -67,155 +72,113 @@ class Cases:
             self._vocabulary("clicks", f"C{i}_id") == self._vocabulary("plain", f"C{i}")
             for i in range(1, 27)
         )
-        found, _ = self._probe(
-            "agreement",
-            self.folder / "clicks",
-            self.folder / "plain",
-            self._clicks["source"]["path"],
-        )
+        found, _ = self._probe("agreement", *self._million_paths, self.folder / "plain")
         yield (
             "Clicks, 1M rows",
             ours,
             f"{plain}, {found['baseline_rows']:,} rows written",
-            f"{plain.seconds / ours.seconds:.1f} times faster; {same} of 26 vocabularies "
-            "identical; "
+            f"{_faster(ours, plain)}; {same} of 26 vocabularies identical; "
             f"{found['ids_differing']} ids differ; z-scores within {found['z_gap']:.1e}",
         )
 
     def small(self) -> Iterator[Row]:
         job = data.clicks(self.folder, 1000)
         ours, plain = self._ours("small", job), self._plain("plain_tft.py", job)
-        yield "Clicks, 1,000 rows", ours, plain, f"{plain.seconds / ours.seconds:.1f} times faster"
+        yield "Clicks, 1,000 rows", ours, plain, _faster(ours, plain)
 
     def large(self) -> Iterator[Row]:
-        one, ten = self._million, self._ours("large", data.clicks(self.folder, 10 * MILLION))
+        ten = self._ours("large", data.clicks(self.folder, 10 * MILLION))
         shutil.rmtree(self.folder / "large")
-        yield (
-            "Clicks, 10M rows",
-            ten,
-            "the 1M run",
-            f"{ten.seconds / one.seconds:.1f} times as long",
-        )
-        further, parse = (
-            (ten.seconds - one.seconds) / 9,
-            self._probe("parse", self._clicks["source"]["path"])[0]["seconds"],
-        )
-        yield (
-            "Each further million",
-            f"{further:.1f} s",
-            f"pyarrow parses in {parse:.2f} s",
-            f"{further / parse:.1f} times as long",
-        )
+        yield self._beside_million("Clicks, 10M rows", ten)
+        further = (ten.seconds - self._million.seconds) / 9
+        parse = self._probe("parse", self._clicks["source"]["path"])[0]["seconds"]
+        ratio = f"{further / parse:.1f} times as long"
+        yield "Each further million", f"{further:.1f} s", f"pyarrow parses in {parse:.2f} s", ratio
 
     def options(self) -> Iterator[Row]:
         for title, setting in [("gzip", {"compression": "gzip"}), ("shuffle", {"shuffle": True})]:
             ours = self._ours("option", self._clicks, **setting)
-            yield (
-                f"Clicks, 1M rows, {title}",
-                ours,
-                "the 1M run",
-                f"{ours.seconds / self._million.seconds:.2f} times as long",
-            )
+            yield self._beside_million(f"Clicks, 1M rows, {title}", ours)
+
+    def report(self) -> Iterator[Row]:
+        """Five runs each way, in turns, as the difference is near the noise."""
+        self._ours("option", self._clicks)
+        seconds: dict[str, list[float]] = {"with": [], "without": []}
+        for way in list(seconds) * 5:
+            shutil.rmtree(self.folder / "option")
+            seconds[way].append(self._probe("run", self.folder / "option.yaml", way)[1].seconds)
+        full, bare = map(statistics.median, seconds.values())
+        ratio = f"{full / bare:.2f} times as long"
+        yield "The report's statistics", f"{full:.1f} s", f"{bare:.1f} s without them", ratio
 
     def wide(self) -> Iterator[Row]:
         ours = self._ours("wide", data.wide(self.folder))
-        yield (
-            "700 columns, 50,000 rows",
-            ours,
-            "the 1M run",
-            f"{ours.seconds / self._million.seconds:.1f} times as long",
-        )
+        yield self._beside_million("700 columns, 50,000 rows", ours)
 
     def tokens(self) -> Iterator[Row]:
         job, expected = data.tokens(self.folder)
         ours = self._ours("tokens", job)
         is_exact = self._vocabulary("tokens", "token").decode().split() == expected
-        yield (
-            "20M distinct tokens, top 1,000",
-            ours,
-            "the known counts",
-            "exact" if is_exact else "WRONG",
-        )
+        result = "exact" if is_exact else "WRONG"
+        yield "20M distinct tokens, top 1,000", ours, "the known counts", result
 
     def text(self) -> Iterator[Row]:
         job = data.documents(self.folder)
         ours, plain = self._ours("text", job), self._plain("plain_tft_text.py", job)
-        same = (
-            "identical"
-            if self._vocabulary("text", "text") == self._vocabulary("plain", "text")
-            else "DIFFERENT"
-        )
-        yield (
-            "200,000 documents",
-            ours,
-            plain,
-            f"{plain.seconds / ours.seconds:.1f} times faster; vocabulary {same}",
-        )
+        is_same = self._vocabulary("text", "text") == self._vocabulary("plain", "text")
+        result = f"{_faster(ours, plain)}; vocabulary {'identical' if is_same else 'DIFFERENT'}"
+        yield "200,000 documents", ours, plain, result
 
     def images(self) -> Iterator[Row]:
         job = data.photos(self.folder)
         ours = self._ours("images", job)
         found, plain = self._probe("decode_images", job["source"]["path"], data.PHOTO_SIDE)
-        rates = [
-            f"{20_000 / seconds:,.0f} images/s"
-            for seconds in (ours.seconds, plain.seconds, found["loop_seconds"])
-        ]
+        loop = found["loop_seconds"]
+        rates = [f"{20_000 / s:,.0f} images/s" for s in (ours.seconds, plain.seconds, loop)]
         yield (
             "20,000 photos",
             f"{ours}, {rates[0]}",
             f"{rates[1]}; {rates[2]} without start-up",
             f"{plain.seconds / ours.seconds:.0%} of its rate; "
-            f"{found['loop_seconds'] / ours.seconds:.0%} without its start-up",
+            f"{loop / ours.seconds:.0%} without its start-up",
         )
 
     def loader(self) -> Iterator[Row]:
-        rates = self._million and self._probe("loader", self.folder / "clicks")[0]
-        yield (
-            "`dataset()`",
-            f"{rates['ours']:,.0f} rows/s",
-            f"{rates['plain']:,.0f} rows/s",
-            f"{rates['ours'] / rates['plain']:.1f} times faster",
-        )
+        rates, _ = self._probe("loader", self._million_paths[0])
+        ours, plain = rates["ours"], rates["plain"]
+        result = f"{ours / plain:.1f} times faster"
+        yield "`dataset()`", f"{ours:,.0f} rows/s", f"{plain:,.0f} rows/s", result
 
     def latency(self) -> Iterator[Row]:
-        ms = (
-            self._million
-            and self._probe("latency", self.folder / "clicks", self._clicks["source"]["path"])[0]
-        )
+        milliseconds, _ = self._probe("latency", *self._million_paths)
         for rows in (1, 256):
-            export, bare = ms[f"export_{rows}"], ms[f"bare_{rows}"]
+            export, bare = milliseconds[f"export_{rows}"], milliseconds[f"bare_{rows}"]
+            ratio = f"{export / bare:.1f} times as long"
             yield (
                 f"Serving, batch of {rows}",
                 f"{export:.2f} ms",
                 f"bare model {bare:.2f} ms",
-                f"{export / bare:.1f} times as long",
+                ratio,
             )
 
     def keras(self) -> Iterator[Row]:
         """On 1M rows, or on as many as a short trial says it manages in ten minutes."""
 
         def timed(rows: int) -> Measured:
-            source = data.clicks(self.folder, rows)["source"]["path"]
-            return measure(
-                sys.executable, HERE / "plain_keras.py", source, self.folder / "keras.tfrecord"
-            )
+            paths = data.clicks(self.folder, rows)["source"]["path"], self.folder / "keras.tfrecord"
+            return measure(sys.executable, HERE / "plain_keras.py", *paths)
 
         start, trial = timed(1000).seconds, timed(50_000).seconds
-        rows = min(
-            MILLION, int(round(49_000 * (KERAS_SECONDS - start) / max(trial - start, 1), -4))
-        )
+        manages = 49_000 * (KERAS_SECONDS - start) / max(trial - start, 1)
+        rows = min(MILLION, int(round(manages, -4)))
         plain = timed(rows)
-        ours = (
-            self._million
-            if rows == MILLION
-            else self._ours("option", data.clicks(self.folder, rows))
-        )
-        yield (
-            f"Clicks, {rows:,} rows, against Keras layers",
-            ours,
-            plain,
-            f"{plain.seconds / ours.seconds:.1f} times faster",
-        )
+        job = data.clicks(self.folder, rows)
+        ours = self._million if rows == MILLION else self._ours("option", job)
+        yield f"Clicks, {rows:,} rows, against Keras layers", ours, plain, _faster(ours, plain)
+
+
+def _faster(ours: Measured, baseline: Measured) -> str:
+    return f"{baseline.seconds / ours.seconds:.1f} times faster"
 
 
 def main() -> None:

@@ -97,7 +97,7 @@ def _first_rows(
     """As plain values; and for features that end in a vocabulary, the tokens."""
     if not count or not output.splits[split]:
         return [], []
-    from ..serving.verify import by_row
+    from ..serving.differences import by_row
 
     manifest = output.manifest
     batch = next(iter(output.dataset(split, count, shuffle=False, lists="ragged")))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import importlib
 import signal
 import sys
@@ -130,13 +129,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def console() -> None:
     """The installed command. It has the process to itself."""
-    from .process import leave, tune_memory
+    from .process import run_and_leave, tune_memory
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     tune_memory()
-    status = 128 + signal.SIGPIPE
-    with contextlib.suppress(BrokenPipeError):
-        status = main()
-    leave(status)
+    run_and_leave(main)

@@ -5,7 +5,9 @@ import contextlib
 import ctypes
 import gc
 import os
+import signal
 import sys
+from collections.abc import Callable
 from typing import NoReturn
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -21,10 +23,22 @@ def tune_memory() -> None:
         mallopt(_M_TRIM_THRESHOLD, 128 << 20)
 
 
-def leave(status: int) -> NoReturn:
+def run_and_leave(command: Callable[[], int]) -> NoReturn:
     """Runs the exit handlers, but skips the second that tearing down TensorFlow's objects takes."""
-    atexit._run_exitfuncs()
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(BrokenPipeError):
-            stream.flush()
-    os._exit(status)
+    status = 1
+
+    @atexit.register  # the first to be registered is the last to run
+    def leave() -> None:
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(BrokenPipeError):
+                stream.flush()
+        os._exit(status)
+
+    try:
+        status = command()
+    except BrokenPipeError:
+        status = 128 + signal.SIGPIPE
+    except SystemExit as request:  # argparse's
+        status = request.code if isinstance(request.code, int) else 1
+        raise
+    sys.exit(status)

@@ -84,8 +84,8 @@ def write_output(outcome: Outcome, work: Workspace, runner: Runner) -> Manifest:
     if ledger.read != outcome.scanned.read:
         raise DataError(
             f"{outcome.found.files[0].name}: the data changed during the run: "
-            f"{outcome.scanned.read:,} rows "
-            f"were scanned, and then {ledger.read:,} read. Run the job again."
+            f"{outcome.scanned.read:,} rows were scanned, and then {ledger.read:,} read. "
+            "Run the job again."
         )
     ledger.check(job.source.max_rejects)
     ranges = Plan(work, job).ranges()

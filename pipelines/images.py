@@ -53,20 +53,14 @@ def with_images(
 
 def _checked(batch: Batch, loaded: dict[str, list[bytes | _BadImage]], ledger: Ledger) -> Batch:
     columns = {
-        n: pa.array([i if isinstance(i, bytes) else b"" for i in images], pa.large_binary())
-        for n, images in loaded.items()
+        name: pa.array([i if isinstance(i, bytes) else b"" for i in images], pa.large_binary())
+        for name, images in loaded.items()
     }
     batch, alive = replace(batch, columns=batch.columns | columns), np.arange(len(batch))
     for name, images in loaded.items():
-        problems = [images[row] for row in alive]
-        bad = np.array([isinstance(problem, _BadImage) for problem in problems], bool)
-        batch = batch.without(
-            bad,
-            ledger,
-            "bad image",
-            name,
-            [str(p) if b else "" for p, b in zip(problems, bad, strict=True)].__getitem__,
-        )
+        reasons = ["" if isinstance(images[row], bytes) else str(images[row]) for row in alive]
+        bad = np.array(list(map(bool, reasons)), bool)
+        batch = batch.without(bad, ledger, "bad image", name, reasons.__getitem__)
         alive = alive[~bad]
     return batch
 

@@ -167,6 +167,5 @@ def _by_split(batch: Batch, job: Job) -> Iterator[Batch]:
 def too_many_splits(job: Job) -> DataError:
     return DataError(
         f"{job.place('splits')}: column {quoted(job.splits.column)} names over {MAX_SPLITS} "
-        "splits. "
-        "To keep a key's rows together, use fractions with `by`."
+        "splits. To keep a key's rows together, use fractions with `by`."
     )

@@ -142,10 +142,8 @@ class Runner:
                 time.sleep(1)
             raise
         except Exception as error:
-            lines = [line for line in str(error).strip().splitlines() if line.strip()] or [
-                repr(error)
-            ]
-            cause = lines[-1].partition(" [while running")[0].strip()[:500].rstrip(".")
+            last_line = (str(error).strip() or repr(error)).splitlines()[-1]
+            cause = last_line.partition(" [while running")[0].strip()[:500].rstrip(".")
             raise arrived_error(str(error)) or _PipelineFailed(
                 f"The pipeline failed: {cause}. Run with --verbose for the whole log."
             ) from error

@@ -87,15 +87,10 @@ class RunnerOptions:
         )
         for place in (*places, output):
             if is_isolated and isinstance(place, LocalPath):
-                volume = (
-                    ""
-                    if self._is_dataflow
-                    else ", or use --environment_type=EXTERNAL with a shared volume"
-                )
+                volume = ", or use --environment_type=EXTERNAL with a shared volume"
                 raise JobError(
                     f"{place}: a local path, which the workers of {self._given['runner']} can't "
-                    "see. "
-                    f"Put it on gs:// or s3://{volume}."
+                    f"see. Put it on gs:// or s3://{'' if self._is_dataflow else volume}."
                 )
         if (
             has_function

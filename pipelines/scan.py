@@ -145,10 +145,8 @@ class Scan(Stage[list[Part], Scanned]):
         if given.op is None and not given.type.depth:  # nothing to compute, so no TensorFlow
             values = columns[given.key]
             wider = {pa.float32(): pa.float64(), pa.large_string(): pa.large_binary()}
-            values, present = (
-                values.cast(wider.get(values.type, values.type)),
-                flags(values.is_valid()),
-            )
+            values = values.cast(wider.get(values.type, values.type))
+            present = flags(values.is_valid())
         else:
             x = Evaluation(raw_tensors(columns, self.job.schema), self._fitted).values(given)
             values, present, owners = _in_arrow(x)
@@ -156,10 +154,8 @@ class Scan(Stage[list[Part], Scanned]):
             weights, keys = weights[owners], keys.take(owners) if keys else None
         if not present.all():
             values, weights = values.filter(present), weights[present]
-            keys, owners = (
-                keys and keys.filter(present),
-                None if owners is None else owners[present],
-            )
+            keys = keys and keys.filter(present)
+            owners = None if owners is None else owners[present]
         return Observed(values, weights, rows, owners, keys)
 
 

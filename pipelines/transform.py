@@ -73,7 +73,8 @@ class Transform(Stage[list[Part], Transformed]):
             if getattr(step.op, "is_label", False)
         ]
         for step in self._labels:  # here, as threads would each make a table
-            self._fitted[step.key]["size"] and self._fitted[step.key].vocabulary_table()
+            if self._fitted[step.key]["size"]:
+                self._fitted[step.key].vocabulary_table()
         width = sum(math.prod(size or 1 for size in spec.shape) for spec in self.features.values())
         self._rows = max(1, min(_MOST_ROWS, _MOST_VALUES // width))
 
@@ -85,36 +86,34 @@ class Transform(Stage[list[Part], Transformed]):
 
     def transformed(self, task: list[Part], result: Transformed) -> Iterator[tuple[Batch, Fields]]:
         ledger = result.ledger
-        images = [name for name, kind in self.job.schema.items() if kind.base == "image"]
-        for whole in read_batches(task, self.job, ledger):
-            size = max((array.nbytes for array in whole.columns.values()), default=0)
-            for batch in whole.slices(
-                min(self._rows, max(1, len(whole) * _MOST_INPUT_BYTES // (size + 1)))
-            ):
-                for step in self._labels:
-                    batch = self._with_known_labels(batch, step, ledger) if len(batch) else batch
-                if not len(batch):
-                    continue
-                batch, fields = surviving(
-                    batch, self._fields, ledger, images[0] if images else None
-                )
-                while fields and len(
-                    finite := self._with_finite_outputs(batch, fields, ledger)
-                ) < len(batch):
-                    batch, fields = finite, self._fields(finite) if len(finite) else None
-                if fields:
+        image = next((name for name, kind in self.job.schema.items() if kind.base == "image"), None)
+        for batch in self._batches(task, ledger):
+            for step in self._labels:
+                batch = self._with_known_labels(batch, step, ledger) if len(batch) else batch
+            if not len(batch):
+                continue
+            batch, fields = surviving(batch, self._fields, ledger, image)
+            while fields:
+                finite = self._with_finite_outputs(batch, fields, ledger)
+                if len(finite) == len(batch):
                     result.usage.setdefault(str(batch.split), Usage()).add(fields, self.features)
                     yield batch, fields
+                    break
+                batch, fields = finite, self._fields(finite) if len(finite) else None
+
+    def _batches(self, task: list[Part], ledger: Ledger) -> Iterator[Batch]:
+        """Small enough that neither the graph's input nor its output takes much memory."""
+        for whole in read_batches(task, self.job, ledger):
+            size = max((array.nbytes for array in whole.columns.values()), default=0)
+            rows = max(1, len(whole) * _MOST_INPUT_BYTES // (size + 1))
+            yield from whole.slices(min(self._rows, rows))
 
     def _fields(self, batch: Batch) -> Fields:
         outputs = self._graph(raw_tensors(batch.columns, self._schema))
         for name, spec in self.features.items():
             tensor = outputs[name]
-            if (
-                not spec.ops
-                and not isinstance(tensor, tf.SparseTensor)
-                and tensor.shape[0] != len(batch)
-            ):
+            is_unchecked = not spec.ops and not isinstance(tensor, tf.SparseTensor)
+            if is_unchecked and tensor.shape[0] != len(batch):
                 raise JobError(
                     f"preprocessing_fn: output {quoted(name)} has {tensor.shape[0]} rows for "
                     f"{len(batch)} rows of input. Make it keep a row per row."

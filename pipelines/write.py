@@ -86,10 +86,8 @@ class _PieceWriter:
             for rows in np.array_split(order, 32):
                 self._write(binary_parts(records.take(rows))[1])
             places = np.argsort(order)
-            lengths, sampled = (
-                lengths[order],
-                {int(places[row]): name for row, name in sampled.items()},
-            )
+            lengths = lengths[order]
+            sampled = {int(places[row]): name for row, name in sampled.items()}
         offsets_file(self._data).write(offsets_of(lengths).tobytes())
         return Piece(self._split, self._data, len(lengths), self.size, self._crc, sampled)
 

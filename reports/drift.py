@@ -118,9 +118,8 @@ class _Pair:
             for name, (value, is_real) in measures.items()
             if is_real and value > getattr(thresholds, name)
         )
-        distance, outside = (
-            measures[k][0] if k in measures else None for k in (metric, "out_of_range")
-        )
+        values = {name: value for name, (value, _) in measures.items()}
+        distance, outside = values.get(metric), values.get("out_of_range")
         return ColumnDrift(
             metric, distance, after - before, oov[0] if oov else None, outside, alarms
         )

@@ -109,10 +109,8 @@ def _column(name: str, kind: str, profiles: list[Profile | None]) -> dict[str, A
 
 def _chart(profiles: list[Profile | None], filled: list[Profile], kind: str) -> dict[str, Any]:
     """Equal bins between the 1st and 99th percentiles, with the tails in the outer bins."""
-    low, high = (
-        min(_quantile(p, _TAIL) for p in filled),
-        max(_quantile(p, 1 - _TAIL) for p in filled),
-    )
+    low = min(_quantile(p, _TAIL) for p in filled)
+    high = max(_quantile(p, 1 - _TAIL) for p in filled)
     if low == high:
         low, high = min(p["min"] for p in filled), max(p["max"] for p in filled)
     edges = np.linspace(low, high, _BINS + 1)[1:-1]

@@ -21,6 +21,8 @@ NUMBER, CATEGORY, SIZE = "number", "category", "size"
 _POINTS = 256
 _TOP_IN_BATCH, _TOP_IN_MERGE, _TOP_KEPT = 500, 4000, 100
 _VALUE_BYTES = 120
+_OPS_ON_IDS = {"vocabulary", "hash", "cross"}
+_OPS_ON_AMOUNTS = {"bucketize", "z_score", "min_max"}
 
 
 def profile_kinds(job: Job) -> dict[str, str]:
@@ -31,11 +33,7 @@ def profile_kinds(job: Job) -> dict[str, str]:
             uses[column] |= ops
     kinds = {}
     for name, kind in job.schema.items():
-        are_ids = uses[name] & {"vocabulary", "hash", "cross"} and not uses[name] & {
-            "bucketize",
-            "z_score",
-            "min_max",
-        }
+        are_ids = uses[name] & _OPS_ON_IDS and not uses[name] & _OPS_ON_AMOUNTS
         if kind.base in ("image", "bytes") or "tokenize" in uses[name]:
             kinds[name] = SIZE
         elif kind.base in ("string", "bool") or (kind.base == "int" and are_ids):

@@ -164,10 +164,8 @@ def _check_columns(
             )
     for name in schema:
         if source.column_names and name not in source.column_names:
-            at, mend = (
-                entries["source"].value["column_names"],
-                suggestion(name, source.column_names),
-            )
+            at = entries["source"].value["column_names"]
+            mend = suggestion(name, source.column_names)
             raise at.key_error(f"column_names lacks the column {quoted(name)}. {mend}")
 
 

@@ -35,30 +35,12 @@ def job_server_jar() -> Path:
 def fetch() -> None:
     if not HOME.exists():
         packages = [f"apache-flink=={FLINK_VERSION}", f"apache-flink-libraries=={FLINK_VERSION}"]
-        subprocess.run(
-            [
-                sys.executable,
-                "-m",
-                "pip",
-                "install",
-                "-q",
-                "--no-deps",
-                "--target",
-                HOME.parent,
-                *packages,
-            ],
-            check=True,
-        )
+        pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps"]
+        subprocess.run([*pip, f"--target={HOME.parent}", *packages], check=True)
     artifact = f"org.apache.beam:{JOB_SERVER}:{BEAM_VERSION}"
     if not job_server_jar().exists():
-        command = [
-            "mvn",
-            "-B",
-            "-q",
-            "dependency:copy",
-            f"-Dartifact={artifact}",
-            f"-DoutputDirectory={TOOLS}",
-        ]
+        settings = [f"-Dartifact={artifact}", f"-DoutputDirectory={TOOLS}"]
+        command = ["mvn", "-B", "-q", "dependency:copy", *settings]
         if subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).returncode:
             raise SystemExit(
                 f"Maven could not resolve {artifact}. Set FLINK_JOB_SERVER_JAR to a copy of it."

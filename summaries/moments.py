@@ -31,11 +31,8 @@ class Moments(Summary):
         values, weights = observed.values.to_numpy(), observed.weights
         if not len(values):
             return
-        self.count, self.min, self.max = (
-            int(weights.sum()),
-            values.min().item(),
-            values.max().item(),
-        )
+        self.count = int(weights.sum())
+        self.min, self.max = values.min().item(), values.max().item()
         above = values - values.min()
         if above.dtype == np.int64:
             above = above.view(np.uint64)  # the range of int64 can overflow int64

@@ -37,9 +37,7 @@ def import_tft() -> None:
 
 def find_module(reference: str, resolve: Callable[[str], str], place: str) -> tuple[str, str]:
     """The path and the function's name in `module.py:function`. Runs none of the module."""
-    path, _, name = (
-        reference.rpartition(":") if not reference.endswith(".py") else (reference, "", "")
-    )
+    path, _, name = (reference, "", "") if reference.endswith(".py") else reference.rpartition(":")
     if not path.endswith(".py") or not (name or "f").isidentifier():
         raise JobError(
             f"{place}: preprocessing_fn is {quoted(reference)}. Write module.py:function."

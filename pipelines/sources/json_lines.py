@@ -152,10 +152,8 @@ def _parse_objects(records: Records, part: Part, job: Job) -> tuple[list[Any], l
         except ValueError as error:
             value, reason = None, f"broken JSON: {getattr(error, 'msg', 'it is not UTF-8')}"
         if is_deep:
-            kind, reason = (
-                "nested too deeply",
-                f"nested more than {limit} deep; see limits.json_depth",
-            )
+            kind = "nested too deeply"
+            reason = f"nested more than {limit} deep; see limits.json_depth"
         if isinstance(value, dict):
             objects.append(value)
             kept.append(row)

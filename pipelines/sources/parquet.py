@@ -49,10 +49,8 @@ class Parquet(Format):
     def plan(self, file: SourceFile, planner: Planner) -> Iterator[Part]:
         data, job = unpacked(file, planner), planner.job
         with _opened(data, file.name) as parquet:
-            metadata, fields = (
-                parquet.metadata,
-                flattened(parquet.schema_arrow.empty_table()).schema,
-            )
+            metadata = parquet.metadata
+            fields = flattened(parquet.schema_arrow.empty_table()).schema
         check_column_count(len(fields), file.name, job)
         positions = find_columns(list(job.schema), fields.names, file.name)
         names = {name: fields.names[position] for name, position in positions.items()}
@@ -62,10 +60,8 @@ class Parquet(Format):
         )
         first = 1
         for index in range(metadata.num_row_groups):
-            rows, size = (
-                metadata.row_group(index).num_rows,
-                metadata.row_group(index).total_byte_size,
-            )
+            stored = metadata.row_group(index)
+            rows, size = stored.num_rows, stored.total_byte_size
             # Dictionary pages unpack to far more than their size, so count 16 bytes a cell too.
             batch_rows = max(1, _BATCH_BYTES // (size // max(rows, 1) + 16 * len(names)))
             step = _IMAGE_PATHS_PER_PART if has_paths else max(rows, 1)

@@ -1,0 +1,54 @@
+"""Finds the first row in which two batches differ, whatever their layout."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+
+@dataclass(frozen=True)
+class Difference:
+    row: int
+    got: str
+    wanted: str
+
+
+def first_difference(got: tf.Tensor, wanted: tf.Tensor, tolerance: float) -> Difference | None:
+    left, right = by_row(got), by_row(wanted)
+    if isinstance(left, np.ndarray) and _same(left, np.asarray(right), tolerance):
+        return None
+    for row, (a, b) in enumerate(zip(left, right, strict=True)):
+        if not _same(a, b, tolerance):
+            return Difference(row, _shown(a, b), _shown(b, a))
+    return None
+
+
+def by_row(tensor: tf.Tensor) -> Any:
+    if isinstance(tensor, tf.SparseTensor):
+        tensor = tf.sparse.reorder(tensor)
+        indices, values = tensor.indices.numpy(), tensor.values.numpy()
+        masks = (indices[:, 0] == row for row in range(int(tensor.dense_shape[0])))
+        return [[indices[mask, 1:], values[mask]] for mask in masks]
+    return tensor.to_list() if isinstance(tensor, tf.RaggedTensor) else tensor.numpy()
+
+
+def _same(a: Any, b: Any, tolerance: float) -> bool:
+    are_lists = isinstance(a, list) and isinstance(b, list)
+    if are_lists and any(isinstance(item, list | np.ndarray) for item in a[:1] + b[:1]):
+        return len(a) == len(b) and all(_same(x, y, tolerance) for x, y in zip(a, b, strict=True))
+    a, b = np.asarray(a), np.asarray(b)
+    if a.shape != b.shape:
+        return False
+    if a.dtype.kind == b.dtype.kind == "f":
+        return bool(np.allclose(a, b, tolerance, tolerance, equal_nan=True))
+    return bool((a == b).all())
+
+
+def _shown(value: Any, other: Any) -> str:
+    if isinstance(value, np.ndarray) and value.size > 8 and value.shape == np.shape(other):
+        index = np.argwhere(value != other)[0]
+        return f"{value[tuple(index)]} at {index.tolist()}"
+    return str(value.tolist() if hasattr(value, "tolist") else value)[:80]
