@@ -17,6 +17,7 @@ from apache_beam.io.filesystems import FileSystems
 
 from ..schemas.errors import JobError, quoted
 from ..schemas.location import COPY_BYTES, Location
+from ..schemas.private_apis import add_empty_part
 
 _AS_IT_IS = {"compression_type": CompressionTypes.UNCOMPRESSED}
 _DOWNLOAD_BYTES = 8 << 20
@@ -56,6 +57,8 @@ class ObjectPath(Location):
             with self._as_os_errors():
                 upload = FileSystems.create(self.path, **_AS_IT_IS)
                 shutil.copyfileobj(draft, upload, _DOWNLOAD_BYTES)
+                if not draft.tell() and self.path.startswith("s3:"):
+                    add_empty_part(upload)
                 upload.close()
 
     def size(self) -> int | None:

@@ -17,10 +17,10 @@ from ..schemas.errors import JobError, OutputError, quoted, suggestion
 from ..schemas.location import LocalPath, Location
 from ..schemas.manifest import FeatureSpec, Manifest
 from ..schemas.names import safe_names
+from ..schemas.private_apis import attach_to_archive
 from ..training.inputs import input_name
 from ..training.loader import padded_batch
 from ..transforms.saved import ModelInputs, SavedTransform
-from .keras_internals import attach
 from .requests import from_examples, from_request, request_spec
 
 DESCRIPTION = "assets.extra/skewless.json"
@@ -87,7 +87,7 @@ def export(
 
     archive = keras.export.ExportArchive()
     archive.track(model)
-    attach(archive, parts)
+    attach_to_archive(archive, parts)
     archive.add_endpoint(
         "serving_default", lambda inputs: parts.predict(parts.from_columns(inputs)), [columns_spec]
     )

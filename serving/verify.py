@@ -16,6 +16,7 @@ from ..columns.arrays import whole
 from ..schemas.errors import VerificationError, counted, quoted
 from ..schemas.location import Location
 from ..schemas.manifest import SAMPLE, SAMPLE_RECORD, SAMPLE_SHARD, Manifest
+from ..schemas.private_apis import ARCHIVE_ATTRIBUTE
 from ..transforms.failures import cause_of
 from ..transforms.raw import raw_tensors
 from ..transforms.records import parse_records
@@ -23,7 +24,6 @@ from ..transforms.saved import ModelInputs, SavedTransform
 from .differences import Difference, first_difference
 from .export import DESCRIPTION
 from .integrity import Place, Problems, check_files, check_shards
-from .keras_internals import ATTRIBUTE
 from .requests import as_examples, as_request
 
 FEATURE_TOLERANCE = 1e-6
@@ -48,7 +48,7 @@ class _Export:
 
     def __init__(self, folder: str) -> None:
         self._loaded = tf.saved_model.load(folder)  # which owns the variables that its parts use
-        self.parts = getattr(self._loaded, ATTRIBUTE)
+        self.parts = getattr(self._loaded, ARCHIVE_ATTRIBUTE)
         logger = tf.get_logger()
         level = logger.level
         logger.setLevel("ERROR")  # TensorFlow calls this loader deprecated, for Python programs

@@ -13,7 +13,7 @@ import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from apache_beam.portability.api.beam_runner_api_pb2 import Pipeline
+from apache_beam.portability.api import beam_runner_api_pb2
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
@@ -24,9 +24,9 @@ from support import command, small_model, trips, trips_job, write_csv, write_job
 RUN_PIPELINE = """
 import sys
 from apache_beam.options.pipeline_options import PipelineOptions
-from apache_beam.portability.api.beam_runner_api_pb2 import Pipeline
+from apache_beam.portability.api import beam_runner_api_pb2
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
-pipeline = Pipeline.FromString(sys.stdin.buffer.read())
+pipeline = beam_runner_api_pb2.Pipeline.FromString(sys.stdin.buffer.read())
 for environment in pipeline.components.environments.values():
     environment.urn, environment.payload = "beam:env:embedded_python:v1", b""
     environment.ClearField("dependencies")
@@ -46,7 +46,7 @@ class Dataflow(BaseHTTPRequestHandler):
                 "path": self.path,
                 "job": job,
                 "bytes": len(body) + len(staged),
-                "pipeline": Pipeline.FromString(staged),
+                "pipeline": beam_runner_api_pb2.Pipeline.FromString(staged),
             }
         )
         if self.server.runs_jobs:

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import skewless
+from skewless.pipelines.locations import locate
 from skewless.pipelines.object_store import ObjectPath
 from support import command, small_model, trips, trips_job, write_csv, write_job
 
@@ -96,6 +97,13 @@ def test_from_s3_to_s3_and_on_to_serving(s3, home, tmp_path, source):
     assert len(output.verify(f"{home}/serving/1")) == 5
     with pytest.raises(skewless.OutputError, match="not a skewless output"):
         skewless.run(job, output=f"{home}/in", overwrite=True)
+
+
+def test_empty_objects_are_written_copied_and_read(home):
+    empty, copy = locate(f"{home}/empty"), locate(f"{home}/copy")
+    empty.write(b"")
+    empty.copy_to(copy)
+    assert (copy.size(), copy.read(), list(copy.blocks())) == (0, b"", [])
 
 
 def test_a_users_function_and_separate_workers(servers, home, job_with_function, tmp_path):
