@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from ..columns.tfrecord import HEADER, is_header
 from ..schemas.errors import DataError, JobError, counted, quoted
 from ..schemas.job import Job
-from ..schemas.location import LocalPath, Location
+from ..schemas.location import Location
 from .locations import locate
 from .sources import FORMATS, tfds
 from .sources._compression import chunks, compression_of
@@ -56,6 +56,8 @@ def _files_at(path: str, job: Job, output: Location | None, found: Found) -> Ite
     is_glob = not sizes and glob.has_magic(path)
     if is_glob:
         folder, sizes = _globbed(location, path, job)
+    if output and f"{folder.path}/".startswith(f"{output.path}/"):
+        output = None  # it holds the source, which the caller refuses in so many words
     sizes = {
         name: size
         for name, size in sizes.items()
@@ -90,20 +92,8 @@ def _globbed(location: Location, path: str, job: Job) -> tuple[Location, dict[st
     """The folder that a glob starts from, and the files in and among its matches."""
     parts = path.split("/")
     fixed = "/".join(parts[: next(i for i, part in enumerate(parts) if glob.has_magic(part))])
-    if isinstance(location, LocalPath):
-        folder: Location = LocalPath(job.resolve(fixed or ("/" if path.startswith("/") else ".")))
-        matches = folder.matches(path[len(fixed) :].lstrip("/"))
-    else:
-        folder, matches = replace(location, path=fixed), location.matches(path)
-    sizes: dict[str, int] = {}
-    for match in matches:
-        name, size = match.path[len(folder.path) :].lstrip("/"), match.size()
-        sizes |= (
-            {name: size}
-            if size is not None
-            else {f"{name}/{n}".lstrip("/"): s for n, s in match.files().items()}
-        )
-    return folder, sizes
+    folder = replace(location, path=job.resolve(fixed or ("/" if path.startswith("/") else ".")))
+    return folder, folder.matches(path[len(fixed) :].lstrip("/"))
 
 
 def _one_file(location: Location, size: int, job: Job) -> SourceFile:

@@ -48,8 +48,8 @@ class Location(ABC):
         """The size of every file below this folder, by relative path, sorted."""
 
     @abstractmethod
-    def matches(self, pattern: str) -> list[Self]:
-        """What a glob matches, starting from this folder, sorted."""
+    def matches(self, pattern: str) -> dict[str, int]:
+        """As `files`, but only those that a glob matches or that lie in a folder it matches."""
 
     @abstractmethod
     def remove(self) -> None:
@@ -148,10 +148,14 @@ class LocalPath(Location):
                     sizes[path[len(self.path) :].lstrip("/")] = os.path.getsize(path)
         return dict(sorted(sizes.items()))
 
-    def matches(self, pattern: str) -> list[Self]:
-        found = glob.glob(pattern, root_dir=self.path, recursive=True)
-        paths = sorted(os.path.abspath(os.path.join(self.path, name)) for name in found)
-        return [replace(self, path=path) for path in paths]
+    def matches(self, pattern: str) -> dict[str, int]:
+        sizes: dict[str, int] = {}
+        for name in map(os.path.normpath, glob.glob(pattern, root_dir=self.path, recursive=True)):
+            if (size := (self / name).size()) is not None:
+                sizes[name] = size
+            else:
+                sizes |= {f"{name}/{n}": size for n, size in (self / name).files().items()}
+        return dict(sorted(sizes.items()))
 
     def remove(self) -> None:
         if os.path.isdir(self.path) and not os.path.islink(self.path):

@@ -10,6 +10,6 @@ def attach_to_archive(archive: Any, module: Any) -> None:
     setattr(archive._tf_trackable, ARCHIVE_ATTRIBUTE, module)
 
 
-def add_empty_part(upload: Any) -> None:
-    """Beam sends an empty S3 object as an upload of no parts, which S3 refuses."""
-    upload.raw._uploader._write_to_s3(b"")
+def options_of(filesystem: Any) -> Any:
+    """The pipeline options that Beam gave its S3FileSystem, on the launcher or on a worker."""
+    return filesystem._options

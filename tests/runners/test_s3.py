@@ -14,7 +14,7 @@ import pytest
 
 import skewless
 from skewless.pipelines.locations import locate
-from skewless.pipelines.object_store import ObjectPath
+from skewless.pipelines.s3 import S3Path
 from support import command, small_model, trips, trips_job, write_csv, write_job
 
 
@@ -96,7 +96,9 @@ def test_from_s3_to_s3_and_on_to_serving(s3, home, tmp_path, source):
     output.export(small_model(output), f"{home}/serving/1")
     assert len(output.verify(f"{home}/serving/1")) == 5
     with pytest.raises(skewless.OutputError, match="not a skewless output"):
-        skewless.run(job, output=f"{home}/in", overwrite=True)
+        skewless.run(job, output=f"{home}/serving", overwrite=True)
+    with pytest.raises(skewless.JobError, match="would replace the data"):
+        skewless.run(job, output=home, overwrite=True)
 
 
 def test_empty_objects_are_written_copied_and_read(home):
@@ -104,6 +106,30 @@ def test_empty_objects_are_written_copied_and_read(home):
     empty.write(b"")
     empty.copy_to(copy)
     assert (copy.size(), copy.read(), list(copy.blocks())) == (0, b"", [])
+
+
+@pytest.mark.parametrize(("start", "end"), [(0, 3), (2, None), (4, 4), (8, 99), (10, 12)])
+def test_a_range_is_what_a_slice_gives(home, start, end):
+    locate(f"{home}/digits").write(b"0123456789")
+    assert locate(f"{home}/digits").read(start, end) == b"0123456789"[start:end]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        ("*.csv", ["a.csv"]),
+        ("**/*.csv", ["a.csv", "day=1/b.csv", "day=2/deep/c.csv"]),
+        ("day=*", ["day=1/b.csv", "day=1/b.txt", "day=2/deep/c.csv"]),
+        ("day=[1]/?.txt", ["day=1/b.txt"]),
+        ("night*", []),
+    ],
+)
+def test_a_glob_means_what_it_does_on_a_disk(home, tmp_path, pattern, expected):
+    for folder in (locate(f"{home}/tree"), locate(tmp_path / "tree")):
+        for name in ("a.csv", "day=1/b.csv", "day=1/b.txt", "day=2/deep/c.csv"):
+            (folder / name).make_parents()
+            (folder / name).write(b"x")
+        assert folder.matches(pattern) == dict.fromkeys(expected, 1)
 
 
 def test_a_users_function_and_separate_workers(servers, home, job_with_function, tmp_path):
@@ -134,7 +160,7 @@ def test_an_overwrite_that_dies_leaves_a_whole_output(s3, home, monkeypatch, met
     job["output"]["shards"] = 3
     skewless.run(job)
     job["source"]["where"], job["output"]["shards"] = "id < 100", 2
-    commit, original, count = _StorePublisher.commit, getattr(ObjectPath, method), itertools.count()
+    commit, original, count = _StorePublisher.commit, getattr(S3Path, method), itertools.count()
 
     def dying(*arguments):
         if next(count) >= calls:
@@ -142,8 +168,8 @@ def test_an_overwrite_that_dies_leaves_a_whole_output(s3, home, monkeypatch, met
         return original(*arguments)
 
     def commit_and_die(self, manifest):
-        monkeypatch.setattr(ObjectPath, "remove", lambda _: None)
-        monkeypatch.setattr(ObjectPath, method, dying)
+        monkeypatch.setattr(S3Path, "remove", lambda _: None)
+        monkeypatch.setattr(S3Path, method, dying)
         commit(self, manifest)
 
     monkeypatch.setattr(_StorePublisher, "commit", commit_and_die)
@@ -156,6 +182,14 @@ def test_an_overwrite_that_dies_leaves_a_whole_output(s3, home, monkeypatch, met
     manifest = skewless.run(job, overwrite=True).manifest
     shards = {shard.path for split in manifest.splits.values() for shard in split.shards}
     assert keys(s3, f"{home}/out") == {"manifest.json", *manifest.files, *shards}
+
+
+def test_beams_flags_count_and_a_new_process_opens_the_output(home, tmp_path):
+    job = write_job(tmp_path, trips_job(f"{home}/in", f"{home}/out"))
+    flags = ["--s3_access_key_id=dummy", "--s3_secret_access_key=dummy"]
+    done = command("run", job, *flags, env=os.environ | {"AWS_SECRET_ACCESS_KEY": "wrong"})
+    assert done.returncode == 0, done.stderr
+    assert "match the records" in command("verify", f"{home}/out").stdout
 
 
 def test_a_store_that_refuses_gives_a_clear_error(home, tmp_path):
