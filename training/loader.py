@@ -135,9 +135,10 @@ class Loader:
         if not mixed or len(paths) == 1:
             return files.flat_map(read)
         cycle = min(len(paths), _PARALLEL_FILES)
-        return files.shuffle(len(paths), seed).interleave(
-            read, cycle, 16, min(cycle, os.cpu_count() or 1)
-        )
+        # Handing records between threads costs more than reading them plain from a disk.
+        is_slow = compression or "://" in self.root.path
+        threads = min(cycle, os.cpu_count() or 1) if is_slow else None
+        return files.shuffle(len(paths), seed).interleave(read, cycle, 16, threads)
 
     def _buffer(self, split: str, options: LoaderOptions) -> int:
         info = self.manifest.split(split)
