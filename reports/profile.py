@@ -21,16 +21,20 @@ NUMBER, CATEGORY, SIZE = "number", "category", "size"
 _POINTS = 256
 _TOP_IN_BATCH, _TOP_IN_MERGE, _TOP_KEPT = 500, 4000, 100
 _VALUE_BYTES = 120
-_OPS_ON_IDS = {"vocabulary", "hash", "cross"}
+_OPS_ON_IDS = {"vocabulary", "hash", "cross", "per"}
 _OPS_ON_AMOUNTS = {"bucketize", "z_score", "min_max"}
 
 
 def profile_kinds(job: Job) -> dict[str, str]:
     uses: dict[str, set[str]] = {name: set() for name in job.schema}
-    for last in job.features.values():
-        ops = {step.op.name for step in last.walk() if step.op}
-        for column in last.columns:
-            uses[column] |= ops
+    for step in (step for last in job.features.values() for step in last.walk()):
+        if step.op is None:
+            continue
+        key = step.op.key_column()
+        for column in step.inputs[0].columns if key else step.columns:
+            uses[column].add(step.op.name)
+        if key:
+            uses[key].add("per")
     kinds = {}
     for name, kind in job.schema.items():
         are_ids = uses[name] & _OPS_ON_IDS and not uses[name] & _OPS_ON_AMOUNTS
