@@ -7,7 +7,6 @@ So retries are harmless, and counts come from committed results rather than from
 from __future__ import annotations
 
 import contextlib
-import errno
 import json
 import pickle
 import re
@@ -18,7 +17,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
 from ..schemas import errors
-from ..schemas.location import Location
+from ..schemas.location import NO_ROOM, Location
 from ..schemas.version import VERSION
 
 Task = TypeVar("Task")
@@ -144,7 +143,7 @@ def os_errors_explained() -> Iterator[None]:
         yield
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        is_full = error.errno in NO_ROOM
         mend = (
             "Free some room, or choose another output." if is_full else "Mend that and run again."
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import glob
 import os
 import shutil
@@ -15,6 +16,7 @@ from typing import BinaryIO, Self
 import google_crc32c
 
 COPY_BYTES = 1 << 20
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,10 @@ class LocalPath(Location):
             with open(draft, "wb") as file:
                 yield file
             os.replace(draft, self.path)
+        except OSError as error:
+            if error.errno in NO_ROOM:  # a failed write names no file
+                error.filename = str(self)
+            raise
         finally:
             with contextlib.suppress(FileNotFoundError):
                 os.remove(draft)

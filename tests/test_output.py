@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 import resource
 import signal
 import subprocess
@@ -295,7 +296,7 @@ def test_a_write_that_runs_out_of_room_leaves_the_earlier_output(tmp_path, earli
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20)),
     )
     assert (done.returncode, "Traceback" in done.stderr) == (1, False)
-    assert "Free some room" in done.stderr
+    assert re.search(r"outputs/.+: File too large. Free some room", done.stderr)
     assert snapshot(tmp_path / "outputs") == {f"out/{name}": data for name, data in earlier.items()}
 
 
