@@ -11,7 +11,7 @@ from ..columns.arrays import as_text
 from ..schemas.errors import JobError, quoted
 from ..schemas.job import Job
 from ..schemas.location import Location
-from ..schemas.manifest import ASSETS, FeatureSpec, Manifest
+from ..schemas.manifest import ASSETS, FeatureSpec, FittedOp, Manifest
 from ..transforms.vocabulary_file import read_tokens, write_tokens
 from .locations import locate
 from .merge import vocabulary_steps
@@ -100,6 +100,11 @@ def moved_ids(
                 f"Feature {quoted(name)}: adding or removing pad shifts every id. "
                 "Keep it as it was, or rename the feature."
             )
+        if _token_recipe(before, was) != _token_recipe(spec, now):
+            warnings.append(
+                f"Feature {quoted(name)} makes its tokens in another way now. They keep their "
+                "ids, but a raw value may give another token."
+            )
         shift, old_size, size = int(spec.padded), was.fitted["size"], now.fitted["size"]
         moves[name] = {
             "kept_ids": [0, shift + old_size],
@@ -108,3 +113,9 @@ def moved_ids(
             "oov_ids": [shift + size, shift + size + now.fitted["oov_buckets"]],
         }
     return moves, warnings
+
+
+def _token_recipe(spec: FeatureSpec, vocabulary: FittedOp) -> object:
+    """What turns a raw value into a token. A fill that is fitted anew changes no given value."""
+    ops = spec.ops[: spec.ops.index(vocabulary)]
+    return spec.columns, [(op.op, op.options, op.op != "impute" and op.fitted) for op in ops]

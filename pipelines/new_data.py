@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +14,7 @@ from ..reports.drift import Drift, measure_drift
 from ..reports.html import drift_report
 from ..reports.profile import SIZE
 from ..reports.statistics import Statistics
-from ..schemas.errors import JobError
+from ..schemas.errors import DataError, JobError, quoted
 from ..schemas.job import Job
 from ..schemas.location import LocalPath, Location
 from ..schemas.manifest import GRAPH, PIXELS_GRAPH, FeatureSpec, Manifest
@@ -23,6 +24,7 @@ from .finish import Outcome, gathered_statistics, write_output
 from .fit import RAW_METADATA, TRANSFORMED_METADATA
 from .jobs import load_job
 from .launch import Launch
+from .ledger import Ledger
 from .locations import locate
 from .merge import Merge
 from .publish import publishing
@@ -62,15 +64,24 @@ class _Reuse:
         job = load_job(document)
         return cls(root, manifest, replace(job, splits=Splits(seed=0)), dict(manifest.features))
 
+    @functools.cached_property
+    def input_columns(self) -> set[str]:
+        return {column for spec in self.manifest.inputs.values() for column in spec.columns}
+
+    @functools.cached_property
+    def label_columns(self) -> set[str]:
+        """Those that only a label needs."""
+        specs = (self.manifest.features[name] for name in self.manifest.label)
+        return {column for spec in specs for column in spec.columns} - self.input_columns
+
     def narrow(self, launch: Launch, found: Found, work: Workspace) -> None:
         """Leaves out the columns that the data lacks and that only a label or nothing needs."""
-        needed = {column for spec in self.manifest.inputs.values() for column in spec.columns}
         present = self._columns_in(launch, found, work)
         job = self.job
         schema = {
             n: kind
             for n, kind in job.schema.items()
-            if n in needed or present is None or folded(n) in present
+            if n in self.input_columns or present is None or folded(n) in present
         }
         self.features = {
             n: spec for n, spec in self.features.items() if set(spec.columns) <= set(schema)
@@ -95,6 +106,8 @@ class _Reuse:
         original = {detected["format"] for detected in self.manifest.detected.values()}
         if file.format == "csv":
             return self._csv_columns(found, work)
+        if file.format == "images" and _are_in_one_folder(found):
+            return {"image", "path"}
         if file.format not in original:  # settings for one format say nothing of another
             self.job = replace(
                 self.job, source=replace(self.job.source, skip_rows=None, encoding=None)
@@ -120,11 +133,7 @@ class _Reuse:
         ):
             self.job = replace(self.job, source=planner.job.source)
             return set(map(folded, names))
-        needed = {column for spec in self.manifest.inputs.values() for column in spec.columns}
-        labels = {
-            c for name in self.manifest.label for c in self.manifest.features[name].columns
-        } - needed
-        kept = tuple(name for name in source.column_names if name not in labels)
+        kept = tuple(name for name in source.column_names if name not in self.label_columns)
         if len(names) != len(kept):
             return None
         self.job = replace(self.job, source=replace(source, column_names=kept))
@@ -142,6 +151,12 @@ class _Reuse:
         kinds = {name: profiles[name]["kind"] if name in profiles else SIZE for name in job.schema}
         job = replace(job, features={})
         return [start(job, launch, found, work), Scan(work, job, kinds=kinds), Merge(work, job)]
+
+
+def _are_in_one_folder(found: Found) -> bool:
+    """Then the folder's name is no label."""
+    is_flat = not any("/" in name for file in found.files for name in file.members)
+    return is_flat and len({file.location for file in found.files}) == 1
 
 
 def apply_output(
@@ -164,7 +179,14 @@ def apply_output(
         job = replace(reuse.job, output=replace(reuse.job.output, shuffle=False))
         stages = reuse.scan(job, launch, found, work, statistics)
         runner.run_stages(stages)
-        ledger = checked_scan(stages[1], found)
+        try:
+            ledger = checked_scan(stages[1], found)
+        except DataError as error:
+            rejects = Ledger.total(result.ledger for result in stages[1].results()).rejects
+            for column in {reject.column for reject in rejects} & reuse.label_columns:
+                mend = f"If the new data has no labels, leave out the column {quoted(column)}."
+                raise DataError(f"{error} {mend}") from None
+            raise
         outcome = Outcome(
             job, manifest.job, manifest.schema, reuse.features, found, ledger, reference=statistics
         )
@@ -176,7 +198,7 @@ def drift_from(
     manifest: Manifest,
     paths: Sequence[str],
     settings: Mapping[str, Any],
-    thresholds: Mapping[str, float],
+    thresholds: Mapping[str, Any],
     report: Location | None,
     launch: Launch,
 ) -> Drift:

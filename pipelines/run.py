@@ -111,6 +111,11 @@ def run_job(
     ):
         work = publisher.work
         old = None if extend is None else read_manifest(extend)
+        if old and old.applied:
+            raise JobError(
+                f"{extend}: `apply` wrote it, so it may lack the label's vocabulary. "
+                "Extend the output that was applied."
+            )
         known = gather_known(
             job, (extend / old.root, old) if extend and old else None, work.root / "known"
         )

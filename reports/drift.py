@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -86,6 +86,8 @@ def measure_drift(
             for f in vocabularies.get(name, [])
         ]
         columns[name] = pair.drift(max(oov, key=lambda found: found[1], default=None), thresholds)
+        if name in thresholds.ignore:
+            columns[name] = replace(columns[name], alarms=())
     rows = max((profile["rows"] for profile in new["columns"].values()), default=0)
     return Drift(rows, columns, thresholds, reference, new)
 

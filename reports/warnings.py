@@ -34,6 +34,12 @@ def find_warnings(manifest: Manifest, statistics: Statistics, job: Job) -> list[
     ]
 
 
+def _where(split: str, manifest: Manifest) -> str:
+    if manifest.applied:
+        return "the new data"
+    return split if split == TRAIN else f"split {quoted(split)}"
+
+
 def _leaks(manifest: Manifest) -> Iterator[str]:
     of_label = {column for name in manifest.label for column in manifest.features[name].columns}
     for name, spec in manifest.inputs.items():
@@ -46,18 +52,19 @@ def _leaks(manifest: Manifest) -> Iterator[str]:
 
 def _columns(manifest: Manifest, statistics: Statistics, job: Job) -> Iterator[str]:
     used = {column for spec in manifest.features.values() for column in spec.columns}
+    where = _where(TRAIN, manifest)
     for name, profile in statistics.columns.get(TRAIN, {}).items():
         kind, column = job.schema[name], f"Column {quoted(name)}"
         if name not in used:
             continue
         if not profile["count"]:
             yield (
-                f"{column} has no value at all in train, so its features are what a missing value "
-                "gives."
+                f"{column} has no value at all in {where}, so its features are what a missing "
+                "value gives."
             )
         elif _is_constant(profile) and profile["rows"] > 1:
             gaps = ", where it is not missing" if profile["missing"] else ""
-            yield f"{column} is constant in train{gaps}."
+            yield f"{column} is constant in {where}{gaps}."
         if not profile["count"] or not kind.is_number:
             continue
         largest = _largest(profile)
@@ -96,8 +103,9 @@ def _logarithms(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
         profile = statistics.columns.get(TRAIN, {}).get(spec.columns[0], {}) if spec.columns else {}
         if ops[:1] == ["log1p"] and profile.get("min", 0) <= -1:
             yield (
-                f"Feature {quoted(name)}: log1p takes values of -1 or less as missing, and train "
-                f"goes down to {profile['min']:g}. To keep them, put clip: {{min: 0}} first."
+                f"Feature {quoted(name)}: log1p takes values of -1 or less as missing, and "
+                f"{_where(TRAIN, manifest)} goes down to {profile['min']:g}. "
+                "To keep them, put clip: {min: 0} first."
             )
 
 
@@ -113,7 +121,7 @@ def _splits(manifest: Manifest, statistics: Statistics, job: Job) -> Iterator[st
     for split in statistics.columns:
         if split == TRAIN and not manifest.applied:
             continue
-        where = "the new data" if manifest.applied else f"split {quoted(split)}"
+        where = _where(split, manifest)
         for name, usage in statistics.features.get(split, {}).items():
             missing = _missing_as_oov(manifest.features[name], statistics.columns[split], job)
             unseen, total = usage.get("oov", 0) - missing, usage["total"] - missing

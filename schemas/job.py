@@ -98,6 +98,11 @@ def parse_job(
                 f"label {quoted(label)} is not a feature. {mend or suggestion(label, features)}"
             )
     mapping(entries["custom_config"], "custom_config")
+    drift = section("drift", DriftThresholds)
+    for name in drift.ignore:
+        if name not in schema:
+            at = entries["drift"].value["ignore"]
+            raise at.error(f"column {quoted(name)} is not in schema. {suggestion(name, schema)}")
     return Job(
         schema=schema,
         source=source,
@@ -108,7 +113,7 @@ def parse_job(
         preprocessing_fn=function,
         output=section("output", OutputSettings),
         limits=section("limits", Limits),
-        drift=section("drift", DriftThresholds),
+        drift=drift,
         folder=folder,
         document=root.plain() | {"schema": {name: str(kind) for name, kind in schema.items()}},
         places={key: entry.key_place or entry.place for key, entry in entries.items()},

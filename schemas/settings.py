@@ -186,3 +186,4 @@ class DriftThresholds:
     missing: float = option(0.05, "The change in missing share.", minimum=0, maximum=1)
     oov: float = option(0.05, "The rise in OOV rate.", minimum=0, maximum=1)
     out_of_range: float = option(0.05, "The share outside train's range.", minimum=0, maximum=1)
+    ignore: tuple[str, ...] = option((), "Columns that raise no alarm.")

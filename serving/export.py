@@ -21,6 +21,7 @@ from ..schemas.private_apis import attach_to_archive
 from ..training.inputs import input_name
 from ..training.loader import padded_batch
 from ..transforms.saved import ModelInputs, SavedTransform
+from .id_check import check_every_id_fits
 from .requests import from_examples, from_request, request_spec
 
 DESCRIPTION = "assets.extra/skewless.json"
@@ -84,6 +85,7 @@ def export(
     parts.predict = _traced(
         lambda x: _predict(model, wanted, dict(zip(names, x, strict=True)), manifest), specs
     )
+    check_every_id_fits(parts.predict, {name: manifest.features[name] for name in names})
 
     archive = keras.export.ExportArchive()
     archive.track(model)

@@ -160,15 +160,20 @@ class Verifier:
         export = _Export(folder)
         for replay in replays:
             columns = {name: replay.columns[name] for name in keys}
-            expected = export.parts.predict([replay.stored[name] for name in names])
             requests = {
                 _COLUMNS: {keys[n]: as_request(column, schema[n]) for n, column in columns.items()},
                 _EXAMPLES: {"examples": np.array(as_examples(columns, schema), object)},
             }
             for signature, request in requests.items():
+                features = dict(zip(names, export.features(signature, request), strict=True))
+                self._compare(f"the export's {signature}", features, replay)
+            try:
+                expected = export.parts.predict([replay.stored[name] for name in names])
+            except TypeError:
+                self._problems["export"] = "The export's model takes features of another shape."
+                break
+            for signature, request in requests.items():
                 source = f"the export's {signature}"
-                features = export.features(signature, request)
-                self._compare(source, dict(zip(names, features, strict=True)), replay)
                 for key, value in export.serve(signature, request).items():
                     served = tf.constant(value)
                     if found := first_difference(served, expected[key], PREDICTION_TOLERANCE):

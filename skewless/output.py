@@ -158,9 +158,16 @@ class Output:
 
         A feature that is fitted `per` a column needs each row's value of it, as `keys`.
         """
+        from .pipelines.jobs import load_job
         from .transforms.decode import decode
 
-        return decode(feature, self.manifest.feature(feature), values, keys, self._on_disk(ASSETS))
+        has_ops = self.manifest.feature(feature).ops
+        if not has_ops and feature not in load_job(self.manifest.job).features:
+            raise JobError(
+                f"Feature {quoted(feature)} comes from the preprocessing_fn, which can't be "
+                "undone. To decode it, make it with ops."
+            )
+        return decode(feature, self.manifest, values, keys, self._on_disk(ASSETS))
 
     def export(self, model: keras.Model | Path, path: Path, *, overwrite: bool = False) -> None:
         """Writes one self-contained SavedModel that takes raw values. See docs/serving.md."""
@@ -224,7 +231,7 @@ class Output:
         beam_args: Sequence[str] | None = None,
         *,
         source: Mapping[str, Any] | None = None,
-        thresholds: Mapping[str, float] | None = None,
+        thresholds: Mapping[str, Any] | None = None,
         report: Path | None = None,
         verbose: bool = False,
         progress: Progress | None = None,

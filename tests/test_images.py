@@ -194,3 +194,17 @@ def test_encoded_or_raw_pixels_in_tfrecords(tmp_path, shape):
     )
     assert (next(iter(output.dataset()))["image"][0].numpy() == pixels).all()
     assert output.keras_inputs()["image"].shape[1:] == ((3, 5, 3) if shape else (None, None, 3))
+
+
+def test_new_images_without_class_folders_have_no_label(tmp_path):
+    for folder in ("in/red", "in/blue", "new"):
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "a.png").write_bytes(encoded(Image.new("RGB", (2, 2), RED)))
+    source = {"path": str(tmp_path / "in"), "format": "images"}
+    job = {"source": source, "features": {"image": [], "label": ["vocabulary"]}, "label": "label"}
+    output = skewless.run(job, output=tmp_path / "out")
+    assert "label" not in stored(output.apply(tmp_path / "new", tmp_path / "flat"))
+    assert stored(output.apply(tmp_path / "in", tmp_path / "again"))["label"] in (
+        [[0], [1]],
+        [[1], [0]],
+    )

@@ -3,7 +3,9 @@
 import json
 import runpy
 
+import keras
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -74,6 +76,9 @@ def test_drift_is_quiet_on_the_same_distribution_and_names_what_moved(
     assert "has drifted" in (tmp_path / "drift.html").read_text()
     lenient = dict.fromkeys(["jensen_shannon", "l_infinity", "missing", "oov", "out_of_range"], 1)
     assert trips_output.drift(moved, thresholds=lenient).drifted == []
+    assert trips_output.drift(moved, thresholds={"ignore": ["id", "fare"]}).drifted == ["city"]
+    with pytest.raises(skewless.JobError, match='"fair" is not in schema'):
+        trips_output.drift(moved, thresholds={"ignore": "fair"})
 
 
 def profiled(**columns):
@@ -178,3 +183,60 @@ def test_new_data_for_a_job_that_init_wrote_for_a_file_with_no_header(tmp_path):
 def test_new_data_with_no_rows_is_not_called_train(trips_output, tmp_path):
     with pytest.raises(skewless.DataError, match=r"empty\.csv: there are no rows to use"):
         trips_output.drift(write_csv(tmp_path / "empty.csv", trips(0)))
+
+
+def test_decode_takes_keys_as_pandas_holds_them(run):
+    data = {"area": [8, 8, 9, 9], "name": list("aabb"), "x": [1, 3, 100, 300]}
+    features = {key: {"from": "x", "ops": [{"z_score": {"per": key}}]} for key in ("area", "name")}
+    output = run(data, {"area": "optional int", "name": "string", "x": "float"}, features)
+    for dtype in ("float64", "Int64", "object"):
+        keys = pd.Series([8, 9, None], dtype=dtype)
+        assert output.decode("area", [1.0, -1.0, 0.0], keys=keys).tolist() == [3, 100, 101]
+    with pytest.raises(skewless.JobError, match='Give raw values of column "name"'):
+        output.decode("name", [1.0], keys=[0])
+
+
+def test_decode_refuses_a_feature_of_a_function(run):
+    def function(inputs):
+        return {"x": inputs["x"] * 2}
+
+    features = {"kept": {"from": "x", "ops": []}}
+    output = run({"x": [1, 2]}, {"x": "float"}, features, preprocessing_fn=function)
+    assert output.decode("kept", [2.0]).tolist() == [2]
+    with pytest.raises(skewless.JobError, match="comes from the preprocessing_fn"):
+        output.decode("x", [2.0])
+
+
+def test_extend_tells_when_a_raw_value_may_get_another_id(tmp_path):
+    job = {"schema": {"w": "string"}, "features": {"w": ["vocabulary"]}}
+    old = skewless.run(job, data={"w": list("AAB")}, output=tmp_path / "old")
+    job["features"]["w"] = ["lower", "vocabulary"]
+    new = skewless.run(job, data={"w": list("AAB")}, output=tmp_path / "new", extend=old)
+    assert [w[:43] for w in new.manifest.warnings] == [
+        'Feature "w" makes its tokens in another way'
+    ]
+    applied = old.apply({"w": ["A"]}, tmp_path / "applied")
+    with pytest.raises(skewless.JobError, match="Extend the output that was applied"):
+        skewless.run(job, data={"w": ["A"]}, output=tmp_path / "third", extend=applied)
+
+
+def test_last_weeks_model_and_export_are_refused_by_feature(tmp_path):
+    features = {"w": ["vocabulary"], "hot": {"from": "w", "ops": ["vocabulary", "one_hot"]}}
+    job = {"schema": {"w": "string"}, "features": features}
+    old = skewless.run(job, data={"w": list("ab")}, output=tmp_path / "old")
+    new = skewless.run(job, data={"w": list("bc")}, output=tmp_path / "new", extend=old)
+    ids = old.keras_inputs()["w"]
+    model = keras.Model({"w": ids}, keras.layers.Embedding(old.cardinality("w"), 2)(ids))
+    with pytest.raises(skewless.JobError, match='no embedding for id 3 of feature "w"'):
+        new.export(model, tmp_path / "refused")
+    old.export(small_model(old), tmp_path / "export")
+    with pytest.raises(skewless.VerificationError, match='Feature "hot"'):
+        new.verify(tmp_path / "export")
+
+
+def test_apply_speaks_of_the_new_data(trips_output, tmp_path):
+    new = {"id": [1, 2], "city": ["Seoul", "Busan"], "fare": [None, None], "stops": [1, 2]}
+    warnings = trips_output.apply(new, tmp_path / "a").manifest.warnings
+    assert warnings[0].startswith('Column "fare" has no value at all in the new data')
+    with pytest.raises(skewless.DataError, match='leave out the column "tipped"'):
+        trips_output.apply(new | {"tipped": [None, None]}, tmp_path / "b")

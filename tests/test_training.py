@@ -162,3 +162,19 @@ def test_training_under_tf_distribute_and_exporting_import_no_tf_transform(trips
         text=True,
     )
     assert done.returncode == 0, done.stderr
+
+
+def test_one_cache_folder_keeps_outputs_splits_and_workers_apart(run, tmp_path):
+    def cached(output, split, **options):
+        batches = output.dataset(split, shuffle=False, cache=tmp_path / "cache", **options)
+        return [n for batch in batches for n in batch["n"].numpy().tolist()]
+
+    for first in (0, 10):
+        data = {"n": np.arange(4) + first, "part": ["train", "train", "eval", "eval"]}
+        output = run(data, {"n": "int"}, {"n": []}, name=str(first), splits={"column": "part"})
+        assert cached(output, "train") == cached(output, "train") == [first, first + 1]
+        assert cached(output, "eval") == [first + 2, first + 3]
+        assert [cached(output, "train", worker=(n, 2)) for n in (0, 1)] == [[first], [first + 1]]
+    assert len(list((tmp_path / "cache").glob("*.index"))) == 8
+    with pytest.raises(skewless.JobError, match=r"Give skewless\.Augment"):
+        output.dataset(augment=True)

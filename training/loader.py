@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -48,6 +49,8 @@ class LoaderOptions:
                 hasattr(value, "__index__") and value > 0
             ):
                 raise JobError(f"{name} is {value!r}. Give a whole number above 0.")
+        if self.augment and not isinstance(self.augment, Augment):
+            raise JobError(f"augment is {self.augment!r}. Give skewless.Augment(flip=True, ...).")
 
 
 @dataclass
@@ -64,7 +67,7 @@ class Loader:
         index, workers, batch_size = _worker(options)
         records, count = self._records(split, options, index, workers, shuffle)
         if options.cache:
-            records = records.cache("" if options.cache is True else os.fspath(options.cache))
+            records = records.cache(self._cache_file(split, options, (index, workers, shuffle)))
         if shuffle and count:
             records = records.shuffle(self._buffer(split, options), options.seed)
         batches = records.batch(batch_size, options.drop_remainder)
@@ -139,6 +142,15 @@ class Loader:
         is_slow = compression or "://" in self.root.path
         threads = min(cycle, os.cpu_count() or 1) if is_slow else None
         return files.shuffle(len(paths), seed).interleave(read, cycle, 16, threads)
+
+    def _cache_file(self, split: str, options: LoaderOptions, share: object) -> str:
+        """tf.data trusts any cache that it finds, so the name says which records it holds."""
+        if isinstance(options.cache, bool):
+            return ""
+        shards = self.manifest.split(split).shards
+        contents = (shards, share, options.seed, options.window, options.window_shift)
+        tf.io.gfile.makedirs(folder := os.fspath(options.cache))
+        return f"{folder}/{split}-{hashlib.sha256(repr(contents).encode()).hexdigest()[:16]}"
 
     def _buffer(self, split: str, options: LoaderOptions) -> int:
         info = self.manifest.split(split)

@@ -3,37 +3,36 @@
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ..schemas.errors import JobError, quoted
-from ..schemas.manifest import FeatureSpec
+from ..schemas.manifest import Manifest
 from ..schemas.options import fields_of
+from ..schemas.value_type import ValueType
 from .fitted import Fitted
 from .ops import OPS
 
 
-def decode(name: str, spec: FeatureSpec, values: Any, keys: Any, assets: str) -> Any:
+def decode(name: str, manifest: Manifest, values: Any, keys: Any, assets: str) -> Any:
     """Undoes the ops from the last to the first. Ragged values come back as lists."""
     if hasattr(values, "flat_values"):
-        rows = decode(name, spec, values.flat_values, None, assets).tolist()
+        rows = decode(name, manifest, values.flat_values, None, assets).tolist()
         for splits in reversed(values.nested_row_splits):
             rows = [
                 rows[start:end]
                 for start, end in zip(splits.numpy(), splits.numpy()[1:], strict=False)
             ]
         return rows
-    result = np.asarray(values)
+    spec, result = manifest.feature(name), np.asarray(values)
     extra: dict[str, Any] = {"of_ids": spec.cardinality is not None}
-    if keys is not None:
-        texts = [
-            k.decode() if isinstance(k, bytes) else str(int(k) if isinstance(k, bool) else k)
-            for k in np.asarray(keys, object).ravel()
-        ]
-        if len(texts) != len(result):
-            raise JobError(
-                f"There are {len(texts)} keys for {len(result)} rows. Give one for each."
-            )
-        extra["keys"] = np.array(texts, object).reshape(-1, *[1] * (result.ndim - 1))
     for step in reversed(spec.ops):
+        if keys is not None and (column := step.options.get("per")):
+            texts = [_key_text(key, column, manifest) for key in np.asarray(keys, object).ravel()]
+            if len(texts) != len(result):
+                raise JobError(
+                    f"There are {len(texts)} keys for {len(result)} rows. Give one for each."
+                )
+            extra["keys"] = np.array(texts, object).reshape(-1, *[1] * (result.ndim - 1))
         fields = fields_of(OPS[step.op])
         op = OPS[step.op](**{fields[key][0].name: value for key, value in step.options.items()})
         try:
@@ -41,3 +40,17 @@ def decode(name: str, spec: FeatureSpec, values: Any, keys: Any, assets: str) ->
         except JobError as error:
             raise JobError(f"Feature {quoted(name)}: {error}") from None
     return result
+
+
+def _key_text(key: Any, column: str, manifest: Manifest) -> str | None:
+    """A key as the fitted values spell it. pandas holds an int column with gaps as floats."""
+    if isinstance(key, str | bytes):
+        return key if isinstance(key, str) else key.decode()
+    if not pa.scalar(key, from_pandas=True).is_valid:
+        return None
+    kind = ValueType.parse(manifest.columns[column].type)
+    if kind.is_integer and isinstance(key, int | float | np.number | np.bool_) and key % 1 == 0:
+        return str(int(key))
+    raise JobError(
+        f"The key {key} is not {kind.with_article()}. Give raw values of column {quoted(column)}."
+    )
