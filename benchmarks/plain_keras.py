@@ -24,7 +24,9 @@ def main(source: str, out: str) -> None:
     for name in CATEGORIES:
         steps[f"{name}_id"] = (name, tf.identity, keras.layers.StringLookup(100_010, 10))
     for column, before, layer in steps.values():
-        layer.adapt(rows.map(lambda row, column=column, before=before: before(row[column][:, None])))
+        layer.adapt(
+            rows.map(lambda row, column=column, before=before: before(row[column][:, None]))
+        )
 
     def transform(row: dict) -> dict:
         return {"label": row["label"]} | {

@@ -29,7 +29,7 @@ from ..transforms.fitted import FittedSteps
 from ..transforms.graph import Evaluation
 from ..transforms.images import pixel_bytes
 from ..transforms.lazy import tf
-from ..transforms.raw import from_tensor, raw_tensors
+from ..transforms.raw import GRAPH_INPUT_BYTES, from_tensor, raw_tensors
 from ..transforms.values import Values
 from .batch import Batch, surviving
 from .ledger import Ledger
@@ -43,6 +43,9 @@ GROUPS = 8
 
 Key = str | tuple[str, str]
 """A step's key, or a profile's split and column."""
+
+_Computed = tuple[pa.Array, np.ndarray, np.ndarray | None]
+"""A step's values, which of them are present, and for lists the row of each."""
 
 
 @dataclass
@@ -148,8 +151,7 @@ class Scan(Stage[list[Part], Scanned]):
             values = values.cast(wider.get(values.type, values.type))
             present = flags(values.is_valid())
         else:
-            x = Evaluation(raw_tensors(columns, self.job.schema), self._fitted).values(given)
-            values, present, owners = _in_arrow(x)
+            values, present, owners = self._computed(given, columns)
         if owners is not None:
             weights, keys = weights[owners], keys.take(owners) if keys else None
         if not present.all():
@@ -158,9 +160,23 @@ class Scan(Stage[list[Part], Scanned]):
             owners = None if owners is None else owners[present]
         return Observed(values, weights, rows, owners, keys)
 
+    def _computed(self, step: Step, columns: dict[str, pa.Array]) -> _Computed:
+        largest = max(columns.values(), key=lambda array: array.nbytes)
+        rows = max(1, len(largest) * GRAPH_INPUT_BYTES // (largest.nbytes + 1))
+        values, present, owners = [], [], []
+        for start in range(0, len(largest), rows):
+            raw = raw_tensors(
+                {n: a.slice(start, rows) for n, a in columns.items()}, self.job.schema
+            )
+            some = _in_arrow(Evaluation(raw, self._fitted).values(step))
+            values.append(some[0])
+            present.append(some[1])
+            owners += [] if some[2] is None else [some[2] + start]
+        all_owners = np.concatenate(owners) if owners else None
+        return pa.concat_arrays(values), np.concatenate(present), all_owners
 
-def _in_arrow(x: Values) -> tuple[pa.Array, np.ndarray, np.ndarray | None]:
-    """The values, which of them are present, and for lists the row of each."""
+
+def _in_arrow(x: Values) -> _Computed:
     flat = from_tensor(x.flat)
     values = pa.array(flat) if isinstance(flat, np.ndarray) else flat
     present = np.ones(len(values), bool) if x.missing is None else ~x.missing.numpy()

@@ -20,7 +20,7 @@ from ..schemas.op import Step
 from ..transforms.fitted import FittedSteps
 from ..transforms.graph import Evaluation
 from ..transforms.lazy import tf
-from ..transforms.raw import raw_tensors
+from ..transforms.raw import GRAPH_INPUT_BYTES, raw_tensors
 from ..transforms.records import to_fields
 from ..transforms.saved import SavedTransform
 from .batch import Batch, always, surviving
@@ -35,7 +35,6 @@ Fields = dict[str, dict[str, Field]]
 
 _MOST_ROWS = 32_768
 _MOST_VALUES = 8 << 20
-_MOST_INPUT_BYTES = 8 << 20
 
 
 @dataclass
@@ -105,7 +104,7 @@ class Transform(Stage[list[Part], Transformed]):
         """Small enough that neither the graph's input nor its output takes much memory."""
         for whole in read_batches(task, self.job, ledger):
             size = max((array.nbytes for array in whole.columns.values()), default=0)
-            rows = max(1, len(whole) * _MOST_INPUT_BYTES // (size + 1))
+            rows = max(1, len(whole) * GRAPH_INPUT_BYTES // (size + 1))
             yield from whole.slices(min(self._rows, rows))
 
     def _fields(self, batch: Batch) -> Fields:

@@ -225,3 +225,14 @@ def test_a_value_that_fills_a_quantile_has_a_bucket_to_itself(seed):
     assert set(ids) == set(range(10))
     for value in frequent:
         assert set(values[ids == np.searchsorted(edges, value, "right")]) == {value}
+
+
+def test_documents_too_large_for_one_call_of_the_graph_are_counted_alike(run):
+    rng = np.random.default_rng(0)
+    words = [rng.choice(list("abcd"), rng.integers(1, 4)).tolist() for _ in range(400)]
+    texts = [" ".join(document) + " " * (8000 + row) for row, document in enumerate(words)]
+    output = run({"t": texts}, {"t": "string"}, {"t": ["tokenize", "vocabulary", "tfidf"]})
+    for position, token in enumerate(output.vocabulary("t")):
+        holding = sum(token in document for document in words)
+        got = output.transform({"t": [token]})["t"][0, position]
+        assert got == pytest.approx(np.log(401 / (1 + holding)) + 1)

@@ -49,7 +49,11 @@ def _key_text(key: Any, column: str, manifest: Manifest) -> str | None:
     if not pa.scalar(key, from_pandas=True).is_valid:
         return None
     kind = ValueType.parse(manifest.columns[column].type)
-    if kind.is_integer and isinstance(key, int | float | np.number | np.bool_) and float(key).is_integer():
+    if (
+        kind.is_integer
+        and isinstance(key, int | float | np.number | np.bool_)
+        and float(key).is_integer()
+    ):
         return str(int(key))
     raise JobError(
         f"The key {key} is not {kind.with_article()}. Give raw values of column {quoted(column)}."

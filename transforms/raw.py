@@ -10,6 +10,9 @@ from ..columns.arrays import binary_array, binary_parts, flags, list_parts, offs
 from ..schemas.value_type import ValueType
 from .lazy import Tensor, tf
 
+GRAPH_INPUT_BYTES = 1 << 20
+"""Of one column, in one call. Text grows sevenfold as tokens, and should stay in the caches."""
+
 _LONG_STRING = 4096
 """From this size, a Python object per value costs less than one more copy of the bytes."""
 
