@@ -9,7 +9,7 @@ import json
 import shutil
 import statistics
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -53,8 +53,7 @@ class Cases:
     @functools.cached_property
     def _million(self) -> Measured:
         """The median of three runs, as the other cases are set against it."""
-        runs = [self._ours("clicks", self._clicks) for _ in range(3)]
-        return sorted(runs, key=lambda run: run.seconds)[1]
+        return _medians(lambda: self._ours("clicks", self._clicks))[0]
 
     @property
     def _million_paths(self) -> tuple[Path, str]:
@@ -124,16 +123,20 @@ class Cases:
 
     def text(self) -> Iterator[Row]:
         job = data.documents(self.folder)
-        ours, plain = self._ours("text", job), self._plain("plain_tft_text.py", job)
+        ours, plain = _medians(
+            lambda: self._ours("text", job), lambda: self._plain("plain_tft_text.py", job)
+        )
         is_same = self._vocabulary("text", "text") == self._vocabulary("plain", "text")
         result = f"{_faster(ours, plain)}; vocabulary {'identical' if is_same else 'DIFFERENT'}"
         yield "200,000 documents", ours, plain, result
 
     def images(self) -> Iterator[Row]:
         job = data.photos(self.folder)
-        ours = self._ours("images", job)
-        found, plain = self._probe("decode_images", job["source"]["path"], data.PHOTO_SIDE)
-        loop = found["loop_seconds"]
+        ours, plain = _medians(
+            lambda: self._ours("images", job),
+            lambda: self._probe("decode_images", job["source"]["path"], data.PHOTO_SIDE)[1],
+        )
+        loop = json.loads(plain.printed.splitlines()[-1])["loop_seconds"]
         rates = [f"{20_000 / s:,.0f} images/s" for s in (ours.seconds, plain.seconds, loop)]
         yield (
             "20,000 photos",
@@ -175,6 +178,12 @@ class Cases:
         job = data.clicks(self.folder, rows)
         ours = self._million if rows == MILLION else self._ours("option", job)
         yield f"Clicks, {rows:,} rows, against Keras layers", ours, plain, _faster(ours, plain)
+
+
+def _medians(*cases: Callable[[], Measured]) -> list[Measured]:
+    """Three runs of each, in turns."""
+    rounds = [[case() for case in cases] for _ in range(3)]
+    return [sorted(runs, key=lambda run: run.seconds)[1] for runs in zip(*rounds, strict=True)]
 
 
 def _faster(ours: Measured, baseline: Measured) -> str:

@@ -29,7 +29,7 @@ from ..transforms.fitted import FittedSteps
 from ..transforms.graph import Evaluation
 from ..transforms.images import pixel_bytes
 from ..transforms.lazy import tf
-from ..transforms.raw import GRAPH_INPUT_BYTES, from_tensor, raw_tensors
+from ..transforms.raw import from_tensor, raw_tensors, rows_per_call
 from ..transforms.values import Values
 from .batch import Batch, surviving
 from .ledger import Ledger
@@ -161,10 +161,9 @@ class Scan(Stage[list[Part], Scanned]):
         return Observed(values, weights, rows, owners, keys)
 
     def _computed(self, step: Step, columns: dict[str, pa.Array]) -> _Computed:
-        largest = max(columns.values(), key=lambda array: array.nbytes)
-        rows = max(1, len(largest) * GRAPH_INPUT_BYTES // (largest.nbytes + 1))
+        rows = rows_per_call(columns, self.job.schema)
         values, present, owners = [], [], []
-        for start in range(0, len(largest), rows):
+        for start in range(0, len(columns[step.columns[0]]), rows):
             raw = raw_tensors(
                 {n: a.slice(start, rows) for n, a in columns.items()}, self.job.schema
             )

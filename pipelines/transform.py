@@ -20,7 +20,7 @@ from ..schemas.op import Step
 from ..transforms.fitted import FittedSteps
 from ..transforms.graph import Evaluation
 from ..transforms.lazy import tf
-from ..transforms.raw import GRAPH_INPUT_BYTES, raw_tensors
+from ..transforms.raw import raw_tensors, rows_per_call
 from ..transforms.records import to_fields
 from ..transforms.saved import SavedTransform
 from .batch import Batch, always, surviving
@@ -103,9 +103,7 @@ class Transform(Stage[list[Part], Transformed]):
     def _batches(self, task: list[Part], ledger: Ledger) -> Iterator[Batch]:
         """Small enough that neither the graph's input nor its output takes much memory."""
         for whole in read_batches(task, self.job, ledger):
-            size = max((array.nbytes for array in whole.columns.values()), default=0)
-            rows = max(1, len(whole) * GRAPH_INPUT_BYTES // (size + 1))
-            yield from whole.slices(min(self._rows, rows))
+            yield from whole.slices(min(self._rows, rows_per_call(whole.columns, self.job.schema)))
 
     def _fields(self, batch: Batch) -> Fields:
         outputs = self._graph(raw_tensors(batch.columns, self._schema))

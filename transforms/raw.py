@@ -10,9 +10,6 @@ from ..columns.arrays import binary_array, binary_parts, flags, list_parts, offs
 from ..schemas.value_type import ValueType
 from .lazy import Tensor, tf
 
-GRAPH_INPUT_BYTES = 1 << 20
-"""Of one column, in one call. Text grows sevenfold as tokens, and should stay in the caches."""
-
 _LONG_STRING = 4096
 """From this size, a Python object per value costs less than one more copy of the bytes."""
 
@@ -28,6 +25,15 @@ def raw_spec(kind: ValueType) -> Any:
     if kind.depth or kind.optional:
         return tf.SparseTensorSpec([None, None], raw_dtype(kind))
     return tf.TensorSpec([None], raw_dtype(kind))
+
+
+def rows_per_call(columns: Mapping[str, pa.Array], schema: Mapping[str, ValueType]) -> int:
+    """Text grows sevenfold as tokens, so a megabyte of it is quickest. Images gain from more."""
+    fits = (
+        len(array) * (8 << 20 if schema[name].base == "image" else 1 << 20) // (array.nbytes + 1)
+        for name, array in columns.items()
+    )
+    return max(1, min(fits, default=1))
 
 
 def raw_tensors(columns: Mapping[str, pa.Array], schema: Mapping[str, ValueType]) -> dict[str, Any]:
