@@ -56,7 +56,7 @@ def _files_at(path: str, job: Job, output: Location | None, found: Found) -> Ite
     is_glob = not sizes and glob.has_magic(path)
     if is_glob:
         folder, sizes = _globbed(location, path, job)
-    if output and f"{folder.path}/".startswith(f"{output.path}/"):
+    if output and output.holds(folder):
         output = None  # it holds the source, which the caller refuses in so many words
     sizes = {
         name: size

@@ -167,7 +167,7 @@ def apply_output(
     target: Location,
     launch: Launch,
 ) -> None:
-    if (root.path + "/").startswith(target.path + "/"):
+    if target.holds(root):
         raise JobError(f"{target}: that is the fitted output itself. Give --output another path.")
     reuse, statistics = _Reuse.of(root, manifest, paths, settings), Statistics.read(root)
     with (
@@ -183,8 +183,8 @@ def apply_output(
             ledger = checked_scan(stages[1], found)
         except DataError as error:
             rejects = Ledger.total(result.ledger for result in stages[1].results()).rejects
-            for column in {reject.column for reject in rejects} & reuse.label_columns:
-                mend = f"If the new data has no labels, leave out the column {quoted(column)}."
+            if labels := [r.column for r in rejects if r.column in reuse.label_columns]:
+                mend = f"If the new data has no labels, leave out the column {quoted(labels[0])}."
                 raise DataError(f"{error} {mend}") from None
             raise
         outcome = Outcome(

@@ -100,7 +100,7 @@ def _exchange(first: str, second: str) -> bool:
 @contextlib.contextmanager
 def _on_disk(target: Location, overwrite: bool) -> Iterator[Publisher]:
     target = LocalPath(os.path.realpath(target.path))
-    if os.path.ismount(target.path) or (os.getcwd() + "/").startswith(target.path + "/"):
+    if os.path.ismount(target.path) or target.holds(LocalPath(os.getcwd())):
         raise OutputError(
             f"{target.path}: a mount point or the current folder can't be swapped for the output. "
             "Name a folder inside it."

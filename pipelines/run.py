@@ -53,7 +53,7 @@ def launched(
         options.check(source_places(job) if launch.data is None else [], target, has_function)
         found = find_files(job, target) if launch.data is None else Found()
         for file in found.files:
-            if (file.location.path + "/").startswith(target.path + "/"):
+            if target.holds(file.location):
                 raise JobError(
                     f"{target}: the output would replace the data in it. Choose another path."
                 )

@@ -100,9 +100,7 @@ def parse_job(
     mapping(entries["custom_config"], "custom_config")
     drift = section("drift", DriftThresholds)
     for name in drift.ignore:
-        if name not in schema:
-            at = entries["drift"].value["ignore"]
-            raise at.error(f"column {quoted(name)} is not in schema. {suggestion(name, schema)}")
+        _need_column(name, schema, entries["drift"].value["ignore"])
     return Job(
         schema=schema,
         source=source,
@@ -148,6 +146,11 @@ def _parse_schema(entry: Entry, default: Mapping[str, str]) -> dict[str, ValueTy
     return schema or {name: ValueType.parse(text) for name, text in default.items()}
 
 
+def _need_column(name: str, schema: Mapping[str, ValueType], at: Entry) -> None:
+    if name not in schema:
+        raise at.error(f"column {quoted(name)} is not in schema. {suggestion(name, schema)}")
+
+
 def _check_columns(
     source: Source, splits: Splits, schema: dict[str, ValueType], entries: Mapping[str, Entry]
 ) -> None:
@@ -160,8 +163,7 @@ def _check_columns(
         checks.append(("time", splits.time.column, ("timestamp", "int")))
     for key, name, bases in checks:
         at = entries["splits"].value[key]
-        if name not in schema:
-            raise at.error(f"column {quoted(name)} is not in schema. {suggestion(name, schema)}")
+        _need_column(name, schema, at)
         if bases and (schema[name].base not in bases or schema[name].depth):
             raise at.error(
                 f"splits.{key} needs a {bases[0]}, but column {quoted(name)} is "

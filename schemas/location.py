@@ -33,6 +33,10 @@ class Location(ABC):
     def name(self) -> str:
         return self.path.rstrip("/").rpartition("/")[2]
 
+    def holds(self, other: Location) -> bool:
+        """Whether `other` is this place, or lies below it."""
+        return f"{other.path}/".startswith(f"{self.path}/")
+
     @abstractmethod
     def open(self) -> BinaryIO:
         """A seekable file. Raises OSError, as do the other methods."""

@@ -161,8 +161,8 @@ class Output:
         from .pipelines.jobs import load_job
         from .transforms.decode import decode
 
-        has_ops = self.manifest.feature(feature).ops
-        if not has_ops and feature not in load_job(self.manifest.job).features:
+        job, has_ops = self.manifest.job, self.manifest.feature(feature).ops
+        if not has_ops and job.get("preprocessing_fn") and feature not in load_job(job).features:
             raise JobError(
                 f"Feature {quoted(feature)} comes from the preprocessing_fn, which can't be "
                 "undone. To decode it, make it with ops."

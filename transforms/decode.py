@@ -27,7 +27,8 @@ def decode(name: str, manifest: Manifest, values: Any, keys: Any, assets: str) -
     extra: dict[str, Any] = {"of_ids": spec.cardinality is not None}
     for step in reversed(spec.ops):
         if keys is not None and (column := step.options.get("per")):
-            texts = [_key_text(key, column, manifest) for key in np.asarray(keys, object).ravel()]
+            kind = manifest.schema[column]
+            texts = [_key_text(key, column, kind) for key in np.asarray(keys, object).ravel()]
             if len(texts) != len(result):
                 raise JobError(
                     f"There are {len(texts)} keys for {len(result)} rows. Give one for each."
@@ -42,19 +43,15 @@ def decode(name: str, manifest: Manifest, values: Any, keys: Any, assets: str) -
     return result
 
 
-def _key_text(key: Any, column: str, manifest: Manifest) -> str | None:
+def _key_text(key: Any, column: str, kind: ValueType) -> str | None:
     """A key as the fitted values spell it. pandas holds an int column with gaps as floats."""
     if isinstance(key, str | bytes):
         return key if isinstance(key, str) else key.decode()
+    is_whole = isinstance(key, int | float | np.number | np.bool_) and float(key).is_integer()
+    if is_whole and kind.is_integer:
+        return str(int(key))
     if not pa.scalar(key, from_pandas=True).is_valid:
         return None
-    kind = ValueType.parse(manifest.columns[column].type)
-    if (
-        kind.is_integer
-        and isinstance(key, int | float | np.number | np.bool_)
-        and float(key).is_integer()
-    ):
-        return str(int(key))
     raise JobError(
         f"The key {key} is not {kind.with_article()}. Give raw values of column {quoted(column)}."
     )
