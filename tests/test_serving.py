@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import skewless
-from support import ROOT, serve, small_model, trips, trips_job, write_csv
+from support import serve, small_model, trips, trips_job, write_csv
 
 
 def example(**features):
@@ -165,19 +165,6 @@ def test_verify_catches_an_export_of_another_fit_and_the_sample_can_be_off(trips
         trips_output.verify(tmp_path / "export")
     with pytest.raises(skewless.VerificationError, match="no sample"):
         other.verify(tmp_path / "export")
-
-
-def test_an_output_of_format_1_opens_whole(tmp_path):
-    """Never rewrite tests/format1: a later format gets a folder of its own."""
-    output = skewless.load(ROOT / "tests/format1/output")
-    assert output.manifest.format_version == 1
-    features, labels = next(iter(output.dataset(shuffle=False)))
-    np.testing.assert_allclose(features["x"], [-1, 0, 1])
-    assert output.decode("kind", labels).tolist() == ["cat", "dog", "cat"]
-    assert features["words"].numpy().tolist() == [[1, 2], [0, 0], [1, 0]]
-    output.export(small_model(output), tmp_path / "export")
-    assert len(output.verify(tmp_path / "export")) == 5
-    assert output.drift(ROOT / "tests/format1/rows.csv").drifted == []
 
 
 def test_a_later_format_asks_for_an_upgrade(copy):

@@ -1,4 +1,3 @@
-# The job that wrote output/, in format 1.
 source:
   path: rows.csv
 schema:
