@@ -2,12 +2,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
-FOLDERS := cli columns pipelines reports schemas serving summaries training transforms
+FOLDERS = $(shell $(PYTHON) -c 'import runpy; print(*runpy.run_path("schemas/version.py")["FOLDERS"])')
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: demo test test-runners test-browser lint bench constraints
 
-$(READY): setup.py pyproject.toml constraints.txt
+$(READY): schemas/version.py setup.py pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -c constraints.txt --upgrade setuptools -e ".[dev,s3,tfds,integration]"
 	touch $@

@@ -1,21 +1,16 @@
 """Installs each source folder under the one import name: pipelines/ is skewless.pipelines."""
 
+import runpy
+from pathlib import Path
+
 from setuptools import setup
 
-FOLDERS = [
-    "cli",
-    "columns",
-    "pipelines",
-    "pipelines/sources",
-    "reports",
-    "schemas",
-    "serving",
-    "summaries",
-    "training",
-    "transforms",
-    "transforms/ops",
-]
-PACKAGES = {"skewless": "skewless"} | {f"skewless.{f.replace('/', '.')}": f for f in FOLDERS}
+FOLDERS = runpy.run_path("schemas/version.py")["FOLDERS"]
+PACKAGES = {"skewless": "skewless"} | {
+    ".".join(["skewless", *marker.parent.parts]): marker.parent.as_posix()
+    for folder in FOLDERS
+    for marker in sorted(Path(folder).rglob("__init__.py"))
+}
 
 setup(
     packages=list(PACKAGES),

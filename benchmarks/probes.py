@@ -68,7 +68,8 @@ def run(job: str, way: str) -> dict[str, float]:
     from skewless.cli.process import tune_memory
 
     tune_memory()
-    from skewless.pipelines import finish, scan
+    from skewless.pipelines.stages import describe as finish
+    from skewless.pipelines.stages import scan
     from skewless.reports.usage import Usage
 
     with contextlib.ExitStack() as patches:

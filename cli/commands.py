@@ -17,10 +17,10 @@ from typing import Any
 
 from .. import output as api
 from ..pipelines.launch import quiet_logs
-from ..pipelines.locations import locate
-from ..pipelines.stage import os_errors_explained
-from ..schemas.document import parse_document
 from ..schemas.errors import JobError, printable, quoted
+from ..schemas.job_file.document import parse_document
+from ..storage.locate import locate
+from ..storage.location import os_errors_explained
 from . import printing
 from .progress import shown_progress
 
@@ -36,7 +36,7 @@ def logs(verbose: bool) -> Iterator[None]:
 
 
 def init(arguments: Namespace) -> None:
-    from .job_writer import draft_job
+    from ..inference.job_writer import draft_job
 
     path = arguments.job
     if path != "-" and os.path.exists(path) and not arguments.overwrite:

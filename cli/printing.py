@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from rich.cells import cell_len
 
-from ..reports.fitted_text import brief, fitted_text, op_text, type_text
+from ..reports.summary_text import brief, detected_text, fitted_text, op_text, type_text
 from ..schemas.errors import counted, printable, quoted, shortened
 from ..schemas.manifest import REJECTS, REPORT, Manifest
 
@@ -73,18 +73,6 @@ def print_summary(manifest: Manifest, place: str, seconds: float) -> None:
         print(printable(f"warning: {warning}"), file=sys.stderr)
     if (more := len(manifest.warnings) - _MOST_WARNINGS) > 0:
         print(f"The report has {counted(more, 'more warning')}.", file=sys.stderr)
-
-
-def detected_text(detected: dict[str, Any]) -> str:
-    words = {
-        "bom": lambda _: "a byte order mark",
-        "delimiter": lambda mark: f"delimiter {quoted(mark)}",
-        "header_line": lambda line: f"the table from line {line}",
-        "decimal": lambda _: "decimal commas",
-        "day_first": lambda first: f"dates with the {'day' if first else 'month'} first",
-        "column_names": lambda _: "no header",
-    }
-    return ", ".join(words.get(key, str)(value) for key, value in detected.items())
 
 
 def print_features(manifest: Manifest) -> None:

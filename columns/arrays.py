@@ -25,7 +25,7 @@ def arrow_type(kind: ValueType) -> pa.DataType:
     return result
 
 
-def whole(array: pa.Array | pa.ChunkedArray) -> pa.Array:
+def combine_chunks(array: pa.Array | pa.ChunkedArray) -> pa.Array:
     if not isinstance(array, pa.ChunkedArray):
         return array
     return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
@@ -46,7 +46,7 @@ def is_binary(kind: pa.DataType) -> bool:
     return variable or pa.types.is_fixed_size_binary(kind)
 
 
-def flags(array: pa.Array) -> np.ndarray:
+def to_bool_array(array: pa.Array) -> np.ndarray:
     """A boolean array as NumPy's, with null as false."""
     return (array.fill_null(False) if array.null_count else array).to_numpy(zero_copy_only=False)
 
@@ -57,7 +57,7 @@ def nullified(array: pa.Array, mask: np.ndarray) -> pa.Array:
         return array
     if array.offset:
         return pc.if_else(pa.array(mask), pa.scalar(None, array.type), array)
-    valid = flags(array.is_valid()) & ~mask if array.null_count else ~mask
+    valid = to_bool_array(array.is_valid()) & ~mask if array.null_count else ~mask
     bitmap = pa.py_buffer(np.packbits(valid, bitorder="little"))
     return pa.Array.from_buffers(array.type, len(array), [bitmap, *array.buffers()[1:]])
 

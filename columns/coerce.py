@@ -18,14 +18,14 @@ from .arrays import (
     any_item,
     arrow_type,
     binary_parts,
-    flags,
+    combine_chunks,
     is_binary,
     is_list,
     is_string,
     list_parts,
     nullified,
     offsets_of,
-    whole,
+    to_bool_array,
 )
 
 MISSING_WORDS = (
@@ -52,7 +52,7 @@ def coerce(cells: Cells, kind: ValueType, spelling: Spelling) -> tuple[pa.Array,
         array, unfit = from_python(cells, kind, kind.depth)
         column, wrong = coerce(array, kind, spelling)
         return column, wrong | unfit
-    array = whole(cells)
+    array = combine_chunks(cells)
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
     if isinstance(array.type, pa.BaseExtensionType):
@@ -65,10 +65,10 @@ def coerce(cells: Cells, kind: ValueType, spelling: Spelling) -> tuple[pa.Array,
     column = _convert(array, kind, spelling)
     wrong = np.zeros(len(array), bool)
     if column.null_count != array.null_count:
-        wrong = flags(column.is_null()) & flags(array.is_valid())
+        wrong = to_bool_array(column.is_null()) & to_bool_array(array.is_valid())
     if kind.base == "float":
         column = column.cast(pa.float32(), safe=False)
-        column = nullified(column, flags(pc.invert(pc.is_finite(column))))
+        column = nullified(column, to_bool_array(pc.invert(pc.is_finite(column))))
     return column, wrong
 
 
@@ -111,14 +111,14 @@ def _coerce_lists(
     if not is_list(array.type):
         empty = pa.array([], arrow_type(kind).value_type)
         lists = pa.LargeListArray.from_arrays(np.zeros(len(array) + 1, np.int64), empty)
-        return lists, flags(array.is_valid())
+        return lists, to_bool_array(array.is_valid())
     offsets, cells = list_parts(array)
     items, wrong = coerce(cells, ValueType(kind.base, depth=kind.depth - 1), spelling)
     if items.null_count and kind.is_text:
         items = items.fill_null(pa.scalar("").cast(items.type))
     elif items.null_count:
         # Dropping it would shift the rest of a sequence.
-        wrong, items = flags(items.is_null()), items.fill_null(0)
+        wrong, items = to_bool_array(items.is_null()), items.fill_null(0)
     return pa.LargeListArray.from_arrays(offsets, items), any_item(wrong, offsets)
 
 
@@ -130,16 +130,20 @@ def _drop_missing(array: pa.Array, kind: ValueType, spelling: Spelling) -> pa.Ar
         if kind.is_number:
             array = pc.utf8_trim_whitespace(_readable(array))
         if words:
-            array = nullified(array, flags(pc.is_in(array, pa.array(words).cast(array.type))))
+            array = nullified(
+                array, to_bool_array(pc.is_in(array, pa.array(words).cast(array.type)))
+            )
         return nullified(array, np.diff(binary_parts(array)[0]) == 0)
     if pa.types.is_floating(array.type):
         array = array.cast(pa.float64())
-        array = nullified(array, flags(pc.invert(pc.is_finite(array))))
+        array = nullified(array, to_bool_array(pc.invert(pc.is_finite(array))))
     if spelling.missing_values and (
         pa.types.is_floating(array.type) or pa.types.is_integer(array.type)
     ):
         marks = numbers.parse_floats(pa.array(spelling.missing_values, pa.large_string()), ".")
-        array = nullified(array, flags(pc.is_in(array.cast(pa.float64(), safe=False), marks)))
+        array = nullified(
+            array, to_bool_array(pc.is_in(array.cast(pa.float64(), safe=False), marks))
+        )
     return array
 
 
@@ -182,9 +186,15 @@ def _convert_numbers(array: pa.Array, base: str) -> pa.Array:
     if pa.types.is_floating(array.type):
         array = numbers.whole_numbers(array)
     elif array.type == pa.uint64():
-        array = nullified(array, flags(pc.greater(array, pa.scalar(2**63 - 1, pa.uint64()))))
+        array = nullified(
+            array, to_bool_array(pc.greater(array, pa.scalar(2**63 - 1, pa.uint64())))
+        )
     array = array.cast(pa.int64())
-    return nullified(array, ~flags(pc.is_in(array, pa.array([0, 1])))) if base == "bool" else array
+    return (
+        nullified(array, ~to_bool_array(pc.is_in(array, pa.array([0, 1]))))
+        if base == "bool"
+        else array
+    )
 
 
 def _readable(array: pa.Array) -> pa.Array:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .arrays import flags, nullified
+from .arrays import nullified, to_bool_array
 
 EARLIEST, LATEST = -62_135_596_800, 253_402_300_799  # the years 1 to 9999
 DAY_FIRST, MONTH_FIRST, AMBIGUOUS = "day", "month", "ambiguous"
@@ -57,7 +57,7 @@ def parse_timestamps(cells: pa.Array, day_first: bool | None) -> pa.Array:
         pass
     seconds = np.zeros(len(cells), np.int64)
     parsed = np.zeros(len(cells), bool)
-    pending = np.flatnonzero(flags(cells.is_valid()))
+    pending = np.flatnonzero(to_bool_array(cells.is_valid()))
     lowered = pc.utf8_lower(cells)
     for spelling in _SPELLINGS:
         if not len(pending):
@@ -75,7 +75,7 @@ def from_arrow_times(times: pa.Array) -> pa.Array:
         times = times.cast(pa.timestamp("ms"))
     ticks = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[times.type.unit]
     values = times.cast(pa.int64()).fill_null(0).to_numpy() // ticks
-    return _within_calendar(values, flags(times.is_valid()))
+    return _within_calendar(values, to_bool_array(times.is_valid()))
 
 
 def from_epochs(numbers: pa.Array) -> pa.Array:
@@ -93,16 +93,16 @@ def _within_calendar(seconds: np.ndarray, valid: np.ndarray) -> pa.Array:
 def _parse_epochs(cells: pa.Array, rows: np.ndarray) -> pa.Array:
     wanted = np.zeros(len(cells), bool)
     wanted[rows] = True
-    wanted &= flags(pc.match_substring_regex(cells, r"^-?\d{1,15}(\.\d*)?$"))
+    wanted &= to_bool_array(pc.match_substring_regex(cells, r"^-?\d{1,15}(\.\d*)?$"))
     # A year or a spreadsheet's day number would pass for a moment on 1 January 1970.
-    wanted &= ~flags(pc.match_substring_regex(cells, r"^((19|20)\d\d|[2-5]\d{4}(\.\d*)?)$"))
+    wanted &= ~to_bool_array(pc.match_substring_regex(cells, r"^((19|20)\d\d|[2-5]\d{4}(\.\d*)?)$"))
     return from_epochs(nullified(cells, ~wanted).cast(pa.float64()))
 
 
 def _extract(cells: pa.Array, pattern: str) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Which cells match, and each group of those as a number, with -1 for an absent group."""
     groups = pc.extract_regex(cells, pattern)
-    matched = flags(groups.is_valid())
+    matched = to_bool_array(groups.is_valid())
     groups = groups.filter(matched)
     words = {"month": _MONTH_NAMES, "half": {"am": 0, "pm": 12}, "sign": {"+": 1, "-": 0}}
     fields = {}
@@ -111,7 +111,7 @@ def _extract(cells: pa.Array, pattern: str) -> tuple[np.ndarray, dict[str, np.nd
         known = words.get(field.name, {})
         numbers = [int(t) if t.isdecimal() else known.get(t, -1) for t in texts.dictionary.tolist()]
         fields[field.name] = np.array(numbers, np.int64)[texts.indices.to_numpy()]
-    short = flags(pc.equal(pc.binary_length(groups.field("year")), 2))
+    short = to_bool_array(pc.equal(pc.binary_length(groups.field("year")), 2))
     fields["year"] += short * np.where(fields["year"] < 69, 2000, 1900)
     return matched, fields
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from .arrays import binary_parts, flags, list_parts, offsets_of, parents_of
+from .arrays import binary_parts, list_parts, offsets_of, parents_of, to_bool_array
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _WORD_MASKS = np.array([(1 << 8 * n) - 1 for n in range(9)], np.uint64)
@@ -38,7 +38,7 @@ def _hash_values(array: pa.Array) -> np.ndarray:
         hashes = array.fill_null(0).to_numpy().astype(np.uint64)
     else:
         hashes = _hash_bytes(array)
-    return np.where(flags(array.is_null()), _GOLDEN, hashes) if array.null_count else hashes
+    return np.where(to_bool_array(array.is_null()), _GOLDEN, hashes) if array.null_count else hashes
 
 
 def _hash_bytes(array: pa.Array) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .arrays import binary_parts, flags, nullified
+from .arrays import binary_parts, nullified, to_bool_array
 
 TRUE = ("true", "t", "yes", "y", "1", "1.0", "on")
 FALSE = ("false", "f", "no", "n", "0", "0.0", "off")
@@ -29,8 +29,10 @@ def decimal_evidence(cells: pa.Array) -> Counter[str]:
     """
     cells = cells.filter(pc.match_substring_regex(cells, "[.,]"))
     cells = pc.replace_substring(pc.utf8_trim_whitespace(cells), "−", "-")
-    point, comma = (flags(pc.match_substring_regex(cells, _number_pattern(m))) for m in ".,")
-    has_comma = flags(pc.match_substring(cells, ","))
+    point, comma = (
+        to_bool_array(pc.match_substring_regex(cells, _number_pattern(m))) for m in ".,"
+    )
+    has_comma = to_bool_array(pc.match_substring(cells, ","))
     masks = {
         ".": point & ~comma,
         ",": comma & ~point,
@@ -47,7 +49,7 @@ def parse_floats(cells: pa.Array, decimal: str) -> pa.Array:
             return cells.cast(pa.float64())
         except pa.ArrowInvalid:
             pass
-    special = flags(pc.match_substring_regex(cells, r"(?i)^[-+]?(inf|infinity|nan)$"))
+    special = to_bool_array(pc.match_substring_regex(cells, r"(?i)^[-+]?(inf|infinity|nan)$"))
     return pc.if_else(special, float("nan"), _plain(cells, decimal).cast(pa.float64()))
 
 
@@ -59,11 +61,11 @@ def parse_ints(cells: pa.Array, decimal: str) -> pa.Array:
         except pa.ArrowInvalid:
             pass
     plain = pc.replace_substring_regex(_plain(cells, decimal), r"^\+|\.0*$", "")
-    is_digits = flags(pc.match_substring_regex(plain, r"^-?0*\d{1,19}$"))
+    is_digits = to_bool_array(pc.match_substring_regex(plain, r"^-?0*\d{1,19}$"))
     digits = nullified(plain, ~is_digits).cast(pa.decimal128(38, 0))
     bounds = (pa.scalar(bound).cast(digits.type) for bound in (-(2**63), 2**63 - 1))
     fits = pc.and_(pc.greater_equal(digits, next(bounds)), pc.less_equal(digits, next(bounds)))
-    exact = nullified(digits, ~flags(fits)).cast(pa.int64())
+    exact = nullified(digits, ~to_bool_array(fits)).cast(pa.int64())
     rest = nullified(_plain(cells, decimal), is_digits).cast(pa.float64())
     return pc.coalesce(exact, whole_numbers(rest))
 
@@ -83,6 +85,8 @@ def parse_bools(cells: pa.Array) -> pa.Array:
 def _plain(cells: pa.Array, decimal: str) -> pa.Array:
     """Well-formed numbers with a decimal point and no grouping."""
     cells = pc.replace_substring(cells, "−", "-")
-    cells = nullified(cells, ~flags(pc.match_substring_regex(cells, _number_pattern(decimal))))
+    cells = nullified(
+        cells, ~to_bool_array(pc.match_substring_regex(cells, _number_pattern(decimal)))
+    )
     cells = pc.replace_substring_regex(cells, f"{_GAP}|{',' if decimal == '.' else '[.]'}", "")
     return pc.replace_substring(cells, ",", ".")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..columns.arrays import flags
+from ..columns.arrays import to_bool_array
 from ..columns.coerce import Spelling, coerce
 from ..schemas.errors import DataError, quoted
 from ..schemas.manifest import Manifest
@@ -13,10 +13,10 @@ from ..transforms.failures import cause_of
 from ..transforms.lazy import tf
 from ..transforms.raw import raw_tensors
 from ..transforms.saved import ModelInputs, SavedTransform
-from .reading import wrong_type
+from .rows.reading import wrong_type
 from .sources import memory
-from .sources._objects import leaf_paths, pick
 from .sources.base import folded
+from .sources.common.objects import leaf_paths, pick
 
 
 def transform_columns(
@@ -55,7 +55,7 @@ def transform_columns(
                 f"Give {kind.with_article()}."
             )
         if kind.is_required and kind.is_integer and columns[name].null_count:
-            row = int(flags(columns[name].is_null()).argmax())
+            row = int(to_bool_array(columns[name].is_null()).argmax())
             raise DataError(
                 f"Row {row}: column {quoted(name)} is not optional, and has no value. Give one."
             )

@@ -4,15 +4,15 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from ..schemas.document import read_document, wrap_document
 from ..schemas.errors import JobError
 from ..schemas.job import Job, parse_job
-from ..schemas.json_schema import job_schema
+from ..schemas.job_file.document import read_document, wrap_document
+from ..schemas.job_file.json_schema import job_schema
 from ..transforms.ops import OPS
-from .sources import FORMATS
 from .sources.base import extension_of
+from .sources.registry import formats
 
-FILE_FORMATS = {name: f.columns for name, f in sorted(FORMATS.items()) if name != "memory"}
+FILE_FORMATS = {name: f.columns for name, f in sorted(formats().items()) if name != "memory"}
 
 
 def load_job(job: str | os.PathLike[str] | Mapping[str, Any]) -> Job:
@@ -28,7 +28,7 @@ def load_job(job: str | os.PathLike[str] | Mapping[str, Any]) -> Job:
 
 def _is_data_file(path: str) -> bool:
     """A job file may well be JSON, or be named .txt."""
-    extensions = {extension for f in FORMATS.values() for extension in f.extensions}
+    extensions = {extension for f in formats().values() for extension in f.extensions}
     return extension_of(path) in extensions - {"json", "txt"}
 
 

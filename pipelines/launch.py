@@ -13,10 +13,9 @@ from dataclasses import dataclass, field
 from typing import Any, TextIO
 
 from ..schemas.errors import JobError
-from ..schemas.location import LocalPath
-from .locations import locate
+from ..storage.locate import locate
+from ..storage.location import LocalPath, os_errors_explained
 from .progress import Progress
-from .stage import os_errors_explained
 
 Path = str | os.PathLike[str]
 
@@ -80,9 +79,9 @@ def run_job_file(
     given: Path | Mapping[str, Any], output: Path | None, extend: Path | None, launch: Launch
 ) -> str:
     """Returns the output's path."""
-    from ..transforms.user_function import UserFunction, find_module
+    from ..storage.publishing import check_target
+    from ..transforms.user_code.function import UserFunction, find_module
     from .jobs import load_job
-    from .publish import check_target
 
     function = None
     if isinstance(given, Mapping) and callable(own := given.get("preprocessing_fn")):

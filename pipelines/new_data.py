@@ -16,25 +16,26 @@ from ..reports.profile import SIZE
 from ..reports.statistics import Statistics
 from ..schemas.errors import DataError, JobError, quoted
 from ..schemas.job import Job
-from ..schemas.location import LocalPath, Location
 from ..schemas.manifest import GRAPH, PIXELS_GRAPH, FeatureSpec, Manifest
 from ..schemas.settings import TRAIN, Splits
-from .finding import Found
-from .finish import Outcome, gathered_statistics, write_output
-from .fit import RAW_METADATA, TRANSFORMED_METADATA
+from ..storage.locate import locate
+from ..storage.location import LocalPath, Location
+from ..storage.publishing import publishing
+from ..storage.workspace import Workspace
 from .jobs import load_job
 from .launch import Launch
-from .ledger import Ledger
-from .locations import locate
-from .merge import Merge
-from .publish import publishing
+from .rows.ledger import Ledger
 from .run import checked_scan, launched, start
-from .runner import Runner
-from .scan import Scan
-from .sources import FORMATS, memory
+from .runners.runner import Runner
+from .sources import memory
 from .sources.base import Planner, folded
-from .stage import Workspace
-from .transform import Transform
+from .sources.file_search import SourceFiles
+from .sources.registry import formats
+from .stages.describe import Outcome, gathered_statistics, write_output
+from .stages.merge import Merge
+from .stages.save_graph import RAW_METADATA, TRANSFORMED_METADATA
+from .stages.scan import Scan
+from .stages.transform import Transform
 
 _GRAPH_FOLDERS = (GRAPH, PIXELS_GRAPH, RAW_METADATA, TRANSFORMED_METADATA)
 
@@ -74,7 +75,7 @@ class _Reuse:
         specs = (self.manifest.features[name] for name in self.manifest.label)
         return {column for spec in specs for column in spec.columns} - self.input_columns
 
-    def narrow(self, launch: Launch, found: Found, work: Workspace) -> None:
+    def narrow(self, launch: Launch, found: SourceFiles, work: Workspace) -> None:
         """Leaves out the columns that the data lacks and that only a label or nothing needs."""
         present = self._columns_in(launch, found, work)
         job = self.job
@@ -90,7 +91,7 @@ class _Reuse:
         where = tuple(condition for condition in job.where if condition.column in schema)
         self.job = replace(job, schema=schema, features=features, where=where)
 
-    def _columns_in(self, launch: Launch, found: Found, work: Workspace) -> set[str] | None:
+    def _columns_in(self, launch: Launch, found: SourceFiles, work: Workspace) -> set[str] | None:
         if launch.data is not None:
             names = memory.column_names(launch.data)
             if names is None:
@@ -113,9 +114,9 @@ class _Reuse:
                 self.job, source=replace(self.job.source, skip_rows=None, encoding=None)
             )
         planner = Planner(replace(self.job, schema={}), 1 << 20, work.root / "peek")
-        return set(map(folded, FORMATS[file.format].peek(file, planner)))
+        return set(map(folded, formats()[file.format].peek(file, planner)))
 
-    def _csv_columns(self, found: Found, work: Workspace) -> set[str] | None:
+    def _csv_columns(self, found: SourceFiles, work: Workspace) -> set[str] | None:
         """A file without a header is taken to lack the label if it is short by just that."""
         source, file = self.job.source, found.files[0]
         planner = Planner(
@@ -123,7 +124,7 @@ class _Reuse:
             1 << 20,
             work.root / "peek",
         )
-        part = next(FORMATS["csv"].plan(file, planner), None)
+        part = next(formats()["csv"].plan(file, planner), None)
         if part is None:
             return None
         names = part.details.names
@@ -140,7 +141,7 @@ class _Reuse:
         return set(map(folded, kept))
 
     def scan(
-        self, job: Job, launch: Launch, found: Found, work: Workspace, statistics: Statistics
+        self, job: Job, launch: Launch, found: SourceFiles, work: Workspace, statistics: Statistics
     ) -> list[Any]:
         """Copies the graph, and returns the stages that profile the data and fit nothing."""
         for name in self.manifest.files:
@@ -153,7 +154,7 @@ class _Reuse:
         return [start(job, launch, found, work), Scan(work, job, kinds=kinds), Merge(work, job)]
 
 
-def _are_in_one_folder(found: Found) -> bool:
+def _are_in_one_folder(found: SourceFiles) -> bool:
     """Then the folder's name is no label."""
     is_flat = not any("/" in name for file in found.files for name in file.members)
     return is_flat and len({file.location for file in found.files}) == 1
@@ -184,8 +185,8 @@ def apply_output(
         except DataError as error:
             rejects = Ledger.total(result.ledger for result in stages[1].results()).rejects
             if labels := [r.column for r in rejects if r.column in reuse.label_columns]:
-                mend = f"If the new data has no labels, leave out the column {quoted(labels[0])}."
-                raise DataError(f"{error} {mend}") from None
+                fix = f"If the new data has no labels, leave out the column {quoted(labels[0])}."
+                raise DataError(f"{error} {fix}") from None
             raise
         outcome = Outcome(
             job, manifest.job, manifest.schema, reuse.features, found, ledger, reference=statistics
@@ -230,7 +231,7 @@ def drift_from(
 @contextlib.contextmanager
 def _temporary_run(
     job: Job, launch: Launch, root: Location
-) -> Iterator[tuple[Runner, Found, Workspace]]:
+) -> Iterator[tuple[Runner, SourceFiles, Workspace]]:
     """A remote run has its workspace in --temp_location or beside the output."""
     name = f".skewless-drift-{uuid.uuid4().hex[:8]}"
     beside = replace(root, path=f"{root.path}{name}")

@@ -11,25 +11,26 @@ from typing import Any
 
 from ..schemas.errors import DataError, JobError, counted
 from ..schemas.job import Job
-from ..schemas.location import Location
-from ..schemas.manifest import read_manifest
 from ..schemas.settings import TRAIN
-from ..transforms.user_function import UserFunction, import_tft
-from .finding import Found, find_files
-from .finish import Outcome, write_output
-from .fit import save_graph
-from .known_tokens import gather_known, moved_ids
+from ..storage.locate import locate
+from ..storage.location import Location
+from ..storage.outputs import read_manifest
+from ..storage.publishing import publishing
+from ..storage.workspace import Workspace
+from ..transforms.user_code.function import UserFunction, import_tft
 from .launch import Launch
-from .ledger import Ledger
-from .locations import locate
-from .merge import Merge
-from .plan import Plan
-from .publish import publishing
-from .runner import Runner
-from .runner_options import RunnerOptions
-from .scan import Scan, fitted_so_far
+from .rows.ledger import Ledger
+from .runners.options import RunnerOptions
+from .runners.runner import Runner
 from .sources import memory
-from .stage import Stage, Workspace
+from .sources.file_search import SourceFiles, find_files
+from .stages.describe import Outcome, write_output
+from .stages.known_tokens import gather_known, moved_ids
+from .stages.merge import Merge
+from .stages.plan import Plan
+from .stages.save_graph import save_graph
+from .stages.scan import Scan, fitted_so_far
+from .stages.stage import Stage
 
 _SLOW_TO_CHECK_BYTES = 64 << 20
 
@@ -46,12 +47,12 @@ def _tensorflow_import(meanwhile: bool) -> Iterator[None]:
 @contextlib.contextmanager
 def launched(
     job: Job, launch: Launch, target: Location, has_function: bool = False
-) -> Iterator[tuple[Runner, Found, str]]:
+) -> Iterator[tuple[Runner, SourceFiles, str]]:
     """A runner whose flags are checked, the job's files, and a local folder for the launcher."""
     with tempfile.TemporaryDirectory(prefix="skewless-") as scratch:
         options = RunnerOptions(launch.beam_args, scratch)
         options.check(source_places(job) if launch.data is None else [], target, has_function)
-        found = find_files(job, target) if launch.data is None else Found()
+        found = find_files(job, target) if launch.data is None else SourceFiles()
         for file in found.files:
             if target.holds(file.location):
                 raise JobError(
@@ -65,7 +66,7 @@ def source_places(job: Job) -> list[Location]:
     return [locate(job.resolve(path)) for path in paths]
 
 
-def start(job: Job, launch: Launch, found: Found, work: Workspace) -> Plan:
+def start(job: Job, launch: Launch, found: SourceFiles, work: Workspace) -> Plan:
     """The first stage, with its files."""
     if launch.data is not None:
         split = None if job.splits.divides_rows else TRAIN
@@ -75,7 +76,7 @@ def start(job: Job, launch: Launch, found: Found, work: Workspace) -> Plan:
     return plan
 
 
-def checked_scan(scan: Scan, found: Found) -> Ledger:
+def checked_scan(scan: Scan, found: SourceFiles) -> Ledger:
     results = list(scan.results())
     ledger = Ledger.total(result.ledger for result in results)
     ledger.check(scan.job.source.max_rejects)
@@ -121,7 +122,7 @@ def run_job(
         )
         if function is not None:
             import_tft()
-            from .analyze import check_function
+            from .runners.analyze import check_function
 
             check_function(function, job)
         scans = max([1, *(step.scans for step in job.features.values())])

@@ -70,7 +70,7 @@ def measure_drift(
     thresholds: DriftThresholds,
 ) -> Drift:
     names = [name for name in new["columns"] if name in reference["columns"]]
-    surprise = math.log(_CHECKS_PER_COLUMN * max(len(names), 1) / FALSE_ALARMS)
+    evidence_threshold = math.log(_CHECKS_PER_COLUMN * max(len(names), 1) / FALSE_ALARMS)
     vocabularies: dict[str, list[str]] = {}
     for name, spec in features.items():
         if (
@@ -80,7 +80,7 @@ def measure_drift(
             vocabularies.setdefault(spec.columns[0], []).append(name)
     columns = {}
     for name in names:
-        pair = _Pair(reference["columns"][name], new["columns"][name], surprise)
+        pair = _Pair(reference["columns"][name], new["columns"][name], evidence_threshold)
         oov = [
             pair.oov(reference["features"][f], new["features"][f], features[f])
             for f in vocabularies.get(name, [])
@@ -98,7 +98,7 @@ class _Pair:
 
     old: Profile
     new: Profile
-    surprise: float
+    evidence_threshold: float
     """Minus the log of the chance that one check may take of a false alarm."""
 
     def drift(
@@ -133,7 +133,7 @@ class _Pair:
 
     def _differ(self, before: float, after: float, sizes: tuple[int, int], tries: int = 1) -> bool:
         shares = np.array([[before, 1 - before], [after, 1 - after]])
-        return _evidence(shares, sizes) > self.surprise + math.log(2 * tries)
+        return _evidence(shares, sizes) > self.evidence_threshold + math.log(2 * tries)
 
     def _jensen_shannon(self) -> tuple[float, bool]:
         """The divergence in bits, over train's deciles."""
@@ -143,7 +143,9 @@ class _Pair:
             edges = np.unique(np.concatenate([values, np.nextafter(values, np.inf)]))
         shares = np.stack([histogram(side, edges) for side in (self.old, self.new)])
         freedom = len(edges)
-        chi_squared_bound = freedom + 2 * math.sqrt(freedom * self.surprise) + 2 * self.surprise
+        chi_squared_bound = (
+            freedom + 2 * math.sqrt(freedom * self.evidence_threshold) + 2 * self.evidence_threshold
+        )
         divergence = _evidence(shares, (1, 1)) / 2 / math.log(2)
         return divergence, 2 * _evidence(shares, self._sizes) > chi_squared_bound
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..columns.arrays import as_text, as_tokens, flags, is_list, list_parts
+from ..columns.arrays import as_text, as_tokens, is_list, list_parts, to_bool_array
 from ..schemas.job import Job
 from ..summaries.moments import Moments
 from ..summaries.quantiles import Distribution
@@ -67,7 +67,7 @@ class ColumnProfile(Summary):
             counts = pc.value_counts(values)
             values, weights = counts.field(0), counts.field(1).to_numpy()
         elif values.null_count:
-            present = flags(values.is_valid())
+            present = to_bool_array(values.is_valid())
             profile.missing = int(weights[~present].sum())
             values, weights = values.filter(present), weights[present]
         profile.observe(Observed(values, weights))

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..schemas.errors import OutputError
-from ..schemas.location import Location
 from ..schemas.manifest import STATISTICS
+from ..storage.location import Location
 
 SplitStatistics = dict[str, dict[str, Any]]
 """Under "columns" and "features", what one split has for each."""

@@ -1,4 +1,4 @@
-"""Errors that users can mend. The command line prints them without a traceback."""
+"""Errors that users can fix. The command line prints them without a traceback."""
 
 import difflib
 import json
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 
 class SkewlessError(Exception):
-    """A problem with the user's input. Its message names the place, the cause and the mend."""
+    """A problem with the user's input. Its message names the place, the cause and the fix."""
 
     exit_status = 1
 
@@ -53,7 +53,7 @@ def printable(text: str) -> str:
 
 
 def suggestion(word: object, choices: Iterable[str]) -> str:
-    """The mend for an unknown name: the nearest choice, or else the choices."""
+    """The fix for an unknown name: the nearest choice, or else the choices."""
     by_lower = {choice.lower(): choice for choice in choices}
     if near := difflib.get_close_matches(str(word).lower(), by_lower, n=1):
         return f"Did you mean {quoted(by_lower[near[0]])}?"

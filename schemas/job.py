@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from .conditions import Condition, parse_conditions
-from .document import Entry
 from .errors import InvalidSetting, quoted, suggestion
-from .features import parse_features
+from .job_file.document import Entry
+from .job_file.features import parse_features
 from .op import Op, Step
 from .options import mapping, parse_options, parse_value
 from .settings import DriftThresholds, Limits, OutputSettings, Source, Splits
@@ -93,9 +93,9 @@ def parse_job(
         )
     for label in labels:
         if label not in features and not function:
-            mend = f"Add it to features, as {label}: []." if label in schema else ""
+            fix = f"Add it to features, as {label}: []." if label in schema else ""
             raise entries["label"].error(
-                f"label {quoted(label)} is not a feature. {mend or suggestion(label, features)}"
+                f"label {quoted(label)} is not a feature. {fix or suggestion(label, features)}"
             )
     mapping(entries["custom_config"], "custom_config")
     drift = section("drift", DriftThresholds)
@@ -139,8 +139,8 @@ def _parse_schema(entry: Entry, default: Mapping[str, str]) -> dict[str, ValueTy
         if not name:
             raise child.key_error("a column needs a name. Give it one through column_names.")
         if default and name not in default:
-            mend = suggestion(name, default)
-            raise child.key_error(f"this format has no column {quoted(name)}. {mend}")
+            fix = suggestion(name, default)
+            raise child.key_error(f"this format has no column {quoted(name)}. {fix}")
     if not schema and not default:
         raise entry.key_error("the job needs a schema. List the columns, as in `fare: float`.")
     return schema or {name: ValueType.parse(text) for name, text in default.items()}
@@ -172,8 +172,8 @@ def _check_columns(
     for name in schema:
         if source.column_names and name not in source.column_names:
             at = entries["source"].value["column_names"]
-            mend = suggestion(name, source.column_names)
-            raise at.key_error(f"column_names lacks the column {quoted(name)}. {mend}")
+            fix = suggestion(name, source.column_names)
+            raise at.key_error(f"column_names lacks the column {quoted(name)}. {fix}")
 
 
 def _parse_where(

@@ -7,9 +7,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from .document import wrap_document
 from .errors import JobError, OutputError, quoted, suggestion
-from .location import Location
+from .job_file.document import wrap_document
 from .options import parse_options
 from .value_type import ValueType
 
@@ -127,6 +126,10 @@ class Manifest:
         """The features that are not labels."""
         return {name: spec for name, spec in self.features.items() if name not in self.label}
 
+    @property
+    def shard_paths(self) -> list[str]:
+        return [shard.path for split in self.splits.values() for shard in split.shards]
+
     def feature(self, name: str) -> FeatureSpec:
         if name not in self.features:
             raise JobError(f"There is no feature {quoted(name)}. {suggestion(name, self.features)}")
@@ -141,27 +144,20 @@ class Manifest:
         return (json.dumps(dataclasses.asdict(self), indent=1, ensure_ascii=False) + "\n").encode()
 
 
-def read_manifest(folder: Location) -> Manifest:
-    location = folder / MANIFEST
+def parse_manifest(text: bytes, place: str) -> Manifest:
     try:
-        if location.size() is None:
-            mend = folder.suggest_child(MANIFEST) or "Give the folder that `skewless run` wrote."
-            raise OutputError(f"{folder}: not a skewless output, as it has no {MANIFEST}. {mend}")
-        data = json.loads(location.read())
+        data = json.loads(text)
         if data["format_version"] > FORMAT_VERSION:
             raise OutputError(
-                f"{location}: written in format {data['format_version']}, and this skewless reads "
+                f"{place}: written in format {data['format_version']}, and this skewless reads "
                 f"up to {FORMAT_VERSION}. Upgrade skewless."
             )
         manifest = parse_options(Manifest, wrap_document(data, MANIFEST), "manifest")
-        shards = [shard.path for split in manifest.splits.values() for shard in split.shards]
-        for path in (manifest.root, *manifest.files, *shards):
+        for path in (manifest.root, *manifest.files, *manifest.shard_paths):
             if path.startswith("/") or ".." in path.split("/"):
                 raise ValueError(f"the path {quoted(path)} leaves the output")
         return manifest
-    except OSError as error:
-        raise OutputError(f"{location}: can't be read: {error.strerror or error}.") from None
     except (ValueError, KeyError, TypeError, JobError) as error:
         raise OutputError(
-            f"{location}: damaged, or not a skewless manifest ({error}). Run the job again."
+            f"{place}: damaged, or not a skewless manifest ({error}). Run the job again."
         ) from None

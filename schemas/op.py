@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 class WrongInput(Exception):
     """An op can't take the type that it is given."""
 
-    def __init__(self, needs: str, mend: str, declare_as: str | None = None) -> None:
+    def __init__(self, needs: str, fix: str, declare_as: str | None = None) -> None:
         self.needs = needs
-        self.mend = mend
+        self.fix = fix
         self.declare_as = declare_as
 
 

@@ -7,8 +7,8 @@ import types
 import typing
 from typing import Any, Literal, TypeVar
 
-from .document import Entry
 from .errors import InvalidSetting, quoted, suggestion
+from .job_file.document import Entry
 
 T = TypeVar("T")
 
@@ -46,8 +46,8 @@ def parse_options(cls: type[T], entry: Entry, name: str) -> T:
     for key, child in given.items():
         if key not in fields:
             lacks_space = key.partition(":")[0] in fields
-            mend = "Put a space after the colon." if lacks_space else suggestion(key, fields)
-            raise child.key_error(f"{name} has no key {quoted(key)}. {mend}")
+            fix = "Put a space after the colon." if lacks_space else suggestion(key, fields)
+            raise child.key_error(f"{name} has no key {quoted(key)}. {fix}")
         field, annotation = fields[key]
         values[field.name] = parse_value(annotation, child, f"{name}.{key}")
         _check_range(values[field.name], field, child, f"{name}.{key}")

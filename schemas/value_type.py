@@ -44,8 +44,8 @@ class ValueType:
         if rest.startswith("optional "):
             raise InvalidSetting(f"a list's items can't be optional. Write `list of {rest[9:]}`.")
         if rest not in BASES:
-            mend = suggestion(_OTHER_NAMES.get(rest.lower(), rest), BASES)
-            raise InvalidSetting(f"unknown type {quoted(rest)}. {mend}")
+            fix = suggestion(_OTHER_NAMES.get(rest.lower(), rest), BASES)
+            raise InvalidSetting(f"unknown type {quoted(rest)}. {fix}")
         if depth > 2:
             raise InvalidSetting("lists nest two deep at most. Flatten the data by a level.")
         if rest == "image" and (optional or depth):
@@ -69,7 +69,7 @@ class ValueType:
     def is_required(self) -> bool:
         return not self.optional and not self.depth
 
-    def but(self, base: str, *, optional: bool = False, ids: bool = False) -> ValueType:
+    def with_base(self, base: str, *, optional: bool = False, ids: bool = False) -> ValueType:
         """The same shape with other values."""
         return replace(self, base=base, optional=optional, ids=ids)
 

@@ -1,1 +1,17 @@
+"""What setup.py and the wheel for workers both need to know. It imports nothing."""
+
 VERSION = "0.1.0"
+FOLDERS = (
+    "cli",
+    "columns",
+    "inference",
+    "pipelines",
+    "reports",
+    "schemas",
+    "serving",
+    "storage",
+    "summaries",
+    "training",
+    "transforms",
+)
+"""The source folders. Each is installed as a package below `skewless`."""

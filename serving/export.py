@@ -14,10 +14,10 @@ import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
 from ..schemas.errors import JobError, OutputError, quoted, suggestion
-from ..schemas.location import LocalPath, Location
 from ..schemas.manifest import FeatureSpec, Manifest
 from ..schemas.names import safe_names
 from ..schemas.private_apis import attach_to_archive
+from ..storage.location import LocalPath, Location
 from ..training.inputs import input_name
 from ..training.loader import padded_batch
 from ..transforms.saved import ModelInputs, SavedTransform

@@ -9,8 +9,8 @@ from typing import Any
 
 from ..columns.tfrecord import DamagedRecord, read_records
 from ..schemas.errors import quoted
-from ..schemas.location import Location
 from ..schemas.manifest import ASSETS, Manifest, Shard
+from ..storage.location import Location
 
 Problems = dict[str, str]
 """A message for each thing that is wrong, however many rows show it."""

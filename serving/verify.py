@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import tensorflow as tf
 
-from ..columns.arrays import whole
+from ..columns.arrays import combine_chunks
 from ..schemas.errors import VerificationError, counted, quoted
-from ..schemas.location import Location
 from ..schemas.manifest import SAMPLE, SAMPLE_RECORD, SAMPLE_SHARD, Manifest
 from ..schemas.private_apis import ARCHIVE_ATTRIBUTE
+from ..storage.location import Location
 from ..transforms.failures import cause_of
 from ..transforms.raw import raw_tensors
 from ..transforms.records import parse_records
@@ -132,7 +132,9 @@ class Verifier:
                 rows = sample.slice(start, size)
                 serialized = tf.constant([records[place] for place in _places(rows)])
                 stored = parse_records(serialized, features, self.manifest.record)
-                columns = {name: whole(rows[name]) for name in schema if name in rows.column_names}
+                columns = {
+                    name: combine_chunks(rows[name]) for name in schema if name in rows.column_names
+                }
                 yield _Replay(columns, _places(rows), model_inputs(stored, features))
 
         for replay in replays():

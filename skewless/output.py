@@ -10,10 +10,11 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .pipelines.launch import Launch, Path, run_job_file
-from .pipelines.locations import locate
 from .pipelines.progress import Progress
 from .schemas.errors import JobError, quoted
-from .schemas.manifest import ASSETS, GRAPH, PIXELS_GRAPH, Manifest, read_manifest
+from .schemas.manifest import ASSETS, GRAPH, PIXELS_GRAPH, Manifest
+from .storage.locate import locate
+from .storage.outputs import read_manifest
 
 if TYPE_CHECKING:
     import keras
@@ -171,8 +172,8 @@ class Output:
 
     def export(self, model: keras.Model | Path, path: Path, *, overwrite: bool = False) -> None:
         """Writes one self-contained SavedModel that takes raw values. See docs/serving.md."""
-        from .pipelines.stage import os_errors_explained
         from .serving.export import export, load_model
+        from .storage.location import os_errors_explained
 
         with os_errors_explained():
             export(
@@ -186,15 +187,15 @@ class Output:
 
     def verify(self, export: Path | None = None) -> list[str]:
         """Checks the files, and replays the sample. Raises VerificationError on any difference."""
-        from .pipelines.stage import os_errors_explained
         from .serving.export import DESCRIPTION
         from .serving.verify import Verifier
+        from .storage.location import os_errors_explained
 
         with os_errors_explained():
             if export is not None and (locate(export) / DESCRIPTION).size() is None:
-                mend = locate(export).suggest_child(DESCRIPTION)
-                mend = mend or "Give the folder that `skewless export` wrote."
-                raise JobError(f"{export}: not an export of skewless. {mend}")
+                fix = locate(export).suggest_child(DESCRIPTION)
+                fix = fix or "Give the folder that `skewless export` wrote."
+                raise JobError(f"{export}: not an export of skewless. {fix}")
             folder = None if export is None else locate(export).on_disk(self._scratch.name)
             fresh = Output(self.path)  # as it is on disk now, whatever this object has loaded
             verifier = Verifier(

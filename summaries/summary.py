@@ -10,7 +10,7 @@ from typing import Generic, Self, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from ..columns.arrays import as_tokens, flags
+from ..columns.arrays import as_tokens, to_bool_array
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class PerKey(Summary, Generic[S]):
         if observed.keys is None:
             return
         keys = as_tokens(observed.keys).dictionary_encode()
-        keyed = np.flatnonzero(flags(keys.is_valid()))
+        keyed = np.flatnonzero(to_bool_array(keys.is_valid()))
         codes = keys.indices.take(keyed).to_numpy()
         groups = np.split(keyed[np.argsort(codes, kind="stable")], np.cumsum(np.bincount(codes)))
         for key, rows in zip(keys.dictionary.tolist(), groups, strict=False):

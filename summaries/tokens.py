@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..columns.arrays import as_tokens, flags
+from ..columns.arrays import as_tokens, to_bool_array
 from ..columns.hashing import hash_rows
 from .summary import Observed, Summary
 
@@ -136,7 +136,7 @@ class TokenCounts(Summary):
             wanted = counts.counts >= min_count
             if kept and len(kept[0]) == top_k:  # only what beats the last of the best so far
                 count, token = kept[0].counts[-1], kept[0].tokens[-1]
-                wins_tie = flags(pc.greater(counts.tokens, token))
+                wins_tie = to_bool_array(pc.greater(counts.tokens, token))
                 wanted &= (counts.counts > count) | ((counts.counts == count) & wins_tie)
             kept.append(counts.take(np.flatnonzero(wanted)))
             if top_k is not None:

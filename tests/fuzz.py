@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from skewless import SkewlessError
-from skewless.cli.job_writer import draft_job
+from skewless.inference.job_writer import draft_job
 from skewless.pipelines.jobs import load_job
 from support import ROOT, Read
 

@@ -10,13 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
-from skewless.pipelines.finding import find_files
 from skewless.pipelines.jobs import load_job
-from skewless.pipelines.ledger import Ledger
-from skewless.pipelines.plan import Plan
-from skewless.pipelines.reading import read_batches
-from skewless.pipelines.stage import Workspace, save
-from skewless.schemas.location import LocalPath
+from skewless.pipelines.rows.ledger import Ledger
+from skewless.pipelines.rows.reading import read_batches
+from skewless.pipelines.sources.file_search import find_files
+from skewless.pipelines.stages.plan import Plan
+from skewless.pipelines.stages.stage import save
+from skewless.storage.location import LocalPath
+from skewless.storage.workspace import Workspace
 
 ROOT = Path(__file__).parent.parent
 SKEWLESS = [sys.executable, "-m", "skewless"]

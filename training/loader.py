@@ -11,9 +11,9 @@ from typing import Any
 import tensorflow as tf
 
 from ..schemas.errors import JobError, OutputError, quoted
-from ..schemas.location import Location
 from ..schemas.manifest import Manifest, Shard
 from ..schemas.settings import TRAIN
+from ..storage.location import Location
 from ..transforms.records import parse_records
 from ..transforms.saved import ModelInputs
 from .augment import Augment

@@ -32,7 +32,7 @@ class Evaluation:
 
     def input_of(self, step: Step) -> Values:
         first, *others = map(self.values, step.inputs)
-        return dataclasses.replace(first, beside=tuple(others))
+        return dataclasses.replace(first, other_inputs=tuple(others))
 
 
 class Features:

@@ -7,9 +7,9 @@ from typing import Any
 from google.protobuf import text_format
 from tensorflow_metadata.proto.v0 import schema_pb2
 
-from ..schemas.location import Location
 from ..schemas.manifest import FeatureSpec
 from ..schemas.value_type import ValueType
+from ..storage.location import Location
 from .images import SIZE_SUFFIX
 from .raw import raw_dtype
 from .records import RAGGED_VALUES, row_lengths_key

@@ -6,7 +6,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..columns.arrays import binary_array, binary_parts, flags, list_parts, offsets_of, parents_of
+from ..columns.arrays import (
+    binary_array,
+    binary_parts,
+    list_parts,
+    offsets_of,
+    parents_of,
+    to_bool_array,
+)
 from ..schemas.value_type import ValueType
 from .lazy import Tensor, tf
 
@@ -56,7 +63,7 @@ def _raw_tensor(array: pa.Array, kind: ValueType, every_row: dict[int, Tensor]) 
     if not kind.optional:
         return to_tensor(array)
     if kind.is_integer and array.null_count:
-        present = np.flatnonzero(flags(array.is_valid()))
+        present = np.flatnonzero(to_bool_array(array.is_valid()))
         return tf.SparseTensor(_first_items(present), to_tensor(array.drop_null()), [rows, 1])
     # The graph reads "" and NaN as missing, so these columns can share one tensor of indices.
     if rows not in every_row:
@@ -79,7 +86,7 @@ def to_tensor(array: pa.Array) -> Tensor:
         return tf.constant(array.cast(pa.large_binary()).to_numpy(zero_copy_only=False))
     sizes = np.diff(offsets)
     if array.null_count:
-        sizes *= flags(array.is_valid())
+        sizes *= to_bool_array(array.is_valid())
     return tf.raw_ops.Substr(input=data.tobytes(), pos=offsets[:-1], len=sizes)
 
 

@@ -24,7 +24,7 @@ class Values:
     """For lists, the row splits, outermost first."""
     cardinality: int | None = None
     padded: bool = False
-    beside: tuple[Values, ...] = ()
+    other_inputs: tuple[Values, ...] = ()
     """The op's other inputs: a cross's other columns, or the key of `per`."""
     image: ImagePlan | None = None
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from ..columns import tfrecord, wire
 from ..columns.arrays import binary_parts
-from ..schemas.location import Location
+from ..storage.location import Location
 
 _RECORDS_SUFFIX = ".tfrecord.gz"
 

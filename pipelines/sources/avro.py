@@ -11,8 +11,6 @@ import fastavro
 from ...columns.coerce import Cells
 from ...schemas.errors import DataError
 from ...schemas.job import Job
-from ._compression import unpacked
-from ._objects import leaf_paths, numbered, pick
 from .base import (
     PEEK_ROWS,
     Format,
@@ -24,6 +22,8 @@ from .base import (
     damaged,
     find_columns,
 )
+from .common.compression import unpacked
+from .common.objects import leaf_paths, numbered, pick
 
 _BATCH_ROWS = 16_384
 

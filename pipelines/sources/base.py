@@ -13,7 +13,7 @@ import numpy as np
 from ...columns.coerce import Cells, Spelling
 from ...schemas.errors import DataError, quoted, suggestion
 from ...schemas.job import Job
-from ...schemas.location import Location
+from ...storage.location import Location
 
 PEEK_ROWS = 200_000
 
@@ -151,8 +151,8 @@ def find_columns(
         matches = exact.get(name) or loose.get(folded(name))
         if not matches:
             unused = [other for other in found if other not in wanted]
-            mend = suggestion(name, unused) if unused else "Add it to the data."
-            raise DataError(f"{place}: there is no column {quoted(name)}. {mend}{hint}")
+            fix = suggestion(name, unused) if unused else "Add it to the data."
+            raise DataError(f"{place}: there is no column {quoted(name)}. {fix}{hint}")
         if len(matches) > 1:
             raise DataError(
                 f"{place}: {len(matches)} columns are named {quoted(name)}. Rename all but one."

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from ...schemas.job import Job
-from ...schemas.location import Location
-from ._compression import unpacked
-from ._objects import numbered
-from ._pixels import as_bmp
+from ...storage.location import Location
 from .base import Format, Part, Planner, Rows, SourceFile, damaged
+from .common.compression import unpacked
+from .common.objects import numbered
+from .common.pixels import as_bmp
 
 RECORD_BYTES = 1 + 3 * 32 * 32
 _SPLITS = {"data_batch_5.bin": "validation", "test_batch.bin": "eval"}

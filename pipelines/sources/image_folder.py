@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 from ...schemas.job import Job
-from ...schemas.location import Location
+from ...storage.location import Location
 from .base import Format, Part, Planner, Rows, SourceFile, extension_of
 
 _IMAGES_PER_PART = 256

@@ -13,14 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from ...columns.arrays import flags
+from ...columns.arrays import to_bool_array
 from ...columns.coerce import Cells
 from ...schemas.errors import DataError
 from ...schemas.job import Job
 from ...schemas.value_type import ValueType
-from ._lines import Records, RowRule, TextFile
-from ._objects import flattened, leaf_paths, pick
 from .base import PEEK_ROWS, Format, Part, Planner, Rows, SourceFile, Unreadable, check_column_count
+from .common.lines import Records, RowRule, TextFile
+from .common.objects import flattened, leaf_paths, pick
 
 _ARROW_TYPES = {"int": pa.int64(), "float": pa.float64(), "bool": pa.bool_()}
 _SLOW_ROWS = 4096
@@ -67,7 +67,7 @@ class JsonLines(Format):
 
 def _filled_lines(part: Part) -> Records:
     records = Records(part.read())
-    records.keep(~flags(pc.match_substring_regex(records.array(), r"^\s*$")))
+    records.keep(~to_bool_array(pc.match_substring_regex(records.array(), r"^\s*$")))
     return records
 
 

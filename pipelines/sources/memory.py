@@ -13,9 +13,9 @@ import pyarrow as pa
 from ...columns.coerce import Cells
 from ...schemas.errors import DataError, JobError, quoted
 from ...schemas.job import Job
-from ...schemas.location import Location
-from ._objects import flattened, numbered, pick
+from ...storage.location import Location
 from .base import Format, Part, Planner, Rows, SourceFile, find_columns
+from .common.objects import flattened, numbered, pick
 
 NAME = "<data>"
 _BATCH_ROWS = 65_536

@@ -13,9 +13,7 @@ import pyarrow.parquet as pq
 from ...columns.arrays import is_string
 from ...columns.coerce import Cells
 from ...schemas.job import Job
-from ...schemas.location import Location
-from ._compression import unpacked
-from ._objects import flattened, numbered
+from ...storage.location import Location
 from .base import (
     PEEK_ROWS,
     Format,
@@ -27,6 +25,8 @@ from .base import (
     damaged,
     find_columns,
 )
+from .common.compression import unpacked
+from .common.objects import flattened, numbered
 
 _BATCH_BYTES = 32 << 20
 _IMAGE_PATHS_PER_PART = 512

@@ -7,8 +7,8 @@ import numpy as np
 
 from ...columns.coerce import Cells
 from ...schemas.job import Job
-from ._lines import Records, RowRule, TextFile
 from .base import Format, Part, Planner, Rows, SourceFile
+from .common.lines import Records, RowRule, TextFile
 
 
 class Text(Format):

@@ -5,9 +5,9 @@ import os
 
 from ...schemas.errors import DataError, JobError, quoted
 from ...schemas.job import Job
-from ...schemas.location import Location
 from ...schemas.settings import SPLIT_NAME_RULE, is_split_name
-from ..locations import locate
+from ...storage.locate import locate
+from ...storage.location import Location
 from .base import SourceFile
 from .tfrecord import TFRecords
 

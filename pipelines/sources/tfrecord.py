@@ -16,12 +16,12 @@ from ...columns.arrays import any_item, list_parts, offsets_of
 from ...columns.coerce import Cells
 from ...columns.tfrecord import FOOTER, HEADER, DamagedRecord, OversizedRecord, read_records
 from ...schemas.job import Job
-from ...schemas.location import Location
+from ...storage.location import Location
 from ...transforms.lazy import tf
 from ...transforms.raw import from_tensor
-from ._compression import unpacked
-from ._objects import numbered
 from .base import Format, Part, Planner, Rows, SourceFile, Unreadable, damaged, row_too_long
+from .common.compression import unpacked
+from .common.objects import numbered
 
 _DTYPES = {"bytes_list": "string", "float_list": "float32", "int64_list": "int64"}
 _BATCH_ROWS = 16_384

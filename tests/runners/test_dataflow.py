@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 import skewless
-from skewless.pipelines.locations import locate
+from skewless.storage.locate import locate
 from support import command, small_model, trips, trips_job, write_csv, write_job
 
 RUN_PIPELINE = """

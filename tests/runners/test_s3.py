@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import skewless
-from skewless.pipelines.locations import locate
-from skewless.pipelines.s3 import S3Path
+from skewless.storage.locate import locate
+from skewless.storage.s3 import S3Path
 from support import command, small_model, trips, trips_job, write_csv, write_job
 
 
@@ -154,7 +154,7 @@ class Died(BaseException):
 )
 def test_an_overwrite_that_dies_leaves_a_whole_output(s3, home, monkeypatch, method, calls, rows):
     """It dies at one point of publishing after another, with no chance to clean up."""
-    from skewless.pipelines.publish import _StorePublisher
+    from skewless.storage.publishing import _StorePublisher
 
     job = trips_job(f"{home}/in", f"{home}/out")
     job["output"]["shards"] = 3

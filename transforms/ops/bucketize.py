@@ -15,8 +15,8 @@ from ...summaries.summary import PerKey, Summary
 from ..fitted import Fitted
 from ..lazy import tf
 from ..values import Values
-from . import _needs
-from ._per_key import PerKeyOp, parameter
+from .common import needs
+from .common.per_key import PerKeyOp, parameter
 
 # log1p can differ in its last bit between batch sizes and processors. A value on a boundary
 # must not change bucket for that.
@@ -42,8 +42,8 @@ class Bucketize(PerKeyOp):
             raise InvalidSetting("given boundaries are the same for every key. Remove per.", "per")
 
     def result(self, given: ValueType) -> ValueType:
-        _needs.number(given)
-        return given.but("int", ids=True)
+        needs.number(given)
+        return given.with_base("int", ids=True)
 
     def summary(self) -> Summary | None:
         return None if self.boundaries else PerKey(Distribution)

@@ -25,7 +25,7 @@ class DatePart(Op):
     def result(self, given: ValueType) -> ValueType:
         if given.base != "timestamp":
             raise WrongInput("a timestamp", "Put it first in the chain.", "timestamp")
-        return given.but("int", optional=given.optional, ids=self.part != "year")
+        return given.with_base("int", optional=given.optional, ids=self.part != "year")
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
         return x.with_flat(

@@ -8,7 +8,7 @@ from ...schemas.value_type import ValueType
 from ..fitted import Fitted
 from ..lazy import tf
 from ..values import Values
-from . import _needs
+from .common import needs
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,8 @@ class Hash(Op):
     buckets: int = option(doc="How many ids.", minimum=1)
 
     def result(self, given: ValueType) -> ValueType:
-        _needs.token(given)
-        return given.but("int", ids=True)
+        needs.token(given)
+        return given.with_base("int", ids=True)
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
         ids = tf.strings.to_hash_bucket_fast(x.unless_missing(x.tokens(), ""), self.buckets)
@@ -38,17 +38,17 @@ class Cross(Op):
     buckets: int = option(doc="How many ids.", minimum=1)
 
     def result(self, given: ValueType) -> ValueType:
-        _needs.single(given)
-        _needs.token(given)
-        return given.but("int", ids=True)
+        needs.single(given)
+        needs.token(given)
+        return given.with_base("int", ids=True)
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
         parts = []
-        for column in (x, *x.beside):
+        for column in (x, *x.other_inputs):
             tokens = column.tokens()  # with its length, so that ("a:", "b") is not ("a", ":b")
             parts += [tf.strings.as_string(tf.strings.length(tokens)), tokens]
         joined = tf.strings.join(parts, ":")
-        for column in (x, *x.beside):
+        for column in (x, *x.other_inputs):
             joined = column.unless_missing(joined, "")
         ids = tf.strings.to_hash_bucket_fast(joined, self.buckets)
         return x.with_flat(ids, cardinality=self.buckets)

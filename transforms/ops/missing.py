@@ -16,7 +16,7 @@ from ...summaries.tokens import TokenCounts
 from ..fitted import Fitted
 from ..lazy import tf
 from ..values import Values
-from . import _needs
+from .common import needs
 
 
 def _filled(x: Values, fill: Any) -> Any:
@@ -37,16 +37,16 @@ class FillMissing(Op):
         if given.base == "image":
             raise WrongInput("a value that can be missing", "Remove it.")
         if given.is_text:
-            return given.but(given.base)
+            return given.with_base(given.base)
         if isinstance(self.value, str) and given.base != "timestamp":
             raise InvalidSetting(
                 f"{quoted(self.value)} can't fill {given.with_article()}. Give a number."
             )
         fill = self._number()
         if given.base == "float" or fill != int(fill) or abs(fill) >= 2**63:
-            return given.but("float")
+            return given.with_base("float")
         base = "int" if given.base == "bool" and fill not in (0, 1) else given.base
-        return given.but(base, ids=given.ids and fill >= 0)
+        return given.with_base(base, ids=given.ids and fill >= 0)
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
         if x.flat.dtype == tf.string:
@@ -77,11 +77,11 @@ class Impute(Op):
 
     def result(self, given: ValueType) -> ValueType:
         if self.strategy != "most_frequent":
-            _needs.number(given)
-            return given.but("float")
+            needs.number(given)
+            return given.with_base("float")
         if not given.is_number:
-            _needs.string(given)
-        return given.but(given.base, ids=given.ids)
+            needs.string(given)
+        return given.with_base(given.base, ids=given.ids)
 
     def summary(self) -> Summary:
         kinds = {"mean": Moments, "median": Distribution, "most_frequent": TokenCounts}

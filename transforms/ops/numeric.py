@@ -10,7 +10,7 @@ from ...schemas.value_type import ValueType
 from ..fitted import Fitted
 from ..lazy import tf
 from ..values import Values, is_missing
-from . import _needs
+from .common import needs
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,8 @@ class Clip(Op):
             raise InvalidSetting("min is above max. Swap them.")
 
     def result(self, given: ValueType) -> ValueType:
-        _needs.number(given)
-        return given.but("float", optional=given.optional)
+        needs.number(given)
+        return given.with_base("float", optional=given.optional)
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
         flat = x.floats()
@@ -50,8 +50,8 @@ class Log1p(Op):
     name = "log1p"
 
     def result(self, given: ValueType) -> ValueType:
-        _needs.number(given)
-        return given.but("float", optional=given.optional)
+        needs.number(given)
+        return given.with_base("float", optional=given.optional)
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
         flat = tf.math.log1p(x.unless_missing(x.floats(), float("nan")))

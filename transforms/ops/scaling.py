@@ -11,8 +11,8 @@ from ...summaries.summary import PerKey, Summary
 from ..fitted import Fitted
 from ..lazy import tf
 from ..values import Values
-from . import _needs
-from ._per_key import PerKeyOp, host_parameter, parameter
+from .common import needs
+from .common.per_key import PerKeyOp, host_parameter, parameter
 
 _EXACT_IN_FLOAT64 = 2**53
 
@@ -29,8 +29,8 @@ class _Scaling(PerKeyOp):
         raise NotImplementedError
 
     def result(self, given: ValueType) -> ValueType:
-        _needs.number(given)
-        return given.but("float")
+        needs.number(given)
+        return given.with_base("float")
 
     def summary(self) -> Summary:
         return PerKey(Moments)

@@ -14,7 +14,7 @@ from ...schemas.value_type import ValueType
 from ..fitted import Fitted
 from ..lazy import Tensor, tf
 from ..values import Values
-from . import _needs
+from .common import needs
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class _StringOp(Op):
         raise NotImplementedError
 
     def result(self, given: ValueType) -> ValueType:
-        _needs.string(given)
+        needs.string(given)
         return given
 
     def apply(self, x: Values, fitted: Fitted) -> Values:

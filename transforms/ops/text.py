@@ -11,12 +11,12 @@ from ...schemas.value_type import ValueType
 from ..fitted import Fitted
 from ..lazy import Tensor, tf
 from ..values import Values
-from . import _needs
+from .common import needs
 
 
 def _list_type(given: ValueType) -> ValueType:
-    _needs.string(given)
-    _needs.single(given)
+    needs.string(given)
+    needs.single(given)
     return ValueType("string", depth=1)
 
 
@@ -80,8 +80,8 @@ class Ngrams(Op):
             raise InvalidSetting("give the shortest and the longest, as in ngrams: [1, 2].")
 
     def result(self, given: ValueType) -> ValueType:
-        _needs.flat_list(given)
-        _needs.string(given)
+        needs.flat_list(given)
+        needs.string(given)
         return given
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
@@ -104,7 +104,7 @@ class Pad(Op):
 
     def result(self, given: ValueType) -> ValueType:
         if self.length is not None or not given.depth:
-            _needs.flat_list(given)
+            needs.flat_list(given)
         return replace(given, final=self.name)
 
     def apply(self, x: Values, fitted: Fitted) -> Values:

@@ -12,7 +12,7 @@ from ...summaries.tokens import DocumentCounts
 from ..fitted import Fitted
 from ..lazy import Tensor, tf
 from ..values import Values
-from . import _needs
+from .common import needs
 
 
 def _occurrences(x: Values) -> Tensor:
@@ -33,7 +33,7 @@ class OneHot(Op):
     def result(self, given: ValueType) -> ValueType:
         if given.depth:
             raise WrongInput("one id per row", "Use multi_hot for a list.")
-        _needs.ids(given)
+        needs.ids(given)
         return ValueType("float", final=self.name)
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
@@ -52,8 +52,8 @@ class MultiHot(Op):
     name = "multi_hot"
 
     def result(self, given: ValueType) -> ValueType:
-        _needs.flat_list(given)
-        _needs.ids(given)
+        needs.flat_list(given)
+        needs.ids(given)
         return ValueType("float", final=self.name)
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
@@ -67,8 +67,8 @@ class Tfidf(Op):
     name = "tfidf"
 
     def result(self, given: ValueType) -> ValueType:
-        _needs.flat_list(given)
-        _needs.ids(given)
+        needs.flat_list(given)
+        needs.ids(given)
         return ValueType("float", final=self.name)
 
     def summary(self) -> Summary:

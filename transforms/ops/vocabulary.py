@@ -15,7 +15,7 @@ from ...summaries.tokens import TokenCounts
 from ..fitted import Fitted
 from ..lazy import tf
 from ..values import Values
-from . import _needs
+from .common import needs
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,10 @@ class Vocabulary(Op):
         return _LabelVocabulary(self.top_k, self.min_count, 0, self.file)
 
     def result(self, given: ValueType) -> ValueType:
-        _needs.token(given)
+        needs.token(given)
         if self.oov_buckets == 0 and not self.is_label:
             raise InvalidSetting("an unseen token needs an id. Set oov_buckets to 1 or more.")
-        return given.but("int", ids=True)
+        return given.with_base("int", ids=True)
 
     def summary(self) -> Summary:
         return TokenCounts()

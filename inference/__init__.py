@@ -1,0 +1,1 @@
+"""What `skewless init` guesses about data, and the job file that it writes."""

@@ -1,0 +1,122 @@
+"""Loads the images that rows name or hold, and rejects those that are not fit to decode."""
+
+from __future__ import annotations
+
+import io
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+from PIL import Image
+
+from ...columns.arrays import binary_parts
+from ...schemas.errors import JobError, quoted
+from ...schemas.job import Job
+from ...storage.locate import locate
+from ...storage.location import Location
+from ..sources.base import SourceFile
+from ..sources.common.pixels import as_bmp
+from .batch import Batch
+from .ledger import Ledger
+
+_KINDS = ("JPEG", "PNG", "GIF", "BMP", "WEBP")
+_BATCH_PIXELS = 16_000_000
+_BATCH_ROWS = 256
+
+
+class _BadImage(Exception):
+    pass
+
+
+def with_images(
+    batch: Batch, are_paths: dict[str, bool], file: SourceFile, job: Job, ledger: Ledger
+) -> Iterator[Batch]:
+    """In batches that are small enough to decode. `are_paths` has every image column."""
+    start = pixels = 0
+    loaded: dict[str, list[bytes | _BadImage]] = {name: [] for name in are_paths}
+    for row in range(len(batch)):
+        for name, is_path in are_paths.items():
+            try:
+                data, size = _load(batch.columns[name][row].as_py() or b"", is_path, file, job)
+                loaded[name].append(data)
+                pixels += size
+            except _BadImage as problem:
+                loaded[name].append(problem)
+        if pixels > _BATCH_PIXELS or row + 1 in (start + _BATCH_ROWS, len(batch)):
+            if len(good := _checked(batch[start : row + 1], loaded, ledger)):
+                yield good
+            start, pixels, loaded = row + 1, 0, {name: [] for name in are_paths}
+
+
+def _checked(batch: Batch, loaded: dict[str, list[bytes | _BadImage]], ledger: Ledger) -> Batch:
+    columns = {
+        name: pa.array([i if isinstance(i, bytes) else b"" for i in images], pa.large_binary())
+        for name, images in loaded.items()
+    }
+    batch, alive = replace(batch, columns=batch.columns | columns), np.arange(len(batch))
+    for name, images in loaded.items():
+        reasons = ["" if isinstance(images[row], bytes) else str(images[row]) for row in alive]
+        bad = np.array(list(map(bool, reasons)), bool)
+        batch = batch.without(bad, ledger, "bad image", name, reasons.__getitem__)
+        alive = alive[~bad]
+    return batch
+
+
+def _load(cell: bytes, is_path: bool, file: SourceFile, job: Job) -> tuple[bytes, int]:
+    """The encoded image, and how many pixels it has."""
+    name = quoted(os.fsdecode(cell), 300) if is_path else "the image"
+    data = _read(os.fsdecode(cell), name, file, job) if is_path else cell
+    if shape := job.source.image_shape:
+        if len(data) != math.prod(shape):
+            raise _BadImage(
+                f"{name} has {len(data):,} bytes, and source.image_shape needs {math.prod(shape):,}"
+            )
+        pixels = np.frombuffer(data, np.uint8).reshape(1, *shape)
+        return binary_parts(as_bmp(pixels))[1].tobytes(), shape[0] * shape[1]
+    width, height = image_size(data) or (0, 0)
+    if not width * height:
+        hint = "" if is_path else "; for raw pixels, set source.image_shape"
+        raise _BadImage(f"{name} is not a JPEG, PNG, GIF, BMP or WebP{hint}")
+    if width * height > job.limits.image_pixels:
+        raise _BadImage(f"{name} has {width} x {height} pixels, over limits.image_pixels")
+    return data, width * height
+
+
+def image_size(data: bytes) -> tuple[int, int] | None:
+    """From the header alone. Image.open would apply Pillow's own size limit in place of ours."""
+    Image.init()
+    for kind in _KINDS:
+        opener, accepts = Image.OPEN.get(kind, (None, None))
+        if opener and accepts and accepts(data[:16]) is True:
+            try:
+                return opener(io.BytesIO(data), "").size
+            except Exception:  # each of Pillow's parsers fails in its own way
+                return None
+    return None
+
+
+def _read(path: str, name: str, file: SourceFile, job: Job) -> bytes:
+    try:
+        for location in _places(path, file, job):
+            if (size := location.size()) is not None:
+                if size > job.limits.row_bytes:
+                    raise _BadImage(f"{name} has {size:,} bytes, over limits.row_bytes")
+                return location.read()
+    except (PermissionError, JobError, ValueError) as error:
+        raise _BadImage(
+            f"{name} can't be read: {getattr(error, 'strerror', 'not a usable path')}"
+        ) from None
+    raise _BadImage(f"there is no file {name}")
+
+
+def _places(path: str, file: SourceFile, job: Job) -> list[Location]:
+    """A relative path starts from the table's folder, or else from the job file's."""
+    if file.members:
+        return [file.location / path]
+    if "://" in path or os.path.isabs(path):
+        return [locate(path)]
+    beside = replace(file.location, path=file.location.path.rpartition("/")[0]) / path
+    return [beside, locate(job.folder) / path]

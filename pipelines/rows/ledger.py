@@ -1,0 +1,81 @@
+"""Accounts for every row: read = written + rejected + filtered."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+
+from ...schemas.errors import DataError, counted, printable, quoted
+
+SHOWN_REJECTS = 5
+
+
+@dataclass(frozen=True)
+class Reject:
+    file: str
+    line: int
+    column: str | None
+    reason: str
+    raw: str
+
+    def __str__(self) -> str:
+        column = "" if self.column is None else f"column {quoted(self.column)}: "
+        return printable(f"{self.file}:{self.line}: {column}{self.reason}.")
+
+    def json_line(self) -> bytes:
+        return (
+            json.dumps(asdict(self), ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
+        )
+
+
+@dataclass
+class Ledger:
+    """Counts are by split; None is for rows that never got one."""
+
+    keeps_all: bool = False
+    read: int = 0
+    rejected: Counter[str | None] = field(default_factory=Counter)
+    filtered: Counter[str | None] = field(default_factory=Counter)
+    reasons: Counter[str] = field(default_factory=Counter)
+    rejects: list[Reject] = field(default_factory=list)
+    """All of them if `keeps_all`, and otherwise a few to show."""
+
+    def reject(self, kind: str, splits: Iterable[str | None], rejects: Iterable[Reject]) -> None:
+        """`rejects` is consumed only as far as it is kept."""
+        counts = Counter(splits)
+        self.rejected += counts
+        if counts:
+            self.reasons[kind] += counts.total()
+        room = counts.total() if self.keeps_all else SHOWN_REJECTS
+        self.rejects += [reject for _, reject in zip(range(room), rejects, strict=False)]
+        if not self.keeps_all:
+            self.rejects = self.first_rejects()
+
+    def first_rejects(self) -> list[Reject]:
+        return sorted(self.rejects, key=lambda reject: (reject.file, reject.line))[:SHOWN_REJECTS]
+
+    @classmethod
+    def total(cls, ledgers: Iterable[Ledger]) -> Ledger:
+        total = cls()
+        for ledger in ledgers:
+            total.read += ledger.read
+            total.rejected += ledger.rejected
+            total.filtered += ledger.filtered
+            total.reasons += ledger.reasons
+            total.rejects += ledger.rejects
+            total.rejects = total.first_rejects()
+        return total
+
+    def check(self, max_share: float) -> None:
+        rejected = self.rejected.total()
+        if rejected <= max_share * self.read * (1 + 1e-12):
+            return
+        reasons = ", ".join(f"{count:,} {kind}" for kind, count in self.reasons.most_common())
+        shown = "".join(f"  {reject}\n" for reject in self.first_rejects())
+        raise DataError(
+            f"{rejected:,} of {counted(self.read, 'row')} were rejected ({reasons}), which is more "
+            f"than the {max_share * 100:g}% that source.max_rejects allows. The first:\n{shown}"
+            "Fix the data or the schema, or raise source.max_rejects."
+        )

@@ -1,0 +1,171 @@
+"""From a part of a file to batches of good, typed rows, one split at a time."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from ...columns.arrays import combine_chunks, is_string, to_bool_array
+from ...columns.coerce import Cells, Spelling, coerce
+from ...schemas.errors import DataError, quoted
+from ...schemas.job import Job
+from ...schemas.settings import MAX_SPLITS, is_split_name
+from ...schemas.value_type import ValueType
+from ..sources.base import Part, Rows
+from ..sources.common.objects import as_json, cell_at
+from ..sources.registry import formats
+from .batch import Batch, always
+from .images import with_images
+from .ledger import Ledger, Reject
+from .splitting import assign, passes
+
+
+@dataclass(frozen=True)
+class _Fault:
+    rows: np.ndarray
+    kind: str
+    column: str
+    reason: Callable[[int], str]
+
+
+def read_batches(
+    parts: Iterable[Part], job: Job, ledger: Ledger, only: str | None = None
+) -> Iterator[Batch]:
+    """Enters every row that it leaves out in the ledger, but for those of splits besides `only`."""
+    for part in parts:
+        if only is not None and part.file.split not in (None, only):
+            continue
+        for rows in formats()[part.file.format].read(part, job):
+            images = {
+                n: _are_paths(rows.columns[n], part)
+                for n, kind in job.schema.items()
+                if kind.base == "image"
+            }
+            for batch in _by_split(_good_rows(rows, part, job, ledger), job):
+                if only in (None, batch.split):
+                    yield from (
+                        with_images(batch, images, part.file, job, ledger) if images else [batch]
+                    )
+
+
+def _are_paths(cells: Cells, part: Part) -> bool:
+    if isinstance(cells, pa.Array | pa.ChunkedArray):
+        kind = getattr(cells.type, "value_type", cells.type)
+        return is_string(kind) or formats()[part.file.format].has_text_numbers
+    return any(isinstance(cell, str) for cell in cells)
+
+
+def _good_rows(rows: Rows, part: Part, job: Job, ledger: Ledger) -> Batch:
+    file = part.file
+    ledger.read += rows.count + len(rows.unreadable)
+    for bad in rows.unreadable:
+        ledger.reject(
+            bad.kind, [file.split], [Reject(file.name, bad.line, None, bad.reason, bad.raw)]
+        )
+
+    def origin(row: int) -> tuple[str, int, str]:
+        line, raw = rows.origin(row)
+        return f"{file.name}/{file.members[row]}" if file.members else file.name, line, raw
+
+    columns, faults = _typed(rows, part, job)
+    batch = Batch(columns, np.arange(rows.count), file.split, origin)
+    left_out = np.zeros(rows.count, bool)
+    for condition in job.where:
+        # A cell that can't be read decides nothing: its row is a reject, unless another one does.
+        unknown = [
+            f.rows for f in faults if f.column == condition.column and f.kind == "wrong type"
+        ]
+        left_out |= ~np.any([passes(condition, columns[condition.column]), *unknown], axis=0)
+    if left_out.any():
+        ledger.filtered.update(_split_names(batch[left_out], job))
+    for fault in faults + _split_faults(batch, job):
+        if len(new := np.flatnonzero(fault.rows & ~left_out)):
+            ledger.reject(
+                fault.kind,
+                _split_names(batch[new], job),
+                batch.rejects(new, fault.column, fault.reason),
+            )
+            left_out[new] = True
+    return batch[~left_out]
+
+
+def _typed(rows: Rows, part: Part, job: Job) -> tuple[dict[str, pa.Array], list[_Fault]]:
+    columns, faults = {}, []
+    for name, kind in job.schema.items():
+        spelling = (part.spellings or {}).get(name, Spelling())
+        columns[name], wrong = coerce(rows.columns[name], kind, spelling)
+        wrong = wrong | rows.wrong[name] if name in rows.wrong else wrong
+        if wrong.any():
+            reason = functools.partial(wrong_type, rows.columns[name], kind)
+            faults.append(_Fault(wrong, "wrong type", name, reason))
+        if kind.is_required and columns[name].null_count:
+            fix = "" if kind.base == "image" else f"; to allow that, declare it `optional {kind}`"
+            text = f"the value is missing{fix}"
+            faults.append(
+                _Fault(to_bool_array(columns[name].is_null()), "missing value", name, always(text))
+            )
+    return columns, faults
+
+
+def wrong_type(cells: Cells, kind: ValueType, row: int) -> str:
+    value = cell_at(cells, row)
+    if isinstance(value, bytes):
+        text = value.decode(errors="backslashreplace")
+        if kind.base == "string" and not kind.depth:
+            return f"{quoted(text)} is not UTF-8; set source.encoding, or declare it as bytes"
+    else:
+        text = (
+            value if isinstance(value, str) else as_json(None if value is NotImplemented else value)
+        )
+    gap = ", or has a missing item" if kind.depth else ""
+    return f"{quoted(text)} is not {kind.with_article()}{gap}"
+
+
+def _split_faults(batch: Batch, job: Job) -> list[_Fault]:
+    name = job.splits.time.column if job.splits.time else job.splits.column
+    if name is None:
+        return []
+    column = combine_chunks(batch.columns[name])
+    names, codes = assign(job.splits, batch.columns, len(batch))
+    is_usable = np.array([split is not None and is_split_name(split) for split in names])
+
+    def reason(row: int) -> str:
+        value = column[row].as_py()
+        return (
+            "the value that picks the split is missing"
+            if value is None
+            else f"{quoted(value)} can't name a split's folder"
+        )
+
+    return [_Fault(~is_usable[codes], "no split", name, reason)]
+
+
+def _split_names(batch: Batch, job: Job) -> list[str | None]:
+    if batch.split is not None:
+        return [batch.split] * len(batch)
+    names, codes = assign(job.splits, batch.columns, len(batch))
+    return np.array(names, object)[codes].tolist()
+
+
+def _by_split(batch: Batch, job: Job) -> Iterator[Batch]:
+    if not len(batch):
+        return
+    if batch.split is not None:
+        yield batch
+        return
+    names, codes = assign(job.splits, batch.columns, len(batch))
+    if len(names) > MAX_SPLITS + 1:
+        raise too_many_splits(job)
+    for code in np.unique(codes).tolist():
+        yield replace(batch[codes == code], split=names[code])
+
+
+def too_many_splits(job: Job) -> DataError:
+    return DataError(
+        f"{job.place('splits')}: column {quoted(job.splits.column)} names over {MAX_SPLITS} "
+        "splits. To keep a key's rows together, use fractions with `by`."
+    )

@@ -1,0 +1,56 @@
+"""Picks the raw rows that `verify` replays."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...storage.location import Location
+from ..stages.stage import save
+from .batch import Batch
+
+ID = "$id"
+_MOST_TASKS = 16
+_MOST_BYTES = 16 << 20
+
+
+class Sampler:
+    """One task's share: rows with missing values first, then rows spread over each batch."""
+
+    def __init__(self, rows: int, task: int, tasks: int) -> None:
+        sampling = min(tasks, _MOST_TASKS, rows)
+        takes_part = sampling and task * sampling // tasks != (task - 1) * sampling // tasks
+        self._task = task
+        self._rows = rows // sampling if takes_part else 0
+        self._bytes = _MOST_BYTES // max(sampling, 1)
+        self._taken: Counter[str | None] = Counter()
+        self._tables: list[pa.RecordBatch] = []
+
+    def pick(self, batch: Batch) -> dict[int, str]:
+        """The ids of the rows that it takes. It leaves half of its room for later batches."""
+        room = self._rows - self._taken.total()
+        size = (
+            sum(array.nbytes for array in batch.columns.values()) // len(batch) + 1 if room else 1
+        )
+        count = min(
+            -(-room // 2), len(batch), max(self._bytes // size // 2, not self._taken[batch.split])
+        )
+        if count <= 0:
+            return {}
+        gaps = [pc.index(a.is_null(), True).as_py() for a in batch.columns.values() if a.null_count]
+        spread = np.linspace(0, len(batch) - 1, count).astype(int).tolist()
+        rows = sorted(list(dict.fromkeys(gaps + spread))[:count])
+        ids = {row: f"{self._task}-{self._taken.total() + n}" for n, row in enumerate(rows)}
+        self._tables.append(
+            pa.record_batch(batch[np.array(rows)].columns | {ID: list(ids.values())})
+        )
+        self._taken[batch.split] += len(rows)
+        self._bytes -= size * len(rows)
+        return ids
+
+    def save(self, location: Location) -> None:
+        if self._tables:
+            save(self._tables, location)

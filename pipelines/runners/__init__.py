@@ -1,0 +1,1 @@
+"""Beam's side: stages as PTransforms, Beam's flags, and the package for workers."""

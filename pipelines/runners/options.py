@@ -1,0 +1,149 @@
+"""Beam's flags: the defaults for a local run, and the checks before a remote one."""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+import io
+import os
+import uuid
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from apache_beam.io.filesystems import FileSystems
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.runner import create_runner
+
+from ...schemas.errors import JobError, quoted, suggestion
+from ...storage.location import LocalPath, Location
+from .wheel import build_wheel
+
+_LOCAL_RUNNERS = ("", "direct", "fnapi", "switchingdirect")
+
+
+class RunnerOptions:
+    def __init__(self, flags: Sequence[str], scratch: str) -> None:
+        self._flags, self._scratch = list(flags), scratch
+        self._given = _parsed(self._flags)
+        runner = (self._given["runner"] or "").rpartition(".")[2].lower().removesuffix("runner")
+        self.is_local = runner in _LOCAL_RUNNERS
+        self._is_dataflow = "dataflow" in runner
+        self._runner = runner
+        self._id = uuid.uuid4().hex[:8]
+        self.temp_location: str | None = self._given["temp_location"]
+        if self.is_local:
+            self._use_all_cores()
+        else:
+            try:
+                create_runner(self._given["runner"])
+            except (ValueError, ImportError, AttributeError):
+                names = [
+                    "DirectRunner",
+                    "DataflowRunner",
+                    "FlinkRunner",
+                    "PortableRunner",
+                    "SparkRunner",
+                ]
+                raise JobError(
+                    f"unknown runner {quoted(self._given['runner'])}. "
+                    f"{suggestion(self._given['runner'], names)}"
+                ) from None
+        FileSystems.set_options(PipelineOptions(self._flags))
+
+    def _use_all_cores(self) -> None:
+        """DirectRunner would download Prism; FnApiRunner is the engine that it falls back on."""
+        known = [f"--{name}" for name in self._given] + [
+            "--output",
+            "--overwrite",
+            "--extend",
+            "--verbose",
+        ]
+        unknown = (
+            sorted(_parsed(self._flags, keep_unknown=True).keys() - self._given.keys())
+            if self._flags
+            else []
+        )
+        if unknown:
+            near = difflib.get_close_matches(f"--{unknown[0]}", known, n=1, cutoff=0.75)
+            raise JobError(
+                f"unknown flag --{unknown[0]}. "
+                + (f"Did you mean {near[0]}?" if near else "See --help.")
+            )
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        self._flags = [f"--direct_num_workers={cores}", *self._flags, "--runner=FnApiRunner"]
+
+    def check(self, places: Iterable[Location], output: Location, has_function: bool) -> None:
+        """Refuses, before anything is submitted, what the workers could not do."""
+        if self.is_local:
+            return
+        if self._is_dataflow:
+            self._check_dataflow()
+        environment = (self._given["environment_type"] or "").upper()
+        in_process = self._runner == "prism" or (
+            self._runner == "flink" and self._given["flink_master"] in ("[auto]", "[local]")
+        )
+        is_isolated = (
+            self._is_dataflow or environment == "DOCKER" or not (environment or in_process)
+        )
+        for place in (*places, output):
+            if is_isolated and isinstance(place, LocalPath):
+                volume = ", or use --environment_type=EXTERNAL with a shared volume"
+                raise JobError(
+                    f"{place}: a local path, which the workers of {self._given['runner']} can't "
+                    f"see. Put it on gs:// or s3://{'' if self._is_dataflow else volume}."
+                )
+        if (
+            has_function
+            and output.path.startswith("s3:")
+            and (self.temp_location or "s3:").startswith("s3:")
+        ):
+            raise JobError(
+                "tf.Transform can't keep its temporary files on S3. Give --temp_location: "
+                "a gs:// URL, or a folder that every worker sees."
+            )
+        if not self._given["sdk_container_image"] or self._given["setup_file"]:
+            self._flags.append(f"--extra_package={build_wheel(self._scratch)}")
+
+    def _check_dataflow(self) -> None:
+        for flag, example in [
+            ("project", "my-project"),
+            ("region", "us-central1"),
+            ("temp_location", "gs://BUCKET/temp"),
+        ]:
+            if not self._given[flag]:
+                raise JobError(f"Dataflow needs --{flag}. Add it, as in --{flag}={example}.")
+        for flag in ("temp_location", "staging_location"):
+            if not (self._given[flag] or "gs://").startswith("gs://"):
+                raise JobError(
+                    f"--{flag}={self._given[flag]}: Dataflow's workers can't reach it. "
+                    "Give a gs:// URL."
+                )
+        if self._given["setup_file"] and not os.path.isfile(self._given["setup_file"]):
+            raise JobError(
+                f"--setup_file={self._given['setup_file']}: there is no such file. Check the path."
+            )
+        if self._given["sdk_container_image"] and self._given["sdk_location"] == "default":
+            self._flags.append("--sdk_location=container")
+
+    def for_pipeline(self, step: str) -> PipelineOptions:
+        name = f"{self._given['job_name'] or f'skewless-{self._id}'}-{step}"
+        # Workers need nothing of the caller's __main__: a function from there travels by value.
+        return PipelineOptions(
+            [*self._flags, f"--job_name={name}"],
+            **({} if self.is_local else {"save_main_session": False}),
+        )
+
+    def console_link(self, result: Any) -> str | None:
+        if not self._is_dataflow or not getattr(result, "has_job", False):
+            return None
+        job, given = result.job_id(), self._given
+        return f"Dataflow job {job}: https://console.cloud.google.com/dataflow/jobs/{given['region']}/{job}?project={given['project']}"
+
+
+def _parsed(flags: list[str], keep_unknown: bool = False) -> dict[str, Any]:
+    with contextlib.redirect_stderr(io.StringIO()) as complaint:
+        try:
+            return PipelineOptions(flags).get_all_options(retain_unknown_options=keep_unknown)
+        except SystemExit:
+            pass
+    raise JobError(f"Beam's flags: {complaint.getvalue().rpartition('error: ')[2].strip()}.")

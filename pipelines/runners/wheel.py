@@ -1,0 +1,56 @@
+"""Packs the running skewless into a wheel for Beam to install on workers.
+
+It works from the imported files, so it needs no checkout, no build tool and no network.
+"""
+
+import base64
+import hashlib
+import importlib
+import os
+import re
+import zipfile
+from importlib import metadata
+from pathlib import Path
+
+from ...schemas.version import FOLDERS, VERSION
+
+_SUFFIXES = (".py", ".typed", ".css", ".js", ".jinja")
+
+
+def build_wheel(folder: str) -> str:
+    files: dict[str, bytes] = {}
+    for name in ("", *FOLDERS):
+        root = Path(importlib.import_module(f"skewless.{name}".rstrip(".")).__path__[0])
+        for path in sorted(root.rglob("*") if name else root.iterdir()):
+            if path.suffix in _SUFFIXES:
+                files[Path("skewless", name, path.relative_to(root)).as_posix()] = path.read_bytes()
+    info = f"skewless-{VERSION}.dist-info"
+    header = ["Metadata-Version: 2.1", "Name: skewless", f"Version: {VERSION}"]
+    files[f"{info}/METADATA"] = "\n".join(
+        [*header, *(f"Requires-Dist: {r}" for r in _pins()), ""]
+    ).encode()
+    files[f"{info}/WHEEL"] = (
+        b"Wheel-Version: 1.0\nGenerator: skewless\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+    )
+    record = [f"{name},sha256={_digest(data)},{len(data)}" for name, data in files.items()]
+    files[f"{info}/RECORD"] = "\n".join([*record, f"{info}/RECORD,,", ""]).encode()
+    wheel = os.path.join(folder, f"skewless-{VERSION}-py3-none-any.whl")
+    with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return wheel
+
+
+def _pins() -> list[str]:
+    """The launcher's own versions, since workers unpickle what it pickles."""
+    wanted = [r for r in metadata.requires("skewless") or [] if "extra ==" not in r]
+    names = [re.split(r"[^\w.-]", requirement)[0] for requirement in wanted]
+    pins = [f"{name}=={metadata.version(name)}" for name in names]
+    try:
+        return [*pins, f"boto3=={metadata.version('boto3')}"]
+    except metadata.PackageNotFoundError:
+        return pins
+
+
+def _digest(data: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()

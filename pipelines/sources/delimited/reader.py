@@ -1,0 +1,183 @@
+"""CSV and TSV."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from ....columns import wire
+from ....columns.arrays import binary_parts
+from ....columns.coerce import MISSING_WORDS, Cells
+from ....schemas.errors import DataError, counted, quoted
+from ....schemas.job import Job
+from ....schemas.value_type import ValueType
+from ..base import Format, Part, Planner, Rows, SourceFile, Unreadable
+from ..common.lines import Records, TextFile
+from .dialect import Dialect, detect
+from .quoting import Quotes
+
+_FIRST_BYTES = 1 << 18
+
+
+class Delimited(Format):
+    name = "csv"
+    extensions = ("csv", "tsv", "tab", "psv", "data")
+    has_text_numbers = True
+
+    def plan(self, file: SourceFile, planner: Planner) -> Iterator[Part]:
+        for name, kind in planner.job.schema.items():
+            if kind.depth:
+                raise DataError(
+                    f"{file.name}: column {quoted(name)} is declared a list, which CSV can't hold. "
+                    'Declare it as string, and use the op split: "|".'
+                )
+        text = TextFile(file, planner)
+        if dialect := detect(text, file, planner):
+            yield from text.parts(dialect.syntax, dialect)
+
+    def read(self, part: Part, job: Job) -> Iterator[Rows]:
+        data = part.read()
+        yield _read_clean(data, part, job) or _read_carefully(data, part, job)
+
+    def first_rows(self, part: Part) -> Part:
+        head = part.data.read(part.start, min(part.end, part.start + _FIRST_BYTES))
+        end = part.details.syntax.last_end(head, len(head) == part.size, str)
+        return replace(part, end=part.start + end) if end else part
+
+    def peek(self, file: SourceFile, planner: Planner) -> dict[str, Cells]:
+        part = self.first_part(file, planner)
+        if part is None:
+            return {}
+        names = part.details.names
+        positions = {name: i for i, name in enumerate(names) if name and names.count(name) == 1}
+        part = replace(part, details=replace(part.details, positions=positions))
+        job = replace(planner.job, schema=dict.fromkeys(positions, ValueType("string")))
+        return _read_carefully(part.read(), part, job).columns
+
+
+def _read_clean(data: bytes, part: Part, job: Job) -> Rows | None:
+    """Straight through Arrow's parser. None if any row needs a closer look."""
+    dialect: Dialect = part.details
+    quotes = Quotes(data, dialect.syntax)
+    if len(quotes.strays) or len(dialect.names) == 1:
+        return None
+    types = {name: _arrow_type(name, data, part, job) for name in job.schema}
+    try:
+        columns = _parse(quotes.trimmed(), dialect, types, quotes.any, block_size=1 << 20)
+    except pa.ArrowInvalid:
+        return None
+    required = next((name for name, kind in job.schema.items() if kind.is_required), None)
+    if required is not None and _has_empty_cell(columns[required]):
+        return None  # it may be in a row of bare delimiters
+
+    @functools.cache
+    def records() -> Records:
+        found = Records(data, quotes.outside)
+        found.keep(
+            ~_is_blank(
+                found, b" " if dialect.syntax.trim and dialect.syntax.delimiter != " " else b""
+            )
+        )
+        return found
+
+    count = len(next(iter(columns.values())))
+    return Rows(dict(columns), count, lambda row: records().origin(row, part.first_line))
+
+
+def _has_empty_cell(column: pa.ChunkedArray) -> bool:
+    return bool(column.null_count) or (
+        column.type == pa.large_string()
+        and not all(np.diff(binary_parts(chunk)[0]).all() for chunk in column.chunks)
+    )
+
+
+def _arrow_type(name: str, data: bytes, part: Part, job: Job) -> pa.DataType:
+    """A number type where Arrow's parser gives just what `coerce` would; otherwise text."""
+    spelling = (part.spellings or {}).get(name)
+    if spelling and not any(c.isdigit() for word in spelling.missing_values for c in word):
+        if job.schema[name].base == "float" and spelling.decimal == ".":
+            return pa.float64()
+        if job.schema[name].base == "int" and b"x" not in data and b"X" not in data:
+            return pa.int64()  # Arrow would read 0x10 as 16
+    return pa.large_string()
+
+
+def _read_carefully(data: bytes, part: Part, job: Job) -> Rows:
+    dialect: Dialect = part.details
+    syntax, width = dialect.syntax, len(dialect.names)
+    quotes = Quotes(data, syntax)
+    records = Records(data, quotes.outside)
+    padding = b" " if syntax.trim and syntax.delimiter != " " else b""
+    # Where every column is optional, an empty row can be a row of missing values.
+    if any(kind.is_required for kind in job.schema.values()):
+        records.keep(~_is_blank(records, padding + (syntax.delimiter + syntax.quote).encode()))
+    elif width > 1:
+        records.keep(~_is_blank(records, padding))
+    counts = records.occurrences(quotes.delimiters()) + 1
+    has_stray = records.occurrences(quotes.strays) > 0
+    is_bad = has_stray | (counts != width)
+    unreadable = []
+    for row in np.flatnonzero(is_bad).tolist():
+        line, raw = records.origin(row, part.first_line)
+        if has_stray[row]:
+            reason = 'text follows a closing quote; inside quotes, write a quote as ""'
+            unreadable.append(Unreadable(line, "stray quote", reason, raw))
+        else:
+            reason = f"the row has {counted(int(counts[row]), 'cell')}, and should have {width}"
+            unreadable.append(Unreadable(line, "wrong cell count", reason, raw))
+    records.keep(~is_bad)
+    # A last, empty cell keeps Arrow from passing over a row that is otherwise empty.
+    lines = wire.joined([records.array(), syntax.delimiter.encode() + b"\n"], len(records))
+    text = Quotes(binary_parts(lines)[1].tobytes(), syntax).trimmed()
+    widened = replace(dialect, names=(*dialect.names, ""))
+    cells = _parse(text, widened, dict.fromkeys(job.schema, pa.large_binary()), True, len(text) + 2)
+    return Rows(
+        dict(cells), len(records), lambda row: records.origin(row, part.first_line), unreadable
+    )
+
+
+def _is_blank(records: Records, filler: bytes) -> np.ndarray:
+    """The rows that hold nothing but these bytes."""
+    chars = np.frombuffer(records.data, np.uint8)
+    blank = records.starts == records.ends
+    if filler:
+        ends = np.isin(chars[np.stack([records.starts, records.ends - 1])], list(filler)).all(0)
+        if (maybe := np.flatnonzero(ends & ~blank)).size:
+            content = np.flatnonzero(~np.isin(chars, list(filler)))
+            blank[maybe] = records.occurrences(content)[maybe] == 0
+    return blank
+
+
+def _parse(
+    text: bytes,
+    dialect: Dialect,
+    types: Mapping[str, pa.DataType],
+    has_quotes: bool,
+    block_size: int,
+) -> dict[str, pa.ChunkedArray]:
+    keys = {name: str(dialect.positions[name]) for name in types}
+    table = pyarrow.csv.read_csv(
+        # The line break also keeps Arrow from taking a first U+FEFF for a byte order mark.
+        pa.BufferReader(b"\n" + text if text[:3] in (b"", "\ufeff".encode()) else text),
+        pyarrow.csv.ReadOptions(
+            use_threads=False,
+            block_size=min(block_size, 2**31 - 1),
+            column_names=[str(position) for position in range(len(dialect.names))],
+        ),
+        pyarrow.csv.ParseOptions(
+            delimiter=dialect.syntax.delimiter,
+            quote_char=dialect.syntax.quote or False,
+            newlines_in_values=has_quotes,
+        ),
+        pyarrow.csv.ConvertOptions(
+            column_types={keys[name]: kind for name, kind in types.items()},
+            include_columns=list(dict.fromkeys(keys.values())),
+            null_values=list(MISSING_WORDS),
+        ),
+    )
+    return {name: table[key] for name, key in keys.items()}

@@ -1,0 +1,148 @@
+"""Runs the saved graph over the data, and counts how its ids are used."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ...columns.arrays import any_item
+from ...columns.examples import Field
+from ...reports.usage import Usage
+from ...schemas.errors import JobError, quoted
+from ...schemas.job import Job
+from ...schemas.manifest import ASSETS, GRAPH, FeatureSpec
+from ...schemas.op import Step
+from ...transforms.fitted import FittedSteps
+from ...transforms.graph import Evaluation
+from ...transforms.lazy import tf
+from ...transforms.raw import raw_tensors, rows_per_call
+from ...transforms.records import to_fields
+from ...transforms.saved import SavedTransform
+from ..rows.batch import Batch, always, surviving
+from ..rows.ledger import Ledger
+from ..rows.reading import read_batches
+from ..sources.base import Part
+from ..sources.common.objects import as_json
+from .plan import Plan
+from .stage import Stage, load, save
+
+Fields = dict[str, dict[str, Field]]
+
+_MOST_ROWS = 32_768
+_MOST_VALUES = 8 << 20
+
+
+@dataclass
+class Transformed:
+    ledger: Ledger
+    usage: dict[str, Usage] = field(default_factory=dict)
+    """By split."""
+    pieces: list[Any] = field(default_factory=list)
+
+
+@dataclass
+class Transform(Stage[list[Part], Transformed]):
+    job: Job
+    title = "Transforming"
+    rejects_unseen_labels = False
+
+    def give(self, features: dict[str, FeatureSpec], schema: dict[str, Any]) -> None:
+        """`schema` is the graph's, of which the job may read only some columns."""
+        save((features, schema), self.file("features"))
+
+    def tasks(self) -> list[list[Part]]:
+        return Plan(self.work, self.job).ranges().tasks
+
+    def prepare(self, scratch: str) -> None:
+        self.features, self._schema = load(self.file("features"))
+        folder = (self.work.output / GRAPH).on_disk(scratch)
+        self._graph = SavedTransform(folder)
+        fitted = {op.key: op.fitted for spec in self.features.values() for op in spec.ops}
+        self._fitted = FittedSteps(fitted, folder + ASSETS.removeprefix(GRAPH))
+        self._labels = [
+            step
+            for name in self.job.labels
+            if self.rejects_unseen_labels and name in self.job.features
+            for step in self.job.features[name].walk()
+            if getattr(step.op, "is_label", False)
+        ]
+        for step in self._labels:  # here, as threads would each make a table
+            if self._fitted[step.key]["size"]:
+                self._fitted[step.key].vocabulary_table()
+        width = sum(math.prod(size or 1 for size in spec.shape) for spec in self.features.values())
+        self._rows = max(1, min(_MOST_ROWS, _MOST_VALUES // width))
+
+    def run(self, index: int, task: list[Part]) -> Transformed:
+        result = Transformed(Ledger())
+        for _ in self.transformed(task, result):
+            pass
+        return result
+
+    def transformed(self, task: list[Part], result: Transformed) -> Iterator[tuple[Batch, Fields]]:
+        ledger = result.ledger
+        image = next((name for name, kind in self.job.schema.items() if kind.base == "image"), None)
+        for batch in self._batches(task, ledger):
+            for step in self._labels:
+                batch = self._with_known_labels(batch, step, ledger) if len(batch) else batch
+            if not len(batch):
+                continue
+            batch, fields = surviving(batch, self._fields, ledger, image)
+            while fields:
+                finite = self._with_finite_outputs(batch, fields, ledger)
+                if len(finite) == len(batch):
+                    result.usage.setdefault(str(batch.split), Usage()).add(fields, self.features)
+                    yield batch, fields
+                    break
+                batch, fields = finite, self._fields(finite) if len(finite) else None
+
+    def _batches(self, task: list[Part], ledger: Ledger) -> Iterator[Batch]:
+        """Small enough that neither the graph's input nor its output takes much memory."""
+        for whole in read_batches(task, self.job, ledger):
+            yield from whole.slices(min(self._rows, rows_per_call(whole.columns, self.job.schema)))
+
+    def _fields(self, batch: Batch) -> Fields:
+        outputs = self._graph(raw_tensors(batch.columns, self._schema))
+        for name, spec in self.features.items():
+            tensor = outputs[name]
+            is_unchecked = not spec.ops and not isinstance(tensor, tf.SparseTensor)
+            if is_unchecked and tensor.shape[0] != len(batch):
+                raise JobError(
+                    f"preprocessing_fn: output {quoted(name)} has {tensor.shape[0]} rows for "
+                    f"{len(batch)} rows of input. Make it keep a row per row."
+                )
+        return to_fields(outputs, self.features, len(batch))
+
+    def _with_known_labels(self, batch: Batch, step: Step, ledger: Ledger) -> Batch:
+        raw = raw_tensors({name: batch.columns[name] for name in step.columns}, self._schema)
+        ids = Evaluation(raw, self._fitted).values(step)
+        unseen = ids.flat.numpy() < 0
+        for splits in reversed(ids.splits):
+            unseen = any_item(unseen, splits.numpy())
+        cells = batch.columns[step.columns[0]]
+        reason = functools.partial(_unseen_label, cells)
+        return batch.without(unseen, ledger, "unseen label", step.columns[0], reason)
+
+    def _with_finite_outputs(self, batch: Batch, fields: Fields, ledger: Ledger) -> Batch:
+        """Built-in ops give no NaN or infinity, but a user's function can."""
+        for name, spec in self.features.items():
+            if spec.dtype == "float32" and name not in self.job.features:
+                values = next(iter(fields[name].values()))
+                bad = any_item(~np.isfinite(values.values), values.row_offsets(len(batch)))
+                if bad.any():
+                    reason = f"preprocessing_fn gives NaN or infinity for {quoted(name)}"
+                    return batch.without(bad, ledger, "not finite", None, always(reason))
+        return batch
+
+
+def _unseen_label(cells: Any, row: int) -> str:
+    value = cells[row].as_py()
+    return (
+        "the label is missing"
+        if value is None
+        else f"the label {as_json(value)[:80]} is not in train's vocabulary"
+    )

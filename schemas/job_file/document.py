@@ -1,0 +1,167 @@
+"""A job file as a tree of values that know their line."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+from ruamel import yaml
+
+from ..errors import JobError, quoted
+
+SIZE_VARIABLE = "SKEWLESS_MAX_JOB_BYTES"
+DEFAULT_MAX_BYTES = 2 << 20
+MAX_DEPTH = 32
+YAML_TAG = "tag:yaml.org,2002:"
+
+
+@dataclass
+class Entry:
+    """A scalar, a list of entries or a mapping to entries, with its place for messages."""
+
+    value: Any
+    place: str
+    text: str | None = None
+    """A scalar as it was typed: a column named 007 or 1.50 keeps its spelling."""
+    key_place: str | None = None
+
+    def error(self, message: str) -> JobError:
+        return JobError(f"{self.place}: {message}")
+
+    def key_error(self, message: str) -> JobError:
+        return JobError(f"{self.key_place or self.place}: {message}")
+
+    def as_text(self) -> str | None:
+        """The scalar as it was typed. From then on, `plain` gives that too."""
+        if self.text is not None:
+            self.value = self.text
+        return self.text
+
+    def plain(self) -> Any:
+        """The value as JSON data that parses to the same job."""
+        if isinstance(self.value, dict):
+            return {key: entry.plain() for key, entry in self.value.items()}
+        if isinstance(self.value, list):
+            return [entry.plain() for entry in self.value]
+        return self.value
+
+
+def read_document(path: str) -> Entry:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(_size_limit() + 1)
+    except OSError as error:
+        raise JobError(f"{path}: can't read the job file: {error.strerror}.") from None
+    return parse_document(data, path)
+
+
+def parse_document(data: bytes, path: str) -> Entry:
+    """Reads YAML 1.2, refusing duplicate keys and documents past the size limit."""
+    limit = _size_limit()
+    if len(data) > limit:
+        raise _too_large(path, limit)
+    try:
+        root = yaml.YAML(typ="safe", pure=True).compose(data)
+    except yaml.error.MarkedYAMLError as error:
+        mark = error.context_mark if "flow" in str(error.context) else error.problem_mark
+        raise JobError(
+            f"{path}:{mark.line + 1}: not valid YAML: {error.problem}. "
+            "Check the indentation, brackets and quotes there."
+        ) from None
+    except yaml.YAMLError:
+        raise JobError(f"{path}: the job file is not text. Save it as UTF-8.") from None
+    except RecursionError:
+        raise JobError(f"{path}: the job file is nested too deeply.") from None
+    if root is None:
+        raise JobError(f"{path}:1: the job file is empty. Run `skewless init DATA` to write one.")
+    return _Converter(path, limit).convert(root, depth=0)
+
+
+def wrap_document(value: Any, place: str = "job") -> Entry:
+    """Gives Python data the same form. Its places are key paths, such as job.features.fare."""
+    if isinstance(value, Mapping):
+        return Entry({str(k): wrap_document(v, f"{place}.{k}") for k, v in value.items()}, place)
+    if isinstance(value, list | tuple):
+        return Entry([wrap_document(v, f"{place}[{i}]") for i, v in enumerate(value)], place)
+    if isinstance(value, os.PathLike | date):
+        value = str(value)
+    elif type(value).__module__ == "numpy" and value.ndim == 0:
+        value = value.item()
+    return Entry(value, place, str(value) if isinstance(value, str | int | float) else None)
+
+
+def _size_limit() -> int:
+    setting = os.environ.get(SIZE_VARIABLE, str(DEFAULT_MAX_BYTES))
+    if not setting.isdecimal():
+        raise JobError(f"{SIZE_VARIABLE} is {quoted(setting)}. Set it to a number of bytes.")
+    return int(setting)
+
+
+def _too_large(path: str, limit: int) -> JobError:
+    return JobError(
+        f"{path}: the job file, with its aliases written out, is over {limit:,} bytes. "
+        f"If it really is a job file, raise the environment variable {SIZE_VARIABLE}."
+    )
+
+
+class _Converter:
+    """Turns YAML nodes into entries, charging each against the size limit as aliases expand."""
+
+    def __init__(self, path: str, limit: int) -> None:
+        self._path = path
+        self._limit = limit
+        self._size = 0
+
+    def convert(self, node: Any, depth: int, key_place: str | None = None) -> Entry:
+        place = self._place(node)
+        self._size += 2 + (len(node.value) if isinstance(node, yaml.ScalarNode) else 0)
+        if self._size > self._limit:
+            raise _too_large(self._path, self._limit)
+        if depth > MAX_DEPTH:
+            raise JobError(f"{place}: nested too deeply. Does an alias refer to itself?")
+        if isinstance(node, yaml.MappingNode):
+            return Entry(self._mapping(node, depth), place, None, key_place)
+        if isinstance(node, yaml.SequenceNode):
+            return Entry([self.convert(n, depth + 1) for n in node.value], place, None, key_place)
+        return Entry(_scalar(node, place), place, node.value, key_place)
+
+    def _mapping(self, node: Any, depth: int) -> dict[str, Entry]:
+        merged: dict[str, Entry] = {}
+        own: dict[str, Entry] = {}
+        for key, value in node.value:
+            place = self._place(key)
+            if not isinstance(key, yaml.ScalarNode):
+                raise JobError(f'{place}: a key must be text. Put it in quotes, as in "{{}}_id".')
+            entry = self.convert(value, depth + 1, place)
+            if str(key.tag) == YAML_TAG + "merge" and isinstance(entry.value, dict):
+                merged |= entry.value
+            elif key.value in own:
+                raise JobError(
+                    f"{place}: duplicate key {quoted(key.value)}, first given at "
+                    f"{own[key.value].key_place}. Remove or rename one of them."
+                )
+            else:
+                own[key.value] = entry
+        return merged | own
+
+    def _place(self, node: Any) -> str:
+        return f"{self._path}:{node.start_mark.line + 1}"
+
+
+def _scalar(node: Any, place: str) -> Any:
+    kind, text = str(node.tag).removeprefix(YAML_TAG), node.value
+    if kind == "null":
+        return None
+    if kind == "bool":
+        return text.lower() == "true"
+    if kind not in ("int", "float", "str", "timestamp", "value", "merge"):
+        raise JobError(f"{place}: the YAML tag {quoted(kind)} has no meaning here. Remove it.")
+    if kind == "int" and re.fullmatch(r"[-+]?(0|[1-9][\d_]{0,30})", text):
+        return int(text.replace("_", ""))
+    if kind == "float" and re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text):
+        return float(text)
+    return text

@@ -1,0 +1,183 @@
+"""Parses `features` and checks the type at every step of each chain."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from ..errors import InvalidSetting, JobError, quoted, suggestion
+from ..op import Op, Step, WrongInput
+from ..options import fields_of, mapping, parse_options, parse_value
+from ..value_type import ValueType
+from .document import Entry
+
+MAX_OPS = 100
+
+
+@dataclass(frozen=True)
+class _Chain:
+    """One feature as it is written."""
+
+    name: str
+    columns: list[Entry]
+    ops: list[Entry]
+    entry: Entry
+
+    def error(self, at: Entry, message: str) -> JobError:
+        return at.error(f"feature {quoted(self.name)}: {message}")
+
+
+def parse_features(
+    entry: Entry,
+    schema: Mapping[str, ValueType],
+    labels: tuple[str, ...],
+    ops: Mapping[str, type[Op]],
+) -> dict[str, Step]:
+    features: dict[str, Step] = {}
+    for key, child in mapping(entry, "features").items():
+        for chain in _chains(key, child):
+            if chain.name in features:
+                raise child.key_error(f"feature {quoted(chain.name)} is defined twice. Rename one.")
+            if not chain.name or "$" in chain.name:
+                raise child.key_error(
+                    f'feature {quoted(chain.name)}: a name can\'t be empty or hold "$", which '
+                    "marks the parts of a list in the records. Rename it, and use `from`."
+                )
+            parsed = [_parse_op(chain, op, ops) for op in chain.ops]
+            if chain.name in labels:
+                _adapt_to_label(chain, parsed)
+            features[chain.name] = _link(chain, parsed, schema)
+    return features
+
+
+def _chains(key: str, entry: Entry) -> Iterator[_Chain]:
+    own_column = Entry(key, entry.key_place or entry.place, key)
+    if not isinstance(entry.value, dict):
+        yield _Chain(key, [own_column], _as_list(entry), entry)
+        return
+    given = entry.value
+    for unknown in given.keys() - {"from", "each", "ops"}:
+        raise given[unknown].key_error(
+            f"feature {quoted(key)} has no key {quoted(unknown)}. It takes from, each and ops; "
+            f"ops go in a list, as in [{unknown}: ...]."
+        )
+    op_entries = _as_list(given["ops"]) if "ops" in given else []
+    if "each" not in given:
+        yield _Chain(key, _as_list(given.get("from", own_column)), op_entries, entry)
+        return
+    if "from" in given or "{}" not in key:
+        raise entry.key_error(
+            f'feature {quoted(key)}: `each` goes without `from`, and with "{{}}" in the name, '
+            'where each column\'s name is put. Write "{}_scaled", for example.'
+        )
+    for column in _as_list(given["each"]):
+        name = key.replace("{}", parse_value(str, column, "each"))
+        yield _Chain(name, [column], op_entries, entry)
+
+
+def _as_list(entry: Entry) -> list[Entry]:
+    if isinstance(entry.value, list):
+        return entry.value
+    return [] if entry.value is None else [entry]
+
+
+def _parse_op(chain: _Chain, entry: Entry, ops: Mapping[str, type[Op]]) -> Op:
+    if isinstance(entry.value, dict) and len(entry.value) == 1:
+        [(name, options)] = entry.value.items()
+    elif isinstance(entry.value, str):
+        name, options = entry.value, Entry(None, entry.place)
+    else:
+        raise chain.error(entry, "write each op as `name` or `name: options`, one per list item.")
+    if name not in ops:
+        raise chain.error(entry, f"unknown op {quoted(name)}. {suggestion(name, ops)}")
+    cls = ops[name]
+    if options.value is not None and not isinstance(options.value, dict):
+        if cls.shorthand is None:
+            keys = ", ".join(f"{key}: ..." for key in fields_of(cls))
+            fix = f"Write {name}: {{{keys}}}." if keys else f"Write just {name}."
+            raise chain.error(entry, f"{name} takes no bare value. {fix}")
+        options = Entry({cls.shorthand: options}, options.place)
+    return parse_options(cls, options, f"feature {quoted(chain.name)}: {name}")
+
+
+def _adapt_to_label(chain: _Chain, ops: list[Op]) -> None:
+    for index in reversed(range(len(ops))):
+        try:
+            adapted = ops[index].for_label()
+        except InvalidSetting as problem:
+            raise chain.error(chain.ops[index], str(problem)) from None
+        if adapted is not None:
+            ops[index] = adapted
+            return
+
+
+def _link(chain: _Chain, ops: list[Op], schema: Mapping[str, ValueType]) -> Step:
+    if len(ops) > MAX_OPS:
+        raise chain.error(chain.entry, f"a chain takes {MAX_OPS} ops at most. Shorten it.")
+    # Ops before a cross apply to each of its columns.
+    branches = [_column(chain, entry, schema) for entry in chain.columns]
+    for position, (entry, op) in enumerate(zip(chain.ops, ops, strict=True)):
+        if op.joins_columns and len(branches) < 2:
+            raise chain.error(entry, f"{op.name} needs two or more columns. Add from: [a, b].")
+        groups = [branches] if op.joins_columns else [[branch] for branch in branches]
+        branches = [
+            _step(chain, entry, op, f"{chain.name}${position}.{branch}", inputs, schema)
+            for branch, inputs in enumerate(groups)
+        ]
+    if len(branches) != 1:
+        raise chain.error(chain.entry, "`from` takes one column, unless a cross joins several.")
+    if branches[0].type.optional:
+        fill = '"unknown"' if branches[0].type.is_text else "0"
+        raise chain.error(
+            chain.entry,
+            f"column {quoted(branches[0].columns[0])} is optional, so this chain can end on a "
+            f"missing value. Add fill_missing: {fill} or an impute to its ops.",
+        )
+    return branches[0]
+
+
+def _column(chain: _Chain, entry: Entry, schema: Mapping[str, ValueType]) -> Step:
+    name = parse_value(str, entry, "from")
+    if name not in schema:
+        raise chain.error(
+            entry, f"column {quoted(name)} is not in schema. {suggestion(name, schema)}"
+        )
+    return Step(name, schema[name])
+
+
+def _step(
+    chain: _Chain,
+    entry: Entry,
+    op: Op,
+    key: str,
+    inputs: list[Step],
+    schema: Mapping[str, ValueType],
+) -> Step:
+    results = [_result(chain, entry, op, given) for given in inputs]
+    if (name := op.key_column()) is not None:
+        per = _column(chain, Entry(name, entry.place, name), schema)
+        if per.type.depth or not (per.type.base == "string" or per.type.is_integer):
+            raise chain.error(
+                entry,
+                f"per needs a string, int or bool, but column {quoted(name)} is "
+                f"{per.type.with_article()}. Name another column.",
+            )
+        inputs = [*inputs, per]
+    return Step(key, results[0], op, tuple(inputs))
+
+
+def _result(chain: _Chain, entry: Entry, op: Op, given: Step) -> ValueType:
+    if given.type.final:
+        raise chain.error(entry, f"{op.name} can't follow {given.type.final}. Move it earlier.")
+    try:
+        return op.result(given.type)
+    except InvalidSetting as problem:
+        raise chain.error(entry, f"{op.name}: {problem}") from None
+    except WrongInput as wrong:
+        origin = f"{given.op.name} gives" if given.op else f"column {quoted(given.key)} is"
+        declare = wrong.declare_as and given.op is None and not given.type.depth
+        fix = f"Declare it as {wrong.declare_as} in schema." if declare else wrong.fix
+        raise chain.error(
+            entry,
+            f"{op.name} needs {wrong.needs}, but {origin} {given.type.with_article()}. {fix}",
+        ) from None

@@ -1,0 +1,1 @@
+"""Paths on a disk and in object stores, and publishing an output there."""

@@ -1,0 +1,327 @@
+"""Shards, the manifest, and publishing."""
+
+import dataclasses
+import os
+import re
+import resource
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import skewless
+from skewless.pipelines.runners.runner import Runner
+from skewless.pipelines.stages import assemble as shards
+from skewless.pipelines.stages import write
+from skewless.pipelines.stages.stage import Worker
+from skewless.storage import publishing as publish
+from support import (
+    SKEWLESS,
+    command,
+    rejects,
+    scalars,
+    shard_records,
+    snapshot,
+    trips,
+    trips_job,
+    write_csv,
+    write_job,
+)
+
+
+def numbers_job(tmp_path, rows, **output):
+    path = write_csv(tmp_path / "n.csv", {"n": range(rows)})
+    return {
+        "source": {"path": path, "range_bytes": 1000},
+        "schema": {"n": "int"},
+        "features": {"n": []},
+        "output": {"path": str(tmp_path / "out"), **output},
+    }
+
+
+def test_a_rerun_with_fewer_shards_leaves_each_row_once_and_in_order(tmp_path):
+    skewless.run(numbers_job(tmp_path, 1000, shards=3))
+    job = numbers_job(tmp_path, 1000, shards=2, compression="gzip")
+    with pytest.raises(skewless.OutputError, match="Pass --overwrite"):
+        skewless.run(job)
+    output = skewless.run(job, overwrite=True)
+    assert sorted(os.listdir(tmp_path / "out/train")) == [
+        "part-00000-of-00002.tfrecord.gz",
+        "part-00001-of-00002.tfrecord.gz",
+    ]
+    assert scalars(output, "n") == list(range(1000))
+    assert [shard.rows for shard in output.manifest.splits["train"].shards] == [500, 500]
+    assert output.verify()
+
+
+def test_there_are_exactly_as_many_shards_as_asked_even_with_fewer_rows(tmp_path):
+    output = skewless.run(numbers_job(tmp_path, 2, shards=4, compression="gzip"))
+    assert sorted(len(shard_records(path)) for path in (tmp_path / "out/train").iterdir()) == [
+        0,
+        0,
+        1,
+        1,
+    ]
+    assert output.verify()
+
+
+@pytest.mark.parametrize("settings", [{}, {"shuffle": True}, {"shuffle": True, "shards": 2}])
+def test_data_of_many_shards_size(tmp_path, monkeypatch, settings):
+    for module in (write, shards):
+        monkeypatch.setattr(module, "SHARD_BYTES", 8000)
+    output = skewless.run(numbers_job(tmp_path, 4000, **settings))
+    numbers = scalars(output, "n")
+    assert sorted(numbers) == list(range(4000))
+    assert len(output.manifest.splits["train"].shards) == settings.get(
+        "shards", pytest.approx(14, abs=6)
+    )
+    assert "rows through the saved graph" in output.verify()[-1]
+    if settings:
+        assert all(
+            0.3 < np.mean(chunk < 2000) < 0.7 for chunk in np.array_split(np.array(numbers), 20)
+        )
+    else:
+        assert numbers == list(range(4000))
+
+
+def test_a_write_that_fails_midway_and_runs_again_gives_every_row_once(tmp_path, monkeypatch):
+    """The local runner has no retries, so this adds a cluster's, and repeats each bundle."""
+    add, run_task, failed = write._PieceWriter.add, Worker.run_task, set()
+
+    def failing_add(self, records, sampled):
+        add(self, records, sampled)
+        if self._data not in failed:
+            failed.add(self._data)
+            self._file.write(b"torn")
+            raise ConnectionError
+
+    def retried(self, index, task):
+        try:
+            run_task(self, index, task)
+        except RuntimeError:
+            run_task(self, index, task)
+        (self._stage.folder / f"{index}.done").remove()  # as if its twin had not finished yet
+        run_task(self, index, task)
+
+    monkeypatch.setattr(write._PieceWriter, "add", failing_add)
+    monkeypatch.setattr(Worker, "run_task", retried)
+    output = skewless.run(
+        numbers_job(tmp_path, 1000, shards=3), ["--direct_runner_bundle_repeat=1"]
+    )
+    assert len(failed) > 2
+    assert scalars(output, "n") == list(range(1000))
+    assert dataclasses.astuple(output.manifest.rows) == (1000, 1000, 0, 0)
+    assert output.verify()
+
+
+def test_rejects_take_no_part_in_fitting_and_too_many_publish_nothing(tmp_path):
+    (tmp_path / "a.csv").write_text("x,n\n1,1\n1000,oops\n3,2\n")
+    job = {
+        "source": {"path": "a.csv"},
+        "schema": {"x": "float", "n": "int"},
+        "features": {"x": ["z_score"]},
+        "output": {"path": "out"},
+    }
+    done = command("run", write_job(tmp_path, job).name, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert 'a.csv:3: column "n": "oops" is not an int.' in done.stderr
+    assert "Traceback" not in done.stderr
+    assert sorted(os.listdir(tmp_path)) == ["a.csv", "job.yaml"]
+    job["source"]["max_rejects"] = 0.5
+    output = skewless.run(write_job(tmp_path, job))
+    assert scalars(output, "x") == [-1, 1]
+    assert rejects(output) == [
+        {
+            "file": str(tmp_path / "a.csv"),
+            "line": 3,
+            "column": "n",
+            "reason": '"oops" is not an int',
+            "raw": "1000,oops",
+        }
+    ]
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "manifest.json"])
+def test_a_folder_that_is_not_an_output_is_never_replaced(tmp_path, name):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / name).write_text('{"format_version": 1}')
+    with pytest.raises(skewless.OutputError, match="not a skewless output"):
+        skewless.run(numbers_job(tmp_path, 5), overwrite=True)
+    assert os.listdir(tmp_path / "out") == [name]
+
+
+def test_an_output_comes_back_if_a_run_died_between_two_renames(tmp_path, monkeypatch):
+    monkeypatch.setattr(publish, "_exchange", lambda *_: False)
+    skewless.run(numbers_job(tmp_path, 5))
+    assert skewless.run(numbers_job(tmp_path, 6), overwrite=True).splits == {"train": 6}
+    (tmp_path / ".out.skewless-0123abcd").mkdir()
+    (tmp_path / "out").rename(tmp_path / ".out.skewless-0123abcd/earlier")
+    with pytest.raises(skewless.OutputError, match="Pass --overwrite"):
+        skewless.run(numbers_job(tmp_path, 7))
+    assert skewless.load(tmp_path / "out").splits == {"train": 6}
+
+
+def test_tf_transform_opens_the_output_and_reproduces_the_records(trips_output):
+    import tensorflow_transform as tft
+
+    opened = tft.TFTransformOutput(trips_output.path)
+    assert opened.vocabulary_by_name("city") == [b"Seoul", b"Busan", b"New York", b"Lagos"]
+    assert opened.num_buckets_for_transformed_feature("city") == 5
+    records = shard_records(next(Path(trips_output.path, "train").iterdir()))
+    assert set(tf.io.parse_example(records, opened.transformed_feature_spec())) == {
+        "id",
+        "city",
+        "fare",
+        "stops",
+        "tipped",
+    }
+    raw_spec = {name: spec for name, spec in opened.raw_feature_spec().items() if name != "tipped"}
+    features = {"id": {"int64_list": {"value": [7]}}, "city": {"bytes_list": {"value": [b"Busan"]}}}
+    raw = tf.io.parse_example(
+        [tf.train.Example(features={"feature": features}).SerializeToString()], raw_spec
+    )
+    got = opened.transform_features_layer()(raw)
+    assert {name: int(got[name][0]) for name in ("id", "city", "stops")} == {
+        "id": 7,
+        "city": 1,
+        "stops": 3,
+    }
+    assert "tipped" not in got
+
+
+def test_the_pipeline_of_700_columns_has_the_stages_of_one_of_10(tmp_path, monkeypatch):
+    import apache_beam as beam
+
+    sizes = []
+
+    def count(self, step, build):
+        build(pipeline := beam.Pipeline(runner="FnApiRunner"))
+        sizes.append(len(pipeline.to_runner_api().components.transforms))
+        raise StopIteration
+
+    monkeypatch.setattr(Runner, "_run", count)
+    for numeric, words in [(5, 5), (500, 200)]:
+        ops = {f"n{i}": "z_score" for i in range(numeric)} | {
+            f"w{i}": "vocabulary" for i in range(words)
+        }
+        job = {
+            "schema": dict.fromkeys(ops, "int"),
+            "features": {name: [op] for name, op in ops.items()},
+        }
+        with pytest.raises((StopIteration, RuntimeError)):
+            skewless.run(job, data={name: [1] for name in ops}, output=tmp_path / "out")
+    assert sizes[0] == sizes[1] > 10
+
+
+# Stops the real command in the given phase, and tells the test so.
+PAUSED = """
+import pathlib, sys, time
+from skewless.cli.main import console
+from skewless.pipelines import run
+from skewless.pipelines.stages import assemble as shards, merge, plan, scan, write
+from skewless.storage import publishing as publish
+phase = sys.argv.pop(1)
+owner, name = {
+    "plan": (plan.Plan, "run"), "scan": (scan.Scan, "run"), "fit": (merge.Merge, "run"),
+    "graph": (run, "save_graph"), "write": (write._PieceWriter, "add"),
+    "shards": (shards._Checksummed, "write"), "publish": (publish, "_exchange"),
+}[phase]
+original = getattr(owner, name)
+def paused(*arguments):
+    result = None if phase == "publish" else original(*arguments)
+    pathlib.Path("paused").touch()
+    time.sleep(300)
+setattr(owner, name, paused)
+console()
+"""
+
+
+@pytest.fixture
+def earlier(tmp_path):
+    """An output, and a job that would replace it."""
+    job = trips_job(write_csv(tmp_path / "trips.csv", trips(300)), tmp_path / "outputs/out")
+    job["output"]["shards"] = 2
+    skewless.run(job)
+    write_job(tmp_path, job)
+    return snapshot(tmp_path / "outputs/out")
+
+
+def paused_run(folder, phase):
+    arguments = [sys.executable, "-c", PAUSED, phase, "run", "job.yaml", "--overwrite"]
+    process = subprocess.Popen(
+        arguments,
+        cwd=folder,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    while not (folder / "paused").exists():
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.05)
+    return process
+
+
+@pytest.mark.parametrize("phase", ["plan", "scan", "fit", "graph", "write", "shards", "publish"])
+def test_kill_9_leaves_the_earlier_output_and_the_next_run_cleans_up(tmp_path, earlier, phase):
+    with paused_run(tmp_path, phase) as process:
+        process.kill()
+    assert snapshot(tmp_path / "outputs/out") == earlier
+    assert len(os.listdir(tmp_path / "outputs")) > 1
+    assert skewless.run(tmp_path / "job.yaml", overwrite=True).verify()
+    assert os.listdir(tmp_path / "outputs") == ["out"]
+
+
+def test_a_second_run_is_refused_and_ctrl_c_cleans_up(tmp_path, earlier):
+    with paused_run(tmp_path, "write") as process:
+        try:
+            with pytest.raises(skewless.OutputError, match="another run is writing"):
+                skewless.run(tmp_path / "job.yaml", overwrite=True)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(60) == 130
+        finally:
+            process.kill()
+        assert process.stderr.read().endswith("Interrupted.\n")
+    assert snapshot(tmp_path / "outputs") == {f"out/{name}": data for name, data in earlier.items()}
+
+
+def test_a_write_that_runs_out_of_room_leaves_the_earlier_output(tmp_path, earlier):
+    """A cap on file size fails writes as a full disk does, and needs no mount."""
+    write_csv(tmp_path / "trips.csv", trips(20_000))
+    done = command(
+        "run",
+        "job.yaml",
+        "--overwrite",
+        cwd=tmp_path,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20)),
+    )
+    assert (done.returncode, "Traceback" in done.stderr) == (1, False)
+    assert re.search(r"outputs/.+: File too large. Free some room", done.stderr)
+    assert snapshot(tmp_path / "outputs") == {f"out/{name}": data for name, data in earlier.items()}
+
+
+def test_an_endless_row_is_refused_under_a_cap_on_memory(tmp_path):
+    import gzip
+
+    (tmp_path / "a.csv.gz").write_bytes(
+        gzip.compress(b'n\n1\n"') + gzip.compress(b"x" * 10**7) * 1000
+    )
+    job = {
+        "source": {"path": "a.csv.gz"},
+        "schema": {"n": "int"},
+        "features": {"n": []},
+        "output": {"path": "out"},
+    }
+    done = subprocess.run(
+        [*SKEWLESS, "run", write_job(tmp_path, job)],
+        capture_output=True,
+        text=True,
+        timeout=120,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (3 << 30, 3 << 30)),
+    )
+    assert done.returncode == 1
+    assert "a.csv.gz:3: a row is longer than the limit" in done.stderr

@@ -1,0 +1,162 @@
+import subprocess
+import sys
+
+import jsonschema
+import pytest
+from ruamel.yaml import YAML
+
+from skewless import JobError
+from skewless.pipelines.jobs import json_schema, load_job
+from skewless.schemas.names import safe_names
+from support import ROOT
+
+HEAD = """\
+source:
+  path: a.csv
+schema:
+  fare: optional float
+  city: string
+features:
+"""
+
+
+def error_of(tmp_path, text):
+    (tmp_path / "job.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
+    with pytest.raises(JobError) as caught:
+        load_job(tmp_path / "job.yaml")
+    return str(caught.value).removeprefix(f"{tmp_path}/")
+
+
+@pytest.mark.parametrize(
+    ("tail", "line", "words"),
+    [
+        ("  fare: [zscore]", 7, 'unknown op "zscore". Did you mean "z_score"?'),
+        (
+            "  city: [z_score]",
+            7,
+            'z_score needs a number, but column "city" is a string. Declare it as float in schema.',
+        ),
+        ("  fare:\n    - log1p\n    - lower", 9, "lower needs a string, but log1p gives a float"),
+        ("  fare: [log1p]", 7, "can end on a missing value. Add fill_missing: 0"),
+        ("  city: []\n  city: [lower]", 8, 'duplicate key "city", first given at'),
+        ("  city: []\nlabels: city", 8, 'unknown key "labels". Did you mean "label"?'),
+        ("  city: []\noutput:\n  shard: 2", 9, 'Did you mean "shards"?'),
+        ("  city: []\noutput:\n  shards: two", 9, "must be a whole number"),
+        ("  city: []\noutput:\n  shards: 0", 9, "must be at least 1"),
+        ("  city: []\noutput: {compression: zip}", 8, 'Did you mean "gzip"?'),
+        ("  city: [vocabulary: {topk: 5}]", 7, 'Did you mean "top_k"?'),
+        ("  city: [one_hot]", 7, "Put vocabulary, hash or bucketize before it."),
+        ("  city: [vocabulary, one_hot, z_score]", 7, "can't follow one_hot"),
+        ("  city: [replace: {pattern: '('}]", 7, "is not valid RE2"),
+        ("  town: []", 7, 'column "town" is not in schema'),
+        ("  x: {from: [city, fare], ops: [hash: 5]}", 7, "Put bucketize before it"),
+        ("  x: {from: city, ops: [cross: 5]}", 7, "needs two or more columns"),
+        ("  x: {each: [city], ops: []}", 7, 'with "{}" in the name'),
+        ("  fare: [fill_missing: none]", 7, "can't fill a float"),
+        ("  city: []\nlabel: fare", 8, "Add it to features"),
+        ("  city: [vocabulary: {oov_buckets: 2}]\nlabel: city", 7, "has no OOV bucket"),
+        ("  city: []\nsplits:\n  fractions: {train: 0.5, eval: 0.2}", 9, "add up to 0.7"),
+        ("  city: []\nsplits:\n  fractions: {train: 0.5, ../x: 0.5}", 9, "names a folder"),
+        (
+            "  city: []\nsplits:\n  time: {column: city, from: {eval: 2020-01-01}}",
+            9,
+            "needs a timestamp",
+        ),
+        ("  city: [lower\nlabel: city", 7, "not valid YAML"),
+        ("  city: !!python/object/apply:os.getcwd x", 7, "has no meaning here"),
+    ],
+)
+def test_a_mistake_gives_the_line_and_the_fix(tmp_path, tail, line, words):
+    message = error_of(tmp_path, HEAD + tail + "\n")
+    assert message.startswith(f"job.yaml:{line}: ")
+    assert words in message
+
+
+@pytest.mark.parametrize(
+    "where", ["fare > x", "fare ~ 3", "town == a", "fare > 1 or fare < 0", "__import__('os')"]
+)
+def test_a_bad_condition_is_refused(tmp_path, where):
+    assert "job.yaml:3: source.where: " in error_of(
+        tmp_path, HEAD.replace("a.csv", f'a.csv\n  where: "{where}"') + "  city: []"
+    )
+
+
+def test_scalars_are_read_as_yaml_1_2_and_names_as_typed(tmp_path):
+    (tmp_path / "job.yaml").write_text(
+        "source: {path: a.csv, max_rejects: 1e-3, missing_values: [NO, 010, 1.50]}\n"
+        "schema: {NO: optional string, 007: int}\nfeatures: {NO: [fill_missing: NO], x: {from: "
+        "007}}\n"
+    )
+    job = load_job(tmp_path / "job.yaml")
+    assert (job.source.max_rejects, job.source.missing_values) == (0.001, ("NO", "010", "1.50"))
+    assert job.features["NO"].op.value == "NO"
+    assert load_job(job.document).source == job.source
+
+
+def test_runaway_job_files_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("SKEWLESS_MAX_JOB_BYTES", "10000")
+    bomb = "a0: &a0 [x, x]\n" + "".join(
+        f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}, *a{n}]\n" for n in range(25)
+    )
+    assert "SKEWLESS_MAX_JOB_BYTES" in error_of(tmp_path, bomb)
+    assert "SKEWLESS_MAX_JOB_BYTES" in error_of(tmp_path, "# " + "x" * 10_000)
+    assert "nested too deeply" in error_of(tmp_path, "a: &a [*a]")
+    assert "nested too deeply" in error_of(tmp_path, "a: " + "[" * 3000)
+    assert "UTF-8" in error_of(tmp_path, b"a: \xff\x00")
+
+
+@pytest.mark.parametrize("arguments", [["run", "job.yaml"], ["--help"], ["run", "--help"]])
+def test_help_and_job_errors_come_before_any_heavy_import(tmp_path, arguments):
+    (tmp_path / "job.yaml").write_text(HEAD + "  city: [z_score]\n")
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "skewless", *arguments, "-v"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "argparse" in imported
+    assert not imported & {
+        "tensorflow",
+        "apache_beam",
+        *(["pyarrow", "numpy"] if "--help" in arguments else []),
+    }
+    assert done.returncode == (0 if "--help" in arguments else 2)
+
+
+@pytest.mark.parametrize(
+    "path",
+    sorted([*ROOT.glob("examples/*.yaml"), *ROOT.glob("benchmarks/*.yaml")]),
+    ids=lambda p: p.name,
+)
+def test_job_files_load_and_fit_the_json_schema(path):
+    jsonschema.validate(load_job(path).document, json_schema())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "features: {a: [zscore]}",
+        "output: {shards: 0}",
+        "schema: {a: floats}",
+        "sauce: {}",
+        "features: {a: [hash]}",
+    ],
+)
+def test_the_json_schema_refuses_mistakes(text):
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(YAML(typ="safe").load(text), json_schema())
+
+
+def test_safe_names_are_distinct_identifiers():
+    names = safe_names(
+        ["a b", "a-b", "a_b", "도시", "나라", "_x", "Age", "age", "price (usd)", "1st", "fare"]
+    )
+    assert len({name.lower() for name in names.values()}) == 11
+    assert all(name.isascii() and name.isidentifier() and name[0] != "_" for name in names.values())
+    assert [names[n] for n in ("fare", "age", "a_b", "price (usd)")] == [
+        "fare",
+        "age",
+        "a_b",
+        "price_usd",
+    ]

@@ -1,0 +1,1 @@
+"""Code that a job brings along."""
