@@ -19,6 +19,7 @@ setup(
     install_requires=[
         "apache-beam[gcp]>=2.76,<3",
         "fastavro>=1.9",
+        "gcsfs>=2026.12",
         "google-crc32c>=1.9",
         "isal>=1.6",
         "jinja2>=3.1",
@@ -32,9 +33,9 @@ setup(
         "tensorflow-transform>=1.21,<1.22",
     ],
     extras_require={
-        "s3": ["apache-beam[aws]"],
+        "s3": ["s3fs>=2026.9"],
         "tfds": ["tensorflow-datasets>=4.9", "importlib_resources"],
         "dev": ["build", "import-linter", "jsonschema", "mypy", "pytest", "pytest-xdist", "ruff"],
-        "integration": ["gcp-storage-emulator", "playwright"],
+        "integration": ["boto3", "gcp-storage-emulator", "playwright"],
     },
 )

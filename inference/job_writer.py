@@ -20,7 +20,7 @@ from ..schemas.job_file.document import wrap_document
 from ..schemas.options import parse_options
 from ..schemas.settings import Source
 from ..schemas.value_type import ValueType
-from ..storage.location import LocalPath
+from ..storage.disk import LocalPath
 from .draft import Draft, yaml
 from .guessing import Guess, guess_column
 from .usual_ops import IMAGE_SIDE, add_features, add_label

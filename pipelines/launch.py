@@ -13,8 +13,9 @@ from dataclasses import dataclass, field
 from typing import Any, TextIO
 
 from ..schemas.errors import JobError
+from ..storage.disk import LocalPath
 from ..storage.locate import locate
-from ..storage.location import LocalPath, os_errors_explained
+from ..storage.location import os_errors_explained
 from .progress import Progress
 
 Path = str | os.PathLike[str]

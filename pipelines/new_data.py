@@ -18,8 +18,9 @@ from ..schemas.errors import DataError, JobError, quoted
 from ..schemas.job import Job
 from ..schemas.manifest import GRAPH, PIXELS_GRAPH, FeatureSpec, Manifest
 from ..schemas.settings import TRAIN, Splits
+from ..storage.disk import LocalPath
 from ..storage.locate import locate
-from ..storage.location import LocalPath, Location
+from ..storage.location import Location
 from ..storage.publishing import publishing
 from ..storage.workspace import Workspace
 from .jobs import load_job

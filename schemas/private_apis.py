@@ -10,6 +10,8 @@ def attach_to_archive(archive: Any, module: Any) -> None:
     setattr(archive._tf_trackable, ARCHIVE_ATTRIBUTE, module)
 
 
-def options_of(filesystem: Any) -> Any:
-    """The pipeline options that Beam gave its S3FileSystem, on the launcher or on a worker."""
-    return filesystem._options
+class ExactNames:
+    """For an fsspec file system, whose `rm` would take `run[1]` as a glob and remove `run1`."""
+
+    async def _expand_path(self, path: list[str], **_: Any) -> list[str]:
+        return path

@@ -17,7 +17,8 @@ from ..schemas.errors import JobError, OutputError, quoted, suggestion
 from ..schemas.manifest import FeatureSpec, Manifest
 from ..schemas.names import safe_names
 from ..schemas.private_apis import attach_to_archive
-from ..storage.location import LocalPath, Location
+from ..storage.disk import LocalPath
+from ..storage.location import Location
 from ..training.inputs import input_name
 from ..training.loader import padded_batch
 from ..transforms.saved import ModelInputs, SavedTransform
@@ -217,8 +218,8 @@ def _write(
         (draft / DESCRIPTION).write(json.dumps(description, indent=1, ensure_ascii=False).encode())
         if isinstance(target, LocalPath):
             if os.path.exists(target.path):
-                target.move_to(LocalPath(folder) / "earlier")
-            draft.move_to(target)
+                os.replace(target.path, f"{folder}/earlier")
+            os.replace(draft.path, target.path)
             return
         target.remove()
         for name in sorted(draft.files(), key=SAVED_MODEL.__eq__):

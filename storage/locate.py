@@ -1,11 +1,13 @@
-"""Turns a path or a URL into a Location. Beam is imported only for a URL."""
+"""Turns a path or a URL into a Location."""
 
 import importlib.util
 import os
 import re
 
 from ..schemas.errors import JobError, quoted
-from .location import LocalPath, Location
+from .disk import LocalPath
+from .location import Location
+from .object_store import ObjectPath
 
 
 def locate(path: str | os.PathLike[str]) -> Location:
@@ -17,12 +19,6 @@ def locate(path: str | os.PathLike[str]) -> Location:
             f"{quoted(path)} is not a place that skewless can use. "
             "Give a local path, gs://BUCKET/PATH or s3://BUCKET/PATH."
         )
-    if path.startswith("gs:"):
-        from .object_store import ObjectPath
-
-        return ObjectPath(path.rstrip("/"))
-    if importlib.util.find_spec("boto3") is None:
-        raise JobError(f"{path}: S3 needs boto3. Install skewless with its s3 extra.")
-    from .s3 import S3Path
-
-    return S3Path(path.rstrip("/"))
+    if path.startswith("s3:") and importlib.util.find_spec("s3fs") is None:
+        raise JobError(f"{path}: S3 needs s3fs. Install skewless with its s3 extra.")
+    return ObjectPath(path.rstrip("/"))

@@ -1,107 +1,140 @@
-"""Object storage, through Beam's FileSystems."""
+"""A file or folder on gs:// or s3://, through fsspec."""
 
 from __future__ import annotations
 
 import contextlib
 import fnmatch
-import glob
 import io
 import re
-import shutil
 import tempfile
-from collections.abc import Iterator
-from typing import Any, BinaryIO, Self
+import uuid
+from collections.abc import Iterable, Iterator
+from typing import Any, BinaryIO
 
-from apache_beam.io.filesystem import CompressionTypes
-from apache_beam.io.filesystems import FileSystems
+from .clients import client_for
+from .disk import LocalPath
+from .location import Location
 
-from .location import COPY_BYTES, Location
-
-_AS_IT_IS = {"compression_type": CompressionTypes.UNCOMPRESSED}
-_DOWNLOAD_BYTES = 8 << 20
+_BLOCK_BYTES = 8 << 20
+_S3_DELETES_PER_REQUEST = 1000
 
 
 class ObjectPath(Location):
     def open(self) -> BinaryIO:
-        with self.as_os_errors():
-            return io.BufferedReader(_Download(self._reader(), self), COPY_BYTES)
+        with self._client() as client:
+            return _Download(self, client.size(self.path))  # type: ignore[return-value]
 
     def read(self, start: int = 0, end: int | None = None) -> bytes:
-        with self.as_os_errors(), self._reader() as file:
-            file.seek(start)
-            return file.read(-1 if end is None else end - start)
+        if end is not None and end <= start:
+            return b""
+        try:
+            with self._client() as client:
+                return client.cat_file(self.path, start=start or None, end=end)
+        except OSError:
+            if (size := self.size()) is None or start < size:
+                raise
+        return b""  # a store refuses a range that starts past the end
+
+    def blocks(self, start: int = 0, end: int | None = None) -> Iterator[bytes]:
+        if end is None:
+            with self._client() as client:
+                end = client.size(self.path)
+        for first in range(start, end, _BLOCK_BYTES):
+            yield self.read(first, min(first + _BLOCK_BYTES, end))
+
+    def write(self, data: bytes) -> None:
+        with self._client() as client:
+            client.pipe_file(self.path, data)
 
     @contextlib.contextmanager
     def create(self) -> Iterator[BinaryIO]:
-        # Beam's writers publish whatever they have when closed, even after an error.
-        with tempfile.SpooledTemporaryFile(_DOWNLOAD_BYTES) as draft:
-            yield draft  # type: ignore[misc]
-            draft.seek(0)
-            with self.as_os_errors():
-                self._upload(draft)  # type: ignore[arg-type]
+        with tempfile.NamedTemporaryFile(prefix="skewless-") as draft:
+            yield draft.file  # type: ignore[misc]
+            draft.flush()
+            with self._client() as client:
+                client.put_file(draft.name, self.path, chunksize=_BLOCK_BYTES)
 
     def size(self) -> int | None:
-        with self.as_os_errors():
-            if not FileSystems.exists(self.path):
-                return None
-            return FileSystems.get_filesystem(self.path).size(self.path)
+        with self._client() as client, contextlib.suppress(FileNotFoundError):
+            info = client.info(self.path)
+            return info["size"] if info["type"] == "file" else None
+        return None
 
     def files(self) -> dict[str, int]:
         return self._files_starting("")
 
     def matches(self, pattern: str) -> dict[str, int]:
-        """Beam's own globs differ from those on a disk, for folders and for `**`."""
+        """fsspec's globs don't take in the files of a folder that they match."""
         listed = self._files_starting(re.split(r"[*?[]", pattern)[0])
         parts = pattern.rstrip("/").split("/")
         return {name: size for name, size in listed.items() if _is_within(name.split("/"), parts)}
 
     def remove(self) -> None:
-        paths = [self.path] if self.size() is not None else [f"{self}/{n}" for n in self.files()]
-        if paths:
-            with self.as_os_errors():
-                self._delete(paths)
+        if self.size() is None:
+            self.remove_files(self.files())
+        else:
+            self.parent.remove_files([self.name])
+
+    def remove_files(self, names: Iterable[str]) -> None:
+        paths = [(self / name).path.partition("://")[2] for name in names]
+        with self._client() as client:
+            if self.path.startswith("s3:"):
+                _delete_from_s3(client, paths)
+            elif paths:
+                with contextlib.suppress(FileNotFoundError):
+                    client.rm(paths)
 
     def copy_to(self, target: Location) -> None:
-        if type(target) is not type(self):
+        if target.path[:3] != self.path[:3]:
             return super().copy_to(target)
-        with self.as_os_errors():
-            return FileSystems.copy([self.path], [target.path])
+        with self._client() as client:
+            return client.cp_file(self.path, target.path)
 
-    def move_to(self, target: Self) -> None:
-        self.copy_to(target)
-        self.remove()
+    def on_disk(self, scratch: str) -> str:
+        copy = LocalPath(scratch) / uuid.uuid4().hex
+        if self.size() is None:
+            self.copy_tree_to(copy)
+        else:
+            self.copy_to(copy)
+        return copy.path
 
     def _files_starting(self, start: str) -> dict[str, int]:
-        with self.as_os_errors():
-            found = sorted(self._list(f"{self.path}/{start}"))
-        return {url.removeprefix(f"{self.path}/"): size for url, size in found if url[-1] != "/"}
-
-    def _list(self, prefix: str) -> Iterator[tuple[str, int]]:
-        found = FileSystems.match([glob.escape(prefix) + "**"])[0].metadata_list
-        return ((file.path, file.size_in_bytes) for file in found)
-
-    def _reader(self) -> BinaryIO:
-        return FileSystems.open(self.path, **_AS_IT_IS)
-
-    def _upload(self, draft: BinaryIO) -> None:
-        upload = FileSystems.create(self.path, **_AS_IT_IS)
-        shutil.copyfileobj(draft, upload, _DOWNLOAD_BYTES)
-        upload.close()
-
-    def _delete(self, paths: list[str]) -> None:
-        FileSystems.delete(paths)
+        with self._client() as client:
+            found = client.find(self.path, prefix=start, detail=True)
+        folder = self.path.partition("://")[2] + "/"
+        return {
+            name.removeprefix(folder): info["size"]
+            for name, info in sorted(found.items())
+            if name.startswith(folder) and info["type"] == "file" and not name.endswith("/")
+        }
 
     @contextlib.contextmanager
-    def as_os_errors(self) -> Iterator[None]:
-        """Each client library has errors of its own."""
+    def _client(self) -> Iterator[Any]:
+        """Turns each library's own errors into an OSError that names this path."""
         try:
-            yield
+            yield client_for(self.path.partition("://")[0])
         except Exception as error:
-            details = getattr(error, "exception_details", None) or {"": error}
-            cause = str(next(iter(details.values()))).strip().split("\n")[0]
+            cause = str(error).strip().split("\n")[0].rstrip(".") or type(error).__name__
+            if isinstance(error, FileNotFoundError):
+                cause = "There is no such object or bucket"
             raise OSError(
                 None, f"{cause} (check the bucket and your credentials)", self.path
             ) from error
+
+
+def _delete_from_s3(client: Any, paths: list[str]) -> None:
+    """s3fs's `rm` takes names as globs, and passes over the objects that it fails to delete."""
+    for start in range(0, len(paths), _S3_DELETES_PER_REQUEST):
+        keys = [
+            {"Key": p.partition("/")[2]} for p in paths[start : start + _S3_DELETES_PER_REQUEST]
+        ]
+        answer = client.call_s3(
+            "delete_objects",
+            Bucket=paths[0].partition("/")[0],
+            Delete={"Objects": keys, "Quiet": True},
+        )
+        for failure in answer.get("Errors", []):
+            raise OSError(f"{failure['Key']} can't be deleted: {failure.get('Message')}")
 
 
 def _is_within(names: list[str], patterns: list[str]) -> bool:
@@ -113,27 +146,35 @@ def _is_within(names: list[str], patterns: list[str]) -> bool:
     return fnmatch.fnmatchcase(names[0], patterns[0]) and _is_within(names[1:], patterns[1:])
 
 
-class _Download(io.RawIOBase):
-    def __init__(self, file: Any, location: ObjectPath) -> None:
-        self._file = file
-        self._location = location
+class _Download(io.BufferedIOBase):
+    """Fetches what is asked for. Once reads follow one another, it fetches as much again ahead."""
 
-    def readinto(self, buffer: Any) -> int:
-        with self._location.as_os_errors():
-            data = self._file.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
+    def __init__(self, location: Location, size: int) -> None:
+        self._location, self._size = location, size
+        self._position = self._read_from = 0
+        self._ahead = io.BytesIO()
+
+    def read(self, size: int | None = -1) -> bytes:
+        wanted = self._size if size is None or size < 0 else size
+        data = self._ahead.read(wanted)
+        start = self._position + len(data)
+        if len(data) < wanted and start < self._size:
+            ahead = min(self._position - self._read_from, _BLOCK_BYTES)
+            end = min(max(self._position + wanted, start + ahead), self._size)
+            self._ahead = io.BytesIO(self._location.read(start, end))
+            data += self._ahead.read(wanted - len(data))
+        self._position += len(data)
+        return data
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._file.seek(offset, whence)
-        return self._file.tell()
+        position = offset + (0, self._position, self._size)[whence]
+        if position != self._position:
+            self._position = self._read_from = position
+            self._ahead = io.BytesIO()
+        return position
 
     def readable(self) -> bool:
         return True
 
     def seekable(self) -> bool:
         return True
-
-    def close(self) -> None:
-        self._file.close()
-        super().close()

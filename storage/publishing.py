@@ -15,7 +15,8 @@ from dataclasses import dataclass, replace
 
 from ..schemas.errors import OutputError
 from ..schemas.manifest import MANIFEST, Manifest
-from .location import LocalPath, Location
+from .disk import LocalPath
+from .location import Location
 from .workspace import Workspace
 
 _WORK = ".skewless-"
@@ -169,9 +170,8 @@ class _StorePublisher(Publisher):
         ]
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(lambda name: (staged / name).copy_to(self.target / name), names))
-        for name in self.target.files().keys() - {*names, MANIFEST}:
-            if not name.startswith(_WORK):
-                (self.target / name).remove()
+        stale = self.target.files().keys() - {*names, MANIFEST}
+        self.target.remove_files(name for name in stale if not name.startswith(_WORK))
         (self.target / MANIFEST).write(manifest.to_json())
         for folder in {
             name.partition("/")[0] for name in self.target.files() if name.startswith(_WORK)

@@ -1,11 +1,14 @@
 """What several test files share."""
 
+import contextlib
 import csv
 import json
 import os
 import subprocess
 import sys
 import tempfile
+import threading
+from http.server import ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +19,7 @@ from skewless.pipelines.rows.reading import read_batches
 from skewless.pipelines.sources.file_search import find_files
 from skewless.pipelines.stages.plan import Plan
 from skewless.pipelines.stages.stage import save
-from skewless.storage.location import LocalPath
+from skewless.storage.disk import LocalPath
 from skewless.storage.workspace import Workspace
 
 ROOT = Path(__file__).parent.parent
@@ -180,3 +183,13 @@ def serve(folder, signature="serving_default", **request):
         assert set(request) == set(found.inputs)
         feeds = {found.inputs[key].name: value for key, value in request.items()}
         return session.run({key: tensor.name for key, tensor in found.outputs.items()}, feeds)
+
+
+@contextlib.contextmanager
+def serving(handler):
+    """An HTTP server on loopback, with its address in `url`."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()

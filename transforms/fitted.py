@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..storage.location import LocalPath
+from ..storage.disk import LocalPath
 from .lazy import tf
 from .raw import to_tensor
 from .vocabulary_file import is_text_file, read_tokens

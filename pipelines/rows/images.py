@@ -118,5 +118,5 @@ def _places(path: str, file: SourceFile, job: Job) -> list[Location]:
         return [file.location / path]
     if "://" in path or os.path.isabs(path):
         return [locate(path)]
-    beside = replace(file.location, path=file.location.path.rpartition("/")[0]) / path
+    beside = file.location.parent / path
     return [beside, locate(job.folder) / path]

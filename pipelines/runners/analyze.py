@@ -27,7 +27,8 @@ from ...schemas.job import Job
 from ...schemas.manifest import ASSETS, GRAPH, FeatureSpec
 from ...schemas.settings import TRAIN
 from ...schemas.value_type import ValueType
-from ...storage.location import LocalPath, Location
+from ...storage.disk import LocalPath
+from ...storage.location import Location
 from ...storage.workspace import Workspace
 from ...transforms.fitted import FittedSteps
 from ...transforms.graph import Features

@@ -10,12 +10,13 @@ import uuid
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.runner import create_runner
 
 from ...schemas.errors import JobError, quoted, suggestion
-from ...storage.location import LocalPath, Location
+from ...storage.clients import STORE_FLAGS, use_flags
+from ...storage.disk import LocalPath
+from ...storage.location import Location
 from .wheel import build_wheel
 
 _LOCAL_RUNNERS = ("", "direct", "fnapi", "switchingdirect")
@@ -48,7 +49,12 @@ class RunnerOptions:
                     f"unknown runner {quoted(self._given['runner'])}. "
                     f"{suggestion(self._given['runner'], names)}"
                 ) from None
-        FileSystems.set_options(PipelineOptions(self._flags))
+        given = {flag: self._given[flag] for flag in STORE_FLAGS if self._given[flag]}
+        use_flags(given)
+        if not self.is_local:  # as in Beam, workers act as their own account
+            given.pop("impersonate_service_account", None)
+        self.store_flags = given
+        """What workers reach the stores with."""
 
     def _use_all_cores(self) -> None:
         """DirectRunner would download Prism; FnApiRunner is the engine that it falls back on."""

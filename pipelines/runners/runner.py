@@ -16,8 +16,10 @@ import apache_beam as beam
 from apache_beam.utils import shared
 
 from ...schemas.errors import JobError, SkewlessError
+from ...storage.clients import use_flags
+from ...storage.disk import LocalPath
 from ...storage.locate import locate
-from ...storage.location import LocalPath, Location
+from ...storage.location import Location
 from ...storage.workspace import Workspace
 from ..progress import Progress
 from ..stages.stage import Stage, Worker, arrived_error
@@ -25,9 +27,12 @@ from .options import RunnerOptions
 
 
 class _OnWorker(beam.DoFn):
-    def __init__(self, pickled_stage: bytes) -> None:
-        self._stage = pickled_stage
+    def __init__(self, pickled_stage: bytes, store_flags: dict[str, Any]) -> None:
+        self._stage, self._store_flags = pickled_stage, store_flags
         self._shared = shared.Shared()
+
+    def start_bundle(self) -> None:
+        use_flags(self._store_flags)
 
     def setup(self) -> None:
         self._worker = self._shared.acquire(lambda: Worker(zlib.decompress(self._stage)))
@@ -50,25 +55,27 @@ class _RunTask(_OnWorker):
 class _RunStage(beam.PTransform):
     """From one element that says "go", to one that says "done"."""
 
-    def __init__(self, stage: Stage[Any, Any]) -> None:
+    def __init__(self, stage: Stage[Any, Any], store_flags: dict[str, Any]) -> None:
         super().__init__()
-        self._stage = zlib.compress(pickle.dumps(stage))
+        self._stage = zlib.compress(pickle.dumps(stage)), store_flags
 
     def expand(self, start: Any) -> Any:
         return (
             start
             | "List tasks"
-            >> beam.ParDo(_ListTasks(self._stage)).with_output_types(tuple[int, bytes])
+            >> beam.ParDo(_ListTasks(*self._stage)).with_output_types(tuple[int, bytes])
             | "Hand out" >> beam.GroupByKey()
-            | "Run" >> beam.ParDo(_RunTask(self._stage)).with_output_types(tuple[int, int])
+            | "Run" >> beam.ParDo(_RunTask(*self._stage)).with_output_types(tuple[int, int])
             | "Wait for all" >> beam.GroupByKey()
         )
 
 
-def add_stages(pipeline: Any, stages: Sequence[Stage[Any, Any]]) -> None:
+def add_stages(
+    pipeline: Any, stages: Sequence[Stage[Any, Any]], store_flags: dict[str, Any]
+) -> None:
     signal = pipeline | "Start" >> beam.Impulse()
     for stage in stages:
-        signal |= stage.name >> _RunStage(stage)
+        signal |= stage.name >> _RunStage(stage, store_flags)
 
 
 class Runner:
@@ -96,7 +103,10 @@ class Runner:
         watcher = threading.Thread(target=watch, daemon=True)
         watcher.start()
         try:
-            self._run(stages[0].name, lambda pipeline: add_stages(pipeline, stages))
+            self._run(
+                stages[0].name,
+                lambda pipeline: add_stages(pipeline, stages, self.options.store_flags),
+            )
         finally:
             stopped.set()
             watcher.join()

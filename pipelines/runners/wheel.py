@@ -47,7 +47,7 @@ def _pins() -> list[str]:
     names = [re.split(r"[^\w.-]", requirement)[0] for requirement in wanted]
     pins = [f"{name}=={metadata.version(name)}" for name in names]
     try:
-        return [*pins, f"boto3=={metadata.version('boto3')}"]
+        return [*pins, f"s3fs=={metadata.version('s3fs')}"]
     except metadata.PackageNotFoundError:
         return pins
 

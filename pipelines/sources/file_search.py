@@ -101,7 +101,7 @@ def _one_file(location: Location, size: int, job: Job) -> SourceFile:
     file = SourceFile(location, str(location), size)
     name = job.source.format or _format_of(file, job)
     if name == "images":
-        folder = replace(location, path=location.path.rpartition("/")[0])
+        folder = location.parent
         return SourceFile(folder, str(folder), size, name, members=(location.name,))
     return replace(file, format=name)
 

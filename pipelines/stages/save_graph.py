@@ -7,7 +7,8 @@ from typing import Any
 
 from ...schemas.job import Job
 from ...schemas.manifest import ASSETS, GRAPH, PIXELS_GRAPH, FeatureSpec
-from ...storage.location import LocalPath, Location
+from ...storage.disk import LocalPath
+from ...storage.location import Location
 from ...storage.workspace import Workspace
 from ...transforms.fitted import FittedSteps
 from ...transforms.graph import Features

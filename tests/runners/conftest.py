@@ -1,18 +1,24 @@
 """Real servers, and Google's and Amazon's clients. Run these with `make test-runners`."""
 
 import contextlib
+import json
 import os
 import signal
 import socket
 import subprocess
 import sys
 import time
+from http.server import BaseHTTPRequestHandler
 
+import boto3
+import botocore
 import numpy as np
 import pytest
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
 
 import skewless
-from support import ROOT, stored, trips, trips_job, write_csv, write_job
+from support import ROOT, serving, stored, trips, trips_job, write_csv, write_job
 
 MODULE = """
 import tensorflow as tf
@@ -99,6 +105,85 @@ class Servers(contextlib.ExitStack):
 def servers():
     with Servers() as started:
         yield started
+
+
+@pytest.fixture(scope="session")
+def lasting_servers():
+    with Servers() as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def s3(lasting_servers, tools, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("weed")
+    identity = {
+        "name": "test",
+        "credentials": [{"accessKey": "dummy", "secretKey": "dummy"}],
+        "actions": ["Admin", "Read", "Write", "List"],
+    }
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    settings = [
+        "-ip=127.0.0.1",
+        f"-dir={folder}",
+        "-s3",
+        f"-s3.config={folder}/s3.json",
+        "-master.volumeSizeLimitMB=64",
+        "-volume.max=200",
+    ]
+    with open(folder / "log", "w") as log:
+        lasting_servers.start(
+            8333, tools / "conda/bin/weed", "server", *settings, stderr=log, cwd=folder
+        )
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {
+            "ENDPOINT_URL": "http://127.0.0.1:8333",
+            "ACCESS_KEY_ID": "dummy",
+            "SECRET_ACCESS_KEY": "dummy",
+            "DEFAULT_REGION": "us-east-1",
+            "EC2_METADATA_DISABLED": "true",
+        }.items():
+            patch.setenv(f"AWS_{name}", value)
+        client = boto3.client("s3")
+        for _ in range(60):
+            try:
+                client.create_bucket(Bucket="tests")
+                break
+            except botocore.exceptions.ClientError:
+                time.sleep(1)
+        yield client
+
+
+class Tokens(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b'{"access_token": "dummy", "expires_in": 3600}')
+
+
+@pytest.fixture(scope="session")
+def gcs(lasting_servers, tmp_path_factory):
+    """An emulator with the bucket `tests`, and a dummy account that signs in on loopback."""
+    folder, port = tmp_path_factory.mktemp("gcs"), Servers.free_port()
+    settings = ["--host=localhost", f"--port={port}", "--in-memory", "--default-bucket=tests", "-q"]
+    emulator = [sys.executable, "-m", "gcp_storage_emulator", "start", *settings]
+    lasting_servers.start(port, *emulator, cwd=folder)
+    key = rsa.generate_private_key(65537, 2048).private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    with serving(Tokens) as tokens, pytest.MonkeyPatch.context() as patch:
+        account = {
+            "type": "service_account",
+            "project_id": "tests",
+            "client_email": "dummy@example.com",
+            "private_key": key.decode(),
+            "token_uri": f"{tokens.url}/token",
+        }
+        (folder / "key.json").write_text(json.dumps(account))
+        patch.setenv("STORAGE_EMULATOR_HOST", f"http://localhost:{port}")
+        patch.setenv("GOOGLE_APPLICATION_CREDENTIALS", os.fspath(folder / "key.json"))
+        patch.setenv("GCE_METADATA_HOST", f"localhost:{tokens.server_port}")
+        yield
 
 
 @pytest.fixture

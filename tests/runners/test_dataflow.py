@@ -5,21 +5,17 @@ The mock runs each submitted pipeline on Beam's local engine. Nothing here has r
 
 import io
 import json
-import os
 import subprocess
 import sys
-import threading
 import zipfile
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 from apache_beam.portability.api import beam_runner_api_pb2
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import rsa
 
 import skewless
 from skewless.storage.locate import locate
-from support import command, small_model, trips, trips_job, write_csv, write_job
+from support import command, serving, small_model, trips, trips_job, write_csv, write_job
 
 RUN_PIPELINE = """
 import sys
@@ -37,8 +33,6 @@ FnApiRunner().run_via_runner_api(pipeline, PipelineOptions([]))
 class Dataflow(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        if self.path == "/token":
-            return self.answer({"access_token": "dummy", "expires_in": 3600})
         job = json.loads(body)
         staged = locate(job["environment"]["sdkPipelineOptions"]["options"]["pipelineUrl"]).read()
         self.server.jobs.append(
@@ -69,39 +63,9 @@ class Dataflow(BaseHTTPRequestHandler):
 
 
 @pytest.fixture(scope="module")
-def cloud(servers, tmp_path_factory):
-    folder, port = tmp_path_factory.mktemp("cloud"), servers.free_port()
-    emulator = [
-        sys.executable,
-        "-m",
-        "gcp_storage_emulator",
-        "start",
-        "--host=localhost",
-        f"--port={port}",
-        "--in-memory",
-        "--default-bucket=tests",
-        "-q",
-    ]
-    servers.start(port, *emulator, cwd=folder)
-    server = ThreadingHTTPServer(("localhost", 0), Dataflow)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    server.url = f"http://localhost:{server.server_port}"
-    key = rsa.generate_private_key(65537, 2048).private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )
-    account = {
-        "type": "service_account",
-        "project_id": "tests",
-        "client_email": "dummy@example.com",
-        "private_key": key.decode(),
-    }
-    (folder / "key.json").write_text(json.dumps(account | {"token_uri": f"{server.url}/token"}))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("STORAGE_EMULATOR_HOST", f"http://localhost:{port}")
-        patch.setenv("GOOGLE_APPLICATION_CREDENTIALS", os.fspath(folder / "key.json"))
-        patch.setenv("GCE_METADATA_HOST", f"localhost:{server.server_port}")
+def cloud(gcs):
+    with serving(Dataflow) as server:
         yield server
-    server.shutdown()
 
 
 @pytest.fixture

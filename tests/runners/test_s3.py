@@ -3,57 +3,15 @@
 import itertools
 import json
 import os
-import time
 import uuid
 
-import boto3
-import botocore
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import skewless
-from skewless.storage.locate import locate
-from skewless.storage.s3 import S3Path
+from skewless.storage.object_store import ObjectPath
 from support import command, small_model, trips, trips_job, write_csv, write_job
-
-
-@pytest.fixture(scope="module")
-def s3(servers, tools, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("weed")
-    identity = {
-        "name": "test",
-        "credentials": [{"accessKey": "dummy", "secretKey": "dummy"}],
-        "actions": ["Admin", "Read", "Write", "List"],
-    }
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    settings = [
-        "-ip=127.0.0.1",
-        f"-dir={folder}",
-        "-s3",
-        f"-s3.config={folder}/s3.json",
-        "-master.volumeSizeLimitMB=64",
-        "-volume.max=200",
-    ]
-    with open(folder / "log", "w") as log:
-        servers.start(8333, tools / "conda/bin/weed", "server", *settings, stderr=log, cwd=folder)
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in {
-            "ENDPOINT_URL": "http://127.0.0.1:8333",
-            "ACCESS_KEY_ID": "dummy",
-            "SECRET_ACCESS_KEY": "dummy",
-            "DEFAULT_REGION": "us-east-1",
-            "EC2_METADATA_DISABLED": "true",
-        }.items():
-            patch.setenv(f"AWS_{name}", value)
-        client = boto3.client("s3")
-        for _ in range(60):
-            try:
-                client.create_bucket(Bucket="tests")
-                break
-            except botocore.exceptions.ClientError:
-                time.sleep(1)
-        yield client
 
 
 @pytest.fixture
@@ -101,37 +59,6 @@ def test_from_s3_to_s3_and_on_to_serving(s3, home, tmp_path, source):
         skewless.run(job, output=home, overwrite=True)
 
 
-def test_empty_objects_are_written_copied_and_read(home):
-    empty, copy = locate(f"{home}/empty"), locate(f"{home}/copy")
-    empty.write(b"")
-    empty.copy_to(copy)
-    assert (copy.size(), copy.read(), list(copy.blocks())) == (0, b"", [])
-
-
-@pytest.mark.parametrize(("start", "end"), [(0, 3), (2, None), (4, 4), (8, 99), (10, 12)])
-def test_a_range_is_what_a_slice_gives(home, start, end):
-    locate(f"{home}/digits").write(b"0123456789")
-    assert locate(f"{home}/digits").read(start, end) == b"0123456789"[start:end]
-
-
-@pytest.mark.parametrize(
-    ("pattern", "expected"),
-    [
-        ("*.csv", ["a.csv"]),
-        ("**/*.csv", ["a.csv", "day=1/b.csv", "day=2/deep/c.csv"]),
-        ("day=*", ["day=1/b.csv", "day=1/b.txt", "day=2/deep/c.csv"]),
-        ("day=[1]/?.txt", ["day=1/b.txt"]),
-        ("night*", []),
-    ],
-)
-def test_a_glob_means_what_it_does_on_a_disk(home, tmp_path, pattern, expected):
-    for folder in (locate(f"{home}/tree"), locate(tmp_path / "tree")):
-        for name in ("a.csv", "day=1/b.csv", "day=1/b.txt", "day=2/deep/c.csv"):
-            (folder / name).make_parents()
-            (folder / name).write(b"x")
-        assert folder.matches(pattern) == dict.fromkeys(expected, 1)
-
-
 def test_a_users_function_and_separate_workers(servers, home, job_with_function, tmp_path):
     job = json.loads(job_with_function.read_text()) | {
         "source": {"path": f"{home}/in"},
@@ -150,7 +77,7 @@ class Died(BaseException):
 
 @pytest.mark.parametrize(
     ("method", "calls", "rows"),
-    [("write", 0, 600), ("copy_to", 0, 100), ("copy_to", 6, 100), ("remove", 0, 100)],
+    [("write", 0, 600), ("copy_to", 0, 100), ("copy_to", 6, 100), ("remove_files", 0, 100)],
 )
 def test_an_overwrite_that_dies_leaves_a_whole_output(s3, home, monkeypatch, method, calls, rows):
     """It dies at one point of publishing after another, with no chance to clean up."""
@@ -160,7 +87,7 @@ def test_an_overwrite_that_dies_leaves_a_whole_output(s3, home, monkeypatch, met
     job["output"]["shards"] = 3
     skewless.run(job)
     job["source"]["where"], job["output"]["shards"] = "id < 100", 2
-    commit, original, count = _StorePublisher.commit, getattr(S3Path, method), itertools.count()
+    commit, original, count = _StorePublisher.commit, getattr(ObjectPath, method), itertools.count()
 
     def dying(*arguments):
         if next(count) >= calls:
@@ -168,8 +95,8 @@ def test_an_overwrite_that_dies_leaves_a_whole_output(s3, home, monkeypatch, met
         return original(*arguments)
 
     def commit_and_die(self, manifest):
-        monkeypatch.setattr(S3Path, "remove", lambda _: None)
-        monkeypatch.setattr(S3Path, method, dying)
+        monkeypatch.setattr(ObjectPath, "remove_files", lambda *_: None)
+        monkeypatch.setattr(ObjectPath, method, dying)
         commit(self, manifest)
 
     monkeypatch.setattr(_StorePublisher, "commit", commit_and_die)
@@ -190,6 +117,18 @@ def test_beams_flags_count_and_a_new_process_opens_the_output(home, tmp_path):
     done = command("run", job, *flags, env=os.environ | {"AWS_SECRET_ACCESS_KEY": "wrong"})
     assert done.returncode == 0, done.stderr
     assert "match the records" in command("verify", f"{home}/out").stdout
+
+
+def test_beams_flags_reach_a_bare_worker_pool(servers, home, tmp_path, monkeypatch):
+    flags = [f"--s3_endpoint_url={os.environ['AWS_ENDPOINT_URL']}", "--s3_disable_ssl"]
+    flags += ["--s3_access_key_id=dummy", "--s3_secret_access_key=dummy", "--s3_region_name=a-b-1"]
+    with monkeypatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+        job = write_job(tmp_path, trips_job(f"{home}/in", f"{home}/out"))
+        done = command("run", job, *servers.job_service(), *servers.worker_pool(), *flags)
+    assert done.returncode == 0, done.stderr
+    assert ids(skewless.load(f"{home}/out")) == list(range(600))
 
 
 def test_a_store_that_refuses_gives_a_clear_error(home, tmp_path):

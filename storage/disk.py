@@ -1,0 +1,98 @@
+"""A file or folder on a disk."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from .location import NO_ROOM, Location
+
+
+class LocalPath(Location):
+    def open(self) -> BinaryIO:
+        return open(self.path, "rb")
+
+    @contextlib.contextmanager
+    def create(self) -> Iterator[BinaryIO]:
+        folder = os.path.dirname(self.path)
+        # Only the last folder is made, so a late task can't bring back a removed workspace.
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(folder)
+        draft = os.path.join(folder, f".draft-{uuid.uuid4().hex}")
+        try:
+            with open(draft, "wb") as file:
+                yield file
+            os.replace(draft, self.path)
+        except OSError as error:
+            if error.errno in NO_ROOM:  # a failed write names no file
+                error.filename = str(self)
+            raise
+        finally:
+            with contextlib.suppress(FileNotFoundError):
+                os.remove(draft)
+
+    def size(self) -> int | None:
+        return os.path.getsize(self.path) if os.path.isfile(self.path) else None
+
+    def files(self) -> dict[str, int]:
+        sizes, seen = {}, set()
+        for folder, children, names in os.walk(self.path, onerror=_unless_absent, followlinks=True):
+            if (real := os.path.realpath(folder)) in seen:
+                children.clear()
+                continue
+            seen.add(real)
+            children.sort()
+            for name in names:
+                path = os.path.join(folder, name)
+                with contextlib.suppress(FileNotFoundError):
+                    sizes[path[len(self.path) :].lstrip("/")] = os.path.getsize(path)
+        return dict(sorted(sizes.items()))
+
+    def matches(self, pattern: str) -> dict[str, int]:
+        sizes: dict[str, int] = {}
+        for name in map(os.path.normpath, glob.glob(pattern, root_dir=self.path, recursive=True)):
+            if (size := (self / name).size()) is not None:
+                sizes[name] = size
+            else:
+                sizes |= {f"{name}/{n}": size for n, size in (self / name).files().items()}
+        return dict(sorted(sizes.items()))
+
+    def remove(self) -> None:
+        if os.path.isdir(self.path) and not os.path.islink(self.path):
+            shutil.rmtree(self.path, ignore_errors=True)
+        else:
+            with contextlib.suppress(FileNotFoundError):
+                os.remove(self.path)
+
+    def link_to(self, target: Location) -> None:
+        try:
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(os.path.dirname(target.path))
+            os.link(self.path, target.path)
+        except OSError:  # no hard links here, or a second attempt
+            self.copy_to(target)
+
+    def make_parents(self) -> None:
+        os.makedirs(os.path.dirname(self.path), exist_ok=True)
+
+    def suggest_child(self, marker: str) -> str | None:
+        found = sorted(glob.glob(f"*/{marker}", root_dir=self.path))
+        return f"Did you mean {self / found[-1].partition('/')[0]}?" if found else None
+
+    def on_disk(self, scratch: str) -> str:
+        return self.path
+
+    def __str__(self) -> str:
+        """As short as the current folder allows."""
+        return self.path.removeprefix(os.getcwd() + "/")
+
+
+def _unless_absent(error: OSError) -> None:
+    """A folder that can't be listed must not pass for an empty one."""
+    if not isinstance(error, FileNotFoundError | NotADirectoryError):
+        raise error
