@@ -17,6 +17,7 @@ setup(
     package_dir=PACKAGES,
     package_data={"skewless": ["py.typed"], "skewless.reports": ["*.css", "*.js", "*.jinja"]},
     install_requires=[
+        "absl-py>=1",
         "apache-beam[gcp]>=2.76,<3",
         "fastavro>=1.9",
         "gcsfs>=2026.12",

@@ -5,34 +5,20 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
-import logging
 import os
 import re
 import sys
 import time
-import warnings
 from argparse import Namespace
-from collections.abc import Iterator
 from typing import Any
 
 from .. import output as api
-from ..pipelines.launch import quiet_logs
 from ..schemas.errors import JobError, printable, quoted
 from ..schemas.job_file.document import parse_document
 from ..storage.locate import locate
 from ..storage.location import os_errors_explained
 from . import printing
 from .progress import shown_progress
-
-
-@contextlib.contextmanager
-def logs(verbose: bool) -> Iterator[None]:
-    if verbose:
-        logging.basicConfig(level=logging.INFO)
-        yield
-        return
-    with quiet_logs(), warnings.catch_warnings(action="ignore"):
-        yield
 
 
 def init(arguments: Namespace) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from ..schemas.errors import SkewlessError, printable
 from ..schemas.version import VERSION
+from .logs import command_logs
 
 _BEAM = "Any other flag goes to Beam, such as --runner=DataflowRunner."
 _INTERRUPTED = 130
@@ -115,7 +116,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments.beam_args = arguments_for_beam
     commands = importlib.import_module(".commands", __package__)
     try:
-        with commands.logs(arguments.verbose):
+        with command_logs(arguments.verbose):
             return getattr(commands, arguments.command)(arguments) or 0
     except SkewlessError as error:
         if arguments.verbose and error.__cause__:

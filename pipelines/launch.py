@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import importlib
-import logging
 import os
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TextIO
+from typing import Any
 
 from ..schemas.errors import JobError
 from ..storage.disk import LocalPath
 from ..storage.locate import locate
 from ..storage.location import os_errors_explained
+from .logs import quiet_dependencies
 from .progress import Progress
 
 Path = str | os.PathLike[str]
@@ -34,46 +32,12 @@ class Launch:
 
     @contextlib.contextmanager
     def started(self) -> Iterator[None]:
-        with contextlib.nullcontext() if self.verbose else quiet_logs(), os_errors_explained():
+        with (
+            contextlib.nullcontext() if self.verbose else quiet_dependencies(),
+            os_errors_explained(),
+        ):
             importlib.import_module("apache_beam")
             yield
-
-
-@contextlib.contextmanager
-def quiet_logs() -> Iterator[None]:
-    """Silences TensorFlow and Beam, and afterwards leaves the caller's logging as it was."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    root, handler = logging.getLogger(), logging.NullHandler()
-    before = root.manager.disable
-    root.addHandler(handler)  # or a call of logging.warning would install a handler for good
-    logging.disable(logging.CRITICAL)
-    try:
-        with _without_native_stderr():
-            yield
-    finally:
-        logging.disable(before)
-        root.removeHandler(handler)
-
-
-@contextlib.contextmanager
-def _without_native_stderr() -> Iterator[None]:
-    """TensorFlow's C++ writes to descriptor 2 at any log level. Python's stderr stays visible."""
-    python_stderr = _copy_of_stderr() if sys.stderr is sys.__stderr__ else sys.stderr
-    saved = os.dup(2)
-    try:
-        with open(os.devnull, "w") as null:
-            os.dup2(null.fileno(), 2)
-        with contextlib.redirect_stderr(python_stderr):
-            yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
-
-
-@functools.cache
-def _copy_of_stderr() -> TextIO:
-    """Never closed, as log handlers that are made meanwhile keep it."""
-    return os.fdopen(os.dup(2), "w", 1, sys.stderr.encoding, "backslashreplace")
 
 
 def run_job_file(

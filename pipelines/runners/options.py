@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import difflib
-import io
 import os
 import uuid
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.runner import create_runner
@@ -147,9 +145,10 @@ class RunnerOptions:
 
 
 def _parsed(flags: list[str], keep_unknown: bool = False) -> dict[str, Any]:
-    with contextlib.redirect_stderr(io.StringIO()) as complaint:
-        try:
-            return PipelineOptions(flags).get_all_options(retain_unknown_options=keep_unknown)
-        except SystemExit:
-            pass
-    raise JobError(f"Beam's flags: {complaint.getvalue().rpartition('error: ')[2].strip()}.")
+    def refuse(message: str) -> NoReturn:
+        raise JobError(f"Beam's flags: {message}.")
+
+    return PipelineOptions(flags).get_all_options(
+        add_extra_args_fn=lambda parser: setattr(parser, "error", refuse),  # or it would exit
+        retain_unknown_options=keep_unknown,
+    )
