@@ -111,6 +111,7 @@ def _draft_table(
     dialect = detected_text({"format": file.format} | detected)
     draft.source.append(f"# detected, as on each run: {dialect}")
     draft.guesses.append(f"{dialect}; from {'the first ' * is_partial}{counted(rows, 'row')}")
+    draft.guesses += planner.warnings
     if rows < _LEAST_ROWS_TO_SPLIT:
         draft.why_no_splits = _TOO_FEW_TO_SPLIT
     guesses = _guess_columns(draft, job, columns, detected.get("delimiter"), is_partial)

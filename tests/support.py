@@ -110,6 +110,7 @@ class Read:
                 save(plan.run(index, task), plan.folder / f"{index}.done")
             ranges = plan.ranges()
             self.parts = [part for task in ranges.tasks for part in task]
+            self.warnings = ranges.warnings
             self.detected = next(iter(ranges.detected.values()))
             for batch in read_batches(self.parts, job, self.ledger):
                 self.splits += [batch.split] * len(batch)

@@ -86,6 +86,7 @@ class Planner:
     range_bytes: int
     scratch: Location
     detected: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
     has_more: bool = False
     """Set by `peek` if the file goes on after the rows that it returns."""
 

@@ -92,7 +92,7 @@ def write_output(outcome: Outcome, work: Workspace, runner: Runner) -> Manifest:
     manifest = _manifest(outcome, ledger, assemble, ranges.detected)
     statistics = gathered_statistics(write)
     statistics.reference = outcome.reference.fitted_on() if outcome.reference else None
-    notes = outcome.found.warnings + [f"{name} has no rows." for name in ranges.empty_files[:10]]
+    notes = outcome.found.warnings + ranges.warnings
     manifest = replace(manifest, warnings=(*notes, *find_warnings(manifest, statistics, job)))
     (work.output / STATISTICS).write(json.dumps(statistics.to_json()).encode())
     (work.output / REPORT).write(run_report(manifest, statistics).encode(errors="backslashreplace"))

@@ -15,6 +15,7 @@ from .stage import Stage, load, save
 _LEAST_RANGE, _MOST_RANGE = 4 << 20, 16 << 20
 _IMAGE_PATHS_RANGE = 16 << 10
 _FILES_PER_TASK = 64
+_MOST_WARNINGS = 10
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class _Planned:
     parts: list[Part]
     detected: dict[str, Any]
     evidence: spellings.Evidence
+    warnings: list[str]
 
 
 @dataclass
@@ -31,7 +33,7 @@ class Ranges:
 
     tasks: list[list[Part]] = field(default_factory=list)
     detected: dict[str, dict[str, Any]] = field(default_factory=dict)
-    empty_files: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -59,20 +61,28 @@ class Plan(Stage[list[SourceFile], list[_Planned]]):
             parts = list(formats()[file.format].plan(file, planner)) if file.size else []
             evidence = spellings.gather(parts, self.job, planner.detected.get("delimiter"))
             planned.append(
-                _Planned(file, parts, {"format": file.format} | planner.detected, evidence)
+                _Planned(
+                    file,
+                    parts,
+                    {"format": file.format} | planner.detected,
+                    evidence,
+                    planner.warnings,
+                )
             )
         return planned
 
     def ranges(self) -> Ranges:
         planned = [file for result in self.results() for file in result]
         everywhere = sum((file.evidence.total() for file in planned), Counter[str]())
-        ranges, parts = Ranges(), []
+        ranges, parts, empty = Ranges(), [], []
         for file in planned:
             found = spellings.decide(file.evidence, everywhere, self.job, file.detected)
             parts += [replace(part, spellings=found) for part in file.parts]
             ranges.detected[file.file.name] = file.detected
             if not file.parts:
-                ranges.empty_files.append(file.file.name)
+                empty.append(f"{file.file.name} has no rows.")
+        guessed = [warning for file in planned for warning in file.warnings]
+        ranges.warnings = guessed[:_MOST_WARNINGS] + empty[:_MOST_WARNINGS]
         ranges.tasks = _grouped(parts, load(self.file("files"))[1], _FILES_PER_TASK)
         return ranges
 

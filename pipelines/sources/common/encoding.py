@@ -1,59 +1,68 @@
-"""Detects a text file's encoding."""
+"""A text file's encoding: the one that the job sets, or else chardet's guess."""
 
 import codecs
 import re
+from collections import Counter
 
-from ....schemas.errors import DataError
+import numpy as np
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
+from ....schemas.errors import DataError, quoted
+
 SAMPLE_BYTES = 1 << 16
+_HEAD_BYTES = 64
+# Given every encoding that it knows, chardet misreads short Windows-1252 files.
+_CANDIDATES = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *("cp1252", "cp949", "gb18030", "cp932", "cp1251"),
+)
+_MARKED = ("utf-32-le", "utf-32-be", "utf-8", "utf-16-le", "utf-16-be")
 
 
-def from_start(head: bytes, declared: str | None) -> tuple[str | None, int]:
-    """The encoding if the settings or the first bytes tell it, and the length of a BOM."""
-    declared = codecs.lookup(declared).name.removesuffix("-sig") if declared else None
-    for mark, name in _MARKS:
-        if head.startswith(mark) and (declared is None or declared.startswith("utf")):
-            return name, len(mark)
-    if declared is not None:
-        return f"{declared}-le" if declared in ("utf-16", "utf-32") else declared, 0
-    even, odd = head[0:2000:2].count(0), head[1:2000:2].count(0)
-    if max(even, odd) > min(len(head), 2000) / 8 and min(even, odd) < max(even, odd) / 4:
-        return "utf-16-le" if odd > even else "utf-16-be", 0
-    return None, 0
+def exact_codec(name: str, head: bytes) -> tuple[str, int]:
+    """The codec for what follows a byte order mark, and the mark's length."""
+    name = codecs.lookup(name).name.removesuffix("-sig")
+    for marked in _MARKED if name.startswith("utf") else ():
+        if head.startswith(mark := "\ufeff".encode(marked)):
+            return marked, len(mark)
+    if name in ("utf-16", "utf-32"):  # the high byte of a digit or a delimiter is NUL
+        name += "-be" if head[0:2000:2].count(0) > head[1:2000:2].count(0) else "-le"
+    return name, 0
 
 
-def from_sample(sample: bytes, name: str) -> str:
-    """The encoding of text that is not all ASCII. The sample may end in mid-character."""
-    text = _decoded(sample, "utf-8")
-    broken = text.count("\ufffd") - sample.count("\ufffd".encode())
-    if broken <= len(re.findall("[^\x00-\x7f\ufffd]", text)) and (broken or not text.isascii()):
-        return "utf-8"  # a few damaged bytes cost their rows, not the file
-    korean = _decoded(sample, "cp949")
-    letters = re.findall("[^\x00-\x7f]", korean)
-    # CP949's extension overlaps accented Latin text, so only its common syllables count.
-    common = [c for c in letters if "가" <= c <= "힣" and min(c.encode("cp949")) >= 0xA1]
-    if (
-        "\ufffd" not in korean
-        and len(common) > 0.7 * len(letters)
-        and re.search("[가-힣]{2}", korean)
-    ):
-        return "cp949"
-    runs = [len(run) for run in re.findall(rb"[\x80-\xff]+", sample)]
-    if "\ufffd" not in _decoded(sample, "cp1252") and sum(n for n in runs if n > 2) < sum(runs) / 4:
-        return "cp1252"
-    raise DataError(
-        f"{name}: the text is not UTF-8, UTF-16, Windows-1252 or CP949. "
-        "Set source.encoding, to shift_jis, gbk or cp1251 for example; or source.format, if it "
-        "is not text."
+def guess_encoding(data: bytes, file: str) -> tuple[str, str | None]:
+    """For text that is not plain ASCII. Also returns a warning, unless the guess is a UTF."""
+    import chardet
+
+    sample = _sample(data)
+    name = chardet.detect(sample, include_encodings=_CANDIDATES, compat_names=False)["encoding"]
+    if name is None:
+        raise DataError(
+            f"{file}: this does not look like text. Set source.format or source.encoding."
+        )
+    if name.startswith("utf"):
+        return re.sub("16-[bl]e", "16", name), None  # on digits, it often has the order wrong
+    words = re.findall(r"[A-Za-z\x80-\U0010ffff]+", sample.decode(name, "replace"))
+    counts = Counter(word for word in words if not word.isascii())
+    word = max(counts, key=lambda word: (counts[word], len(word)), default="")
+    return name, (
+        f"{file}: the encoding was guessed as {name}, which gives the word {quoted(word, 40)}. "
+        "If that is wrong, set source.encoding."
     )
 
 
-def _decoded(sample: bytes, encoding: str) -> str:
-    return codecs.getincrementaldecoder(encoding)("replace").decode(sample)
+def is_plain_ascii(data: bytes, is_start: bool) -> bool:
+    """In UTF-16, ASCII letters come with NUL bytes."""
+    return data.isascii() and not (is_start and b"\0" in data[:_HEAD_BYTES])
+
+
+def _sample(data: bytes) -> bytes:
+    """The distinct cells that are not ASCII. Digits and repeats would mislead chardet's models."""
+    if b"\0" in data[:_HEAD_BYTES]:
+        return data[:SAMPLE_BYTES]
+    first = int(np.argmax(np.frombuffer(data, np.uint8) > 0x7F))
+    end = first + SAMPLE_BYTES
+    if end < len(data):  # not in the middle of a character
+        end = max(data.rfind(mark, first, end) + 1 for mark in b"\n\r ,") or end
+    cells = re.split(rb"[\x00-\x1f!-/:-?]", data[max(first - _HEAD_BYTES, 0) : end])
+    # A line break first, so that a cell that starts with BM or MZ is not taken for a binary file.
+    return b"\n" * bool(first) + b"\n".join(dict.fromkeys(c for c in cells if not c.isascii()))

@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from ....columns.arrays import binary_array
 from ..base import Part, Planner, SourceFile, damaged, row_too_long
-from . import encoding as encodings
 from .compression import chunks, compression_of
+from .encoding import SAMPLE_BYTES, exact_codec, guess_encoding, is_plain_ascii
 
 LF, CR = 10, 13
 _HEAD_BYTES, _HEAD_LINES = 1 << 18, 100
@@ -100,7 +100,7 @@ class TextFile:
             planner.detected["compression"] = self._compression
         pieces = 1 if self._compression else -(-file.size // planner.range_bytes) or 1
         self._step = planner.range_bytes if self._compression else -(-file.size // pieces) or 1
-        self._chunks = self._utf8(chunks(file, self._compression, max(self._step, 1 << 16)))
+        self._chunks = self._utf8(chunks(file, self._compression, max(self._step, SAMPLE_BYTES)))
 
     def head(self) -> bytes:
         """The next lines: enough to find a header in, and all of them whole."""
@@ -166,22 +166,21 @@ class TextFile:
 
     def _utf8(self, raw: Iterator[bytes]) -> Iterator[bytes]:
         """The encoding is settled at the first byte that is not ASCII, wherever that is."""
-        chunk = next(raw, b"")
-        encoding, self._offset = encodings.from_start(chunk, self._planner.job.source.encoding)
-        if self._offset:
-            self._planner.detected["bom"] = True
-        chunk = chunk[self._offset :]
-        while encoding is None and chunk and chunk.isascii():
+        planner, is_start = self._planner, True
+        encoding, chunk = planner.job.source.encoding, next(raw, b"")
+        while encoding is None and chunk and is_plain_ascii(chunk, is_start):
             yield chunk
-            chunk = next(raw, b"")
+            chunk, is_start = next(raw, b""), False
         if encoding is None and chunk:
-            first = int(np.argmax(np.frombuffer(chunk, np.uint8) > 0x7F))
-            if len(chunk) - first < encodings.SAMPLE_BYTES:
+            if chunk[:-SAMPLE_BYTES].isascii():  # the sample would reach past this chunk
                 chunk += next(raw, b"")
-            sample = chunk[first : first + encodings.SAMPLE_BYTES] + b"\n"
-            encoding = encodings.from_sample(sample[: encodings.SAMPLE_BYTES], self._file.name)
-        self._planner.detected["encoding"] = encoding = encoding or "utf-8"
-        rest = itertools.chain([chunk], raw)
+            encoding, warning = guess_encoding(chunk, self._file.name)
+            planner.warnings += [warning] if warning else []
+        encoding, mark = exact_codec(encoding or "utf-8", chunk if is_start else b"")
+        if mark:
+            self._offset, planner.detected["bom"] = mark, True
+        planner.detected["encoding"] = encoding
+        rest = itertools.chain([chunk[mark:]], raw)
         yield from filter(None, rest if encoding == "utf-8" else self._transcoded(rest, encoding))
 
     def _transcoded(self, raw: Iterator[bytes], encoding: str) -> Iterator[bytes]:

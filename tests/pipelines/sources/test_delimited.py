@@ -93,6 +93,40 @@ def test_cp949_with_thousands_separators(read):
     assert result.detected == {"format": "csv", "encoding": "cp949", "delimiter": ","}
 
 
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1252", ["München", "Köln", "Besançon"]),
+        ("cp1251", ["Владивосток", "Москва", "Казань"]),
+        ("cp949", ["서울특별시", "부산", "인천"]),
+        ("gb18030", ["黑龙江", "北京", "广东", "福建"]),
+        ("cp932", ["さいたま市", "東京", "大阪"]),
+    ],
+)
+@pytest.mark.parametrize("rows", [1, 5000])
+def test_a_guessed_encoding_shows_a_word_and_names_the_setting(read, encoding, words, rows):
+    text = "city\n" + "\n".join(words * rows) + "\n"
+    result = read(text.encode(encoding), {"city": "string"})
+    assert result.columns == {"city": words * rows}
+    [warning] = result.warnings
+    assert f"data.csv: the encoding was guessed as {encoding}, which gives the word" in warning
+    assert any(f'"{word}". If that is wrong, set source.encoding' in warning for word in words)
+    assert read(text.encode(encoding), {"city": "string"}, encoding=encoding).warnings == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32-be"])
+@pytest.mark.parametrize("name", ["BMI", "Имя", "이름"])
+@pytest.mark.parametrize("rows", [3, 30_000])
+def test_a_utf_needs_no_warning(read, encoding, name, rows):
+    result = read((f"{name},n\n" + "MZ é,1\n" * rows).encode(encoding), {name: "string"})
+    assert (result.columns, result.warnings) == ({name: ["MZ é"] * rows}, [])
+
+
+@pytest.mark.parametrize(("setting", "encoding"), [("utf-8", "utf-16"), ("utf-16", "utf-16-le")])
+def test_a_byte_order_mark_settles_which_utf_it_is(read, setting, encoding):
+    assert read(CLEAN.encode(encoding), encoding=setting).columns == EXPECTED
+
+
 def test_evidence_far_into_the_file_counts(read):
     text = "a;d;s\n" + "1,234;03/04/2025;x\n" * 30_000 + "2,5;25/04/2025;é\n"
     result = read(
@@ -147,7 +181,8 @@ def test_each_bad_row_is_kept_with_its_place_and_text(read):
         '8,5" nail',
         "9,caf\udce9 é é",
     ]
-    result = read("\n".join(lines).encode(errors="surrogateescape"), {"n": "int", "s": "string"})
+    data = "\n".join(lines).encode(errors="surrogateescape")
+    result = read(data, {"n": "int", "s": "string"}, encoding="utf-8")
     assert result.columns == {"n": [1, 8], "s": ["two\nlines", '5" nail']}
     assert [(r.line, r.column) for r in result.rejects] == [
         (4, "n"),
@@ -235,7 +270,7 @@ LONG = ("a,b\n" + "".join(f"{n},{n * n}\n" for n in range(5000))).encode()
         ('a,b\n1,"open\n2,y\n3,"z"\n4,w\n', "data.csv:2: a quote opens here and is never closed"),
         ("aa,b\n1,2\n", 'data.csv:1: there is no column "a". Did you mean "aa"'),
         ("a,a,b\n1,2,3\n", '2 columns are named "a"'),
-        ("a,b\n1,Привет всем\n".encode("cp1251"), "Set source.encoding"),
+        (b"SQLite format 3\0\x10\xff" + bytes(300), "Set source.format or source.encoding"),
     ],
     ids=lambda value: value[-25:] if isinstance(value, str) else "",
 )
@@ -285,8 +320,9 @@ def test_random_tables_in_random_dialects_come_back_whole(read, seed):
         text.truncate()
     data = "".join(lines).encode(encoding)
     schema = {"n": "int", "s": "string", "x": "optional float", "t": "optional string"}
-    result = read(
-        rng.choice([bytes, gzip.compress])(data), schema, range_bytes=rng.randrange(20, 600)
-    )
+    # These cells are no language's words, so nothing could tell their code page.
+    settings = {"encoding": encoding} if encoding == "cp1252" else {}
+    data = rng.choice([bytes, gzip.compress])(data)
+    result = read(data, schema, range_bytes=rng.randrange(20, 600), **settings)
     assert result.rejects == []
     assert [list(row) for row in zip(*result.columns.values(), strict=True)] == rows
