@@ -1,60 +1,86 @@
-"""For `init`: the text of a job file in the making."""
+"""A job file in the making, with its comments."""
 
 from __future__ import annotations
 
-import json
-import re
+import io
 from dataclasses import dataclass, field
 from typing import Any
 
-_PLAIN = re.compile(r"([^\W\d]|\.{0,2}/)[\w./-]*( [\w./-]+)*")
+from ruamel.yaml import YAML, CommentedMap, CommentedSeq
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
+
+Ops = list[str | dict[str, Any]]
+
+
+class Section:
+    """The keys under one top-level key."""
+
+    def __init__(self) -> None:
+        self.values = CommentedMap()
+        self.comments: list[str] = []
+        """Lines above its keys."""
+
+    def set(self, key: str, value: Any, comment: str = "") -> None:
+        key = _on_one_line(key)
+        self.values[key] = _on_one_line(value)
+        if comment:
+            self.values.yaml_add_eol_comment(comment, key, column=0)
 
 
 @dataclass
 class Draft:
-    source: list[str] = field(default_factory=list)
-    schema: list[str] = field(default_factory=list)
-    features: dict[str, str] = field(default_factory=dict)
+    source: Section = field(default_factory=Section)
+    schema: Section = field(default_factory=Section)
+    features: Section = field(default_factory=Section)
     guesses: list[str] = field(default_factory=list)
     """To print for the user."""
     label: str | None = None
     why_no_splits: str | None = None
 
-    def add_feature(self, name: str, column: str, ops: list[str]) -> str:
+    def add_feature(self, name: str, column: str, ops: Ops) -> str:
         """Returns its name, which is changed if it is taken."""
         name = name.replace("$", "_")
-        while name in self.features:
+        while name in self.features.values:
             name += "_"
-        chain = f"[{', '.join(ops)}]"
-        self.features[name] = chain if name == column else f"{{from: {yaml(column)}, ops: {chain}}}"
+        self.features.set(name, ops if name == column else {"from": column, "ops": ops})
         return name
 
-    def text(self, output: str) -> str:
-        lines = ["# Written by `skewless init`. See docs/job-file.md and docs/ops.md."]
-
-        def section(heading: str, entries: list[str]) -> None:
-            lines.extend([heading, *(f"  {entry}" for entry in entries)])
-
-        section("source:", self.source)
-        section("schema:  # only these columns are read", self.schema)
+    def text(self, output_path: str) -> str:
+        splits, output = Section(), Section()
+        splits.set("fractions", {"train": 0.9, "eval": 0.1})
+        output.set("path", output_path)
+        output.set("shuffle", True, "false keeps the input order, for windows")
+        job = CommentedMap(source=self.source.values, schema=self.schema.values)
+        job.yaml_set_start_comment(
+            "Written by `skewless init`. See docs/job-file.md and docs/ops.md."
+        )
+        for key, section in (("source", self.source), ("schema", self.schema)):
+            job.yaml_set_comment_before_after_key(key, after="\n".join(section.comments) or None)
+        if not self.why_no_splits:
+            job["splits"] = splits.values
+        job["features"] = self.features.values
         if self.why_no_splits:
-            lines.append(f"# No `splits`, as {self.why_no_splits}.")
-        else:
-            section("splits:", ["fractions: {train: 0.9, eval: 0.1}"])
-        section("features:", [f"{yaml(name)}: {ops}" for name, ops in self.features.items()])
+            job.yaml_set_comment_before_after_key(
+                "features", f"No `splits`, as {self.why_no_splits}."
+            )
         if self.label:
-            lines.append(f"label: {yaml(self.label)}")
-        shuffle = "shuffle: true  # false keeps the input order, for windows"
-        section("output:", [f"path: {yaml(output)}", shuffle])
-        return "\n".join(lines) + "\n"
+            job["label"] = _on_one_line(self.label)
+        job["output"] = output.values
+        writer, text = YAML(), io.StringIO()
+        writer.width = 1 << 20
+        writer.dump(job, text)
+        return text.getvalue()
 
 
-def yaml(value: Any) -> str:
-    """Plain where YAML would read it back as the same text, and otherwise quoted."""
-    if isinstance(value, list):
-        return f"[{', '.join(map(yaml, value))}]"
-    is_word = isinstance(value, str) and _PLAIN.fullmatch(value)
-    if is_word and value.lower() not in ("true", "false", "null"):
+def _on_one_line(value: Any) -> Any:
+    """A copy in flow style. An object that is used twice would be written as an alias."""
+    if isinstance(value, dict):
+        value = CommentedMap({key: _on_one_line(item) for key, item in value.items()})
+    elif isinstance(value, list):
+        value = CommentedSeq(map(_on_one_line, value))
+    elif isinstance(value, str) and (not value.isprintable() or value.startswith(("?", ":"))):
+        return DoubleQuotedScalarString(value)  # in any other style, ruamel would garble it
+    else:
         return value
-    text = json.dumps(value, ensure_ascii=False)
-    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in text)
+    value.fa.set_flow_style()
+    return value

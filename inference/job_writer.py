@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import tempfile
@@ -21,7 +22,7 @@ from ..schemas.options import parse_options
 from ..schemas.settings import Source
 from ..schemas.value_type import ValueType
 from ..storage.disk import LocalPath
-from .draft import Draft, yaml
+from .draft import Draft
 from .guessing import Guess, guess_column
 from .usual_ops import IMAGE_SIDE, add_features, add_label
 
@@ -42,9 +43,12 @@ def draft_job(
     files = found.files
     file = next((file for file in files if file.size), files[0])
     path = data if "://" in data or os.path.isabs(data) else os.path.relpath(data, folder)
-    draft = Draft([f"{key}: {yaml(value)}" for key, value in ({"path": path} | settings).items()])
+    draft = Draft()
+    draft.schema.comments.append("Only these columns are read.")
+    for key, value in ({"path": path} | settings).items():
+        draft.source.set(key, value)
     if "format" not in settings and (formats()[file.format].columns or file.format == "tfds"):
-        draft.source.append(f"format: {file.format}")
+        draft.source.set("format", file.format)
     if file.format in ("images", "cifar10"):
         _draft_images(draft, files, label)
     else:
@@ -67,7 +71,7 @@ def _draft_images(draft: Draft, files: list[SourceFile], label: str | None) -> N
         )
     if files[0].format == "cifar10":
         _add_image(draft, "CIFAR-10 batches", 32, 32)
-        draft.schema.append("label: int")
+        draft.schema.set("label", "int")
         draft.label = draft.add_feature("label", "label", [])
         return
     members = [member for file in files for member in file.members]
@@ -78,15 +82,15 @@ def _draft_images(draft: Draft, files: list[SourceFile], label: str | None) -> N
     found = f"{counted(len(members), 'image')} in {counted(len(classes), 'folder')}, by class"
     _add_image(draft, found, height, width)
     if len(classes) > 1:
-        draft.schema.append("label: string")
+        draft.schema.set("label", "string")
         draft.label = draft.add_feature("label", "label", ["vocabulary"])
     if len(members) < _LEAST_ROWS_TO_SPLIT:
         draft.why_no_splits = _TOO_FEW_TO_SPLIT
 
 
 def _add_image(draft: Draft, found: str, height: int, width: int) -> None:
-    draft.schema.append("image: image")
-    draft.add_feature("image", "image", [f"resize: [{height}, {width}]", "normalize"])
+    draft.schema.set("image", "image")
+    draft.add_feature("image", "image", [{"resize": [height, width]}, "normalize"])
     draft.guesses += [found, f"image: resized to {height} x {width}, and normalized"]
 
 
@@ -105,11 +109,12 @@ def _draft_table(
     label = _label_column(label, columns, file)
     detected, is_partial = planner.detected, len(files) > 1 or planner.has_more
     if "column_names" in detected:
-        draft.source += ["header: false", f"column_names: {yaml(detected['column_names'])}"]
+        draft.source.set("header", False)
+        draft.source.set("column_names", detected["column_names"])
         if "header_line" in detected and job.source.skip_rows is None:
-            draft.source.append(f"skip_rows: {detected['header_line'] - 1}")
+            draft.source.set("skip_rows", detected["header_line"] - 1)
     dialect = detected_text({"format": file.format} | detected)
-    draft.source.append(f"# detected, as on each run: {dialect}")
+    draft.source.comments.append(f"Detected, as on each run: {dialect}")
     draft.guesses.append(f"{dialect}; from {'the first ' * is_partial}{counted(rows, 'row')}")
     draft.guesses += planner.warnings
     if rows < _LEAST_ROWS_TO_SPLIT:
@@ -127,14 +132,14 @@ def _add_columns(draft: Draft, guesses: dict[str, Guess | None], label: str | No
         useless = {name: why for name, why in useless.items() if not guesses[name]}
     for name, guess in guesses.items():
         if guess is None or useless.get(name):
-            draft.schema.append(f"# {quoted(name)} is left out, as {useless[name]}")
+            draft.schema.comments.append(f"{quoted(name)} is left out, as {useless[name]}")
             draft.guesses.append(f"{quoted(name)}: left out, as {useless[name]}")
             continue
         if name == label:
             kind, role = add_label(draft, guess), "the label"
         else:
             kind, role = guess.kind, add_features(draft, guess)
-        draft.schema.append("  # ".join([f"{yaml(name)}: {kind}", *guess.notes]))
+        draft.schema.set(name, str(kind), "; ".join(guess.notes))
         draft.guesses.append("; ".join([f"{quoted(name)}: {kind}, {role}", *guess.notes]))
 
 
@@ -167,7 +172,7 @@ def _guess_columns(
         if delimiter:
             marks.add(name, cells[:_SPELLING_ROWS], ValueType("float"))
     source, guesses = job.source, {}
-    doubts: dict[str, tuple[str, str]] = {}  # by key: the value chosen, and an ambiguous cell
+    doubts: dict[str, tuple[Any, str]] = {}  # by key: the value chosen, and an ambiguous cell
     for name, cells in columns.items():
         decimal = source.decimal or marks.leader(name, spellings.MARKS)
         order = dates.leader(name, spellings.ORDERS)
@@ -180,10 +185,10 @@ def _guess_columns(
         guess = guesses[name] = guess_column(name, cells, spelling, is_partial)
         base = guess.kind.base if guess else None
         if base == "timestamp" and source.day_first is None and not order and dates.doubt(name):
-            doubts.setdefault("day_first", ("false", dates.examples[name]))
+            doubts.setdefault("day_first", (False, dates.examples[name]))
         if base in ("int", "float") and not decimal and marks.doubt(name):
-            doubts.setdefault("decimal", (yaml(spelling.decimal), marks.examples[name]))
+            doubts.setdefault("decimal", (spelling.decimal, marks.examples[name]))
     for key, (value, cell) in doubts.items():
-        draft.source.append(f"{key}: {value}  # CHECK THIS: {quoted(cell)} is ambiguous")
-        draft.guesses.append(f"CHECK {key}: {value}, as {quoted(cell)} is ambiguous")
+        draft.source.set(key, value, f"CHECK THIS: {quoted(cell)} is ambiguous")
+        draft.guesses.append(f"CHECK {key}: {json.dumps(value)}, as {quoted(cell)} is ambiguous")
     return guesses

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow.compute as pc
 
 from ..schemas.value_type import ValueType
-from .draft import Draft, yaml
+from .draft import Draft, Ops
 from .guessing import Guess
 
 IMAGE_SIDE = 128
-_LARGE_VOCABULARY = "vocabulary: {top_k: 100000, min_count: 2, oov_buckets: 10}"
+_LARGE_VOCABULARY = {"vocabulary": {"top_k": 100_000, "min_count": 2, "oov_buckets": 10}}
 _DATE_PARTS = {"hour": 24, "weekday": 7, "month": 0}
 """With the id of a missing date."""
 
@@ -23,8 +23,10 @@ def add_label(draft: Draft, guess: Guess) -> ValueType:
     kind = replace(guess.kind, optional=False)
     if guess.values.null_count:
         condition = f"{json.dumps(guess.name, ensure_ascii=False)} is not missing"
-        draft.source.append(f"where: {yaml(condition)}  # drops the rows without a label")
-    ops = []
+        draft.source.set(
+            "where", [*_given_conditions(draft), condition], "drops the rows without a label"
+        )
+    ops: Ops = []
     if kind.is_text:
         ops = ["vocabulary", "multi_hot"] if kind.depth == 1 else ["vocabulary"]
         rare = (pc.value_counts(guess.present).field(1).to_numpy() <= 2).sum()
@@ -32,6 +34,11 @@ def add_label(draft: Draft, guess: Guess) -> ValueType:
             draft.why_no_splits = "eval would hold labels that train never saw"
     draft.label = draft.add_feature(guess.name, guess.name, ops)
     return kind
+
+
+def _given_conditions(draft: Draft) -> list[str]:
+    given = draft.source.values.get("where") or []
+    return [given] if isinstance(given, str) else list(given)
 
 
 def add_features(draft: Draft, guess: Guess) -> str:
@@ -44,27 +51,31 @@ def add_features(draft: Draft, guess: Guess) -> str:
     has_times = (guess.present.to_numpy() % 86_400).any()
     for part, missing in _DATE_PARTS.items():
         if has_times or part != "hour":
-            fill = [f"fill_missing: {missing}"] if kind.optional else []
-            draft.add_feature(f"{name}_{part}", name, [f"date_part: {part}", *fill, "one_hot"])
+            fill: Ops = [{"fill_missing": missing}] if kind.optional else []
+            draft.add_feature(f"{name}_{part}", name, [{"date_part": part}, *fill, "one_hot"])
     return "as parts of a date"
 
 
-def _role_and_ops(guess: Guess) -> tuple[str, list[str]]:
+def _role_and_ops(guess: Guess) -> tuple[str, Ops]:
     kind = guess.kind
     if kind.base == "image":
-        return "images", [f"resize: [{IMAGE_SIDE}, {IMAGE_SIDE}]", "normalize"]
+        return "images", [{"resize": [IMAGE_SIDE, IMAGE_SIDE]}, "normalize"]
     if kind.base == "bool":
-        return "yes or no", ["fill_missing: false"] if kind.optional else []
+        return "yes or no", [{"fill_missing": False}] if kind.optional else []
     if kind.base == "string" and not kind.depth:
         if guess.share(r"\|") > 0.2:
-            return 'a list, cut at "|"', ['split: "|"', "vocabulary: {top_k: 1000}", "multi_hot"]
+            return 'a list, cut at "|"', [
+                {"split": "|"},
+                {"vocabulary": {"top_k": 1000}},
+                "multi_hot",
+            ]
         if guess.is_free_text:
             words = pc.quantile(pc.count_substring(guess.present, " "), 0.95)[0].as_py() + 1
-            pad = f"pad: {min(512, 1 << int(words).bit_length())}"
-            return "free text", ["lower", "tokenize", "vocabulary: {top_k: 20000}", pad]
+            pad = {"pad": min(512, 1 << int(words).bit_length())}
+            return "free text", ["lower", "tokenize", {"vocabulary": {"top_k": 20_000}}, pad]
     if kind.is_text or guess.is_code:
         return "a category", [_LARGE_VOCABULARY if guess.distinct > 1000 else "vocabulary"]
-    fill = ["impute: median"] if kind.optional else []
+    fill: Ops = [{"impute": "median"}] if kind.optional else []
     if _is_skewed(guess.present.to_numpy().astype(float)):
         return "a skewed number", [*fill, "log1p", "z_score"]
     return "a number", [*fill, "z_score"]
