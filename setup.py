@@ -29,6 +29,7 @@ setup(
         "numpy>=2",
         "pillow>=11",
         "pyarrow>=25",
+        "pydantic>=2.12",
         "rich>=13",
         "ruamel.yaml>=0.18",
         "tensorflow>=2.21,<2.22",

@@ -18,7 +18,7 @@ from ..reports.summary_text import detected_text
 from ..schemas.errors import DataError, JobError, counted, quoted, suggestion
 from ..schemas.job import Job
 from ..schemas.job_file.document import wrap_document
-from ..schemas.options import parse_options
+from ..schemas.job_file.validation import validate
 from ..schemas.settings import Source
 from ..schemas.value_type import ValueType
 from ..storage.disk import LocalPath
@@ -37,7 +37,7 @@ def draft_job(
     data: str, label: str | None, settings: dict[str, Any], folder: str
 ) -> tuple[str, list[str]]:
     """The job file's text, with paths relative to `folder`; and what was guessed."""
-    source = parse_options(Source, wrap_document(settings | {"path": data}, "--source"), "source")
+    source = validate(Source, wrap_document(settings | {"path": data}, "--source"), "source")
     job = Job({}, source, folder=os.getcwd())
     found = find_files(job)
     files = found.files

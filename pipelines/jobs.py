@@ -5,32 +5,37 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..schemas.errors import JobError
-from ..schemas.job import Job, parse_job
-from ..schemas.job_file.document import read_document, wrap_document
+from ..schemas.job import Job
+from ..schemas.job_file.document import Entry, Problems, parse_document, size_limit, wrap_document
 from ..schemas.job_file.json_schema import job_schema
+from ..schemas.job_file.parser import parse_job
 from ..transforms.ops import OPS
 from .sources.base import extension_of
-from .sources.registry import formats
-
-FILE_FORMATS = {name: f.columns for name, f in sorted(formats().items()) if name != "memory"}
+from .sources.registry import file_formats
 
 
 def load_job(job: str | os.PathLike[str] | Mapping[str, Any]) -> Job:
+    problems = Problems()
     if isinstance(job, Mapping):
-        return parse_job(wrap_document(job), os.getcwd(), OPS, FILE_FORMATS)
-    path = os.fspath(job)
-    if os.path.isdir(path) or _is_data_file(path):
+        root, folder = wrap_document(job), os.getcwd()
+    else:
+        root, folder = _read(os.fspath(job), problems), os.path.dirname(os.path.abspath(job))
+    return parse_job(root, folder, OPS, file_formats(), problems)
+
+
+def _read(path: str, problems: Problems) -> Entry:
+    data_extensions = {extension for f in file_formats().values() for extension in f.extensions}
+    # A job file may well be JSON, or be named .txt.
+    if os.path.isdir(path) or extension_of(path) in data_extensions - {"json", "txt"}:
         raise JobError(
             f"{path}: this is not a job file. To write one for your data: skewless init DATA"
         )
-    return parse_job(read_document(path), os.path.dirname(os.path.abspath(path)), OPS, FILE_FORMATS)
-
-
-def _is_data_file(path: str) -> bool:
-    """A job file may well be JSON, or be named .txt."""
-    extensions = {extension for f in formats().values() for extension in f.extensions}
-    return extension_of(path) in extensions - {"json", "txt"}
+    try:
+        with open(path, "rb") as file:
+            return parse_document(file.read(size_limit() + 1), path, problems)
+    except OSError as error:
+        raise JobError(f"{path}: can't read the job file: {error.strerror}.") from None
 
 
 def json_schema() -> dict[str, Any]:
-    return job_schema(OPS, FILE_FORMATS)
+    return job_schema(OPS, file_formats())

@@ -7,9 +7,9 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from pydantic import TypeAdapter, ValidationError
+
 from .errors import JobError, OutputError, quoted, suggestion
-from .job_file.document import wrap_document
-from .options import parse_options
 from .value_type import ValueType
 
 FORMAT_VERSION = 1
@@ -152,12 +152,14 @@ def parse_manifest(text: bytes, place: str) -> Manifest:
                 f"{place}: written in format {data['format_version']}, and this skewless reads "
                 f"up to {FORMAT_VERSION}. Upgrade skewless."
             )
-        manifest = parse_options(Manifest, wrap_document(data, MANIFEST), "manifest")
+        manifest = TypeAdapter(Manifest).validate_python(data)
         for path in (manifest.root, *manifest.files, *manifest.shard_paths):
             if path.startswith("/") or ".." in path.split("/"):
                 raise ValueError(f"the path {quoted(path)} leaves the output")
         return manifest
-    except (ValueError, KeyError, TypeError, JobError) as error:
-        raise OutputError(
-            f"{place}: damaged, or not a skewless manifest ({error}). Run the job again."
-        ) from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    except (ValueError, KeyError, TypeError) as error:
+        cause = str(error)
+    raise OutputError(f"{place}: damaged, or not a skewless manifest ({cause}). Run the job again.")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from .errors import JobError
+from .options import Options
 from .value_type import ValueType
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ class WrongInput(Exception):
 
 
 @dataclass(frozen=True)
-class Op:
+class Op(Options):
     """One step from values to values. A subclass's fields are its options in the job file."""
 
     name: ClassVar[str]

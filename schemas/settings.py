@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from .errors import InvalidSetting, quoted
-from .options import option
+from .options import Options, Size, option
 
 TRAIN = "train"
 MAX_SPLITS = 100
@@ -37,7 +37,7 @@ def epoch_seconds(text: str) -> int:
 
 
 @dataclass(frozen=True)
-class Source:
+class Source(Options):
     """Where the raw data is, and how it is written. What is left out is detected."""
 
     path: tuple[str, ...] = option((), "A file, glob, folder or list; relative to the job file.")
@@ -54,7 +54,7 @@ class Source:
     day_first: bool | None = option(None, "Whether 03/04/2025 is the 3rd of April.")
     max_rejects: float = option(0.01, "The share of rows that may be bad.", minimum=0, maximum=1)
     where: tuple[str, ...] = option((), "Comparisons that a row must pass, such as fare > 0.")
-    image_shape: tuple[int, ...] = option((), "[H, W, C] of images kept as raw pixels.", minimum=1)
+    image_shape: tuple[Size, ...] = option((), "[H, W, C] of images kept as raw pixels.")
     name: str | None = option(None, "A TensorFlow Datasets name, such as mnist:3.0.1.")
     range_bytes: int | None = option(None, "How much of a file one task reads.", minimum=1)
 
@@ -79,20 +79,13 @@ class Source:
                 message = f"unknown encoding {quoted(self.encoding)}. Try utf-8, cp1252 or cp949."
                 raise InvalidSetting(message, "encoding") from None
 
-    @property
-    def image_size(self) -> tuple[int, int] | None:
-        """The height and width of every image, if they are known before any is read."""
-        if self.image_shape:
-            return self.image_shape[0], self.image_shape[1]
-        return (32, 32) if self.format == "cifar10" else None
-
 
 def _is_one_mark(text: str) -> bool:
     return len(text) == 1 and text.isascii() and text not in "\r\n\0"
 
 
 @dataclass(frozen=True)
-class TimeSplit:
+class TimeSplit(Options):
     """Rows before the earliest date are train."""
 
     column: str = option(doc="A timestamp column.")
@@ -113,7 +106,7 @@ class TimeSplit:
 
 
 @dataclass(frozen=True)
-class Splits:
+class Splits(Options):
     """How rows are divided. Without it, every row is in train."""
 
     fractions: dict[str, float] | None = option(None, "Each split's share of the rows.")
@@ -121,7 +114,7 @@ class Splits:
     seed: int = option(0, "Seeds the fractions and output.shuffle.", minimum=0)
     files: dict[str, tuple[str, ...]] | None = option(None, "Each split's own paths.")
     column: str | None = option(None, "A column that holds each row's split.")
-    time: TimeSplit | None = option(None)
+    time: TimeSplit | None = None
 
     def __post_init__(self) -> None:
         ways = [k for k in ("fractions", "files", "column", "time") if getattr(self, k) is not None]
@@ -154,7 +147,7 @@ class Splits:
 
 
 @dataclass(frozen=True)
-class OutputSettings:
+class OutputSettings(Options):
     """Where and how the records are written."""
 
     path: str | None = option(None, "A folder, relative to the job file, or a gs:// or s3:// URL.")
@@ -168,7 +161,7 @@ class OutputSettings:
 
 
 @dataclass(frozen=True)
-class Limits:
+class Limits(Options):
     """Bounds that turn a runaway input into a quick error."""
 
     row_bytes: int = option(32 << 20, "The longest row or record.", minimum=1)
@@ -178,7 +171,7 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class DriftThresholds:
+class DriftThresholds(Options):
     """`skewless drift` exits 1 when a column is above one of these."""
 
     jensen_shannon: float = option(0.03, "For numbers.", minimum=0, maximum=1)

@@ -11,9 +11,10 @@ import pytest
 
 import skewless
 from skewless.cli.main import build_parser
-from skewless.pipelines.jobs import FILE_FORMATS, load_job
-from skewless.schemas.job import KEYS, SECTIONS
-from skewless.schemas.options import fields_of
+from skewless.pipelines.jobs import load_job
+from skewless.pipelines.sources.registry import file_formats
+from skewless.schemas.job_file.parser import KEYS, SETTINGS
+from skewless.schemas.options import keys_of
 from skewless.transforms.ops import OPS
 from support import ROOT, write_csv
 
@@ -126,10 +127,11 @@ def test_the_docs_list_every_op_format_and_key():
     assert {name for row in rows for name in re.findall(r"`(\w+)[`:]", row)} == set(OPS)
     for cls in OPS.values():
         row = next(row for row in rows if re.search(f"`{cls.name}[`:]", row))
-        assert all(key in row for key in fields_of(cls) if key != cls.shorthand), cls.name
-    assert all(f"`{name}`" in (ROOT / "docs/sources.md").read_text() for name in FILE_FORMATS)
+        assert all(key in row for key in keys_of(cls) if key != cls.shorthand), cls.name
+    assert all(f"`{name}`" in (ROOT / "docs/sources.md").read_text() for name in file_formats())
     text = "".join(page.read_text() for page in PAGES)
-    keys = [*KEYS, *(field.name for cls in SECTIONS.values() for field in dataclasses.fields(cls))]
+    sections = filter(dataclasses.is_dataclass, SETTINGS.values())
+    keys = [*KEYS, *(key for section in sections for key in keys_of(section))]
     assert [key for key in keys if not re.search(rf"`(\w+\.)?{key}[`:]", text)] == []
 
 

@@ -1,5 +1,6 @@
 """From a feature's values back to its column's: ids to tokens, scaled numbers to their units."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import pyarrow as pa
 
 from ..schemas.errors import JobError, quoted
 from ..schemas.manifest import Manifest
-from ..schemas.options import fields_of
+from ..schemas.options import key_of
 from ..schemas.value_type import ValueType
 from .fitted import Fitted
 from .ops import OPS
@@ -34,8 +35,8 @@ def decode(name: str, manifest: Manifest, values: Any, keys: Any, assets: str) -
                     f"There are {len(texts)} keys for {len(result)} rows. Give one for each."
                 )
             extra["keys"] = np.array(texts, object).reshape(-1, *[1] * (result.ndim - 1))
-        fields = fields_of(OPS[step.op])
-        op = OPS[step.op](**{fields[key][0].name: value for key, value in step.options.items()})
+        fields = {key_of(field.name): field.name for field in dataclasses.fields(OPS[step.op])}
+        op = OPS[step.op](**{fields[key]: value for key, value in step.options.items()})
         try:
             result = op.invert(result, Fitted(step.fitted | extra, assets))
         except JobError as error:

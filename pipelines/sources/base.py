@@ -96,6 +96,11 @@ class Format:
     extensions: ClassVar[tuple[str, ...]] = ()
     columns: ClassVar[dict[str, str]] = {}
     """The schema, if the format has columns of its own."""
+    image_size: ClassVar[tuple[int, int] | None] = None
+    """The height and width of every image, if the format fixes them."""
+    takes_name: ClassVar[bool] = False
+    """Whether `source.name` picks its data."""
+    is_for_files: ClassVar[bool] = True
     has_text_numbers: ClassVar[bool] = False
 
     def select(self, folder: Location, files: dict[str, int], job: Job) -> list[SourceFile]:

@@ -22,6 +22,7 @@ class Cifar10(Format):
     name = "cifar10"
     extensions = ("bin",)
     columns: ClassVar = {"image": "image", "label": "int"}
+    image_size = (32, 32)
 
     def select(self, folder: Location, files: dict[str, int], job: Job) -> list[SourceFile]:
         selected = super().select(folder, files, job)

@@ -24,6 +24,7 @@ _IMAGE_BATCH_ROWS = 256
 
 class Memory(Format):
     name = "memory"
+    is_for_files = False
 
     def plan(self, file: SourceFile, planner: Planner) -> Iterator[Part]:
         yield Part(file, file.location, 0, file.size, int(file.location.name))

@@ -14,3 +14,8 @@ def formats() -> dict[str, Format]:
     members = [member for name in names for member in vars(importlib.import_module(name)).values()]
     classes = [m for m in members if isinstance(m, type) and issubclass(m, Format)]
     return dict(sorted({cls.name: cls() for cls in classes if "name" in vars(cls)}.items()))
+
+
+def file_formats() -> dict[str, Format]:
+    """Those that `source.format` may name."""
+    return {name: kind for name, kind in formats().items() if kind.is_for_files}

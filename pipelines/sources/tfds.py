@@ -21,6 +21,7 @@ def default_folder() -> str:
 class Tfds(TFRecords):
     name = "tfds"
     extensions = ()
+    takes_name = True
 
     def select(self, folder: Location, files: dict[str, int], job: Job) -> list[SourceFile]:
         if importlib.util.find_spec("tensorflow_datasets") is None:

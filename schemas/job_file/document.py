@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -35,6 +36,19 @@ class Entry:
     def key_error(self, message: str) -> JobError:
         return JobError(f"{self.key_place or self.place}: {message}")
 
+    def find(self, path: Iterable[Any]) -> tuple[Entry, tuple[Any, ...]]:
+        """The deepest entry along a path of keys and indexes, and the path up to it."""
+        entry, found = self, []
+        for part in path:
+            children = (
+                dict(enumerate(entry.value)) if isinstance(entry.value, list) else entry.value
+            )
+            if not isinstance(children, dict) or part not in children:
+                break
+            entry = children[part]
+            found.append(part)
+        return entry, tuple(found)
+
     def as_text(self) -> str | None:
         """The scalar as it was typed. From then on, `plain` gives that too."""
         if self.text is not None:
@@ -50,18 +64,37 @@ class Entry:
         return self.value
 
 
-def read_document(path: str) -> Entry:
-    try:
-        with open(path, "rb") as file:
-            data = file.read(_size_limit() + 1)
-    except OSError as error:
-        raise JobError(f"{path}: can't read the job file: {error.strerror}.") from None
-    return parse_document(data, path)
+class Problems:
+    """Gathers a job's errors, so that one reading of it reports them all."""
+
+    def __init__(self) -> None:
+        self._messages: dict[str, None] = {}
+
+    def __len__(self) -> int:
+        return len(self._messages)
+
+    def add(self, error: JobError) -> None:
+        self._messages[str(error)] = None
+
+    @contextlib.contextmanager
+    def gathering(self) -> Iterator[None]:
+        """A JobError ends the block, and is kept."""
+        try:
+            yield
+        except JobError as error:
+            self.add(error)
+
+    def error(self) -> JobError:
+        def line(message: str) -> int:
+            match = re.search(r":(\d+)$", message.partition(": ")[0])
+            return int(match[1]) if match else 0
+
+        return JobError("\n".join(sorted(self._messages, key=line)))
 
 
-def parse_document(data: bytes, path: str) -> Entry:
-    """Reads YAML 1.2, refusing duplicate keys and documents past the size limit."""
-    limit = _size_limit()
+def parse_document(data: bytes, path: str, problems: Problems | None = None) -> Entry:
+    """Reads YAML 1.2, up to the size limit. Duplicate keys go to `problems`, if it is given."""
+    limit = size_limit()
     if len(data) > limit:
         raise _too_large(path, limit)
     try:
@@ -78,7 +111,7 @@ def parse_document(data: bytes, path: str) -> Entry:
         raise JobError(f"{path}: the job file is nested too deeply.") from None
     if root is None:
         raise JobError(f"{path}:1: the job file is empty. Run `skewless init DATA` to write one.")
-    return _Converter(path, limit).convert(root, depth=0)
+    return _Converter(path, limit, problems).convert(root, depth=0)
 
 
 def wrap_document(value: Any, place: str = "job") -> Entry:
@@ -91,10 +124,12 @@ def wrap_document(value: Any, place: str = "job") -> Entry:
         value = str(value)
     elif type(value).__module__ == "numpy" and value.ndim == 0:
         value = value.item()
-    return Entry(value, place, str(value) if isinstance(value, str | int | float) else None)
+    if not isinstance(value, str | int | float | None):
+        raise JobError(f"{place}: a {type(value).__name__} has no place in a job. Give plain data.")
+    return Entry(value, place, None if value is None else str(value))
 
 
-def _size_limit() -> int:
+def size_limit() -> int:
     setting = os.environ.get(SIZE_VARIABLE, str(DEFAULT_MAX_BYTES))
     if not setting.isdecimal():
         raise JobError(f"{SIZE_VARIABLE} is {quoted(setting)}. Set it to a number of bytes.")
@@ -111,7 +146,8 @@ def _too_large(path: str, limit: int) -> JobError:
 class _Converter:
     """Turns YAML nodes into entries, charging each against the size limit as aliases expand."""
 
-    def __init__(self, path: str, limit: int) -> None:
+    def __init__(self, path: str, limit: int, problems: Problems | None) -> None:
+        self._problems = problems
         self._path = path
         self._limit = limit
         self._size = 0
@@ -140,10 +176,13 @@ class _Converter:
             if str(key.tag) == YAML_TAG + "merge" and isinstance(entry.value, dict):
                 merged |= entry.value
             elif key.value in own:
-                raise JobError(
+                error = JobError(
                     f"{place}: duplicate key {quoted(key.value)}, first given at "
                     f"{own[key.value].key_place}. Remove or rename one of them."
                 )
+                if self._problems is None:
+                    raise error
+                self._problems.add(error)
             else:
                 own[key.value] = entry
         return merged | own

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from ..errors import InvalidSetting, JobError, quoted, suggestion
 from ..op import Op, Step, WrongInput
-from ..options import fields_of, mapping, parse_options, parse_value
+from ..options import keys_of
 from ..value_type import ValueType
-from .document import Entry
+from .document import Entry, Problems
+from .validation import mapping, validate
 
 MAX_OPS = 100
+
+Schema = dict[str, ValueType | None]
+"""A column whose type is wrong has None, so that its uses cause no further errors."""
 
 
 @dataclass(frozen=True)
@@ -29,25 +34,50 @@ class _Chain:
 
 def parse_features(
     entry: Entry,
-    schema: Mapping[str, ValueType],
+    schema: Schema,
     labels: tuple[str, ...],
     ops: Mapping[str, type[Op]],
+    problems: Problems,
 ) -> dict[str, Step]:
     features: dict[str, Step] = {}
-    for key, child in mapping(entry, "features").items():
-        for chain in _chains(key, child):
-            if chain.name in features:
-                raise child.key_error(f"feature {quoted(chain.name)} is defined twice. Rename one.")
-            if not chain.name or "$" in chain.name:
-                raise child.key_error(
-                    f'feature {quoted(chain.name)}: a name can\'t be empty or hold "$", which '
-                    "marks the parts of a list in the records. Rename it, and use `from`."
-                )
-            parsed = [_parse_op(chain, op, ops) for op in chain.ops]
-            if chain.name in labels:
-                _adapt_to_label(chain, parsed)
-            features[chain.name] = _link(chain, parsed, schema)
+    for chain in _named_chains(entry, problems).values():
+        parsed = []
+        for op_entry in chain.ops:
+            with problems.gathering():
+                parsed.append(_parse_op(chain, op_entry, ops))
+        with problems.gathering(), contextlib.suppress(_WrongColumn):
+            columns = [_column(chain, column, schema) for column in chain.columns]
+            if len(parsed) == len(chain.ops):
+                if chain.name in labels:
+                    _adapt_to_label(chain, parsed)
+                features[chain.name] = _link(chain, columns, parsed, schema)
     return features
+
+
+def feature_names(entry: Entry) -> list[str]:
+    return list(_named_chains(entry, Problems()))
+
+
+class _WrongColumn(Exception):
+    """A column's type is wrong, which is reported already."""
+
+
+def _named_chains(entry: Entry, problems: Problems) -> dict[str, _Chain]:
+    chains: dict[str, _Chain] = {}
+    for key, child in mapping(entry, "features").items():
+        with problems.gathering():
+            for chain in _chains(key, child):
+                if chain.name in chains:
+                    raise child.key_error(
+                        f"feature {quoted(chain.name)} is defined twice. Rename one."
+                    )
+                if not chain.name or "$" in chain.name:
+                    raise child.key_error(
+                        f'feature {quoted(chain.name)}: a name can\'t be empty or hold "$", which '
+                        "marks the parts of a list in the records. Rename it, and use `from`."
+                    )
+                chains[chain.name] = chain
+    return chains
 
 
 def _chains(key: str, entry: Entry) -> Iterator[_Chain]:
@@ -56,7 +86,7 @@ def _chains(key: str, entry: Entry) -> Iterator[_Chain]:
         yield _Chain(key, [own_column], _as_list(entry), entry)
         return
     given = entry.value
-    for unknown in given.keys() - {"from", "each", "ops"}:
+    for unknown in (name for name in given if name not in ("from", "each", "ops")):
         raise given[unknown].key_error(
             f"feature {quoted(key)} has no key {quoted(unknown)}. It takes from, each and ops; "
             f"ops go in a list, as in [{unknown}: ...]."
@@ -71,7 +101,7 @@ def _chains(key: str, entry: Entry) -> Iterator[_Chain]:
             'where each column\'s name is put. Write "{}_scaled", for example.'
         )
     for column in _as_list(given["each"]):
-        name = key.replace("{}", parse_value(str, column, "each"))
+        name = key.replace("{}", validate(str, column, "each"))
         yield _Chain(name, [column], op_entries, entry)
 
 
@@ -93,11 +123,11 @@ def _parse_op(chain: _Chain, entry: Entry, ops: Mapping[str, type[Op]]) -> Op:
     cls = ops[name]
     if options.value is not None and not isinstance(options.value, dict):
         if cls.shorthand is None:
-            keys = ", ".join(f"{key}: ..." for key in fields_of(cls))
+            keys = ", ".join(f"{key}: ..." for key in keys_of(cls))
             fix = f"Write {name}: {{{keys}}}." if keys else f"Write just {name}."
             raise chain.error(entry, f"{name} takes no bare value. {fix}")
         options = Entry({cls.shorthand: options}, options.place)
-    return parse_options(cls, options, f"feature {quoted(chain.name)}: {name}")
+    return validate(cls, options, f"feature {quoted(chain.name)}: {name}")
 
 
 def _adapt_to_label(chain: _Chain, ops: list[Op]) -> None:
@@ -111,11 +141,10 @@ def _adapt_to_label(chain: _Chain, ops: list[Op]) -> None:
             return
 
 
-def _link(chain: _Chain, ops: list[Op], schema: Mapping[str, ValueType]) -> Step:
+def _link(chain: _Chain, branches: list[Step], ops: list[Op], schema: Schema) -> Step:
     if len(ops) > MAX_OPS:
         raise chain.error(chain.entry, f"a chain takes {MAX_OPS} ops at most. Shorten it.")
     # Ops before a cross apply to each of its columns.
-    branches = [_column(chain, entry, schema) for entry in chain.columns]
     for position, (entry, op) in enumerate(zip(chain.ops, ops, strict=True)):
         if op.joins_columns and len(branches) < 2:
             raise chain.error(entry, f"{op.name} needs two or more columns. Add from: [a, b].")
@@ -136,13 +165,15 @@ def _link(chain: _Chain, ops: list[Op], schema: Mapping[str, ValueType]) -> Step
     return branches[0]
 
 
-def _column(chain: _Chain, entry: Entry, schema: Mapping[str, ValueType]) -> Step:
-    name = parse_value(str, entry, "from")
+def _column(chain: _Chain, entry: Entry, schema: Schema) -> Step:
+    name = validate(str, entry, "from")
     if name not in schema:
         raise chain.error(
             entry, f"column {quoted(name)} is not in schema. {suggestion(name, schema)}"
         )
-    return Step(name, schema[name])
+    if (kind := schema[name]) is None:
+        raise _WrongColumn
+    return Step(name, kind)
 
 
 def _step(
@@ -151,7 +182,7 @@ def _step(
     op: Op,
     key: str,
     inputs: list[Step],
-    schema: Mapping[str, ValueType],
+    schema: Schema,
 ) -> Step:
     results = [_result(chain, entry, op, given) for given in inputs]
     if (name := op.key_column()) is not None:

@@ -1,103 +1,67 @@
-"""The job file's JSON Schema, made from the dataclasses that parse it."""
+"""The job file's JSON Schema, made by pydantic from the types that check the job."""
 
 import dataclasses
 import typing
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from dataclasses import MISSING
+from typing import Annotated, Any, Literal, Union
 
-from ..job import SECTIONS
+from pydantic import Field, create_model
+from pydantic.json_schema import GenerateJsonSchema
+
 from ..op import Op
-from ..options import alternatives, fields_of, is_required
 from ..value_type import BASES
+from .parser import SETTINGS
 
 Json = dict[str, Any]
+_Dict: Any = dict
+_Literal: Any = Literal
+_Tuple: Any = tuple
 
-_SCALARS: dict[Any, Json] = {
-    str: {"type": ["string", "number", "boolean"]},  # any scalar is read as it was typed
-    int: {"type": "integer"},
-    float: {"type": "number"},
-    bool: {"type": "boolean"},
-    type(None): {"type": "null"},
-}
+
+class _WithShortForms(GenerateJsonSchema):
+    """The forms that `validation` rewrites."""
+
+    def str_schema(self, schema: Any) -> Json:
+        return {"type": ["string", "number", "boolean"]}
+
+    def tuple_schema(self, schema: Any) -> Json:
+        array = super().tuple_schema(schema)
+        return {"anyOf": [array, array["items"]]} if "items" in array else array
 
 
 def job_schema(ops: Mapping[str, type[Op]], formats: Iterable[str]) -> Json:
-    sections = {key: _object(cls) for key, cls in SECTIONS.items()}
-    sections["source"]["properties"]["format"] |= {"anyOf": [{"enum": list(formats)}]}
-    names = _value(tuple[str, ...], {})
-    chain = {"$ref": "#/$defs/chain"}
     types = [o + n * "list of " + b for o in ("", "optional ") for n in range(3) for b in BASES]
-    return {
-        "$schema": "https://json-schema.org/draft/2020-12/schema",
-        "title": "A skewless job",
-        **_closed(
-            sections
-            | {
-                "schema": {"type": "object", "additionalProperties": {"enum": types}},
-                "features": {
-                    "type": "object",
-                    "additionalProperties": {
-                        "anyOf": [chain, _closed({"from": names, "each": names, "ops": chain})]
-                    },
-                },
-                "label": names,
-                "preprocessing_fn": {"type": "string", "description": "module.py:function"},
-                "custom_config": {"type": "object"},
-            }
-        ),
-        "$defs": {
-            "chain": {
-                "type": ["array", "string", "null"],
-                "items": {"anyOf": [form for cls in ops.values() for form in _op_forms(cls)]},
-            }
-        },
+    forms: Any = tuple(form for op in ops.values() for form in _op_forms(op))
+    chain = _Tuple[Union[forms], ...] | None  # noqa: UP007
+    names = tuple[str, ...]
+    feature = _mapping("Feature", {"from": names, "each": names, "ops": chain})
+    keys = {key: kind | None for key, kind in SETTINGS.items()}
+    keys["schema"] = _Dict[str, _Literal[tuple(types)]] | None
+    keys["features"] = _Dict[str, chain | feature] | None
+    schema = _mapping("A skewless job", keys).model_json_schema(schema_generator=_WithShortForms)
+    schema["$defs"]["Source"]["properties"]["format"]["anyOf"] = [{"enum": [*formats, None]}]
+    return {"$schema": _WithShortForms.schema_dialect, **schema}
+
+
+def _op_forms(op: type[Op]) -> list[Any]:
+    """`name: {options}`, `name: VALUE`, and the name alone."""
+    summary = Field(description=(op.__doc__ or "").partition("\n")[0])
+    fields = {field.name: field for field in dataclasses.fields(op)}
+    options: Any = op
+    if op.shorthand:
+        field = fields[op.shorthand]
+        options |= Annotated[typing.get_type_hints(op)[field.name], Field(**field.metadata)]
+    is_optional = all({f.default, f.default_factory} != {MISSING} for f in fields.values())
+    form = _mapping(
+        op.name, {op.name: Annotated[options | None if is_optional else options, summary]}
+    )
+    return [form, Annotated[_Literal[op.name], summary]] if is_optional else [form]
+
+
+def _mapping(title: str, keys: Mapping[str, Any]) -> Any:
+    fields: Any = {
+        f"key_{n}": (kind, Field(default_factory=dict, alias=key, title=key))
+        for n, (key, kind) in enumerate(keys.items())
     }
-
-
-def _op_forms(cls: type[Op]) -> list[Json]:
-    options, summary = _object(cls), (cls.__doc__ or "").splitlines()[0]
-    choices = [options]
-    if cls.shorthand:
-        choices.append(options["properties"][cls.shorthand])
-    forms = [_closed({cls.name: {"anyOf": choices, "description": summary}}, [cls.name])]
-    if not options["required"]:
-        choices.append({"type": "null"})
-        forms.append({"const": cls.name, "description": summary})
-    return forms
-
-
-def _closed(properties: Json, required: Iterable[str] = ()) -> Json:
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": list(required),
-        "additionalProperties": False,
-    }
-
-
-def _object(cls: type) -> Json:
-    properties = {}
-    for key, (field, annotation) in fields_of(cls).items():
-        limits = {k: v for k, v in field.metadata.items() if k != "description"}
-        properties[key] = _value(annotation, limits)
-        if field.metadata.get("description"):
-            properties[key]["description"] = field.metadata["description"]
-        if isinstance(field.default, str | int | float):
-            properties[key]["default"] = field.default
-    return _closed(properties, [k for k, (f, _) in fields_of(cls).items() if is_required(f)])
-
-
-def _value(annotation: Any, limits: Json) -> Json:
-    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
-    if len(choices := alternatives(annotation)) > 1:
-        return {"anyOf": [_value(choice, limits) for choice in choices]}
-    if isinstance(annotation, type) and dataclasses.is_dataclass(annotation):
-        return _object(annotation)
-    if origin is Literal:
-        return {"enum": list(arguments)}
-    if origin is dict:
-        return {"type": "object", "additionalProperties": _value(arguments[1], limits)}
-    if origin is tuple:
-        item = _value(arguments[0], limits)
-        return {"anyOf": [{"type": "array", "items": item}, item]}
-    return _SCALARS[annotation] | limits
+    return create_model(title, __config__={"extra": "forbid"}, **fields)

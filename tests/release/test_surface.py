@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 from pathlib import Path
 
+import jsonschema
 import keras
 import pytest
 import tensorflow as tf
@@ -11,7 +12,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 import skewless
 from skewless.cli.main import build_parser
-from skewless.pipelines.jobs import load_job
+from skewless.pipelines.jobs import json_schema, load_job
 from skewless.pipelines.progress import Progress
 
 KEYED = Path(__file__).parent / "format1/keyed"
@@ -159,10 +160,16 @@ CHAINS = [
 ]
 
 
+@pytest.fixture(scope="module")
+def editor():
+    return jsonschema.Draft202012Validator(json_schema())
+
+
 @pytest.mark.parametrize(
     "keys", SECTIONS + [{"features": {"f": {"from": c, "ops": ops}}} for c, ops in CHAINS], ids=str
 )
-def test_a_job_file_key_is_still_taken(keys):
+def test_a_job_file_key_is_still_taken(keys, editor):
+    editor.validate(keys)
     assert keys.keys() <= load_job({"schema": SCHEMA, "features": {"s": []}} | keys).document.keys()
 
 

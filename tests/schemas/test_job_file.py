@@ -62,6 +62,14 @@ def error_of(tmp_path, text):
             9,
             "needs a timestamp",
         ),
+        ("  city: [vocabulary: true]", 7, "vocabulary.top_k must be a whole number, but is true"),
+        ("  city: [hash]", 7, 'hash needs the key "buckets"'),
+        ("  city: [hash: 99999999999999999999]", 7, "at most 9,223,372,036,854,775,807"),
+        ("  city: [tokenize, ngrams: [1,\n    0]]", 8, "lengths must be at least 1, but is 0"),
+        ("  fare: [bucketize: {boundaries: [1, x]}]", 7, 'must be a number, but is "x"'),
+        ("  fare: [fill_missing: [1]]", 7, "but is a list"),
+        ("  city: []\noutput: [a]", 8, "output must be a mapping"),
+        ("  city: []\nsplits:\n  time:\n    colum: a", 9, 'splits.time needs the key "column"'),
         ("  city: [lower\nlabel: city", 7, "not valid YAML"),
         ("  city: !!python/object/apply:os.getcwd x", 7, "has no meaning here"),
     ],
@@ -70,6 +78,51 @@ def test_a_mistake_gives_the_line_and_the_fix(tmp_path, tail, line, words):
     message = error_of(tmp_path, HEAD + tail + "\n")
     assert message.startswith(f"job.yaml:{line}: ")
     assert words in message
+
+
+def test_all_mistakes_come_at_once_in_the_order_of_their_lines(tmp_path):
+    text = """\
+output: {shards: two, compresion: gzip}
+schema:
+  fare: flaot
+  city: string
+  city: int
+features:
+  fare: [z_score]
+  city: [lowr, vocabulary: {top_k: 0}]
+  town: []
+  code: {from: city, ops: [log1p]}
+label: town
+splits: {fractions: {train: 1}, by: rider}
+source: {path: a.csv, where: [city ~ 1, fare > 0]}
+limit: {}
+"""
+    expected = [
+        (1, 'output has no key "compresion"'),
+        (1, "output.shards must be a whole number"),
+        (3, 'Did you mean "float"?'),
+        (5, 'duplicate key "city"'),
+        (8, 'unknown op "lowr"'),
+        (8, "top_k must be at least 1"),
+        (9, 'column "town" is not in schema'),
+        (10, "log1p needs a number"),
+        (12, 'column "rider" is not in schema'),
+        (13, "is not a comparison"),
+        (14, 'unknown key "limit"'),
+    ]
+    lines = error_of(tmp_path, text).splitlines()
+    assert [int(line.split(":")[1]) for line in lines] == [number for number, _ in expected]
+    for number, words in expected:
+        assert any(f"job.yaml:{number}: " in line and words in line for line in lines), words
+
+
+def test_a_job_from_python_names_the_key_of_each_mistake():
+    with pytest.raises(JobError) as caught:
+        load_job({"schema": {"x": "float"}, "features": {"x": ["zscore"]}, "output": {"shards": 0}})
+    places = [line.partition(": ")[0] for line in str(caught.value).splitlines()]
+    assert places == ["job.output.shards", "job.features.x[0]"]
+    with pytest.raises(JobError, match=r"job\.label: a set has no place in a job"):
+        load_job({"label": {"x"}})
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 """Ops on images."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from ...schemas.errors import InvalidSetting
 from ...schemas.op import Op, WrongInput
@@ -25,7 +27,7 @@ class Resize(Op):
 
     name = "resize"
     shorthand = "size"
-    size: tuple[int, ...] = option(doc="[height, width]", minimum=1, maximum=8192)
+    size: tuple[Annotated[int, Field(ge=1, le=8192)], ...] = option(doc="[height, width]")
     mode: Literal["stretch", "pad", "crop"] = "stretch"
 
     def __post_init__(self) -> None:

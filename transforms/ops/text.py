@@ -1,8 +1,10 @@
 """Ops that make lists of tokens, and pad lists."""
 
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
 from ...schemas.errors import InvalidSetting
 from ...schemas.op import Op
@@ -73,7 +75,7 @@ class Ngrams(Op):
 
     name = "ngrams"
     shorthand = "lengths"
-    lengths: tuple[int, ...] = option(doc="[shortest, longest]", minimum=1, maximum=100)
+    lengths: tuple[Annotated[int, Field(ge=1, le=100)], ...] = option(doc="[shortest, longest]")
 
     def __post_init__(self) -> None:
         if len(self.lengths) not in (1, 2) or self.lengths[0] > self.lengths[-1]:
