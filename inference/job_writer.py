@@ -11,15 +11,15 @@ from typing import Any
 from ..columns.coerce import Cells, Spelling
 from ..pipelines.rows import spellings
 from ..pipelines.rows.images import image_size
-from ..pipelines.sources.base import Planner, SourceFile, folded
+from ..pipelines.sources.base import Format, Planner, SourceFile, folded
 from ..pipelines.sources.file_search import find_files
 from ..pipelines.sources.registry import formats
 from ..reports.summary_text import detected_text
 from ..schemas.errors import DataError, JobError, counted, quoted, suggestion
-from ..schemas.job import Job
+from ..schemas.job import ReadSettings
 from ..schemas.job_file.document import wrap_document
 from ..schemas.job_file.validation import validate
-from ..schemas.settings import Source
+from ..schemas.settings import Source, Splits
 from ..schemas.value_type import ValueType
 from ..storage.disk import LocalPath
 from .draft import Draft
@@ -34,25 +34,26 @@ _TOO_FEW_TO_SPLIT = f"there are under {_LEAST_ROWS_TO_SPLIT} rows"
 
 
 def draft_job(
-    data: str, label: str | None, settings: dict[str, Any], folder: str
+    data: str, label: str | None, given: dict[str, Any], folder: str
 ) -> tuple[str, list[str]]:
     """The job file's text, with paths relative to `folder`; and what was guessed."""
-    source = validate(Source, wrap_document(settings | {"path": data}, "--source"), "source")
-    job = Job({}, source, folder=os.getcwd())
-    found = find_files(job)
+    source = validate(Source, wrap_document(given | {"path": data}, "--source"), "source")
+    settings = ReadSettings(source, {}, folder=os.getcwd())
+    found = find_files(settings, Splits())
     files = found.files
     file = next((file for file in files if file.size), files[0])
+    kind = formats()[file.format]
     path = data if "://" in data or os.path.isabs(data) else os.path.relpath(data, folder)
     draft = Draft()
     draft.schema.comments.append("Only these columns are read.")
-    for key, value in ({"path": path} | settings).items():
+    for key, value in ({"path": path} | given).items():
         draft.source.set(key, value)
-    if "format" not in settings and (formats()[file.format].columns or file.format == "tfds"):
+    if "format" not in given and (kind.columns or kind.is_dataset):
         draft.source.set("format", file.format)
-    if file.format in ("images", "cifar10"):
-        _draft_images(draft, files, label)
+    if "image" in kind.columns:
+        _draft_images(draft, kind, files, label)
     else:
-        _draft_table(draft, job, files, file, label)
+        _draft_table(draft, settings, files, file, label)
     if len({file.split for file in files}) > 1:
         draft.why_no_splits = "the data has its own"
     if draft.why_no_splits:
@@ -63,15 +64,15 @@ def draft_job(
     return draft.text(f"out/{stem or 'data'}"), draft.guesses + found.warnings
 
 
-def _draft_images(draft: Draft, files: list[SourceFile], label: str | None) -> None:
+def _draft_images(draft: Draft, kind: Format, files: list[SourceFile], label: str | None) -> None:
     if label not in (None, "label"):
         raise JobError(
             f'--label {quoted(label)}: images have their class in the column "label". '
             "Give that, or leave it out."
         )
-    if files[0].format == "cifar10":
-        _add_image(draft, "CIFAR-10 batches", 32, 32)
-        draft.schema.set("label", "int")
+    if kind.image_size:
+        _add_image(draft, f"images in the format {kind.name}", *kind.image_size)
+        draft.schema.set("label", kind.columns["label"])
         draft.label = draft.add_feature("label", "label", [])
         return
     members = [member for file in files for member in file.members]
@@ -95,10 +96,14 @@ def _add_image(draft: Draft, found: str, height: int, width: int) -> None:
 
 
 def _draft_table(
-    draft: Draft, job: Job, files: list[SourceFile], file: SourceFile, label: str | None
+    draft: Draft,
+    settings: ReadSettings,
+    files: list[SourceFile],
+    file: SourceFile,
+    label: str | None,
 ) -> None:
     with tempfile.TemporaryDirectory(prefix="skewless-") as scratch:
-        planner = Planner(job, _SAMPLE_BYTES, LocalPath(scratch) / "copy")
+        planner = Planner(settings, _SAMPLE_BYTES, LocalPath(scratch) / "copy")
         columns = formats()[file.format].peek(file, planner) if file.size else {}
     columns.pop("", None)
     rows = len(next(iter(columns.values()), []))
@@ -111,7 +116,7 @@ def _draft_table(
     if "column_names" in detected:
         draft.source.set("header", False)
         draft.source.set("column_names", detected["column_names"])
-        if "header_line" in detected and job.source.skip_rows is None:
+        if "header_line" in detected and settings.source.skip_rows is None:
             draft.source.set("skip_rows", detected["header_line"] - 1)
     dialect = detected_text({"format": file.format} | detected)
     draft.source.comments.append(f"Detected, as on each run: {dialect}")
@@ -119,7 +124,7 @@ def _draft_table(
     draft.guesses += planner.warnings
     if rows < _LEAST_ROWS_TO_SPLIT:
         draft.why_no_splits = _TOO_FEW_TO_SPLIT
-    guesses = _guess_columns(draft, job, columns, detected.get("delimiter"), is_partial)
+    guesses = _guess_columns(draft, settings, columns, detected.get("delimiter"), is_partial)
     if not any(guesses.values()) or (label and not guesses[label]):
         which = f"column {quoted(label)}" if label else "every column"
         raise DataError(f"{file.name}: {which} holds objects. Flatten them to values.")
@@ -163,7 +168,11 @@ def _label_column(label: str | None, columns: dict[str, Cells], file: SourceFile
 
 
 def _guess_columns(
-    draft: Draft, job: Job, columns: dict[str, Cells], delimiter: str | None, is_partial: bool
+    draft: Draft,
+    settings: ReadSettings,
+    columns: dict[str, Cells],
+    delimiter: str | None,
+    is_partial: bool,
 ) -> dict[str, Guess | None]:
     """Where the data is ambiguous, the job file gets a setting that says so."""
     marks, dates = spellings.Evidence("", delimiter), spellings.Evidence("", delimiter)
@@ -171,7 +180,7 @@ def _guess_columns(
         dates.add(name, cells[:_SPELLING_ROWS], ValueType("timestamp"))
         if delimiter:
             marks.add(name, cells[:_SPELLING_ROWS], ValueType("float"))
-    source, guesses = job.source, {}
+    source, guesses = settings.source, {}
     doubts: dict[str, tuple[Any, str]] = {}  # by key: the value chosen, and an ambiguous cell
     for name, cells in columns.items():
         decimal = source.decimal or marks.leader(name, spellings.MARKS)

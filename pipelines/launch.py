@@ -55,12 +55,12 @@ def run_job_file(
     job = load_job(given)
     if job.preprocessing_fn:
         function = function or UserFunction(
-            *find_module(job.preprocessing_fn, job.resolve, job.place("preprocessing_fn"))
+            *find_module(job.preprocessing_fn, job.resolve, job.places["preprocessing_fn"])
         )
         function.config = job.document.get("custom_config") or {}
     if output is None and not job.output.path:
         raise JobError(
-            f"{job.place('output')}: the job has no output. Add output.path, or pass --output."
+            f"{job.places['output']}: the job has no output. Add output.path, or pass --output."
         )
     target = locate(job.resolve(job.output.path or "") if output is None else output)
     if isinstance(target, LocalPath):

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import itertools
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,9 +15,9 @@ from ..reports.html import drift_report
 from ..reports.profile import SIZE
 from ..reports.statistics import Statistics
 from ..schemas.errors import DataError, JobError, quoted
-from ..schemas.job import Job
+from ..schemas.job import Job, ReadSettings, RowSettings
 from ..schemas.manifest import GRAPH, PIXELS_GRAPH, FeatureSpec, Manifest
-from ..schemas.settings import TRAIN, Splits
+from ..schemas.settings import TRAIN
 from ..storage.disk import LocalPath
 from ..storage.locate import locate
 from ..storage.location import Location
@@ -64,7 +64,7 @@ class _Reuse:
             "splits": None,
         }
         job = load_job(document)
-        return cls(root, manifest, replace(job, splits=Splits(seed=0)), dict(manifest.features))
+        return cls(root, manifest, job, dict(manifest.features))
 
     @functools.cached_property
     def input_columns(self) -> set[str]:
@@ -78,21 +78,25 @@ class _Reuse:
 
     def narrow(self, launch: Launch, found: SourceFiles, work: Workspace) -> None:
         """Leaves out the columns that the data lacks and that only a label or nothing needs."""
-        present = self._columns_in(launch, found, work)
-        job = self.job
+        reading, present = self._columns_in(launch, found, work)
+        present = None if present is None else set(map(folded, present))
         schema = {
             n: kind
-            for n, kind in job.schema.items()
+            for n, kind in reading.schema.items()
             if n in self.input_columns or present is None or folded(n) in present
         }
         self.features = {
             n: spec for n, spec in self.features.items() if set(spec.columns) <= set(schema)
         }
-        features = {name: step for name, step in job.features.items() if name in self.features}
-        where = tuple(condition for condition in job.where if condition.column in schema)
-        self.job = replace(job, schema=schema, features=features, where=where)
+        features = {name: step for name, step in self.job.features.items() if name in self.features}
+        where = tuple(condition for condition in self.job.rows.where if condition.column in schema)
+        rows = RowSettings(reading.with_schema(schema), where)
+        self.job = replace(self.job, rows=rows, features=features)
 
-    def _columns_in(self, launch: Launch, found: SourceFiles, work: Workspace) -> set[str] | None:
+    def _columns_in(
+        self, launch: Launch, found: SourceFiles, work: Workspace
+    ) -> tuple[ReadSettings, Collection[str] | None]:
+        reading = self.job.rows.reading
         if launch.data is not None:
             names = memory.column_names(launch.data)
             if names is None:
@@ -101,45 +105,16 @@ class _Reuse:
                 launch.data = itertools.chain(first, rows)
                 names = memory.column_names(first[0]) if first else None
             if names is None:
-                return None
+                return reading, None
             nested = [name for name in self.job.schema if name.partition(".")[0] in names]
-            return set(map(folded, [*names, *nested]))
+            return reading, [*names, *nested]
         file = found.files[0]
         original = {detected["format"] for detected in self.manifest.detected.values()}
-        if file.format == "csv":
-            return self._csv_columns(found, work)
-        if file.format == "images" and _are_in_one_folder(found):
-            return {"image", "path"}
-        if file.format not in original:  # settings for one format say nothing of another
-            self.job = replace(
-                self.job, source=replace(self.job.source, skip_rows=None, encoding=None)
-            )
-        planner = Planner(replace(self.job, schema={}), 1 << 20, work.root / "peek")
-        return set(map(folded, formats()[file.format].peek(file, planner)))
-
-    def _csv_columns(self, found: SourceFiles, work: Workspace) -> set[str] | None:
-        """A file without a header is taken to lack the label if it is short by just that."""
-        source, file = self.job.source, found.files[0]
-        planner = Planner(
-            replace(self.job, schema={}, source=replace(source, header=True, column_names=())),
-            1 << 20,
-            work.root / "peek",
-        )
-        part = next(formats()["csv"].plan(file, planner), None)
-        if part is None:
-            return None
-        names = part.details.names
-        found_header = "column_names" not in planner.detected
-        if source.header or (
-            found_header and set(map(folded, names)) & set(map(folded, self.job.schema))
-        ):
-            self.job = replace(self.job, source=planner.job.source)
-            return set(map(folded, names))
-        kept = tuple(name for name in source.column_names if name not in self.label_columns)
-        if len(names) != len(kept):
-            return None
-        self.job = replace(self.job, source=replace(source, column_names=kept))
-        return set(map(folded, kept))
+        kind = formats()[file.format]
+        if file.format not in original and not kind.has_text_numbers:
+            reading = reading.with_source(skip_rows=None, encoding=None)  # they were for another
+        planner = Planner(reading, 1 << 20, work.root / "peek")
+        return kind.new_data_columns(found.files, planner, self.label_columns)
 
     def scan(
         self, job: Job, launch: Launch, found: SourceFiles, work: Workspace, statistics: Statistics
@@ -153,12 +128,6 @@ class _Reuse:
         kinds = {name: profiles[name]["kind"] if name in profiles else SIZE for name in job.schema}
         job = replace(job, features={})
         return [start(job, launch, found, work), Scan(work, job, kinds=kinds), Merge(work, job)]
-
-
-def _are_in_one_folder(found: SourceFiles) -> bool:
-    """Then the folder's name is no label."""
-    is_flat = not any("/" in name for file in found.files for name in file.members)
-    return is_flat and len({file.location for file in found.files}) == 1
 
 
 def apply_output(
@@ -214,7 +183,10 @@ def drift_from(
             n: replace(k, optional=k.base != "image" and not k.depth)
             for n, k in reuse.job.schema.items()
         }
-        job = replace(reuse.job, schema=schema)
+        job = replace(
+            reuse.job,
+            rows=replace(reuse.job.rows, reading=reuse.job.rows.reading.with_schema(schema)),
+        )
         stages = reuse.scan(job, launch, found, work, statistics)
         transform = Transform(work, job)
         transform.give(reuse.features, manifest.schema)

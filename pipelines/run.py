@@ -52,7 +52,11 @@ def launched(
     with tempfile.TemporaryDirectory(prefix="skewless-") as scratch:
         options = RunnerOptions(launch.beam_args, scratch)
         options.check(source_places(job) if launch.data is None else [], target, has_function)
-        found = find_files(job, target) if launch.data is None else SourceFiles()
+        found = (
+            find_files(job.rows.reading, job.rows.splits, target)
+            if launch.data is None
+            else SourceFiles()
+        )
         for file in found.files:
             if target.holds(file.location):
                 raise JobError(
@@ -62,16 +66,19 @@ def launched(
 
 
 def source_places(job: Job) -> list[Location]:
-    paths = [*job.source.path, *(p for paths in (job.splits.files or {}).values() for p in paths)]
+    paths = [
+        *job.rows.reading.source.path,
+        *(p for paths in (job.rows.splits.files or {}).values() for p in paths),
+    ]
     return [locate(job.resolve(path)) for path in paths]
 
 
 def start(job: Job, launch: Launch, found: SourceFiles, work: Workspace) -> Plan:
     """The first stage, with its files."""
     if launch.data is not None:
-        split = None if job.splits.divides_rows else TRAIN
-        found.files = memory.spill(launch.data, job, work.root / "data", split)
-    plan = Plan(work, job)
+        split = None if job.rows.splits.divides_rows else TRAIN
+        found.files = memory.spill(launch.data, job.rows.reading, work.root / "data", split)
+    plan = Plan(work, job.rows.reading)
     plan.give(found.files)
     return plan
 
@@ -79,7 +86,7 @@ def start(job: Job, launch: Launch, found: SourceFiles, work: Workspace) -> Plan
 def checked_scan(scan: Scan, found: SourceFiles) -> Ledger:
     results = list(scan.results())
     ledger = Ledger.total(result.ledger for result in results)
-    ledger.check(scan.job.source.max_rejects)
+    ledger.check(scan.job.rows.reading.source.max_rejects)
     if any(result.rows[TRAIN] for result in results):
         return ledger
     names = list(dict.fromkeys(file.name for file in found.files if file.split in (None, TRAIN)))
@@ -102,9 +109,10 @@ def run_job(
     function: UserFunction | None = None,
     extend: Location | None = None,
 ) -> None:
-    if launch.data is not None and job.splits.files is not None:
+    if launch.data is not None and job.rows.splits.files is not None:
         raise JobError(
-            f"{job.place('splits')}: splits.files can't divide data from Python. Use splits.column."
+            f"{job.places['splits']}: splits.files can't divide data from Python. "
+            "Use splits.column."
         )
     with (
         launched(job, launch, target, function is not None) as (runner, found, scratch),

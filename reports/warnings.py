@@ -134,7 +134,7 @@ def _splits(manifest: Manifest, statistics: Statistics, job: Job) -> Iterator[st
             statistics.fitted_on(), statistics.of(split), manifest.features, job.drift
         )
         for name in drift.drifted:
-            if name != job.splits.column:
+            if name != job.rows.splits.column:
                 yield (
                     f"Column {quoted(name)} differs from train in {where}: "
                     f"{describe(drift.columns[name])}."

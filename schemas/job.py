@@ -1,9 +1,10 @@
-"""A job: the checked form of a job file."""
+"""A job, which is the checked form of a job file, and the parts of it that stages get."""
 
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .conditions import Condition
@@ -13,32 +14,64 @@ from .value_type import ValueType
 
 
 @dataclass(frozen=True)
-class Job:
+class ReadSettings:
+    """All that a reader gets of a job."""
+
+    source: Source
     schema: dict[str, ValueType]
-    source: Source = field(default_factory=Source)
-    where: tuple[Condition, ...] = ()
-    splits: Splits = field(default_factory=Splits)
-    features: dict[str, Step] = field(default_factory=dict)
-    labels: tuple[str, ...] = ()
-    preprocessing_fn: str | None = None
-    output: OutputSettings = field(default_factory=OutputSettings)
-    limits: Limits = field(default_factory=Limits)
-    drift: DriftThresholds = field(default_factory=DriftThresholds)
+    limits: Limits = Limits()
     folder: str = ""
     """What relative paths start from."""
-    document: dict[str, Any] = field(default_factory=dict)
-    """The job as JSON data, for the manifest."""
-    places: dict[str, str] = field(default_factory=dict)
-    """Where each top-level key stands, for errors that are found later."""
-
-    def steps(self) -> list[Step]:
-        """Every op of every feature."""
-        return [step for last in self.features.values() for step in last.walk() if step.op]
+    place: str = "job"
+    """Where `source` stands in the job file."""
 
     def resolve(self, path: str) -> str:
         if "://" in path:
             return path
         return os.path.abspath(os.path.join(self.folder, os.path.expanduser(path)))
 
-    def place(self, key: str) -> str:
-        return self.places.get(key, "job")
+    def with_schema(self, schema: Mapping[str, ValueType]) -> ReadSettings:
+        return replace(self, schema=dict(schema))
+
+    def with_source(self, **changes: Any) -> ReadSettings:
+        return replace(self, source=replace(self.source, **changes))
+
+
+@dataclass(frozen=True)
+class RowSettings:
+    """Which rows there are, and the split of each."""
+
+    reading: ReadSettings
+    where: tuple[Condition, ...] = ()
+    splits: Splits = Splits()
+    place: str = "job"
+    """Where `splits` stands in the job file."""
+
+    @property
+    def schema(self) -> dict[str, ValueType]:
+        return self.reading.schema
+
+
+@dataclass(frozen=True)
+class Job:
+    rows: RowSettings
+    features: dict[str, Step]
+    labels: tuple[str, ...]
+    preprocessing_fn: str | None
+    output: OutputSettings
+    drift: DriftThresholds
+    document: dict[str, Any]
+    """The job as JSON data, for the manifest."""
+    places: dict[str, str]
+    """Where each top-level key stands, for errors that are found later."""
+
+    @property
+    def schema(self) -> dict[str, ValueType]:
+        return self.rows.schema
+
+    def steps(self) -> list[Step]:
+        """Every op of every feature."""
+        return [step for last in self.features.values() for step in last.walk() if step.op]
+
+    def resolve(self, path: str) -> str:
+        return self.rows.reading.resolve(path)

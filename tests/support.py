@@ -101,8 +101,8 @@ class Read:
         self.columns = {name: [] for name in job.schema}
         self.splits = []
         with tempfile.TemporaryDirectory() as folder:
-            plan = Plan(Workspace(LocalPath(folder)), job)
-            plan.give(find_files(job).files)
+            plan = Plan(Workspace(LocalPath(folder)), job.rows.reading)
+            plan.give(find_files(job.rows.reading, job.rows.splits).files)
             plan.prepare(folder)
             tasks = plan.tasks()
             (plan.folder / "count").write(str(len(tasks)).encode())
@@ -112,7 +112,7 @@ class Read:
             self.parts = [part for task in ranges.tasks for part in task]
             self.warnings = ranges.warnings
             self.detected = next(iter(ranges.detected.values()))
-            for batch in read_batches(self.parts, job, self.ledger):
+            for batch in read_batches(self.parts, job.rows, self.ledger):
                 self.splits += [batch.split] * len(batch)
                 for name, array in batch.columns.items():
                     self.columns[name] += array.to_pylist()

@@ -14,7 +14,7 @@ from PIL import Image
 
 from ...columns.arrays import binary_parts
 from ...schemas.errors import JobError, quoted
-from ...schemas.job import Job
+from ...schemas.job import ReadSettings
 from ...storage.locate import locate
 from ...storage.location import Location
 from ..sources.base import SourceFile
@@ -32,7 +32,11 @@ class _BadImage(Exception):
 
 
 def with_images(
-    batch: Batch, are_paths: dict[str, bool], file: SourceFile, job: Job, ledger: Ledger
+    batch: Batch,
+    are_paths: dict[str, bool],
+    file: SourceFile,
+    settings: ReadSettings,
+    ledger: Ledger,
 ) -> Iterator[Batch]:
     """In batches that are small enough to decode. `are_paths` has every image column."""
     start = pixels = 0
@@ -40,7 +44,7 @@ def with_images(
     for row in range(len(batch)):
         for name, is_path in are_paths.items():
             try:
-                data, size = _load(batch.columns[name][row].as_py() or b"", is_path, file, job)
+                data, size = _load(batch.columns[name][row].as_py() or b"", is_path, file, settings)
                 loaded[name].append(data)
                 pixels += size
             except _BadImage as problem:
@@ -65,11 +69,13 @@ def _checked(batch: Batch, loaded: dict[str, list[bytes | _BadImage]], ledger: L
     return batch
 
 
-def _load(cell: bytes, is_path: bool, file: SourceFile, job: Job) -> tuple[bytes, int]:
+def _load(
+    cell: bytes, is_path: bool, file: SourceFile, settings: ReadSettings
+) -> tuple[bytes, int]:
     """The encoded image, and how many pixels it has."""
     name = quoted(os.fsdecode(cell), 300) if is_path else "the image"
-    data = _read(os.fsdecode(cell), name, file, job) if is_path else cell
-    if shape := job.source.image_shape:
+    data = _read(os.fsdecode(cell), name, file, settings) if is_path else cell
+    if shape := settings.source.image_shape:
         if len(data) != math.prod(shape):
             raise _BadImage(
                 f"{name} has {len(data):,} bytes, and source.image_shape needs {math.prod(shape):,}"
@@ -80,7 +86,7 @@ def _load(cell: bytes, is_path: bool, file: SourceFile, job: Job) -> tuple[bytes
     if not width * height:
         hint = "" if is_path else "; for raw pixels, set source.image_shape"
         raise _BadImage(f"{name} is not a JPEG, PNG, GIF, BMP or WebP{hint}")
-    if width * height > job.limits.image_pixels:
+    if width * height > settings.limits.image_pixels:
         raise _BadImage(f"{name} has {width} x {height} pixels, over limits.image_pixels")
     return data, width * height
 
@@ -98,11 +104,11 @@ def image_size(data: bytes) -> tuple[int, int] | None:
     return None
 
 
-def _read(path: str, name: str, file: SourceFile, job: Job) -> bytes:
+def _read(path: str, name: str, file: SourceFile, settings: ReadSettings) -> bytes:
     try:
-        for location in _places(path, file, job):
+        for location in _places(path, file, settings):
             if (size := location.size()) is not None:
-                if size > job.limits.row_bytes:
+                if size > settings.limits.row_bytes:
                     raise _BadImage(f"{name} has {size:,} bytes, over limits.row_bytes")
                 return location.read()
     except (PermissionError, JobError, ValueError) as error:
@@ -112,11 +118,11 @@ def _read(path: str, name: str, file: SourceFile, job: Job) -> bytes:
     raise _BadImage(f"there is no file {name}")
 
 
-def _places(path: str, file: SourceFile, job: Job) -> list[Location]:
+def _places(path: str, file: SourceFile, settings: ReadSettings) -> list[Location]:
     """A relative path starts from the table's folder, or else from the job file's."""
     if file.members:
         return [file.location / path]
     if "://" in path or os.path.isabs(path):
         return [locate(path)]
     beside = file.location.parent / path
-    return [beside, locate(job.folder) / path]
+    return [beside, locate(settings.folder) / path]

@@ -12,7 +12,7 @@ import pyarrow as pa
 from ...columns.arrays import combine_chunks, is_string, to_bool_array
 from ...columns.coerce import Cells, Spelling, coerce
 from ...schemas.errors import DataError, quoted
-from ...schemas.job import Job
+from ...schemas.job import RowSettings
 from ...schemas.settings import MAX_SPLITS, is_split_name
 from ...schemas.value_type import ValueType
 from ..sources.base import Part, Rows
@@ -33,22 +33,24 @@ class _Fault:
 
 
 def read_batches(
-    parts: Iterable[Part], job: Job, ledger: Ledger, only: str | None = None
+    parts: Iterable[Part], settings: RowSettings, ledger: Ledger, only: str | None = None
 ) -> Iterator[Batch]:
     """Enters every row that it leaves out in the ledger, but for those of splits besides `only`."""
     for part in parts:
         if only is not None and part.file.split not in (None, only):
             continue
-        for rows in formats()[part.file.format].read(part, job):
+        for rows in formats()[part.file.format].read(part, settings.reading):
             images = {
                 n: _are_paths(rows.columns[n], part)
-                for n, kind in job.schema.items()
+                for n, kind in settings.schema.items()
                 if kind.base == "image"
             }
-            for batch in _by_split(_good_rows(rows, part, job, ledger), job):
+            for batch in _by_split(_good_rows(rows, part, settings, ledger), settings):
                 if only in (None, batch.split):
                     yield from (
-                        with_images(batch, images, part.file, job, ledger) if images else [batch]
+                        with_images(batch, images, part.file, settings.reading, ledger)
+                        if images
+                        else [batch]
                     )
 
 
@@ -59,7 +61,7 @@ def _are_paths(cells: Cells, part: Part) -> bool:
     return any(isinstance(cell, str) for cell in cells)
 
 
-def _good_rows(rows: Rows, part: Part, job: Job, ledger: Ledger) -> Batch:
+def _good_rows(rows: Rows, part: Part, settings: RowSettings, ledger: Ledger) -> Batch:
     file = part.file
     ledger.read += rows.count + len(rows.unreadable)
     for bad in rows.unreadable:
@@ -71,31 +73,33 @@ def _good_rows(rows: Rows, part: Part, job: Job, ledger: Ledger) -> Batch:
         line, raw = rows.origin(row)
         return f"{file.name}/{file.members[row]}" if file.members else file.name, line, raw
 
-    columns, faults = _typed(rows, part, job)
+    columns, faults = _typed(rows, part, settings)
     batch = Batch(columns, np.arange(rows.count), file.split, origin)
     left_out = np.zeros(rows.count, bool)
-    for condition in job.where:
+    for condition in settings.where:
         # A cell that can't be read decides nothing: its row is a reject, unless another one does.
         unknown = [
             f.rows for f in faults if f.column == condition.column and f.kind == "wrong type"
         ]
         left_out |= ~np.any([passes(condition, columns[condition.column]), *unknown], axis=0)
     if left_out.any():
-        ledger.filtered.update(_split_names(batch[left_out], job))
-    for fault in faults + _split_faults(batch, job):
+        ledger.filtered.update(_split_names(batch[left_out], settings))
+    for fault in faults + _split_faults(batch, settings):
         if len(new := np.flatnonzero(fault.rows & ~left_out)):
             ledger.reject(
                 fault.kind,
-                _split_names(batch[new], job),
+                _split_names(batch[new], settings),
                 batch.rejects(new, fault.column, fault.reason),
             )
             left_out[new] = True
     return batch[~left_out]
 
 
-def _typed(rows: Rows, part: Part, job: Job) -> tuple[dict[str, pa.Array], list[_Fault]]:
+def _typed(
+    rows: Rows, part: Part, settings: RowSettings
+) -> tuple[dict[str, pa.Array], list[_Fault]]:
     columns, faults = {}, []
-    for name, kind in job.schema.items():
+    for name, kind in settings.schema.items():
         spelling = (part.spellings or {}).get(name, Spelling())
         columns[name], wrong = coerce(rows.columns[name], kind, spelling)
         wrong = wrong | rows.wrong[name] if name in rows.wrong else wrong
@@ -125,12 +129,12 @@ def wrong_type(cells: Cells, kind: ValueType, row: int) -> str:
     return f"{quoted(text)} is not {kind.with_article()}{gap}"
 
 
-def _split_faults(batch: Batch, job: Job) -> list[_Fault]:
-    name = job.splits.time.column if job.splits.time else job.splits.column
+def _split_faults(batch: Batch, settings: RowSettings) -> list[_Fault]:
+    name = settings.splits.time.column if settings.splits.time else settings.splits.column
     if name is None:
         return []
     column = combine_chunks(batch.columns[name])
-    names, codes = assign(job.splits, batch.columns, len(batch))
+    names, codes = assign(settings.splits, batch.columns, len(batch))
     is_usable = np.array([split is not None and is_split_name(split) for split in names])
 
     def reason(row: int) -> str:
@@ -144,28 +148,28 @@ def _split_faults(batch: Batch, job: Job) -> list[_Fault]:
     return [_Fault(~is_usable[codes], "no split", name, reason)]
 
 
-def _split_names(batch: Batch, job: Job) -> list[str | None]:
+def _split_names(batch: Batch, settings: RowSettings) -> list[str | None]:
     if batch.split is not None:
         return [batch.split] * len(batch)
-    names, codes = assign(job.splits, batch.columns, len(batch))
+    names, codes = assign(settings.splits, batch.columns, len(batch))
     return np.array(names, object)[codes].tolist()
 
 
-def _by_split(batch: Batch, job: Job) -> Iterator[Batch]:
+def _by_split(batch: Batch, settings: RowSettings) -> Iterator[Batch]:
     if not len(batch):
         return
     if batch.split is not None:
         yield batch
         return
-    names, codes = assign(job.splits, batch.columns, len(batch))
+    names, codes = assign(settings.splits, batch.columns, len(batch))
     if len(names) > MAX_SPLITS + 1:
-        raise too_many_splits(job)
+        raise too_many_splits(settings)
     for code in np.unique(codes).tolist():
         yield replace(batch[codes == code], split=names[code])
 
 
-def too_many_splits(job: Job) -> DataError:
+def too_many_splits(settings: RowSettings) -> DataError:
     return DataError(
-        f"{job.place('splits')}: column {quoted(job.splits.column)} names over {MAX_SPLITS} "
+        f"{settings.place}: column {quoted(settings.splits.column)} names over {MAX_SPLITS} "
         "splits. To keep a key's rows together, use fractions with `by`."
     )

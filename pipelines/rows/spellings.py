@@ -14,7 +14,7 @@ from ...columns import dates, numbers
 from ...columns.arrays import is_list
 from ...columns.coerce import Cells, Spelling, coerce
 from ...schemas.errors import DataError, quoted
-from ...schemas.job import Job
+from ...schemas.job import ReadSettings
 from ...schemas.value_type import ValueType
 from ..sources.base import Part
 from ..sources.registry import formats
@@ -84,38 +84,42 @@ def _is_text(kind: pa.DataType) -> bool:
     )
 
 
-def gather(parts: Sequence[Part], job: Job, delimiter: str | None) -> Evidence:
+def gather(parts: Sequence[Part], settings: ReadSettings, delimiter: str | None) -> Evidence:
     """Looks at the first rows, and on through the file only while a question stays open."""
     evidence = Evidence(parts[0].file.name if parts else "", delimiter)
     for index, part in enumerate([*parts[:1], *parts]):
-        names = _open_questions(evidence, part, job, is_first=not index)
+        names = _open_questions(evidence, part, settings, is_first=not index)
         if not names:
             continue
-        narrowed = replace(job, schema={name: job.schema[name] for name in names})
+        narrowed = settings.with_schema({name: settings.schema[name] for name in names})
         reader = formats()[part.file.format]
         for rows in reader.read(reader.first_rows(part) if not index else part, narrowed):
             for name in names:
                 evidence.add(
-                    name, rows.columns[name][: None if index else _FIRST_ROWS], job.schema[name]
+                    name,
+                    rows.columns[name][: None if index else _FIRST_ROWS],
+                    settings.schema[name],
                 )
             if not index:
                 break
     return evidence
 
 
-def _open_questions(evidence: Evidence, part: Part, job: Job, is_first: bool) -> list[str]:
+def _open_questions(
+    evidence: Evidence, part: Part, settings: ReadSettings, is_first: bool
+) -> list[str]:
     total, names = evidence.total(), []
     marks = {",": b"", ";": b".,"}.get(evidence.delimiter or ",", b",")
     may_differ = is_first or any(mark in part.marks for mark in marks)
-    for name, kind in job.schema.items():
+    for name, kind in settings.schema.items():
         counts = evidence.counts.get(name, Counter())
-        if kind.base == "timestamp" and job.source.day_first is None:
+        if kind.base == "timestamp" and settings.source.day_first is None:
             is_open = evidence.doubt(name) or not (counts["cells"] or counts["typed"])
             if is_open and not _leader(counts, ORDERS):
                 names.append(name)
         elif kind.base in ("int", "float") and formats()[part.file.format].has_text_numbers:
             is_open = may_differ or (bool(counts["either,"]) and kind.base == "float")
-            if job.source.decimal is None and is_open and not _leader(total, MARKS):
+            if settings.source.decimal is None and is_open and not _leader(total, MARKS):
                 names.append(name)
     return names
 
@@ -126,26 +130,30 @@ def _leader(counts: Counter[str], choices: Iterable[str]) -> str | None:
 
 
 def decide(
-    evidence: Evidence, everywhere: Counter[str], job: Job, detected: dict[str, Any]
+    evidence: Evidence, everywhere: Counter[str], settings: ReadSettings, detected: dict[str, Any]
 ) -> dict[str, Spelling]:
     """A column's own cells decide, or else its file's, or else the other files' if they agree."""
     spellings = {}
-    for name, kind in job.schema.items():
+    for name, kind in settings.schema.items():
         is_date = kind.base == "timestamp"
         choices = ORDERS if is_date else MARKS
         agreed = _leader(everywhere, choices) if not all(everywhere[c] for c in choices) else None
-        is_set = job.source.day_first is not None if is_date else job.source.decimal is not None
+        is_set = (
+            settings.source.day_first is not None
+            if is_date
+            else settings.source.decimal is not None
+        )
         found = None if is_set else evidence.leader(name, choices)
         if not found and not is_set and evidence.doubt(name):
             found = agreed or _refuse(evidence, name, is_date)
-        spelling = Spelling(missing_values=job.source.missing_values)
+        spelling = Spelling(missing_values=settings.source.missing_values)
         if is_date:
-            day_first = job.source.day_first if found is None else found == dates.DAY_FIRST
+            day_first = settings.source.day_first if found is None else found == dates.DAY_FIRST
             spelling = replace(spelling, day_first=day_first)
             if found:
                 detected["day_first"] = day_first
         elif evidence.delimiter is not None and kind.base in ("int", "float"):
-            spelling = replace(spelling, decimal=job.source.decimal or found or ".")
+            spelling = replace(spelling, decimal=settings.source.decimal or found or ".")
             if spelling.decimal == ",":
                 detected["decimal"] = ","
         spellings[name] = spelling

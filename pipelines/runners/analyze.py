@@ -66,7 +66,7 @@ def check_function(function: UserFunction, job: Job) -> None:
     for label in job.labels:
         if label not in (known := [*job.features, *names]):
             raise JobError(
-                f"{job.place('label')}: label {quoted(label)} is not a feature. "
+                f"{job.places['label']}: label {quoted(label)} is not a feature. "
                 f"{suggestion(label, known)}"
             )
 
@@ -127,7 +127,7 @@ def analyze(
         def build(pipeline: Any) -> None:
             batches = (
                 pipeline
-                | "Start" >> beam.Create([pickle.dumps(Plan(work, job))])
+                | "Start" >> beam.Create([pickle.dumps(Plan(work, job.rows.reading))])
                 | "List ranges" >> beam.FlatMap(_list_ranges)
                 | beam.Reshuffle()
                 | "Read train" >> beam.FlatMap(_record_batches, pickle.dumps(job), list(schema))
@@ -151,7 +151,7 @@ def _record_batches(task: bytes, pickled_job: bytes, names: list[str]) -> Iterat
     job = pickle.loads(pickled_job)
     schema = _arrow_schema({name: job.schema[name] for name in names})
     with errors_in_transit():
-        for batch in read_batches(pickle.loads(task), job, Ledger(), only=TRAIN):
+        for batch in read_batches(pickle.loads(task), job.rows, Ledger(), only=TRAIN):
             for rows in batch.slices(_BATCH_ROWS):
                 arrays = [_as_lists(pa.concat_arrays([rows.columns[name]])) for name in names]
                 yield pa.record_batch(

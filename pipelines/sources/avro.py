@@ -10,7 +10,7 @@ import fastavro
 
 from ...columns.coerce import Cells
 from ...schemas.errors import DataError
-from ...schemas.job import Job
+from ...schemas.job import ReadSettings
 from .base import (
     PEEK_ROWS,
     Format,
@@ -31,14 +31,15 @@ _BATCH_ROWS = 16_384
 class Avro(Format):
     name = "avro"
     extensions = ("avro",)
+    magic = b"Obj\x01"
 
     def plan(self, file: SourceFile, planner: Planner) -> Iterator[Part]:
         data = unpacked(file, planner)
         with data.open() as stream, _checked(file.name):
             blocks: Any = fastavro.block_reader(stream)
             fields = [field["name"] for field in blocks.writer_schema["fields"]]
-            check_column_count(len(fields), file.name, planner.job)
-            heads = {name: name.partition(".") for name in planner.job.schema}
+            check_column_count(len(fields), file.name, planner.settings)
+            heads = {name: name.partition(".") for name in planner.settings.schema}
             found = find_columns([head for head, _, _ in heads.values()], fields, file.name)
             paths = {
                 name: fields[found[head]] + dot + rest for name, (head, dot, rest) in heads.items()
@@ -53,7 +54,7 @@ class Avro(Format):
             if end > start:
                 yield Part(file, data, start, end, first, (header_end, paths))
 
-    def read(self, part: Part, job: Job) -> Iterator[Rows]:
+    def read(self, part: Part, settings: ReadSettings) -> Iterator[Rows]:
         header_end, paths = part.details
         stream, first = io.BytesIO(part.data.read(0, header_end) + part.read()), part.first_line
         with _checked(part.file.name):

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import itertools
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ...columns.coerce import Cells, Spelling
 from ...schemas.errors import DataError, quoted, suggestion
-from ...schemas.job import Job
+from ...schemas.job import ReadSettings
 from ...storage.location import Location
 
 PEEK_ROWS = 200_000
@@ -82,7 +82,7 @@ class Rows:
 class Planner:
     """What a format needs to cut one file, and where it notes what it detects."""
 
-    job: Job
+    settings: ReadSettings
     range_bytes: int
     scratch: Location
     detected: dict[str, Any] = field(default_factory=dict)
@@ -92,8 +92,12 @@ class Planner:
 
 
 class Format:
+    """A subclass needs `name`, `plan` and `read`. The rest has defaults."""
+
     name: ClassVar[str]
     extensions: ClassVar[tuple[str, ...]] = ()
+    magic: ClassVar[bytes | None] = None
+    """What its files start with."""
     columns: ClassVar[dict[str, str]] = {}
     """The schema, if the format has columns of its own."""
     image_size: ClassVar[tuple[int, int] | None] = None
@@ -101,18 +105,41 @@ class Format:
     takes_name: ClassVar[bool] = False
     """Whether `source.name` picks its data."""
     is_for_files: ClassVar[bool] = True
+    is_dataset: ClassVar[bool] = False
+    """Whether a folder is one dataset, of which `select` picks the files even among a glob's."""
+    has_side_files: ClassVar[bool] = False
+    """Whether its folders usually hold files that are not data."""
     has_text_numbers: ClassVar[bool] = False
+    has_text_rows: ClassVar[bool] = False
+    """Whether a row is a line of text, in which an image is just a short path."""
 
-    def select(self, folder: Location, files: dict[str, int], job: Job) -> list[SourceFile]:
+    def starts(self, head: bytes) -> bool:
+        """Whether a file with no known extension, and these first bytes, is in this format."""
+        return self.magic is not None and head.startswith(self.magic)
+
+    def owns(self, names: Iterable[str]) -> bool:
+        """Whether a folder with these files is in this format, whatever their extensions."""
+        return False
+
+    def default_path(self) -> str | None:
+        """Where `source.name` is looked for."""
+        return None
+
+    def one_file(self, location: Location, size: int) -> SourceFile:
+        return SourceFile(location, str(location), size, self.name)
+
+    def select(
+        self, folder: Location, files: dict[str, int], settings: ReadSettings
+    ) -> list[SourceFile]:
         """Which of a folder's files to read."""
         own = [name for name in files if extension_of(name) in self.extensions] or list(files)
-        return [SourceFile(folder / name, str(folder / name), files[name]) for name in own]
+        return [self.one_file(folder / name, files[name]) for name in own]
 
     def plan(self, file: SourceFile, planner: Planner) -> Iterator[Part]:
         """Cuts a file into parts of about `range_bytes`. Raises DataError if it is damaged."""
         raise NotImplementedError
 
-    def read(self, part: Part, job: Job) -> Iterator[Rows]:
+    def read(self, part: Part, settings: ReadSettings) -> Iterator[Rows]:
         """The schema's columns."""
         raise NotImplementedError
 
@@ -128,6 +155,13 @@ class Format:
     def peek(self, file: SourceFile, planner: Planner) -> dict[str, Cells]:
         """The first rows of every column, with no schema, for `init` and `apply`."""
         return {name: [] for name in self.columns}
+
+    def new_data_columns(
+        self, files: Sequence[SourceFile], planner: Planner, label_columns: Collection[str]
+    ) -> tuple[ReadSettings, Collection[str] | None]:
+        """For `apply`: the settings that suit these files, and their columns if they tell them."""
+        peeking = replace(planner, settings=planner.settings.with_schema({}))
+        return planner.settings, self.peek(files[0], peeking)
 
 
 def extension_of(name: str) -> str:
@@ -167,17 +201,17 @@ def find_columns(
     return positions
 
 
-def check_column_count(count: int, place: str, job: Job) -> None:
-    if count > job.limits.columns:
+def check_column_count(count: int, place: str, settings: ReadSettings) -> None:
+    if count > settings.limits.columns:
         raise DataError(
-            f"{place}: {count:,} columns, and the limit is {job.limits.columns:,}. "
+            f"{place}: {count:,} columns, and the limit is {settings.limits.columns:,}. "
             "If that is right, raise limits.columns."
         )
 
 
-def row_too_long(place: str, job: Job, hint: str = "") -> DataError:
+def row_too_long(place: str, settings: ReadSettings, hint: str = "") -> DataError:
     return DataError(
-        f"{place}: a row is longer than the limit of {job.limits.row_bytes:,} bytes. "
+        f"{place}: a row is longer than the limit of {settings.limits.row_bytes:,} bytes. "
         f"{hint}If the row is right, raise limits.row_bytes."
     )
 

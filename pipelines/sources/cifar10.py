@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
-from ...schemas.job import Job
+from ...schemas.job import ReadSettings
 from ...storage.location import Location
 from .base import Format, Part, Planner, Rows, SourceFile, damaged
 from .common.compression import unpacked
@@ -23,9 +23,12 @@ class Cifar10(Format):
     extensions = ("bin",)
     columns: ClassVar = {"image": "image", "label": "int"}
     image_size = (32, 32)
+    is_dataset = has_side_files = True
 
-    def select(self, folder: Location, files: dict[str, int], job: Job) -> list[SourceFile]:
-        selected = super().select(folder, files, job)
+    def select(
+        self, folder: Location, files: dict[str, int], settings: ReadSettings
+    ) -> list[SourceFile]:
+        selected = super().select(folder, files, settings)
         return [replace(file, split=_SPLITS.get(file.location.name, "train")) for file in selected]
 
     def plan(self, file: SourceFile, planner: Planner) -> Iterator[Part]:
@@ -39,10 +42,10 @@ class Cifar10(Format):
         for start in range(0, size, step):
             yield Part(file, data, start, min(start + step, size), start // RECORD_BYTES + 1)
 
-    def read(self, part: Part, job: Job) -> Iterator[Rows]:
+    def read(self, part: Part, settings: ReadSettings) -> Iterator[Rows]:
         records = np.frombuffer(part.read(), np.uint8).reshape(-1, RECORD_BYTES)
         images = as_bmp(records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1))
         columns = {"image": images, "label": pa.array(records[:, 0].astype(np.int64))}
-        rows = numbered({name: columns[name] for name in job.schema}, part.first_line)
-        rows.wrong = {name: records[:, 0] > 9 for name in job.schema if name == "label"}
+        rows = numbered({name: columns[name] for name in settings.schema}, part.first_line)
+        rows.wrong = {name: records[:, 0] > 9 for name in settings.schema if name == "label"}
         yield rows

@@ -5,18 +5,19 @@ from __future__ import annotations
 import glob
 import os
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from ...columns.tfrecord import HEADER, is_header
+from ...columns.tfrecord import HEADER
 from ...schemas.errors import DataError, JobError, counted, quoted
-from ...schemas.job import Job
+from ...schemas.job import ReadSettings
+from ...schemas.settings import TRAIN, Splits
 from ...storage.locate import locate
 from ...storage.location import Location
-from . import tfds
-from .base import SourceFile, extension_of
+from .base import Format, SourceFile, extension_of
 from .common.compression import chunks, compression_of
+from .delimited.reader import Delimited
 from .registry import formats
+from .text import Text
 
 
 @dataclass
@@ -25,38 +26,38 @@ class SourceFiles:
     warnings: list[str] = field(default_factory=list)
 
 
-def find_files(job: Job, output: Location | None = None) -> SourceFiles:
+def find_files(
+    settings: ReadSettings, splits: Splits, output: Location | None = None
+) -> SourceFiles:
     """Never looks inside `output`, which may lie within a source folder."""
-    by_split: dict[str | None, tuple[str, ...]] = {None: job.source.path}
-    if job.splits.files is not None:
-        by_split = dict(job.splits.files.items())
-    elif not job.source.path and job.source.name:
-        by_split = {None: (tfds.default_folder(),)}
+    source = settings.source
+    by_split: dict[str | None, tuple[str, ...]] = {None: source.path}
+    if splits.files is not None:
+        by_split = dict(splits.files.items())
+    elif not source.path and source.name:
+        default = formats()[source.format].default_path() if source.format else None
+        by_split = {None: (default,) if default else ()}
     if not all(by_split.values()):
-        raise JobError(f"{job.place('source')}: the job names no data. Add source.path.")
+        raise JobError(f"{settings.place}: the job names no data. Add source.path.")
     found = SourceFiles()
     for split, paths in by_split.items():
-        files = [file for path in paths for file in _files_at(path, job, output, found)]
+        files = [f for path in paths for f in _files_at(path, settings, output, found.warnings)]
         for file in {(file.location, file.members): file for file in files}.values():
-            found.files.append(
-                replace(
-                    file, split=None if job.splits.divides_rows else split or file.split or "train"
-                )
-            )
+            own_split = None if splits.divides_rows else split or file.split or TRAIN
+            found.files.append(replace(file, split=own_split))
     return found
 
 
 def _files_at(
-    path: str, job: Job, output: Location | None, found: SourceFiles
-) -> Iterator[SourceFile]:
-    location = locate(job.resolve(path))
+    path: str, settings: ReadSettings, output: Location | None, warnings: list[str]
+) -> list[SourceFile]:
+    location = locate(settings.resolve(path))
     if (size := location.size()) is not None:
-        yield _one_file(location, size, job)
-        return
+        return [_format_of(location, size, settings).one_file(location, size)]
     folder, sizes = location, location.files()
     is_glob = not sizes and glob.has_magic(path)
     if is_glob:
-        folder, sizes = _globbed(location, path, job)
+        folder, sizes = _globbed(location, path, settings)
     if output and output.holds(folder):
         output = None  # it holds the source, which the caller refuses in so many words
     sizes = {
@@ -65,80 +66,74 @@ def _files_at(
         if not any(part.startswith((".", "_")) for part in name.split("/"))
         and not (output and (folder / name).path.startswith(output.path + "/"))
     }
-    name = job.source.format or _usual_format(folder, sizes, job)
-    if is_glob and name not in ("images", "tfds", "cifar10"):
-        selected = [_one_file(folder / n, size, job) for n, size in sizes.items()]
+    kind = _usual_format(folder, sizes, settings)
+    if is_glob and not kind.is_dataset:
+        located = [(folder / name, size) for name, size in sizes.items()]
+        selected = [_format_of(*file, settings).one_file(*file) for file in located]
     else:
-        selected = (
-            [replace(f, format=name) for f in formats()[name].select(folder, sizes, job)]
-            if sizes
-            else []
-        )
+        chosen = kind.select(folder, sizes, settings) if sizes else []
+        selected = [replace(file, format=kind.name) for file in chosen]
     if not selected:
         what = "nothing matches" if is_glob else "no such file, and no folder with data in it"
-        start = "" if job.folder == os.getcwd() else "; it is relative to the job file"
+        start = "" if settings.folder == os.getcwd() else "; it is relative to the job file"
         raise DataError(f"{location}: {what}. Check the path{start}.")
     read = {(f.location / member).path for f in selected for member in f.members or [""]}
-    if name not in ("tfds", "cifar10") and (
-        passed := [n for n in sizes if (folder / n).path not in read]
-    ):
-        found.warnings.append(
-            f"{folder}: passed over {counted(len(passed), 'file')} not named as {name}, such as "
-            f"{quoted(passed[0])}. To read one, name it in source.path or splits.files."
+    if not kind.has_side_files and (passed := [n for n in sizes if (folder / n).path not in read]):
+        warnings.append(
+            f"{folder}: passed over {counted(len(passed), 'file')} not named as {kind.name}, such "
+            f"as {quoted(passed[0])}. To read one, name it in source.path or splits.files."
         )
-    yield from selected
+    return selected
 
 
-def _globbed(location: Location, path: str, job: Job) -> tuple[Location, dict[str, int]]:
+def _globbed(
+    location: Location, path: str, settings: ReadSettings
+) -> tuple[Location, dict[str, int]]:
     """The folder that a glob starts from, and the files in and among its matches."""
     parts = path.split("/")
     fixed = "/".join(parts[: next(i for i, part in enumerate(parts) if glob.has_magic(part))])
-    folder = replace(location, path=job.resolve(fixed or ("/" if path.startswith("/") else ".")))
+    start = settings.resolve(fixed or ("/" if path.startswith("/") else "."))
+    folder = replace(location, path=start)
     return folder, folder.matches(path[len(fixed) :].lstrip("/"))
 
 
-def _one_file(location: Location, size: int, job: Job) -> SourceFile:
+def _by_extension(extension: str) -> Format | None:
+    return next((kind for kind in formats().values() if extension in kind.extensions), None)
+
+
+def _format_of(location: Location, size: int, settings: ReadSettings) -> Format:
+    """As the job says, or else by the extension, or else by the first bytes."""
+    if settings.source.format:
+        return formats()[settings.source.format]
+    kind = _by_extension(extension_of(location.name))
+    if isinstance(kind, Text) and (set(settings.schema) - {"line"} or settings.source.delimiter):
+        return Delimited()
+    if kind:
+        return kind
     file = SourceFile(location, str(location), size)
-    name = job.source.format or _format_of(file, job)
-    if name == "images":
-        folder = location.parent
-        return SourceFile(folder, str(folder), size, name, members=(location.name,))
-    return replace(file, format=name)
-
-
-def _format_of(file: SourceFile, job: Job) -> str:
-    """By the extension, or else by the first bytes."""
-    name = _by_extension().get(extension_of(file.name))
-    if name == "text" and (set(job.schema) - {"line"} or job.source.delimiter):
-        return "csv"
-    if name:
-        return name
     head = next(chunks(file, compression_of(file), HEADER), b"")
-    if is_header(head):
-        return "tfrecord"
+    # A TFRecord starts with a length, which may look like any other start: so that goes first.
+    for kind in sorted(formats().values(), key=lambda kind: kind.magic is not None):
+        if kind.starts(head):
+            return kind
     if head.startswith(b"PK\x03\x04"):
         raise DataError(
             f"{file.name}: a zip archive or a spreadsheet. Unpack it, or save it as CSV."
         )
-    starts = {b"PAR1": "parquet", b"Obj\x01": "avro", b"{": "jsonl"}
-    return next((name for start, name in starts.items() if head.startswith(start)), "csv")
+    return Delimited()
 
 
-def _usual_format(folder: Location, sizes: dict[str, int], job: Job) -> str:
-    """The format of most of the bytes."""
-    if any(name.endswith(tfds.INFO_FILE) for name in sizes):
-        return "tfds"
+def _usual_format(folder: Location, sizes: dict[str, int], settings: ReadSettings) -> Format:
+    """As the job says, or else the format of most of the bytes."""
+    if settings.source.format:
+        return formats()[settings.source.format]
+    if owner := next((kind for kind in formats().values() if kind.owns(sizes)), None):
+        return owner
     weights: Counter[str] = Counter()
     for name, size in sizes.items():
         weights[extension_of(name)] += size
-    known = [extension for extension, _ in weights.most_common() if extension in _by_extension()]
+    known = [extension for extension, _ in weights.most_common() if _by_extension(extension)]
     # A README is not the data, however small the data is.
-    known.sort(key=lambda extension: _by_extension()[extension] == "text")
+    known.sort(key=lambda extension: extension in Text.extensions)
     example = next((n for n in sizes if not known or extension_of(n) == known[0]), None)
-    return (
-        _format_of(SourceFile(folder / example, example, sizes[example]), job) if example else "csv"
-    )
-
-
-def _by_extension() -> dict[str, str]:
-    return {extension: f.name for f in formats().values() for extension in f.extensions}
+    return _format_of(folder / example, sizes[example], settings) if example else Delimited()

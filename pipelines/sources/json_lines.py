@@ -16,7 +16,7 @@ import pyarrow.json
 from ...columns.arrays import to_bool_array
 from ...columns.coerce import Cells
 from ...schemas.errors import DataError
-from ...schemas.job import Job
+from ...schemas.job import ReadSettings
 from ...schemas.value_type import ValueType
 from .base import PEEK_ROWS, Format, Part, Planner, Rows, SourceFile, Unreadable, check_column_count
 from .common.lines import Records, RowRule, TextFile
@@ -31,10 +31,12 @@ _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=float
 class JsonLines(Format):
     name = "jsonl"
     extensions = ("jsonl", "ndjson", "json")
+    magic = b"{"
+    has_text_rows = True
 
     def plan(self, file: SourceFile, planner: Planner) -> Iterator[Part]:
         text = TextFile(file, planner)
-        text.skip_lines(planner.job.source.skip_rows or 0)
+        text.skip_lines(planner.settings.source.skip_rows or 0)
         if re.match(rb"\s*(\[\s*(\{|$)|\{\s*[\r\n])", text.head()):
             raise DataError(
                 f"{text.place(0)}: this is one JSON document, not JSON Lines. "
@@ -42,15 +44,15 @@ class JsonLines(Format):
             )
         return text.parts(RowRule())
 
-    def read(self, part: Part, job: Job) -> Iterator[Rows]:
+    def read(self, part: Part, settings: ReadSettings) -> Iterator[Rows]:
         records = _filled_lines(part)
-        if rows := _read_with_arrow(records, part, job):
+        if rows := _read_with_arrow(records, part, settings):
             yield rows
             return
         for start in range(0, len(records), _SLOW_ROWS):  # one odd row slows only its neighbours
             some = copy.copy(records)
             some.keep(np.arange(start, min(start + _SLOW_ROWS, len(records))))
-            yield _read_with_arrow(some, part, job) or _read_with_python(some, part, job)
+            yield _read_with_arrow(some, part, settings) or _read_with_python(some, part, settings)
 
     def peek(self, file: SourceFile, planner: Planner) -> dict[str, Cells]:
         part = self.first_part(file, planner)
@@ -59,9 +61,9 @@ class JsonLines(Format):
         records = _filled_lines(part)
         planner.has_more |= len(records) > PEEK_ROWS
         records.keep(np.arange(min(len(records), PEEK_ROWS)))
-        objects = _parse_objects(records, part, planner.job)[0]
+        objects = _parse_objects(records, part, planner.settings)[0]
         paths = leaf_paths(objects)
-        check_column_count(len(paths), file.name, planner.job)
+        check_column_count(len(paths), file.name, planner.settings)
         return pick(objects, paths)
 
 
@@ -83,9 +85,9 @@ def _too_deep(records: Records, limit: int) -> np.ndarray:
     return deep
 
 
-def _read_with_arrow(records: Records, part: Part, job: Job) -> Rows | None:
+def _read_with_arrow(records: Records, part: Part, settings: ReadSettings) -> Rows | None:
     """None unless each line is one object whose values have just the declared types."""
-    if not len(records) or _too_deep(records, job.limits.json_depth).any():
+    if not len(records) or _too_deep(records, settings.limits.json_depth).any():
         return None
     data = records.data[records.starts[0] : records.ends[-1]]
     chars = np.frombuffer(records.data, np.uint8)
@@ -93,7 +95,7 @@ def _read_with_arrow(records: Records, part: Part, job: Job) -> Rows | None:
         return None
     tails = {
         name[i + 1 :]
-        for name in job.schema
+        for name in settings.schema
         for i in range(-1, len(name))
         if i < 0 or name[i] == "."
     }
@@ -104,16 +106,17 @@ def _read_with_arrow(records: Records, part: Part, job: Job) -> Rows | None:
             pa.BufferReader(data),
             pyarrow.json.ReadOptions(use_threads=False, block_size=min(len(data) + 1, 2**31 - 1)),
             pyarrow.json.ParseOptions(
-                explicit_schema=pa.schema(_fields(job.schema)), unexpected_field_behavior="ignore"
+                explicit_schema=pa.schema(_fields(settings.schema)),
+                unexpected_field_behavior="ignore",
             ),
         )
         table.validate(full=True)
     except pa.ArrowException:
         return None
     table = flattened(table)
-    if len(table) != len(records) or set(table.column_names) != set(job.schema):
+    if len(table) != len(records) or set(table.column_names) != set(settings.schema):
         return None
-    columns = {name: table[name] for name in job.schema}
+    columns = {name: table[name] for name in settings.schema}
     return Rows(columns, len(table), lambda row: records.origin(row, part.first_line))
 
 
@@ -131,20 +134,22 @@ def _fields(schema: Mapping[str, ValueType]) -> list[tuple[str, pa.DataType]]:
     return list((fields | {k: pa.struct(_fields(v)) for k, v in nested.items()}).items())
 
 
-def _read_with_python(records: Records, part: Part, job: Job) -> Rows:
-    objects, unreadable = _parse_objects(records, part, job)
+def _read_with_python(records: Records, part: Part, settings: ReadSettings) -> Rows:
+    objects, unreadable = _parse_objects(records, part, settings)
     return Rows(
-        pick(objects, job.schema),
+        pick(objects, settings.schema),
         len(objects),
         lambda row: records.origin(row, part.first_line),
         unreadable,
     )
 
 
-def _parse_objects(records: Records, part: Part, job: Job) -> tuple[list[Any], list[Unreadable]]:
+def _parse_objects(
+    records: Records, part: Part, settings: ReadSettings
+) -> tuple[list[Any], list[Unreadable]]:
     """Leaves in `records` only the rows that are objects."""
     objects, unreadable, kept = [], [], []
-    limit = job.limits.json_depth
+    limit = settings.limits.json_depth
     for row, is_deep in enumerate(_too_deep(records, limit) if len(records) else []):
         kind, reason = "broken JSON", "the line is not a JSON object"
         try:

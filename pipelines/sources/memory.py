@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from ...columns.coerce import Cells
 from ...schemas.errors import DataError, JobError, quoted
-from ...schemas.job import Job
+from ...schemas.job import ReadSettings
 from ...storage.location import Location
 from .base import Format, Part, Planner, Rows, SourceFile, find_columns
 from .common.objects import flattened, numbered, pick
@@ -29,16 +29,18 @@ class Memory(Format):
     def plan(self, file: SourceFile, planner: Planner) -> Iterator[Part]:
         yield Part(file, file.location, 0, file.size, int(file.location.name))
 
-    def read(self, part: Part, job: Job) -> Iterator[Rows]:
+    def read(self, part: Part, settings: ReadSettings) -> Iterator[Rows]:
         columns = pickle.loads(part.read())
-        yield numbered({name: columns[name] for name in job.schema}, part.first_line)
+        yield numbered({name: columns[name] for name in settings.schema}, part.first_line)
 
 
-def spill(data: Any, job: Job, folder: Location, split: str | None) -> list[SourceFile]:
+def spill(
+    data: Any, settings: ReadSettings, folder: Location, split: str | None
+) -> list[SourceFile]:
     files, first = [], 1
-    has_images = any(kind.base == "image" for kind in job.schema.values())
+    has_images = any(kind.base == "image" for kind in settings.schema.values())
     for columns in _batches(
-        data, list(job.schema), _IMAGE_BATCH_ROWS if has_images else _BATCH_ROWS
+        data, list(settings.schema), _IMAGE_BATCH_ROWS if has_images else _BATCH_ROWS
     ):
         payload = pickle.dumps(columns, pickle.HIGHEST_PROTOCOL)
         (folder / str(first)).write(payload)

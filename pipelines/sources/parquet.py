@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from ...columns.arrays import is_string
 from ...columns.coerce import Cells
-from ...schemas.job import Job
+from ...schemas.job import ReadSettings
 from ...storage.location import Location
 from .base import (
     PEEK_ROWS,
@@ -45,17 +45,18 @@ class _RowGroup:
 class Parquet(Format):
     name = "parquet"
     extensions = ("parquet", "pq", "parq")
+    magic = b"PAR1"
 
     def plan(self, file: SourceFile, planner: Planner) -> Iterator[Part]:
-        data, job = unpacked(file, planner), planner.job
+        data, settings = unpacked(file, planner), planner.settings
         with _opened(data, file.name) as parquet:
             metadata = parquet.metadata
             fields = flattened(parquet.schema_arrow.empty_table()).schema
-        check_column_count(len(fields), file.name, job)
-        positions = find_columns(list(job.schema), fields.names, file.name)
+        check_column_count(len(fields), file.name, settings)
+        positions = find_columns(list(settings.schema), fields.names, file.name)
         names = {name: fields.names[position] for name, position in positions.items()}
         has_paths = any(
-            job.schema[n].base == "image" and is_string(fields.types[p])
+            settings.schema[n].base == "image" and is_string(fields.types[p])
             for n, p in positions.items()
         )
         first = 1
@@ -70,7 +71,7 @@ class Parquet(Format):
                 yield Part(file, data, 0, size, first + start, group)
             first += rows
 
-    def read(self, part: Part, job: Job) -> Iterator[Rows]:
+    def read(self, part: Part, settings: ReadSettings) -> Iterator[Rows]:
         group: _RowGroup = part.details
         with _opened(part.data, part.file.name) as parquet:
             start = 0
@@ -87,7 +88,7 @@ class Parquet(Format):
 
     def peek(self, file: SourceFile, planner: Planner) -> dict[str, Cells]:
         with _opened(unpacked(file, planner), file.name) as parquet:
-            check_column_count(parquet.metadata.num_columns, file.name, planner.job)
+            check_column_count(parquet.metadata.num_columns, file.name, planner.settings)
             size = max(1, parquet.metadata.num_rows * _BATCH_BYTES // max(file.size, 1))
             first = next(parquet.iter_batches(min(size, PEEK_ROWS)), None)
             table = flattened(pa.Table.from_batches([first] if first else [], parquet.schema_arrow))

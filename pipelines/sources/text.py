@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from ...columns.coerce import Cells
-from ...schemas.job import Job
+from ...schemas.job import ReadSettings
 from .base import Format, Part, Planner, Rows, SourceFile
 from .common.lines import Records, RowRule, TextFile
 
@@ -18,12 +18,12 @@ class Text(Format):
 
     def plan(self, file: SourceFile, planner: Planner) -> Iterator[Part]:
         text = TextFile(file, planner)
-        text.skip_lines(planner.job.source.skip_rows or 0)
+        text.skip_lines(planner.settings.source.skip_rows or 0)
         return text.parts(RowRule())
 
-    def read(self, part: Part, job: Job) -> Iterator[Rows]:
+    def read(self, part: Part, settings: ReadSettings) -> Iterator[Rows]:
         records = Records(part.read())
-        if job.schema["line"].is_required:
+        if settings.schema["line"].is_required:
             records.keep(np.flatnonzero(records.ends > records.starts))
         yield Rows(
             {"line": records.array()},

@@ -2,9 +2,10 @@
 
 import importlib.util
 import os
+from collections.abc import Iterable
 
 from ...schemas.errors import DataError, JobError, quoted
-from ...schemas.job import Job
+from ...schemas.job import ReadSettings
 from ...schemas.settings import SPLIT_NAME_RULE, is_split_name
 from ...storage.locate import locate
 from ...storage.location import Location
@@ -14,24 +15,31 @@ from .tfrecord import TFRecords
 INFO_FILE = "dataset_info.json"
 
 
-def default_folder() -> str:
-    return os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")
-
-
 class Tfds(TFRecords):
     name = "tfds"
     extensions = ()
-    takes_name = True
+    takes_name = is_dataset = has_side_files = True
 
-    def select(self, folder: Location, files: dict[str, int], job: Job) -> list[SourceFile]:
+    def starts(self, head: bytes) -> bool:
+        return False  # one of its files alone is plain TFRecords
+
+    def owns(self, names: Iterable[str]) -> bool:
+        return any(name.endswith(INFO_FILE) for name in names)
+
+    def default_path(self) -> str:
+        return os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")
+
+    def select(
+        self, folder: Location, files: dict[str, int], settings: ReadSettings
+    ) -> list[SourceFile]:
         if importlib.util.find_spec("tensorflow_datasets") is None:
             raise JobError(
-                f"{job.place('source')}: format tfds needs TensorFlow Datasets. "
+                f"{settings.place}: format tfds needs TensorFlow Datasets. "
                 "Install skewless with its tfds extra."
             )
         import tensorflow_datasets as tfds
 
-        name = job.source.name
+        name = settings.source.name
         prepared = [
             path.removesuffix(INFO_FILE) for path in files if path.rpartition("/")[2] == INFO_FILE
         ]

@@ -14,8 +14,15 @@ from google.protobuf.message import DecodeError
 
 from ...columns.arrays import any_item, list_parts, offsets_of
 from ...columns.coerce import Cells
-from ...columns.tfrecord import FOOTER, HEADER, DamagedRecord, OversizedRecord, read_records
-from ...schemas.job import Job
+from ...columns.tfrecord import (
+    FOOTER,
+    HEADER,
+    DamagedRecord,
+    OversizedRecord,
+    is_header,
+    read_records,
+)
+from ...schemas.job import ReadSettings
 from ...storage.location import Location
 from ...transforms.lazy import tf
 from ...transforms.raw import from_tensor
@@ -32,11 +39,14 @@ class TFRecords(Format):
     name = "tfrecord"
     extensions: ClassVar[tuple[str, ...]] = ("tfrecord", "tfrecords", "tfr")
 
+    def starts(self, head: bytes) -> bool:
+        return is_header(head)
+
     def plan(self, file: SourceFile, planner: Planner) -> Iterator[Part]:
         data = unpacked(file, planner)
         start = end = 0
         first = 1
-        for number, record in enumerate(_records(data, file.name, planner.job), 1):
+        for number, record in enumerate(_records(data, file.name, planner.settings), 1):
             end += HEADER + len(record) + FOOTER
             if end - start >= planner.range_bytes:
                 yield Part(file, data, start, end, first)
@@ -44,18 +54,18 @@ class TFRecords(Format):
         if end > start:
             yield Part(file, data, start, end, first)
 
-    def read(self, part: Part, job: Job) -> Iterator[Rows]:
+    def read(self, part: Part, settings: ReadSettings) -> Iterator[Rows]:
         stream, first = read_records(io.BytesIO(part.read())), part.first_line
         while records := list(itertools.islice(stream, _BATCH_ROWS)):
             try:
-                yield _read_with_tensorflow(records, first, job)
+                yield _read_with_tensorflow(records, first, settings)
             except (DecodeError, tf.errors.InvalidArgumentError):
-                yield _read_with_protobuf(records, first, job)
+                yield _read_with_protobuf(records, first, settings)
             first += len(records)
 
     def peek(self, file: SourceFile, planner: Planner) -> dict[str, Cells]:
         rows, size = [], 0
-        for record in _records(unpacked(file, planner), file.name, planner.job):
+        for record in _records(unpacked(file, planner), file.name, planner.settings):
             size += len(record)
             rows.append(_as_dict(record) or {})
             if size > planner.range_bytes or len(rows) == _PEEK_ROWS:
@@ -73,21 +83,21 @@ class TFRecords(Format):
         return columns
 
 
-def _records(data: Location, name: str, job: Job) -> Iterator[bytes]:
+def _records(data: Location, name: str, settings: ReadSettings) -> Iterator[bytes]:
     number = 1
     with data.open() as stream:
         try:
-            for record in read_records(stream, job.limits.row_bytes):
+            for record in read_records(stream, settings.limits.row_bytes):
                 yield record
                 number += 1
         except DamagedRecord as error:
             raise damaged(f"{name}: record {number}", error) from None
         except OversizedRecord:
-            raise row_too_long(f"{name}: record {number}", job) from None
+            raise row_too_long(f"{name}: record {number}", settings) from None
 
 
-def _read_with_tensorflow(records: list[bytes], first: int, job: Job) -> Rows:
-    context, lists = _stored_as(records, list(job.schema))
+def _read_with_tensorflow(records: list[bytes], first: int, settings: ReadSettings) -> Rows:
+    context, lists = _stored_as(records, list(settings.schema))
     parsed: dict[str, Any] = {}
     if context or lists:
         parsed = dict(
@@ -95,7 +105,7 @@ def _read_with_tensorflow(records: list[bytes], first: int, job: Job) -> Rows:
                 *(d.items() for d in tf.io.parse_sequence_example(records, context, lists)[:2])
             )
         )
-    columns: dict[str, Cells] = {name: pa.nulls(len(records)) for name in job.schema}
+    columns: dict[str, Cells] = {name: pa.nulls(len(records)) for name in settings.schema}
     wrong = {}
     for name, ragged in parsed.items():
         array = (
@@ -106,7 +116,7 @@ def _read_with_tensorflow(records: list[bytes], first: int, job: Job) -> Rows:
         for splits in reversed(ragged.nested_row_splits):
             array = pa.LargeListArray.from_arrays(splits.numpy(), array)
         columns[name], wrong[name] = _unwrapped(
-            array, ragged.ragged_rank - job.schema[name].depth, job.schema[name].depth
+            array, ragged.ragged_rank - settings.schema[name].depth, settings.schema[name].depth
         )
     rows = numbered(columns, first, lambda row: _as_dict(records[row]))
     rows.wrong = wrong
@@ -146,12 +156,12 @@ def _unwrapped(lists: pa.Array, extra: int, depth: int) -> tuple[pa.Array, np.nd
     return items.take(pa.array(offsets[:-1], mask=np.diff(offsets) == 0)), np.diff(offsets) > 1
 
 
-def _read_with_protobuf(records: list[bytes], first: int, job: Job) -> Rows:
+def _read_with_protobuf(records: list[bytes], first: int, settings: ReadSettings) -> Rows:
     parsed = [_as_dict(record) for record in records]
     kept = [(number, row) for number, row in enumerate(parsed) if row is not None]
     columns: dict[str, Cells] = {
         name: [_reshaped(row.get(name, []), kind.depth) for _, row in kept]
-        for name, kind in job.schema.items()
+        for name, kind in settings.schema.items()
     }
     origin = numbered(columns, first, parsed.__getitem__).origin
     unreadable = [

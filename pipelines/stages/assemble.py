@@ -71,7 +71,7 @@ class Assemble(Stage[_ShardPlan, Assembled]):
     def tasks(self) -> list[_ShardPlan]:
         by_split = self._pieces()
         if len(by_split) > MAX_SPLITS:
-            raise too_many_splits(self.job)
+            raise too_many_splits(self.job.rows)
         if len({split.lower() for split in by_split}) < len(by_split):
             raise DataError(
                 f"The splits {', '.join(by_split)} differ only in case. Give each one spelling."
@@ -95,7 +95,11 @@ class Assemble(Stage[_ShardPlan, Assembled]):
         settings, pieces = self.job.output, self._by_split[task.split]
         suffix = ".gz" if settings.compression == "gzip" else ""
         path = f"{task.split}/part-{task.number:05}-of-{task.count:05}.tfrecord{suffix}"
-        rng = np.random.default_rng([self.job.splits.seed, index, 1]) if settings.shuffle else None
+        rng = (
+            np.random.default_rng([self.job.rows.splits.seed, index, 1])
+            if settings.shuffle
+            else None
+        )
         own = _consecutive(pieces, task)
         if len(own) == 1 and own[0].end - own[0].start == own[0].piece.rows and not (suffix or rng):
             piece = own[0].piece

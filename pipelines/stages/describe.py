@@ -77,7 +77,9 @@ def write_output(outcome: Outcome, work: Workspace, runner: Runner) -> Manifest:
     job = outcome.job
     of_files = [file.split for file in outcome.found.files if file.split]
     write = Write(work, job)
-    assemble = Assemble(work, job, tuple(dict.fromkeys([TRAIN, *job.splits.declared, *of_files])))
+    assemble = Assemble(
+        work, job, tuple(dict.fromkeys([TRAIN, *job.rows.splits.declared, *of_files]))
+    )
     write.give(outcome.features, outcome.graph_schema)
     runner.run_stages([write, assemble, KeepSample(work, job)])
     ledger = Ledger.total(result.ledger for result in write.results())
@@ -87,8 +89,8 @@ def write_output(outcome: Outcome, work: Workspace, runner: Runner) -> Manifest:
             f"{outcome.scanned.read:,} rows were scanned, and then {ledger.read:,} read. "
             "Run the job again."
         )
-    ledger.check(job.source.max_rejects)
-    ranges = Plan(work, job).ranges()
+    ledger.check(job.rows.reading.source.max_rejects)
+    ranges = Plan(work, job.rows.reading).ranges()
     manifest = _manifest(outcome, ledger, assemble, ranges.detected)
     statistics = gathered_statistics(write)
     statistics.reference = outcome.reference.fitted_on() if outcome.reference else None

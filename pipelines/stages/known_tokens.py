@@ -57,7 +57,7 @@ def _read_given(path: str, feature: str, job: Job) -> Any:
     location = locate(job.resolve(path))
     if location.size() is None:
         raise JobError(
-            f"{job.place('features')}: feature {quoted(feature)}: there is no vocabulary file "
+            f"{job.places['features']}: feature {quoted(feature)}: there is no vocabulary file "
             f"{quoted(path)}. Give its path from the job file."
         )
     tokens = read_tokens(location)

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ...schemas.job import Job
+from ...schemas.job import ReadSettings
 from ..rows import spellings
 from ..sources.base import Part, Planner, SourceFile
 from ..sources.registry import formats
@@ -38,12 +38,12 @@ class Ranges:
 
 @dataclass
 class Plan(Stage[list[SourceFile], list[_Planned]]):
-    job: Job
+    settings: ReadSettings
     title = "Checking files"
 
     def give(self, files: list[SourceFile]) -> None:
         """Through the workspace, so that the pipeline stays small however many there are."""
-        save((files, _range_bytes(files, self.job)), self.file("files"))
+        save((files, _range_bytes(files, self.settings)), self.file("files"))
 
     def tasks(self) -> list[list[SourceFile]]:
         files, size = load(self.file("files"))
@@ -56,10 +56,10 @@ class Plan(Stage[list[SourceFile], list[_Planned]]):
         planned = []
         for number, file in enumerate(task):
             planner = Planner(
-                self.job, self._range_bytes, self.work.root / f"copy-{index}-{number}"
+                self.settings, self._range_bytes, self.work.root / f"copy-{index}-{number}"
             )
             parts = list(formats()[file.format].plan(file, planner)) if file.size else []
-            evidence = spellings.gather(parts, self.job, planner.detected.get("delimiter"))
+            evidence = spellings.gather(parts, self.settings, planner.detected.get("delimiter"))
             planned.append(
                 _Planned(
                     file,
@@ -76,7 +76,7 @@ class Plan(Stage[list[SourceFile], list[_Planned]]):
         everywhere = sum((file.evidence.total() for file in planned), Counter[str]())
         ranges, parts, empty = Ranges(), [], []
         for file in planned:
-            found = spellings.decide(file.evidence, everywhere, self.job, file.detected)
+            found = spellings.decide(file.evidence, everywhere, self.settings, file.detected)
             parts += [replace(part, spellings=found) for part in file.parts]
             ranges.detected[file.file.name] = file.detected
             if not file.parts:
@@ -87,15 +87,15 @@ class Plan(Stage[list[SourceFile], list[_Planned]]):
         return ranges
 
 
-def _range_bytes(files: list[SourceFile], job: Job) -> int:
+def _range_bytes(files: list[SourceFile], settings: ReadSettings) -> int:
     """It depends on the data alone, so results don't depend on the number of workers."""
-    if job.source.range_bytes:
-        return job.source.range_bytes
-    has_images = any(kind.base == "image" for kind in job.schema.values())
-    if has_images and any(file.format in ("csv", "jsonl") for file in files):
+    if settings.source.range_bytes:
+        return settings.source.range_bytes
+    has_images = any(kind.base == "image" for kind in settings.schema.values())
+    if has_images and any(formats()[file.format].has_text_rows for file in files):
         return _IMAGE_PATHS_RANGE
     # Each range costs a little per column, so wide tables get longer ones.
-    most = _MOST_RANGE * (2 if len(job.schema) > 200 else 1)
+    most = _MOST_RANGE * (2 if len(settings.schema) > 200 else 1)
     return min(max(sum(file.size for file in files) // 8, _LEAST_RANGE), most)
 
 

@@ -74,7 +74,7 @@ class Scan(Stage[list[Part], Scanned]):
         return [step for step in self.job.steps() if step.is_fitted and step.scans == self.number]
 
     def tasks(self) -> list[list[Part]]:
-        return Plan(self.work, self.job).ranges().tasks
+        return Plan(self.work, self.job.rows.reading).ranges().tasks
 
     def prepare(self, scratch: str) -> None:
         assets = (self.work.output / ASSETS).on_disk(scratch) if self.number > 1 else ""
@@ -91,7 +91,7 @@ class Scan(Stage[list[Part], Scanned]):
         only = None if self.number == 1 else TRAIN
         with contextlib.ExitStack() as stack:
             files = [stack.enter_context(self.file(f"{index}-{g}").create()) for g in range(GROUPS)]
-            for batch in read_batches(task, self.job, scanned.ledger, only):
+            for batch in read_batches(task, self.job.rows, scanned.ledger, only):
                 pixels = None
                 if self._images and batch.split == TRAIN:  # so that a corrupt one fits nothing
                     batch, pixels = surviving(

@@ -56,7 +56,7 @@ class Transform(Stage[list[Part], Transformed]):
         save((features, schema), self.file("features"))
 
     def tasks(self) -> list[list[Part]]:
-        return Plan(self.work, self.job).ranges().tasks
+        return Plan(self.work, self.job.rows.reading).ranges().tasks
 
     def prepare(self, scratch: str) -> None:
         self.features, self._schema = load(self.file("features"))
@@ -102,7 +102,7 @@ class Transform(Stage[list[Part], Transformed]):
 
     def _batches(self, task: list[Part], ledger: Ledger) -> Iterator[Batch]:
         """Small enough that neither the graph's input nor its output takes much memory."""
-        for whole in read_batches(task, self.job, ledger):
+        for whole in read_batches(task, self.job.rows, ledger):
             yield from whole.slices(min(self._rows, rows_per_call(whole.columns, self.job.schema)))
 
     def _fields(self, batch: Batch) -> Fields:

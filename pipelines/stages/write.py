@@ -119,7 +119,9 @@ class Write(Transform):
     def run(self, index: int, task: list[Part]) -> Transformed:
         result, settings = Transformed(Ledger(keeps_all=True)), self.job.output
         sampler = Sampler(settings.sample_rows, index, self.task_count())
-        rng = np.random.default_rng([self.job.splits.seed, index]) if settings.shuffle else None
+        rng = (
+            np.random.default_rng([self.job.rows.splits.seed, index]) if settings.shuffle else None
+        )
         writers: dict[str, _PieceWriter] = {}
         with contextlib.ExitStack() as files:
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from ..conditions import Condition, parse_conditions
 from ..errors import InvalidSetting, quoted, suggestion
-from ..job import Job
+from ..job import Job, ReadSettings, RowSettings
 from ..op import Op
 from ..settings import DriftThresholds, Limits, OutputSettings, Source, Splits
 from ..value_type import ValueType
@@ -74,20 +74,18 @@ def parse_job(
                 checks.features(labels, schema)
     if problems:
         raise problems.error()
+    places = {key: entry.key_place or entry.place for key, entry in entries.items()}
+    types = {name: kind for name, kind in schema.items() if kind}
+    reading = ReadSettings(source, types, values["limits"], folder, places["source"])
     return Job(
-        schema={name: kind for name, kind in schema.items() if kind},
-        source=source,
-        where=where,
-        splits=splits,
+        rows=RowSettings(reading, where, splits, places["splits"]),
         features=features,
         labels=labels,
         preprocessing_fn=values["preprocessing_fn"],
         output=values["output"],
-        limits=values["limits"],
         drift=values["drift"],
-        folder=folder,
         document=root.plain() | {"schema": {name: str(kind) for name, kind in schema.items()}},
-        places={key: entry.key_place or entry.place for key, entry in entries.items()},
+        places=places,
     )
 
 

@@ -141,9 +141,10 @@ def test_scalars_are_read_as_yaml_1_2_and_names_as_typed(tmp_path):
         "007}}\n"
     )
     job = load_job(tmp_path / "job.yaml")
-    assert (job.source.max_rejects, job.source.missing_values) == (0.001, ("NO", "010", "1.50"))
+    source = job.rows.reading.source
+    assert (source.max_rejects, source.missing_values) == (0.001, ("NO", "010", "1.50"))
     assert job.features["NO"].op.value == "NO"
-    assert load_job(job.document).source == job.source
+    assert load_job(job.document).rows.reading.source == source
 
 
 def test_runaway_job_files_are_refused(tmp_path, monkeypatch):

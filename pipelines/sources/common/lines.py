@@ -104,7 +104,7 @@ class TextFile:
 
     def head(self) -> bytes:
         """The next lines: enough to find a header in, and all of them whole."""
-        limit = self._planner.job.limits.row_bytes
+        limit = self._planner.settings.limits.row_bytes
         while (
             len(self._pending) < _HEAD_BYTES
             or len(first_lines(self._pending, _HEAD_LINES)) < _HEAD_LINES
@@ -115,7 +115,7 @@ class TextFile:
                 return self._pending
             self._pending += chunk
         if not (end := after_last_break(self._pending, len(self._pending))):
-            raise row_too_long(self.place(0), self._planner.job)
+            raise row_too_long(self.place(0), self._planner.settings)
         return self._pending[:end]
 
     def skip_lines(self, count: int) -> None:
@@ -128,7 +128,7 @@ class TextFile:
         return f"{self._file.name}:{self.line + count_lines(self._pending, position)}"
 
     def parts(self, rule: RowRule, details: Any = None) -> Iterator[Part]:
-        job, size, index = self._planner.job, self._step, itertools.count()
+        settings, size, index = self._planner.settings, self._step, itertools.count()
         while True:
             chunk = b"."
             while len(self._pending) <= size + size // 8 and (chunk := next(self._chunks, b"")):
@@ -138,16 +138,16 @@ class TextFile:
             is_last = not chunk
             window = self._pending if is_last else self._pending[:size]
             end = rule.last_end(window, is_last, self.place)
-            if len(window) > job.limits.row_bytes:
+            if len(window) > settings.limits.row_bytes:
                 self._check_lengths(rule, window)
-            size = self._step if end else min(2 * size, max(size, job.limits.row_bytes) + 2)
+            size = self._step if end else min(2 * size, max(size, settings.limits.row_bytes) + 2)
             if end:
                 yield self._part(end, next(index), details)
 
     def _check_lengths(self, rule: RowRule, window: bytes) -> None:
-        records, job = rule.records(window), self._planner.job
-        if len(long := np.flatnonzero(records.ends - records.starts > job.limits.row_bytes)):
-            raise row_too_long(self.place(records.starts[long[0]]), job, rule.too_long_hint)
+        records, settings = rule.records(window), self._planner.settings
+        if len(long := np.flatnonzero(records.ends - records.starts > settings.limits.row_bytes)):
+            raise row_too_long(self.place(records.starts[long[0]]), settings, rule.too_long_hint)
 
     def _part(self, end: int, index: int, details: Any) -> Part:
         marks = bytes(mark for mark in b".," if self._pending.find(mark, 0, end) >= 0)
@@ -167,7 +167,7 @@ class TextFile:
     def _utf8(self, raw: Iterator[bytes]) -> Iterator[bytes]:
         """The encoding is settled at the first byte that is not ASCII, wherever that is."""
         planner, is_start = self._planner, True
-        encoding, chunk = planner.job.source.encoding, next(raw, b"")
+        encoding, chunk = planner.settings.source.encoding, next(raw, b"")
         while encoding is None and chunk and is_plain_ascii(chunk, is_start):
             yield chunk
             chunk, is_start = next(raw, b""), False

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ....schemas.errors import DataError
-from ....schemas.job import Job
+from ....schemas.job import ReadSettings
 from ..base import Planner, SourceFile, check_column_count, extension_of, find_columns, folded
 from ..common.lines import TextFile, first_lines
 from .quoting import Syntax
@@ -37,7 +37,7 @@ class _Row:
 
 def detect(text: TextFile, file: SourceFile, planner: Planner) -> Dialect | None:
     """Moves `text` past the header. None if the file has no text at all."""
-    job, source = planner.job, planner.job.source
+    settings, source = planner.settings, planner.settings.source
     text.skip_lines(source.skip_rows or 0)
     lines = [line.decode(errors="replace") for line in first_lines(text.head(), _SEARCHED_LINES)]
     if not "".join(lines).strip():
@@ -51,16 +51,18 @@ def detect(text: TextFile, file: SourceFile, planner: Planner) -> Dialect | None
         )
         header = _Row(fitting[0].syntax, list(source.column_names), 0, 0)
     else:
-        header = _header_with(job, tables) if job.schema else _likely_header(tables, planner)
+        header = (
+            _header_with(settings, tables) if settings.schema else _likely_header(tables, planner)
+        )
     place = f"{file.name}:{text.line + header.line}"
-    check_column_count(len(header.cells), place, job)
+    check_column_count(len(header.cells), place, settings)
     if "\0" in "".join(header.cells):
         raise DataError(
             f"{place}: this is not delimited text. Set source.format or source.encoding."
         )
     hint = " If the file has no header, set source.header: false and column_names."
-    is_known = any(folded(name) in map(folded, header.cells) for name in job.schema)
-    positions = find_columns(list(job.schema), header.cells, place, "" if is_known else hint)
+    is_known = any(folded(name) in map(folded, header.cells) for name in settings.schema)
+    positions = find_columns(list(settings.schema), header.cells, place, "" if is_known else hint)
     planner.detected["delimiter"] = header.syntax.delimiter
     if header.line:
         planner.detected["header_line"] = text.line + header.line
@@ -86,10 +88,10 @@ def _rows(lines: list[str], syntax: Syntax) -> Iterator[_Row]:
         yield _Row(syntax, [cell.strip() for cell in cells], start, start + length)
 
 
-def _header_with(job: Job, tables: list[list[_Row]]) -> _Row:
+def _header_with(settings: ReadSettings, tables: list[list[_Row]]) -> _Row:
     """The first row that names the most of the schema's columns, and is as wide as the data."""
-    wanted = set(map(folded, job.schema))
-    depth = 1 if job.source.skip_rows is not None else None
+    wanted = set(map(folded, settings.schema))
+    depth = 1 if settings.source.skip_rows is not None else None
 
     def score(row: _Row, table: list[_Row]) -> tuple[int, bool, int, int]:
         named = len(wanted.intersection(map(folded, row.cells)))

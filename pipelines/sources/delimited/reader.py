@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,9 +14,9 @@ from ....columns import wire
 from ....columns.arrays import binary_parts
 from ....columns.coerce import MISSING_WORDS, Cells
 from ....schemas.errors import DataError, counted, quoted
-from ....schemas.job import Job
+from ....schemas.job import ReadSettings
 from ....schemas.value_type import ValueType
-from ..base import Format, Part, Planner, Rows, SourceFile, Unreadable
+from ..base import Format, Part, Planner, Rows, SourceFile, Unreadable, folded
 from ..common.lines import Records, TextFile
 from .dialect import Dialect, detect
 from .quoting import Quotes
@@ -27,10 +27,10 @@ _FIRST_BYTES = 1 << 18
 class Delimited(Format):
     name = "csv"
     extensions = ("csv", "tsv", "tab", "psv", "data")
-    has_text_numbers = True
+    has_text_numbers = has_text_rows = True
 
     def plan(self, file: SourceFile, planner: Planner) -> Iterator[Part]:
-        for name, kind in planner.job.schema.items():
+        for name, kind in planner.settings.schema.items():
             if kind.depth:
                 raise DataError(
                     f"{file.name}: column {quoted(name)} is declared a list, which CSV can't hold. "
@@ -40,9 +40,9 @@ class Delimited(Format):
         if dialect := detect(text, file, planner):
             yield from text.parts(dialect.syntax, dialect)
 
-    def read(self, part: Part, job: Job) -> Iterator[Rows]:
+    def read(self, part: Part, settings: ReadSettings) -> Iterator[Rows]:
         data = part.read()
-        yield _read_clean(data, part, job) or _read_carefully(data, part, job)
+        yield _read_clean(data, part, settings) or _read_carefully(data, part, settings)
 
     def first_rows(self, part: Part) -> Part:
         head = part.data.read(part.start, min(part.end, part.start + _FIRST_BYTES))
@@ -56,22 +56,40 @@ class Delimited(Format):
         names = part.details.names
         positions = {name: i for i, name in enumerate(names) if name and names.count(name) == 1}
         part = replace(part, details=replace(part.details, positions=positions))
-        job = replace(planner.job, schema=dict.fromkeys(positions, ValueType("string")))
-        return _read_carefully(part.read(), part, job).columns
+        settings = planner.settings.with_schema(dict.fromkeys(positions, ValueType("string")))
+        return _read_carefully(part.read(), part, settings).columns
+
+    def new_data_columns(
+        self, files: Sequence[SourceFile], planner: Planner, label_columns: Collection[str]
+    ) -> tuple[ReadSettings, Collection[str] | None]:
+        """A file without a header is taken to lack the label if it is short by just that."""
+        settings, source = planner.settings, planner.settings.source
+        with_header = settings.with_source(header=True, column_names=())
+        planner = replace(planner, settings=with_header.with_schema({}))
+        if (part := next(self.plan(files[0], planner), None)) is None:
+            return settings, None
+        names = part.details.names
+        names_a_column = set(map(folded, names)) & set(map(folded, settings.schema))
+        if source.header or (names_a_column and "column_names" not in planner.detected):
+            return with_header, names
+        kept = tuple(name for name in source.column_names if name not in label_columns)
+        if len(names) != len(kept):
+            return settings, None
+        return settings.with_source(column_names=kept), kept
 
 
-def _read_clean(data: bytes, part: Part, job: Job) -> Rows | None:
+def _read_clean(data: bytes, part: Part, settings: ReadSettings) -> Rows | None:
     """Straight through Arrow's parser. None if any row needs a closer look."""
     dialect: Dialect = part.details
     quotes = Quotes(data, dialect.syntax)
     if len(quotes.strays) or len(dialect.names) == 1:
         return None
-    types = {name: _arrow_type(name, data, part, job) for name in job.schema}
+    types = {name: _arrow_type(name, data, part, settings) for name in settings.schema}
     try:
         columns = _parse(quotes.trimmed(), dialect, types, quotes.any, block_size=1 << 20)
     except pa.ArrowInvalid:
         return None
-    required = next((name for name, kind in job.schema.items() if kind.is_required), None)
+    required = next((name for name, kind in settings.schema.items() if kind.is_required), None)
     if required is not None and _has_empty_cell(columns[required]):
         return None  # it may be in a row of bare delimiters
 
@@ -96,25 +114,25 @@ def _has_empty_cell(column: pa.ChunkedArray) -> bool:
     )
 
 
-def _arrow_type(name: str, data: bytes, part: Part, job: Job) -> pa.DataType:
+def _arrow_type(name: str, data: bytes, part: Part, settings: ReadSettings) -> pa.DataType:
     """A number type where Arrow's parser gives just what `coerce` would; otherwise text."""
     spelling = (part.spellings or {}).get(name)
     if spelling and not any(c.isdigit() for word in spelling.missing_values for c in word):
-        if job.schema[name].base == "float" and spelling.decimal == ".":
+        if settings.schema[name].base == "float" and spelling.decimal == ".":
             return pa.float64()
-        if job.schema[name].base == "int" and b"x" not in data and b"X" not in data:
+        if settings.schema[name].base == "int" and b"x" not in data and b"X" not in data:
             return pa.int64()  # Arrow would read 0x10 as 16
     return pa.large_string()
 
 
-def _read_carefully(data: bytes, part: Part, job: Job) -> Rows:
+def _read_carefully(data: bytes, part: Part, settings: ReadSettings) -> Rows:
     dialect: Dialect = part.details
     syntax, width = dialect.syntax, len(dialect.names)
     quotes = Quotes(data, syntax)
     records = Records(data, quotes.outside)
     padding = b" " if syntax.trim and syntax.delimiter != " " else b""
     # Where every column is optional, an empty row can be a row of missing values.
-    if any(kind.is_required for kind in job.schema.values()):
+    if any(kind.is_required for kind in settings.schema.values()):
         records.keep(~_is_blank(records, padding + (syntax.delimiter + syntax.quote).encode()))
     elif width > 1:
         records.keep(~_is_blank(records, padding))
@@ -135,7 +153,9 @@ def _read_carefully(data: bytes, part: Part, job: Job) -> Rows:
     lines = wire.joined([records.array(), syntax.delimiter.encode() + b"\n"], len(records))
     text = Quotes(binary_parts(lines)[1].tobytes(), syntax).trimmed()
     widened = replace(dialect, names=(*dialect.names, ""))
-    cells = _parse(text, widened, dict.fromkeys(job.schema, pa.large_binary()), True, len(text) + 2)
+    cells = _parse(
+        text, widened, dict.fromkeys(settings.schema, pa.large_binary()), True, len(text) + 2
+    )
     return Rows(
         dict(cells), len(records), lambda row: records.origin(row, part.first_line), unreadable
     )
