@@ -84,6 +84,7 @@ def _first_rows(
     if not count or not output.splits[split]:
         return [], []
     from ..serving.differences import by_row
+    from ..transforms.ops.registry import id_source
 
     manifest = output.manifest
     batch = next(iter(output.dataset(split, count, shuffle=False, lists="ragged")))
@@ -96,7 +97,7 @@ def _first_rows(
             f"image {' x '.join(map(str, v.shape))}" if is_image else _plain(v)
             for v in by_row(batch[name])
         ]
-        if [op.op for op in spec.ops if op.op != "pad"][-1:] == ["vocabulary"]:
+        if spec.dtype == "int64" and id_source(spec)[1] == "tokens":
             with contextlib.suppress(JobError):
                 tokens[name] = _plain(output.decode(name, batch[name]))
     rows = range(min(count, output.splits[split]))

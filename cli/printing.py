@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from rich.cells import cell_len
 
-from ..reports.summary_text import brief, detected_text, fitted_text, op_text, type_text
-from ..schemas.errors import counted, printable, quoted, shortened
+from ..reports.summary_text import detected_text, fitted_text, op_text, type_text
+from ..schemas.errors import brief, counted, printable, quoted, shortened
 from ..schemas.manifest import REJECTS, REPORT, Manifest
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from ..schemas.job import Job
 from ..schemas.job_file.document import Entry, Problems, parse_document, size_limit, wrap_document
 from ..schemas.job_file.json_schema import job_schema
 from ..schemas.job_file.parser import parse_job
-from ..transforms.ops import OPS
+from ..transforms.ops.registry import built_in_ops
 from .sources.base import extension_of
 from .sources.registry import file_formats
 
@@ -20,7 +20,7 @@ def load_job(job: str | os.PathLike[str] | Mapping[str, Any]) -> Job:
         root, folder = wrap_document(job), os.getcwd()
     else:
         root, folder = _read(os.fspath(job), problems), os.path.dirname(os.path.abspath(job))
-    return parse_job(root, folder, OPS, file_formats(), problems)
+    return parse_job(root, folder, built_in_ops(), file_formats(), problems)
 
 
 def _read(path: str, problems: Problems) -> Entry:
@@ -38,4 +38,4 @@ def _read(path: str, problems: Problems) -> Entry:
 
 
 def json_schema() -> dict[str, Any]:
-    return job_schema(OPS, file_formats())
+    return job_schema(built_in_ops(), file_formats())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import importlib
 import tempfile
 from collections.abc import Iterator
@@ -14,7 +15,6 @@ from ..schemas.job import Job
 from ..schemas.settings import TRAIN
 from ..storage.locate import locate
 from ..storage.location import Location
-from ..storage.outputs import read_manifest
 from ..storage.publishing import publishing
 from ..storage.workspace import Workspace
 from ..transforms.user_code.function import UserFunction, import_tft
@@ -25,7 +25,7 @@ from .runners.runner import Runner
 from .sources import memory
 from .sources.file_search import SourceFiles, find_files
 from .stages.describe import Outcome, write_output
-from .stages.known_tokens import gather_known, moved_ids
+from .stages.extension import EarlierFit, moved_ids, with_known_values
 from .stages.merge import Merge
 from .stages.plan import Plan
 from .stages.save_graph import save_graph
@@ -119,15 +119,9 @@ def run_job(
         publishing(target, launch.overwrite) as publisher,
     ):
         work = publisher.work
-        old = None if extend is None else read_manifest(extend)
-        if old and old.applied:
-            raise JobError(
-                f"{extend}: `apply` wrote it, so it may lack the label's vocabulary. "
-                "Extend the output that was applied."
-            )
-        known = gather_known(
-            job, (extend / old.root, old) if extend and old else None, work.root / "known"
-        )
+        old = None if extend is None else EarlierFit.read(extend)
+        steps, known = with_known_values(job, old, work.root / "known")
+        job = dataclasses.replace(job, features=steps)
         if function is not None:
             import_tft()
             from .runners.analyze import check_function
@@ -145,6 +139,7 @@ def run_job(
         launch.progress.update("Saving the graph", 1, 1)
         outcome = Outcome(job, job.document, job.schema, features, found, ledger)
         if old is not None:
-            outcome.extended, warnings = moved_ids(old, features)
-            found.warnings += warnings
+            moved = moved_ids(old.features, features)
+            outcome.extended = moved.ranges
+            found.warnings += moved.warnings
         publisher.commit(write_output(outcome, work, runner))

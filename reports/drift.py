@@ -16,6 +16,7 @@ import numpy as np
 from ..schemas.manifest import FeatureSpec
 from ..schemas.settings import DriftThresholds
 from ..summaries.quantiles import bucket_starts
+from ..transforms.ops.registry import id_source
 from .profile import CATEGORY
 from .statistics import SplitStatistics
 
@@ -170,7 +171,7 @@ class _Pair:
 
     def oov(self, old: Profile, new: Profile, spec: FeatureSpec) -> tuple[float, float, bool]:
         """The rate, its rise over what a fresh sample of train would have, and if that is real."""
-        vocabulary = spec.last("vocabulary")
+        vocabulary = id_source(spec)[0]
         rate = new["oov"] / max(new["total"], 1)
         rise = vocabulary.fitted["expected_oov_rise"] if vocabulary else 0
         expected = min(1, old["oov"] / max(old["total"], 1) + rise)

@@ -10,12 +10,12 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from ..schemas.errors import printable, quoted
+from ..schemas.errors import brief, printable, quoted
 from ..schemas.manifest import Manifest
 from .drift import Drift, Profile, describe, histogram
 from .profile import CATEGORY
 from .statistics import SplitStatistics, Statistics
-from .summary_text import brief, fitted_text, op_text, type_text
+from .summary_text import fitted_text, op_text, type_text
 
 _BINS = 24
 _TOP_VALUES = 7

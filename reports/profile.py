@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..columns.arrays import as_text, as_tokens, is_list, list_parts, to_bool_array
-from ..schemas.job import Job
+from ..schemas.graph import Step, ops_of
+from ..schemas.value_type import ValueType
 from ..summaries.moments import Moments
 from ..summaries.quantiles import Distribution
 from ..summaries.summary import Observed, Summary
@@ -21,24 +23,20 @@ NUMBER, CATEGORY, SIZE = "number", "category", "size"
 _POINTS = 256
 _TOP_IN_BATCH, _TOP_IN_MERGE, _TOP_KEPT = 500, 4000, 100
 _VALUE_BYTES = 120
-_OPS_ON_IDS = {"vocabulary", "hash", "cross", "per"}
-_OPS_ON_AMOUNTS = {"bucketize", "z_score", "min_max"}
 
 
-def profile_kinds(job: Job) -> dict[str, str]:
-    uses: dict[str, set[str]] = {name: set() for name in job.schema}
-    for step in (step for last in job.features.values() for step in last.walk()):
-        if step.op is None:
-            continue
-        key = step.op.key_column()
+def profile_kinds(schema: Mapping[str, ValueType], features: Mapping[str, Step]) -> dict[str, str]:
+    uses: dict[str, set[str | None]] = {name: set() for name in schema}
+    for step, op in ops_of(*features.values()):
+        key = op.key_column()
         for column in step.inputs[0].columns if key else step.columns:
-            uses[column].add(step.op.name)
+            uses[column].add(op.reads_as)
         if key:
-            uses[key].add("per")
+            uses[key].add("category")
     kinds = {}
-    for name, kind in job.schema.items():
-        are_ids = uses[name] & _OPS_ON_IDS and not uses[name] & _OPS_ON_AMOUNTS
-        if kind.base in ("image", "bytes") or "tokenize" in uses[name]:
+    for name, kind in schema.items():
+        are_ids = "category" in uses[name] and "amount" not in uses[name]
+        if kind.base in ("image", "bytes") or "text" in uses[name]:
             kinds[name] = SIZE
         elif kind.base in ("string", "bool") or (kind.base == "int" and are_ids):
             kinds[name] = CATEGORY

@@ -2,28 +2,9 @@
 
 from typing import Any
 
-from ..schemas.errors import quoted
+from ..schemas.errors import brief, quoted
 from ..schemas.manifest import FeatureSpec, FittedOp
-
-_SHOWN = {
-    "impute": ("value",),
-    "z_score": ("mean", "std"),
-    "min_max": ("min", "max"),
-    "bucketize": ("boundaries",),
-    "vocabulary": ("size", "distinct", "first_tokens"),
-    "tfidf": ("documents",),
-    "normalize": ("mean", "variance"),
-}
-_MOST_ITEMS = 10
-
-
-def brief(value: Any) -> str:
-    if isinstance(value, list | tuple):
-        more = [f"… {len(value) - _MOST_ITEMS:,} more"] if len(value) > _MOST_ITEMS else []
-        return f"[{', '.join([*map(brief, value[:_MOST_ITEMS]), *more])}]"
-    if isinstance(value, float):
-        return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.5g}"
-    return quoted(value, 30) if isinstance(value, str) else str(value)
+from ..transforms.ops.registry import restore
 
 
 def type_text(spec: FeatureSpec) -> str:
@@ -43,14 +24,7 @@ def op_text(op: FittedOp) -> str:
 
 
 def fitted_text(op: FittedOp) -> str:
-    parts = [
-        f"{key.replace('_', ' ')} {brief(op.fitted[key])}"
-        for key in _SHOWN.get(op.op, ())
-        if key in op.fitted
-    ]
-    if "per" in op.fitted:
-        parts.append(f"and for each of {len(op.fitted['per']):,} keys")
-    return ", ".join(parts)
+    return restore(op).describe(op.fitted)
 
 
 def detected_text(detected: dict[str, Any]) -> str:

@@ -8,52 +8,38 @@ from typing import Any
 import numpy as np
 
 from ..columns.examples import Field
-from ..schemas.manifest import FeatureSpec, FittedOp
-
-_MAKE_IDS = ("vocabulary", "bucketize", "hash", "cross", "date_part")
-
-
-def id_source(spec: FeatureSpec) -> FittedOp | None:
-    """The op whose ids the feature ends with."""
-    makers = [op for op in spec.ops if op.op in _MAKE_IDS]
-    return makers[-1] if makers and spec.cardinality is not None else None
+from ..schemas.manifest import FeatureSpec
+from ..transforms.ops.registry import id_source
 
 
-class Usage:
-    """By feature: [known, OOV] counts for a vocabulary, or a count per bucket."""
+class IdCounter:
+    """Counts, by feature, [known, OOV] for a vocabulary, or the values in each bucket."""
 
-    def __init__(self) -> None:
-        self._counts: dict[str, tuple[str, np.ndarray]] = {}
-
-    def add(
-        self, fields: Mapping[str, Mapping[str, Field]], features: Mapping[str, FeatureSpec]
-    ) -> None:
+    def __init__(self, features: Mapping[str, FeatureSpec]) -> None:
+        self._features = features
+        self._tokens: dict[str, int | None] = {}
+        """For each feature that is counted, how many tokens it has; None if it has buckets."""
         for name, spec in features.items():
-            source = id_source(spec)
-            if source is not None and source.op in ("vocabulary", "bucketize"):
-                self._add(
-                    name, source.op, _counts(next(iter(fields[name].values())).values, spec, source)
-                )
+            source, ids = id_source(spec)
+            if source and ids != "codes":
+                self._tokens[name] = source.fitted["size"] if ids == "tokens" else None
 
-    def merge(self, other: Usage) -> None:
-        for name, (op, counts) in other._counts.items():
-            self._add(name, op, counts)
+    def add(self, totals: dict[str, Any], fields: Mapping[str, Mapping[str, Field]]) -> None:
+        for name, tokens in self._tokens.items():
+            values = next(iter(fields[name].values())).values
+            totals[name] = totals.get(name, 0) + _counts(values, self._features[name], tokens)
 
-    def _add(self, name: str, op: str, counts: np.ndarray) -> None:
-        self._counts[name] = (
-            op,
-            self._counts[name][1] + counts if name in self._counts else counts,
-        )
-
-    def to_json(self) -> dict[str, dict[str, Any]]:
-        return {
-            name: {"total": int(counts.sum())}
-            | ({"oov": int(counts[1])} if op == "vocabulary" else {"fill": counts.tolist()})
-            for name, (op, counts) in self._counts.items()
-        }
+    def to_json(self, parts: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
+        """From the totals of one split in each task."""
+        result = {}
+        for name, tokens in self._tokens.items():
+            counts = np.sum([totals[name] for totals in parts], 0)
+            own = {"fill": counts.tolist()} if tokens is None else {"oov": int(counts[1])}
+            result[name] = {"total": int(counts.sum()), **own}
+        return result
 
 
-def _counts(values: np.ndarray, spec: FeatureSpec, source: FittedOp) -> np.ndarray:
+def _counts(values: np.ndarray, spec: FeatureSpec, tokens: int | None) -> np.ndarray:
     width = (spec.cardinality or 0) - spec.padded
     if spec.dtype == "float32":  # a vector, in which an id counts once per row
         per_id = (
@@ -61,10 +47,8 @@ def _counts(values: np.ndarray, spec: FeatureSpec, source: FittedOp) -> np.ndarr
         )
     else:
         ids = values[values > 0] - 1 if spec.padded else values
-        if source.op == "vocabulary":
-            known = np.count_nonzero(ids.view(np.uint64) < source.fitted["size"])
+        if tokens is not None:
+            known = np.count_nonzero(ids.view(np.uint64) < tokens)
             return np.array([known, len(ids) - known])
         per_id = np.bincount(ids, minlength=width)
-    if source.op == "bucketize":
-        return per_id
-    return np.array([per_id[: source.fitted["size"]].sum(), per_id[source.fitted["size"] :].sum()])
+    return per_id if tokens is None else np.array([per_id[:tokens].sum(), per_id[tokens:].sum()])

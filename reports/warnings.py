@@ -10,14 +10,13 @@ from ..schemas.errors import quoted
 from ..schemas.job import Job
 from ..schemas.manifest import FeatureSpec, Manifest
 from ..schemas.settings import TRAIN
+from ..transforms.ops.registry import restore
 from .drift import Profile, describe, measure_drift
 from .profile import CATEGORY, NUMBER
 from .statistics import Statistics
 
 _HIGH_OOV = 0.2
 _LEAST_FLOAT32_STEPS = 1000
-_ENDS_MISSING = ("fill_missing", "impute", "hash", "bucketize", "split", "tokenize")
-"""After these, what was missing is a value or an empty list."""
 
 
 def find_warnings(manifest: Manifest, statistics: Statistics, job: Job) -> list[str]:
@@ -29,7 +28,7 @@ def find_warnings(manifest: Manifest, statistics: Statistics, job: Job) -> list[
         ),
         *_leaks(manifest),
         *_columns(manifest, statistics, job),
-        *_logarithms(manifest, statistics),
+        *_first_ops(manifest, statistics),
         *_splits(manifest, statistics, job),
     ]
 
@@ -97,23 +96,20 @@ def _largest(profile: Profile) -> float:
     return max(map(abs, values))
 
 
-def _logarithms(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
+def _first_ops(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
+    """An op sees a column's own values if nothing but a fill comes before it."""
+    profiles = statistics.columns.get(TRAIN, {})
     for name, spec in manifest.features.items():
-        ops = [op.op for op in spec.ops if op.op not in ("fill_missing", "impute")]
-        profile = statistics.columns.get(TRAIN, {}).get(spec.columns[0], {}) if spec.columns else {}
-        if ops[:1] == ["log1p"] and profile.get("min", 0) <= -1:
-            yield (
-                f"Feature {quoted(name)}: log1p takes values of -1 or less as missing, and "
-                f"{_where(TRAIN, manifest)} goes down to {profile['min']:g}. "
-                "To keep them, put clip: {min: 0} first."
-            )
+        op = next((op for op in map(restore, spec.ops) if op.missing_becomes != "fill"), None)
+        if op and (text := op.warning(profiles.get(spec.columns[0], {}), _where(TRAIN, manifest))):
+            yield f"Feature {quoted(name)}: {text}"
 
 
 def _missing_as_oov(spec: FeatureSpec, profiles: dict[str, Profile], job: Job) -> int:
     """How many of a feature's OOV ids stand for a missing value rather than an unseen one."""
     if len(spec.columns) != 1 or job.schema[spec.columns[0]].depth:
         return 0
-    is_replaced = any(op.op in _ENDS_MISSING for op in spec.ops)
+    is_replaced = any(restore(op).missing_becomes != "missing" for op in spec.ops)
     return 0 if is_replaced else profiles[spec.columns[0]]["missing"]
 
 

@@ -1,8 +1,10 @@
-"""Errors that users can fix. The command line prints them without a traceback."""
+"""Errors that users can fix, and the wording of values in them. No traceback is printed."""
 
 import difflib
 import json
 from collections.abc import Iterable
+
+_MOST_ITEMS = 10
 
 
 class SkewlessError(Exception):
@@ -65,3 +67,15 @@ def suggestion(word: object, choices: Iterable[str]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def brief(value: object) -> str:
+    """A fitted value or an option, with long lists and texts cut short."""
+    if isinstance(value, dict):
+        return f"({len(value):,} entries)"
+    if isinstance(value, list | tuple):
+        more = [f"… {len(value) - _MOST_ITEMS:,} more"] if len(value) > _MOST_ITEMS else []
+        return f"[{', '.join([*map(brief, value[:_MOST_ITEMS]), *more])}]"
+    if isinstance(value, float):
+        return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.5g}"
+    return quoted(value, 30) if isinstance(value, str) else str(value)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .conditions import Condition
-from .op import Step
+from .graph import Step
 from .settings import DriftThresholds, Limits, OutputSettings, Source, Splits
 from .value_type import ValueType
 
@@ -68,10 +68,6 @@ class Job:
     @property
     def schema(self) -> dict[str, ValueType]:
         return self.rows.schema
-
-    def steps(self) -> list[Step]:
-        """Every op of every feature."""
-        return [step for last in self.features.values() for step in last.walk() if step.op]
 
     def resolve(self, path: str) -> str:
         return self.rows.reading.resolve(path)

@@ -1,18 +1,21 @@
-"""The contract of an op, and the steps that a feature's ops are linked into."""
+"""The contract of an op."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+import dataclasses
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from .errors import JobError
-from .options import Options
+from .errors import JobError, brief
+from .options import Options, key_of
 from .value_type import ValueType
 
 if TYPE_CHECKING:
     import numpy as np
 
+    from ..storage.location import Location
     from ..summaries.summary import Summary
     from ..transforms.fitted import Fitted
     from ..transforms.values import Values
@@ -29,16 +32,33 @@ class WrongInput(Exception):
 
 @dataclass(frozen=True)
 class Op(Options):
-    """One step from values to values. A subclass's fields are its options in the job file."""
+    """One step from values to values. A subclass's fields are its options in the job file.
+
+    A row's result may depend only on that row and on the fitted values.
+    """
 
     name: ClassVar[str]
     shorthand: ClassVar[str | None] = None
     """The option that `name: VALUE` sets."""
     joins_columns: ClassVar[bool] = False
+    """Whether it takes all the columns of `from` at once."""
+    takes_vectors: ClassVar[bool] = False
+    makes_ids: ClassVar[Literal["tokens", "buckets", "codes"] | None] = None
+    """What its ids stand for. For tokens, it fits the same values as `vocabulary`."""
+    reads_as: ClassVar[Literal["category", "amount", "text"] | None] = None
+    """How the report should profile a column that it reads."""
+    missing_becomes: ClassVar[Literal["missing", "fill", "value"]] = "missing"
+    """A fill changes nothing but missing values. A value is an id of its own, or an empty list."""
+    shown: ClassVar[tuple[str, ...] | None] = None
+    """The fitted values that `describe` shows; by default all."""
 
     def result(self, given: ValueType) -> ValueType:
         """The type that comes out. Raises WrongInput if `given` can't go in."""
         raise NotImplementedError
+
+    def joined_result(self, results: Sequence[ValueType]) -> ValueType:
+        """With `joins_columns`, the one type that comes out, from each input's `result`."""
+        return results[0]
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
         """The op in TensorFlow: its one implementation, for fitting, records and serving."""
@@ -49,12 +69,33 @@ class Op(Options):
         return None
 
     def fit(self, summary: Any) -> dict[str, Any]:
-        """The fitted values, as JSON data."""
+        """The fitted values: JSON data, and an Asset for each that belongs in a file."""
+        raise NotImplementedError
+
+    def known_values(self, earlier: Fitted | None, locate: Callable[[str], Location]) -> Any:
+        """What is settled before any data is read, if anything. It goes to `fit_with`.
+
+        `earlier` is this op's fit in the output to extend. `locate` finds a file that an option
+        names.
+        """
+        return None
+
+    def fit_with(self, summary: Any, known: Any) -> dict[str, Any]:
+        """In place of `fit`, when there are known values."""
         raise NotImplementedError
 
     def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
         """From results back towards raw values, for `Output.decode`."""
         raise JobError(f"{self.name} can't be undone, so this feature can't be decoded.")
+
+    def describe(self, fitted: Mapping[str, Any]) -> str:
+        """The fitted values in a few words, for `inspect` and the report."""
+        keys = [key for key in self.shown or fitted if key in fitted]
+        return ", ".join(f"{key.replace('_', ' ')} {brief(fitted[key])}" for key in keys)
+
+    def warning(self, profile: Mapping[str, Any], where: str) -> str | None:
+        """What a user should know when the op gets a column with this profile."""
+        return None
 
     def key_column(self) -> str | None:
         """A raw column that the op reads beside its input."""
@@ -64,32 +105,16 @@ class Op(Options):
         """The op as a label uses it, if that differs."""
         return None
 
+    def rejects_rows(self) -> bool:
+        """Whether it gives -1 for a label that train never had, so that the row is rejected."""
+        return False
 
-@dataclass(frozen=True, eq=False)
-class Step:
-    """A raw column (no op), or an op on earlier steps. A feature is its last step."""
-
-    key: str
-    """The column's name, or the name under which the op's fitted values are kept."""
-    type: ValueType
-    op: Op | None = None
-    inputs: tuple[Step, ...] = field(default=(), repr=False)
-
-    def walk(self) -> Iterator[Step]:
-        """Every step that this one depends on, then itself."""
-        for step in self.inputs:
-            yield from step.walk()
-        yield self
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(step.key for step in self.walk() if step.op is None))
-
-    @property
-    def is_fitted(self) -> bool:
-        return self.op is not None and self.op.summary() is not None
-
-    @property
-    def scans(self) -> int:
-        """How many passes over train it takes to fit this step and those before it."""
-        return self.is_fitted + max((step.scans for step in self.inputs), default=0)
+    def to_json(self) -> dict[str, Any]:
+        """Its options under their job-file keys, less those that are unset."""
+        values = dataclasses.asdict(self)
+        options = {
+            key_of(field.name): values[field.name]
+            for field in dataclasses.fields(self)
+            if not (values[field.name] in (None, ()) and values[field.name] == field.default)
+        }
+        return json.loads(json.dumps(options, default=str))

@@ -28,8 +28,10 @@ class ValueType:
     """0 for one value per row, 1 for a list, 2 for a list of lists."""
     ids: bool = False
     """The values are ints from 0 up to a cardinality that is known after fitting."""
-    final: str | None = None
-    """The op that made this a model's input, which no other op can follow."""
+    vector: bool = False
+    """Each row has a vector of floats, whose width is known after fitting."""
+    final: bool = False
+    """It is a model's input as it is, so no other op can follow."""
     size: tuple[int, int] | None = None
     """An image's height and width, where its source fixes them."""
 

@@ -11,6 +11,7 @@ from ..columns.tfrecord import DamagedRecord, read_records
 from ..schemas.errors import quoted
 from ..schemas.manifest import ASSETS, Manifest, Shard
 from ..storage.location import Location
+from ..transforms.ops.registry import last_making
 
 Problems = dict[str, str]
 """A message for each thing that is wrong, however many rows show it."""
@@ -24,8 +25,7 @@ def check_files(root: Location, manifest: Manifest) -> Problems:
     owners = {
         f"{ASSETS}/{op.fitted['file']}": name
         for name, spec in manifest.features.items()
-        for op in spec.ops
-        if "file" in op.fitted
+        if (op := last_making(spec, "tokens"))
     }
     problems = {}
     for name, checksum in manifest.files.items():

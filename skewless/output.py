@@ -147,12 +147,13 @@ class Output:
     def vocabulary(self, feature: str) -> list[str] | list[int]:
         """The tokens in the order of their ids. After `pad`, the first one's id is 1."""
         from .transforms.fitted import Fitted
-        from .transforms.ops.vocabulary import tokens_of
+        from .transforms.ops.common.token_files import tokens_of
+        from .transforms.ops.registry import last_making
 
-        op = self.manifest.feature(feature).last("vocabulary")
+        op = last_making(self.manifest.feature(feature), "tokens")
         if op is None:
             raise JobError(f"Feature {quoted(feature)} has no vocabulary op. Add one to its ops.")
-        return tokens_of(Fitted(op.fitted, self._on_disk(ASSETS)))
+        return tokens_of(Fitted(op.fitted, self._root / ASSETS))
 
     def decode(self, feature: str, values: Any, *, keys: Any = None) -> np.ndarray:
         """Ids back to tokens, with None for OOV and padding; scaled numbers back to their units.
@@ -168,7 +169,7 @@ class Output:
                 f"Feature {quoted(feature)} comes from the preprocessing_fn, which can't be "
                 "undone. To decode it, make it with ops."
             )
-        return decode(feature, self.manifest, values, keys, self._on_disk(ASSETS))
+        return decode(feature, self.manifest, values, keys, self._root / ASSETS)
 
     def export(self, model: keras.Model | Path, path: Path, *, overwrite: bool = False) -> None:
         """Writes one self-contained SavedModel that takes raw values. See docs/serving.md."""

@@ -23,8 +23,8 @@ class Observed:
     """How many rows they come from, missing ones included."""
     lists: np.ndarray | None = None
     """For the items of lists, which list each is in."""
-    keys: pa.Array | None = None
-    """For an op with `per`, each value's key."""
+    other_inputs: tuple[pa.Array, ...] = ()
+    """For each value, the op's other inputs, such as the key of `per`. A missing one is null."""
 
 
 class Summary(ABC):
@@ -52,9 +52,9 @@ class PerKey(Summary, Generic[S]):
 
     def observe(self, observed: Observed) -> None:
         self.overall.observe(observed)
-        if observed.keys is None:
+        if not observed.other_inputs:
             return
-        keys = as_tokens(observed.keys).dictionary_encode()
+        keys = as_tokens(observed.other_inputs[0]).dictionary_encode()
         keyed = np.flatnonzero(to_bool_array(keys.is_valid()))
         codes = keys.indices.take(keyed).to_numpy()
         groups = np.split(keyed[np.argsort(codes, kind="stable")], np.cumsum(np.bincount(codes)))

@@ -15,7 +15,7 @@ from skewless.pipelines.jobs import load_job
 from skewless.pipelines.sources.registry import file_formats
 from skewless.schemas.job_file.parser import KEYS, SETTINGS
 from skewless.schemas.options import keys_of
-from skewless.transforms.ops import OPS
+from skewless.transforms.ops.registry import built_in_ops
 from support import ROOT, write_csv
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -124,8 +124,8 @@ def test_the_job_files_and_commands_in_the_docs_parse(tmp_path):
 
 def test_the_docs_list_every_op_format_and_key():
     rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/ops.md").read_text(), re.MULTILINE)
-    assert {name for row in rows for name in re.findall(r"`(\w+)[`:]", row)} == set(OPS)
-    for cls in OPS.values():
+    assert {name for row in rows for name in re.findall(r"`(\w+)[`:]", row)} == set(built_in_ops())
+    for cls in built_in_ops().values():
         row = next(row for row in rows if re.search(f"`{cls.name}[`:]", row))
         assert all(key in row for key in keys_of(cls) if key != cls.shorthand), cls.name
     assert all(f"`{name}`" in (ROOT / "docs/sources.md").read_text() for name in file_formats())

@@ -1,6 +1,5 @@
 """From a feature's values back to its column's: ids to tokens, scaled numbers to their units."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -8,13 +7,13 @@ import pyarrow as pa
 
 from ..schemas.errors import JobError, quoted
 from ..schemas.manifest import Manifest
-from ..schemas.options import key_of
 from ..schemas.value_type import ValueType
+from ..storage.location import Location
 from .fitted import Fitted
-from .ops import OPS
+from .ops.registry import restore
 
 
-def decode(name: str, manifest: Manifest, values: Any, keys: Any, assets: str) -> Any:
+def decode(name: str, manifest: Manifest, values: Any, keys: Any, assets: Location) -> Any:
     """Undoes the ops from the last to the first. Ragged values come back as lists."""
     if hasattr(values, "flat_values"):
         rows = decode(name, manifest, values.flat_values, None, assets).tolist()
@@ -27,7 +26,8 @@ def decode(name: str, manifest: Manifest, values: Any, keys: Any, assets: str) -
     spec, result = manifest.feature(name), np.asarray(values)
     extra: dict[str, Any] = {"of_ids": spec.cardinality is not None}
     for step in reversed(spec.ops):
-        if keys is not None and (column := step.options.get("per")):
+        op = restore(step)
+        if keys is not None and (column := op.key_column()):
             kind = manifest.schema[column]
             texts = [_key_text(key, column, kind) for key in np.asarray(keys, object).ravel()]
             if len(texts) != len(result):
@@ -35,8 +35,6 @@ def decode(name: str, manifest: Manifest, values: Any, keys: Any, assets: str) -
                     f"There are {len(texts)} keys for {len(result)} rows. Give one for each."
                 )
             extra["keys"] = np.array(texts, object).reshape(-1, *[1] * (result.ndim - 1))
-        fields = {key_of(field.name): field.name for field in dataclasses.fields(OPS[step.op])}
-        op = OPS[step.op](**{fields[key]: value for key, value in step.options.items()})
         try:
             result = op.invert(result, Fitted(step.fitted | extra, assets))
         except JobError as error:

@@ -1,66 +1,61 @@
-"""The fitted values of ops, and the lookup tables that are made from them."""
+"""The fitted values of ops, their assets, and the lookup tables that are made from them."""
 
 from __future__ import annotations
 
-import os
+import threading
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
-import pyarrow as pa
+from ..storage.location import Location
+from .lazy import Tensor, tf
 
-from ..storage.disk import LocalPath
-from .lazy import tf
-from .raw import to_tensor
-from .vocabulary_file import is_text_file, read_tokens
+_TABLE_LOCK = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Asset:
+    """A fitted value that is kept in a file. In the manifest, the file's name stands for it."""
+
+    data: bytes
+    suffix: str = ""
 
 
 class Fitted(dict[str, Any]):
     """One op's fitted values."""
 
-    def __init__(self, values: Mapping[str, Any], assets: str) -> None:
+    def __init__(self, values: Mapping[str, Any], assets: Location) -> None:
         super().__init__(values)
         self._assets = assets
-        self.table: Any = None
+        self.tables: dict[str, Any] = {}
 
-    def tokens(self) -> pa.Array:
-        return read_tokens(LocalPath(self._assets) / self["file"])
+    def asset(self, key: str) -> Location:
+        """The file of the Asset that `fit` gave under this key."""
+        return self._assets / self[key]
 
-    def vocabulary_table(self) -> Any:
-        """From token to id, or -1."""
-        if not is_text_file(self["file"]):
-            return self._table(lambda: _numbered(to_tensor(self.tokens())))
-        index = tf.lookup.TextFileIndex
-        return self._table(
-            lambda: tf.lookup.TextFileInitializer(
-                os.path.join(self._assets, self["file"]),
-                *(tf.string, index.WHOLE_LINE, tf.int64, index.LINE_NUMBER),
-                vocab_size=self["size"],
-            )
-        )
-
-    def key_table(self) -> Any:
-        """From a key of `per` to its position in the fitted values, or -1."""
-        return self._table(lambda: _numbered(tf.constant(list(self["per"]))))
-
-    def _table(self, initializer: Callable[[], Any]) -> Any:
-        if self.table is None:
-            with tf.init_scope():
-                self.table = tf.lookup.StaticHashTable(initializer(), -1)
-        return self.table
+    def table(self, name: str, initializer: Callable[[], Any], default: Any = -1) -> Any:
+        """A tf.lookup.StaticHashTable that is made once, and saved with the graph."""
+        with _TABLE_LOCK:
+            if name not in self.tables:
+                with tf.init_scope():
+                    self.tables[name] = tf.lookup.StaticHashTable(initializer(), default)
+        return self.tables[name]
 
 
-def _numbered(keys: Any) -> Any:
+def numbered(keys: Tensor) -> Any:
+    """A table's initializer, from each key to its position."""
     return tf.lookup.KeyValueTensorInitializer(keys, tf.range(len(keys), dtype=tf.int64))
 
 
-class FittedSteps(dict[str, Fitted]):
+class FittedSteps:
     """By step key. A step that fits nothing has no values."""
 
-    def __init__(self, values: Mapping[str, Mapping[str, Any]], assets: str) -> None:
-        super().__init__({key: Fitted(fitted, assets) for key, fitted in values.items()})
+    def __init__(self, values: Mapping[str, Mapping[str, Any]], assets: Location) -> None:
+        self._assets = assets
+        self._steps = {key: Fitted(fitted, assets) for key, fitted in values.items()}
 
-    def __missing__(self, key: str) -> Fitted:
-        return Fitted({}, "")
+    def __getitem__(self, key: str) -> Fitted:
+        return self._steps.setdefault(key, Fitted({}, self._assets))
 
     def tables(self) -> list[Any]:
-        return [fitted.table for fitted in self.values() if fitted.table is not None]
+        return [table for fitted in self._steps.values() for table in fitted.tables.values()]

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from ..schemas.manifest import FeatureSpec
 from .lazy import Tensor, tf
 from .values import ImagePlan
@@ -30,11 +28,11 @@ def pixel_bytes(encoded: Tensor, plan: ImagePlan) -> tuple[Tensor, Tensor]:
     return tf.map_fn(one, encoded, fn_output_signature=signature, parallel_iterations=2)
 
 
-def save_pixels_graph(features: Mapping[str, FeatureSpec], folder: str) -> None:
+def save_pixels_graph(plans: Mapping[str, ImagePlan], folder: str) -> None:
     """Saves `pixels_fn`: a function per image feature, that the loader and the export both run."""
-    if names := image_features(features):
+    if plans:
         module = tf.Module()
-        module.functions = [_pixels_function(features[name]) for name in names]
+        module.functions = [_pixels_function(plans[name]) for name in sorted(plans)]
         tf.saved_model.save(module, folder)
 
 
@@ -43,19 +41,15 @@ def image_features(features: Mapping[str, FeatureSpec]) -> list[str]:
     return sorted(name for name, spec in features.items() if spec.layout == "image")
 
 
-def _pixels_function(spec: FeatureSpec) -> Any:
-    normalize = spec.last("normalize")
+def _pixels_function(plan: ImagePlan) -> Any:
+    shape = (*(plan.size or (None, None)), 3)
 
     def scaled(pixels: Tensor) -> Tensor:
         floats = tf.cast(pixels, tf.float32)
-        if normalize is None:
-            return floats
-        std = np.sqrt(normalize.fitted["variance"])
-        scale = np.divide(1, std, out=np.zeros(3), where=std > 0)
-        return (floats - tf.constant(normalize.fitted["mean"], tf.float32)) * scale.astype("f4")
+        return plan.scale(floats) if plan.scale else floats
 
     def same_size(data: Tensor) -> Tensor:
-        return scaled(tf.reshape(tf.io.decode_raw(data, tf.uint8), [-1, *spec.shape]))
+        return scaled(tf.reshape(tf.io.decode_raw(data, tf.uint8), [-1, *shape]))
 
     def mixed_sizes(data: Tensor, sizes: Tensor) -> Tensor:
         largest = tf.maximum(tf.reduce_max(sizes, 0), 0)
@@ -65,9 +59,9 @@ def _pixels_function(spec: FeatureSpec) -> Any:
             image = tf.reshape(tf.io.decode_raw(row[0], tf.uint8), [size[0], size[1], 3])
             return tf.pad(scaled(image), [[0, margin[0]], [0, margin[1]], [0, 0]])
 
-        return tf.map_fn(one, (data, sizes), fn_output_signature=tf.TensorSpec(spec.shape))
+        return tf.map_fn(one, (data, sizes), fn_output_signature=tf.TensorSpec(shape))
 
     signature = [tf.TensorSpec([None], tf.string), tf.TensorSpec([None, 2], tf.int64)]
-    if None in spec.shape:
+    if plan.size is None:
         return tf.function(mixed_sizes, input_signature=signature, autograph=False)
     return tf.function(same_size, input_signature=signature[:1], autograph=False)

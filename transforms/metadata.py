@@ -11,6 +11,7 @@ from ..schemas.manifest import FeatureSpec
 from ..schemas.value_type import ValueType
 from ..storage.location import Location
 from .images import SIZE_SUFFIX
+from .ops.registry import last_making
 from .raw import raw_dtype
 from .records import RAGGED_VALUES, row_lengths_key
 
@@ -52,7 +53,7 @@ def add_vocabulary_names(features: Mapping[str, FeatureSpec], folder: Location) 
     file = folder / "asset_map"
     names = json.loads(file.read()) if file.size() else {}
     for name, spec in features.items():
-        if vocabulary := spec.last("vocabulary"):
+        if vocabulary := last_making(spec, "tokens"):
             names[name] = vocabulary.fitted["file"]
     file.write(json.dumps(names).encode())
 

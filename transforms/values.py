@@ -17,7 +17,7 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 @dataclass(frozen=True)
 class Values:
     flat: Tensor
-    """A value per row, or per item of the rows' lists: string, int64 or float64."""
+    """A value per row, or per item of the rows' lists: string, int64 or float64. Or a vector."""
     missing: Tensor | None = None
     """Marks the values in `flat` that mean nothing. None if there can be none."""
     splits: tuple[Tensor, ...] = ()
@@ -42,7 +42,8 @@ class Values:
     def unless_missing(self, result: Tensor, otherwise: Any) -> Tensor:
         if self.missing is None:
             return result
-        return tf.where(self.missing, tf.convert_to_tensor(otherwise, result.dtype), result)
+        missing = self.missing[:, None] if result.shape.rank == 2 else self.missing
+        return tf.where(missing, tf.convert_to_tensor(otherwise, result.dtype), result)
 
     def ragged(self, flat: Tensor | None = None) -> Tensor:
         """The values in their lists; a plain tensor if there are no lists."""
@@ -70,6 +71,8 @@ class ImagePlan:
 
     steps: tuple[Callable[[Tensor], Tensor], ...] = ()
     size: tuple[int, int] | None = None
+    scale: Callable[[Tensor], Tensor] | None = None
+    """Records hold bytes, so this is applied to floats, later, by `pixels_fn`."""
 
 
 def is_missing(flat: Tensor) -> Tensor | None:

@@ -30,8 +30,8 @@ from ...schemas.value_type import ValueType
 from ...storage.disk import LocalPath
 from ...storage.location import Location
 from ...storage.workspace import Workspace
+from ...transforms.evaluation import Features
 from ...transforms.fitted import FittedSteps
-from ...transforms.graph import Features
 from ...transforms.metadata import add_domains
 from ...transforms.raw import raw_spec
 from ...transforms.saved import SavedTransform
@@ -95,7 +95,7 @@ class _PreprocessingFn:
     function: UserFunction
 
     def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        assets = self.assets.on_disk(_process_scratch().name)
+        assets = LocalPath(self.assets.on_disk(_process_scratch().name))
         built_in = Features(self.job.features, FittedSteps(self.fitted, assets))
         return built_in(inputs) | self.function(inputs, self.job.schema)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...reports.html import run_report
 from ...reports.statistics import Statistics
-from ...reports.usage import Usage
+from ...reports.usage import IdCounter
 from ...reports.warnings import find_warnings
 from ...schemas.errors import DataError
 from ...schemas.job import Job
@@ -35,6 +35,7 @@ from ..sources.file_search import SourceFiles
 from .assemble import Assemble, KeepSample
 from .merge import Merge
 from .plan import Plan
+from .stage import load
 from .transform import Transform
 from .write import Write
 
@@ -65,11 +66,12 @@ def gathered_statistics(stage: Transform) -> Statistics:
                 statistics.columns.setdefault(key[0], {})[key[1]] = profile
     for split, profiles in statistics.columns.items():
         statistics.columns[split] = {name: profiles[name] for name in stage.job.schema}
-    totals: dict[str, Usage] = {}
+    parts: dict[str, list[dict[str, Any]]] = {}
     for transformed in stage.results():
         for split, usage in transformed.usage.items():
-            totals.setdefault(split, Usage()).merge(usage)
-    statistics.features = {split: usage.to_json() for split, usage in totals.items()}
+            parts.setdefault(split, []).append(usage)
+    counter = IdCounter(load(stage.file("features"))[0])
+    statistics.features = {split: counter.to_json(usages) for split, usages in parts.items()}
     return statistics
 
 

@@ -4,29 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import pickle
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from ...columns.arrays import as_text
 from ...reports.profile import ColumnProfile
+from ...schemas.graph import Step, ops_of
 from ...schemas.job import Job
 from ...schemas.manifest import ASSETS
 from ...schemas.names import safe_names
-from ...schemas.op import Step
 from ...storage.location import Location
 from ...summaries.summary import Summary
 from ...summaries.tokens import TokenCounts
-from ...transforms.ops.vocabulary import Vocabulary
-from ...transforms.vocabulary_file import read_tokens, write_tokens
+from ...transforms.fitted import Asset
 from .scan import GROUPS, Key, Scan
-from .stage import Stage
+from .stage import Stage, load
 
 _TOKEN_BYTES_PER_TASK = 192 << 20
-_PREVIEW_TOKENS = 10
 
 
 @dataclass
@@ -55,7 +49,7 @@ class Merge(Stage[int, dict[Key, dict[str, Any]]]):
             if key not in totals and isinstance(summary, ColumnProfile):
                 totals[key] = ColumnProfile(summary.kind)
             totals[key].merge(summary)
-        stems = vocabulary_stems(self.job)
+        stems = vocabulary_stems(self.job.features)
         results: dict[Key, dict[str, Any]] = {}
         for key in list(totals):
             total = totals.pop(key)
@@ -65,22 +59,20 @@ class Merge(Stage[int, dict[Key, dict[str, Any]]]):
         return results
 
     def _fit(self, step: Step, summary: Summary, stems: dict[str, str]) -> dict[str, Any]:
+        """Writes the op's assets, and puts their names in their place."""
         assert step.op is not None
-        fitted = step.op.fit(summary)
-        if not isinstance(step.op, Vocabulary):
-            return fitted
-        tokens = fitted.pop("tokens")
         if step.key in self.known:
-            known = read_tokens(self.known[step.key])
-            new = tokens[:0] if step.op.file else tokens.filter(pc.invert(pc.is_in(tokens, known)))
-            tokens = pa.concat_arrays([known, new])
-        folder = self.work.output / ASSETS
-        folder.make_parents()
-        return {
-            "size": len(tokens),
-            "file": write_tokens(tokens, folder, stems[step.key]),
-            "first_tokens": [as_text(token)[:100] for token in tokens[:_PREVIEW_TOKENS].tolist()],
-        } | fitted
+            fitted = step.op.fit_with(summary, load(self.known[step.key]))
+        else:
+            fitted = step.op.fit(summary)
+        assets = {key: value for key, value in fitted.items() if isinstance(value, Asset)}
+        for number, (key, asset) in enumerate(assets.items()):
+            stem = stems.get(step.key) if key == "file" else None
+            fitted[key] = (stem or f"{step.key}_{number}") + asset.suffix
+            file = self.work.output / ASSETS / fitted[key]
+            file.make_parents()
+            file.write(asset.data)
+        return fitted
 
 
 def _summaries(scan: Scan, group: int) -> Iterator[tuple[Key, Summary]]:
@@ -90,21 +82,11 @@ def _summaries(scan: Scan, group: int) -> Iterator[tuple[Key, Summary]]:
                 yield pickle.load(file)
 
 
-def vocabulary_steps(job: Job) -> dict[str, list[Step]]:
-    """By feature, in the order of the chain."""
-    found = {
-        name: [s for s in last.walk() if isinstance(s.op, Vocabulary)]
-        for name, last in job.features.items()
-    }
-    return {name: steps for name, steps in found.items() if steps}
-
-
-def vocabulary_stems(job: Job) -> dict[str, str]:
-    """File names by step key. A chain's last vocabulary is named after the feature."""
-    names = {
-        step.key: name if step is steps[-1] else step.key
-        for name, steps in vocabulary_steps(job).items()
-        for step in steps
-    }
+def vocabulary_stems(features: Mapping[str, Step]) -> dict[str, str]:
+    """File names by step key. A vocabulary is named after the first feature that ends with it."""
+    names: dict[str, str] = {}
+    for name, last in features.items():
+        for step, _ in [pair for pair in ops_of(last) if pair[1].makes_ids == "tokens"][-1:]:
+            names.setdefault(step.key, name)
     stems = safe_names(names.values())
     return {key: stems[name] for key, name in names.items()}

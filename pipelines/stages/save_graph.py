@@ -10,8 +10,8 @@ from ...schemas.manifest import ASSETS, GRAPH, PIXELS_GRAPH, FeatureSpec
 from ...storage.disk import LocalPath
 from ...storage.location import Location
 from ...storage.workspace import Workspace
+from ...transforms.evaluation import Features
 from ...transforms.fitted import FittedSteps
-from ...transforms.graph import Features
 from ...transforms.images import save_pixels_graph
 from ...transforms.lazy import tf
 from ...transforms.metadata import add_vocabulary_names, raw_specs, write_schema
@@ -32,7 +32,9 @@ def save_graph(
     """Writes the graphs and their metadata into the output, and describes each feature."""
     built = LocalPath(scratch) / "graph"
     (built / GRAPH).make_parents()
-    features = Features(job.features, FittedSteps(fitted, (work.output / ASSETS).on_disk(scratch)))
+    features = Features(
+        job.features, FittedSteps(fitted, LocalPath((work.output / ASSETS).on_disk(scratch)))
+    )
     if function is None:
         module = tf.Module()
         module.transform_fn = features.trace(job.schema)
@@ -48,7 +50,7 @@ def save_graph(
         specs = analyze(job, fitted, features.specs, function, work, runner, built)
     write_schema(raw_specs(job.schema), built / RAW_METADATA)
     add_vocabulary_names(specs, built / TRANSFORMED_METADATA)
-    save_pixels_graph(specs, (built / PIXELS_GRAPH).path)
+    save_pixels_graph(features.images, (built / PIXELS_GRAPH).path)
     _hand_over(built, work.output)
     return specs
 

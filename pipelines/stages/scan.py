@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import pickle
 from collections import Counter
 from collections.abc import Iterator
@@ -15,26 +16,24 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from ...columns.arrays import parents_of, to_bool_array
 from ...reports.profile import ColumnProfile, profile_kinds
+from ...schemas.graph import Step, walk
 from ...schemas.job import Job
 from ...schemas.manifest import ASSETS
-from ...schemas.op import Step
 from ...schemas.settings import TRAIN
+from ...storage.disk import LocalPath
 from ...summaries.summary import Observed, Summary
+from ...transforms.evaluation import Evaluation
 from ...transforms.fitted import FittedSteps
-from ...transforms.graph import Evaluation
 from ...transforms.images import pixel_bytes
 from ...transforms.lazy import tf
-from ...transforms.raw import from_tensor, raw_tensors, rows_per_call
-from ...transforms.values import Values
+from ...transforms.raw import from_tensor, raw_tensors
 from ..rows.batch import Batch, surviving
 from ..rows.ledger import Ledger
 from ..rows.reading import read_batches
 from ..sources.base import Part
+from .observe import Observer
 from .plan import Plan
 from .stage import Stage, load
 
@@ -43,9 +42,6 @@ GROUPS = 8
 
 Key = str | tuple[str, str]
 """A step's key, or a profile's split and column."""
-
-_Computed = tuple[pa.Array, np.ndarray, np.ndarray | None]
-"""A step's values, which of them are present, and for lists the row of each."""
 
 
 @dataclass
@@ -71,15 +67,23 @@ class Scan(Stage[list[Part], Scanned]):
 
     @functools.cached_property
     def steps(self) -> list[Step]:
-        return [step for step in self.job.steps() if step.is_fitted and step.scans == self.number]
+        return [
+            step
+            for step in walk(self.job.features.values())
+            if step.is_fitted and step.scans == self.number
+        ]
 
     def tasks(self) -> list[list[Part]]:
         return Plan(self.work, self.job.rows.reading).ranges().tasks
 
     def prepare(self, scratch: str) -> None:
         assets = (self.work.output / ASSETS).on_disk(scratch) if self.number > 1 else ""
-        self._fitted = FittedSteps(fitted_so_far(self, self.number - 1), assets)
-        self._kinds = (self.kinds or profile_kinds(self.job)) if self.number == 1 else {}
+        self._fitted = FittedSteps(fitted_so_far(self, self.number - 1), LocalPath(assets))
+        self._kinds = (
+            (self.kinds or profile_kinds(self.job.schema, self.job.features))
+            if self.number == 1
+            else {}
+        )
         self._images = [step for step in self.job.features.values() if step.type.base == "image"]
         self._decode = tf.function(self._pixels, autograph=False) if self._images else None
         if self._decode:
@@ -116,74 +120,24 @@ class Scan(Stage[list[Part], Scanned]):
     def _summaries(
         self, batch: Batch, pixels: dict[str, Any]
     ) -> Iterator[tuple[int, Key, Summary]]:
-        @functools.cache
-        def counted(name: str) -> tuple[pa.Array, np.ndarray]:
-            kind = self.job.schema[name]
-            if kind.depth or kind.base == "image":
-                return batch.columns[name], np.ones(len(batch), np.int64)
-            counts = pc.value_counts(batch.columns[name])
-            return counts.field(0), counts.field(1).to_numpy()
-
+        observer = Observer(batch, self.job.schema, self._fitted)
         for position, (name, kind) in enumerate(self._kinds.items()):
-            yield position, (str(batch.split), name), ColumnProfile.of(kind, *counted(name))
-        for position, step in enumerate(self.steps if batch.split == TRAIN else []):
-            if step.key in pixels:
-                observed = Observed(from_tensor(pixels[step.key]), np.ones(len(batch), np.int64))
-            elif len(step.columns) == 1:
-                values, weights = counted(step.columns[0])
-                observed = self._observe(step, {step.columns[0]: values}, weights)
-            else:
-                columns = {name: batch.columns[name] for name in step.columns}
-                observed = self._observe(step, columns, np.ones(len(batch), np.int64))
+            profile = ColumnProfile.of(kind, *observer.counted(name))
+            yield position, (str(batch.split), name), profile
+        if batch.split != TRAIN:
+            return
+        positions = {step.key: position for position, step in enumerate(self.steps)}
+        of_images = (
+            (step, Observed(from_tensor(pixels[step.key]), np.ones(len(batch), np.int64)))
+            for step in self.steps
+            if step.key in pixels
+        )
+        others = observer.inputs_of(step for step in self.steps if step.key not in pixels)
+        for step, observed in itertools.chain(of_images, others):
             summary = step.op.summary() if step.op else None
             assert summary is not None
             summary.observe(observed)
-            yield position, step.key, summary
-
-    def _observe(self, step: Step, columns: dict[str, pa.Array], weights: np.ndarray) -> Observed:
-        """The step's input for these rows."""
-        given, *others = step.inputs
-        rows, keys = int(weights.sum()), columns[others[0].key] if others else None
-        owners = None
-        if given.op is None and not given.type.depth:  # nothing to compute, so no TensorFlow
-            values = columns[given.key]
-            wider = {pa.float32(): pa.float64(), pa.large_string(): pa.large_binary()}
-            values = values.cast(wider.get(values.type, values.type))
-            present = to_bool_array(values.is_valid())
-        else:
-            values, present, owners = self._computed(given, columns)
-        if owners is not None:
-            weights, keys = weights[owners], keys.take(owners) if keys else None
-        if not present.all():
-            values, weights = values.filter(present), weights[present]
-            keys = keys and keys.filter(present)
-            owners = None if owners is None else owners[present]
-        return Observed(values, weights, rows, owners, keys)
-
-    def _computed(self, step: Step, columns: dict[str, pa.Array]) -> _Computed:
-        rows = rows_per_call(columns, self.job.schema)
-        values, present, owners = [], [], []
-        for start in range(0, len(columns[step.columns[0]]), rows):
-            raw = raw_tensors(
-                {n: a.slice(start, rows) for n, a in columns.items()}, self.job.schema
-            )
-            some = _in_arrow(Evaluation(raw, self._fitted).values(step))
-            values.append(some[0])
-            present.append(some[1])
-            owners += [] if some[2] is None else [some[2] + start]
-        all_owners = np.concatenate(owners) if owners else None
-        return pa.concat_arrays(values), np.concatenate(present), all_owners
-
-
-def _in_arrow(x: Values) -> _Computed:
-    flat = from_tensor(x.flat)
-    values = pa.array(flat) if isinstance(flat, np.ndarray) else flat
-    present = np.ones(len(values), bool) if x.missing is None else ~x.missing.numpy()
-    owners = None
-    for splits in x.splits:
-        parents = parents_of(splits.numpy())
-        owners = parents if owners is None else owners[parents]
-    return values, present, owners
+            yield positions[step.key], step.key, summary
 
 
 def fitted_so_far(stage: Stage[Any, Any], scans: int) -> dict[str, dict[str, Any]]:

@@ -12,13 +12,14 @@ import numpy as np
 
 from ...columns.arrays import any_item
 from ...columns.examples import Field
-from ...reports.usage import Usage
+from ...reports.usage import IdCounter
 from ...schemas.errors import JobError, quoted
+from ...schemas.graph import Step, ops_of
 from ...schemas.job import Job
 from ...schemas.manifest import ASSETS, GRAPH, FeatureSpec
-from ...schemas.op import Step
+from ...storage.disk import LocalPath
+from ...transforms.evaluation import Evaluation
 from ...transforms.fitted import FittedSteps
-from ...transforms.graph import Evaluation
 from ...transforms.lazy import tf
 from ...transforms.raw import raw_tensors, rows_per_call
 from ...transforms.records import to_fields
@@ -40,7 +41,7 @@ _MOST_VALUES = 8 << 20
 @dataclass
 class Transformed:
     ledger: Ledger
-    usage: dict[str, Usage] = field(default_factory=dict)
+    usage: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By split."""
     pieces: list[Any] = field(default_factory=list)
 
@@ -62,18 +63,24 @@ class Transform(Stage[list[Part], Transformed]):
         self.features, self._schema = load(self.file("features"))
         folder = (self.work.output / GRAPH).on_disk(scratch)
         self._graph = SavedTransform(folder)
-        fitted = {op.key: op.fitted for spec in self.features.values() for op in spec.ops}
-        self._fitted = FittedSteps(fitted, folder + ASSETS.removeprefix(GRAPH))
+        labels = [name for name in self.job.labels if name in self.job.features]
+        steps = {name: ops_of(self.job.features[name]) for name in labels}
+        # A manifest has a feature's ops in the same order, though maybe under other keys.
+        fitted = {
+            step.key: saved.fitted
+            for name in labels
+            for (step, _), saved in zip(
+                steps[name][::-1], self.features[name].ops[::-1], strict=False
+            )
+        }
+        self._fitted = FittedSteps(fitted, LocalPath(folder + ASSETS.removeprefix(GRAPH)))
         self._labels = [
             step
-            for name in self.job.labels
-            if self.rejects_unseen_labels and name in self.job.features
-            for step in self.job.features[name].walk()
-            if getattr(step.op, "is_label", False)
+            for name in labels
+            for step, op in steps[name]
+            if self.rejects_unseen_labels and op.rejects_rows()
         ]
-        for step in self._labels:  # here, as threads would each make a table
-            if self._fitted[step.key]["size"]:
-                self._fitted[step.key].vocabulary_table()
+        self._counter = IdCounter(self.features)
         width = sum(math.prod(size or 1 for size in spec.shape) for spec in self.features.values())
         self._rows = max(1, min(_MOST_ROWS, _MOST_VALUES // width))
 
@@ -95,7 +102,7 @@ class Transform(Stage[list[Part], Transformed]):
             while fields:
                 finite = self._with_finite_outputs(batch, fields, ledger)
                 if len(finite) == len(batch):
-                    result.usage.setdefault(str(batch.split), Usage()).add(fields, self.features)
+                    self._counter.add(result.usage.setdefault(str(batch.split), {}), fields)
                     yield batch, fields
                     break
                 batch, fields = finite, self._fields(finite) if len(finite) else None

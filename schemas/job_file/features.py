@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from ..errors import InvalidSetting, JobError, quoted, suggestion
-from ..op import Op, Step, WrongInput
+from ..graph import Step
+from ..op import Op, WrongInput
 from ..options import keys_of
 from ..value_type import ValueType
 from .document import Entry, Problems
@@ -145,16 +146,15 @@ def _link(chain: _Chain, branches: list[Step], ops: list[Op], schema: Schema) ->
     if len(ops) > MAX_OPS:
         raise chain.error(chain.entry, f"a chain takes {MAX_OPS} ops at most. Shorten it.")
     # Ops before a cross apply to each of its columns.
-    for position, (entry, op) in enumerate(zip(chain.ops, ops, strict=True)):
+    for entry, op in zip(chain.ops, ops, strict=True):
         if op.joins_columns and len(branches) < 2:
             raise chain.error(entry, f"{op.name} needs two or more columns. Add from: [a, b].")
         groups = [branches] if op.joins_columns else [[branch] for branch in branches]
-        branches = [
-            _step(chain, entry, op, f"{chain.name}${position}.{branch}", inputs, schema)
-            for branch, inputs in enumerate(groups)
-        ]
+        branches = [_step(chain, entry, op, inputs, schema) for inputs in groups]
     if len(branches) != 1:
-        raise chain.error(chain.entry, "`from` takes one column, unless a cross joins several.")
+        raise chain.error(
+            chain.entry, "`from` takes one column, unless an op such as cross joins several."
+        )
     if branches[0].type.optional:
         fill = '"unknown"' if branches[0].type.is_text else "0"
         raise chain.error(
@@ -173,14 +173,13 @@ def _column(chain: _Chain, entry: Entry, schema: Schema) -> Step:
         )
     if (kind := schema[name]) is None:
         raise _WrongColumn
-    return Step(name, kind)
+    return Step.of_column(name, kind)
 
 
 def _step(
     chain: _Chain,
     entry: Entry,
     op: Op,
-    key: str,
     inputs: list[Step],
     schema: Schema,
 ) -> Step:
@@ -194,18 +193,23 @@ def _step(
                 f"{per.type.with_article()}. Name another column.",
             )
         inputs = [*inputs, per]
-    return Step(key, results[0], op, tuple(inputs))
+    step = Step.of_op(op, inputs, op.joined_result(results))
+    if step.type.vector and step.type.depth:
+        raise chain.error(entry, f"{op.name} gives a vector, so it can't take a list. Remove it.")
+    if step.is_fitted and any(given.type.depth for given in inputs[1:]):
+        raise chain.error(entry, f"{op.name} is fitted, so only its first input can be a list.")
+    return step
 
 
 def _result(chain: _Chain, entry: Entry, op: Op, given: Step) -> ValueType:
-    if given.type.final:
-        raise chain.error(entry, f"{op.name} can't follow {given.type.final}. Move it earlier.")
+    if given.op and (given.type.final or (given.type.vector and not op.takes_vectors)):
+        raise chain.error(entry, f"{op.name} can't follow {given.op.name}. Move it earlier.")
     try:
         return op.result(given.type)
     except InvalidSetting as problem:
         raise chain.error(entry, f"{op.name}: {problem}") from None
     except WrongInput as wrong:
-        origin = f"{given.op.name} gives" if given.op else f"column {quoted(given.key)} is"
+        origin = f"{given.op.name} gives" if given.op else f"column {quoted(given.columns[0])} is"
         declare = wrong.declare_as and given.op is None and not given.type.depth
         fix = f"Declare it as {wrong.declare_as} in schema." if declare else wrong.fix
         raise chain.error(

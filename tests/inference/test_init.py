@@ -12,16 +12,14 @@ import skewless
 from skewless.cli.main import main
 from skewless.inference.draft import Draft
 from skewless.pipelines.jobs import load_job
+from skewless.schemas.graph import ops_of
 from support import write_csv
 
 
 def initialized(tmp_path, data, *flags):
     assert main(["init", str(data), "-o", str(tmp_path / "jobs/job.yaml"), *flags]) == 0
     job = load_job(tmp_path / "jobs/job.yaml")
-    ops = {
-        name: [step.op.name for step in last.walk() if step.op]
-        for name, last in job.features.items()
-    }
+    ops = {name: [op.name for _, op in ops_of(last)] for name, last in job.features.items()}
     return (
         {name: str(kind) for name, kind in job.schema.items()},
         ops,

@@ -17,7 +17,7 @@ import tensorflow as tf
 from PIL import Image
 
 import skewless
-from skewless.transforms.ops import OPS
+from skewless.transforms.ops.registry import built_in_ops
 
 NAN, INF = math.nan, math.inf
 RNG = np.random.default_rng(0)
@@ -286,7 +286,7 @@ def results(output):
 
 
 def test_every_registered_op_has_a_case():
-    assert {name.split()[0] for name in CASES} == set(OPS)
+    assert {name.split()[0] for name in CASES} == set(built_in_ops())
 
 
 @pytest.mark.parametrize("name", CASES)

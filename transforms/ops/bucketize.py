@@ -30,6 +30,9 @@ class Bucketize(PerKeyOp):
 
     name = "bucketize"
     shorthand = "buckets"
+    makes_ids = "buckets"
+    shown = ("boundaries",)
+    missing_becomes = "value"
     buckets: int | None = option(None, "How many quantiles.", minimum=2, maximum=10_000)
     boundaries: tuple[int | float, ...] = ()
 

@@ -20,6 +20,7 @@ class DatePart(Op):
 
     name = "date_part"
     shorthand = "part"
+    makes_ids = "codes"
     part: Literal["hour", "weekday", "day", "month", "year"]
 
     def result(self, given: ValueType) -> ValueType:

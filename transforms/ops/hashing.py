@@ -17,6 +17,9 @@ class Hash(Op):
 
     name = "hash"
     shorthand = "buckets"
+    makes_ids = "codes"
+    reads_as = "category"
+    missing_becomes = "value"
     buckets: int = option(doc="How many ids.", minimum=1)
 
     def result(self, given: ValueType) -> ValueType:
@@ -34,6 +37,9 @@ class Cross(Op):
 
     name = "cross"
     shorthand = "buckets"
+    makes_ids = "codes"
+    reads_as = "category"
+    missing_becomes = "value"
     joins_columns = True
     buckets: int = option(doc="How many ids.", minimum=1)
 

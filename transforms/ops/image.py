@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import Field
 
 from ...schemas.errors import InvalidSetting
@@ -75,7 +76,7 @@ class Normalize(Op):
 
     def result(self, given: ValueType) -> ValueType:
         _need_image(given)
-        return replace(given, final=self.name)
+        return replace(given, final=True)
 
     def summary(self) -> Summary:
         return ChannelMoments()
@@ -84,5 +85,9 @@ class Normalize(Op):
         return {"mean": summary.means(), "variance": summary.variances()}
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
-        """Records hold bytes, so the scaling itself is part of `pixels_fn`."""
-        return x
+        def scale(floats: Tensor) -> Tensor:
+            std = np.sqrt(fitted["variance"])
+            factor = np.divide(1, std, out=np.zeros(3), where=std > 0).astype(np.float32)
+            return (floats - tf.constant(fitted["mean"], tf.float32)) * factor
+
+        return replace(x, image=replace(x.image or ImagePlan(), scale=scale))

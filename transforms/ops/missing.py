@@ -31,6 +31,7 @@ class FillMissing(Op):
 
     name = "fill_missing"
     shorthand = "value"
+    missing_becomes = "fill"
     value: str | int | float | bool
 
     def result(self, given: ValueType) -> ValueType:
@@ -73,6 +74,7 @@ class Impute(Op):
 
     name = "impute"
     shorthand = "strategy"
+    missing_becomes = "fill"
     strategy: Literal["mean", "median", "most_frequent"]
 
     def result(self, given: ValueType) -> ValueType:

@@ -72,6 +72,7 @@ class ZScore(_Scaling):
     """Scales to mean 0 and population standard deviation 1."""
 
     name = "z_score"
+    shown = ("mean", "std")
 
     def origin(self, fitted: Any) -> float:
         return _mean(fitted)
@@ -85,6 +86,7 @@ class MinMax(_Scaling):
     """Maps train's range onto 0..1."""
 
     name = "min_max"
+    shown = ("min", "max")
 
     def origin(self, fitted: Any) -> float:
         return float(fitted["min"] - _offset(fitted))

@@ -35,6 +35,7 @@ class Split(Op):
 
     name = "split"
     shorthand = "separator"
+    missing_becomes = "value"
     separator: str
 
     def __post_init__(self) -> None:
@@ -57,6 +58,8 @@ class Tokenize(Op):
     """The words: runs of letters, marks, digits and _, in any script."""
 
     name = "tokenize"
+    reads_as = "text"
+    missing_becomes = "value"
 
     def result(self, given: ValueType) -> ValueType:
         return _list_type(given)
@@ -107,7 +110,7 @@ class Pad(Op):
     def result(self, given: ValueType) -> ValueType:
         if self.length is not None or not given.depth:
             needs.flat_list(given)
-        return replace(given, final=self.name)
+        return replace(given, final=True)
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
         if x.cardinality is not None:

@@ -34,7 +34,7 @@ class OneHot(Op):
         if given.depth:
             raise WrongInput("one id per row", "Use multi_hot for a list.")
         needs.ids(given)
-        return ValueType("float", final=self.name)
+        return ValueType("float", vector=True)
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
         vectors = tf.one_hot(x.unless_missing(x.flat, -1), x.cardinality)
@@ -54,7 +54,7 @@ class MultiHot(Op):
     def result(self, given: ValueType) -> ValueType:
         needs.flat_list(given)
         needs.ids(given)
-        return ValueType("float", final=self.name)
+        return ValueType("float", vector=True)
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
         return Values(tf.minimum(_occurrences(x), 1), cardinality=x.cardinality)
@@ -65,11 +65,12 @@ class Tfidf(Op):
     """count / length, times log((1 + documents) / (1 + documents with the id)) + 1."""
 
     name = "tfidf"
+    shown = ("documents",)
 
     def result(self, given: ValueType) -> ValueType:
         needs.flat_list(given)
         needs.ids(given)
-        return ValueType("float", final=self.name)
+        return ValueType("float", vector=True)
 
     def summary(self) -> Summary:
         return DocumentCounts()

@@ -1,21 +1,28 @@
 """Tokens to ids."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ...columns.arrays import as_text
-from ...schemas.errors import InvalidSetting, JobError
+from ...schemas.errors import InvalidSetting, JobError, quoted
 from ...schemas.op import Op
 from ...schemas.options import option
 from ...schemas.value_type import ValueType
+from ...storage.location import Location
 from ...summaries.summary import Summary
 from ...summaries.tokens import TokenCounts
 from ..fitted import Fitted
 from ..lazy import tf
 from ..values import Values
 from .common import needs
+from .common.token_files import read_tokens, token_asset, token_table, tokens_of
+
+_PREVIEW_TOKENS = 10
 
 
 @dataclass(frozen=True)
@@ -24,11 +31,13 @@ class Vocabulary(Op):
 
     name = "vocabulary"
     shorthand = "top_k"
+    makes_ids = "tokens"
+    reads_as = "category"
+    shown = ("size", "distinct", "first_tokens")
     top_k: int | None = option(None, "Keep this many of the most frequent.", minimum=1)
     min_count: int | None = option(None, "Keep tokens seen at least this often.", minimum=1)
     oov_buckets: int | None = option(None, "Ids for unseen tokens; 1 by default.", minimum=0)
     file: str | None = option(None, "A token per line, used in place of train's tokens.")
-    is_label = False
 
     def __post_init__(self) -> None:
         if self.file and (self.top_k or self.min_count):
@@ -41,20 +50,53 @@ class Vocabulary(Op):
 
     def result(self, given: ValueType) -> ValueType:
         needs.token(given)
-        if self.oov_buckets == 0 and not self.is_label:
+        if self.oov_buckets == 0 and not isinstance(self, _LabelVocabulary):
             raise InvalidSetting("an unseen token needs an id. Set oov_buckets to 1 or more.")
         return given.with_base("int", ids=True)
+
+    def rejects_rows(self) -> bool:
+        return self.oov_buckets == 0
 
     def summary(self) -> Summary:
         return TokenCounts()
 
+    def known_values(self, earlier: Fitted | None, locate: Callable[[str], Location]) -> Any:
+        """The tokens that have their ids already."""
+        kept = None if earlier is None else read_tokens(earlier.asset("file"))
+        if not self.file:
+            return kept
+        file = locate(self.file)
+        if file.size() is None:
+            raise JobError(
+                f"there is no vocabulary file {quoted(self.file)}. Give its path from the job file."
+            )
+        tokens = read_tokens(file)
+        counts = pc.value_counts(tokens)
+        if len(counts) < len(tokens):
+            twice = as_text(counts.field(0).filter(pc.greater(counts.field(1), 1))[0].as_py())
+            raise JobError(f"{file} has the token {quoted(twice)} twice. Remove one.")
+        if kept is not None and not tokens[: len(kept)].equals(kept):
+            raise JobError(
+                f"{file} doesn't start with the tokens of the output to extend, so their ids "
+                "would change. Only add lines at its end."
+            )
+        return tokens
+
     def fit(self, summary: TokenCounts) -> dict[str, Any]:
-        """The pipeline turns `tokens` into a file, and adds its `file` and `size`."""
+        return self.fit_with(summary, None)
+
+    def fit_with(self, summary: TokenCounts, known: pa.Array | None) -> dict[str, Any]:
         kept, distinct = summary.most_frequent(self.top_k, self.min_count or 1)
+        tokens = kept.tokens
+        if known is not None:
+            new = tokens[:0] if self.file else tokens.filter(pc.invert(pc.is_in(tokens, known)))
+            tokens = pa.concat_arrays([known, new])
         cutoff = kept.counts[-1] if len(kept) == self.top_k else self.min_count or 1
         barely_kept = 0 if self.file else int(kept.counts[kept.counts <= cutoff].sum())
         return {
-            "tokens": kept.tokens,
+            "size": len(tokens),
+            "file": token_asset(tokens),
+            "first_tokens": [as_text(token)[:100] for token in tokens[:_PREVIEW_TOKENS].tolist()],
             "oov_buckets": 1 if self.oov_buckets is None else self.oov_buckets,
             "ints": summary.token_type is int,
             "distinct": distinct,
@@ -65,7 +107,7 @@ class Vocabulary(Op):
     def apply(self, x: Values, fitted: Fitted) -> Values:
         size, buckets, tokens = fitted["size"], fitted["oov_buckets"], x.tokens()
         if size:
-            ids = fitted.vocabulary_table().lookup(tokens)
+            ids = token_table(fitted).lookup(tokens)
         else:
             ids = tf.fill(tf.shape(tokens), tf.constant(-1, tf.int64))
         if buckets:
@@ -91,11 +133,3 @@ class Vocabulary(Op):
 @dataclass(frozen=True)
 class _LabelVocabulary(Vocabulary):
     """Gives -1 for an unseen label, and the pipeline rejects that row."""
-
-    is_label = True
-
-
-def tokens_of(fitted: Fitted) -> list[Any]:
-    """The tokens in the order of their ids, as ints or text."""
-    texts = [as_text(token) for token in fitted.tokens().tolist()]
-    return [int(t) if fitted["ints"] and t.removeprefix("-").isdecimal() else t for t in texts]

@@ -1,6 +1,6 @@
 """`per: COLUMN`: a statistic for each key, with the overall one for any other key."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,13 +9,14 @@ import numpy as np
 from ....schemas.errors import JobError
 from ....schemas.op import Op
 from ....summaries.summary import PerKey
-from ...fitted import Fitted
+from ...fitted import Fitted, numbered
 from ...lazy import Tensor, tf
 from ...values import Values
 
 
 @dataclass(frozen=True)
 class PerKeyOp(Op):
+    reads_as = "amount"
     per: str | None = field(
         default=None, kw_only=True, metadata={"description": "Fit for each value of this column."}
     )
@@ -30,6 +31,10 @@ class PerKeyOp(Op):
             fitted["per"] = {key.decode(): self.fit_one(part) for key, part in by_key}
         return fitted
 
+    def describe(self, fitted: Mapping[str, Any]) -> str:
+        keys = f", and for each of {len(fitted['per']):,} keys" if "per" in fitted else ""
+        return super().describe(fitted) + keys
+
     def fit_one(self, summary: Any) -> dict[str, Any]:
         raise NotImplementedError
 
@@ -39,7 +44,8 @@ def parameter(x: Values, fitted: Fitted, of: Callable[[Any], Any], dtype: Any) -
     if not fitted.get("per"):
         return tf.constant(of(fitted), dtype)
     key = x.other_inputs[0]
-    rows = key.unless_missing(fitted.key_table().lookup(key.tokens()), -1) + 1
+    table = fitted.table("per", lambda: numbered(tf.constant(list(fitted["per"]))))
+    rows = key.unless_missing(table.lookup(key.tokens()), -1) + 1
     for splits in x.splits:
         rows = tf.repeat(rows, splits[1:] - splits[:-1])
     return tf.gather(tf.constant([of(fitted), *map(of, fitted["per"].values())], dtype), rows)

@@ -6,13 +6,13 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from ..schemas.graph import Step, ops_of, walk
 from ..schemas.manifest import FeatureSpec, FittedOp
-from ..schemas.op import Op, Step
 from .fitted import FittedSteps
 from .images import SIZE_SUFFIX, pixel_bytes
 from .lazy import Tensor, tf
 from .raw import raw_spec
-from .values import Values, from_raw
+from .values import ImagePlan, Values, from_raw
 
 
 class Evaluation:
@@ -21,27 +21,30 @@ class Evaluation:
     def __init__(self, raw: Mapping[str, Tensor], fitted: FittedSteps) -> None:
         self._raw = raw
         self._fitted = fitted
-        self._columns: dict[str, Values] = {}
+        self._values: dict[str, Values] = {}
 
-    def values(self, step: Step) -> Values:
-        if step.op is not None:
-            return step.op.apply(self.input_of(step), self._fitted[step.key])
-        if step.key not in self._columns:
-            self._columns[step.key] = from_raw(self._raw[step.key], step.type)
-        return self._columns[step.key]
+    def values(self, last: Step) -> Values:
+        """Each step is evaluated once, however many others use it."""
+        for step in walk([last], done=self._values):
+            self._values[step.key] = self._evaluate(step)
+        return self._values[last.key]
 
-    def input_of(self, step: Step) -> Values:
-        first, *others = map(self.values, step.inputs)
-        return dataclasses.replace(first, other_inputs=tuple(others))
+    def _evaluate(self, step: Step) -> Values:
+        if step.op is None:
+            return from_raw(self._raw[step.columns[0]], step.type)
+        first, *others = (self._values[given.key] for given in step.inputs)
+        x = dataclasses.replace(first, other_inputs=tuple(others))
+        return step.op.apply(x, self._fitted[step.key])
 
 
 class Features:
-    """The preprocessing_fn of the built-in ops. Calling it also fills in `specs`."""
+    """The preprocessing_fn of the built-in ops. Calling it also fills in `specs` and `images`."""
 
     def __init__(self, features: Mapping[str, Step], fitted: FittedSteps) -> None:
         self._features = features
         self.fitted = fitted
         self.specs: dict[str, FeatureSpec] = {}
+        self.images: dict[str, ImagePlan] = {}
 
     def __call__(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         evaluation = Evaluation(inputs, self.fitted)
@@ -51,6 +54,7 @@ class Features:
             if values.image is None:
                 outputs[name] = values.finished()
             else:
+                self.images[name] = values.image
                 outputs[name], sizes = pixel_bytes(values.flat, values.image)
                 if values.image.size is None:
                     outputs[name + SIZE_SUFFIX] = sizes
@@ -72,16 +76,9 @@ class Features:
         if values.image is not None:
             layout, dtype, shape = "image", "float32", (*(values.image.size or (None, None)), 3)
         ops = tuple(
-            FittedOp(step.op.name, step.key, options_of(step.op), dict(self.fitted[step.key]))
-            for step in last.walk()
-            if step.op
+            FittedOp(op.name, step.key, op.to_json(), dict(self.fitted[step.key]))
+            for step, op in ops_of(last)
         )
         return FeatureSpec(
             dtype, shape, layout, last.columns, values.cardinality, values.padded, ops
         )
-
-
-def options_of(op: Op) -> dict[str, Any]:
-    """The options that are set, under their job-file keys."""
-    options = dataclasses.asdict(op).items()
-    return {key.rstrip("_"): value for key, value in options if value not in (None, ())}

@@ -1,0 +1,54 @@
+"""Vocabulary files in tf.Transform's two formats: a token per line, or gzipped TFRecords."""
+
+import gzip
+import io
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ....columns import tfrecord, wire
+from ....columns.arrays import as_text, binary_parts
+from ....storage.location import Location
+from ...fitted import Asset, Fitted, numbered
+from ...lazy import tf
+from ...raw import to_tensor
+
+_RECORDS_SUFFIX = ".tfrecord.gz"
+
+
+def token_asset(tokens: pa.Array) -> Asset:
+    """It is text unless text would lose a token."""
+    offsets, data = binary_parts(tokens)
+    low = data[data <= ord("\r")]
+    if np.diff(offsets).all() and not np.isin(low, list(b"\r\n\0")).any():
+        return Asset(binary_parts(wire.joined([tokens, b"\n"], len(tokens)))[1].tobytes())
+    records = binary_parts(tfrecord.framed([tokens], len(tokens)))[1]
+    return Asset(gzip.compress(records.tobytes(), mtime=0), _RECORDS_SUFFIX)
+
+
+def read_tokens(file: Location) -> pa.Array:
+    data = file.read()
+    if file.name.endswith(_RECORDS_SUFFIX):
+        records = tfrecord.read_records(io.BytesIO(gzip.decompress(data)))
+        return pa.array(list(records), pa.large_binary())
+    text = pa.array([data.replace(b"\r\n", b"\n").removesuffix(b"\n")], pa.large_binary())
+    return pc.split_pattern(text, "\n").flatten() if data else text[:0]
+
+
+def tokens_of(fitted: Fitted) -> list[Any]:
+    """The tokens in the order of their ids, as ints or text."""
+    texts = [as_text(token) for token in read_tokens(fitted.asset("file")).tolist()]
+    return [int(t) if fitted["ints"] and t.removeprefix("-").isdecimal() else t for t in texts]
+
+
+def token_table(fitted: Fitted) -> Any:
+    """From token to id, or -1."""
+    file, index = fitted.asset("file"), tf.lookup.TextFileIndex
+    if file.name.endswith(_RECORDS_SUFFIX):
+        return fitted.table("file", lambda: numbered(to_tensor(read_tokens(file))))
+    columns = (tf.string, index.WHOLE_LINE, tf.int64, index.LINE_NUMBER)
+    return fitted.table(
+        "file", lambda: tf.lookup.TextFileInitializer(file.path, *columns, fitted["size"])
+    )
