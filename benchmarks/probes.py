@@ -68,17 +68,18 @@ def run(job: str, way: str) -> dict[str, float]:
     from skewless.cli.process import tune_memory
 
     tune_memory()
-    from skewless.pipelines.stages import describe as finish
-    from skewless.pipelines.stages import scan
-    from skewless.reports.usage import Usage
+    from skewless.pipelines import run as run_module
+    from skewless.pipelines.stages import describe
+    from skewless.reports.usage import IdCounter
 
     with contextlib.ExitStack() as patches:
         if way == "without":
             for owner, name, result in [
-                (scan, "profile_kinds", {}),
-                (Usage, "add", None),
-                (finish, "find_warnings", []),
-                (finish, "run_report", ""),
+                (run_module, "profile_kinds", {}),
+                (IdCounter, "add", None),
+                (IdCounter, "to_json", {}),
+                (describe, "find_warnings", []),
+                (describe, "run_report", ""),
             ]:
                 patches.enter_context(mock.patch.object(owner, name, lambda *_, r=result: r))
         return {"rows": skewless.run(job).splits["train"]}

@@ -1,22 +1,30 @@
-"""How a run starts: the checks that need no heavy import, then those imports, quietly."""
+"""What the launcher does before any stage: checks Beam's flags, and finds the data."""
 
 from __future__ import annotations
 
 import contextlib
 import importlib
-import os
-from collections.abc import Iterator, Mapping, Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..schemas.errors import JobError
-from ..storage.disk import LocalPath
+from ..schemas.job import RowSettings
+from ..schemas.settings import TRAIN
 from ..storage.locate import locate
-from ..storage.location import os_errors_explained
+from ..storage.location import Location, os_errors_explained
 from .logs import quiet_dependencies
 from .progress import Progress
+from .sources import memory
+from .sources.file_search import SourceFiles, find_files
+from .stages.stage import Artifact, Chain
 
-Path = str | os.PathLike[str]
+if TYPE_CHECKING:
+    from .runners.runner import Runner
+
+_SLOW_TO_CHECK_BYTES = 64 << 20
 
 
 @dataclass
@@ -31,47 +39,44 @@ class Launch:
     progress: Progress = field(default_factory=Progress)
 
     @contextlib.contextmanager
-    def started(self) -> Iterator[None]:
+    def started(
+        self, rows: RowSettings, target: Location, has_function: bool = False
+    ) -> Iterator[tuple[Runner, SourceFiles]]:
+        """A runner whose flags are checked, and the files. Only now is Beam imported."""
         with (
             contextlib.nullcontext() if self.verbose else quiet_dependencies(),
             os_errors_explained(),
+            tempfile.TemporaryDirectory(prefix="skewless-") as scratch,
+            ThreadPoolExecutor(1) as background,
         ):
-            importlib.import_module("apache_beam")
-            yield
+            from .runners.options import RunnerOptions
+            from .runners.runner import Runner
 
+            options = RunnerOptions(self.beam_args, scratch)
+            options.check(_places(rows) if self.data is None else [], target, has_function)
+            found = SourceFiles()
+            if self.data is None:
+                found = find_files(rows.reading, rows.splits, target)
+            if any(target.holds(file.location) for file in found.files):
+                raise JobError(
+                    f"{target}: the output would replace the data in it. Choose another path."
+                )
+            is_large = sum(file.size for file in found.files) > _SLOW_TO_CHECK_BYTES
+            if is_large and options.is_local and not has_function:
+                # The import takes seconds on one core, while another can check the files.
+                background.submit(importlib.import_module, "tensorflow")
+            yield Runner(options, self.progress), found
 
-def run_job_file(
-    given: Path | Mapping[str, Any], output: Path | None, extend: Path | None, launch: Launch
-) -> str:
-    """Returns the output's path."""
-    from ..storage.publishing import check_target
-    from ..transforms.user_code.function import UserFunction, find_module
-    from .jobs import load_job
-
-    function = None
-    if isinstance(given, Mapping) and callable(own := given.get("preprocessing_fn")):
-        function = UserFunction(given=own)
-        given = {**given, "preprocessing_fn": f"<{getattr(own, '__name__', 'function')}>"}
-    job = load_job(given)
-    if job.preprocessing_fn:
-        function = function or UserFunction(
-            *find_module(job.preprocessing_fn, job.resolve, job.places["preprocessing_fn"])
-        )
-        function.config = job.document.get("custom_config") or {}
-    if output is None and not job.output.path:
-        raise JobError(
-            f"{job.places['output']}: the job has no output. Add output.path, or pass --output."
-        )
-    target = locate(job.resolve(job.output.path or "") if output is None else output)
-    if isinstance(target, LocalPath):
-        with os_errors_explained():
-            check_target(target, launch.overwrite)
-        if not isinstance(given, Mapping) and os.path.abspath(given).startswith(target.path + "/"):
-            raise JobError(
-                f"{target}: the output would replace the job file in it. Move the job file."
+    def files(self, found: SourceFiles, rows: RowSettings, chain: Chain) -> Artifact[SourceFiles]:
+        """The first artifact. Data from Python is written to the workspace, as files."""
+        if self.data is not None:
+            split = None if rows.splits.divides_rows else TRAIN
+            found = SourceFiles(
+                memory.spill(self.data, rows.reading, chain.work.root / "data", split)
             )
-    with launch.started():
-        from .run import run_job
+        return chain.given("files", found)
 
-        run_job(job, target, launch, function, None if extend is None else locate(extend))
-    return target.path
+
+def _places(rows: RowSettings) -> list[Location]:
+    by_split = (path for paths in (rows.splits.files or {}).values() for path in paths)
+    return [locate(rows.reading.resolve(path)) for path in (*rows.reading.source.path, *by_split)]

@@ -1,12 +1,11 @@
 """Quiets the loggers of skewless's dependencies during a run, and nothing of the host's."""
 
 import contextlib
+import importlib
 import logging
 import os
 import threading
 from collections.abc import Iterator
-
-import absl.logging  # noqa: F401 - so that its logger has its own class
 
 _LOGGERS = ("absl", "apache_beam", "gcsfs", "s3fs", "tensorflow", "tensorflow_transform", "tfx_bsl")
 _NATIVE_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
@@ -34,6 +33,7 @@ def quiet_dependencies() -> Iterator[None]:
 
 
 def _quiet(undo: contextlib.ExitStack) -> None:
+    importlib.import_module("absl.logging")  # so that its logger gets its own class
     for logger in map(logging.getLogger, _LOGGERS):
         undo.callback(logger.setLevel, logger.level)
         logger.setLevel(logging.CRITICAL)

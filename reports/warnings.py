@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..schemas.errors import quoted
-from ..schemas.job import Job
 from ..schemas.manifest import FeatureSpec, Manifest
-from ..schemas.settings import TRAIN
+from ..schemas.settings import TRAIN, DriftThresholds
+from ..schemas.value_type import ValueType
 from ..transforms.ops.registry import restore
 from .drift import Profile, describe, measure_drift
 from .profile import CATEGORY, NUMBER
@@ -19,7 +19,9 @@ _HIGH_OOV = 0.2
 _LEAST_FLOAT32_STEPS = 1000
 
 
-def find_warnings(manifest: Manifest, statistics: Statistics, job: Job) -> list[str]:
+def find_warnings(
+    manifest: Manifest, statistics: Statistics, thresholds: DriftThresholds
+) -> list[str]:
     return [
         *(
             f"Split {quoted(name)} has no rows."
@@ -27,9 +29,9 @@ def find_warnings(manifest: Manifest, statistics: Statistics, job: Job) -> list[
             if not split.rows
         ),
         *_leaks(manifest),
-        *_columns(manifest, statistics, job),
+        *_columns(manifest, statistics),
         *_first_ops(manifest, statistics),
-        *_splits(manifest, statistics, job),
+        *_splits(manifest, statistics, thresholds),
     ]
 
 
@@ -49,11 +51,11 @@ def _leaks(manifest: Manifest) -> Iterator[str]:
             )
 
 
-def _columns(manifest: Manifest, statistics: Statistics, job: Job) -> Iterator[str]:
+def _columns(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
     used = {column for spec in manifest.features.values() for column in spec.columns}
-    where = _where(TRAIN, manifest)
+    where, schema = _where(TRAIN, manifest), manifest.schema
     for name, profile in statistics.columns.get(TRAIN, {}).items():
-        kind, column = job.schema[name], f"Column {quoted(name)}"
+        kind, column = schema[name], f"Column {quoted(name)}"
         if name not in used:
             continue
         if not profile["count"]:
@@ -105,21 +107,26 @@ def _first_ops(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
             yield f"Feature {quoted(name)}: {text}"
 
 
-def _missing_as_oov(spec: FeatureSpec, profiles: dict[str, Profile], job: Job) -> int:
+def _missing_as_oov(
+    spec: FeatureSpec, profiles: dict[str, Profile], schema: dict[str, ValueType]
+) -> int:
     """How many of a feature's OOV ids stand for a missing value rather than an unseen one."""
-    if len(spec.columns) != 1 or job.schema[spec.columns[0]].depth:
+    if len(spec.columns) != 1 or schema[spec.columns[0]].depth:
         return 0
     is_replaced = any(restore(op).missing_becomes != "missing" for op in spec.ops)
     return 0 if is_replaced else profiles[spec.columns[0]]["missing"]
 
 
-def _splits(manifest: Manifest, statistics: Statistics, job: Job) -> Iterator[str]:
+def _splits(
+    manifest: Manifest, statistics: Statistics, thresholds: DriftThresholds
+) -> Iterator[str]:
+    schema, split_column = manifest.schema, (manifest.job.get("splits") or {}).get("column")
     for split in statistics.columns:
         if split == TRAIN and not manifest.applied:
             continue
         where = _where(split, manifest)
         for name, usage in statistics.features.get(split, {}).items():
-            missing = _missing_as_oov(manifest.features[name], statistics.columns[split], job)
+            missing = _missing_as_oov(manifest.features[name], statistics.columns[split], schema)
             unseen, total = usage.get("oov", 0) - missing, usage["total"] - missing
             if total > 0 and unseen > _HIGH_OOV * total:
                 yield (
@@ -127,10 +134,10 @@ def _splits(manifest: Manifest, statistics: Statistics, job: Job) -> Iterator[st
                     f"{unseen / total:.0%} of its values are not in the vocabulary."
                 )
         drift = measure_drift(
-            statistics.fitted_on(), statistics.of(split), manifest.features, job.drift
+            statistics.fitted_on(), statistics.of(split), manifest.features, thresholds
         )
         for name in drift.drifted:
-            if name != job.rows.splits.column:
+            if name != split_column:
                 yield (
                     f"Column {quoted(name)} differs from train in {where}: "
                     f"{describe(drift.columns[name])}."

@@ -9,11 +9,10 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from .pipelines.launch import Launch, Path, run_job_file
 from .pipelines.progress import Progress
 from .schemas.errors import JobError, quoted
 from .schemas.manifest import ASSETS, GRAPH, PIXELS_GRAPH, Manifest
-from .storage.locate import locate
+from .storage.locate import Path, locate
 from .storage.outputs import read_manifest
 
 if TYPE_CHECKING:
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     import numpy as np
     import tensorflow as tf
 
+    from .pipelines.launch import Launch
     from .reports.drift import Drift
     from .training.augment import Augment
     from .training.inputs import Lists
@@ -43,10 +43,11 @@ def run(
     `data` takes the place of the job's files: a DataFrame, an Arrow table, a dict of arrays, or
     an iterable of dicts. With `extend`, every token of that earlier output keeps its id.
     """
+    from .pipelines.launch import Launch
+    from .pipelines.run import run_job
+
     launch = Launch(beam_args or (), overwrite, data, verbose, progress or Progress())
-    return load(
-        run_job_file(job, output, extend.path if isinstance(extend, Output) else extend, launch)
-    )
+    return load(run_job(job, output, extend.path if isinstance(extend, Output) else extend, launch))
 
 
 def load(path: Path) -> Output:
@@ -220,11 +221,12 @@ class Output:
         `data` is a path, a list of paths, or what `run` takes as `data`. `source` overrides the
         job's settings for reading it.
         """
-        paths, launch = _new_data(data, beam_args, overwrite, verbose, progress)
-        with launch.started():
-            from .pipelines.new_data import apply_output
+        from .pipelines.apply import apply_output
+        from .pipelines.new_data import NewData
 
-            apply_output(self._root, self.manifest, paths, source or {}, locate(output), launch)
+        paths, launch = _new_data(data, beam_args, overwrite, verbose, progress)
+        new_data = NewData(self._root, self.manifest, paths, source or {})
+        apply_output(new_data, locate(output), launch)
         return load(output)
 
     def drift(
@@ -239,14 +241,12 @@ class Output:
         progress: Progress | None = None,
     ) -> Drift:
         """Compares new raw data with train. The result's `drifted` lists the columns in alarm."""
-        paths, launch = _new_data(data, beam_args, False, verbose, progress)
-        with launch.started():
-            from .pipelines.new_data import drift_from
+        from .pipelines.drift import drift_from
+        from .pipelines.new_data import NewData
 
-            target = None if report is None else locate(report)
-            return drift_from(
-                self._root, self.manifest, paths, source or {}, thresholds or {}, target, launch
-            )
+        paths, launch = _new_data(data, beam_args, False, verbose, progress)
+        new_data = NewData(self._root, self.manifest, paths, source or {}, thresholds)
+        return drift_from(new_data, None if report is None else locate(report), launch)
 
     @functools.cached_property
     def _graph(self) -> SavedTransform:
@@ -281,6 +281,8 @@ def _new_data(
     verbose: bool,
     progress: Progress | None,
 ) -> tuple[list[str], Launch]:
+    from .pipelines.launch import Launch
+
     items = data if isinstance(data, list | tuple) else [data]
     are_paths = bool(items) and all(isinstance(item, str | os.PathLike) for item in items)
     launch = Launch(

@@ -33,8 +33,12 @@ def use_flags(flags: Mapping[str, Any]) -> None:
     _latest_flags = _this_thread.flags = frozenset(flags.items())
 
 
+def current_flags() -> dict[str, Any]:
+    return dict(getattr(_this_thread, "flags", _latest_flags))
+
+
 def client_for(scheme: str) -> Any:
-    flags = getattr(_this_thread, "flags", _latest_flags)
+    flags = frozenset(current_flags().items())
     variables = frozenset(item for item in os.environ.items() if item[0].startswith(_VARIABLES))
     with _lock:
         return _client(scheme, flags, (variables, os.getpid()))

@@ -12,6 +12,9 @@ from typing import BinaryIO
 
 from .location import NO_ROOM, Location
 
+DRAFT = ".draft-"
+"""How the name of a file starts while it is being written."""
+
 
 class LocalPath(Location):
     def open(self) -> BinaryIO:
@@ -23,7 +26,7 @@ class LocalPath(Location):
         # Only the last folder is made, so a late task can't bring back a removed workspace.
         with contextlib.suppress(FileExistsError):
             os.mkdir(folder)
-        draft = os.path.join(folder, f".draft-{uuid.uuid4().hex}")
+        draft = os.path.join(folder, DRAFT + uuid.uuid4().hex)
         try:
             with open(draft, "wb") as file:
                 yield file

@@ -9,8 +9,10 @@ from .disk import LocalPath
 from .location import Location
 from .object_store import ObjectPath
 
+Path = str | os.PathLike[str]
 
-def locate(path: str | os.PathLike[str]) -> Location:
+
+def locate(path: Path) -> Location:
     path = os.fspath(path)
     if "://" not in path:
         return LocalPath(os.path.abspath(os.path.expanduser(path)))

@@ -1,4 +1,4 @@
-"""Publishes an output whole or not at all."""
+"""Publishes an output whole or not at all. The launcher holds the place, and a worker commits."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 
 from ..schemas.errors import OutputError
 from ..schemas.manifest import MANIFEST, Manifest
+from .clients import current_flags, use_flags
 from .disk import LocalPath
 from .location import Location
 from .workspace import Workspace
@@ -30,6 +31,7 @@ class Publisher:
     work: Workspace
 
     def commit(self, manifest: Manifest) -> None:
+        """It runs on a worker, so it may be tried again, and the launcher may give up meanwhile."""
         raise NotImplementedError
 
 
@@ -41,7 +43,6 @@ def publishing(target: Location, overwrite: bool) -> Iterator[Publisher]:
         if isinstance(target, LocalPath)
         else _in_store(target, overwrite) as publisher
     ):
-        publisher.work.open()
         yield publisher
 
 
@@ -79,7 +80,19 @@ def _read_json(folder: Location) -> dict:
 
 
 class _DiskPublisher(Publisher):
+    @property
+    def mark(self) -> str:
+        """A file in the new output. It keeps a second try from swapping the old one back."""
+        return f".new{_WORK}{self.work.root.name[-8:]}"
+
     def commit(self, manifest: Manifest) -> None:
+        with open((self.work.root / "publishing").path, "a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if (self.work.output / self.mark).size() is not None:
+                self._swap(manifest)
+            (self.target / self.mark).remove()
+
+    def _swap(self, manifest: Manifest) -> None:
         check_target(self.target, self.overwrite)
         (self.work.output / MANIFEST).write(manifest.to_json())
         new, target = self.work.output.path, self.target.path
@@ -112,23 +125,29 @@ def _on_disk(target: Location, overwrite: bool) -> Iterator[Publisher]:
     with _locked(prefix + "lock", target):
         _clean_up(prefix, target)
         check_target(target, overwrite)
+        publisher = _DiskPublisher(target, overwrite, Workspace(LocalPath(_new_name(prefix))))
         try:
-            yield _DiskPublisher(
-                target, overwrite, Workspace(LocalPath(prefix + uuid.uuid4().hex[:8]))
-            )
+            publisher.work.open()
+            (publisher.work.output / publisher.mark).write(b"")
+            yield publisher
         finally:
             _clean_up(prefix, target)
+
+
+def _new_name(prefix: str) -> str:
+    return prefix + uuid.uuid4().hex[:8]
 
 
 def _clean_up(prefix: str, target: Location) -> None:
     """Removes workspaces: this run's, and those of runs that were killed."""
     for folder in glob.glob(glob.escape(prefix) + "[0-9a-f]" * 8):
+        with contextlib.suppress(OSError):
+            # Under another name, no task that still runs can publish what is half removed.
+            os.rename(folder, renamed := _new_name(prefix))
+            folder = renamed
         if os.path.isdir(f"{folder}/earlier") and not os.path.exists(target.path):
             os.rename(f"{folder}/earlier", target.path)
-        with contextlib.suppress(FileNotFoundError):
-            os.remove(f"{folder}/version")  # which stops the tasks that still run
-        for _ in range(5):
-            LocalPath(folder).remove()
+        LocalPath(folder).remove()
 
 
 @contextlib.contextmanager
@@ -157,36 +176,52 @@ def _locked(path: str, target: Location) -> Iterator[None]:
 class _StorePublisher(Publisher):
     """With no rename, the manifest commits: first to the workspace, then to the final copy."""
 
+    @property
+    def has_begun(self) -> bool:
+        return (self.work.output / MANIFEST).size() is not None
+
+    @property
+    def has_ended(self) -> bool:
+        return (self.work.root / "published").size() is not None
+
     def commit(self, manifest: Manifest) -> None:
-        check_target(self.target, self.overwrite)
-        staged = self.work.output
-        (staged / MANIFEST).write(manifest.to_json())
+        if not self.has_begun:
+            check_target(self.target, self.overwrite)
+            (self.work.output / MANIFEST).write(manifest.to_json())
+        # The launcher closes the workspace, then looks if this has begun: so one sees the other.
+        self.work.check()
+        if not self.has_ended:
+            self._copy_into_place(manifest)
+            (self.work.root / "published").write(b"")
+        own = self.work.root.name + "/"
+        self.target.remove_files(
+            name
+            for name in self.target.files()
+            if name.startswith(_WORK) and not name.startswith(own)
+        )
+
+    def _copy_into_place(self, manifest: Manifest) -> None:
+        staged, names = self.work.output, [*manifest.files, *manifest.shard_paths]
         if (self.target / MANIFEST).size() is not None:
             root = staged.path.removeprefix(self.target.path + "/")
             (self.target / MANIFEST).write(replace(manifest, root=root).to_json())
-        names = [
-            *manifest.files,
-            *(shard.path for split in manifest.splits.values() for shard in split.shards),
-        ]
-        with ThreadPoolExecutor(8) as pool:
+        with ThreadPoolExecutor(8, initializer=use_flags, initargs=(current_flags(),)) as pool:
             list(pool.map(lambda name: (staged / name).copy_to(self.target / name), names))
         stale = self.target.files().keys() - {*names, MANIFEST}
         self.target.remove_files(name for name in stale if not name.startswith(_WORK))
         (self.target / MANIFEST).write(manifest.to_json())
-        for folder in {
-            name.partition("/")[0] for name in self.target.files() if name.startswith(_WORK)
-        }:
-            (self.target / folder).remove()
 
 
 @contextlib.contextmanager
 def _in_store(target: Location, overwrite: bool) -> Iterator[Publisher]:
     check_target(target, overwrite)
-    work = Workspace(target / (_WORK + uuid.uuid4().hex[:8]))
+    publisher = _StorePublisher(target, overwrite, Workspace(target / _new_name(_WORK)))
     try:
-        yield _StorePublisher(target, overwrite, work)
+        publisher.work.open()
+        yield publisher
     finally:
         with contextlib.suppress(OSError):
-            # Once publishing has begun, the workspace may be all that makes the output readable.
-            if (work.output / MANIFEST).size() is None:
-                work.root.remove()
+            publisher.work.close()
+            # In the middle of publishing, the workspace may be all that makes the output readable.
+            if publisher.has_ended or not publisher.has_begun:
+                publisher.work.root.remove()

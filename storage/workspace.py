@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ..schemas.errors import JobError
 from ..schemas.version import VERSION
+from .disk import DRAFT
 from .location import Location
 
 
@@ -19,10 +20,18 @@ class Workspace:
         return self.root / "output"
 
     def open(self) -> None:
-        for file in (self.root / "version", self.output / ".keep"):
-            file.make_parents()
-            file.write(VERSION.encode())
-        (self.output / ".keep").remove()
+        (self.output / "any").make_parents()
+        (self.root / "version").write(VERSION.encode())
+
+    def close(self) -> None:
+        """Stops the tasks that have yet to start."""
+        (self.root / "version").remove()
+
+    def finished_files(self) -> list[str]:
+        """The output's own. The drafts of workers that were killed are removed."""
+        names = {name: name.rpartition("/")[2] for name in self.output.files()}
+        self.output.remove_files(n for n, last in names.items() if last.startswith(DRAFT))
+        return [name for name, last in names.items() if not last.startswith(".")]
 
     def check(self) -> None:
         if (self.root / "version").size() is None:

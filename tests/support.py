@@ -18,7 +18,7 @@ from skewless.pipelines.rows.ledger import Ledger
 from skewless.pipelines.rows.reading import read_batches
 from skewless.pipelines.sources.file_search import find_files
 from skewless.pipelines.stages.plan import Plan
-from skewless.pipelines.stages.stage import save
+from skewless.pipelines.stages.stage import Chain
 from skewless.storage.disk import LocalPath
 from skewless.storage.workspace import Workspace
 
@@ -101,15 +101,11 @@ class Read:
         self.columns = {name: [] for name in job.schema}
         self.splits = []
         with tempfile.TemporaryDirectory() as folder:
-            plan = Plan(Workspace(LocalPath(folder)), job.rows.reading)
-            plan.give(find_files(job.rows.reading, job.rows.splits).files)
-            plan.prepare(folder)
-            tasks = plan.tasks()
-            (plan.folder / "count").write(str(len(tasks)).encode())
-            for index, task in enumerate(tasks):
-                save(plan.run(index, task), plan.folder / f"{index}.done")
-            ranges = plan.ranges()
-            self.parts = [part for task in ranges.tasks for part in task]
+            chain = Chain(Workspace(LocalPath(folder)))
+            files = chain.given("files", find_files(job.rows.reading, job.rows.splits))
+            chain.add(plan := Plan(files, job.rows.reading))
+            ranges = plan.gather(plan.run(*task) for task in enumerate(plan.tasks()))
+            self.parts = [part for task in ranges.ranges for part in task]
             self.warnings = ranges.warnings
             self.detected = next(iter(ranges.detected.values()))
             for batch in read_batches(self.parts, job.rows, self.ledger):

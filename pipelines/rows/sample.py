@@ -8,8 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...storage.location import Location
-from ..stages.stage import save
 from .batch import Batch
 
 ID = "$id"
@@ -27,7 +25,7 @@ class Sampler:
         self._rows = rows // sampling if takes_part else 0
         self._bytes = _MOST_BYTES // max(sampling, 1)
         self._taken: Counter[str | None] = Counter()
-        self._tables: list[pa.RecordBatch] = []
+        self.picked: list[pa.RecordBatch] = []
 
     def pick(self, batch: Batch) -> dict[int, str]:
         """The ids of the rows that it takes. It leaves half of its room for later batches."""
@@ -44,13 +42,9 @@ class Sampler:
         spread = np.linspace(0, len(batch) - 1, count).astype(int).tolist()
         rows = sorted(list(dict.fromkeys(gaps + spread))[:count])
         ids = {row: f"{self._task}-{self._taken.total() + n}" for n, row in enumerate(rows)}
-        self._tables.append(
+        self.picked.append(
             pa.record_batch(batch[np.array(rows)].columns | {ID: list(ids.values())})
         )
         self._taken[batch.split] += len(rows)
         self._bytes -= size * len(rows)
         return ids
-
-    def save(self, location: Location) -> None:
-        if self._tables:
-            save(self._tables, location)

@@ -23,24 +23,27 @@ from tfx_bsl.public.tfxio import TensorAdapterConfig
 
 from ...columns.arrays import arrow_type, offsets_of, to_bool_array
 from ...schemas.errors import JobError, SkewlessError, quoted, suggestion
-from ...schemas.job import Job
-from ...schemas.manifest import ASSETS, GRAPH, FeatureSpec
+from ...schemas.graph import Step
+from ...schemas.job import Job, RowSettings
+from ...schemas.manifest import GRAPH, TRANSFORMED_METADATA, FeatureSpec
 from ...schemas.settings import TRAIN
 from ...schemas.value_type import ValueType
+from ...storage.clients import use_flags
 from ...storage.disk import LocalPath
 from ...storage.location import Location
-from ...storage.workspace import Workspace
 from ...transforms.evaluation import Features
-from ...transforms.fitted import FittedSteps
 from ...transforms.metadata import add_domains
 from ...transforms.raw import raw_spec
 from ...transforms.saved import SavedTransform
 from ...transforms.user_code.function import UserFunction
 from ..rows.ledger import Ledger
 from ..rows.reading import read_batches
-from ..stages.plan import Plan
-from ..stages.stage import errors_in_transit
-from .runner import Runner
+from ..stages.merge import Fit
+from ..stages.plan import Ranges
+from ..stages.save_graph import SaveGraph
+from ..stages.stage import Artifact, pickled
+from .runner import PipelineFailed, Runner
+from .worker import errors_in_transit
 
 _BATCH_ROWS = 8192
 
@@ -89,15 +92,14 @@ def _specs(schema: Mapping[str, ValueType]) -> dict[str, Any]:
 
 @dataclass
 class _PreprocessingFn:
-    job: Job
-    fitted: dict[str, dict[str, Any]]
-    assets: Location
+    schema: dict[str, ValueType]
+    features: dict[str, Step]
+    fit: Fit
     function: UserFunction
 
     def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        assets = LocalPath(self.assets.on_disk(_process_scratch().name))
-        built_in = Features(self.job.features, FittedSteps(self.fitted, assets))
-        return built_in(inputs) | self.function(inputs, self.job.schema)
+        built_in = Features(self.features, self.fit.steps(_process_scratch().name))
+        return built_in(inputs) | self.function(inputs, self.schema)
 
 
 @functools.cache
@@ -105,53 +107,70 @@ def _process_scratch() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="skewless-")
 
 
-def analyze(
-    job: Job,
-    fitted: dict[str, dict[str, Any]],
-    built_in: dict[str, FeatureSpec],
-    function: UserFunction,
-    work: Workspace,
-    runner: Runner,
-    target: LocalPath,
-) -> dict[str, FeatureSpec]:
-    """Writes transform_fn and transformed_metadata into `target`."""
-    specs = _specs(job.schema)
-    needed = tft.get_analyze_input_columns(lambda inputs: function(inputs, job.schema), specs)
-    schema = {name: job.schema[name] for name in sorted(needed or list(job.schema)[:1])}
-    config = TensorAdapterConfig(
-        _arrow_schema(schema), {n: _representation(n, k) for n, k in schema.items()}, specs
-    )
-    preprocessing_fn = _PreprocessingFn(job, fitted, work.output / ASSETS, function)
-    with runner.shared_temp(work) as temp, tft_beam.Context(temp_dir=(temp / "work").path):
+@dataclass
+class Analyze(SaveGraph):
+    """In place of SaveGraph. tf.Transform needs a pipeline of its own, and saves the graph."""
 
-        def build(pipeline: Any) -> None:
+    ranges: Artifact[Ranges]
+    rows: RowSettings
+    function: UserFunction
+    runner: Runner
+    title = "Running the analyzers"
+    on_launcher = True
+
+    def save_transform(self, features: Features, folder: LocalPath) -> dict[str, FeatureSpec]:
+        if self.features:
+            features.trace(self.schema)
+        with self.runner.shared_temp(self.work) as temp:
+            try:
+                with tft_beam.Context(temp_dir=(temp / "temp").path):
+                    self.runner.run_pipeline(self._analyzers(temp / "fitted"))
+            except PipelineFailed as failure:
+                raise JobError(f"{self.function}: {failure}") from failure.__cause__
+            (temp / "fitted").copy_tree_to(folder)
+        own = _describe(folder, skip=features.specs)
+        add_domains(features.specs, folder / TRANSFORMED_METADATA)
+        return features.specs | own
+
+    def _analyzers(self, target: Location) -> beam.PTransform:
+        function, specs = self.function, _specs(self.schema)
+        needed = tft.get_analyze_input_columns(lambda inputs: function(inputs, self.schema), specs)
+        schema = {name: self.schema[name] for name in sorted(needed or list(self.schema)[:1])}
+        config = TensorAdapterConfig(
+            _arrow_schema(schema), {n: _representation(n, k) for n, k in schema.items()}, specs
+        )
+        preprocessing_fn = _PreprocessingFn(self.schema, self.features, self.fit.load(), function)
+        flags = self.runner.options.store_flags
+
+        @beam.ptransform_fn
+        def analyze(start: Any) -> Any:
             batches = (
-                pipeline
-                | "Start" >> beam.Create([pickle.dumps(Plan(work, job.rows.reading))])
-                | "List ranges" >> beam.FlatMap(_list_ranges)
+                start
+                | "Start" >> beam.Create([pickled(self.ranges)])
+                | "List ranges" >> beam.FlatMap(_list_ranges, flags)
                 | beam.Reshuffle()
-                | "Read train" >> beam.FlatMap(_record_batches, pickle.dumps(job), list(schema))
+                | "Read train" >> beam.FlatMap(_read_train, pickled(self.rows), list(schema), flags)
             )
             transform_fn = (batches, config) | tft_beam.AnalyzeDataset(preprocessing_fn)
-            _ = transform_fn | tft_beam.WriteTransformFn((temp / "fitted").path)
+            return transform_fn | tft_beam.WriteTransformFn(target.path)
 
-        runner.run_pipeline("Running the analyzers", build, blame=str(function))
-        (temp / "fitted").copy_tree_to(target)
-    own = _describe(target, skip=built_in)
-    add_domains(built_in, target / tft.TFTransformOutput.TRANSFORMED_METADATA_DIR)
-    return built_in | own
+        return analyze()
 
 
-def _list_ranges(pickled_plan: bytes) -> list[bytes]:
+def _list_ranges(ranges: bytes, store_flags: dict[str, Any]) -> list[bytes]:
+    use_flags(store_flags)
     with errors_in_transit():
-        return [pickle.dumps(task) for task in pickle.loads(pickled_plan).ranges().tasks]
+        return [pickled(parts) for parts in pickle.loads(ranges).load().ranges]
 
 
-def _record_batches(task: bytes, pickled_job: bytes, names: list[str]) -> Iterator[pa.RecordBatch]:
-    job = pickle.loads(pickled_job)
-    schema = _arrow_schema({name: job.schema[name] for name in names})
+def _read_train(
+    parts: bytes, settings: bytes, names: list[str], store_flags: dict[str, Any]
+) -> Iterator[pa.RecordBatch]:
+    use_flags(store_flags)
+    row_settings = pickle.loads(settings)
+    schema = _arrow_schema({name: row_settings.schema[name] for name in names})
     with errors_in_transit():
-        for batch in read_batches(pickle.loads(task), job.rows, Ledger(), only=TRAIN):
+        for batch in read_batches(pickle.loads(parts), row_settings, Ledger(), only=TRAIN):
             for rows in batch.slices(_BATCH_ROWS):
                 arrays = [_as_lists(pa.concat_arrays([rows.columns[name]])) for name in names]
                 yield pa.record_batch(

@@ -22,13 +22,14 @@ _LOCAL_RUNNERS = ("", "direct", "fnapi", "switchingdirect")
 
 class RunnerOptions:
     def __init__(self, flags: Sequence[str], scratch: str) -> None:
-        self._flags, self._scratch = list(flags), scratch
+        self._flags, self.scratch = list(flags), scratch
         self._given = _parsed(self._flags)
         runner = (self._given["runner"] or "").rpartition(".")[2].lower().removesuffix("runner")
         self.is_local = runner in _LOCAL_RUNNERS
         self._is_dataflow = "dataflow" in runner
         self._runner = runner
-        self._id = uuid.uuid4().hex[:8]
+        self._job_name = self._given["job_name"] or f"skewless-{uuid.uuid4().hex[:8]}"
+        self._pipelines = 0
         self.temp_location: str | None = self._given["temp_location"]
         if self.is_local:
             self._use_all_cores()
@@ -49,10 +50,9 @@ class RunnerOptions:
                 ) from None
         given = {flag: self._given[flag] for flag in STORE_FLAGS if self._given[flag]}
         use_flags(given)
-        if not self.is_local:  # as in Beam, workers act as their own account
-            given.pop("impersonate_service_account", None)
         self.store_flags = given
-        """What workers reach the stores with."""
+        if not self.is_local:  # as in Beam, workers act as their own account
+            self.store_flags.pop("impersonate_service_account", None)
 
     def _use_all_cores(self) -> None:
         """DirectRunner would download Prism; FnApiRunner is the engine that it falls back on."""
@@ -106,7 +106,7 @@ class RunnerOptions:
                 "a gs:// URL, or a folder that every worker sees."
             )
         if not self._given["sdk_container_image"] or self._given["setup_file"]:
-            self._flags.append(f"--extra_package={build_wheel(self._scratch)}")
+            self._flags.append(f"--extra_package={build_wheel(self.scratch)}")
 
     def _check_dataflow(self) -> None:
         for flag, example in [
@@ -129,8 +129,9 @@ class RunnerOptions:
         if self._given["sdk_container_image"] and self._given["sdk_location"] == "default":
             self._flags.append("--sdk_location=container")
 
-    def for_pipeline(self, step: str) -> PipelineOptions:
-        name = f"{self._given['job_name'] or f'skewless-{self._id}'}-{step}"
+    def for_next_pipeline(self) -> PipelineOptions:
+        self._pipelines += 1
+        name = self._job_name + (f"-{self._pipelines}" if self._pipelines > 1 else "")
         # Workers need nothing of the caller's __main__: a function from there travels by value.
         return PipelineOptions(
             [*self._flags, f"--job_name={name}"],

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import pickle
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +16,8 @@ from ...storage.location import Location
 from ...storage.outputs import read_manifest
 from ...transforms.fitted import Fitted
 from ...transforms.ops.registry import id_source, restore
+from .save_graph import Graph
+from .stage import Artifact, Chain, Stage, pickled
 
 
 @dataclass(frozen=True)
@@ -48,13 +49,13 @@ class EarlierFit:
 
 
 def with_known_values(
-    job: Job, earlier: EarlierFit | None, folder: Location
-) -> tuple[dict[str, Step], dict[str, Location]]:
-    """The features, and by step key a file in `folder` with each step's known values.
+    job: Job, earlier: EarlierFit | None, chain: Chain
+) -> tuple[dict[str, Step], dict[str, Artifact[Any]]]:
+    """The features, and each step's known values by its key.
 
     Steps that are written alike get other keys if they start from other values.
     """
-    features, files = {}, {}
+    features, artifacts = {}, {}
     for name, last in job.features.items():
         steps = walk([last])
         fits, rebuilt = earlier.fits_of(name, steps) if earlier else {}, {s.key: s for s in steps}
@@ -63,21 +64,19 @@ def with_known_values(
                 continue
             known = _known_values(step.op.known_values, fits.get(step.key), name, job)
             inputs = [rebuilt[given.key] for given in step.inputs]
-            salt = hashlib.sha256(known).hexdigest() if known else ""
+            salt = "" if known is None else hashlib.sha256(pickled(known)).hexdigest()
             rebuilt[step.key] = new = Step.of_op(step.op, inputs, step.type, salt)
-            if known and new.key not in files:
-                files[new.key] = folder / new.key
-                files[new.key].write(known)
+            if salt and new.key not in artifacts:
+                artifacts[new.key] = chain.given(new.key, known)
         features[name] = rebuilt[last.key]
-    return features, files
+    return features, artifacts
 
 
-def _known_values(ask: Callable[..., Any], earlier: Fitted | None, name: str, job: Job) -> bytes:
+def _known_values(ask: Callable[..., Any], earlier: Fitted | None, name: str, job: Job) -> Any:
     try:
-        known = ask(earlier, lambda path: locate(job.resolve(path)))
+        return ask(earlier, lambda path: locate(job.resolve(path)))
     except JobError as error:
         raise JobError(f"{job.places['features']}: feature {quoted(name)}: {error}") from None
-    return b"" if known is None else pickle.dumps(known, pickle.HIGHEST_PROTOCOL)
 
 
 @dataclass
@@ -87,7 +86,16 @@ class MovedIds:
     warnings: list[str] = field(default_factory=list)
 
 
-def moved_ids(earlier: Mapping[str, FeatureSpec], features: Mapping[str, FeatureSpec]) -> MovedIds:
+@dataclass
+class CompareIds(Stage[MovedIds]):
+    graph: Artifact[Graph]
+    earlier: Artifact[EarlierFit]
+
+    def make(self, scratch: str) -> MovedIds:
+        return _moved_ids(self.earlier.load().features, self.graph.load().features)
+
+
+def _moved_ids(earlier: Mapping[str, FeatureSpec], features: Mapping[str, FeatureSpec]) -> MovedIds:
     moved = MovedIds()
     for name, spec in features.items():
         before = earlier.get(name)

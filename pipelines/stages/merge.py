@@ -4,85 +4,125 @@ from __future__ import annotations
 
 import contextlib
 import pickle
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from ...reports.profile import ColumnProfile
 from ...schemas.graph import Step, ops_of
-from ...schemas.job import Job
 from ...schemas.manifest import ASSETS
 from ...schemas.names import safe_names
+from ...storage.disk import LocalPath
 from ...storage.location import Location
 from ...summaries.summary import Summary
 from ...summaries.tokens import TokenCounts
-from ...transforms.fitted import Asset
-from .scan import GROUPS, Key, Scan
-from .stage import Stage, load
+from ...transforms.fitted import Asset, FittedSteps
+from ..rows.ledger import Ledger
+from .stage import Artifact, ParallelStage
 
+GROUPS = 8
+"""Summaries are merged by this many tasks."""
 _TOKEN_BYTES_PER_TASK = 192 << 20
+
+Key = str | tuple[str, str]
+"""A step's key, or a profile's split and column."""
+
+
+@dataclass(frozen=True)
+class Summaries:
+    """What a scan gives."""
+
+    folder: Location
+    """It has a file for each range and group."""
+    steps: list[str]
+    columns: list[str]
+    """The keys of the steps, and the columns that are profiled. Each is dealt to groups in turn."""
+    ledger: Ledger
+    rows: list[Counter[str]]
+    """For each range, its good rows by split."""
+
+    def of_group(self, group: int) -> Iterator[tuple[Key, Summary]]:
+        for index in range(len(self.rows)):
+            with (self.folder / f"{index}-{group}").open() as file, contextlib.suppress(EOFError):
+                while True:
+                    yield pickle.load(file)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """All that the scans so far have found."""
+
+    values: dict[str, dict[str, Any]]
+    """By step key."""
+    assets: Location
+    profiles: dict[str, dict[str, Any]]
+    """By split and column."""
+
+    def steps(self, scratch: str) -> FittedSteps:
+        return FittedSteps(self.values, LocalPath(self.assets.on_disk(scratch)))
 
 
 @dataclass
-class Merge(Stage[int, dict[Key, dict[str, Any]]]):
-    job: Job
-    number: int = 1
-    known: dict[str, Location] = field(default_factory=dict)
-    """By step key, tokens that have their ids already: from `file`, or from --extend."""
+class Merge(ParallelStage[int, dict[Key, dict[str, Any]], Fit]):
+    summaries: Artifact[Summaries]
+    features: dict[str, Step] = field(default_factory=dict)
+    known: dict[str, Artifact[Any]] = field(default_factory=dict)
+    """By step key, the values that are settled already."""
+    earlier: Artifact[Fit] | None = None
     title = "Fitting"
-
-    @property
-    def name(self) -> str:
-        return f"merge{self.number}"
 
     def tasks(self) -> range:
         return range(GROUPS)
 
+    def prepare(self, scratch: str) -> None:
+        self._summaries = self.summaries.load()
+        self._ops = {step.key: op for step, op in ops_of(*self.features.values())}
+        self._stems = _vocabulary_stems(self.features)
+
     def run(self, index: int, task: int) -> dict[Key, dict[str, Any]]:
-        scan = Scan(self.work, self.job, self.number)
-        steps = {step.key: step for step in scan.steps[task::GROUPS]}
-        totals: dict[Key, Any] = {key: step.op and step.op.summary() for key, step in steps.items()}
+        keys = self._summaries.steps[task::GROUPS]
+        totals: dict[Key, Any] = {key: self._ops[key].summary() for key in keys}
         counters = [total for total in totals.values() if isinstance(total, TokenCounts)]
         for counter in counters:
             counter.memory_bytes = min(counter.memory_bytes, _TOKEN_BYTES_PER_TASK // len(counters))
-        for key, summary in _summaries(scan, task):
+        for key, summary in self._summaries.of_group(task):
             if key not in totals and isinstance(summary, ColumnProfile):
                 totals[key] = ColumnProfile(summary.kind)
             totals[key].merge(summary)
-        stems = vocabulary_stems(self.job.features)
         results: dict[Key, dict[str, Any]] = {}
         for key in list(totals):
             total = totals.pop(key)
-            results[key] = (
-                self._fit(steps[key], total, stems) if isinstance(key, str) else total.to_json()
-            )
+            is_step = isinstance(key, str)
+            results[key] = self._fit(str(key), total) if is_step else total.to_json()
         return results
 
-    def _fit(self, step: Step, summary: Summary, stems: dict[str, str]) -> dict[str, Any]:
+    def gather(self, results: Iterator[dict[Key, dict[str, Any]]]) -> Fit:
+        fit = self.earlier.load() if self.earlier else Fit({}, self.work.output / ASSETS, {})
+        merged = {key: values for result in results for key, values in result.items()}
+        columns = self.summaries.load().columns
+        for key, values in merged.items():
+            if isinstance(key, str):
+                fit.values[key] = values
+            elif key[0] not in fit.profiles:
+                fit.profiles[key[0]] = {name: merged[key[0], name] for name in columns}
+        return fit
+
+    def _fit(self, key: str, summary: Summary) -> dict[str, Any]:
         """Writes the op's assets, and puts their names in their place."""
-        assert step.op is not None
-        if step.key in self.known:
-            fitted = step.op.fit_with(summary, load(self.known[step.key]))
-        else:
-            fitted = step.op.fit(summary)
-        assets = {key: value for key, value in fitted.items() if isinstance(value, Asset)}
-        for number, (key, asset) in enumerate(assets.items()):
-            stem = stems.get(step.key) if key == "file" else None
-            fitted[key] = (stem or f"{step.key}_{number}") + asset.suffix
-            file = self.work.output / ASSETS / fitted[key]
+        op, known = self._ops[key], self.known.get(key)
+        fitted = op.fit_with(summary, known.load()) if known else op.fit(summary)
+        assets = {name: value for name, value in fitted.items() if isinstance(value, Asset)}
+        for number, (name, asset) in enumerate(assets.items()):
+            stem = self._stems.get(key) if name == "file" else None
+            fitted[name] = (stem or f"{key}_{number}") + asset.suffix
+            file = self.work.output / ASSETS / fitted[name]
             file.make_parents()
             file.write(asset.data)
         return fitted
 
 
-def _summaries(scan: Scan, group: int) -> Iterator[tuple[Key, Summary]]:
-    for index in range(scan.task_count()):
-        with scan.file(f"{index}-{group}").open() as file, contextlib.suppress(EOFError):
-            while True:
-                yield pickle.load(file)
-
-
-def vocabulary_stems(features: Mapping[str, Step]) -> dict[str, str]:
+def _vocabulary_stems(features: Mapping[str, Step]) -> dict[str, str]:
     """File names by step key. A vocabulary is named after the first feature that ends with it."""
     names: dict[str, str] = {}
     for name, last in features.items():

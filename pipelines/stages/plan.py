@@ -1,16 +1,19 @@
-"""The first stage: goes through each file once, to check it and cut it into parts."""
+"""The first stage: goes through each file once, to check it and cut it into ranges."""
 
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...schemas.job import ReadSettings
+from ...schemas.settings import TRAIN
 from ..rows import spellings
 from ..sources.base import Part, Planner, SourceFile
+from ..sources.file_search import SourceFiles
 from ..sources.registry import formats
-from .stage import Stage, load, save
+from .stage import Artifact, ParallelStage
 
 _LEAST_RANGE, _MOST_RANGE = 4 << 20, 16 << 20
 _IMAGE_PATHS_RANGE = 16 << 10
@@ -27,64 +30,59 @@ class _Planned:
     warnings: list[str]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Ranges:
+    ranges: list[list[Part]]
     """What each task of the later stages reads, in the order of the input."""
+    detected: dict[str, dict[str, Any]]
+    train_files: list[str]
+    """The first two that may hold rows of train, for messages."""
+    file_splits: list[str]
+    """Those that files stand for, which exist even without rows."""
+    warnings: list[str]
 
-    tasks: list[list[Part]] = field(default_factory=list)
-    detected: dict[str, dict[str, Any]] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
+
+_Task = tuple[list[SourceFile], int]
+"""Some files, and the size of a range."""
 
 
 @dataclass
-class Plan(Stage[list[SourceFile], list[_Planned]]):
+class Plan(ParallelStage[_Task, list[_Planned], Ranges]):
+    files: Artifact[SourceFiles]
     settings: ReadSettings
     title = "Checking files"
 
-    def give(self, files: list[SourceFile]) -> None:
-        """Through the workspace, so that the pipeline stays small however many there are."""
-        save((files, _range_bytes(files, self.settings)), self.file("files"))
+    def tasks(self) -> list[_Task]:
+        files = self.files.load().files
+        size = _range_bytes(files, self.settings)
+        return [(group, size) for group in _grouped(files, size, _FILES_PER_TASK)]
 
-    def tasks(self) -> list[list[SourceFile]]:
-        files, size = load(self.file("files"))
-        return _grouped(files, size, _FILES_PER_TASK)
-
-    def prepare(self, scratch: str) -> None:
-        self._range_bytes = load(self.file("files"))[1]
-
-    def run(self, index: int, task: list[SourceFile]) -> list[_Planned]:
+    def run(self, index: int, task: _Task) -> list[_Planned]:
         planned = []
-        for number, file in enumerate(task):
-            planner = Planner(
-                self.settings, self._range_bytes, self.work.root / f"copy-{index}-{number}"
-            )
+        for number, file in enumerate(task[0]):
+            planner = Planner(self.settings, task[1], self.work.root / f"copy-{index}-{number}")
             parts = list(formats()[file.format].plan(file, planner)) if file.size else []
             evidence = spellings.gather(parts, self.settings, planner.detected.get("delimiter"))
-            planned.append(
-                _Planned(
-                    file,
-                    parts,
-                    {"format": file.format} | planner.detected,
-                    evidence,
-                    planner.warnings,
-                )
-            )
+            detected = {"format": file.format} | planner.detected
+            planned.append(_Planned(file, parts, detected, evidence, planner.warnings))
         return planned
 
-    def ranges(self) -> Ranges:
-        planned = [file for result in self.results() for file in result]
+    def gather(self, results: Iterator[list[_Planned]]) -> Ranges:
+        planned, found = [file for result in results for file in result], self.files.load()
         everywhere = sum((file.evidence.total() for file in planned), Counter[str]())
-        ranges, parts, empty = Ranges(), [], []
+        parts = []
         for file in planned:
-            found = spellings.decide(file.evidence, everywhere, self.settings, file.detected)
-            parts += [replace(part, spellings=found) for part in file.parts]
-            ranges.detected[file.file.name] = file.detected
-            if not file.parts:
-                empty.append(f"{file.file.name} has no rows.")
+            spelled = spellings.decide(file.evidence, everywhere, self.settings, file.detected)
+            parts += [replace(part, spellings=spelled) for part in file.parts]
         guessed = [warning for file in planned for warning in file.warnings]
-        ranges.warnings = guessed[:_MOST_WARNINGS] + empty[:_MOST_WARNINGS]
-        ranges.tasks = _grouped(parts, load(self.file("files"))[1], _FILES_PER_TASK)
-        return ranges
+        empty = [f"{file.file.name} has no rows." for file in planned if not file.parts]
+        return Ranges(
+            _grouped(parts, _range_bytes(found.files, self.settings), _FILES_PER_TASK),
+            {file.file.name: file.detected for file in planned},
+            list(dict.fromkeys(f.name for f in found.files if f.split in (None, TRAIN)))[:2],
+            list(dict.fromkeys(file.split for file in found.files if file.split)),
+            found.warnings + guessed[:_MOST_WARNINGS] + empty[:_MOST_WARNINGS],
+        )
 
 
 def _range_bytes(files: list[SourceFile], settings: ReadSettings) -> int:

@@ -1,61 +1,68 @@
-"""Saves the graph: directly if the scans fitted everything, or else through tf.Transform."""
+"""Saves the graph, with its fitted values, in tf.Transform's layout."""
 
 from __future__ import annotations
 
 import os
-from typing import Any
+from dataclasses import dataclass
 
-from ...schemas.job import Job
-from ...schemas.manifest import ASSETS, GRAPH, PIXELS_GRAPH, FeatureSpec
+from ...schemas.graph import Step
+from ...schemas.manifest import (
+    ASSETS,
+    GRAPH,
+    PIXELS_GRAPH,
+    RAW_METADATA,
+    TRANSFORMED_METADATA,
+    FeatureSpec,
+)
+from ...schemas.value_type import ValueType
 from ...storage.disk import LocalPath
-from ...storage.location import Location
-from ...storage.workspace import Workspace
 from ...transforms.evaluation import Features
-from ...transforms.fitted import FittedSteps
 from ...transforms.images import save_pixels_graph
 from ...transforms.lazy import tf
 from ...transforms.metadata import add_vocabulary_names, raw_specs, write_schema
-from ...transforms.user_code.function import UserFunction
-from ..runners.runner import Runner
-
-TRANSFORMED_METADATA, RAW_METADATA = "transformed_metadata", "metadata"
+from .merge import Fit
+from .stage import Artifact, Stage
 
 
-def save_graph(
-    job: Job,
-    fitted: dict[str, dict[str, Any]],
-    function: UserFunction | None,
-    work: Workspace,
-    runner: Runner,
-    scratch: str,
-) -> dict[str, FeatureSpec]:
-    """Writes the graphs and their metadata into the output, and describes each feature."""
-    built = LocalPath(scratch) / "graph"
-    (built / GRAPH).make_parents()
-    features = Features(
-        job.features, FittedSteps(fitted, LocalPath((work.output / ASSETS).on_disk(scratch)))
-    )
-    if function is None:
+@dataclass(frozen=True)
+class Graph:
+    """What the graph in the output takes and gives."""
+
+    schema: dict[str, ValueType]
+    """Its columns, of which new data may have only some."""
+    features: dict[str, FeatureSpec]
+    labels: tuple[str, ...]
+    label_steps: dict[str, Step]
+    """The labels that ops make, to find the rows with a label that train never had."""
+
+
+@dataclass
+class SaveGraph(Stage[Graph]):
+    fit: Artifact[Fit]
+    schema: dict[str, ValueType]
+    features: dict[str, Step]
+    labels: tuple[str, ...]
+    title = "Saving the graph"
+
+    def make(self, scratch: str) -> Graph:
+        built = LocalPath(scratch) / "graph"
+        (built / GRAPH).make_parents()
+        features = Features(self.features, self.fit.load().steps(scratch))
+        specs = self.save_transform(features, built)
+        write_schema(raw_specs(self.schema), built / RAW_METADATA)
+        add_vocabulary_names(specs, built / TRANSFORMED_METADATA)
+        save_pixels_graph(features.images, (built / PIXELS_GRAPH).path)
+        for name in built.files():
+            if os.path.dirname(name) != ASSETS or (self.work.output / name).size() is None:
+                (built / name).copy_to(self.work.output / name)
+        steps = {name: self.features[name] for name in self.labels if name in self.features}
+        return Graph(self.schema, specs, self.labels, steps)
+
+    def save_transform(self, features: Features, folder: LocalPath) -> dict[str, FeatureSpec]:
+        """Writes transform_fn and transformed_metadata, and describes each feature."""
         module = tf.Module()
-        module.transform_fn = features.trace(job.schema)
+        module.transform_fn = features.trace(self.schema)
         module.tables = features.fitted.tables()
-        tf.saved_model.save(module, (built / GRAPH).path)
-        specs = features.specs
-        write_schema(specs, built / TRANSFORMED_METADATA)
-    else:
-        from ..runners.analyze import analyze
-
-        if job.features:
-            features.trace(job.schema)
-        specs = analyze(job, fitted, features.specs, function, work, runner, built)
-    write_schema(raw_specs(job.schema), built / RAW_METADATA)
-    add_vocabulary_names(specs, built / TRANSFORMED_METADATA)
-    save_pixels_graph(features.images, (built / PIXELS_GRAPH).path)
-    _hand_over(built, work.output)
-    return specs
-
-
-def _hand_over(built: LocalPath, output: Location) -> None:
-    for name in built.files():
-        if os.path.dirname(name) != ASSETS or (output / name).size() is None:
-            (built / name).copy_to(output / name)
+        tf.saved_model.save(module, (folder / GRAPH).path)
+        write_schema(features.specs, folder / TRANSFORMED_METADATA)
+        return features.specs

@@ -1,126 +1,122 @@
-"""A stage is a list of tasks. Each leaves its result in the workspace, under a fixed name.
+"""A stage takes the artifacts of earlier stages, and gives one of its own.
 
-A task that runs twice writes the same files twice, and each file appears whole or not at all.
-So retries are harmless, and counts come from committed results rather than from metrics.
+Each task leaves its result in the workspace, as a whole file under a fixed name. So a task that
+runs twice does no harm, and counts come from committed results rather than from metrics.
 """
 
 from __future__ import annotations
 
-import contextlib
-import json
 import pickle
-import re
-import tempfile
-import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
-from ...schemas import errors
-from ...storage.location import Location, os_errors_explained
+from ...storage.location import Location
 from ...storage.workspace import Workspace
 
+T = TypeVar("T")
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-_ERROR_MARK = "skewless-error:"
+
+def pickled(value: Any) -> bytes:
+    return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
 
 
-def save(value: Any, location: Location) -> None:
-    with location.create() as file:
-        pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
+@dataclass(frozen=True)
+class Artifact(Generic[T]):
+    """A value in the workspace. A stage's is there once the stage has run."""
+
+    file: Location
+
+    def exists(self) -> bool:
+        return self.file.size() is not None
+
+    def load(self) -> T:
+        return pickle.loads(self.file.read())
+
+    def save(self, value: T) -> None:
+        self.file.write(pickled(value))
 
 
-def load(location: Location) -> Any:
-    return pickle.loads(location.read())
+class Stage(Generic[T]):
+    """Work for one worker. A subclass is a dataclass of its inputs."""
 
-
-@dataclass
-class Stage(Generic[Task, Result]):
+    title: ClassVar[str | None] = None
+    """What its progress is shown as. None shows nothing."""
+    on_launcher: ClassVar[bool] = False
+    """For a stage that starts a pipeline of its own."""
     work: Workspace
-    title: ClassVar[str]
-
-    @property
-    def name(self) -> str:
-        return type(self).__name__.lower()
+    name: str
+    """Both are set when it is added to a chain."""
 
     @property
     def folder(self) -> Location:
         return self.work.root / self.name
 
+    @property
+    def output(self) -> Artifact[T]:
+        return Artifact(self.folder / "output")
+
+    def make(self, scratch: str) -> T:
+        """`scratch` is a local folder."""
+        raise NotImplementedError
+
+    def progress(self) -> tuple[int, int | None]:
+        """How many tasks are done, and how many there are, if that is known."""
+        return (1, 1) if self.output.exists() else (0, None)
+
+
+class ParallelStage(Stage[T], Generic[Task, Result, T]):
+    """One worker lists the tasks, all of them run tasks, and one gathers the results."""
+
     def tasks(self) -> Sequence[Task]:
-        """Runs on one worker, after the stages before it."""
         raise NotImplementedError
 
     def prepare(self, scratch: str) -> None:
-        """Runs once in each worker process, before its first task. `scratch` is a local folder."""
+        """Runs once in each worker process, before its first task."""
 
     def run(self, index: int, task: Task) -> Result:
         raise NotImplementedError
+
+    def gather(self, results: Iterator[Result]) -> T:
+        """The results come in the order of the tasks."""
+        raise NotImplementedError
+
+    def make(self, scratch: str) -> T:
+        return self.gather(self.result(index).load() for index in range(self.task_count.load()))
+
+    @property
+    def task_count(self) -> Artifact[int]:
+        return Artifact(self.folder / "count")
+
+    def result(self, index: int) -> Artifact[Result]:
+        return Artifact(self.folder / f"{index}.done")
 
     def file(self, name: str) -> Location:
         """A place for a task's other files."""
         return self.work.root / f"{self.name}-files" / name
 
-    def task_count(self) -> int:
-        return int((self.folder / "count").read())
-
-    def results(self) -> Iterator[Result]:
-        return (load(self.folder / f"{index}.done") for index in range(self.task_count()))
-
-    def progress(self) -> tuple[int, int] | None:
+    def progress(self) -> tuple[int, int | None]:
         names = self.folder.files()
-        return (
-            (sum(n.endswith(".done") for n in names), self.task_count())
-            if "count" in names
-            else None
-        )
+        done = sum(name.endswith(".done") for name in names)
+        return done, self.task_count.load() if "count" in names else None
 
 
-class Worker:
-    """A stage in one process, shared by its threads."""
+@dataclass
+class Chain:
+    """Stages in the order in which they run."""
 
-    def __init__(self, pickled_stage: bytes) -> None:
-        self._stage: Stage[Any, Any] = pickle.loads(pickled_stage)
-        self._lock = threading.Lock()
-        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+    work: Workspace
+    stages: list[Stage[Any]] = field(default_factory=list)
 
-    def list_tasks(self) -> list[bytes]:
-        with errors_in_transit():
-            self._stage.work.check()
-            tasks = self._stage.tasks()
-            (self._stage.folder / "count").write(str(len(tasks)).encode())
-        return [pickle.dumps(task) for task in tasks]
+    def given(self, name: str, value: T) -> Artifact[T]:
+        """An artifact from the launcher. In the workspace, it keeps the pipeline small."""
+        artifact: Artifact[T] = Artifact(self.work.root / "given" / name)
+        artifact.save(value)
+        return artifact
 
-    def run_task(self, index: int, task: bytes) -> None:
-        stage = self._stage
-        with errors_in_transit():
-            stage.work.check()
-            result = stage.folder / f"{index}.done"
-            if result.size() is not None:
-                return
-            with self._lock:
-                if self._scratch is None:
-                    scratch = tempfile.TemporaryDirectory(prefix="skewless-")
-                    stage.prepare(scratch.name)
-                    self._scratch = scratch
-            save(stage.run(index, pickle.loads(task)), result)
-
-
-@contextlib.contextmanager
-def errors_in_transit() -> Iterator[None]:
-    """Runners pass a worker's error on as text, so ours travel in a form that survives that."""
-    try:
-        with os_errors_explained():
-            yield
-    except errors.SkewlessError as error:
-        payload = json.dumps([type(error).__name__, str(error)]).encode().hex()
-        raise RuntimeError(f"{error} [{_ERROR_MARK}{payload}]") from error
-
-
-def arrived_error(text: str) -> errors.SkewlessError | None:
-    match = re.search(rf"\[{_ERROR_MARK}([0-9a-f]+)\]", text)
-    if not match:
-        return None
-    name, message = json.loads(bytes.fromhex(match[1]))
-    return getattr(errors, name)(message)
+    def add(self, stage: Stage[T]) -> Artifact[T]:
+        stage.work, stage.name = self.work, f"{len(self.stages) + 1}-{type(stage).__name__}"
+        self.stages.append(stage)
+        return stage.output

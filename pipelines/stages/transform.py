@@ -1,10 +1,10 @@
-"""Runs the saved graph over the data, and counts how its ids are used."""
+"""Runs the saved graph over ranges, and counts how its ids are used."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,8 +15,8 @@ from ...columns.examples import Field
 from ...reports.usage import IdCounter
 from ...schemas.errors import JobError, quoted
 from ...schemas.graph import Step, ops_of
-from ...schemas.job import Job
-from ...schemas.manifest import ASSETS, GRAPH, FeatureSpec
+from ...schemas.job import RowSettings
+from ...schemas.manifest import ASSETS, GRAPH
 from ...storage.disk import LocalPath
 from ...transforms.evaluation import Evaluation
 from ...transforms.fitted import FittedSteps
@@ -29,10 +29,13 @@ from ..rows.ledger import Ledger
 from ..rows.reading import read_batches
 from ..sources.base import Part
 from ..sources.common.objects import as_json
-from .plan import Plan
-from .stage import Stage, load, save
+from .plan import Ranges
+from .save_graph import Graph
+from .stage import Artifact, ParallelStage
 
 Fields = dict[str, dict[str, Field]]
+IdUsage = dict[str, dict[str, dict[str, Any]]]
+"""By split and feature, as in statistics.json."""
 
 _MOST_ROWS = 32_768
 _MOST_VALUES = 8 << 20
@@ -40,59 +43,75 @@ _MOST_VALUES = 8 << 20
 
 @dataclass
 class Transformed:
+    """What became of one task's rows."""
+
     ledger: Ledger
-    usage: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """By split."""
-    pieces: list[Any] = field(default_factory=list)
+    counts: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By split, for an IdCounter."""
+
+
+def id_usage(graph: Graph, results: Sequence[Transformed]) -> IdUsage:
+    counter = IdCounter(graph.features)
+    return {
+        split: counter.to_json([r.counts[split] for r in results if split in r.counts])
+        for split in dict.fromkeys(split for result in results for split in result.counts)
+    }
 
 
 @dataclass
-class Transform(Stage[list[Part], Transformed]):
-    job: Job
-    title = "Transforming"
-    rejects_unseen_labels = False
+class CountIds(ParallelStage[list[Part], Transformed, IdUsage]):
+    """Transforms rows only to count their ids."""
 
-    def give(self, features: dict[str, FeatureSpec], schema: dict[str, Any]) -> None:
-        """`schema` is the graph's, of which the job may read only some columns."""
-        save((features, schema), self.file("features"))
+    ranges: Artifact[Ranges]
+    graph: Artifact[Graph]
+    rows: RowSettings
+    title = "Transforming"
 
     def tasks(self) -> list[list[Part]]:
-        return Plan(self.work, self.job.rows.reading).ranges().tasks
+        return self.ranges.load().ranges
 
     def prepare(self, scratch: str) -> None:
-        self.features, self._schema = load(self.file("features"))
         folder = (self.work.output / GRAPH).on_disk(scratch)
-        self._graph = SavedTransform(folder)
-        labels = [name for name in self.job.labels if name in self.job.features]
-        steps = {name: ops_of(self.job.features[name]) for name in labels}
+        self._transformer = Transformer(self.graph.load(), folder, self.rows, checks_labels=False)
+
+    def run(self, index: int, task: list[Part]) -> Transformed:
+        result = Transformed(Ledger())
+        for _ in self._transformer.transformed(task, result):
+            pass
+        return result
+
+    def gather(self, results: Iterator[Transformed]) -> IdUsage:
+        return id_usage(self.graph.load(), list(results))
+
+
+class Transformer:
+    """The saved graph in `folder`, with the checks on the rows that go through it."""
+
+    def __init__(self, graph: Graph, folder: str, rows: RowSettings, checks_labels: bool) -> None:
+        self.features, self._schema, self._settings = graph.features, graph.schema, rows
+        self._graph, self._counter = SavedTransform(folder), IdCounter(graph.features)
+        steps = {name: ops_of(last) for name, last in graph.label_steps.items()}
         # A manifest has a feature's ops in the same order, though maybe under other keys.
         fitted = {
             step.key: saved.fitted
-            for name in labels
-            for (step, _), saved in zip(
-                steps[name][::-1], self.features[name].ops[::-1], strict=False
-            )
+            for name, ops in steps.items()
+            for (step, _), saved in zip(ops[::-1], self.features[name].ops[::-1], strict=False)
         }
         self._fitted = FittedSteps(fitted, LocalPath(folder + ASSETS.removeprefix(GRAPH)))
         self._labels = [
             step
-            for name in labels
-            for step, op in steps[name]
-            if self.rejects_unseen_labels and op.rejects_rows()
+            for ops in steps.values()
+            for step, op in ops
+            if checks_labels and op.rejects_rows()
         ]
-        self._counter = IdCounter(self.features)
         width = sum(math.prod(size or 1 for size in spec.shape) for spec in self.features.values())
         self._rows = max(1, min(_MOST_ROWS, _MOST_VALUES // width))
 
-    def run(self, index: int, task: list[Part]) -> Transformed:
-        result = Transformed(Ledger())
-        for _ in self.transformed(task, result):
-            pass
-        return result
-
     def transformed(self, task: list[Part], result: Transformed) -> Iterator[tuple[Batch, Fields]]:
         ledger = result.ledger
-        image = next((name for name, kind in self.job.schema.items() if kind.base == "image"), None)
+        image = next(
+            (name for name, kind in self._settings.schema.items() if kind.base == "image"), None
+        )
         for batch in self._batches(task, ledger):
             for step in self._labels:
                 batch = self._with_known_labels(batch, step, ledger) if len(batch) else batch
@@ -102,15 +121,15 @@ class Transform(Stage[list[Part], Transformed]):
             while fields:
                 finite = self._with_finite_outputs(batch, fields, ledger)
                 if len(finite) == len(batch):
-                    self._counter.add(result.usage.setdefault(str(batch.split), {}), fields)
+                    self._counter.add(result.counts.setdefault(str(batch.split), {}), fields)
                     yield batch, fields
                     break
                 batch, fields = finite, self._fields(finite) if len(finite) else None
 
     def _batches(self, task: list[Part], ledger: Ledger) -> Iterator[Batch]:
         """Small enough that neither the graph's input nor its output takes much memory."""
-        for whole in read_batches(task, self.job.rows, ledger):
-            yield from whole.slices(min(self._rows, rows_per_call(whole.columns, self.job.schema)))
+        for whole in read_batches(task, self._settings, ledger):
+            yield from whole.slices(min(self._rows, rows_per_call(whole.columns, self._schema)))
 
     def _fields(self, batch: Batch) -> Fields:
         outputs = self._graph(raw_tensors(batch.columns, self._schema))
@@ -137,7 +156,7 @@ class Transform(Stage[list[Part], Transformed]):
     def _with_finite_outputs(self, batch: Batch, fields: Fields, ledger: Ledger) -> Batch:
         """Built-in ops give no NaN or infinity, but a user's function can."""
         for name, spec in self.features.items():
-            if spec.dtype == "float32" and name not in self.job.features:
+            if spec.dtype == "float32" and not spec.ops and spec.layout != "image":
                 values = next(iter(fields[name].values()))
                 bad = any_item(~np.isfinite(values.values), values.row_offsets(len(batch)))
                 if bad.any():

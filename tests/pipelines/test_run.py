@@ -16,10 +16,12 @@ import tensorflow as tf
 
 import skewless
 from skewless.pipelines.runners.runner import Runner
+from skewless.pipelines.runners.worker import Worker
+from skewless.pipelines.sinks import tfrecord
 from skewless.pipelines.stages import assemble as shards
-from skewless.pipelines.stages import write
-from skewless.pipelines.stages.stage import Worker
+from skewless.pipelines.stages import merge, write
 from skewless.storage import publishing as publish
+from skewless.storage.disk import LocalPath
 from support import (
     SKEWLESS,
     command,
@@ -91,7 +93,7 @@ def test_data_of_many_shards_size(tmp_path, monkeypatch, settings):
 
 def test_a_write_that_fails_midway_and_runs_again_gives_every_row_once(tmp_path, monkeypatch):
     """The local runner has no retries, so this adds a cluster's, and repeats each bundle."""
-    add, run_task, failed = write._PieceWriter.add, Worker.run_task, set()
+    add, run_task, failed = tfrecord.PieceWriter.add, Worker.run_task, set()
 
     def failing_add(self, records, sampled):
         add(self, records, sampled)
@@ -105,10 +107,10 @@ def test_a_write_that_fails_midway_and_runs_again_gives_every_row_once(tmp_path,
             run_task(self, index, task)
         except RuntimeError:
             run_task(self, index, task)
-        (self._stage.folder / f"{index}.done").remove()  # as if its twin had not finished yet
+        self._stage.result(index).file.remove()  # as if its twin had not finished yet
         run_task(self, index, task)
 
-    monkeypatch.setattr(write._PieceWriter, "add", failing_add)
+    monkeypatch.setattr(tfrecord.PieceWriter, "add", failing_add)
     monkeypatch.setattr(Worker, "run_task", retried)
     output = skewless.run(
         numbers_job(tmp_path, 1000, shards=3), ["--direct_runner_bundle_repeat=1"]
@@ -199,12 +201,12 @@ def test_the_pipeline_of_700_columns_has_the_stages_of_one_of_10(tmp_path, monke
 
     sizes = []
 
-    def count(self, step, build):
-        build(pipeline := beam.Pipeline(runner="FnApiRunner"))
+    def count(self, transform):
+        _ = (pipeline := beam.Pipeline(runner="FnApiRunner")) | transform
         sizes.append(len(pipeline.to_runner_api().components.transforms))
         raise StopIteration
 
-    monkeypatch.setattr(Runner, "_run", count)
+    monkeypatch.setattr(Runner, "run_pipeline", count)
     for numeric, words in [(5, 5), (500, 200)]:
         ops = {f"n{i}": "z_score" for i in range(numeric)} | {
             f"w{i}": "vocabulary" for i in range(words)
@@ -218,18 +220,89 @@ def test_the_pipeline_of_700_columns_has_the_stages_of_one_of_10(tmp_path, monke
     assert sizes[0] == sizes[1] > 10
 
 
+def test_a_run_is_one_chain_that_a_plain_pipeline_takes_to_a_published_output(
+    tmp_path, monkeypatch
+):
+    import apache_beam as beam
+
+    shapes = []
+
+    def in_a_plain_pipeline(self, transform):
+        with beam.Pipeline(runner="FnApiRunner") as pipeline:
+            _ = pipeline | transform
+            shapes.append(pipeline.to_runner_api().components.transforms.values())
+        assert skewless.load(tmp_path / "out").verify()
+
+    monkeypatch.setattr(Runner, "run_pipeline", in_a_plain_pipeline)
+    skewless.run(trips_job(write_csv(tmp_path / "trips.csv", trips(50)), tmp_path / "out"))
+    [transforms] = shapes
+    leaves = [t for t in transforms if re.search("impulse|pardo|group_by_key", t.spec.urn)]
+    assert {len(leaf.outputs) for leaf in leaves} == {1}
+    inputs = [name for leaf in leaves for name in leaf.inputs.values()]
+    assert len(inputs) == len(set(inputs)) == len(leaves) - 1
+
+
+def test_too_many_rejects_stop_a_run_before_it_fits_or_writes(tmp_path, monkeypatch):
+    reached = []
+    for stage in (merge.Merge, write.Write):
+        monkeypatch.setattr(stage, "tasks", lambda self: reached.append(self) or [])
+    job = numbers_job(tmp_path, 10)
+    (tmp_path / "n.csv").write_text("n\n1\noops\n")
+    with pytest.raises(skewless.DataError, match="1 of 2 rows were rejected"):
+        skewless.run(job)
+    assert reached == []
+
+
+@pytest.mark.parametrize("can_exchange", [True, False])
+def test_every_stage_can_be_finished_twice(tmp_path, monkeypatch, can_exchange):
+    """As when a worker dies just before it commits its result. Publishing must not swap back."""
+    finish = Worker.finish
+
+    def twice(self):
+        finish(self)
+        self._stage.output.file.remove()
+        finish(self)
+
+    monkeypatch.setattr(Worker, "finish", twice)
+    if not can_exchange:
+        monkeypatch.setattr(publish, "_exchange", lambda *_: False)
+    skewless.run(numbers_job(tmp_path, 5))
+    output = skewless.run(numbers_job(tmp_path, 6), overwrite=True)
+    assert scalars(output, "n") == list(range(6))
+    assert output.verify()
+    expected = {"manifest.json", *output.manifest.files, *output.manifest.shard_paths}
+    assert snapshot(output.path).keys() == expected
+
+
+def test_a_worker_can_not_publish_what_the_launcher_is_removing(tmp_path, monkeypatch):
+    output = skewless.run(numbers_job(tmp_path, 5))
+    before, remove = snapshot(output.path), LocalPath.remove
+
+    def remove_as_a_worker_commits(folder):
+        monkeypatch.setattr(LocalPath, "remove", remove)
+        with pytest.raises(FileNotFoundError):
+            publisher.commit(output.manifest)
+        remove(folder)
+
+    with publish.publishing(LocalPath(output.path), overwrite=True) as publisher:
+        monkeypatch.setattr(LocalPath, "remove", remove_as_a_worker_commits)
+    assert LocalPath.remove is remove
+    assert snapshot(output.path) == before
+
+
 # Stops the real command in the given phase, and tells the test so.
 PAUSED = """
 import pathlib, sys, time
 from skewless.cli.main import console
-from skewless.pipelines import run
-from skewless.pipelines.stages import assemble as shards, merge, plan, scan, write
+from skewless.pipelines.sinks import tfrecord
+from skewless.pipelines.stages import describe, merge, plan, save_graph, scan
 from skewless.storage import publishing as publish
 phase = sys.argv.pop(1)
 owner, name = {
     "plan": (plan.Plan, "run"), "scan": (scan.Scan, "run"), "fit": (merge.Merge, "run"),
-    "graph": (run, "save_graph"), "write": (write._PieceWriter, "add"),
-    "shards": (shards._Checksummed, "write"), "publish": (publish, "_exchange"),
+    "graph": (save_graph.SaveGraph, "make"), "write": (tfrecord.PieceWriter, "add"),
+    "shards": (tfrecord.ShardWriter, "add"), "report": (describe.Describe, "make"),
+    "publish": (publish, "_exchange"),
 }[phase]
 original = getattr(owner, name)
 def paused(*arguments):
@@ -266,7 +339,9 @@ def paused_run(folder, phase):
     return process
 
 
-@pytest.mark.parametrize("phase", ["plan", "scan", "fit", "graph", "write", "shards", "publish"])
+@pytest.mark.parametrize(
+    "phase", ["plan", "scan", "fit", "graph", "write", "shards", "report", "publish"]
+)
 def test_kill_9_leaves_the_earlier_output_and_the_next_run_cleans_up(tmp_path, earlier, phase):
     with paused_run(tmp_path, phase) as process:
         process.kill()

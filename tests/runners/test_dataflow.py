@@ -102,17 +102,17 @@ def packages(job):
     }
 
 
-def test_a_run_is_two_jobs_whose_pipelines_write_the_output(submit, tmp_path):
+def test_a_run_is_one_job_whose_pipeline_writes_the_output(submit, tmp_path):
     done, jobs = submit(
         trips_job(uploaded(tmp_path, trips(300)), "gs://tests/out"),
         "--job_name=trips",
         runs_jobs=True,
     )
     assert done.returncode == 0, done.stderr
-    assert [job["job"]["name"] for job in jobs] == ["trips-plan", "trips-write"]
+    assert [job["job"]["name"] for job in jobs] == ["trips"]
     assert jobs[0]["path"].startswith("/v1b3/projects/my-project/locations/europe-west4/jobs")
     assert (
-        "job-2: https://console.cloud.google.com/dataflow/jobs/europe-west4/job-2?project=my-project"
+        "job-1: https://console.cloud.google.com/dataflow/jobs/europe-west4/job-1?project=my-project"
         in done.stderr
     )
     wheel = next(

@@ -71,7 +71,7 @@ def test_a_users_function_and_separate_workers(servers, home, job_with_function,
     assert "match the records" in skewless.load(f"{home}/out").verify()[-1]
 
 
-class Died(BaseException):
+class Died(Exception):
     pass
 
 
@@ -100,7 +100,7 @@ def test_an_overwrite_that_dies_leaves_a_whole_output(s3, home, monkeypatch, met
         commit(self, manifest)
 
     monkeypatch.setattr(_StorePublisher, "commit", commit_and_die)
-    with pytest.raises(Died):
+    with pytest.raises(skewless.SkewlessError, match="Died"):
         skewless.run(job, overwrite=True)
     monkeypatch.undo()
     survivor = skewless.load(f"{home}/out")
@@ -109,6 +109,30 @@ def test_an_overwrite_that_dies_leaves_a_whole_output(s3, home, monkeypatch, met
     manifest = skewless.run(job, overwrite=True).manifest
     shards = {shard.path for split in manifest.splits.values() for shard in split.shards}
     assert keys(s3, f"{home}/out") == {"manifest.json", *manifest.files, *shards}
+
+
+def test_publishing_can_be_tried_again(s3, home, monkeypatch):
+    """A first run, which may overwrite nothing, fails once in the middle and once at the end."""
+    from skewless.storage.publishing import _StorePublisher
+
+    commit, copy_to, copies = _StorePublisher.commit, ObjectPath.copy_to, itertools.count()
+
+    def failing_copy(*arguments):
+        if next(copies) == 3:
+            raise Died
+        copy_to(*arguments)
+
+    def retried(self, manifest):
+        monkeypatch.setattr(ObjectPath, "copy_to", failing_copy)
+        with pytest.raises(Died):
+            commit(self, manifest)
+        commit(self, manifest)
+        commit(self, manifest)
+
+    monkeypatch.setattr(_StorePublisher, "commit", retried)
+    output = skewless.run(trips_job(f"{home}/in", f"{home}/out"))
+    assert ids(output) == list(range(600))
+    assert not any(key.startswith(".") for key in keys(s3, output.path))
 
 
 def test_beams_flags_count_and_a_new_process_opens_the_output(home, tmp_path):

@@ -1,0 +1,45 @@
+"""`apply`: writes new raw data through a fitted output's graph."""
+
+from dataclasses import replace
+
+from ..schemas.errors import JobError
+from ..storage.location import Location
+from ..storage.publishing import publishing
+from .launch import Launch
+from .new_data import NewData
+from .stages.assemble import Assemble
+from .stages.check_rows import CheckRows
+from .stages.describe import Describe
+from .stages.keep_sample import KeepSample
+from .stages.merge import Merge
+from .stages.plan import Plan
+from .stages.publish import Publish
+from .stages.scan import Scan
+from .stages.stage import Chain
+from .stages.write import Write
+
+
+def apply_output(data: NewData, target: Location, launch: Launch) -> None:
+    if target.holds(data.root):
+        raise JobError(f"{target}: that is the fitted output itself. Give --output another path.")
+    job, output = data.job, replace(data.job.output, shuffle=False)
+    with (
+        launch.started(job.rows, target) as (runner, found),
+        publishing(target, launch.overwrite) as publisher,
+    ):
+        chain, rows = Chain(publisher.work), data.rows(launch, found, publisher.work)
+        graph, reference = data.graph(rows, chain), chain.given("reference", data.reference)
+
+        ranges = chain.add(Plan(launch.files(found, rows, chain), rows.reading))
+        summaries = chain.add(Scan(ranges, rows, profiles=data.profiles(rows)))
+        chain.add(CheckRows(ranges, summaries, rows, True, data.label_columns))
+        fit = chain.add(Merge(summaries))
+        pieces = chain.add(Write(ranges, summaries, graph, rows, output))
+        shards = chain.add(Assemble(pieces, rows, output))
+        chain.add(KeepSample(pieces, shards))
+        settings = (data.manifest.job, output, job.drift)
+        manifest = chain.add(
+            Describe(ranges, fit, graph, pieces, shards, *settings, reference=reference)
+        )
+        chain.add(Publish(manifest, publisher))
+        runner.run(chain)

@@ -1,0 +1,67 @@
+"""`drift`: compares new raw data with the train split of a fitted output."""
+
+import contextlib
+import uuid
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ..reports.drift import Drift, measure_drift
+from ..reports.html import drift_report
+from ..reports.statistics import Statistics
+from ..schemas.job import RowSettings
+from ..schemas.settings import TRAIN
+from ..storage.locate import locate
+from ..storage.location import Location
+from ..storage.workspace import Workspace
+from .launch import Launch
+from .new_data import NewData
+from .stages.check_rows import CheckRows
+from .stages.merge import Merge
+from .stages.plan import Plan
+from .stages.scan import Scan
+from .stages.stage import Chain
+from .stages.transform import CountIds
+
+
+def drift_from(data: NewData, report: Location | None, launch: Launch) -> Drift:
+    name = f".skewless-drift-{uuid.uuid4().hex[:8]}"
+    beside = replace(data.root, path=data.root.path + name)
+    with launch.started(data.job.rows, beside) as (runner, found):
+        temp = runner.options.scratch if runner.options.is_local else runner.options.temp_location
+        with _temporary_workspace(locate(temp) / name if temp else beside) as work:
+            chain, rows = Chain(work), _with_optional_columns(data.rows(launch, found, work))
+            graph = data.graph(rows, chain)
+
+            ranges = chain.add(Plan(launch.files(found, rows, chain), rows.reading))
+            summaries = chain.add(Scan(ranges, rows, profiles=data.profiles(rows)))
+            chain.add(CheckRows(ranges, summaries, rows, is_new_data=True))
+            fit = chain.add(Merge(summaries))
+            usage = chain.add(CountIds(ranges, graph, rows))
+            runner.run(chain)
+
+            new = Statistics(fit.load().profiles, usage.load()).of(TRAIN)
+            drift = measure_drift(data.reference, new, graph.load().features, data.job.drift)
+            drift = replace(drift, rejected=summaries.load().ledger.rejected.total())
+        if report is not None:
+            report.make_parents()
+            report.write(drift_report(data.manifest, drift).encode(errors="backslashreplace"))
+    return drift
+
+
+def _with_optional_columns(rows: RowSettings) -> RowSettings:
+    """A value that has gone missing is drift to measure, not a row to reject."""
+    schema = {
+        name: replace(kind, optional=kind.base != "image" and not kind.depth)
+        for name, kind in rows.schema.items()
+    }
+    return replace(rows, reading=rows.reading.with_schema(schema))
+
+
+@contextlib.contextmanager
+def _temporary_workspace(folder: Location) -> Iterator[Workspace]:
+    work = Workspace(folder)
+    try:
+        work.open()
+        yield work
+    finally:
+        folder.remove()
