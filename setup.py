@@ -20,6 +20,7 @@ setup(
         "absl-py>=1",
         "apache-beam[gcp]>=2.76,<3",
         "chardet>=7.7",
+        "cloudpickle>=3",
         "fastavro>=1.9",
         "gcsfs>=2026.12",
         "google-crc32c>=1.9",

@@ -173,7 +173,7 @@ def drift(arguments: Namespace) -> int:
 def schema(arguments: Namespace) -> None:
     from ..pipelines.jobs import json_schema
 
-    _print_json(json_schema())
+    _print_json(json_schema(arguments.plugin))
 
 
 def _print_json(value: Any) -> None:

@@ -98,7 +98,10 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("--report", metavar="FILE", help="also write an HTML report")
     sub.add_argument("--job", metavar="JOB", help="take the thresholds from this job file")
 
-    command("schema", "print the job file's JSON Schema, for editors", opens_output=False)
+    sub = command("schema", "print the job file's JSON Schema, for editors", opens_output=False)
+    sub.add_argument(
+        "--plugin", action="append", default=[], metavar="FILE", help="also describe its ops"
+    )
     return parser
 
 

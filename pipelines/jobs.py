@@ -1,26 +1,38 @@
-"""Loads a job with the registered ops and formats. Imports neither TensorFlow nor Beam."""
+"""Loads a job with its plug-ins, the built-in ops and the formats."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ..schemas.errors import JobError
 from ..schemas.job import Job
 from ..schemas.job_file.document import Entry, Problems, parse_document, size_limit, wrap_document
 from ..schemas.job_file.json_schema import job_schema
-from ..schemas.job_file.parser import parse_job
+from ..schemas.job_file.parser import SETTINGS, parse_job
+from ..schemas.job_file.validation import mapping, validate
+from ..storage.locate import Path
 from ..transforms.ops.registry import built_in_ops
+from ..transforms.user_code.plugins import Plugin, plugin_ops
 from .sources.base import extension_of
 from .sources.registry import file_formats
 
 
-def load_job(job: str | os.PathLike[str] | Mapping[str, Any]) -> Job:
-    problems = Problems()
+def load_job(job: Path | Mapping[str, Any], only_features: Collection[str] | None = None) -> Job:
+    problems, classes = Problems(), []
     if isinstance(job, Mapping):
+        if isinstance(given := job.get("plugins"), list | tuple):
+            classes = [plugin for plugin in given if isinstance(plugin, type)]
+            job = {**job, "plugins": [plugin for plugin in given if plugin not in classes]}
         root, folder = wrap_document(job), os.getcwd()
     else:
         root, folder = _read(os.fspath(job), problems), os.path.dirname(os.path.abspath(job))
-    return parse_job(root, folder, built_in_ops(), file_formats(), problems)
+    entry = mapping(root, "the job").get("plugins", Entry(None, root.place))
+    files = validate(SETTINGS["plugins"], entry, "plugins") or ()
+    paths = [os.path.join(folder, os.path.expanduser(file)) for file in files]
+    # A plug-in's op hides a built-in one, so that no later release can break its job.
+    with plugin_ops([*paths, *classes], entry.place) as own:
+        ops = {**built_in_ops(), **own}
+        return parse_job(root, folder, ops, file_formats(), problems, only_features)
 
 
 def _read(path: str, problems: Problems) -> Entry:
@@ -37,5 +49,6 @@ def _read(path: str, problems: Problems) -> Entry:
         raise JobError(f"{path}: can't read the job file: {error.strerror}.") from None
 
 
-def json_schema() -> dict[str, Any]:
-    return job_schema(built_in_ops(), file_formats())
+def json_schema(plugins: Sequence[Plugin] = ()) -> dict[str, Any]:
+    with plugin_ops(plugins, "--plugin") as own:
+        return job_schema({**built_in_ops(), **own}, file_formats())

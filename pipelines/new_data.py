@@ -44,9 +44,12 @@ class NewData:
         changes = {
             "source": {**kept, "path": list(paths), **source},
             "splits": None,
+            "plugins": None,
             "drift": {**(fitted.get("drift") or {}), **(thresholds or {})},
         }
-        self.job = load_job(fitted | changes)
+        # The saved graph makes the features. Steps are needed only to check the labels.
+        labels = [name for name in manifest.label if not manifest.features[name].has_plugin]
+        self.job = load_job(fitted | changes, only_features=labels)
         self.reference = Statistics.read(root).fitted_on()
 
     @functools.cached_property

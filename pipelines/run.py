@@ -9,12 +9,15 @@ from typing import Any
 
 from ..reports.profile import profile_kinds
 from ..schemas.errors import JobError
+from ..schemas.graph import ops_of
 from ..schemas.job import Job
 from ..storage.disk import LocalPath
 from ..storage.locate import Path, locate
 from ..storage.location import Location, os_errors_explained
 from ..storage.publishing import Publisher, check_target, publishing
+from ..transforms.ops.registry import is_built_in
 from ..transforms.user_code.function import UserFunction, find_module, import_tft
+from ..transforms.user_code.plugins import Plugin, plugin_errors_explained
 from .jobs import load_job
 from .launch import Launch
 from .sources.file_search import SourceFiles
@@ -63,8 +66,8 @@ def add_stages(
 
 def run_job(
     given: Path | Mapping[str, Any], output: Path | None, extend: Path | None, launch: Launch
-) -> str:
-    """Returns the output's path. The job is checked before Beam or TensorFlow is imported."""
+) -> tuple[str, list[Plugin]]:
+    """Returns the output's path, and its ops from plug-ins. The job is checked first of all."""
     job, function = _job_and_function(given)
     target = _target(job, output, None if isinstance(given, Mapping) else given, launch)
     if launch.data is not None and job.rows.splits.files is not None:
@@ -74,6 +77,7 @@ def run_job(
     with (
         launch.started(job.rows, target, function is not None) as (runner, found),
         publishing(target, launch.overwrite) as publisher,
+        plugin_errors_explained(),
     ):
         earlier, analyze = None if extend is None else EarlierFit.read(locate(extend)), None
         if function is not None:
@@ -85,7 +89,8 @@ def run_job(
         chain = Chain(publisher.work)
         add_stages(chain, job, launch.files(found, job.rows, chain), publisher, earlier, analyze)
         runner.run(chain)
-    return target.path
+    classes = {type(op) for _, op in ops_of(*job.features.values())}
+    return target.path, [cls for cls in classes if not is_built_in(cls)]
 
 
 def _job_and_function(given: Path | Mapping[str, Any]) -> tuple[Job, UserFunction | None]:

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from .errors import JobError, OutputError, quoted, suggestion
 from .value_type import ValueType
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 GRAPH = "transform_fn"
 ASSETS = f"{GRAPH}/assets"
@@ -34,11 +34,22 @@ class ColumnSpec:
 
 
 @dataclass(frozen=True)
+class PluginTraits:
+    """What a plug-in's op said of itself, as an output opens without the plug-in."""
+
+    description: str
+    makes_ids: Literal["tokens", "buckets", "codes"]
+    missing_becomes: Literal["missing", "fill", "value"]
+
+
+@dataclass(frozen=True)
 class FittedOp:
     op: str
     key: str
     options: dict[str, Any]
     fitted: dict[str, Any]
+    plugin: PluginTraits | None = None
+    """None for a built-in op, and so for every op in format 1."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +74,10 @@ class FeatureSpec:
     def is_sequence(self) -> bool:
         """Whether a SequenceExample keeps it in feature_lists, rather than in its context."""
         return self.is_variable_list or self.padded
+
+    @property
+    def has_plugin(self) -> bool:
+        return any(op.plugin for op in self.ops)
 
     def last(self, op: str) -> FittedOp | None:
         return next((step for step in reversed(self.ops) if step.op == op), None)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from .training.augment import Augment
     from .training.inputs import Lists
     from .transforms.saved import ModelInputs, SavedTransform
+    from .transforms.user_code.plugins import Plugin
 
 
 def run(
@@ -47,22 +48,28 @@ def run(
     from .pipelines.run import run_job
 
     launch = Launch(beam_args or (), overwrite, data, verbose, progress or Progress())
-    return load(run_job(job, output, extend.path if isinstance(extend, Output) else extend, launch))
+    earlier = extend.path if isinstance(extend, Output) else extend
+    path, plugins = run_job(job, output, earlier, launch)
+    return load(path, plugins=plugins)
 
 
-def load(path: Path) -> Output:
-    """Opens the output of an earlier run: a folder, or a gs:// or s3:// URL."""
-    return Output(path)
+def load(path: Path, *, plugins: Sequence[Plugin] = ()) -> Output:
+    """Opens the output of an earlier run: a folder, or a gs:// or s3:// URL.
+
+    Only `decode` needs `plugins`, and only for a feature that has a plug-in's op.
+    """
+    return Output(path, plugins=plugins)
 
 
 class Output:
     """Records, the graph that wrote them, and what was fitted."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, plugins: Sequence[Plugin] = ()) -> None:
         location = locate(path)
         self.path: str = location.path
         self.manifest: Manifest = read_manifest(location)
         self._root = location / self.manifest.root
+        self._plugins = [plugins] if isinstance(plugins, str | os.PathLike) else list(plugins)
         self._copies: dict[str, str] = {}
 
     def __repr__(self) -> str:
@@ -161,16 +168,20 @@ class Output:
 
         A feature that is fitted `per` a column needs each row's value of it, as `keys`.
         """
-        from .pipelines.jobs import load_job
+        from .schemas.job_file.document import wrap_document
+        from .schemas.job_file.features import feature_names
         from .transforms.decode import decode
+        from .transforms.user_code.plugins import plugin_ops
 
         job, has_ops = self.manifest.job, self.manifest.feature(feature).ops
-        if not has_ops and job.get("preprocessing_fn") and feature not in load_job(job).features:
+        may_be_own = not has_ops and job.get("preprocessing_fn")
+        if may_be_own and feature not in feature_names(wrap_document(job.get("features"))):
             raise JobError(
                 f"Feature {quoted(feature)} comes from the preprocessing_fn, which can't be "
                 "undone. To decode it, make it with ops."
             )
-        return decode(feature, self.manifest, values, keys, self._root / ASSETS)
+        with plugin_ops(self._plugins, "plugins") as ops:
+            return decode(feature, self.manifest, values, keys, self._root / ASSETS, ops)
 
     def export(self, model: keras.Model | Path, path: Path, *, overwrite: bool = False) -> None:
         """Writes one self-contained SavedModel that takes raw values. See docs/serving.md."""
@@ -227,7 +238,7 @@ class Output:
         paths, launch = _new_data(data, beam_args, overwrite, verbose, progress)
         new_data = NewData(self._root, self.manifest, paths, source or {})
         apply_output(new_data, locate(output), launch)
-        return load(output)
+        return load(output, plugins=self._plugins)
 
     def drift(
         self,

@@ -16,7 +16,7 @@ from skewless.pipelines.sources.registry import file_formats
 from skewless.schemas.job_file.parser import KEYS, SETTINGS
 from skewless.schemas.options import keys_of
 from skewless.transforms.ops.registry import built_in_ops
-from support import ROOT, write_csv
+from support import ROOT, scalars, write_csv
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -61,6 +61,7 @@ def write_cifar(folder, rng):
     ("job", "script", "write"),
     [
         ("housing", "table", write_housing),
+        ("own_ops", "table", write_housing),
         ("reviews", "text", write_reviews),
         ("movies", "sequence", write_movies),
         ("cifar10", "images", write_cifar),
@@ -70,6 +71,7 @@ def test_an_example_trains_exports_and_verifies(tmp_path, capsys, job, script, w
     for name in ("housing", "imdb", "movielens", "cifar-10-batches-bin"):
         (tmp_path / "data" / name).mkdir(parents=True)
     write(tmp_path / "data", np.random.default_rng(0))
+    shutil.copy(ROOT / "examples/own_ops.py", tmp_path)
     output = skewless.run(shutil.copy(ROOT / f"examples/{job}.yaml", tmp_path))
     runpy.run_path(str(ROOT / f"examples/train_{script}.py"))["main"](output.path, "1")
     assert "serve_examples, in a Session: features and predictions match" in capsys.readouterr().out
@@ -102,6 +104,13 @@ def test_the_python_in_the_docs_runs_on_the_job_in_the_readme(tmp_path, monkeypa
     for page, code in blocks("python"):
         exec(compile(code, str(page), "exec"), names)
     assert names["output"].verify("serving/1")
+
+
+def test_the_plugin_in_the_docs_runs(tmp_path):
+    (tmp_path / "my_ops.py").write_text(blocks("py")[0][1])
+    (tmp_path / "job.yaml").write_text(blocks("yml")[0][1])
+    write_csv(tmp_path / "trips.csv", {"miles": [1, 4, 2]})
+    assert scalars(skewless.run(tmp_path / "job.yaml"), "miles") == [25, 100, 50]
 
 
 def test_the_job_files_and_commands_in_the_docs_parse(tmp_path):

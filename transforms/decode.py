@@ -10,13 +10,15 @@ from ..schemas.manifest import Manifest
 from ..schemas.value_type import ValueType
 from ..storage.location import Location
 from .fitted import Fitted
-from .ops.registry import restore
+from .ops.registry import Ops, restore
 
 
-def decode(name: str, manifest: Manifest, values: Any, keys: Any, assets: Location) -> Any:
+def decode(
+    name: str, manifest: Manifest, values: Any, keys: Any, assets: Location, plugins: Ops
+) -> Any:
     """Undoes the ops from the last to the first. Ragged values come back as lists."""
     if hasattr(values, "flat_values"):
-        rows = decode(name, manifest, values.flat_values, None, assets).tolist()
+        rows = decode(name, manifest, values.flat_values, None, assets, plugins).tolist()
         for splits in reversed(values.nested_row_splits):
             rows = [
                 rows[start:end]
@@ -26,7 +28,7 @@ def decode(name: str, manifest: Manifest, values: Any, keys: Any, assets: Locati
     spec, result = manifest.feature(name), np.asarray(values)
     extra: dict[str, Any] = {"of_ids": spec.cardinality is not None}
     for step in reversed(spec.ops):
-        op = restore(step)
+        op = restore(step, plugins)
         if keys is not None and (column := op.key_column()):
             kind = manifest.schema[column]
             texts = [_key_text(key, column, kind) for key in np.asarray(keys, object).ravel()]

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..schemas.graph import Step, ops_of, walk
-from ..schemas.manifest import FeatureSpec, FittedOp
+from ..schemas.manifest import FeatureSpec
+from ..schemas.value_type import ValueType
 from .fitted import FittedSteps
 from .images import SIZE_SUFFIX, pixel_bytes
 from .lazy import Tensor, tf
+from .ops.registry import is_built_in, saved_op
 from .raw import raw_spec
+from .user_code.plugins import checked_values
 from .values import ImagePlan, Values, from_raw
 
 
@@ -34,7 +37,8 @@ class Evaluation:
             return from_raw(self._raw[step.columns[0]], step.type)
         first, *others = (self._values[given.key] for given in step.inputs)
         x = dataclasses.replace(first, other_inputs=tuple(others))
-        return step.op.apply(x, self._fitted[step.key])
+        values = step.op.apply(x, self._fitted[step.key])
+        return values if is_built_in(type(step.op)) else checked_values(step.op, values, step.type)
 
 
 class Features:
@@ -61,24 +65,29 @@ class Features:
             self.specs[name] = self._spec(step, values, outputs[name].dtype.name)
         return outputs
 
-    def trace(self, schema: Mapping[str, Any]) -> Any:
-        """The concrete function from these raw columns."""
-
-        def transform_fn(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-            return self(inputs)
-
-        specs = {name: raw_spec(kind) for name, kind in schema.items()}
-        return tf.function(transform_fn, autograph=False).get_concrete_function(specs)
-
     def _spec(self, last: Step, values: Values, dtype: Any) -> FeatureSpec:
         layout: Any = ("dense", "list", "ragged")[len(values.splits)]
         shape = (None,) * len(values.splits) + tuple(values.flat.shape[1:])
         if values.image is not None:
             layout, dtype, shape = "image", "float32", (*(values.image.size or (None, None)), 3)
-        ops = tuple(
-            FittedOp(op.name, step.key, op.to_json(), dict(self.fitted[step.key]))
-            for step, op in ops_of(last)
-        )
+        ops = tuple(saved_op(step.key, op, self.fitted[step.key]) for step, op in ops_of(last))
         return FeatureSpec(
             dtype, shape, layout, last.columns, values.cardinality, values.padded, ops
         )
+
+
+def traced(function: Callable[..., dict[str, Tensor]], schema: Mapping[str, ValueType]) -> Any:
+    """The concrete function from these raw columns."""
+
+    def transform_fn(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        return function(inputs)
+
+    specs = {name: raw_spec(kind) for name, kind in schema.items()}
+    return tf.function(transform_fn, autograph=False).get_concrete_function(specs)
+
+
+def save_traced(function: Any, fitted: FittedSteps, folder: str) -> None:
+    """As `SavedTransform` and tf.Transform load it."""
+    module = tf.Module()
+    module.transform_fn, module.tables = function, fitted.tables()
+    tf.saved_model.save(module, folder)

@@ -31,7 +31,7 @@ from ...schemas.value_type import ValueType
 from ...storage.clients import use_flags
 from ...storage.disk import LocalPath
 from ...storage.location import Location
-from ...transforms.evaluation import Features
+from ...transforms.evaluation import Features, traced
 from ...transforms.metadata import add_domains
 from ...transforms.raw import raw_spec
 from ...transforms.saved import SavedTransform
@@ -120,7 +120,7 @@ class Analyze(SaveGraph):
 
     def save_transform(self, features: Features, folder: LocalPath) -> dict[str, FeatureSpec]:
         if self.features:
-            features.trace(self.schema)
+            traced(features, self.schema)
         with self.runner.shared_temp(self.work) as temp:
             try:
                 with tft_beam.Context(temp_dir=(temp / "temp").path):

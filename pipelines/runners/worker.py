@@ -15,6 +15,7 @@ from typing import Any
 from ...schemas import errors
 from ...storage.location import os_errors_explained
 from ...storage.workspace import Workspace
+from ...transforms.user_code.plugins import plugin_errors_explained
 from ..stages.stage import pickled
 
 _ERROR_MARK = "skewless-error:"
@@ -62,7 +63,7 @@ class Worker:
 def errors_in_transit() -> Iterator[None]:
     """Runners pass a worker's error on as text, so ours travel in a form that survives that."""
     try:
-        with os_errors_explained():
+        with os_errors_explained(), plugin_errors_explained():
             yield
     except errors.SkewlessError as error:
         payload = json.dumps([type(error).__name__, str(error)]).encode().hex()

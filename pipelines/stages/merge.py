@@ -18,6 +18,8 @@ from ...storage.location import Location
 from ...summaries.summary import Summary
 from ...summaries.tokens import TokenCounts
 from ...transforms.fitted import Asset, FittedSteps
+from ...transforms.ops.registry import is_built_in
+from ...transforms.user_code.plugins import checked_fit
 from ..rows.ledger import Ledger
 from .stage import Artifact, ParallelStage
 
@@ -112,6 +114,7 @@ class Merge(ParallelStage[int, dict[Key, dict[str, Any]], Fit]):
         """Writes the op's assets, and puts their names in their place."""
         op, known = self._ops[key], self.known.get(key)
         fitted = op.fit_with(summary, known.load()) if known else op.fit(summary)
+        fitted = fitted if is_built_in(type(op)) else checked_fit(op, fitted)
         assets = {name: value for name, value in fitted.items() if isinstance(value, Asset)}
         for number, (name, asset) in enumerate(assets.items()):
             stem = self._stems.get(key) if name == "file" else None

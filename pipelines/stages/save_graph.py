@@ -16,9 +16,9 @@ from ...schemas.manifest import (
 )
 from ...schemas.value_type import ValueType
 from ...storage.disk import LocalPath
-from ...transforms.evaluation import Features
+from ...transforms.evaluation import Features, save_traced, traced
 from ...transforms.images import save_pixels_graph
-from ...transforms.lazy import tf
+from ...transforms.label_check import save_label_check
 from ...transforms.metadata import add_vocabulary_names, raw_specs, write_schema
 from .merge import Fit
 from .stage import Artifact, Stage
@@ -52,17 +52,16 @@ class SaveGraph(Stage[Graph]):
         write_schema(raw_specs(self.schema), built / RAW_METADATA)
         add_vocabulary_names(specs, built / TRANSFORMED_METADATA)
         save_pixels_graph(features.images, (built / PIXELS_GRAPH).path)
+        steps = {name: self.features[name] for name in self.labels if name in self.features}
+        if any(specs[name].has_plugin for name in steps):  # for `apply`, which has no plug-ins
+            save_label_check(steps, self.schema, self.fit.load().steps(scratch), built / GRAPH)
         for name in built.files():
             if os.path.dirname(name) != ASSETS or (self.work.output / name).size() is None:
                 (built / name).copy_to(self.work.output / name)
-        steps = {name: self.features[name] for name in self.labels if name in self.features}
         return Graph(self.schema, specs, self.labels, steps)
 
     def save_transform(self, features: Features, folder: LocalPath) -> dict[str, FeatureSpec]:
         """Writes transform_fn and transformed_metadata, and describes each feature."""
-        module = tf.Module()
-        module.transform_fn = features.trace(self.schema)
-        module.tables = features.fitted.tables()
-        tf.saved_model.save(module, (folder / GRAPH).path)
+        save_traced(traced(features, self.schema), features.fitted, (folder / GRAPH).path)
         write_schema(features.specs, folder / TRANSFORMED_METADATA)
         return features.specs

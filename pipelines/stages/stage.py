@@ -11,6 +11,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
+import cloudpickle
+
 from ...storage.location import Location
 from ...storage.workspace import Workspace
 
@@ -20,7 +22,8 @@ Result = TypeVar("Result")
 
 
 def pickled(value: Any) -> bytes:
-    return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+    """A plug-in's classes go in by value, so a worker needs none of its files."""
+    return cloudpickle.dumps(value, pickle.HIGHEST_PROTOCOL)
 
 
 @dataclass(frozen=True)

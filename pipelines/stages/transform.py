@@ -14,12 +14,10 @@ from ...columns.arrays import any_item
 from ...columns.examples import Field
 from ...reports.usage import IdCounter
 from ...schemas.errors import JobError, quoted
-from ...schemas.graph import Step, ops_of
 from ...schemas.job import RowSettings
-from ...schemas.manifest import ASSETS, GRAPH
+from ...schemas.manifest import GRAPH
 from ...storage.disk import LocalPath
-from ...transforms.evaluation import Evaluation
-from ...transforms.fitted import FittedSteps
+from ...transforms.label_check import LabelCheck, label_check
 from ...transforms.lazy import tf
 from ...transforms.raw import raw_tensors, rows_per_call
 from ...transforms.records import to_fields
@@ -90,20 +88,10 @@ class Transformer:
     def __init__(self, graph: Graph, folder: str, rows: RowSettings, checks_labels: bool) -> None:
         self.features, self._schema, self._settings = graph.features, graph.schema, rows
         self._graph, self._counter = SavedTransform(folder), IdCounter(graph.features)
-        steps = {name: ops_of(last) for name, last in graph.label_steps.items()}
-        # A manifest has a feature's ops in the same order, though maybe under other keys.
-        fitted = {
-            step.key: saved.fitted
-            for name, ops in steps.items()
-            for (step, _), saved in zip(ops[::-1], self.features[name].ops[::-1], strict=False)
-        }
-        self._fitted = FittedSteps(fitted, LocalPath(folder + ASSETS.removeprefix(GRAPH)))
-        self._labels = [
-            step
-            for ops in steps.values()
-            for step, op in ops
-            if checks_labels and op.rejects_rows()
-        ]
+        self._check = None
+        if checks_labels and graph.labels:
+            self._check = label_check(graph.label_steps, graph.features, LocalPath(folder))
+        self._labels = graph.labels
         width = sum(math.prod(size or 1 for size in spec.shape) for spec in self.features.values())
         self._rows = max(1, min(_MOST_ROWS, _MOST_VALUES // width))
 
@@ -113,8 +101,10 @@ class Transformer:
             (name for name, kind in self._settings.schema.items() if kind.base == "image"), None
         )
         for batch in self._batches(task, ledger):
-            for step in self._labels:
-                batch = self._with_known_labels(batch, step, ledger) if len(batch) else batch
+            if self._check:
+                check = functools.partial(self._unseen_labels, self._check)
+                batch, unseen = surviving(batch, check, ledger, image)
+                batch = self._with_known_labels(batch, unseen or {}, ledger)
             if not len(batch):
                 continue
             batch, fields = surviving(batch, self._fields, ledger, image)
@@ -135,23 +125,32 @@ class Transformer:
         outputs = self._graph(raw_tensors(batch.columns, self._schema))
         for name, spec in self.features.items():
             tensor = outputs[name]
-            is_unchecked = not spec.ops and not isinstance(tensor, tf.SparseTensor)
+            is_unchecked = (spec.has_plugin or not spec.ops) and not isinstance(
+                tensor, tf.SparseTensor
+            )
             if is_unchecked and tensor.shape[0] != len(batch):
                 raise JobError(
-                    f"preprocessing_fn: output {quoted(name)} has {tensor.shape[0]} rows for "
-                    f"{len(batch)} rows of input. Make it keep a row per row."
+                    f"Feature {quoted(name)} has {tensor.shape[0]} rows for {len(batch)} rows of "
+                    f"input. Make the {'plug-in' if spec.ops else 'preprocessing_fn'} keep a row "
+                    "per row."
                 )
         return to_fields(outputs, self.features, len(batch))
 
-    def _with_known_labels(self, batch: Batch, step: Step, ledger: Ledger) -> Batch:
-        raw = raw_tensors({name: batch.columns[name] for name in step.columns}, self._schema)
-        ids = Evaluation(raw, self._fitted).values(step)
-        unseen = ids.flat.numpy() < 0
-        for splits in reversed(ids.splits):
-            unseen = any_item(unseen, splits.numpy())
-        cells = batch.columns[step.columns[0]]
-        reason = functools.partial(_unseen_label, cells)
-        return batch.without(unseen, ledger, "unseen label", step.columns[0], reason)
+    def _unseen_labels(self, check: LabelCheck, batch: Batch) -> dict[str, np.ndarray]:
+        names = {name for label in self._labels for name in self.features[label].columns}
+        unseen = check(raw_tensors({name: batch.columns[name] for name in names}, self._schema))
+        return {label: unseen[label].numpy() for label in self._labels if label in unseen}
+
+    def _with_known_labels(
+        self, batch: Batch, unseen: dict[str, np.ndarray], ledger: Ledger
+    ) -> Batch:
+        kept = np.ones(len(batch), bool)
+        for label, rows in unseen.items():
+            column = self.features[label].columns[0]
+            reason = functools.partial(_unseen_label, batch.columns[column])
+            batch = batch.without(rows[kept], ledger, "unseen label", column, reason)
+            kept &= ~rows
+        return batch
 
     def _with_finite_outputs(self, batch: Batch, fields: Fields, ledger: Ledger) -> Batch:
         """Built-in ops give no NaN or infinity, but a user's function can."""

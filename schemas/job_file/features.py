@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from ..errors import InvalidSetting, JobError, quoted, suggestion
@@ -39,9 +39,12 @@ def parse_features(
     labels: tuple[str, ...],
     ops: Mapping[str, type[Op]],
     problems: Problems,
+    only: Collection[str] | None,
 ) -> dict[str, Step]:
     features: dict[str, Step] = {}
     for chain in _named_chains(entry, problems).values():
+        if only is not None and chain.name not in only:
+            continue
         parsed = []
         for op_entry in chain.ops:
             with problems.gathering():
@@ -205,7 +208,7 @@ def _result(chain: _Chain, entry: Entry, op: Op, given: Step) -> ValueType:
     if given.op and (given.type.final or (given.type.vector and not op.takes_vectors)):
         raise chain.error(entry, f"{op.name} can't follow {given.op.name}. Move it earlier.")
     try:
-        return op.result(given.type)
+        result = op.result(given.type)
     except InvalidSetting as problem:
         raise chain.error(entry, f"{op.name}: {problem}") from None
     except WrongInput as wrong:
@@ -216,3 +219,8 @@ def _result(chain: _Chain, entry: Entry, op: Op, given: Step) -> ValueType:
             entry,
             f"{op.name} needs {wrong.needs}, but {origin} {given.type.with_article()}. {fix}",
         ) from None
+    except NotImplementedError:
+        result = None
+    if not isinstance(result, ValueType):
+        raise chain.error(entry, f"{op.name}: its `result` gives no type. Fix the plug-in.")
+    return result

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -25,6 +25,7 @@ SETTINGS: dict[str, Any] = {
     "label": tuple[str, ...] | None,
     "preprocessing_fn": str | None,
     "custom_config": dict[str, Any],
+    "plugins": tuple[str, ...] | None,
 }
 """The keys that their type alone describes."""
 KEYS = (*SETTINGS, "schema", "features")
@@ -47,7 +48,9 @@ def parse_job(
     ops: Mapping[str, type[Op]],
     formats: Mapping[str, SourceFormat],
     problems: Problems,
+    only_features: Collection[str] | None = None,
 ) -> Job:
+    """`problems` has those that were found in reading the file."""
     given = mapping(root, "the job")
     for key in (key for key in given if key not in KEYS):
         problems.add(given[key].key_error(f"unknown key {quoted(key)}. {suggestion(key, KEYS)}"))
@@ -69,7 +72,9 @@ def parse_job(
         checks.columns(source, splits, values.get("drift", DriftThresholds()), schema)
         where = checks.where(source, schema)
         with problems.gathering():
-            features = parse_features(entries["features"], schema, labels, ops, problems)
+            features = parse_features(
+                entries["features"], schema, labels, ops, problems, only_features
+            )
             if entries["preprocessing_fn"].value in (None, ""):
                 checks.features(labels, schema)
     if problems:

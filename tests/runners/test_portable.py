@@ -1,8 +1,15 @@
 import shlex
+import shutil
 
 import pytest
 
-from support import command, trips, trips_job, write_csv, write_job
+from support import ROOT, command, scalars, trips, trips_job, write_csv, write_job
+
+
+def without(folder):
+    """The start of a command that sees this folder empty."""
+    mount = f'mount -t tmpfs none {shlex.quote(str(folder))} && exec "$@"'
+    return ["unshare", "--mount", "sh", "-c", mount, "-"]
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +41,17 @@ def test_separate_workers_give_what_a_local_run_does(
     assert "2,000 written" in done.stdout, done.stderr
 
 
+def test_a_plugin_travels_to_workers_that_can_not_see_its_file(servers, job_service, tmp_path):
+    (tmp_path / "home").mkdir()
+    plugin = shutil.copy(ROOT / "examples/own_ops.py", tmp_path / "home")
+    job = trips_job(write_csv(tmp_path / "trips.csv", trips(50)), "out", splits=None)
+    job |= {"plugins": [plugin], "features": {"id": [{"max_abs": 98}]}, "label": None}
+    pool = servers.worker_pool(*without(tmp_path / "home"))
+    done = command("run", write_job(tmp_path, job), *job_service, *pool)
+    assert done.returncode == 0, done.stderr
+    assert scalars(tmp_path / "out", "id") == list(range(0, 100, 2))
+
+
 def test_several_local_worker_processes(job_with_function, assert_same_as_local):
     done = command(
         "run", job_with_function, "--direct_running_mode=multi_processing", "--direct_num_workers=2"
@@ -50,15 +68,7 @@ def test_a_workers_error_arrives_without_a_traceback(flags, tmp_path):
 
 
 def test_workers_that_can_not_see_the_folder_say_so_at_once(servers, job_service, tmp_path):
-    hide = [
-        "unshare",
-        "--mount",
-        "sh",
-        "-c",
-        f'mount -t tmpfs none {shlex.quote(str(tmp_path))} && exec "$@"',
-        "-",
-    ]
     job = write_job(tmp_path, trips_job(write_csv(tmp_path / "trips.csv", trips(10)), "out"))
-    done = command("run", job, *job_service, *servers.worker_pool(*hide))
+    done = command("run", job, *job_service, *servers.worker_pool(*without(tmp_path)))
     assert done.returncode == 2
     assert "a worker can't see this folder" in done.stderr

@@ -184,7 +184,9 @@ def test_help_and_job_errors_come_before_any_heavy_import(tmp_path, arguments):
     ids=lambda p: p.name,
 )
 def test_job_files_load_and_fit_the_json_schema(path):
-    jsonschema.validate(load_job(path).document, json_schema())
+    job = load_job(path).document
+    plugins = [path.parent / name for name in job.get("plugins", [])]
+    jsonschema.validate(job, json_schema(plugins))
 
 
 @pytest.mark.parametrize(

@@ -4,31 +4,49 @@ import dataclasses
 import functools
 import importlib
 import pkgutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from types import ModuleType
+from typing import Any, ClassVar
 
-from ...schemas.manifest import FeatureSpec, FittedOp
+from ...schemas.errors import JobError
+from ...schemas.manifest import FeatureSpec, FittedOp, PluginTraits
 from ...schemas.op import Op
 from ...schemas.options import key_of
 
 Ops = Mapping[str, type[Op]]
 
 
-def ops_in(modules: Iterable[ModuleType]) -> dict[str, type[Op]]:
-    """By their names in a job file."""
-    members = [member for module in modules for member in vars(module).values()]
-    classes = [m for m in members if isinstance(m, type) and issubclass(m, Op)]
-    return dict(sorted({cls.name: cls for cls in classes if "name" in vars(cls)}.items()))
+def ops_in(module: ModuleType) -> list[type[Op]]:
+    classes = [m for m in vars(module).values() if isinstance(m, type) and issubclass(m, Op)]
+    return [cls for cls in classes if "name" in vars(cls)]
 
 
 @functools.cache
 def built_in_ops() -> Ops:
+    """By their names in a job file."""
     found = pkgutil.iter_modules(importlib.import_module(__package__).__path__, f"{__package__}.")
-    return ops_in(importlib.import_module(module.name) for module in found)
+    classes = [cls for module in found for cls in ops_in(importlib.import_module(module.name))]
+    return dict(sorted({cls.name: cls for cls in classes}.items()))
 
 
-def restore(saved: FittedOp) -> Op:
-    cls = built_in_ops()[saved.op]
+def is_built_in(cls: type[Op]) -> bool:
+    return cls.__module__.startswith(f"{__package__}.")
+
+
+def saved_op(key: str, op: Op, fitted: Mapping[str, Any]) -> FittedOp:
+    """For the manifest. Of a plug-in's op, it also keeps what is needed to do without it."""
+    plugin = None
+    if not is_built_in(type(op)):
+        # It may turn ids into other ids, so those of an op before it can't be counted after it.
+        plugin = PluginTraits(op.describe(fitted), op.makes_ids or "codes", op.missing_becomes)
+    return FittedOp(op.name, key, op.to_json(), dict(fitted), plugin)
+
+
+def restore(saved: FittedOp, plugins: Ops | None = None) -> Op:
+    """The op that a manifest names, or a stand-in if its plug-in is not at hand."""
+    cls = (plugins or {}).get(saved.op) if saved.plugin else built_in_ops()[saved.op]
+    if cls is None:
+        return type(saved.op, (_StandIn,), {"name": saved.op, **vars(saved.plugin)})()
     names = {key_of(field.name): field.name for field in dataclasses.fields(cls)}
     return cls(
         **{names[key]: tuple(v) if isinstance(v, list) else v for key, v in saved.options.items()}
@@ -44,3 +62,16 @@ def id_source(spec: FeatureSpec) -> tuple[FittedOp | None, str | None]:
     """The op whose ids the feature ends with, and what they stand for."""
     op = last_making(spec, "tokens", "buckets", "codes") if spec.cardinality is not None else None
     return op, restore(op).makes_ids if op else None
+
+
+class _StandIn(Op):
+    description: ClassVar[str]
+
+    def describe(self, fitted: Mapping[str, Any]) -> str:
+        return self.description
+
+    def invert(self, values: Any, fitted: Any) -> Any:
+        raise JobError(
+            f"{self.name} comes from a plug-in, which an output doesn't hold. To decode it, open "
+            "the output with skewless.load(path, plugins=[FILE])."
+        )

@@ -6,9 +6,7 @@ import contextlib
 import importlib
 import inspect
 import os
-import sys
 import tempfile
-import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -19,8 +17,8 @@ from ...schemas.errors import JobError, quoted, suggestion
 from ...schemas.value_type import ValueType
 from ..lazy import Tensor, tf
 from ..values import from_raw, is_missing
+from .modules import imported, is_beside
 
-_IMPORT_LOCK = threading.RLock()
 _LEGACY_KERAS = "TF_USE_LEGACY_KERAS"
 
 
@@ -88,7 +86,7 @@ class UserFunction:
         places = [
             f"{os.path.relpath(file, folder) if folder else file}:{line}"
             for file, line in frames
-            if file == own or (self.path and _is_beside(file, folder))
+            if file == own or (self.path and is_beside(file, folder))
         ]
         cause = (str(error).strip().splitlines() or [""])[0]
         fix = "Fix the function."
@@ -134,50 +132,12 @@ class UserFunction:
 
     @contextlib.contextmanager
     def _imported(self, path: str) -> Iterator[Callable[..., Any]]:
-        """The user's modules stay in sys.modules only meanwhile, so an edit is never stale."""
-        folder = os.path.dirname(path)
-        with _IMPORT_LOCK:
-            hidden = _take_modules(os.path.dirname(self.path))
-            sys.path.insert(0, folder)
-            importlib.invalidate_caches()
-            try:
-                module = type(sys)("skewless_user_module")
-                module.__file__ = path
-                sys.modules[module.__name__] = module
-                exec(compile(Path(path).read_bytes(), path, "exec"), vars(module))
-                if not callable(getattr(module, self.name, None)):
-                    names = [n for n, v in vars(module).items() if inspect.isfunction(v)]
-                    raise JobError(
-                        f"{self} has no function {self.name}. {suggestion(self.name, names)}"
-                    )
-                yield getattr(module, self.name)
-                files = [Path(m.__file__) for m in _take_modules(folder).values()]
-                self.sources = {str(f.relative_to(folder)): f.read_bytes() for f in files}
-            finally:
-                _take_modules(folder)
-                sys.path.remove(folder)
-                sys.modules.update(hidden)
-
-
-def _is_beside(file: str, folder: str) -> bool:
-    """Whether a source file is the user's own, and not part of a library under their folder."""
-    inside = file.startswith(folder + os.sep) and file.endswith(".py")
-    return inside and not file.startswith((sys.prefix + os.sep, sys.base_prefix + os.sep))
-
-
-def _take_modules(folder: str) -> dict[str, Any]:
-    """Removes from sys.modules what is importable from `folder`, and returns those with files."""
-    taken = {}
-    for name, module in list(sys.modules.items()):
-        file = getattr(module, "__dict__", {}).get("__file__") or ""
-        top = name.partition(".")[0]
-        if top in ("__main__", "skewless") or not _is_beside(file, folder):
-            continue
-        if top == "skewless_user_module" or Path(file).relative_to(folder).parts[0] in (
-            top,
-            f"{top}.py",
-        ):
-            taken[name] = sys.modules.pop(name)
-    for top in {name.partition(".")[0] for name in taken} - taken.keys():
-        sys.modules.pop(top, None)  # a package without __init__.py
-    return taken
+        sources: dict[str, bytes] = {}
+        with imported([path], os.path.dirname(self.path), sources) as (module,):
+            if not callable(getattr(module, self.name, None)):
+                names = [n for n, v in vars(module).items() if inspect.isfunction(v)]
+                raise JobError(
+                    f"{self} has no function {self.name}. {suggestion(self.name, names)}"
+                )
+            yield getattr(module, self.name)
+        self.sources = sources
