@@ -9,11 +9,9 @@ from .launch import Launch
 from .new_data import NewData
 from .stages.assemble import Assemble
 from .stages.check_rows import CheckRows
-from .stages.describe import Describe
-from .stages.keep_sample import KeepSample
 from .stages.merge import Merge
 from .stages.plan import Plan
-from .stages.publish import Publish
+from .stages.publish import Describe, Publish
 from .stages.scan import Scan
 from .stages.stage import Chain
 from .stages.write import Write
@@ -36,7 +34,6 @@ def apply_output(data: NewData, target: Location, launch: Launch) -> None:
         fit = chain.add(Merge(summaries))
         pieces = chain.add(Write(ranges, summaries, graph, rows, output))
         shards = chain.add(Assemble(pieces, rows, output))
-        chain.add(KeepSample(pieces, shards))
         settings = (data.manifest.job, output, job.drift)
         manifest = chain.add(
             Describe(ranges, fit, graph, pieces, shards, *settings, reference=reference)

@@ -23,12 +23,10 @@ from .launch import Launch
 from .sources.file_search import SourceFiles
 from .stages.assemble import Assemble
 from .stages.check_rows import CheckRows
-from .stages.describe import Describe
 from .stages.extension import CompareIds, EarlierFit, with_known_values
-from .stages.keep_sample import KeepSample
 from .stages.merge import Merge
 from .stages.plan import Plan
-from .stages.publish import Publish
+from .stages.publish import Describe, Publish
 from .stages.save_graph import SaveGraph
 from .stages.scan import Scan
 from .stages.stage import Artifact, Chain
@@ -57,7 +55,6 @@ def add_stages(
     moved = chain.add(CompareIds(graph, chain.given("earlier", earlier))) if earlier else None
     pieces = chain.add(Write(ranges, summaries, graph, rows, job.output))
     shards = chain.add(Assemble(pieces, rows, job.output))
-    chain.add(KeepSample(pieces, shards))
     manifest = chain.add(
         Describe(ranges, fit, graph, pieces, shards, job.document, job.output, job.drift, moved)
     )

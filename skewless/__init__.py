@@ -19,47 +19,25 @@ if TYPE_CHECKING:
     from .transforms.values import Values
 
 _MODULES = {
-    "Augment": ".training.augment",
-    "Output": ".output",
-    "load": ".output",
-    "run": ".output",
-    # To write an op.
-    "Asset": ".transforms.fitted",
-    "Fitted": ".transforms.fitted",
-    "Observed": ".summaries.summary",
-    "Op": ".schemas.op",
-    "Summary": ".summaries.summary",
-    "ValueType": ".schemas.value_type",
-    "Values": ".transforms.values",
-    "WrongInput": ".schemas.op",
+    ".output": ("Output", "load", "run"),
+    ".schemas.op": ("Op", "WrongInput"),
+    ".schemas.value_type": ("ValueType",),
+    ".summaries.summary": ("Observed", "Summary"),
+    ".training.augment": ("Augment",),
+    ".transforms.fitted": ("Asset", "Fitted"),
+    ".transforms.values": ("Values",),
 }
 
-__all__ = [
-    "Asset",
-    "Augment",
-    "DataError",
-    "Fitted",
-    "JobError",
-    "Observed",
-    "Op",
-    "Output",
-    "OutputError",
-    "SkewlessError",
-    "Summary",
-    "ValueType",
-    "Values",
-    "VerificationError",
-    "WrongInput",
-    "__version__",
-    "load",
-    "run",
-]
+__all__ = ["Augment", "Output", "__version__", "load", "run"]
+__all__ += ["DataError", "JobError", "OutputError", "SkewlessError", "VerificationError"]
+__all__ += ["Asset", "Fitted", "Observed", "Op", "Summary", "ValueType", "Values", "WrongInput"]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module 'skewless' has no attribute {name!r}")
-    return getattr(importlib.import_module(_MODULES[name], __name__), name)
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(module, __name__), name)
+    raise AttributeError(f"module 'skewless' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import io
 from collections import Counter
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
+from ...schemas.manifest import SAMPLE_RECORD, SAMPLE_SHARD
 from .batch import Batch
 
-ID = "$id"
+_ID = "$id"
 _MOST_TASKS = 16
 _MOST_BYTES = 16 << 20
 
@@ -43,8 +47,17 @@ class Sampler:
         rows = sorted(list(dict.fromkeys(gaps + spread))[:count])
         ids = {row: f"{self._task}-{self._taken.total() + n}" for n, row in enumerate(rows)}
         self.picked.append(
-            pa.record_batch(batch[np.array(rows)].columns | {ID: list(ids.values())})
+            pa.record_batch(batch[np.array(rows)].columns | {_ID: list(ids.values())})
         )
         self._taken[batch.split] += len(rows)
         self._bytes -= size * len(rows)
         return ids
+
+
+def sample_file(batches: list[pa.RecordBatch], places: Mapping[str, tuple[str, int]]) -> bytes:
+    """As Parquet, with each row's shard and its record's position there in place of its id."""
+    table, file = pa.Table.from_batches(batches), io.BytesIO()
+    paths, records = zip(*(places[name] for name in table[_ID].to_pylist()), strict=True)
+    table = table.drop_columns(_ID).append_column(SAMPLE_SHARD, [paths])
+    pq.write_table(table.append_column(SAMPLE_RECORD, [records]), file)
+    return file.getvalue()

@@ -11,9 +11,10 @@ import numpy as np
 from ...columns.arrays import offsets_of
 from ...schemas.errors import DataError
 from ...schemas.job import RowSettings
-from ...schemas.manifest import Shard
+from ...schemas.manifest import SAMPLE, Shard
 from ...schemas.settings import MAX_SPLITS, OutputSettings
 from ..rows.reading import too_many_splits
+from ..rows.sample import sample_file
 from ..sinks.tfrecord import Piece, ShardWriter, Slice, shard_name
 from .stage import Artifact, ParallelStage
 from .write import SHARD_BYTES, Pieces
@@ -30,13 +31,8 @@ class _ShardPlan:
     """The whole pieces that it is made of. Otherwise it gets an equal share of the rows."""
 
 
-@dataclass(frozen=True)
-class Shards:
-    by_split: dict[str, list[Shard]]
-    sampled: dict[str, tuple[str, int]]
-    """For each id in the sample, its shard's path and its record's position there."""
-
-
+Shards = dict[str, list[Shard]]
+"""By split."""
 _Assembled = tuple[str, Shard, dict[str, int]]
 """A split, one of its shards, and the positions of the sampled rows in it."""
 
@@ -95,10 +91,14 @@ class Assemble(ParallelStage[_ShardPlan, _Assembled, Shards]):
         return task.split, Shard(path, rows, shard.size, f"{shard.crc:08x}"), sampled
 
     def gather(self, results: Iterator[_Assembled]) -> Shards:
-        shards = Shards({}, {})
+        """Also writes the sample, now that each row's record has its place."""
+        shards: Shards = {}
+        places = {}
         for split, shard, sampled in results:
-            shards.by_split.setdefault(split, []).append(shard)
-            shards.sampled.update({name: (shard.path, row) for name, row in sampled.items()})
+            shards.setdefault(split, []).append(shard)
+            places.update({name: (shard.path, row) for name, row in sampled.items()})
+        if batches := [batch for sample in self.pieces.load().samples for batch in sample.load()]:
+            (self.work.output / SAMPLE).write(sample_file(batches, places))
         return shards
 
 

@@ -295,13 +295,14 @@ PAUSED = """
 import pathlib, sys, time
 from skewless.cli.main import console
 from skewless.pipelines.sinks import tfrecord
-from skewless.pipelines.stages import describe, merge, plan, save_graph, scan
+from skewless.pipelines.stages import merge, plan, save_graph, scan
+from skewless.pipelines.stages.publish import Describe
 from skewless.storage import publishing as publish
 phase = sys.argv.pop(1)
 owner, name = {
     "plan": (plan.Plan, "run"), "scan": (scan.Scan, "run"), "fit": (merge.Merge, "run"),
     "graph": (save_graph.SaveGraph, "make"), "write": (tfrecord.PieceWriter, "add"),
-    "shards": (tfrecord.ShardWriter, "add"), "report": (describe.Describe, "make"),
+    "shards": (tfrecord.ShardWriter, "add"), "report": (Describe, "make"),
     "publish": (publish, "_exchange"),
 }[phase]
 original = getattr(owner, name)
