@@ -22,8 +22,10 @@ if TYPE_CHECKING:
 
     from .pipelines.launch import Launch
     from .reports.drift import Drift
+    from .storage.location import Location
     from .training.augment import Augment
     from .training.inputs import Lists
+    from .transforms.ops.registry import Ops
     from .transforms.saved import ModelInputs, SavedTransform
     from .transforms.user_code.plugins import Plugin
 
@@ -161,7 +163,7 @@ class Output:
         op = last_making(self.manifest.feature(feature), "tokens")
         if op is None:
             raise JobError(f"Feature {quoted(feature)} has no vocabulary op. Add one to its ops.")
-        return tokens_of(Fitted(op.fitted, self._root / ASSETS))
+        return tokens_of(Fitted(op.fitted, self._assets))
 
     def decode(self, feature: str, values: Any, *, keys: Any = None) -> np.ndarray:
         """Ids back to tokens, with None for OOV and padding; scaled numbers back to their units.
@@ -171,17 +173,18 @@ class Output:
         from .schemas.job_file.document import wrap_document
         from .schemas.job_file.features import feature_names
         from .transforms.decode import decode
-        from .transforms.user_code.plugins import plugin_ops
+        from .transforms.user_code.plugins import plugin_errors_explained
 
-        job, has_ops = self.manifest.job, self.manifest.feature(feature).ops
-        may_be_own = not has_ops and job.get("preprocessing_fn")
+        job, ops = self.manifest.job, self.manifest.feature(feature).ops
+        may_be_own = not ops and job.get("preprocessing_fn")
         if may_be_own and feature not in feature_names(wrap_document(job.get("features"))):
             raise JobError(
                 f"Feature {quoted(feature)} comes from the preprocessing_fn, which can't be "
                 "undone. To decode it, make it with ops."
             )
-        with plugin_ops(self._plugins, "plugins") as ops:
-            return decode(feature, self.manifest, values, keys, self._root / ASSETS, ops)
+        plugin_ops = self._plugin_ops if any(op.plugin for op in ops) else {}
+        with plugin_errors_explained():
+            return decode(feature, self.manifest, values, keys, self._assets, plugin_ops)
 
     def export(self, model: keras.Model | Path, path: Path, *, overwrite: bool = False) -> None:
         """Writes one self-contained SavedModel that takes raw values. See docs/serving.md."""
@@ -273,6 +276,17 @@ class Output:
         return ModelInputs(
             self.manifest.features, self._on_disk(PIXELS_GRAPH) if has_images else None
         )
+
+    @functools.cached_property
+    def _plugin_ops(self) -> Ops:
+        from .transforms.user_code.plugins import plugin_ops
+
+        with plugin_ops(self._plugins, "plugins") as ops:
+            return ops
+
+    @property
+    def _assets(self) -> Location:
+        return locate(self._on_disk(ASSETS))
 
     @functools.cached_property
     def _scratch(self) -> tempfile.TemporaryDirectory[str]:
