@@ -39,7 +39,8 @@ def current_flags() -> dict[str, Any]:
 
 def client_for(scheme: str) -> Any:
     flags = frozenset(current_flags().items())
-    variables = frozenset(item for item in os.environ.items() if item[0].startswith(_VARIABLES))
+    # Not `items()`, which raises if another thread removes a variable meanwhile.
+    variables = frozenset((key, os.getenv(key)) for key in os.environ if key.startswith(_VARIABLES))
     with _lock:
         return _client(scheme, flags, (variables, os.getpid()))
 

@@ -18,6 +18,8 @@ from ...storage.location import Location
 from .wheel import build_wheel
 
 _LOCAL_RUNNERS = ("", "direct", "fnapi", "switchingdirect")
+_RUNNER_NAMES = ("DirectRunner", "DataflowRunner", "FlinkRunner", "PortableRunner", "SparkRunner")
+_OWN_FLAGS = ("output", "overwrite", "extend", "verbose")
 
 
 class RunnerOptions:
@@ -37,31 +39,18 @@ class RunnerOptions:
             try:
                 create_runner(self._given["runner"])
             except (ValueError, ImportError, AttributeError):
-                names = [
-                    "DirectRunner",
-                    "DataflowRunner",
-                    "FlinkRunner",
-                    "PortableRunner",
-                    "SparkRunner",
-                ]
                 raise JobError(
                     f"unknown runner {quoted(self._given['runner'])}. "
-                    f"{suggestion(self._given['runner'], names)}"
+                    f"{suggestion(self._given['runner'], _RUNNER_NAMES)}"
                 ) from None
-        given = {flag: self._given[flag] for flag in STORE_FLAGS if self._given[flag]}
-        use_flags(given)
-        self.store_flags = given
+        self.store_flags = {flag: self._given[flag] for flag in STORE_FLAGS if self._given[flag]}
+        use_flags(self.store_flags)
         if not self.is_local:  # as in Beam, workers act as their own account
             self.store_flags.pop("impersonate_service_account", None)
 
     def _use_all_cores(self) -> None:
         """DirectRunner would download Prism; FnApiRunner is the engine that it falls back on."""
-        known = [f"--{name}" for name in self._given] + [
-            "--output",
-            "--overwrite",
-            "--extend",
-            "--verbose",
-        ]
+        known = [f"--{name}" for name in (*self._given, *_OWN_FLAGS)]
         unknown = (
             sorted(_parsed(self._flags, keep_unknown=True).keys() - self._given.keys())
             if self._flags
