@@ -28,6 +28,11 @@ for environment in pipeline.components.environments.values():
     environment.ClearField("dependencies")
 FnApiRunner().run_via_runner_api(pipeline, PipelineOptions([]))
 """
+NO_QUOTA = {
+    "time": "2026-01-01T00:00:00Z",
+    "messageImportance": "JOB_MESSAGE_ERROR",
+    "messageText": "No quota for workers",
+}
 
 
 class Dataflow(BaseHTTPRequestHandler):
@@ -49,11 +54,10 @@ class Dataflow(BaseHTTPRequestHandler):
 
     def do_GET(self):
         state = "JOB_STATE_DONE" if self.server.runs_jobs else "JOB_STATE_FAILED"
-        self.answer(
-            {}
-            if "/messages" in self.path
-            else {"id": f"job-{len(self.server.jobs)}", "currentState": state}
-        )
+        if "/messages" in self.path:
+            self.answer({"jobMessages": [] if self.server.runs_jobs else [NO_QUOTA]})
+        else:
+            self.answer({"id": f"job-{len(self.server.jobs)}", "currentState": state})
 
     def answer(self, value):
         self.send_response(200)
@@ -79,7 +83,7 @@ def submit(cloud, tmp_path):
             "--runner=DataflowRunner",
             *place,
             "--no_auth",
-            f"--dataflow_endpoint={cloud.url}",
+            f"--dataflow_endpoint=http://localhost:{cloud.server_port}",  # Beam refuses an IP
             *flags,
             timeout=400,
         )
@@ -140,6 +144,7 @@ def test_700_columns_take_the_same_stages_as_10_and_a_small_request(submit, tmp_
         }
         done, [request] = submit(job, "--sdk_container_image=example.com/skewless:1")
         assert (done.returncode, "Traceback" in done.stderr) == (1, False)
+        assert "The pipeline failed: No quota for workers." in done.stderr
         requests.append(request)
     assert len(requests[0]["pipeline"].components.transforms) == len(
         requests[1]["pipeline"].components.transforms
