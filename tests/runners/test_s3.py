@@ -71,7 +71,7 @@ def test_a_users_function_and_separate_workers(servers, home, job_with_function,
     assert "match the records" in skewless.load(f"{home}/out").verify()[-1]
 
 
-class Died(Exception):
+class Died(OSError):
     pass
 
 
@@ -91,7 +91,7 @@ def test_an_overwrite_that_dies_leaves_a_whole_output(s3, home, monkeypatch, met
 
     def dying(*arguments):
         if next(count) >= calls:
-            raise Died
+            raise Died("the store died")
         return original(*arguments)
 
     def commit_and_die(self, manifest):
@@ -100,7 +100,7 @@ def test_an_overwrite_that_dies_leaves_a_whole_output(s3, home, monkeypatch, met
         commit(self, manifest)
 
     monkeypatch.setattr(_StorePublisher, "commit", commit_and_die)
-    with pytest.raises(skewless.SkewlessError, match="Died"):
+    with pytest.raises(skewless.SkewlessError, match="the store died"):
         skewless.run(job, overwrite=True)
     monkeypatch.undo()
     survivor = skewless.load(f"{home}/out")
