@@ -17,7 +17,9 @@ def tune_memory() -> None:
     """Has the allocators reuse one batch's buffers for the next, rather than map fresh pages."""
     os.environ.setdefault("MIMALLOC_PURGE_DELAY", "1000")  # Arrow's, in milliseconds
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # it has its own, and no op here gains
-    gc.set_threshold(100_000, 20, 100)  # the imports make millions of objects, and no garbage
+    # The imports make a million objects and little garbage, so the first collection waits for them.
+    gc.set_threshold(1_200_000, 20, 100)
+    gc.callbacks.append(lambda *_: gc.set_threshold(100_000, 20, 100))
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 128 << 20)
