@@ -64,6 +64,16 @@ def trips(rows=2000, seed=0):
     }
 
 
+def numbers_job(tmp_path, rows, **output):
+    path = write_csv(tmp_path / "n.csv", {"n": range(rows)})
+    return {
+        "source": {"path": path, "range_bytes": 1000},
+        "schema": {"n": "int"},
+        "features": {"n": []},
+        "output": {"path": str(tmp_path / "out"), **output},
+    }
+
+
 def trips_job(path, output, **more):
     return {
         "source": {"path": str(path)},
