@@ -120,7 +120,8 @@ def wrong_type(cells: Cells, kind: ValueType, row: int) -> str:
     if isinstance(value, bytes):
         text = value.decode(errors="backslashreplace")
         if kind.base == "string" and not kind.depth:
-            return f"{quoted(text)} is not UTF-8; set source.encoding, or declare it as bytes"
+            fix = "set source.encoding to the file's own, or declare it as bytes"
+            return f"{quoted(text)} does not decode as text; {fix}"
     else:
         text = (
             value if isinstance(value, str) else as_json(None if value is NotImplemented else value)

@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from ....columns.arrays import binary_array
-from ..base import Part, Planner, SourceFile, damaged, row_too_long
+from ....schemas.errors import DataError
+from ..base import Part, Planner, SourceFile, row_too_long
 from .compression import chunks, compression_of
 from .encoding import SAMPLE_BYTES, exact_codec, guess_encoding, is_plain_ascii
 
@@ -191,8 +192,9 @@ class TextFile:
             for text in codecs.iterdecode(raw, encoding, errors):
                 yield text.encode(errors="surrogateescape")
         except UnicodeError as error:
-            raise damaged(
-                self._file.name, f"it is not {encoding}: {getattr(error, 'reason', error)}"
+            raise DataError(
+                f"{self._file.name}: this is not {encoding}: {getattr(error, 'reason', error)}. "
+                "Set source.encoding to the file's own or, if it is that, copy the file again."
             ) from None
 
 

@@ -60,9 +60,12 @@ def detect(text: TextFile, file: SourceFile, planner: Planner) -> Dialect | None
         raise DataError(
             f"{place}: this is not delimited text. Set source.format or source.encoding."
         )
-    hint = " If the file has no header, set source.header: false and column_names."
-    is_known = any(folded(name) in map(folded, header.cells) for name in settings.schema)
-    positions = find_columns(list(settings.schema), header.cells, place, "" if is_known else hint)
+    hint = ""
+    if not "".join(header.cells).isascii():
+        hint += " If the header looks garbled, set source.encoding to the file's own."
+    if not any(folded(name) in map(folded, header.cells) for name in settings.schema):
+        hint += " If the file has no header, set source.header: false and column_names."
+    positions = find_columns(list(settings.schema), header.cells, place, hint)
     planner.detected["delimiter"] = header.syntax.delimiter
     if header.line:
         planner.detected["header_line"] = text.line + header.line

@@ -122,6 +122,12 @@ def test_a_utf_needs_no_warning(read, encoding, name, rows):
     assert (result.columns, result.warnings) == ({name: ["MZ é"] * rows}, [])
 
 
+@pytest.mark.parametrize("setting", ["utf-8", "latin-1", "utf-16"])
+def test_a_wrong_encoding_in_the_job_is_named(read, setting):
+    with pytest.raises(DataError, match=r"et source\.encoding to the file's own"):
+        read("도시,n\n서울,1\n\n".encode("cp949"), {"도시": "string", "n": "int"}, encoding=setting)
+
+
 @pytest.mark.parametrize(("setting", "encoding"), [("utf-8", "utf-16"), ("utf-16", "utf-16-le")])
 def test_a_byte_order_mark_settles_which_utf_it_is(read, setting, encoding):
     assert read(CLEAN.encode(encoding), encoding=setting).columns == EXPECTED
