@@ -1,5 +1,6 @@
 """Loads a job with its plug-ins, the built-in ops and the formats."""
 
+import contextlib
 import os
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -27,10 +28,15 @@ def load_job(job: Path | Mapping[str, Any], only_features: Collection[str] | Non
     else:
         root, folder = _read(os.fspath(job), problems), os.path.dirname(os.path.abspath(job))
     entry = mapping(root, "the job").get("plugins", Entry(None, root.place))
-    files = validate(SETTINGS["plugins"], entry, "plugins") or ()
-    paths = [os.path.join(folder, os.path.expanduser(file)) for file in files]
-    # A plug-in's op hides a built-in one, so that no later release can break its job.
-    with plugin_ops([*paths, *classes], entry.place) as own:
+    with contextlib.ExitStack() as imported:
+        try:
+            files = validate(SETTINGS["plugins"], entry, "plugins") or ()
+            paths = [os.path.join(folder, os.path.expanduser(file)) for file in files]
+            own = imported.enter_context(plugin_ops([*paths, *classes], entry.place))
+        except JobError as error:
+            problems.add(error)
+            own, only_features = {}, ()  # the chains can't be checked without their ops
+        # A plug-in's op hides a built-in one, so that no later release can break its job.
         ops = {**built_in_ops(), **own}
         return parse_job(root, folder, ops, file_formats(), problems, only_features)
 

@@ -10,11 +10,12 @@ from ..errors import InvalidSetting, JobError, quoted, suggestion
 from ..graph import Step
 from ..op import Op, WrongInput
 from ..options import keys_of
-from ..value_type import ValueType
+from ..value_type import BASES, ValueType
 from .document import Entry, Problems
-from .validation import mapping, validate
+from .validation import fix_for_key, mapping, validate
 
 MAX_OPS = 100
+_FEATURE_KEYS = ("from", "each", "ops")
 
 Schema = dict[str, ValueType | None]
 """A column whose type is wrong has None, so that its uses cause no further errors."""
@@ -90,11 +91,11 @@ def _chains(key: str, entry: Entry) -> Iterator[_Chain]:
         yield _Chain(key, [own_column], _as_list(entry), entry)
         return
     given = entry.value
-    for unknown in (name for name in given if name not in ("from", "each", "ops")):
-        raise given[unknown].key_error(
-            f"feature {quoted(key)} has no key {quoted(unknown)}. It takes from, each and ops; "
-            f"ops go in a list, as in [{unknown}: ...]."
-        )
+    for unknown in (name for name in given if name not in _FEATURE_KEYS):
+        fix = fix_for_key(unknown, _FEATURE_KEYS)
+        if fix.startswith("Choose"):
+            fix = f"It takes from, each and ops; ops go in a list, as in [{unknown}: ...]."
+        raise given[unknown].key_error(f"feature {quoted(key)} has no key {quoted(unknown)}. {fix}")
     op_entries = _as_list(given["ops"]) if "ops" in given else []
     if "each" not in given:
         yield _Chain(key, _as_list(given.get("from", own_column)), op_entries, entry)
@@ -123,7 +124,7 @@ def _parse_op(chain: _Chain, entry: Entry, ops: Mapping[str, type[Op]]) -> Op:
     else:
         raise chain.error(entry, "write each op as `name` or `name: options`, one per list item.")
     if name not in ops:
-        raise chain.error(entry, f"unknown op {quoted(name)}. {suggestion(name, ops)}")
+        raise chain.error(entry, f"unknown op {quoted(name)}. {fix_for_key(name, ops)}")
     cls = ops[name]
     if options.value is not None and not isinstance(options.value, dict):
         if cls.shorthand is None:
@@ -223,4 +224,7 @@ def _result(chain: _Chain, entry: Entry, op: Op, given: Step) -> ValueType:
         result = None
     if not isinstance(result, ValueType):
         raise chain.error(entry, f"{op.name}: its `result` gives no type. Fix the plug-in.")
+    if result.base not in BASES:
+        cause = f"its `result` gives the unknown type {quoted(result.base)}"
+        raise chain.error(entry, f"{op.name}: {cause}. {suggestion(result.base, BASES)}")
     return result

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, Protocol
 
 from ..conditions import Condition, parse_conditions
-from ..errors import InvalidSetting, quoted, suggestion
+from ..errors import InvalidSetting, JobError, quoted, suggestion
 from ..job import Job, ReadSettings, RowSettings
 from ..op import Op
-from ..settings import DriftThresholds, Limits, OutputSettings, Source, Splits
+from ..settings import TRAIN, DriftThresholds, Limits, OutputSettings, Source, Splits
 from ..value_type import ValueType
 from .document import Entry, Problems
 from .features import Schema, feature_names, parse_features
@@ -60,7 +61,9 @@ def parse_job(
         with problems.gathering():
             values[key] = validate(annotation, entries[key], key)
     checks = _Checks(entries, problems)
-    source, splits = values.get("source", Source()), values.get("splits", Splits())
+    # In a section with a mistake, the columns that it names are still checked.
+    source = values.get("source") or Source(where=_texts(entries["source"], "where"))
+    splits = values.get("splits") or Splits({TRAIN: 1}, by=_texts(entries["splits"], "by"))
     labels = values.get("label") or ()
     checks.source(source, splits, formats)
     schema = checks.schema(source, formats.get(str(entries["source"].find(["format"])[0].value)))
@@ -92,6 +95,13 @@ def parse_job(
         document=root.plain() | {"schema": {name: str(kind) for name, kind in schema.items()}},
         places=places,
     )
+
+
+def _texts(section: Entry, key: str) -> tuple[str, ...]:
+    entry, found = section.find([key])
+    with contextlib.suppress(JobError):
+        return validate(tuple[str, ...], entry, key) if found else ()
+    return ()
 
 
 class _Checks:

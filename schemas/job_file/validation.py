@@ -5,7 +5,7 @@ import functools
 import json
 import re
 import typing
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -55,6 +55,11 @@ def mapping(entry: Entry, name: str) -> dict[str, Entry]:
     return entry.value or {}
 
 
+def fix_for_key(key: str, known: Collection[str]) -> str:
+    lacks_space = key.partition(":")[0] in known
+    return "Put a space after the colon." if lacks_space else suggestion(key, known)
+
+
 def _respell(data: list[Any], root: Entry, error: _Error) -> bool:
     """Rewrites a short form as the type that was wanted. Returns whether it was one."""
     entry, _ = root.find(error["loc"])
@@ -86,9 +91,7 @@ def _explained(error: _Error, annotation: Any, root: Entry, name: str) -> JobErr
     key = error["loc"][-1] if error["loc"] else ""
     full_name = ".".join([name, *keys])
     if kind == _UNKNOWN_KEY:
-        known = _keys_at(annotation, keys[:-1])
-        lacks_space = key.partition(":")[0] in known
-        fix = "Put a space after the colon." if lacks_space else suggestion(key, known)
+        fix = fix_for_key(key, _keys_at(annotation, keys[:-1]))
         return entry.key_error(f"{'.'.join([name, *keys[:-1]])} has no key {quoted(key)}. {fix}")
     if kind == "missing":
         return entry.key_error(f"{full_name} needs the key {quoted(key)}. Add it.")

@@ -63,6 +63,8 @@ def error_of(tmp_path, text):
             "needs a timestamp",
         ),
         ("  city: [vocabulary: true]", 7, "vocabulary.top_k must be a whole number, but is true"),
+        ("  city: [hash:10]", 7, "Put a space after the colon"),
+        ("  town: {form: city}", 7, 'Did you mean "from"?'),
         ("  city: [hash]", 7, 'hash needs the key "buckets"'),
         ("  city: [hash: 99999999999999999999]", 7, "at most 9,223,372,036,854,775,807"),
         ("  city: [tokenize, ngrams: [1,\n    0]]", 8, "lengths must be at least 1, but is 0"),
@@ -114,6 +116,19 @@ limit: {}
     assert [int(line.split(":")[1]) for line in lines] == [number for number, _ in expected]
     for number, words in expected:
         assert any(f"job.yaml:{number}: " in line and words in line for line in lines), words
+
+
+def test_a_missing_plugin_or_a_wrong_key_hides_no_unknown_column(tmp_path):
+    text = """\
+plugins: [none.py]
+schema: {fare: float}
+features: {fare: [from_the_plugin]}
+source: {encodng: utf-8, where: fair > 0}
+splits: {fractions: {train: 0.5}, by: rider}
+"""
+    lines = error_of(tmp_path, text).splitlines()
+    expected = ["no Python file", '"encodng"', '"fair"', "add up to 0.5", '"rider"']
+    assert [words in line for words, line in zip(expected, lines, strict=True)] == [True] * 5
 
 
 def test_a_job_from_python_names_the_key_of_each_mistake():
