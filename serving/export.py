@@ -21,13 +21,12 @@ from ..storage.disk import LocalPath
 from ..storage.location import Location
 from ..training.inputs import input_name
 from ..training.loader import padded_batch
-from ..transforms.saved import ModelInputs, SavedTransform
+from ..transforms.saved import ModelInputs, SavedTransform, calls_python
 from .id_check import check_every_id_fits
 from .requests import from_examples, from_request, request_spec
 
 DESCRIPTION = "assets.extra/skewless.json"
 SAVED_MODEL = "saved_model.pb"
-_PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
 
 def load_model(model: Any) -> keras.Model:
@@ -227,16 +226,8 @@ def _write(
 
 
 def _refuse_python_ops(folder: Location) -> None:
-    graph = (
-        saved_model_pb2.SavedModel.FromString((folder / SAVED_MODEL).read())
-        .meta_graphs[0]
-        .graph_def
-    )
-    nodes = [
-        *graph.node,
-        *(node for function in graph.library.function for node in function.node_def),
-    ]
-    if any(node.op in _PYTHON_OPS for node in nodes):
+    saved = saved_model_pb2.SavedModel.FromString((folder / SAVED_MODEL).read())
+    if calls_python(saved.meta_graphs[0].graph_def):
         raise JobError(
             "The model or the preprocessing_fn calls Python (tf.py_function or tf.numpy_function), "
             "which no model server can run. Write that step in TensorFlow ops."

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ..schemas.errors import JobError
 from ..schemas.graph import Step, ops_of, walk
 from ..schemas.manifest import FeatureSpec
 from ..schemas.value_type import ValueType
@@ -14,7 +15,7 @@ from .images import SIZE_SUFFIX, pixel_bytes
 from .lazy import Tensor, tf
 from .ops.registry import is_built_in, saved_op
 from .raw import raw_spec
-from .user_code.plugins import checked_values
+from .user_code.contract import checked_apply, refuse_python_calls
 from .values import ImagePlan, Values, from_raw
 
 
@@ -37,8 +38,9 @@ class Evaluation:
             return from_raw(self._raw[step.columns[0]], step.type)
         first, *others = (self._values[given.key] for given in step.inputs)
         x = dataclasses.replace(first, other_inputs=tuple(others))
-        values = step.op.apply(x, self._fitted[step.key])
-        return values if is_built_in(type(step.op)) else checked_values(step.op, values, step.type)
+        if is_built_in(type(step.op)):
+            return step.op.apply(x, self._fitted[step.key])
+        return checked_apply(step.op, x, self._fitted[step.key], step.type)
 
 
 class Features:
@@ -63,6 +65,8 @@ class Features:
                 if values.image.size is None:
                     outputs[name + SIZE_SUFFIX] = sizes
             self.specs[name] = self._spec(step, values, outputs[name].dtype.name)
+        if own := {op.op for spec in self.specs.values() for op in spec.ops if op.plugin}:
+            refuse_python_calls(own)
         return outputs
 
     def _spec(self, last: Step, values: Values, dtype: Any) -> FeatureSpec:
@@ -90,4 +94,12 @@ def save_traced(function: Any, fitted: FittedSteps, folder: str) -> None:
     """As `SavedTransform` and tf.Transform load it."""
     module = tf.Module()
     module.transform_fn, module.tables = function, fitted.tables()
-    tf.saved_model.save(module, folder)
+    try:
+        tf.saved_model.save(module, folder)
+    except AssertionError as error:
+        if "untracked" not in str(error):
+            raise
+        raise JobError(
+            "A plug-in's `apply` makes a lookup table or a variable of its own, which can't be "
+            "saved. Make the table with fitted.table."
+        ) from error

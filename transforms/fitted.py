@@ -20,6 +20,10 @@ class Asset:
     data: bytes
     suffix: str = ""
 
+    def __post_init__(self) -> None:
+        if isinstance(self.data, str):
+            raise TypeError("an Asset holds bytes, so encode the text")
+
 
 class Fitted(dict[str, Any]):
     """One op's fitted values."""

@@ -7,6 +7,14 @@ from ..schemas.manifest import FeatureSpec
 from .images import SIZE_SUFFIX, image_features
 from .lazy import Tensor, tf
 
+_PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+
+
+def calls_python(graph_def: Any) -> bool:
+    """Such a graph runs only in the process that traced it."""
+    bodies = [graph_def.node, *(function.node_def for function in graph_def.library.function)]
+    return any(node.op in _PYTHON_OPS for body in bodies for node in body)
+
 
 class SavedTransform:
     """transform_fn: from raw columns to what the records hold."""

@@ -19,7 +19,7 @@ from ...summaries.summary import Summary
 from ...summaries.tokens import TokenCounts
 from ...transforms.fitted import Asset, FittedSteps
 from ...transforms.ops.registry import is_built_in
-from ...transforms.user_code.plugins import checked_fit
+from ...transforms.user_code.contract import checked_fit, update_in_place
 from ..rows.ledger import Ledger
 from .stage import Artifact, ParallelStage
 
@@ -89,9 +89,10 @@ class Merge(ParallelStage[int, dict[Key, dict[str, Any]], Fit]):
         for counter in counters:
             counter.memory_bytes = min(counter.memory_bytes, _TOKEN_BYTES_PER_TASK // len(counters))
         for key, summary in self._summaries.of_group(task):
-            if key not in totals and isinstance(summary, ColumnProfile):
-                totals[key] = ColumnProfile(summary.kind)
-            totals[key].merge(summary)
+            if isinstance(summary, ColumnProfile):
+                totals.setdefault(key, ColumnProfile(summary.kind)).merge(summary)
+            else:
+                update_in_place(self._ops[str(key)], totals[key], "merge", summary)
         results: dict[Key, dict[str, Any]] = {}
         for key in list(totals):
             total = totals.pop(key)

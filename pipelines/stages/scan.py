@@ -22,6 +22,7 @@ from ...transforms.fitted import FittedSteps
 from ...transforms.images import pixel_bytes
 from ...transforms.lazy import tf
 from ...transforms.raw import from_tensor, raw_tensors
+from ...transforms.user_code.contract import empty_summary, update_in_place
 from ..rows.batch import Batch, surviving
 from ..rows.ledger import Ledger
 from ..rows.reading import read_batches
@@ -115,7 +116,7 @@ class Scan(ParallelStage[list[Part], _Scanned, Summaries]):
         )
         others = observer.inputs_of(step for step in self._to_fit if step.key not in pixels)
         for step, observed in itertools.chain(of_images, others):
-            summary = step.op.summary() if step.op else None
-            assert summary is not None
-            summary.observe(observed)
+            assert step.op is not None
+            summary = empty_summary(step.op)
+            update_in_place(step.op, summary, "observe", observed)
             yield positions[step.key], step.key, summary

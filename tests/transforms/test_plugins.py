@@ -259,20 +259,76 @@ def test_a_class_from_python_hides_a_built_in_op_and_each_step_runs_once(run, tm
     assert (tmp_path / "calls").read_text().split() == ["scan", "graph"]
 
 
+@pytest.mark.parametrize("kind", ["int", "float"])
+def test_a_missing_value_stays_missing_through_an_op_that_ignores_it(run, kind):
+    class PlusTen(skewless.Op):
+        name = "plus_ten"
+        joins_columns = True
+
+        def result(self, given):
+            return given.with_base("float")
+
+        def apply(self, x, fitted):
+            return x.with_flat(x.floats() + x.other_inputs[0].floats() + 10)
+
+    class Halve(skewless.Op):
+        name = "halve"
+
+        def result(self, given):
+            return given
+
+        def apply(self, x, fitted):
+            return x.with_flat(x.flat // 2)
+
+    features = {
+        "sum": {"from": ["a", "b"], "ops": ["plus_ten"]},
+        "imputed": {"from": ["a", "b"], "ops": ["plus_ten", {"impute": "mean"}]},
+        "half": {"from": "a", "ops": ["halve", {"fill_missing": -1}]},
+    }
+    columns, plugins = {"a": [2, None, 4, 6], "b": [0, 1, None, 2]}, [PlusTen, Halve]
+    output = run(columns, dict.fromkeys("ab", f"optional {kind}"), features, plugins=plugins)
+    assert scalars(output, "sum") == [12, 0, 0, 18]
+    assert scalars(output, "imputed") == [12, 15, 15, 18]
+    assert scalars(output, "half") == [1, -1, 2, 3]
+
+
+def test_a_row_with_an_id_past_the_cardinality_is_rejected(run, tmp_path):
+    class Ids(skewless.Op):
+        name = "ids"
+
+        def result(self, given):
+            return given.with_base("int", ids=True)
+
+        def apply(self, x, fitted):
+            return x.with_flat(x.flat, cardinality=3)
+
+    job = {"schema": {"n": "int"}, "features": {"n": ["ids"]}, "source": {"max_rejects": 0.5}}
+    data = {"n": [0, 3, 2, -1, 1]}
+    output = skewless.run(job | {"plugins": [Ids]}, data=data, output=tmp_path / "out")
+    assert scalars(output, "n") == [0, 2, 1]
+    assert [r["line"] for r in rejects(output)] == [2, 4]
+    assert "op ids gives an id outside its cardinality of 3" in rejects(output)[0]["reason"]
+    output.export(small_model(output), tmp_path / "export")
+    assert len(output.verify(tmp_path / "export")) == 5
+
+
 BROKEN = """\
 import skewless, tensorflow as tf
 class Nothing(skewless.Summary):
     def observe(self, observed): {observe}
-    def merge(self, other): pass
+    def merge(self, other): {merge}
 class Mine(skewless.Op):
     name = "mine"
     size: int = 1
     def result(self, given): {result}
-    def summary(self): return Nothing()
+    def summary(self): {summary}
     def fit(self, summary): {fit}
     def apply(self, x, fitted): {apply}
 """
 SOUND = {"observe": "pass", "result": "return given", "fit": "return {}", "apply": "return x"}
+SOUND |= {"merge": "return self", "summary": "return Nothing()"}
+TABLE = "tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(['1'], [5]), 0)"
+IN_PYTHON = "lambda n: tf.ensure_shape(tf.numpy_function(abs, [n], tf.int64), [])"
 
 
 @pytest.mark.parametrize(
@@ -287,7 +343,15 @@ SOUND = {"observe": "pass", "result": "return given", "fit": "return {}", "apply
             "mine needs a cat, but column",
         ),
         ("observe", "1 / 0", "mine.py:3: ZeroDivisionError: division by zero. Fix the plug-in."),
-        ("fit", "return {'a': {1}}", "`fit` must return a dict of finite numbers"),
+        ("result", "return given.with_base('float32')", 'type "float32". Did you mean "float"'),
+        ("summary", "return Nothing", "`summary` must return an instance"),
+        ("observe", "return Nothing()", "`observe` must change self"),
+        ("merge", "return Nothing()", "`merge` must change self"),
+        ("fit", "pass", "`fit` must return a dict"),
+        ("fit", "return {'a': [b'x']}", 'gives "a", which JSON can\'t hold (Object of type bytes'),
+        ("fit", "return {'a': skewless.Asset('text')}", "mine.py:10: TypeError: an Asset holds"),
+        ("apply", f"return x.with_flat({TABLE}.lookup(x.tokens()))", "with fitted.table"),
+        ("apply", f"return x.with_flat(tf.map_fn({IN_PYTHON}, x.flat))", "mine: `apply` calls Py"),
         ("apply", "return fitted['a']", "mine.py:11: KeyError: 'a'"),
         ("apply", "return x.flat", "`apply` must return Values"),
         ("apply", "return x.with_flat(x.floats())", "gives float64, but `result` says int"),
@@ -309,12 +373,14 @@ def test_a_mistake_in_a_plugin_is_named(run, tmp_path, part, code, words):
         (["none.py"], "mine", "job.yaml:1: there is no Python file"),
         (["empty.py"], "mine", "empty.py defines no op"),
         (["mine.py", "twin.py"], "mine", 'two plug-in ops are named "mine"'),
+        ("unfitted.py", "mine", "Op mine: it has `summary`, so it needs `fit` too"),
         ("mine.py", "mien", 'Did you mean "mine"?'),
         ("mine.py", {"mine": {"size": "big"}}, "mine.size must be a whole number"),
     ],
 )
 def test_a_mistake_about_a_plugin_is_named(tmp_path, capsys, plugins, op, words):
     (tmp_path / "empty.py").touch()
+    (tmp_path / "unfitted.py").write_text(BROKEN.format(**SOUND).replace("def fit", "def fat"))
     for name in ("mine.py", "twin.py"):
         (tmp_path / name).write_text(BROKEN.format(**SOUND))
     job = {"plugins": plugins, "schema": {"n": "int"}, "features": {"n": [op]}}
