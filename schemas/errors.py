@@ -54,11 +54,13 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
-def suggestion(word: object, choices: Iterable[str]) -> str:
-    """The fix for an unknown name: the nearest choice, or else the choices."""
+def suggestion(word: object, choices: Iterable[str], otherwise: str = "") -> str:
+    """The fix for an unknown name: the nearest choice, or else `otherwise` or the choices."""
     by_lower = {choice.lower(): choice for choice in choices}
     if near := difflib.get_close_matches(str(word).lower(), by_lower, n=1):
         return f"Did you mean {quoted(by_lower[near[0]])}?"
+    if otherwise:
+        return otherwise
     if not by_lower:
         return "There are none to choose from."
     names = [shortened(name, 40) for name in list(by_lower.values())[:30]]

@@ -92,9 +92,8 @@ def _chains(key: str, entry: Entry) -> Iterator[_Chain]:
         return
     given = entry.value
     for unknown in (name for name in given if name not in _FEATURE_KEYS):
-        fix = fix_for_key(unknown, _FEATURE_KEYS)
-        if fix.startswith("Choose"):
-            fix = f"It takes from, each and ops; ops go in a list, as in [{unknown}: ...]."
+        usage = f"It takes from, each and ops; ops go in a list, as in [{unknown}: ...]."
+        fix = fix_for_key(unknown, _FEATURE_KEYS, usage)
         raise given[unknown].key_error(f"feature {quoted(key)} has no key {quoted(unknown)}. {fix}")
     op_entries = _as_list(given["ops"]) if "ops" in given else []
     if "each" not in given:

@@ -55,9 +55,9 @@ def mapping(entry: Entry, name: str) -> dict[str, Entry]:
     return entry.value or {}
 
 
-def fix_for_key(key: str, known: Collection[str]) -> str:
+def fix_for_key(key: str, known: Collection[str], otherwise: str = "") -> str:
     lacks_space = key.partition(":")[0] in known
-    return "Put a space after the colon." if lacks_space else suggestion(key, known)
+    return "Put a space after the colon." if lacks_space else suggestion(key, known, otherwise)
 
 
 def _respell(data: list[Any], root: Entry, error: _Error) -> bool:

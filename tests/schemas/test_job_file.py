@@ -64,6 +64,7 @@ def error_of(tmp_path, text):
         ),
         ("  city: [vocabulary: true]", 7, "vocabulary.top_k must be a whole number, but is true"),
         ("  city: [hash:10]", 7, "Put a space after the colon"),
+        ("  city: {vocabulary: 3}", 7, "ops go in a list, as in [vocabulary: ...]"),
         ("  town: {form: city}", 7, 'Did you mean "from"?'),
         ("  city: [hash]", 7, 'hash needs the key "buckets"'),
         ("  city: [hash: 99999999999999999999]", 7, "at most 9,223,372,036,854,775,807"),
