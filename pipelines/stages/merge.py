@@ -90,7 +90,9 @@ class Merge(ParallelStage[int, dict[Key, dict[str, Any]], Fit]):
             counter.memory_bytes = min(counter.memory_bytes, _TOKEN_BYTES_PER_TASK // len(counters))
         for key, summary in self._summaries.of_group(task):
             if isinstance(summary, ColumnProfile):
-                totals.setdefault(key, ColumnProfile(summary.kind)).merge(summary)
+                if key not in totals:
+                    totals[key] = ColumnProfile(summary.kind)
+                totals[key].merge(summary)
             else:
                 update_in_place(self._ops[str(key)], totals[key], "merge", summary)
         results: dict[Key, dict[str, Any]] = {}
