@@ -5,6 +5,7 @@ import re
 import runpy
 import shlex
 import shutil
+import textwrap
 
 import numpy as np
 import pytest
@@ -107,10 +108,14 @@ def test_the_python_in_the_docs_runs_on_the_job_in_the_readme(tmp_path, monkeypa
 
 
 def test_the_plugin_in_the_docs_runs(tmp_path):
-    (tmp_path / "my_ops.py").write_text(blocks("py")[0][1])
+    plugin, extending = blocks("py")[0][1], blocks("py")[-1][1]
+    (tmp_path / "my_ops.py").write_text(plugin + textwrap.indent(extending, "    "))
     (tmp_path / "job.yaml").write_text(blocks("yml")[0][1])
     write_csv(tmp_path / "trips.csv", {"miles": [1, 4, 2]})
-    assert scalars(skewless.run(tmp_path / "job.yaml"), "miles") == [25, 100, 50]
+    first = skewless.run(tmp_path / "job.yaml")
+    assert scalars(first, "miles") == [25, 100, 50]
+    more = {"data": {"miles": [8]}, "output": tmp_path / "more"}
+    assert scalars(skewless.run(tmp_path / "job.yaml", extend=first, **more), "miles") == [200]
 
 
 def test_the_job_files_and_commands_in_the_docs_parse(tmp_path):
