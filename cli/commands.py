@@ -66,7 +66,7 @@ def inspect(arguments: Namespace) -> None:
             dataclasses.asdict(output.manifest) | {"first_rows": rows, "first_rows_tokens": tokens}
         )
         return
-    print("Splits")
+    print(f"Fit {output.fit_id}\n\nSplits")
     printing.print_counts(output.manifest)
     print("\nFeatures")
     printing.print_features(output.manifest)
@@ -83,11 +83,12 @@ def _first_rows(
     """As plain values; and for features that end in a vocabulary, the tokens."""
     if not count or not output.splits[split]:
         return [], []
-    from ..serving.differences import by_row
+    from ..serving.verify.differences import by_row
     from ..transforms.ops.registry import id_source
 
     manifest = output.manifest
-    batch = next(iter(output.dataset(split, count, shuffle=False, lists="ragged")))
+    names = list(manifest.features)
+    batch = next(iter(output.dataset(split, count, shuffle=False, lists="ragged", features=names)))
     if manifest.label:
         batch = batch[0] | (batch[1] if len(manifest.label) > 1 else {manifest.label[0]: batch[1]})
     columns, tokens = {}, {}
@@ -116,17 +117,48 @@ def _plain(value: Any) -> Any:
 
 
 def export(arguments: Namespace) -> None:
-    from ..serving.export import DESCRIPTION
+    os.environ["KERAS_BACKEND"] = "tensorflow"  # a .keras file loads under any
+    from ..serving.description import Description
 
-    api.load(arguments.folder).export(arguments.model, arguments.to, overwrite=arguments.overwrite)
-    description = json.loads((locate(arguments.to) / DESCRIPTION).read())
-    print(printable(f"Wrote {arguments.to}."))
-    print("serve_examples takes raw tf.Examples, and serving_default takes:")
-    inputs = [
-        (key, description["types"][name], "" if key == name else f"column {quoted(name)}")
-        for name, key in description["inputs"].items()
-    ]
-    printing.print_table(inputs, "<<<")
+    api.load(arguments.folder).export(
+        arguments.model,
+        arguments.to,
+        overwrite=arguments.overwrite,
+        allow_other_fit=arguments.allow_other_fit,
+    )
+    printing.print_export(Description.read(locate(arguments.to)), arguments.to)
+
+
+def serve(arguments: Namespace) -> None:
+    from ..pipelines.in_process import predict_columns
+    from ..serving import server
+    from ..serving.loaded import LoadedExport
+    from ..serving.rest import MODEL, RestApi
+
+    with os_errors_explained():
+        loaded = LoadedExport(folder := locate(arguments.export))
+    loaded.warm_up()
+    version = folder.name if folder.name.isdecimal() else "1"
+    with server.listen(arguments.host, arguments.port) as listener:
+        host, port = listener.getsockname()[:2]
+        url = f"http://{f'[{host}]' if ':' in host else host}:{port}/v1/models/{MODEL}:predict"
+        print(printable(f"Serving {folder} at {url}"), flush=True)
+        with contextlib.suppress(KeyboardInterrupt):  # which is how a server ends
+            rest_api = RestApi(loaded, predict_columns, version, arguments.max_rows)
+            server.serve(rest_api, listener, arguments.max_bytes)
+
+
+def predict(arguments: Namespace) -> None:
+    from ..pipelines.launch import Launch
+    from ..pipelines.predict import predict_files
+
+    started, export, target = time.monotonic(), locate(arguments.export), locate(arguments.output)
+    with shown_progress() as progress, os_errors_explained():
+        launch = Launch(arguments.beam_args, arguments.overwrite, None, arguments.verbose, progress)
+        result = predict_files(
+            export, arguments.data, target, arguments.keep, _settings(arguments), launch
+        )
+    printing.print_predictions(result, str(target), time.monotonic() - started)
 
 
 def verify(arguments: Namespace) -> None:

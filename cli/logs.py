@@ -7,22 +7,41 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator
-from typing import TextIO
+from typing import Any, Literal, TextIO
+
+from ..schemas.errors import SkewlessWarning, printable
 
 
 @contextlib.contextmanager
 def command_logs(verbose: bool) -> Iterator[None]:
     if verbose:
         logging.basicConfig(level=logging.INFO)
-        yield
+        with _own_warnings_shown(None):
+            yield
         return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     logging.disable(logging.CRITICAL)
     try:
-        with _without_native_stderr(), warnings.catch_warnings(action="ignore"):
+        with _without_native_stderr(), _own_warnings_shown("ignore"):
             yield
     finally:
         logging.disable(logging.NOTSET)
+
+
+@contextlib.contextmanager
+def _own_warnings_shown(for_others: Literal["ignore"] | None) -> Iterator[None]:
+    show_other = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+        if category is SkewlessWarning:
+            print(printable(f"warning: {message}"), file=sys.stderr)
+        else:
+            show_other(message, category, *place, **more)
+
+    with warnings.catch_warnings(action=for_others):
+        warnings.simplefilter("always", SkewlessWarning)
+        warnings.showwarning = show
+        yield
 
 
 @contextlib.contextmanager

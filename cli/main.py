@@ -80,12 +80,44 @@ def build_parser() -> argparse.ArgumentParser:
     flag(sub, "--json", "print JSON")
 
     sub = command("export", "put the transform graph in front of a Keras model, as a SavedModel")
-    sub.add_argument("--model", required=True, metavar="FILE", help="a .keras file")
+    sub.add_argument(
+        "--model", metavar="FILE", help="a .keras file; without it, features are served"
+    )
     sub.add_argument("--to", required=True, metavar="DIR", help="such as serving/1")
     flag(sub, "--overwrite", "replace an earlier export")
+    flag(sub, "--allow-other-fit", "export a model that was trained on another fit")
 
     sub = command("verify", "check that an output is whole, and that serving matches its records")
     sub.add_argument("--export", metavar="DIR", help="also replay rows through this export")
+
+    def opens_export(name: str, text: str, beam: bool = False) -> argparse.ArgumentParser:
+        sub = command(name, text, opens_output=False, beam=beam)
+        sub.add_argument("export", metavar="EXPORT", help="an export, such as serving/1")
+        return sub
+
+    sub = opens_export("serve", "answer TF Serving's REST API with an export")
+    sub.add_argument("--port", type=_port, default=8501, help="8501; 0 picks a free one")
+    sub.add_argument(
+        "--host", default="127.0.0.1", help="127.0.0.1, which only this machine reaches"
+    )
+    sub.add_argument(
+        "--max-bytes", type=_count, default=32 << 20, metavar="N", help="in a request (32 MiB)"
+    )
+    sub.add_argument(
+        "--max-rows", type=_count, default=10_000, metavar="N", help="in a request (10,000)"
+    )
+
+    sub = opens_export("predict", "write an export's predictions for raw files, as Parquet", True)
+    reads_new_data(sub)
+    sub.add_argument("--output", required=True, metavar="DIR", help="where to write")
+    sub.add_argument(
+        "--keep",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="copy it, beside the job's keys",
+    )
+    flag(sub, "--overwrite", "replace earlier predictions")
 
     sub = command("apply", "write new data through an output's graph, with no refit", beam=True)
     reads_new_data(sub)
@@ -108,6 +140,12 @@ def build_parser() -> argparse.ArgumentParser:
 def _count(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
+    return int(text)
+
+
+def _port(text: str) -> int:
+    if _count(text) > 65_535:
+        raise argparse.ArgumentTypeError(f"{text} is above 65535")
     return int(text)
 
 

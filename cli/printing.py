@@ -12,9 +12,12 @@ from rich.cells import cell_len
 from ..reports.summary_text import detected_text, fitted_text, op_text, type_text
 from ..schemas.errors import brief, counted, printable, quoted, shortened
 from ..schemas.manifest import REJECTS, REPORT, Manifest
+from ..schemas.spelling import UNIT_NAMES
 
 if TYPE_CHECKING:
+    from ..pipelines.sinks.predictions import Predictions
     from ..reports.drift import Drift
+    from ..serving.description import Description
 
 _MOST_WARNINGS = 10
 
@@ -75,6 +78,33 @@ def print_summary(manifest: Manifest, place: str, seconds: float) -> None:
         print(f"The report has {counted(more, 'more warning')}.", file=sys.stderr)
 
 
+def print_export(description: Description, place: str) -> None:
+    gives = "" if description.has_model else " With no model, it gives the features."
+    print(printable(f"Wrote {place}, of fit {description.fit_id}.{gives}"))
+    print("serve_examples takes raw tf.Examples. serving_default and serve_text take:")
+    rows = []
+    for name, column in description.input_columns.items():
+        notes = [f"column {quoted(name)}"] if name != column.serving_name else []
+        if column.kind.base == "timestamp":
+            unit = UNIT_NAMES[column.spelling.epoch_unit or "s"]
+            notes.append(f"epoch seconds; in serve_text, ISO 8601 or epoch {unit}")
+        if column.spelling.decimal == ",":
+            notes.append("in serve_text, with a decimal comma")
+        rows.append((column.serving_name, column.type, "; ".join(notes)))
+    print_table(rows, "<<<")
+
+
+def print_predictions(result: Predictions, place: str, seconds: float) -> None:
+    files = counted(len(result.paths), "file")
+    print(printable(f"Wrote {place} in {seconds:.1f} s: {counted(result.rows, 'row')} in {files}."))
+    errors = [
+        f"{counted(result.errors, 'row')} could not be read. The column `error` says why, as in "
+        f"{result.first_error}"
+    ]
+    for warning in [*result.warnings, *(errors if result.errors else [])]:
+        print(printable(f"warning: {warning}"), file=sys.stderr)
+
+
 def print_features(manifest: Manifest) -> None:
     rows = []
     for name, spec in manifest.features.items():
@@ -82,7 +112,8 @@ def print_features(manifest: Manifest) -> None:
             f"{op_text(op)}: {text}" if (text := fitted_text(op)) else op_text(op)
             for op in spec.ops
         ] or [""]
-        rows.append((name + " (label)" * (name in manifest.label), type_text(spec), steps[0]))
+        role = " (label)" * (name in manifest.label) + " (key)" * (name in manifest.keys.values())
+        rows.append((name + role, type_text(spec), steps[0]))
         rows += [("", "", step) for step in steps[1:]]
     print_table(rows, "<<<")
     renamed = [

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import datetime
 import decimal
+import functools
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..schemas.spelling import Spelling
 from ..schemas.value_type import ValueType
-from . import dates, numbers
+from . import dates, epochs, numbers
 from .arrays import (
     any_item,
     arrow_type,
@@ -37,20 +40,21 @@ MISSING_WORDS = (
 Cells: TypeAlias = pa.Array | pa.ChunkedArray | Sequence[Any]
 
 
-@dataclass(frozen=True)
-class Spelling:
-    """How one column's values are written."""
-
-    decimal: str = "."
-    day_first: bool | None = None
-    missing_values: tuple[str, ...] = ()
+class NumberText(str):
+    """A number in JSON. It stays text until its column's type is known, so it loses no digit."""
 
 
-def coerce(cells: Cells, kind: ValueType, spelling: Spelling) -> tuple[pa.Array, np.ndarray]:
+JSON_DECODER = json.JSONDecoder(parse_int=NumberText, parse_float=NumberText, parse_constant=float)
+_FLOAT32 = pa.float32()
+
+
+def coerce(
+    cells: Cells, kind: ValueType, spelling: Spelling, floats: pa.DataType = _FLOAT32
+) -> tuple[pa.Array, np.ndarray]:
     """The column, with null for what is missing or wrong, and a mask of the wrong cells."""
     if not isinstance(cells, pa.Array | pa.ChunkedArray):
-        array, unfit = from_python(cells, kind, kind.depth)
-        column, wrong = coerce(array, kind, spelling)
+        array, unfit = from_python(cells, kind, kind.depth, spelling.decimal)
+        column, wrong = coerce(array, kind, spelling, floats)
         return column, wrong | unfit
     array = combine_chunks(cells)
     if pa.types.is_dictionary(array.type):
@@ -67,21 +71,83 @@ def coerce(cells: Cells, kind: ValueType, spelling: Spelling) -> tuple[pa.Array,
     if column.null_count != array.null_count:
         wrong = to_bool_array(column.is_null()) & to_bool_array(array.is_valid())
     if kind.base == "float":
-        column = column.cast(pa.float32(), safe=False)
+        column = column.cast(floats, safe=False)
         column = nullified(column, to_bool_array(pc.invert(pc.is_finite(column))))
+    if spelling.missing_values and kind.base != "image":
+        return _without_listed(array, column, wrong, kind, spelling)
     return column, wrong
 
 
-def from_python(values: Sequence[Any], kind: ValueType, depth: int) -> tuple[pa.Array, np.ndarray]:
-    """Python values as text, which keeps each one exact whatever its neighbours are."""
+def as_written(cells: Cells, kind: ValueType) -> pa.Array:
+    """As text, with nothing trimmed or parsed."""
+    text = ValueType("bytes" if kind.base == "bytes" else "string", depth=kind.depth)
+    return coerce(cells, text, Spelling())[0]
+
+
+@functools.cache
+def listed_numbers(missing_values: tuple[str, ...]) -> np.ndarray:
+    """Those that are numbers, as float64."""
+    text = pa.array(missing_values, pa.large_string())
+    found = pc.coalesce(*(numbers.parse_floats(text, mark) for mark in ".,")).drop_null().to_numpy()
+    return found[np.isfinite(found)]
+
+
+@functools.cache
+def listed_values(base: str, spelling: Spelling) -> np.ndarray:
+    """What `missing_values` lists, as values of a column of this type. They are missing too."""
+    text = pa.array(spelling.missing_values, pa.large_string())
+    if base in ("string", "bytes"):
+        return np.array([word.encode() for word in spelling.missing_values], object)
+    if base == "float":
+        found = pa.array(listed_numbers(spelling.missing_values)).cast(pa.float32(), safe=False)
+        return found.to_numpy()
+    ints = numbers.parse_ints(text, ".")
+    if base == "timestamp":  # a typed request has seconds, whatever the file's unit
+        ints = pc.coalesce(ints, dates.parse_timestamps(text, spelling))
+    found = ints.drop_null().to_numpy()
+    return found[(found < 0) | (found > 1)] if base == "bool" else found
+
+
+def _without_listed(
+    cells: pa.Array, column: pa.Array, wrong: np.ndarray, kind: ValueType, spelling: Spelling
+) -> tuple[pa.Array, np.ndarray]:
+    """Matches by value, so that -999.0 is -999. Only text is matched by its spelling alone."""
+    listed = listed_values(kind.base, spelling)
+    if kind.is_number:
+        is_missing = np.isin(column.fill_null(0).to_numpy(), listed)
+    else:
+        is_missing = to_bool_array(pc.is_in(column, pa.array(listed, column.type)))
+    is_amount = kind.base in ("int", "float")
+    if wrong.any() or not is_amount:  # the cell's own number, which the column doesn't hold
+        if kind.is_number and is_string(cells.type):
+            cells = numbers.parse_floats(cells, spelling.decimal)
+        if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type):
+            values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+            found = np.isin(values, listed_numbers(spelling.missing_values))
+            is_missing, wrong = is_missing | (found & (not is_amount)), wrong & ~found
+    return nullified(column, is_missing), wrong
+
+
+def from_python(
+    values: Sequence[Any], kind: ValueType, depth: int, mark: str
+) -> tuple[pa.Array, np.ndarray]:
+    """Python values as text, which keeps each one exact whatever its neighbours are.
+
+    `mark` is the decimal mark with which the text will be read.
+    """
     if depth:
         is_sequence = np.array([isinstance(v, list | tuple | np.ndarray) for v in values], bool)
         lists = [value if fits else () for value, fits in zip(values, is_sequence, strict=True)]
         offsets = offsets_of(np.array([len(items) for items in lists], np.int64))
-        items, unfit = from_python([item for items in lists for item in items], kind, depth - 1)
+        items, unfit = from_python(
+            [item for items in lists for item in items], kind, depth - 1, mark
+        )
         absent = np.array([_as_bytes(value, kind) in (None, b"") for value in values], bool)
         unfit = any_item(unfit, offsets) | ~(is_sequence | absent)
         return pa.LargeListArray.from_arrays(offsets, items), unfit
+    if mark != "." and kind.base in ("int", "float"):
+        is_number = (float, np.floating, decimal.Decimal, NumberText)
+        values = [str(v).replace(".", mark) if isinstance(v, is_number) else v for v in values]
     texts = [_as_bytes(value, kind) for value in values]
     unfit = np.array([text is NotImplemented for text in texts], bool)
     return pa.array([None if t is NotImplemented else t for t in texts], pa.large_binary()), unfit
@@ -129,6 +195,8 @@ def _drop_missing(array: pa.Array, kind: ValueType, spelling: Spelling) -> pa.Ar
         words = spelling.missing_values + (MISSING_WORDS if kind.is_number else ())
         if kind.is_number:
             array = pc.utf8_trim_whitespace(_readable(array))
+        elif spelling.trim and (binary_parts(array)[1] == ord(" ")).any():
+            array = pc.ascii_trim(array.view(pa.large_string()), " ").view(array.type)
         if words:
             array = nullified(
                 array, to_bool_array(pc.is_in(array, pa.array(words).cast(array.type)))
@@ -137,13 +205,6 @@ def _drop_missing(array: pa.Array, kind: ValueType, spelling: Spelling) -> pa.Ar
     if pa.types.is_floating(array.type):
         array = array.cast(pa.float64())
         array = nullified(array, to_bool_array(pc.invert(pc.is_finite(array))))
-    if spelling.missing_values and (
-        pa.types.is_floating(array.type) or pa.types.is_integer(array.type)
-    ):
-        marks = numbers.parse_floats(pa.array(spelling.missing_values, pa.large_string()), ".")
-        array = nullified(
-            array, to_bool_array(pc.is_in(array.cast(pa.float64(), safe=False), marks))
-        )
     return array
 
 
@@ -158,7 +219,7 @@ def _convert(array: pa.Array, kind: ValueType, spelling: Spelling) -> pa.Array:
     if not kind.is_number:
         return array.cast(pa.large_string()).cast(wanted)
     if pa.types.is_decimal(given):
-        return _parse(array.cast(pa.large_string()), kind.base, Spelling())
+        return _parse(array.cast(pa.large_string()), kind.base, replace(spelling, decimal="."))
     if is_string(given):
         return _parse(array, kind.base, spelling)
     if pa.types.is_timestamp(given) or pa.types.is_date(given):
@@ -166,12 +227,14 @@ def _convert(array: pa.Array, kind: ValueType, spelling: Spelling) -> pa.Array:
         return dates.from_arrow_times(array) if is_time else pa.nulls(len(array), wanted)
     if pa.types.is_temporal(given):
         return pa.nulls(len(array), wanted)
+    if kind.base == "timestamp":
+        return epochs.from_numbers(array, spelling.epoch_unit)
     return _convert_numbers(array, kind.base)
 
 
 def _parse(text: pa.Array, base: str, spelling: Spelling) -> pa.Array:
     if base == "timestamp":
-        return dates.parse_timestamps(text, spelling.day_first)
+        return dates.parse_timestamps(text, spelling)
     if base == "bool":
         return numbers.parse_bools(text)
     parse = numbers.parse_floats if base == "float" else numbers.parse_ints
@@ -181,8 +244,6 @@ def _parse(text: pa.Array, base: str, spelling: Spelling) -> pa.Array:
 def _convert_numbers(array: pa.Array, base: str) -> pa.Array:
     if base == "float":
         return array.cast(pa.float64(), safe=False)
-    if base == "timestamp":
-        return dates.from_epochs(array)
     if pa.types.is_floating(array.type):
         array = numbers.whole_numbers(array)
     elif array.type == pa.uint64():

@@ -6,10 +6,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..schemas.spelling import TICKS_PER_SECOND, Spelling
+from . import epochs
 from .arrays import nullified, to_bool_array
 
-EARLIEST, LATEST = -62_135_596_800, 253_402_300_799  # the years 1 to 9999
 DAY_FIRST, MONTH_FIRST, AMBIGUOUS = "day", "month", "ambiguous"
+DAYS_FROM_MARCH_0000 = 719_468
+ISO = (
+    r"(?i)^(?:\d{4}-\d\d-\d\d|(?:19|20)\d{6})"
+    r"(?:[t ]\d\d(?::\d\d(?::\d\d(?:[.,]\d+)?)?)? ?(?:z|utc|gmt)?(?:[-+]\d\d:?(?:\d\d)?)?)?$"
+)
+"""The spellings, beside epoch times, that serve_text takes."""
 
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NAMES = {
@@ -49,7 +56,12 @@ def order_evidence(cells: pa.Array) -> Counter[str]:
     return +Counter({name: int(mask.sum()) for name, mask in masks.items()})
 
 
-def parse_timestamps(cells: pa.Array, day_first: bool | None) -> pa.Array:
+def are_served(text: pa.Array) -> np.ndarray:
+    """Which cells of a timestamp column have a form that serve_text takes."""
+    return to_bool_array(pc.match_substring_regex(text, f"{epochs.NUMBER}|{ISO}"))
+
+
+def parse_timestamps(cells: pa.Array, written: Spelling) -> pa.Array:
     """A time without a zone is taken as UTC. Fractions of a second are dropped."""
     try:
         return from_arrow_times(cells.cast(pa.timestamp("us")))
@@ -57,46 +69,28 @@ def parse_timestamps(cells: pa.Array, day_first: bool | None) -> pa.Array:
         pass
     seconds = np.zeros(len(cells), np.int64)
     parsed = np.zeros(len(cells), bool)
-    pending = np.flatnonzero(to_bool_array(cells.is_valid()))
+    are_epochs = epochs.are_epochs(cells, written.epochs_only)
+    pending = np.flatnonzero(to_bool_array(cells.is_valid()) & ~are_epochs)
     lowered = pc.utf8_lower(cells)
     for spelling in _SPELLINGS:
         if not len(pending):
             break
         matched, fields = _extract(lowered.take(pending), spelling + _TIME)
-        decided = _order_day_and_month(fields, day_first) if spelling is _YEAR_LAST else True
+        decided = (
+            _order_day_and_month(fields, written.day_first) if spelling is _YEAR_LAST else True
+        )
         rows, pending = pending[matched], pending[~matched]
         seconds[rows], valid = _to_seconds(fields)
         parsed[rows] = valid & decided
-    return pc.coalesce(pa.array(seconds, mask=~parsed), _parse_epochs(cells, pending))
+    of_epochs = epochs.from_text(nullified(cells, ~are_epochs), written.epoch_unit)
+    return pc.coalesce(epochs.within_calendar(seconds, parsed), of_epochs)
 
 
 def from_arrow_times(times: pa.Array) -> pa.Array:
     if not pa.types.is_timestamp(times.type):
         times = times.cast(pa.timestamp("ms"))
-    ticks = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[times.type.unit]
-    values = times.cast(pa.int64()).fill_null(0).to_numpy() // ticks
-    return _within_calendar(values, to_bool_array(times.is_valid()))
-
-
-def from_epochs(numbers: pa.Array) -> pa.Array:
-    """Seconds; or milliseconds, from 12 digits on, which as seconds would be past the year 5000."""
-    values = numbers.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    values = np.floor(np.where(np.abs(values) >= 1e11, values / 1000, values))
-    return _within_calendar(values, np.isfinite(values))
-
-
-def _within_calendar(seconds: np.ndarray, valid: np.ndarray) -> pa.Array:
-    valid = valid & (seconds >= EARLIEST) & (seconds <= LATEST)
-    return pa.array(np.where(valid, seconds, 0).astype(np.int64), mask=~valid)
-
-
-def _parse_epochs(cells: pa.Array, rows: np.ndarray) -> pa.Array:
-    wanted = np.zeros(len(cells), bool)
-    wanted[rows] = True
-    wanted &= to_bool_array(pc.match_substring_regex(cells, r"^-?\d{1,15}(\.\d*)?$"))
-    # A year or a spreadsheet's day number would pass for a moment on 1 January 1970.
-    wanted &= ~to_bool_array(pc.match_substring_regex(cells, r"^((19|20)\d\d|[2-5]\d{4}(\.\d*)?)$"))
-    return from_epochs(nullified(cells, ~wanted).cast(pa.float64()))
+    values = times.cast(pa.int64()).fill_null(0).to_numpy() // TICKS_PER_SECOND[times.type.unit]
+    return epochs.within_calendar(values, to_bool_array(times.is_valid()))
 
 
 def _extract(cells: pa.Array, pattern: str) -> tuple[np.ndarray, dict[str, np.ndarray]]:

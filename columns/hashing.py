@@ -1,9 +1,10 @@
-"""A 64-bit hash of Arrow columns. Splits depend on it, so its values never change."""
+"""Hashes of Arrow columns. Splits depend on the 64-bit one, so its values never change."""
 
 from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
+from isal.isal_zlib import crc32
 
 from .arrays import binary_parts, list_parts, offsets_of, parents_of, to_bool_array
 
@@ -26,6 +27,20 @@ def hash_rows(columns: Iterable[pa.Array], rows: int, seed: int) -> np.ndarray:
     for column in columns:
         hashes = mix(hashes ^ _hash_values(column))
     return hashes
+
+
+def checksum(columns: Iterable[pa.Array], start: int = 0) -> int:
+    """Of whole columns, at about the speed of memory."""
+    for array in columns:
+        if pa.types.is_large_list(array.type):
+            offsets, items = list_parts(array)
+            start = checksum([items], crc32(offsets, start))
+            continue
+        is_number = pa.types.is_primitive(array.type)
+        parts = [array.drop_null().to_numpy()] if is_number else [*binary_parts(array)]
+        for part in parts + ([to_bool_array(array.is_null())] if array.null_count else []):
+            start = crc32(part, start)
+    return start
 
 
 def _hash_values(array: pa.Array) -> np.ndarray:

@@ -12,14 +12,19 @@ from .arrays import binary_parts, nullified, to_bool_array
 TRUE = ("true", "t", "yes", "y", "1", "1.0", "on")
 FALSE = ("false", "f", "no", "n", "0", "0.0", "off")
 EITHER = "either"
+NOT_FINITE = r"(?i)^[-+]?(inf|infinity|nan)$"
 _GAP = "[ '’\u00a0\u202f\u2009]"
 _EXPONENT = r"([eE][-+]?\d+)?"
 
 
-def _number_pattern(decimal: str) -> str:
+def number_pattern(decimal: str) -> str:
     mark, group = re.escape(decimal), re.escape("," if decimal == "." else ".")
     grouped = rf"[1-9]\d{{0,2}}(({group}\d{{3}})+|({_GAP}\d{{3}})+|({group}\d\d)+{group}\d{{3}})"
     return rf"^[-+]?((\d+|{grouped})({mark}\d*)?|{mark}\d+){_EXPONENT}$"
+
+
+def grouping_pattern(decimal: str) -> str:
+    return f"{_GAP}|{',' if decimal == '.' else '[.]'}"
 
 
 def decimal_evidence(cells: pa.Array) -> Counter[str]:
@@ -29,9 +34,7 @@ def decimal_evidence(cells: pa.Array) -> Counter[str]:
     """
     cells = cells.filter(pc.match_substring_regex(cells, "[.,]"))
     cells = pc.replace_substring(pc.utf8_trim_whitespace(cells), "−", "-")
-    point, comma = (
-        to_bool_array(pc.match_substring_regex(cells, _number_pattern(m))) for m in ".,"
-    )
+    point, comma = (to_bool_array(pc.match_substring_regex(cells, number_pattern(m))) for m in ".,")
     has_comma = to_bool_array(pc.match_substring(cells, ","))
     masks = {
         ".": point & ~comma,
@@ -49,7 +52,7 @@ def parse_floats(cells: pa.Array, decimal: str) -> pa.Array:
             return cells.cast(pa.float64())
         except pa.ArrowInvalid:
             pass
-    special = to_bool_array(pc.match_substring_regex(cells, r"(?i)^[-+]?(inf|infinity|nan)$"))
+    special = to_bool_array(pc.match_substring_regex(cells, NOT_FINITE))
     return pc.if_else(special, float("nan"), _plain(cells, decimal).cast(pa.float64()))
 
 
@@ -86,7 +89,7 @@ def _plain(cells: pa.Array, decimal: str) -> pa.Array:
     """Well-formed numbers with a decimal point and no grouping."""
     cells = pc.replace_substring(cells, "−", "-")
     cells = nullified(
-        cells, ~to_bool_array(pc.match_substring_regex(cells, _number_pattern(decimal)))
+        cells, ~to_bool_array(pc.match_substring_regex(cells, number_pattern(decimal)))
     )
-    cells = pc.replace_substring_regex(cells, f"{_GAP}|{',' if decimal == '.' else '[.]'}", "")
+    cells = pc.replace_substring_regex(cells, grouping_pattern(decimal), "")
     return pc.replace_substring(cells, ",", ".")

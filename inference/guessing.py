@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..columns.arrays import combine_chunks, is_binary, is_list, to_bool_array
-from ..columns.coerce import Cells, Spelling, coerce
+from ..columns.coerce import Cells, coerce
 from ..pipelines.rows.images import image_size
 from ..pipelines.sources.image_folder import ImageFolder
+from ..schemas.spelling import Spelling
 from ..schemas.value_type import ValueType
 
 _BAD_CELLS = 0.003

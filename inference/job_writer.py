@@ -5,10 +5,9 @@ from __future__ import annotations
 import json
 import os
 import re
-import tempfile
 from typing import Any
 
-from ..columns.coerce import Cells, Spelling
+from ..columns.coerce import Cells
 from ..pipelines.rows import spellings
 from ..pipelines.rows.images import image_size
 from ..pipelines.sources.base import Format, Planner, SourceFile, folded
@@ -20,8 +19,10 @@ from ..schemas.job import ReadSettings
 from ..schemas.job_file.document import wrap_document
 from ..schemas.job_file.validation import validate
 from ..schemas.settings import Source, Splits
+from ..schemas.spelling import Spelling
 from ..schemas.value_type import ValueType
 from ..storage.disk import LocalPath
+from ..storage.scratch import Scratch
 from .draft import Draft
 from .guessing import Guess, guess_column
 from .usual_ops import IMAGE_SIDE, add_features, add_label
@@ -102,7 +103,7 @@ def _draft_table(
     file: SourceFile,
     label: str | None,
 ) -> None:
-    with tempfile.TemporaryDirectory(prefix="skewless-") as scratch:
+    with Scratch() as scratch:
         planner = Planner(settings, _SAMPLE_BYTES, LocalPath(scratch) / "copy")
         columns = formats()[file.format].peek(file, planner) if file.size else {}
     columns.pop("", None)

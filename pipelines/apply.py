@@ -26,17 +26,16 @@ def apply_output(data: NewData, target: Location, launch: Launch) -> None:
         publishing(target, launch.overwrite) as publisher,
     ):
         chain, rows = Chain(publisher.work), data.rows(launch, found, publisher.work)
-        graph, reference = data.graph(rows, chain), chain.given("reference", data.reference)
+        graph = data.graph(rows, chain)
 
         ranges = chain.add(Plan(launch.files(found, rows, chain), rows.reading))
         summaries = chain.add(Scan(ranges, rows, profiles=data.profiles(rows)))
-        chain.add(CheckRows(ranges, summaries, rows, True, data.label_columns))
+        chain.add(CheckRows(ranges, summaries, rows, True, data.manifest.label_columns))
         fit = chain.add(Merge(summaries))
         pieces = chain.add(Write(ranges, summaries, graph, rows, output))
         shards = chain.add(Assemble(pieces, rows, output))
         settings = (data.manifest.job, output, job.drift)
-        manifest = chain.add(
-            Describe(ranges, fit, graph, pieces, shards, *settings, reference=reference)
-        )
+        fitted = chain.given("fitted", (data.manifest, data.reference))
+        manifest = chain.add(Describe(ranges, fit, graph, pieces, shards, *settings, fitted=fitted))
         chain.add(Publish(manifest, publisher))
         runner.run(chain)

@@ -40,7 +40,8 @@ def drift_from(data: NewData, report: Location | None, launch: Launch) -> Drift:
             runner.run(chain)
 
             new = Statistics(fit.load().profiles, usage.load()).of(TRAIN)
-            drift = measure_drift(data.reference, new, graph.load().features, data.job.drift)
+            thresholds = data.job.drift.ignoring(data.manifest.key_columns)
+            drift = measure_drift(data.reference, new, graph.load().features, thresholds)
             drift = replace(drift, rejected=summaries.load().ledger.rejected.total())
         if report is not None:
             report.make_parents()

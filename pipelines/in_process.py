@@ -1,22 +1,32 @@
-"""A few rows from Python through the saved graph, with no pipeline."""
+"""A few rows from Python or from a request, read by the readers' own code, with no pipeline."""
 
-from collections.abc import Mapping
+import base64
+import contextlib
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ..columns.arrays import to_bool_array
-from ..columns.coerce import Spelling, coerce
+from ..columns.coerce import Cells, coerce
 from ..schemas.errors import DataError, quoted
-from ..schemas.manifest import Manifest
+from ..schemas.manifest import ColumnSpec, Manifest
+from ..schemas.settings import Limits
+from ..serving.loaded import LoadedExport
 from ..transforms.failures import cause_of
 from ..transforms.lazy import tf
 from ..transforms.raw import raw_tensors
 from ..transforms.saved import ModelInputs, SavedTransform
+from .rows.images import BadImage, decodable, image_size
 from .rows.reading import wrong_type
 from .sources import memory
 from .sources.base import folded
-from .sources.common.objects import leaf_paths, pick
+from .sources.common.objects import at_path, leaf_paths, pick
+
+_FORMS = "takes a dict of lists, a DataFrame, an Arrow table or a list of dicts."
 
 
 def transform_columns(
@@ -25,48 +35,135 @@ def transform_columns(
     if isinstance(data, list) and all(isinstance(row, Mapping) for row in data):
         data = pick(data, leaf_paths(data))
     if (names := memory.column_names(data)) is None:
-        raise DataError(
-            "transform takes a dict of lists, a DataFrame, an Arrow table or a list of dicts."
-        )
-    given, schema = set(map(folded, names)), manifest.schema
+        raise DataError(f"transform {_FORMS}")
+    given, inputs = set(map(folded, names)), manifest.inputs
     features = [
         name
         for name, spec in manifest.features.items()
-        if name not in manifest.label or given >= set(map(folded, spec.columns))
+        if name in inputs or (name in manifest.label and given >= set(map(folded, spec.columns)))
     ]
     needed = list(
         dict.fromkeys(column for name in features for column in manifest.features[name].columns)
     )
-    source = manifest.job.get("source") or {}
-    missing = source.get("missing_values", [])
-    spelling = Spelling(
-        ".",
-        source.get("day_first"),
-        tuple(map(str, missing if isinstance(missing, list) else [missing])),
-    )
-    columns = {}
+    arrays = {}
     for name, cells in memory.columns_of(data, needed).items():
-        kind = schema[name]
-        columns[name], wrong = coerce(cells, kind, spelling)
-        if wrong.any():
-            row = int(wrong.argmax())
-            raise DataError(
-                f"Row {row}: column {quoted(name)}: {wrong_type(cells, kind, row)}. "
-                f"Give {kind.with_article()}."
-            )
-        if kind.is_required and kind.is_integer and columns[name].null_count:
-            row = int(to_bool_array(columns[name].is_null()).argmax())
-            raise DataError(
-                f"Row {row}: column {quoted(name)} is not optional, and has no value. Give one."
-            )
+        column = manifest.columns[name]
+        if column.spelling.decimal == "," and coerce(cells, column.kind, column.spelling)[1].any():
+            column = replace(column, spelling=replace(column.spelling, decimal="."))  # "12.5"
+        arrays[name] = _values(cells, name, column, may_be_missing=not column.kind.is_integer)
     try:
-        outputs = model_inputs(graph(raw_tensors(columns, schema)), features)
+        outputs = model_inputs(graph(raw_tensors(arrays, manifest.schema)), features)
     except tf.errors.InvalidArgumentError as error:
         raise DataError(
             f"The graph fails on these rows: {cause_of(error)}. "
             "Check the values; an image is its encoded bytes."
         ) from None
     return {name: _plain(tensor) for name, tensor in outputs.items()}
+
+
+def predict_columns(data: Any, export: LoadedExport) -> dict[str, np.ndarray]:
+    """What a reader would reject is an error here, which names the row and the column."""
+    arrays = {}
+    for name, cells in _cells(data, export.columns).items():
+        column = export.columns[name]
+        if isinstance(cells, list) and not column.kind.is_number:
+            cells = [_unwrapped(cell, row, name, column) for row, cell in enumerate(cells)]
+        arrays[name] = _values(cells, name, column, may_be_missing=False)
+        if column.type == "image":
+            arrays[name] = _images(arrays[name], name, export)
+    try:
+        return export.run(arrays)
+    except tf.errors.InvalidArgumentError as error:
+        row, cause = _first_failure(arrays, export, error)
+    place = f"column {quoted(export.image_column)}: " if export.image_column else ""
+    raise DataError(f"Row {row}: {place}the graph fails on it: {cause}. Check its values.")
+
+
+def _cells(data: Any, columns: Mapping[str, ColumnSpec]) -> dict[str, Cells]:
+    """A column that is left out is missing in every row. Other keys are passed over."""
+    if isinstance(data, list | tuple):
+        for row in (row for row, item in enumerate(data) if not isinstance(item, Mapping)):
+            raise DataError(f"Row {row}: it is not an object. Give each column's name and value.")
+        names = _names({str(key) for row in data for key in row}, columns)
+        return {
+            name: [
+                next((v for key in keys if (v := at_path(row, key)) is not None), None)
+                for row in data
+            ]
+            for name, keys in names.items()
+        }
+    if (given := memory.column_names(data)) is None:
+        raise DataError(f"predict {_FORMS}")
+    names = {name: [k for k in keys if k in given] for name, keys in _names(given, columns).items()}
+    found = memory.columns_of(data, [keys[0] for keys in names.values() if keys] or given[:1])
+    rows = len(next(iter(found.values()), ()))
+    return {name: found[keys[0]] if keys else [None] * rows for name, keys in names.items()}
+
+
+def _names(given: Iterable[str], columns: Mapping[str, ColumnSpec]) -> dict[str, list[str]]:
+    """What each column may go by: its name, in any case, or its name in the signatures."""
+    loose = {folded(key): key for key in sorted(given) if key not in columns}
+    return {
+        name: list(dict.fromkeys([name, column.serving_name, loose.get(folded(name), name)]))
+        for name, column in columns.items()
+    }
+
+
+def _unwrapped(cell: Any, row: int, name: str, column: ColumnSpec, depth: int = 0) -> Any:
+    """JSON has bytes as {"b64": ...}. An image may also be bare base64, or a data: URL."""
+    if isinstance(cell, list) and depth < column.kind.depth:
+        return [_unwrapped(item, row, name, column, depth + 1) for item in cell]
+    text = cell["b64"] if isinstance(cell, Mapping) and list(cell) == ["b64"] else None
+    if column.type == "image" and isinstance(cell, str):
+        text = re.sub(r"^data:[^,]*,", "", cell)
+    if not isinstance(text, str):
+        return cell
+    with contextlib.suppress(ValueError):
+        return base64.b64decode("".join(text.split()), b"-_", validate=True)
+    raise DataError(f"Row {row}: column {quoted(name)}: {quoted(text)} is not base64. Encode it.")
+
+
+def _values(cells: Cells, name: str, column: ColumnSpec, may_be_missing: bool) -> pa.Array:
+    kind = column.kind
+    values, wrong = coerce(cells, kind, column.spelling)
+    if wrong.any():
+        row = int(wrong.argmax())
+        raise DataError(
+            f"Row {row}: column {quoted(name)}: {wrong_type(cells, kind, column.spelling, row)}. "
+            f"Give {kind.with_article()}."
+        )
+    if kind.is_required and values.null_count and not may_be_missing:
+        row = int(to_bool_array(values.is_null()).argmax())
+        raise DataError(
+            f"Row {row}: column {quoted(name)} is not optional, and has no value. Give one."
+        )
+    return values
+
+
+def _images(images: pa.Array, name: str, export: LoadedExport) -> pa.Array:
+    about, checked = export.description, []
+    limits = Limits(image_pixels=about.limits.get("image_pixels", Limits.image_pixels))
+    for row, data in enumerate(images.tolist()):
+        shape = () if image_size(data) else tuple(about.source.get("image_shape") or ())
+        try:
+            checked.append(decodable(data, "the image", shape, limits)[0])
+        except BadImage as problem:
+            raise DataError(f"Row {row}: column {quoted(name)}: {problem}. Send another.") from None
+    return pa.array(checked, images.type)
+
+
+def _first_failure(
+    arrays: Mapping[str, pa.Array], export: LoadedExport, error: Exception
+) -> tuple[int, str]:
+    start, end = 0, len(next(iter(arrays.values())))
+    while end - start > 1:
+        middle = (start + end) // 2
+        try:
+            export.run({name: array[start:middle] for name, array in arrays.items()})
+            start = middle
+        except tf.errors.InvalidArgumentError as earlier:
+            end, error = middle, earlier
+    return start, cause_of(error)
 
 
 def _plain(tensor: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import tempfile
+import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -15,6 +15,7 @@ from ..schemas.job import RowSettings
 from ..schemas.settings import TRAIN
 from ..storage.locate import locate
 from ..storage.location import Location, os_errors_explained
+from ..storage.scratch import Scratch
 from .logs import quiet_dependencies
 from .progress import Progress
 from .sources import memory
@@ -38,6 +39,23 @@ class Launch:
     verbose: bool = False
     progress: Progress = field(default_factory=Progress)
 
+    @classmethod
+    def for_data(
+        cls,
+        data: Any,
+        beam_args: Sequence[str] | None,
+        overwrite: bool,
+        verbose: bool,
+        progress: Progress | None,
+    ) -> tuple[list[str], Launch]:
+        """For a path, a list of paths, or data from Python. It also gives the paths."""
+        items = data if isinstance(data, list | tuple) else [data]
+        are_paths = bool(items) and all(isinstance(item, str | os.PathLike) for item in items)
+        launch = cls(
+            beam_args or (), overwrite, None if are_paths else data, verbose, progress or Progress()
+        )
+        return [os.fspath(item) for item in items] if are_paths else [], launch
+
     @contextlib.contextmanager
     def started(
         self, rows: RowSettings, target: Location, has_function: bool = False
@@ -46,7 +64,7 @@ class Launch:
         with (
             contextlib.nullcontext() if self.verbose else quiet_dependencies(),
             os_errors_explained(),
-            tempfile.TemporaryDirectory(prefix="skewless-") as scratch,
+            Scratch() as scratch,
             ThreadPoolExecutor(1) as background,
         ):
             from .runners.options import RunnerOptions

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable, Mapping
@@ -14,6 +15,7 @@ from ..schemas.job import Job
 from ..storage.disk import LocalPath
 from ..storage.locate import Path, locate
 from ..storage.location import Location, os_errors_explained
+from ..storage.outputs import OutputFiles
 from ..storage.publishing import Publisher, check_target, publishing
 from ..transforms.ops.registry import is_built_in
 from ..transforms.user_code.function import UserFunction, find_module, import_tft
@@ -48,11 +50,13 @@ def add_stages(
     chain.add(CheckRows(ranges, summaries, rows))
     fit = chain.add(Merge(summaries, features, known))
     for number in range(2, max((step.scans for step in features.values()), default=0) + 1):
-        further = chain.add(Scan(ranges, rows, features, number=number, fit=fit))
+        further = chain.add(Scan(ranges, rows, features, number=number, fit=fit, first=summaries))
         fit = chain.add(Merge(further, features, known, fit))
-    save_graph = functools.partial(analyze, ranges=ranges, rows=rows) if analyze else SaveGraph
-    graph = chain.add(save_graph(fit, job.schema, features, job.labels))
-    moved = chain.add(CompareIds(graph, chain.given("earlier", earlier))) if earlier else None
+    save_graph = functools.partial(analyze, rows=rows) if analyze else SaveGraph
+    graph = chain.add(save_graph(ranges, fit, job.schema, features, job.labels, job.keys))
+    moved = None
+    if earlier:
+        moved = chain.add(CompareIds(graph, chain.given("earlier", earlier), list(features)))
     pieces = chain.add(Write(ranges, summaries, graph, rows, job.output))
     shards = chain.add(Assemble(pieces, rows, job.output))
     manifest = chain.add(
@@ -62,7 +66,10 @@ def add_stages(
 
 
 def run_job(
-    given: Path | Mapping[str, Any], output: Path | None, extend: Path | None, launch: Launch
+    given: Path | Mapping[str, Any],
+    output: Path | None,
+    extend: Path | OutputFiles | None,
+    launch: Launch,
 ) -> tuple[str, list[Plugin]]:
     """Returns the output's path, and its ops from plug-ins. The job is checked first of all."""
     job, function = _job_and_function(given)
@@ -76,7 +83,9 @@ def run_job(
         publishing(target, launch.overwrite) as publisher,
         plugin_errors_explained(),
     ):
-        earlier, analyze = None if extend is None else EarlierFit.read(locate(extend)), None
+        if not isinstance(extend, OutputFiles | None):
+            extend = OutputFiles(locate(extend))
+        earlier, analyze = EarlierFit.of(extend) if extend else None, None
         if function is not None:
             import_tft()
             from .runners.analyze import Analyze, check_function
@@ -84,7 +93,9 @@ def run_job(
             check_function(function, job)
             analyze = functools.partial(Analyze, function=function, runner=runner)
         chain = Chain(publisher.work)
-        add_stages(chain, job, launch.files(found, job.rows, chain), publisher, earlier, analyze)
+        files = launch.files(found, job.rows, chain)
+        with extend.unchanged() if extend else contextlib.nullcontext():
+            add_stages(chain, job, files, publisher, earlier, analyze)
         runner.run(chain)
     classes = {type(op) for _, op in ops_of(*job.features.values())}
     return target.path, [cls for cls in classes if not is_built_in(cls)]

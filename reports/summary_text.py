@@ -4,6 +4,7 @@ from typing import Any
 
 from ..schemas.errors import brief, quoted
 from ..schemas.manifest import FeatureSpec, FittedOp
+from ..schemas.spelling import UNIT_NAMES
 from ..transforms.ops.registry import restore
 
 
@@ -35,5 +36,8 @@ def detected_text(detected: dict[str, Any]) -> str:
         "decimal": lambda _: "decimal commas",
         "day_first": lambda first: f"dates with the {'day' if first else 'month'} first",
         "column_names": lambda _: "no header",
+        "epoch_units": lambda units: ", ".join(
+            f"{quoted(name)} in epoch {UNIT_NAMES[unit]}" for name, unit in units.items()
+        ),
     }
     return ", ".join(words.get(key, str)(value) for key, value in detected.items())

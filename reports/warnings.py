@@ -17,6 +17,7 @@ from .statistics import Statistics
 
 _HIGH_OOV = 0.2
 _LEAST_FLOAT32_STEPS = 1000
+_WEEKS_INTO_1970, _MOST_IN_1970 = 7 * 7 * 86_400, 0.05
 
 
 def find_warnings(
@@ -30,8 +31,9 @@ def find_warnings(
         ),
         *_leaks(manifest),
         *_columns(manifest, statistics),
+        *_epoch_units(manifest, statistics),
         *_first_ops(manifest, statistics),
-        *_splits(manifest, statistics, thresholds),
+        *_splits(manifest, statistics, thresholds.ignoring(manifest.key_columns)),
     ]
 
 
@@ -53,6 +55,7 @@ def _leaks(manifest: Manifest) -> Iterator[str]:
 
 def _columns(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
     used = {column for spec in manifest.features.values() for column in spec.columns}
+    used -= manifest.key_columns
     where, schema = _where(TRAIN, manifest), manifest.schema
     for name, profile in statistics.columns.get(TRAIN, {}).items():
         kind, column = schema[name], f"Column {quoted(name)}"
@@ -80,6 +83,25 @@ def _columns(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
             yield (
                 f"{column} has ints above 2^53, which serving_default rounds to float64. "
                 "Declare it as string, or use serve_examples."
+            )
+
+
+def _epoch_units(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
+    """A time of our days, read in too short a unit, lands in the first weeks of 1970."""
+    for name, column in manifest.columns.items():
+        if column.spelling.epoch_unit in (None, "s"):
+            continue
+        profiles = [split[name] for split in statistics.columns.values() if name in split]
+        times, rows = (
+            np.concatenate([[], *(profile.get(key, []) for profile in profiles)])
+            for key in ("values", "weights")
+        )
+        early = rows[(times > 0) & (times < _WEEKS_INTO_1970)].sum()
+        if early > _MOST_IN_1970 * rows.sum():
+            yield (
+                f"Column {quoted(name)} has {early / rows.sum():.0%} of its times in early 1970, "
+                "as if some were in a longer unit. A column has one unit: convert them, or set "
+                "source.epoch_unit."
             )
 
 

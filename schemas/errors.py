@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import warnings
 from collections.abc import Iterable
 
 _MOST_ITEMS = 10
@@ -29,6 +30,14 @@ class OutputError(SkewlessError):
 
 class VerificationError(SkewlessError):
     """What `verify` found wrong, a line each."""
+
+
+class SkewlessWarning(UserWarning):
+    """From `export`, `verify` and `predict`. A run keeps its warnings in the manifest."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, SkewlessWarning, stacklevel=2)
 
 
 class InvalidSetting(ValueError):

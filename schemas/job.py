@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .conditions import Condition
 from .graph import Step
 from .settings import DriftThresholds, Limits, OutputSettings, Source, Splits
+from .spelling import Spelling
 from .value_type import ValueType
 
 
@@ -24,6 +25,8 @@ class ReadSettings:
     """What relative paths start from."""
     place: str = "job"
     """Where `source` stands in the job file."""
+    fitted: dict[str, Spelling] = field(default_factory=dict)
+    """For new data, how each column was written in the data that was fitted on."""
 
     def resolve(self, path: str) -> str:
         if "://" in path:
@@ -57,6 +60,8 @@ class Job:
     rows: RowSettings
     features: dict[str, Step]
     labels: tuple[str, ...]
+    keys: dict[str, str]
+    """For each key column, the feature that stores it."""
     preprocessing_fn: str | None
     output: OutputSettings
     drift: DriftThresholds

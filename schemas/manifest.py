@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
 from .errors import JobError, OutputError, quoted, suggestion
+from .spelling import Spelling
 from .value_type import ValueType
 
 FORMAT_VERSION = 2
@@ -21,6 +24,8 @@ RAW_METADATA, TRANSFORMED_METADATA = "metadata", "transformed_metadata"
 SAMPLE = "sample.parquet"
 SAMPLE_SHARD, SAMPLE_RECORD = "$shard", "$record"
 """The columns of the sample that say where a row's record is."""
+SAMPLE_VALUE = "$value:"
+"""Before a column's name in the sample: what the reader made of its cells. Not in format 1."""
 STATISTICS = "statistics.json"
 REPORT = "report.html"
 REJECTS = "rejects"
@@ -30,7 +35,14 @@ REJECTS = "rejects"
 class ColumnSpec:
     type: str
     serving_name: str
-    """The column's input in the serving_default signature."""
+    """The column's input in the serving_default and serve_text signatures."""
+    spelling: Spelling = Spelling()
+    not_served: str | None = None
+    """A cell of the data whose spelling serve_text doesn't take."""
+
+    @property
+    def kind(self) -> ValueType:
+        return ValueType.parse(self.type)
 
 
 @dataclass(frozen=True)
@@ -132,19 +144,59 @@ class Manifest:
     """Whether `apply` wrote it, with the fitted values of another output."""
     root: str = ""
     """Where the files are, below the manifest. Set only in mid-overwrite on object storage."""
+    keys: dict[str, str] = field(default_factory=dict)
+    """For each of the job's keys, the feature that stores it."""
+    fit_id: str = ""
+    fitted_at: float | None = None
+    """In epoch seconds. None in format 1."""
+    earlier_fits: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """By fit_id, each fit that --extend built on, and the features whose ids were not kept."""
 
     @property
     def schema(self) -> dict[str, ValueType]:
-        return {name: ValueType.parse(column.type) for name, column in self.columns.items()}
+        return {name: column.kind for name, column in self.columns.items()}
 
     @property
     def inputs(self) -> dict[str, FeatureSpec]:
-        """The features that are not labels."""
-        return {name: spec for name, spec in self.features.items() if name not in self.label}
+        """The features that are neither labels nor keys."""
+        others = {*self.label, *self.keys.values()}
+        return {name: spec for name, spec in self.features.items() if name not in others}
+
+    @property
+    def has_images(self) -> bool:
+        return any(spec.layout == "image" for spec in self.features.values())
+
+    @property
+    def graph_cleans(self) -> bool:
+        """Whether the graph knows `missing_values` and `trim`, which one of format 1 doesn't."""
+        return self.fitted_at is not None
+
+    @property
+    def formats(self) -> list[str]:
+        """Those of the source's files."""
+        return sorted({detected["format"] for detected in self.detected.values()})
+
+    @property
+    def label_columns(self) -> set[str]:
+        """Those that only a label needs."""
+        return self._columns_of(self.label) - self._columns_of(self.inputs)
+
+    @property
+    def key_columns(self) -> set[str]:
+        """Those that are nothing but keys."""
+        return self.keys.keys() - self._columns_of([*self.inputs, *self.label])
+
+    def _columns_of(self, features: Iterable[str]) -> set[str]:
+        return {column for name in features for column in self.features[name].columns}
 
     @property
     def shard_paths(self) -> list[str]:
         return [shard.path for split in self.splits.values() for shard in split.shards]
+
+    @property
+    def paths(self) -> list[str]:
+        """Of every file but the manifest."""
+        return [*self.files, *self.shard_paths]
 
     def feature(self, name: str) -> FeatureSpec:
         if name not in self.features:
@@ -155,6 +207,31 @@ class Manifest:
         if name not in self.splits:
             raise JobError(f"There is no split {quoted(name)}. {suggestion(name, self.splits)}")
         return self.splits[name]
+
+    def with_fit_id(self, code_digest: str | None) -> Manifest:
+        """The id is a hash of all that turns a raw value into a feature, and of nothing else.
+
+        `code_digest` stands for what users' code adds to the graph, which no op describes.
+        """
+        assets = {
+            name.removeprefix(f"{ASSETS}/"): checksum
+            for name, checksum in self.files.items()
+            if name.startswith(f"{ASSETS}/")
+        }
+        parts: list[Any] = [code_digest, assets if code_digest else None]
+        for name in sorted({*self.inputs, *self.label}):
+            spec = self.features[name]
+            parts.append([name, dataclasses.astuple(dataclasses.replace(spec, ops=()))])
+            for column in (self.columns[column] for column in spec.columns):
+                spelling = column.spelling
+                parts.append([column.type, spelling.trim, sorted(spelling.missing_values)])
+            for op in spec.ops:
+                fitted = {
+                    k: assets.get(v, v) if type(v) is str else v for k, v in op.fitted.items()
+                }
+                parts.append([op.op, op.options, fitted])
+        digest = hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+        return dataclasses.replace(self, fit_id=digest[:16])
 
     def to_json(self) -> bytes:
         return (json.dumps(dataclasses.asdict(self), indent=1, ensure_ascii=False) + "\n").encode()
@@ -169,13 +246,33 @@ def parse_manifest(text: bytes, place: str) -> Manifest:
                 f"up to {FORMAT_VERSION}. Upgrade skewless."
             )
         manifest = TypeAdapter(Manifest).validate_python(data)
-        for path in (manifest.root, *manifest.files, *manifest.shard_paths):
+        for path in (manifest.root, *manifest.paths):
             if path.startswith("/") or ".." in path.split("/"):
                 raise ValueError(f"the path {quoted(path)} leaves the output")
-        return manifest
+        return manifest if manifest.fit_id else _from_format_1(manifest)
     except ValidationError as error:
         first = error.errors()[0]
         cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
     except (ValueError, KeyError, TypeError) as error:
         cause = str(error)
     raise OutputError(f"{place}: damaged, or not a skewless manifest ({cause}). Run the job again.")
+
+
+def _from_format_1(manifest: Manifest) -> Manifest:
+    """Adds what its job tells. Its graph neither trims text nor knows missing_values."""
+    source = manifest.job.get("source") or {}
+    listed = source.get("missing_values", [])
+    detected = [{"decimal": ".", **found, **source} for found in manifest.detected.values()]
+    orders = {found["day_first"] for found in detected if "day_first" in found}
+    has_commas = all(found["decimal"] == "," and "delimiter" in found for found in detected)
+    columns = {}
+    for name, kind in manifest.schema.items():
+        spelling = Spelling(
+            "," if has_commas and kind.base in ("int", "float") else ".",
+            next(iter(orders)) if len(orders) == 1 else None,
+            tuple(map(str, listed if isinstance(listed, list) else [listed])),
+        )
+        columns[name] = dataclasses.replace(manifest.columns[name], spelling=spelling)
+    has_code = manifest.job.get("preprocessing_fn")
+    code_digest = manifest.files.get(f"{GRAPH}/saved_model.pb") if has_code else None
+    return dataclasses.replace(manifest, columns=columns).with_fit_id(code_digest)

@@ -10,6 +10,11 @@ def attach_to_archive(archive: Any, module: Any) -> None:
     setattr(archive._tf_trackable, ARCHIVE_ATTRIBUTE, module)
 
 
+def all_layers(model: Any) -> list[Any]:
+    """A Keras model, and every layer in it. `layers` doesn't look inside a custom layer."""
+    return list(model._flatten_layers())
+
+
 class ExactNames:
     """For an fsspec file system, whose `rm` would take `run[1]` as a glob and remove `run1`."""
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import codecs
 import math
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Literal
 
 from .errors import InvalidSetting, quoted
 from .options import Options, Size, option
+from .spelling import EpochUnit
 
 TRAIN = "train"
 MAX_SPLITS = 100
@@ -48,10 +50,13 @@ class Source(Options):
     header: bool = option(True, "Whether a row of column names comes first.")
     column_names: tuple[str, ...] = option((), "Every column in order, with header: false.")
     skip_rows: int | None = option(None, "Lines to pass over at the top of each file.", minimum=0)
-    trim: bool = option(True, "Whether spaces around unquoted cells are dropped.")
+    trim: bool | None = option(None, "Whether text loses its outer spaces. By default, in CSV.")
     missing_values: tuple[str, ...] = option((), "Cells that mean a missing value in any column.")
     decimal: Literal[".", ","] | None = option(None, "The decimal mark.")
     day_first: bool | None = option(None, "Whether 03/04/2025 is the 3rd of April.")
+    epoch_unit: dict[str, EpochUnit] | EpochUnit | None = option(
+        None, "The unit of epoch times: for every timestamp column, or by column."
+    )
     max_rejects: float = option(0.01, "The share of rows that may be bad.", minimum=0, maximum=1)
     where: tuple[str, ...] = option((), "Comparisons that a row must pass, such as fare > 0.")
     image_shape: tuple[Size, ...] = option((), "[H, W, C] of images kept as raw pixels.")
@@ -78,6 +83,9 @@ class Source(Options):
             except (LookupError, ValueError):
                 message = f"unknown encoding {quoted(self.encoding)}. Try utf-8, cp1252 or cp949."
                 raise InvalidSetting(message, "encoding") from None
+
+    def epoch_unit_of(self, column: str) -> EpochUnit | None:
+        return self.epoch_unit.get(column) if isinstance(self.epoch_unit, dict) else self.epoch_unit
 
 
 def _is_one_mark(text: str) -> bool:
@@ -180,3 +188,6 @@ class DriftThresholds(Options):
     oov: float = option(0.05, "The rise in OOV rate.", minimum=0, maximum=1)
     out_of_range: float = option(0.05, "The share outside train's range.", minimum=0, maximum=1)
     ignore: tuple[str, ...] = option((), "Columns that raise no alarm.")
+
+    def ignoring(self, columns: Iterable[str]) -> DriftThresholds:
+        return replace(self, ignore=(*self.ignore, *sorted(set(columns) - set(self.ignore))))

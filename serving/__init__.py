@@ -1,1 +1,1 @@
-"""The export, and the check that it agrees with the records."""
+"""The export, its requests and its server, and the check that it agrees with the records."""

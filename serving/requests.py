@@ -1,63 +1,80 @@
-"""The form of raw columns in a request: as tensors that JSON can carry, or as tf.Examples."""
+"""The client's side of the signatures: columns as the arrays that a request holds."""
 
+import io
+import itertools
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import tensorflow as tf
+import pyarrow.compute as pc
+from PIL import Image
 
-from ..columns.arrays import list_parts, parents_of
-from ..columns.examples import serialized_examples
+from ..columns.arrays import arrow_type, list_parts, offsets_of, parents_of, to_bool_array
+from ..columns.coerce import listed_values
+from ..columns.examples import Field, serialized_examples
+from ..schemas.manifest import ColumnSpec
+from ..schemas.spelling import Spelling
 from ..schemas.value_type import ValueType
-from ..transforms.metadata import raw_specs
-from ..transforms.raw import raw_dtype, raw_tensors
-from ..transforms.records import feature_spec, to_fields
-from ..transforms.values import is_missing
+from ..transforms.records import RAGGED_VALUES, row_lengths_key
+from .description import EXAMPLES, TEXT, Description
+from .typed_inputs import typed_dtype
+
+Request = dict[str, np.ndarray]
 
 
-def request_spec(kind: ValueType, name: str) -> tf.TensorSpec:
-    """A missing value, or padding, is "" or NaN. An int has no NaN, hence float64."""
-    dtype = raw_dtype(kind)
-    if kind.is_integer:
-        dtype = "float64" if not kind.is_required else "bool" if kind.base == "bool" else "int64"
-    return tf.TensorSpec([None] * (1 + kind.depth), dtype, name)
-
-
-def from_request(tensor: tf.Tensor, kind: ValueType) -> tf.Tensor:
-    """To the graph's raw form."""
-    if kind.is_required:
-        return tf.cast(tensor, tf.int64) if kind.base == "bool" else tensor
-    tensor = tensor if kind.depth else tensor[:, None]
-    present = tf.logical_not(is_missing(tensor))
-    indices = tf.where(present)
-    values, shape = tf.gather_nd(tensor, indices), tf.shape(tensor, tf.int64)
-    values = tf.cast(values, tf.int64) if kind.is_integer else values
-    if kind.depth < 2:
-        return tf.SparseTensor(indices, values, shape)
-    lengths = [tf.fill(shape[:1], shape[1]), tf.reshape(tf.math.count_nonzero(present, 2), [-1])]
-    return tf.RaggedTensor.from_nested_row_lengths(values, lengths, validate=False)
-
-
-def from_examples(examples: tf.Tensor, schema: Mapping[str, ValueType]) -> dict[str, tf.Tensor]:
-    specs = feature_spec(raw_specs(schema), "example")[0]
-    sparse = {
-        n: tf.io.VarLenFeature(raw_dtype(k))
-        for n, k in schema.items()
-        if k.optional or k.depth == 1
+def as_request(
+    signature: str, arrays: Mapping[str, pa.Array], columns: Mapping[str, ColumnSpec]
+) -> Request:
+    """serve_text takes cells, and the others take values."""
+    if signature == EXAMPLES:
+        return {"examples": np.array(_examples(arrays, columns), object)}
+    return {
+        column.serving_name: _padded(
+            arrays[name], column.kind, "string" if signature == TEXT else typed_dtype(column.kind)
+        )
+        for name, column in columns.items()
     }
-    return tf.io.parse_example(examples, specs | sparse)
 
 
-def as_request(column: pa.Array, kind: ValueType) -> np.ndarray:
-    """What a client sends for these values."""
-    dtype = request_spec(kind, "").dtype.as_numpy_dtype
+def spelled(values: pa.Array, kind: ValueType, spelling: Spelling) -> pa.Array:
+    """As cells that serve_text takes."""
+    if kind.depth:
+        offsets, items = list_parts(values)
+        items = spelled(items, ValueType(kind.base, depth=kind.depth - 1), spelling)
+        return pa.LargeListArray.from_arrays(offsets, items)
+    if not kind.is_number:
+        return values
+    as_type = {"timestamp": pa.timestamp("s"), "bool": pa.bool_()}.get(kind.base, values.type)
+    return pc.replace_substring(values.cast(as_type).cast(pa.large_string()), ".", spelling.decimal)
+
+
+def made_up_row(description: Description) -> dict[str, pa.Array]:
+    shape = description.source.get("image_shape") or (32, 32)
+    return {name: _made_up(c, shape[0], shape[1]) for name, c in description.input_columns.items()}
+
+
+def _made_up(column: ColumnSpec, height: int, width: int) -> pa.Array:
+    """Even text is a number, for a function that parses it."""
+    kind = column.kind
+    if kind.base == "image":
+        Image.new("RGB", (width, height)).save(file := io.BytesIO(), "PNG")
+        return pa.array([file.getvalue()], pa.large_binary())
+    candidates = (str(n).encode() if kind.is_text else n for n in itertools.count(1))
+    value: Any = next(v for v in candidates if v not in listed_values(kind.base, column.spelling))
+    for _ in range(kind.depth):
+        value = [value]
+    return pa.array([value], arrow_type(kind))
+
+
+def _padded(column: pa.Array, kind: ValueType, dtype: str) -> np.ndarray:
     index, shape = [np.arange(len(column))], [len(column)]
     for _ in range(kind.depth):
         offsets, column = list_parts(column)
         parents = parents_of(offsets)
         index = [*(axis[parents] for axis in index), np.arange(len(parents)) - offsets[parents]]
         shape.append(int(np.diff(offsets).max(initial=0)))
-    if raw_dtype(kind) == "string":
+    if dtype == "string":
         request, column = np.full(shape, b"", object), column.cast(pa.large_binary()).fill_null(b"")
     else:
         request = np.zeros(shape, dtype) if kind.is_required else np.full(shape, np.nan, dtype)
@@ -65,13 +82,19 @@ def as_request(column: pa.Array, kind: ValueType) -> np.ndarray:
     return request
 
 
-def as_examples(columns: Mapping[str, pa.Array], schema: Mapping[str, ValueType]) -> list[bytes]:
+def _examples(arrays: Mapping[str, pa.Array], columns: Mapping[str, ColumnSpec]) -> list[bytes]:
     """Raw tf.Examples, in which a missing value is an empty feature."""
-    rows, raw = len(next(iter(columns.values()))), raw_tensors(columns, schema)
-    for name, tensor in raw.items():
-        if schema[name].optional and (missing := is_missing(tensor.values)) is not None:
-            raw[name] = tf.sparse.retain(tensor, tf.logical_not(missing))
-    fields = to_fields(raw, raw_specs({name: schema[name] for name in columns}), rows)
-    return serialized_examples(
-        {key: field for parts in fields.values() for key, field in parts.items()}, rows
-    )
+    fields = {}
+    for name, column in columns.items():
+        key, values, offsets, kind = name, arrays[name], None, column.kind
+        if kind.depth:
+            offsets, values = list_parts(values)
+        if kind.depth == 2:
+            inner, values = list_parts(values)
+            fields[row_lengths_key(name, 1)] = Field(np.diff(inner), offsets)
+            key, offsets = name + RAGGED_VALUES, inner[offsets]
+        if values.null_count:
+            offsets, values = offsets_of(to_bool_array(values.is_valid())), values.drop_null()
+        flat = values.to_numpy() if kind.is_number else values.cast(pa.large_binary())
+        fields[key] = Field(flat, offsets)
+    return serialized_examples(fields, len(next(iter(arrays.values()))))

@@ -6,10 +6,18 @@ The names here are the public ones. Each is imported on first use, so `import sk
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .schemas.errors import DataError, JobError, OutputError, SkewlessError, VerificationError
+from .schemas.errors import (
+    DataError,
+    JobError,
+    OutputError,
+    SkewlessError,
+    SkewlessWarning,
+    VerificationError,
+)
 from .schemas.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from .loaded_export import Export, load_export
     from .output import Output, load, run
     from .schemas.op import Op, WrongInput
     from .schemas.value_type import ValueType
@@ -19,6 +27,7 @@ if TYPE_CHECKING:
     from .transforms.values import Values
 
 _MODULES = {
+    ".loaded_export": ("Export", "load_export"),
     ".output": ("Output", "load", "run"),
     ".schemas.op": ("Op", "WrongInput"),
     ".schemas.value_type": ("ValueType",),
@@ -28,7 +37,16 @@ _MODULES = {
     ".transforms.values": ("Values",),
 }
 
-__all__ = ["Augment", "Output", "__version__", "load", "run"]
+__all__ = [
+    "Augment",
+    "Export",
+    "Output",
+    "SkewlessWarning",
+    "__version__",
+    "load",
+    "load_export",
+    "run",
+]
 __all__ += ["DataError", "JobError", "OutputError", "SkewlessError", "VerificationError"]
 __all__ += ["Asset", "Fitted", "Observed", "Op", "Summary", "ValueType", "Values", "WrongInput"]
 

@@ -5,22 +5,21 @@ from __future__ import annotations
 import copy
 import functools
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .pipelines.progress import Progress
-from .schemas.errors import JobError, quoted
-from .schemas.manifest import ASSETS, GRAPH, PIXELS_GRAPH, Manifest
+from .schemas.errors import JobError, OutputError, quoted
+from .schemas.manifest import ASSETS, Manifest
 from .storage.locate import Path, locate
-from .storage.outputs import read_manifest
+from .storage.location import os_errors_explained
+from .storage.outputs import OutputFiles
 
 if TYPE_CHECKING:
     import keras
     import numpy as np
     import tensorflow as tf
 
-    from .pipelines.launch import Launch
     from .reports.drift import Drift
     from .storage.location import Location
     from .training.augment import Augment
@@ -50,7 +49,7 @@ def run(
     from .pipelines.run import run_job
 
     launch = Launch(beam_args or (), overwrite, data, verbose, progress or Progress())
-    earlier = extend.path if isinstance(extend, Output) else extend
+    earlier = extend._files if isinstance(extend, Output) else extend
     path, plugins = run_job(job, output, earlier, launch)
     return load(path, plugins=plugins)
 
@@ -64,15 +63,17 @@ def load(path: Path, *, plugins: Sequence[Plugin] = ()) -> Output:
 
 
 class Output:
-    """Records, the graph that wrote them, and what was fitted."""
+    """Records, the graph that wrote them, and what was fitted.
+
+    It never mixes two fits. Once another run has overwritten its folder, what it hasn't loaded
+    yet gives an error.
+    """
 
     def __init__(self, path: Path, *, plugins: Sequence[Plugin] = ()) -> None:
-        location = locate(path)
-        self.path: str = location.path
-        self.manifest: Manifest = read_manifest(location)
-        self._root = location / self.manifest.root
+        self._files = OutputFiles(locate(path))
+        self.path: str = self._files.folder.path
+        self.manifest: Manifest = self._files.manifest
         self._plugins = [plugins] if isinstance(plugins, str | os.PathLike) else list(plugins)
-        self._copies: dict[str, str] = {}
 
     def __repr__(self) -> str:
         return f"skewless.Output({self.path!r}, splits={self.splits})"
@@ -86,6 +87,11 @@ class Output:
     def features(self) -> list[str]:
         """Their names, without the label."""
         return list(self.manifest.inputs)
+
+    @property
+    def fit_id(self) -> str:
+        """Equal for equal fits. `save_model` and `export` record it."""
+        return self.manifest.fit_id
 
     def dataset(
         self,
@@ -116,8 +122,7 @@ class Output:
             *(batch_size, shuffle, shuffle_buffer, seed, repeat, cache, drop_remainder),
             *(features, lists, augment, window, window_shift, worker),
         )
-        loader = Loader(self._root, self.manifest, self._model_inputs, self._on_disk)
-        return loader.dataset(split, options)
+        return Loader(self._files, self._model_inputs).dataset(split, options)
 
     def keras_inputs(
         self, *, lists: Lists | None = None, window: int | None = None
@@ -143,7 +148,7 @@ class Output:
         """
         from .pipelines.in_process import transform_columns
 
-        return transform_columns(data, self.manifest, self._graph, self._model_inputs)
+        return transform_columns(data, self.manifest, *self._graphs)
 
     def fitted(self, feature: str) -> dict[str, dict[str, Any]]:
         """By op, the fitted values as plain objects. An op's second use is under "name_2"."""
@@ -163,7 +168,8 @@ class Output:
         op = last_making(self.manifest.feature(feature), "tokens")
         if op is None:
             raise JobError(f"Feature {quoted(feature)} has no vocabulary op. Add one to its ops.")
-        return tokens_of(Fitted(op.fitted, self._assets))
+        with self._files.unchanged():
+            return tokens_of(Fitted(op.fitted, self._assets))
 
     def decode(self, feature: str, values: Any, *, keys: Any = None) -> np.ndarray:
         """Ids back to tokens, with None for OOV and padding; scaled numbers back to their units.
@@ -183,41 +189,45 @@ class Output:
                 "undone. To decode it, make it with ops."
             )
         plugin_ops = self._plugin_ops if any(op.plugin for op in ops) else {}
-        with plugin_errors_explained():
+        with self._files.unchanged(), plugin_errors_explained():
             return decode(feature, self.manifest, values, keys, self._assets, plugin_ops)
 
-    def export(self, model: keras.Model | Path, path: Path, *, overwrite: bool = False) -> None:
-        """Writes one self-contained SavedModel that takes raw values. See docs/serving.md."""
-        from .serving.export import export, load_model
-        from .storage.location import os_errors_explained
+    def save_model(self, model: keras.Model, path: Path) -> None:
+        """Saves a plain .keras file with a stamp of this fit, which `export` checks."""
+        from .serving.export.model_files import save_model
 
         with os_errors_explained():
-            export(
-                load_model(model),
-                self.manifest,
-                self._graph,
-                self._model_inputs,
-                locate(path),
-                overwrite,
-            )
+            save_model(model, locate(path), self.fit_id)
+
+    def export(
+        self,
+        model: keras.Model | Path | None,
+        path: Path,
+        *,
+        overwrite: bool = False,
+        allow_other_fit: bool = False,
+    ) -> None:
+        """Writes one self-contained SavedModel that takes raw values. See docs/serving.md.
+
+        With no model, it gives the features.
+        """
+        from .serving.export.exporter import export
+
+        with os_errors_explained():
+            export(model, self._files, locate(path), overwrite, allow_other_fit)
 
     def verify(self, export: Path | None = None) -> list[str]:
         """Checks the files, and replays the sample. Raises VerificationError on any difference."""
-        from .serving.export import DESCRIPTION
-        from .serving.verify import Verifier
-        from .storage.location import os_errors_explained
+        from .serving.verify.verifier import verify
 
         with os_errors_explained():
-            if export is not None and (locate(export) / DESCRIPTION).size() is None:
-                fix = locate(export).suggest_child(DESCRIPTION)
-                fix = fix or "Give the folder that `skewless export` wrote."
-                raise JobError(f"{export}: not an export of skewless. {fix}")
-            folder = None if export is None else locate(export).on_disk(self._scratch.name)
-            fresh = Output(self.path)  # as it is on disk now, whatever this object has loaded
-            verifier = Verifier(
-                fresh._root, fresh.manifest, lambda: (fresh._graph, fresh._model_inputs)
-            )
-            return verifier.run(folder)
+            now = OutputFiles(self._files.folder)  # as it is on disk, whatever this has loaded
+            if (now.manifest.fit_id, now.manifest.fitted_at) != (
+                self.fit_id,
+                self.manifest.fitted_at,
+            ):
+                raise OutputError(now.changed_message)
+            return verify(now, None if export is None else locate(export))
 
     def apply(
         self,
@@ -236,10 +246,11 @@ class Output:
         job's settings for reading it.
         """
         from .pipelines.apply import apply_output
+        from .pipelines.launch import Launch
         from .pipelines.new_data import NewData
 
-        paths, launch = _new_data(data, beam_args, overwrite, verbose, progress)
-        new_data = NewData(self._root, self.manifest, paths, source or {})
+        paths, launch = Launch.for_data(data, beam_args, overwrite, verbose, progress)
+        new_data = NewData(self._files, paths, source or {})
         apply_output(new_data, locate(output), launch)
         return load(output, plugins=self._plugins)
 
@@ -256,26 +267,24 @@ class Output:
     ) -> Drift:
         """Compares new raw data with train. The result's `drifted` lists the columns in alarm."""
         from .pipelines.drift import drift_from
+        from .pipelines.launch import Launch
         from .pipelines.new_data import NewData
 
-        paths, launch = _new_data(data, beam_args, False, verbose, progress)
-        new_data = NewData(self._root, self.manifest, paths, source or {}, thresholds)
+        paths, launch = Launch.for_data(data, beam_args, False, verbose, progress)
+        new_data = NewData(self._files, paths, source or {}, thresholds)
         return drift_from(new_data, None if report is None else locate(report), launch)
 
     @functools.cached_property
-    def _graph(self) -> SavedTransform:
-        from .transforms.saved import SavedTransform
+    def _graphs(self) -> tuple[SavedTransform, ModelInputs]:
+        from .transforms.saved import load_graphs
 
-        return SavedTransform(self._on_disk(GRAPH))
+        return load_graphs(self._files)
 
     @functools.cached_property
     def _model_inputs(self) -> ModelInputs:
-        from .transforms.saved import ModelInputs
+        from .transforms.saved import load_model_inputs
 
-        has_images = any(spec.layout == "image" for spec in self.manifest.features.values())
-        return ModelInputs(
-            self.manifest.features, self._on_disk(PIXELS_GRAPH) if has_images else None
-        )
+        return load_model_inputs(self._files)
 
     @functools.cached_property
     def _plugin_ops(self) -> Ops:
@@ -286,31 +295,4 @@ class Output:
 
     @property
     def _assets(self) -> Location:
-        return locate(self._on_disk(ASSETS))
-
-    @functools.cached_property
-    def _scratch(self) -> tempfile.TemporaryDirectory[str]:
-        return tempfile.TemporaryDirectory(prefix="skewless-")
-
-    def _on_disk(self, name: str) -> str:
-        if name not in self._copies:
-            is_local = "://" not in self.path
-            self._copies[name] = (self._root / name).on_disk("" if is_local else self._scratch.name)
-        return self._copies[name]
-
-
-def _new_data(
-    data: Any,
-    beam_args: Sequence[str] | None,
-    overwrite: bool,
-    verbose: bool,
-    progress: Progress | None,
-) -> tuple[list[str], Launch]:
-    from .pipelines.launch import Launch
-
-    items = data if isinstance(data, list | tuple) else [data]
-    are_paths = bool(items) and all(isinstance(item, str | os.PathLike) for item in items)
-    launch = Launch(
-        beam_args or (), overwrite, None if are_paths else data, verbose, progress or Progress()
-    )
-    return [os.fspath(item) for item in items] if are_paths else [], launch
+        return locate(self._files.on_disk(ASSETS))

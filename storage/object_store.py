@@ -6,7 +6,6 @@ import contextlib
 import fnmatch
 import io
 import re
-import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
@@ -14,6 +13,7 @@ from typing import Any, BinaryIO
 from .clients import client_for
 from .disk import LocalPath
 from .location import Location
+from .scratch import Scratch
 
 _BLOCK_BYTES = 8 << 20
 _S3_DELETES_PER_REQUEST = 1000
@@ -48,11 +48,11 @@ class ObjectPath(Location):
 
     @contextlib.contextmanager
     def create(self) -> Iterator[BinaryIO]:
-        with tempfile.NamedTemporaryFile(prefix="skewless-") as draft:
-            yield draft.file  # type: ignore[misc]
-            draft.flush()
+        with Scratch() as scratch:
+            with open(draft := f"{scratch}/draft", "wb") as file:
+                yield file
             with self._client() as client:
-                client.put_file(draft.name, self.path, chunksize=_BLOCK_BYTES)
+                client.put_file(draft, self.path, chunksize=_BLOCK_BYTES)
 
     def size(self) -> int | None:
         with self._client() as client, contextlib.suppress(FileNotFoundError):

@@ -12,9 +12,10 @@ import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Protocol
 
 from ..schemas.errors import OutputError
-from ..schemas.manifest import MANIFEST, Manifest
+from ..schemas.manifest import MANIFEST
 from .clients import current_flags, use_flags
 from .disk import LocalPath
 from .location import Location
@@ -24,29 +25,51 @@ _WORK = ".skewless-"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
+@dataclass(frozen=True)
+class FolderKind:
+    marker: str
+    """The file that describes such a folder. A folder without it is never replaced."""
+    noun: str
+
+
+OUTPUT = FolderKind(MANIFEST, "output")
+PREDICTIONS = FolderKind("_skewless.json", "folder of predictions")  # Parquet's readers skip _
+
+
+class Contents(Protocol):
+    """What the marker holds: a dataclass with the field `root`, as a Manifest is."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    @property
+    def paths(self) -> list[str]: ...
+    def to_json(self) -> bytes: ...
+
+
 @dataclass
 class Publisher:
     target: Location
     overwrite: bool
     work: Workspace
+    kind: FolderKind = OUTPUT
 
-    def commit(self, manifest: Manifest) -> None:
+    def commit(self, manifest: Contents) -> None:
         """It runs on a worker, so it may be tried again, and the launcher may give up meanwhile."""
         raise NotImplementedError
 
 
 @contextlib.contextmanager
-def publishing(target: Location, overwrite: bool) -> Iterator[Publisher]:
+def publishing(target: Location, overwrite: bool, kind: FolderKind = OUTPUT) -> Iterator[Publisher]:
     """Gives a workspace, and removes it afterwards. Until `commit`, the target is untouched."""
     with (
-        _on_disk(target, overwrite)
+        _on_disk(target, overwrite, kind)
         if isinstance(target, LocalPath)
-        else _in_store(target, overwrite) as publisher
+        else _in_store(target, overwrite, kind) as publisher
     ):
         yield publisher
 
 
-def check_target(target: Location, overwrite: bool) -> None:
+def check_target(target: Location, overwrite: bool, kind: FolderKind = OUTPUT) -> None:
     if isinstance(target, LocalPath):
         is_taken = os.path.exists(target.path) and (
             not os.path.isdir(target.path) or any(os.scandir(target.path))
@@ -54,15 +77,15 @@ def check_target(target: Location, overwrite: bool) -> None:
     else:
         names = target.files()
         is_taken = any(not name.startswith(_WORK) for name in names)
-        if MANIFEST not in names and any(
-            name.endswith(f"/{MANIFEST}") and name.startswith(_WORK) for name in names
+        if kind.marker not in names and any(
+            name.endswith(f"/{kind.marker}") and name.startswith(_WORK) for name in names
         ):
             return  # what is there was left by a first run that died while publishing
     if not is_taken:
         return
-    if _read_json(target).get("libraries", {}).get("skewless") is None:
+    if _read_json(target / kind.marker).get("libraries", {}).get("skewless") is None:
         raise OutputError(
-            f"{target}: it exists and is not a skewless output, so it is left alone. "
+            f"{target}: it exists and is not a skewless {kind.noun}, so it is left alone. "
             "Choose another path."
         )
     if not overwrite:
@@ -71,9 +94,9 @@ def check_target(target: Location, overwrite: bool) -> None:
         )
 
 
-def _read_json(folder: Location) -> dict:
+def _read_json(file: Location) -> dict:
     try:
-        data = json.loads((folder / MANIFEST).read()) if (folder / MANIFEST).size() else {}
+        data = json.loads(file.read()) if file.size() else {}
     except ValueError:
         return {}
     return data if isinstance(data, dict) and isinstance(data.get("libraries"), dict) else {}
@@ -85,25 +108,25 @@ class _DiskPublisher(Publisher):
         """A file in the new output. It keeps a second try from swapping the old one back."""
         return f".new{_WORK}{self.work.root.name[-8:]}"
 
-    def commit(self, manifest: Manifest) -> None:
+    def commit(self, manifest: Contents) -> None:
         with open((self.work.root / "publishing").path, "a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if (self.work.output / self.mark).size() is not None:
                 self._swap(manifest)
             (self.target / self.mark).remove()
 
-    def _swap(self, manifest: Manifest) -> None:
-        check_target(self.target, self.overwrite)
-        (self.work.output / MANIFEST).write(manifest.to_json())
+    def _swap(self, manifest: Contents) -> None:
+        check_target(self.target, self.overwrite, self.kind)
+        (self.work.output / self.kind.marker).write(manifest.to_json())
         new, target = self.work.output.path, self.target.path
         if not os.path.exists(target):
             os.rename(new, target)
-        elif not _exchange(new, target):
+        elif not exchange(new, target):
             os.rename(target, (self.work.root / "earlier").path)
             os.rename(new, target)
 
 
-def _exchange(first: str, second: str) -> bool:
+def exchange(first: str, second: str) -> bool:
     """Swaps two folders in one step, where the system can."""
     renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
     return bool(renameat2) and not renameat2(
@@ -112,20 +135,20 @@ def _exchange(first: str, second: str) -> bool:
 
 
 @contextlib.contextmanager
-def _on_disk(target: Location, overwrite: bool) -> Iterator[Publisher]:
+def _on_disk(target: Location, overwrite: bool, kind: FolderKind) -> Iterator[Publisher]:
     target = LocalPath(os.path.realpath(target.path))
     if os.path.ismount(target.path) or target.holds(LocalPath(os.getcwd())):
         raise OutputError(
             f"{target.path}: a mount point or the current folder can't be swapped for the output. "
             "Name a folder inside it."
         )
-    check_target(target, overwrite)
+    check_target(target, overwrite, kind)
     target.make_parents()
     prefix = f"{os.path.dirname(target.path)}/.{target.name}{_WORK}"
     with _locked(prefix + "lock", target):
         _clean_up(prefix, target)
-        check_target(target, overwrite)
-        publisher = _DiskPublisher(target, overwrite, Workspace(LocalPath(_new_name(prefix))))
+        check_target(target, overwrite, kind)
+        publisher = _DiskPublisher(target, overwrite, Workspace(LocalPath(_new_name(prefix))), kind)
         try:
             publisher.work.open()
             (publisher.work.output / publisher.mark).write(b"")
@@ -178,16 +201,16 @@ class _StorePublisher(Publisher):
 
     @property
     def has_begun(self) -> bool:
-        return (self.work.output / MANIFEST).size() is not None
+        return (self.work.output / self.kind.marker).size() is not None
 
     @property
     def has_ended(self) -> bool:
         return (self.work.root / "published").size() is not None
 
-    def commit(self, manifest: Manifest) -> None:
+    def commit(self, manifest: Contents) -> None:
         if not self.has_begun:
-            check_target(self.target, self.overwrite)
-            (self.work.output / MANIFEST).write(manifest.to_json())
+            check_target(self.target, self.overwrite, self.kind)
+            (self.work.output / self.kind.marker).write(manifest.to_json())
         # The launcher closes the workspace, then looks if this has begun: so one sees the other.
         self.work.check()
         if not self.has_ended:
@@ -200,22 +223,22 @@ class _StorePublisher(Publisher):
             if name.startswith(_WORK) and not name.startswith(own)
         )
 
-    def _copy_into_place(self, manifest: Manifest) -> None:
-        staged, names = self.work.output, [*manifest.files, *manifest.shard_paths]
-        if (self.target / MANIFEST).size() is not None:
+    def _copy_into_place(self, manifest: Contents) -> None:
+        staged, names = self.work.output, manifest.paths
+        if (self.target / self.kind.marker).size() is not None:
             root = staged.path.removeprefix(self.target.path + "/")
-            (self.target / MANIFEST).write(replace(manifest, root=root).to_json())
+            (self.target / self.kind.marker).write(replace(manifest, root=root).to_json())
         with ThreadPoolExecutor(8, initializer=use_flags, initargs=(current_flags(),)) as pool:
             list(pool.map(lambda name: (staged / name).copy_to(self.target / name), names))
-        stale = self.target.files().keys() - {*names, MANIFEST}
+        stale = self.target.files().keys() - {*names, self.kind.marker}
         self.target.remove_files(name for name in stale if not name.startswith(_WORK))
-        (self.target / MANIFEST).write(manifest.to_json())
+        (self.target / self.kind.marker).write(manifest.to_json())
 
 
 @contextlib.contextmanager
-def _in_store(target: Location, overwrite: bool) -> Iterator[Publisher]:
-    check_target(target, overwrite)
-    publisher = _StorePublisher(target, overwrite, Workspace(target / _new_name(_WORK)))
+def _in_store(target: Location, overwrite: bool, kind: FolderKind) -> Iterator[Publisher]:
+    check_target(target, overwrite, kind)
+    publisher = _StorePublisher(target, overwrite, Workspace(target / _new_name(_WORK)), kind)
     try:
         publisher.work.open()
         yield publisher

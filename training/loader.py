@@ -13,7 +13,7 @@ import tensorflow as tf
 from ..schemas.errors import JobError, OutputError, quoted
 from ..schemas.manifest import Manifest, Shard
 from ..schemas.settings import TRAIN
-from ..storage.location import Location
+from ..storage.outputs import OutputFiles
 from ..transforms.records import parse_records
 from ..transforms.saved import ModelInputs
 from .augment import Augment
@@ -55,11 +55,12 @@ class LoaderOptions:
 
 @dataclass
 class Loader:
-    root: Location
-    manifest: Manifest
+    files: OutputFiles
     model_inputs: ModelInputs
-    local_copy: Callable[[str], str]
-    """Fetches a shard from a store that TensorFlow can't read."""
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.files.manifest
 
     def dataset(self, split: str, options: LoaderOptions) -> tf.data.Dataset:
         is_training = split == TRAIN and not self.manifest.applied
@@ -119,27 +120,33 @@ class Loader:
 
     def _read(self, shards: Sequence[Shard], mixed: bool, seed: int | None) -> tf.data.Dataset:
         compression = "GZIP" if self.manifest.compression == "gzip" else ""
-        is_foreign = self.root.path.startswith("s3:")
-        for shard in () if "://" in self.root.path else shards:
-            if (self.root / shard.path).size() != shard.bytes:
-                raise OutputError(
-                    f"{self.root / shard.path}: missing, or not the size that was written. "
-                    "Run the job again."
-                )
+        root = self.files.root
+        is_foreign = root.path.startswith("s3:")
+        with self.files.unchanged():
+            for shard in () if "://" in root.path else shards:
+                if (root / shard.path).size() != shard.bytes:
+                    raise OutputError(
+                        f"{root / shard.path}: missing, or not the size that was written. "
+                        "Run the job again."
+                    )
 
         @tf.autograph.experimental.do_not_convert
         def read(path: tf.Tensor) -> tf.data.Dataset:
             if is_foreign:
-                path = tf.numpy_function(lambda p: self.local_copy(p.decode()), [path], tf.string)
-            return tf.data.TFRecordDataset(tf.reshape(path, []), compression, _READ_BYTES)
+                path = tf.numpy_function(
+                    lambda p: self.files.on_disk(p.decode()), [path], tf.string
+                )
+            records = tf.data.TFRecordDataset(tf.reshape(path, []), compression, _READ_BYTES)
+            return records if is_foreign else check.concatenate(records).concatenate(check)
 
-        paths = [shard.path if is_foreign else (self.root / shard.path).path for shard in shards]
+        check = _unchanged_check(self.files)
+        paths = [shard.path if is_foreign else (root / shard.path).path for shard in shards]
         files = tf.data.Dataset.from_tensor_slices(paths)
         if not mixed or len(paths) == 1:
             return files.flat_map(read)
         cycle = min(len(paths), _PARALLEL_FILES)
         # Handing records between threads costs more than reading them plain from a disk.
-        is_slow = compression or "://" in self.root.path
+        is_slow = compression or "://" in root.path
         threads = min(cycle, os.cpu_count() or 1) if is_slow else None
         return files.shuffle(len(paths), seed).interleave(read, cycle, 16, threads)
 
@@ -189,6 +196,21 @@ class Loader:
             return batch, labels if len(labels) > 1 else labels[manifest.label[0]]
 
         return parse
+
+
+def _unchanged_check(files: OutputFiles) -> tf.data.Dataset:
+    """A dataset of no records that fails once the output has changed. Each epoch opens the shards
+    anew by their paths, where another fit's may lie by then.
+    """
+    opened = tf.fingerprint([files.manifest_bytes])
+
+    @tf.autograph.experimental.do_not_convert
+    def check(path: tf.Tensor) -> tf.Tensor:
+        is_same = tf.reduce_all(tf.fingerprint([tf.io.read_file(path)]) == opened)
+        with tf.control_dependencies([tf.Assert(is_same, [files.changed_message])]):
+            return tf.logical_not(is_same)
+
+    return tf.data.Dataset.from_tensors(files.manifest_file.path).filter(check)
 
 
 def padded_batch(lists: tf.RaggedTensor) -> tf.Tensor:

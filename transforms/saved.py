@@ -1,9 +1,11 @@
 """The saved graphs of an output, loaded without tf.Transform."""
 
+import hashlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..schemas.manifest import FeatureSpec
+from ..schemas.manifest import GRAPH, PIXELS_GRAPH, FeatureSpec
+from ..storage.outputs import OutputFiles
 from .images import SIZE_SUFFIX, image_features
 from .lazy import Tensor, tf
 
@@ -23,43 +25,93 @@ class SavedTransform:
         self.module = tf.saved_model.load(folder)
         self._function = self.module.transform_fn
         self.specs: dict[str, Any] = dict(self._function.structured_input_signature[0][0])
+        self._narrowed: dict[frozenset[str], Any] = {}
 
     def __call__(self, raw: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """A column that is left out gets no rows, and so do the features that are made from it."""
-        inputs = {n: raw[n] if n in raw else _no_rows(spec) for n, spec in self.specs.items()}
-        return self._function(inputs)
+        """The outputs that these columns suffice for."""
+        given = {name: raw[name] for name in self.specs if name in raw}
+        if len(given) == len(self.specs):
+            return self._function(given)
+        if (names := frozenset(given)) not in self._narrowed:
+            specs = {name: self.specs[name] for name in given}
+            narrowed = tf.function(self._without_other_columns, autograph=False)
+            self._narrowed[names] = narrowed.get_concrete_function(specs)
+        return self._narrowed[names](given)
 
     def output_specs(self) -> dict[str, Any]:
         return self._function.structured_outputs
 
     def columns_by_output(self) -> dict[str, tuple[str, ...]]:
         """The raw columns that each output is computed from."""
-        graph = self._function.graph
-        owners = dict(zip((t.op for t in graph.inputs), _owners(self.specs), strict=False))
-        sources: dict[Any, set[str]] = {}
-        for op in graph.get_operations():  # inputs come before the ops that use them
-            own = {owners[op]} if op in owners else set()
-            sources[op] = own.union(*(sources.get(tensor.op, ()) for tensor in op.inputs))
+        graph, sources = self._function.graph, self._columns_by_op()
         columns: dict[str, set[str]] = {}
         for name, tensor in zip(_owners(self.output_specs()), graph.outputs, strict=True):
-            columns.setdefault(name, set()).update(sources[tensor.op])
+            columns.setdefault(name, set()).update(sources[tensor.op.name])
         return {name: tuple(sorted(found)) for name, found in columns.items()}
+
+    def digest(self) -> str:
+        """A hash of its ops and constants, which leaves out the names that tracing gave them."""
+        graph = self._function.graph
+        whole = graph.as_graph_def()
+        bodies = {function.signature.name: function.node_def for function in whole.library.function}
+
+        def of_node(node: Any) -> str:
+            parts: list[Any] = [node.op]
+            for key, value in sorted(node.attr.items()):
+                if value.HasField("func"):
+                    parts.append(sorted(map(of_node, bodies[value.func.name])))
+                elif not key.startswith("_") and key != "shared_name":
+                    parts.append(value.SerializeToString(deterministic=True))
+            return _hash(parts)
+
+        columns = self._columns_by_op()
+        hashes: dict[Any, str] = {}
+        for op in graph.get_operations():
+            inputs = [(hashes[tensor.op], tensor.value_index) for tensor in op.inputs]
+            hashes[op] = _hash([of_node(op.node_def), inputs, sorted(columns[op.name])])
+        variables = [variable.numpy().tobytes() for variable in graph.variables]
+        return _hash([[hashes[tensor.op] for tensor in graph.outputs], sorted(variables)])
+
+    def _columns_by_op(self) -> dict[str, set[str]]:
+        graph = self._function.graph
+        owners = dict(zip((t.op for t in graph.inputs), _owners(self.specs), strict=False))
+        sources: dict[str, set[str]] = {}
+        for op in graph.get_operations():  # inputs come before the ops that use them
+            own = {owners[op]} if op in owners else set()
+            sources[op.name] = own.union(*(sources.get(t.op.name, ()) for t in op.inputs))
+        return sources
+
+    def _without_other_columns(self, raw: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Runs a copy of the graph that lacks every op on another column. No stand-in for such a
+        column would do: an empty one can't be added to a full one, and a made-up one may not parse.
+        """
+        graph, needs = self._function.graph, self.columns_by_output()
+        kept = {op for op, columns in self._columns_by_op().items() if columns <= raw.keys()}
+        whole = graph.as_graph_def()
+        copy = tf.compat.v1.GraphDef(versions=whole.versions, library=whole.library)
+        copy.node.extend(node for node in whole.node if node.name in kept)
+        for node in copy.node:
+            node.input[:] = [name for name in node.input if name[0] != "^" or name[1:] in kept]
+        values = tf.nest.flatten(raw, expand_composites=True) + self._function.captured_inputs
+        names = (tensor.name for tensor in graph.inputs if tensor.op.name in kept)
+        feeds = {name: tf.identity(value) for name, value in zip(names, values, strict=True)}
+        outputs = {
+            name: x for name, x in self.output_specs().items() if set(needs[name]) <= raw.keys()
+        }
+        owned = zip(_owners(self.output_specs()), graph.outputs, strict=True)
+        fetches = [tensor.name for name, tensor in owned if name in outputs]
+        results = tf.graph_util.import_graph_def(copy, feeds, fetches)
+        return tf.nest.pack_sequence_as(outputs, results or [], expand_composites=True)
+
+
+def _hash(parts: list[Any]) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
 def _owners(structure: Mapping[str, Any]) -> Iterable[str]:
     """The key of each flattened tensor."""
     for name in sorted(structure):
         yield from [name] * len(tf.nest.flatten(structure[name], expand_composites=True))
-
-
-def _no_rows(spec: Any) -> Tensor:
-    values = tf.zeros([0], spec.dtype)
-    if isinstance(spec, tf.SparseTensorSpec):
-        return tf.SparseTensor(tf.zeros([0, 2], tf.int64), values, [0, 0])
-    if isinstance(spec, tf.RaggedTensorSpec):
-        splits = [tf.zeros([1], tf.int64)] * 2
-        return tf.RaggedTensor.from_nested_row_splits(values, splits, validate=False)
-    return values
 
 
 class ModelInputs:
@@ -82,3 +134,14 @@ class ModelInputs:
             rows, count = tensor.indices[:, 0], tensor.dense_shape[0]
             return tf.RaggedTensor.from_value_rowids(tensor.values, rows, count, validate=False)
         return tensor
+
+
+def load_graphs(files: OutputFiles) -> tuple[SavedTransform, ModelInputs]:
+    with files.unchanged():
+        return SavedTransform(files.on_disk(GRAPH)), load_model_inputs(files)
+
+
+def load_model_inputs(files: OutputFiles) -> ModelInputs:
+    with files.unchanged():
+        pixels = files.on_disk(PIXELS_GRAPH) if files.manifest.has_images else None
+        return ModelInputs(files.manifest.features, pixels)

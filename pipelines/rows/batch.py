@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
+from ...columns.coerce import Cells
 from ...schemas.errors import DataError
 from ...transforms.failures import cause_of
 from ...transforms.lazy import tf
@@ -27,6 +28,8 @@ class Batch:
     split: str | None
     origin: Callable[[int], tuple[str, int, str]]
     """File, line and raw text, by that index."""
+    cells: Callable[[np.ndarray], dict[str, Cells]]
+    """As the file holds them, by those indexes."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -49,8 +52,8 @@ class Batch:
         self, indexes: np.ndarray, column: str | None, reason: Callable[[int], str]
     ) -> Iterator[Reject]:
         for index in map(int, indexes):
-            file, line, raw = self.origin(int(self.rows[index]))
-            yield Reject(file, line, column, reason(index), raw)
+            file, line, raw = self.origin(row := int(self.rows[index]))
+            yield Reject(file, line, column, reason(index), raw, row)
 
     def without(
         self,

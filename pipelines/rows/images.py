@@ -15,6 +15,7 @@ from PIL import Image
 from ...columns.arrays import binary_parts
 from ...schemas.errors import JobError, quoted
 from ...schemas.job import ReadSettings
+from ...schemas.settings import Limits
 from ...storage.locate import locate
 from ...storage.location import Location
 from ..sources.base import SourceFile
@@ -27,7 +28,7 @@ _BATCH_PIXELS = 16_000_000
 _BATCH_ROWS = 256
 
 
-class _BadImage(Exception):
+class BadImage(Exception):
     pass
 
 
@@ -40,14 +41,14 @@ def with_images(
 ) -> Iterator[Batch]:
     """In batches that are small enough to decode. `are_paths` has every image column."""
     start = pixels = 0
-    loaded: dict[str, list[bytes | _BadImage]] = {name: [] for name in are_paths}
+    loaded: dict[str, list[bytes | BadImage]] = {name: [] for name in are_paths}
     for row in range(len(batch)):
         for name, is_path in are_paths.items():
             try:
                 data, size = _load(batch.columns[name][row].as_py() or b"", is_path, file, settings)
                 loaded[name].append(data)
                 pixels += size
-            except _BadImage as problem:
+            except BadImage as problem:
                 loaded[name].append(problem)
         if pixels > _BATCH_PIXELS or row + 1 in (start + _BATCH_ROWS, len(batch)):
             if len(good := _checked(batch[start : row + 1], loaded, ledger)):
@@ -55,7 +56,7 @@ def with_images(
             start, pixels, loaded = row + 1, 0, {name: [] for name in are_paths}
 
 
-def _checked(batch: Batch, loaded: dict[str, list[bytes | _BadImage]], ledger: Ledger) -> Batch:
+def _checked(batch: Batch, loaded: dict[str, list[bytes | BadImage]], ledger: Ledger) -> Batch:
     columns = {
         name: pa.array([i if isinstance(i, bytes) else b"" for i in images], pa.large_binary())
         for name, images in loaded.items()
@@ -75,19 +76,26 @@ def _load(
     """The encoded image, and how many pixels it has."""
     name = quoted(os.fsdecode(cell), 300) if is_path else "the image"
     data = _read(os.fsdecode(cell), name, file, settings) if is_path else cell
-    if shape := settings.source.image_shape:
+    return decodable(data, name, settings.source.image_shape, settings.limits, is_path)
+
+
+def decodable(
+    data: bytes, name: str, shape: tuple[int, ...], limits: Limits, is_file: bool = True
+) -> tuple[bytes, int]:
+    """`shape` is that of raw pixels, which are encoded here."""
+    if shape:
         if len(data) != math.prod(shape):
-            raise _BadImage(
+            raise BadImage(
                 f"{name} has {len(data):,} bytes, and source.image_shape needs {math.prod(shape):,}"
             )
         pixels = np.frombuffer(data, np.uint8).reshape(1, *shape)
         return binary_parts(as_bmp(pixels))[1].tobytes(), shape[0] * shape[1]
     width, height = image_size(data) or (0, 0)
     if not width * height:
-        hint = "" if is_path else "; for raw pixels, set source.image_shape"
-        raise _BadImage(f"{name} is not a JPEG, PNG, GIF, BMP or WebP{hint}")
-    if width * height > settings.limits.image_pixels:
-        raise _BadImage(f"{name} has {width} x {height} pixels, over limits.image_pixels")
+        hint = "" if is_file else "; for raw pixels, set source.image_shape"
+        raise BadImage(f"{name} is not a JPEG, PNG, GIF, BMP or WebP{hint}")
+    if width * height > limits.image_pixels:
+        raise BadImage(f"{name} has {width} x {height} pixels, over limits.image_pixels")
     return data, width * height
 
 
@@ -109,13 +117,13 @@ def _read(path: str, name: str, file: SourceFile, settings: ReadSettings) -> byt
         for location in _places(path, file, settings):
             if (size := location.size()) is not None:
                 if size > settings.limits.row_bytes:
-                    raise _BadImage(f"{name} has {size:,} bytes, over limits.row_bytes")
+                    raise BadImage(f"{name} has {size:,} bytes, over limits.row_bytes")
                 return location.read()
     except (PermissionError, JobError, ValueError) as error:
-        raise _BadImage(
+        raise BadImage(
             f"{name} can't be read: {getattr(error, 'strerror', 'not a usable path')}"
         ) from None
-    raise _BadImage(f"there is no file {name}")
+    raise BadImage(f"there is no file {name}")
 
 
 def _places(path: str, file: SourceFile, settings: ReadSettings) -> list[Location]:

@@ -19,15 +19,16 @@ class Reject:
     column: str | None
     reason: str
     raw: str
+    row: int | None = field(default=None, compare=False)
+    """Its index among the rows that the reader gave. None if it couldn't be divided into cells."""
 
     def __str__(self) -> str:
         column = "" if self.column is None else f"column {quoted(self.column)}: "
         return printable(f"{self.file}:{self.line}: {column}{self.reason}.")
 
     def json_line(self) -> bytes:
-        return (
-            json.dumps(asdict(self), ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
-        )
+        fields = {key: value for key, value in asdict(self).items() if key != "row"}
+        return json.dumps(fields, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
 
 
 @dataclass
@@ -41,6 +42,8 @@ class Ledger:
     reasons: Counter[str] = field(default_factory=Counter)
     rejects: list[Reject] = field(default_factory=list)
     """All of them if `keeps_all`, and otherwise a few to show."""
+    checksums: Counter[tuple[str, str | None]] = field(default_factory=Counter)
+    """Of the good rows' values, by file and split. They add up, however tasks divide the file."""
 
     def reject(self, kind: str, splits: Iterable[str | None], rejects: Iterable[Reject]) -> None:
         """`rejects` is consumed only as far as it is kept."""
@@ -64,9 +67,21 @@ class Ledger:
             total.rejected += ledger.rejected
             total.filtered += ledger.filtered
             total.reasons += ledger.reasons
+            total.checksums.update(ledger.checksums)
             total.rejects += ledger.rejects
             total.rejects = total.first_rejects()
         return total
+
+    def check_same_values(self, earlier: Ledger, only: str | None = None) -> None:
+        """Whether this pass, over all splits or `only` one, read what an earlier pass did."""
+        keys = [key for key in (*earlier.checksums, *self.checksums) if only in (None, key[1])]
+        changed = [key[0] for key in keys if earlier.checksums[key] != self.checksums[key]]
+        if changed or (only is None and self.read != earlier.read):
+            raise DataError(
+                f"{(changed or keys[0])[0]}: the data changed during the run, so the fit would not "
+                "be that of the records. Nothing was published. Run the job again when nothing "
+                "writes to the data."
+            )
 
     def check(self, max_share: float) -> None:
         rejected = self.rejected.total()

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
+from ...columns import epochs
 from ...columns.arrays import combine_chunks, is_string, to_bool_array
-from ...columns.coerce import Cells, Spelling, coerce
+from ...columns.coerce import Cells, coerce
+from ...columns.hashing import checksum
 from ...schemas.errors import DataError, quoted
 from ...schemas.job import RowSettings
 from ...schemas.settings import MAX_SPLITS, is_split_name
+from ...schemas.spelling import UNIT_NAMES, Spelling
 from ...schemas.value_type import ValueType
 from ..sources.base import Part, Rows
 from ..sources.common.objects import as_json, cell_at
@@ -40,18 +44,26 @@ def read_batches(
         if only is not None and part.file.split not in (None, only):
             continue
         for rows in formats()[part.file.format].read(part, settings.reading):
-            images = {
-                n: _are_paths(rows.columns[n], part)
-                for n, kind in settings.schema.items()
-                if kind.base == "image"
-            }
-            for batch in _by_split(_good_rows(rows, part, settings, ledger), settings):
-                if only in (None, batch.split):
-                    yield from (
-                        with_images(batch, images, part.file, settings.reading, ledger)
-                        if images
-                        else [batch]
-                    )
+            for batch in good_batches(rows, part, settings, ledger, only):
+                ledger.checksums[part.file.name, batch.split] += checksum(batch.columns.values())
+                yield batch
+
+
+def good_batches(
+    rows: Rows, part: Part, settings: RowSettings, ledger: Ledger, only: str | None = None
+) -> Iterator[Batch]:
+    images = {
+        name: _are_paths(rows.columns[name], part)
+        for name, kind in settings.schema.items()
+        if kind.base == "image"
+    }
+    for batch in _by_split(_good_rows(rows, part, settings, ledger), settings):
+        if only in (None, batch.split):
+            yield from (
+                with_images(batch, images, part.file, settings.reading, ledger)
+                if images
+                else [batch]
+            )
 
 
 def _are_paths(cells: Cells, part: Part) -> bool:
@@ -74,7 +86,7 @@ def _good_rows(rows: Rows, part: Part, settings: RowSettings, ledger: Ledger) ->
         return f"{file.name}/{file.members[row]}" if file.members else file.name, line, raw
 
     columns, faults = _typed(rows, part, settings)
-    batch = Batch(columns, np.arange(rows.count), file.split, origin)
+    batch = Batch(columns, np.arange(rows.count), file.split, origin, rows.cells)
     left_out = np.zeros(rows.count, bool)
     for condition in settings.where:
         # A cell that can't be read decides nothing: its row is a reject, unless another one does.
@@ -104,7 +116,7 @@ def _typed(
         columns[name], wrong = coerce(rows.columns[name], kind, spelling)
         wrong = wrong | rows.wrong[name] if name in rows.wrong else wrong
         if wrong.any():
-            reason = functools.partial(wrong_type, rows.columns[name], kind)
+            reason = functools.partial(wrong_type, rows.columns[name], kind, spelling)
             faults.append(_Fault(wrong, "wrong type", name, reason))
         if kind.is_required and columns[name].null_count:
             fix = "" if kind.base == "image" else f"; to allow that, declare it `optional {kind}`"
@@ -115,7 +127,7 @@ def _typed(
     return columns, faults
 
 
-def wrong_type(cells: Cells, kind: ValueType, row: int) -> str:
+def wrong_type(cells: Cells, kind: ValueType, spelling: Spelling, row: int) -> str:
     value = cell_at(cells, row)
     if isinstance(value, bytes):
         text = value.decode(errors="backslashreplace")
@@ -126,8 +138,14 @@ def wrong_type(cells: Cells, kind: ValueType, row: int) -> str:
         text = (
             value if isinstance(value, str) else as_json(None if value is NotImplemented else value)
         )
-    gap = ", or has a missing item" if kind.depth else ""
-    return f"{quoted(text)} is not {kind.with_article()}{gap}"
+    hint = ""
+    if kind.depth:
+        hint = ", or has a missing item"
+    elif kind.base == "timestamp" and spelling.epoch_unit and re.match(epochs.NUMBER, text):
+        hint = f" in epoch {UNIT_NAMES[spelling.epoch_unit]}; see source.epoch_unit"
+    elif spelling.decimal == "," and "." in text:
+        hint = " with a decimal comma"
+    return f"{quoted(text)} is not {kind.with_article()}{hint}"
 
 
 def _split_faults(batch: Batch, settings: RowSettings) -> list[_Fault]:

@@ -1,4 +1,4 @@
-"""Picks the raw rows that `verify` replays."""
+"""Picks the raw rows that `verify` replays: their cells as written, and the values read."""
 
 from __future__ import annotations
 
@@ -11,7 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ...schemas.manifest import SAMPLE_RECORD, SAMPLE_SHARD
+from ...columns.coerce import as_written
+from ...schemas.manifest import SAMPLE_RECORD, SAMPLE_SHARD, SAMPLE_VALUE
+from ...schemas.value_type import ValueType
 from .batch import Batch
 
 _ID = "$id"
@@ -22,7 +24,8 @@ _MOST_BYTES = 16 << 20
 class Sampler:
     """One task's share: rows with missing values first, then rows spread over each batch."""
 
-    def __init__(self, rows: int, task: int, tasks: int) -> None:
+    def __init__(self, schema: Mapping[str, ValueType], rows: int, task: int, tasks: int) -> None:
+        self._schema = schema
         sampling = min(tasks, _MOST_TASKS, rows)
         takes_part = sampling and task * sampling // tasks != (task - 1) * sampling // tasks
         self._task = task
@@ -34,9 +37,8 @@ class Sampler:
     def pick(self, batch: Batch) -> dict[int, str]:
         """The ids of the rows that it takes. It leaves half of its room for later batches."""
         room = self._rows - self._taken.total()
-        size = (
-            sum(array.nbytes for array in batch.columns.values()) // len(batch) + 1 if room else 1
-        )
+        size = sum(self._bytes_of(*column) for column in batch.columns.items()) if room else 0
+        size = size // len(batch) + 1
         count = min(
             -(-room // 2), len(batch), max(self._bytes // size // 2, not self._taken[batch.split])
         )
@@ -46,12 +48,23 @@ class Sampler:
         spread = np.linspace(0, len(batch) - 1, count).astype(int).tolist()
         rows = sorted(list(dict.fromkeys(gaps + spread))[:count])
         ids = {row: f"{self._task}-{self._taken.total() + n}" for n, row in enumerate(rows)}
-        self.picked.append(
-            pa.record_batch(batch[np.array(rows)].columns | {_ID: list(ids.values())})
-        )
+        columns = self._columns(batch[np.array(rows)])
+        self.picked.append(pa.record_batch(columns | {_ID: list(ids.values())}))
         self._taken[batch.split] += len(rows)
         self._bytes -= size * len(rows)
         return ids
+
+    def _bytes_of(self, name: str, values: pa.Array) -> int:
+        return values.nbytes * (1 if self._schema[name].base == "image" else 2)
+
+    def _columns(self, batch: Batch) -> dict[str, pa.Array]:
+        """An image's cell may be a path, so only its bytes are kept."""
+        columns, cells = dict(batch.columns), batch.cells(batch.rows)
+        for name, kind in self._schema.items():
+            if kind.base != "image":
+                columns[SAMPLE_VALUE + name] = columns[name]
+                columns[name] = as_written(cells[name], kind)
+        return columns
 
 
 def sample_file(batches: list[pa.RecordBatch], places: Mapping[str, tuple[str, int]]) -> bytes:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import pickle
-import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -25,12 +24,14 @@ from ...columns.arrays import arrow_type, offsets_of, to_bool_array
 from ...schemas.errors import JobError, SkewlessError, quoted, suggestion
 from ...schemas.graph import Step
 from ...schemas.job import Job, RowSettings
-from ...schemas.manifest import GRAPH, TRANSFORMED_METADATA, FeatureSpec
+from ...schemas.manifest import GRAPH, TRANSFORMED_METADATA, ColumnSpec, FeatureSpec
 from ...schemas.settings import TRAIN
 from ...schemas.value_type import ValueType
 from ...storage.clients import use_flags
 from ...storage.disk import LocalPath
 from ...storage.location import Location
+from ...storage.scratch import Scratch
+from ...transforms.cleaning import cleaned
 from ...transforms.evaluation import Features, traced
 from ...transforms.metadata import add_domains
 from ...transforms.raw import raw_spec
@@ -39,9 +40,8 @@ from ...transforms.user_code.function import UserFunction
 from ..rows.ledger import Ledger
 from ..rows.reading import read_batches
 from ..stages.merge import Fit
-from ..stages.plan import Ranges
 from ..stages.save_graph import SaveGraph
-from ..stages.stage import Artifact, pickled
+from ..stages.stage import pickled
 from .runner import PipelineFailed, Runner
 from .worker import errors_in_transit
 
@@ -64,7 +64,8 @@ def check_function(function: UserFunction, job: Job) -> None:
     for name in names:
         if name in job.features or "$" in name:
             raise JobError(
-                f'{function}: output {quoted(name)} is also in features, or holds "$". Rename it.'
+                f'{function}: output {quoted(name)} is also in features or keys, or holds "$". '
+                "Rename it."
             )
     for label in job.labels:
         if label not in (known := [*job.features, *names]):
@@ -93,38 +94,41 @@ def _specs(schema: Mapping[str, ValueType]) -> dict[str, Any]:
 @dataclass
 class _PreprocessingFn:
     schema: dict[str, ValueType]
+    columns: dict[str, ColumnSpec]
     features: dict[str, Step]
     fit: Fit
     function: UserFunction
 
     def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        built_in = Features(self.features, self.fit.steps(_process_scratch().name))
+        built_in = Features(self.features, self.fit.steps(_process_scratch().path))
+        inputs = cleaned(inputs, self.columns)
         return built_in(inputs) | self.function(inputs, self.schema)
 
 
 @functools.cache
-def _process_scratch() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="skewless-")
+def _process_scratch() -> Scratch:
+    return Scratch()
 
 
 @dataclass
 class Analyze(SaveGraph):
     """In place of SaveGraph. tf.Transform needs a pipeline of its own, and saves the graph."""
 
-    ranges: Artifact[Ranges]
     rows: RowSettings
     function: UserFunction
     runner: Runner
     title = "Running the analyzers"
     on_launcher = True
 
-    def save_transform(self, features: Features, folder: LocalPath) -> dict[str, FeatureSpec]:
+    def save_transform(
+        self, features: Features, columns: dict[str, ColumnSpec], folder: LocalPath
+    ) -> dict[str, FeatureSpec]:
         if self.features:
             traced(features, self.schema)
         with self.runner.shared_temp(self.work) as temp:
             try:
                 with tft_beam.Context(temp_dir=(temp / "temp").path):
-                    self.runner.run_pipeline(self._analyzers(temp / "fitted"))
+                    self.runner.run_pipeline(self._analyzers(columns, temp / "fitted"))
             except PipelineFailed as failure:
                 raise JobError(f"{self.function}: {failure}") from failure.__cause__
             (temp / "fitted").copy_tree_to(folder)
@@ -132,14 +136,16 @@ class Analyze(SaveGraph):
         add_domains(features.specs, folder / TRANSFORMED_METADATA)
         return features.specs | own
 
-    def _analyzers(self, target: Location) -> beam.PTransform:
+    def _analyzers(self, columns: dict[str, ColumnSpec], target: Location) -> beam.PTransform:
         function, specs = self.function, _specs(self.schema)
         needed = tft.get_analyze_input_columns(lambda inputs: function(inputs, self.schema), specs)
         schema = {name: self.schema[name] for name in sorted(needed or list(self.schema)[:1])}
         config = TensorAdapterConfig(
             _arrow_schema(schema), {n: _representation(n, k) for n, k in schema.items()}, specs
         )
-        preprocessing_fn = _PreprocessingFn(self.schema, self.features, self.fit.load(), function)
+        preprocessing_fn = _PreprocessingFn(
+            self.schema, columns, self.features, self.fit.load(), function
+        )
         flags = self.runner.options.store_flags
 
         @beam.ptransform_fn

@@ -19,7 +19,7 @@ from .wheel import build_wheel
 
 _LOCAL_RUNNERS = ("", "direct", "fnapi", "switchingdirect")
 _RUNNER_NAMES = ("DirectRunner", "DataflowRunner", "FlinkRunner", "PortableRunner", "SparkRunner")
-_OWN_FLAGS = ("output", "overwrite", "extend", "verbose")
+_OWN_FLAGS = ("output", "overwrite", "extend", "keep", "source", "verbose")
 
 
 class RunnerOptions:

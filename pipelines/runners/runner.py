@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import tempfile
 import threading
 import time
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from ...storage.clients import current_flags, use_flags
 from ...storage.disk import LocalPath
 from ...storage.locate import locate
 from ...storage.location import Location
+from ...storage.scratch import Scratch
 from ...storage.workspace import Workspace
 from ..progress import Progress
 from ..stages.stage import Chain
@@ -77,7 +77,7 @@ class Runner:
         if not work.root.path.startswith("s3:"):
             yield work.root / "tft"
             return
-        with tempfile.TemporaryDirectory(prefix="skewless-") as local:
+        with Scratch() as local:
             folder = (
                 locate(local if self.options.is_local else str(self.options.temp_location))
                 / work.root.name

@@ -7,13 +7,13 @@ import functools
 import json
 import pickle
 import re
-import tempfile
 import threading
 from collections.abc import Iterator
 from typing import Any
 
 from ...schemas import errors
 from ...storage.location import os_errors_explained
+from ...storage.scratch import Scratch
 from ...storage.workspace import Workspace
 from ...transforms.user_code.plugins import plugin_errors_explained
 from ..stages.stage import pickled
@@ -27,7 +27,7 @@ class Worker:
     def __init__(self, work: Workspace, pickled_stage: bytes) -> None:
         self._work, self._pickled_stage = work, pickled_stage
         self._lock = threading.Lock()
-        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+        self._scratch: Scratch | None = None
 
     @functools.cached_property
     def _stage(self) -> Any:
@@ -46,14 +46,14 @@ class Worker:
             self._work.check()
             with self._lock:
                 if self._scratch is None:
-                    scratch = tempfile.TemporaryDirectory(prefix="skewless-")
-                    self._stage.prepare(scratch.name)
+                    scratch = Scratch()
+                    self._stage.prepare(scratch.path)
                     self._scratch = scratch
             if not (result := self._stage.result(index)).exists():
                 result.save(self._stage.run(index, pickle.loads(task)))
 
     def finish(self) -> None:
-        with errors_in_transit(), tempfile.TemporaryDirectory(prefix="skewless-") as scratch:
+        with errors_in_transit(), Scratch() as scratch:
             self._work.check()
             if not self._stage.output.exists():
                 self._stage.output.save(self._stage.make(scratch))

@@ -10,9 +10,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ...columns.coerce import Cells, Spelling
+from ...columns.coerce import Cells
 from ...schemas.errors import DataError, quoted, suggestion
 from ...schemas.job import ReadSettings
+from ...schemas.spelling import Spelling
 from ...storage.location import Location
 
 PEEK_ROWS = 200_000
@@ -76,6 +77,16 @@ class Rows:
     unreadable: list[Unreadable] = field(default_factory=list)
     wrong: dict[str, np.ndarray] = field(default_factory=dict)
     """Cells that the reader already knows to be of the wrong shape."""
+    reread: Callable[[np.ndarray], dict[str, Cells]] | None = None
+    """Some rows' cells as the file holds them, if `columns` has them trimmed or parsed."""
+
+    def cells(self, rows: np.ndarray) -> dict[str, Cells]:
+        if self.reread:
+            return self.reread(rows)
+        return {
+            name: cells.take(rows) if hasattr(cells, "take") else [cells[row] for row in rows]
+            for name, cells in self.columns.items()
+        }
 
 
 @dataclass

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -14,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from ...columns.arrays import to_bool_array
-from ...columns.coerce import Cells
+from ...columns.coerce import JSON_DECODER, Cells
 from ...schemas.errors import DataError
 from ...schemas.job import ReadSettings
 from ...schemas.value_type import ValueType
@@ -24,8 +23,6 @@ from .common.objects import flattened, leaf_paths, pick
 
 _ARROW_TYPES = {"int": pa.int64(), "float": pa.float64(), "bool": pa.bool_()}
 _SLOW_ROWS = 4096
-# Numbers stay text until their column's type is known, so a 20-digit id loses nothing.
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=float)
 
 
 class JsonLines(Format):
@@ -153,7 +150,7 @@ def _parse_objects(
     for row, is_deep in enumerate(_too_deep(records, limit) if len(records) else []):
         kind, reason = "broken JSON", "the line is not a JSON object"
         try:
-            value = None if is_deep else _DECODER.decode(records.raw(row).decode())
+            value = None if is_deep else JSON_DECODER.decode(records.raw(row).decode())
         except ValueError as error:
             value, reason = None, f"broken JSON: {getattr(error, 'msg', 'it is not UTF-8')}"
         if is_deep:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Mapping
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +14,7 @@ from ...schemas.job import Job
 from ...schemas.manifest import ASSETS, FeatureSpec, FittedOp
 from ...storage.locate import locate
 from ...storage.location import Location
-from ...storage.outputs import read_manifest
+from ...storage.outputs import OutputFiles
 from ...transforms.fitted import Fitted
 from ...transforms.ops.registry import id_source, restore
 from .save_graph import Graph
@@ -26,16 +27,19 @@ class EarlierFit:
 
     features: dict[str, FeatureSpec]
     assets: Location
+    fits: dict[str, tuple[str, ...]]
+    """Its own fit_id and those that it built on, as in `Manifest.earlier_fits`."""
 
     @classmethod
-    def read(cls, folder: Location) -> EarlierFit:
-        manifest = read_manifest(folder)
+    def of(cls, files: OutputFiles) -> EarlierFit:
+        manifest = files.manifest
         if manifest.applied:
             raise JobError(
-                f"{folder}: `apply` wrote it, so it may lack the label's vocabulary. "
+                f"{files.folder}: `apply` wrote it, so it may lack the label's vocabulary. "
                 "Extend the output that was applied."
             )
-        return cls(manifest.features, folder / manifest.root / ASSETS)
+        fits = manifest.earlier_fits | {manifest.fit_id: ()}
+        return cls(manifest.features, files.root / ASSETS, fits)
 
     def fits_of(self, feature: str, steps: list[Step]) -> dict[str, Fitted]:
         """By step key. The uses of each op are paired off from the last."""
@@ -84,38 +88,56 @@ class MovedIds:
     ranges: dict[str, dict[str, Any]] = field(default_factory=dict)
     """For the manifest, each extended feature's half-open ranges of ids."""
     warnings: list[str] = field(default_factory=list)
+    earlier_fits: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 @dataclass
 class CompareIds(Stage[MovedIds]):
     graph: Artifact[Graph]
     earlier: Artifact[EarlierFit]
+    made_by_ops: list[str]
+    """The other features come from the preprocessing_fn."""
 
     def make(self, scratch: str) -> MovedIds:
-        return _moved_ids(self.earlier.load().features, self.graph.load().features)
+        earlier, features = self.earlier.load(), self.graph.load().features
+        moved = MovedIds()
+        not_kept = [
+            name
+            for name, spec in features.items()
+            if name not in earlier.features
+            or not self._keeps_ids(name, earlier.features[name], spec, moved)
+        ]
+        for fit_id, before in earlier.fits.items():
+            moved.earlier_fits[fit_id] = tuple(sorted({*before, *not_kept}))
+        return moved
 
-
-def _moved_ids(earlier: Mapping[str, FeatureSpec], features: Mapping[str, FeatureSpec]) -> MovedIds:
-    moved = MovedIds()
-    for name, spec in features.items():
-        before = earlier.get(name)
-        if before is None or spec.cardinality is None:
-            continue
+    def _keeps_ids(
+        self, name: str, before: FeatureSpec, spec: FeatureSpec, moved: MovedIds
+    ) -> bool:
+        """Enters its ranges of ids, and any warning, in `moved`."""
+        is_same_chain = _chain(before) == _chain(spec)
+        if spec.cardinality is None:
+            return is_same_chain and (name in self.made_by_ops or spec.dtype != "int64")
         now, ids = id_source(spec)
         was = before.last(now.op) if now and ids == "tokens" else None
         if was is None or now is None:
-            if [op.fitted for op in before.ops] != [op.fitted for op in spec.ops] or not spec.ops:
-                moved.warnings.append(
-                    f"Feature {quoted(name)} was fitted anew, so its ids may mean something else "
-                    "now."
-                )
-            continue
+            is_same_fit = _id_recipe(before, before.ops) == _id_recipe(spec, spec.ops)
+            if is_same_fit and name in self.made_by_ops:
+                return True
+            moved.warnings.append(
+                f"Feature {quoted(name)} was fitted anew, so its ids may mean something else now."
+            )
+            return False
         if spec.padded != before.padded:
             raise JobError(
                 f"Feature {quoted(name)}: adding or removing pad shifts every id. "
                 "Keep it as it was, or rename the feature."
             )
-        if _token_recipe(before, was) != _token_recipe(spec, now):
+        recipes = (
+            _id_recipe(feature, feature.ops[: feature.ops.index(vocabulary)])
+            for feature, vocabulary in ((before, was), (spec, now))
+        )
+        if not (has_same_tokens := operator.eq(*recipes)):
             moved.warnings.append(
                 f"Feature {quoted(name)} makes its tokens in another way now. They keep their "
                 "ids, but a raw value may give another token."
@@ -127,14 +149,18 @@ def _moved_ids(earlier: Mapping[str, FeatureSpec], features: Mapping[str, Featur
             "old_oov_ids": [shift + old_size, shift + old_size + was.fitted["oov_buckets"]],
             "oov_ids": [shift + size, shift + size + now.fitted["oov_buckets"]],
         }
-    return moved
+        return has_same_tokens
 
 
-def _token_recipe(spec: FeatureSpec, vocabulary: FittedOp) -> object:
-    """What turns a raw value into a token. A fill that is fitted anew changes no given value."""
+def _chain(spec: FeatureSpec) -> object:
+    return spec.columns, [(op.op, op.options) for op in spec.ops]
+
+
+def _id_recipe(spec: FeatureSpec, ops: Sequence[FittedOp]) -> object:
+    """What these ops do to a raw value. A fill that is fitted anew changes no given value."""
     return spec.columns, [
         (op.op, op.options, restore(op).missing_becomes != "fill" and _without_names(op))
-        for op in spec.ops[: spec.ops.index(vocabulary)]
+        for op in ops
     ]
 
 

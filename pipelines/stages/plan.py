@@ -8,7 +8,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...schemas.job import ReadSettings
+from ...schemas.manifest import ColumnSpec
+from ...schemas.names import safe_names
 from ...schemas.settings import TRAIN
+from ...schemas.spelling import Spelling
 from ..rows import spellings
 from ..sources.base import Part, Planner, SourceFile
 from ..sources.file_search import SourceFiles
@@ -40,6 +43,7 @@ class Ranges:
     file_splits: list[str]
     """Those that files stand for, which exist even without rows."""
     warnings: list[str]
+    columns: dict[str, ColumnSpec]
 
 
 _Task = tuple[list[SourceFile], int]
@@ -70,10 +74,21 @@ class Plan(ParallelStage[_Task, list[_Planned], Ranges]):
     def gather(self, results: Iterator[list[_Planned]]) -> Ranges:
         planned, found = [file for result in results for file in result], self.files.load()
         everywhere = sum((file.evidence.total() for file in planned), Counter[str]())
-        parts = []
+        common = spellings.in_every_file([file.evidence for file in planned], self.settings)
+        parts, decisions = [], []
         for file in planned:
-            spelled = spellings.decide(file.evidence, everywhere, self.settings, file.detected)
+            decided = spellings.decide(file.evidence, everywhere, self.settings)
+            decisions.append((file.evidence, decided))
+            spelled = {name: replace(common[name], **decided.get(name, {})) for name in common}
             parts += [replace(part, spellings=spelled) for part in file.parts]
+            file.detected.update(_detected(spelled, self.settings))
+        names = safe_names(common)
+        columns = {
+            name: ColumnSpec(
+                str(kind), names[name], *spellings.of_column(name, common[name], decisions)
+            )
+            for name, kind in self.settings.schema.items()
+        }
         guessed = [warning for file in planned for warning in file.warnings]
         empty = [f"{file.file.name} has no rows." for file in planned if not file.parts]
         return Ranges(
@@ -82,7 +97,20 @@ class Plan(ParallelStage[_Task, list[_Planned], Ranges]):
             list(dict.fromkeys(f.name for f in found.files if f.split in (None, TRAIN)))[:2],
             list(dict.fromkeys(file.split for file in found.files if file.split)),
             found.warnings + guessed[:_MOST_WARNINGS] + empty[:_MOST_WARNINGS],
+            columns,
         )
+
+
+def _detected(spelled: dict[str, Spelling], settings: ReadSettings) -> dict[str, Any]:
+    detected: dict[str, Any] = {}
+    for name, spelling in spelled.items():
+        if spelling.decimal == ",":
+            detected["decimal"] = ","
+        if spelling.day_first is not None and settings.source.day_first is None:
+            detected["day_first"] = spelling.day_first
+        if spelling.epoch_unit:
+            detected.setdefault("epoch_units", {})[name] = spelling.epoch_unit
+    return detected
 
 
 def _range_bytes(files: list[SourceFile], settings: ReadSettings) -> int:

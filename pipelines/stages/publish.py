@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import platform
+import time
 from dataclasses import dataclass, replace
 from importlib import metadata
 from typing import Any
@@ -15,16 +16,15 @@ from ...schemas.manifest import (
     FORMAT_VERSION,
     REPORT,
     STATISTICS,
-    ColumnSpec,
     Manifest,
     RowCounts,
     Split,
 )
-from ...schemas.names import safe_names
 from ...schemas.settings import DriftThresholds, OutputSettings
 from ...schemas.version import VERSION
 from ...storage.publishing import Publisher
 from ..rows.ledger import Ledger
+from ..sinks.predictions import Predictions
 from .assemble import Shards
 from .extension import MovedIds
 from .merge import Fit
@@ -47,13 +47,13 @@ class Describe(Stage[Manifest]):
     settings: OutputSettings
     thresholds: DriftThresholds
     moved: Artifact[MovedIds] | None = None
-    reference: Artifact[SplitStatistics] | None = None
-    """For `apply`, the statistics of the train split that was fitted on."""
+    fitted: Artifact[tuple[Manifest, SplitStatistics]] | None = None
+    """For `apply`, the output that was fitted, and the statistics of its train split."""
 
     def make(self, scratch: str) -> Manifest:
         output, pieces = self.work.output, self.pieces.load()
         manifest = self._manifest(pieces.ledger)
-        reference = self.reference.load() if self.reference else None
+        fitted, reference = self.fitted.load() if self.fitted else (None, None)
         statistics = Statistics(self.fit.load().profiles, pieces.usage, reference)
         warnings = (*manifest.warnings, *find_warnings(manifest, statistics, self.thresholds))
         manifest = replace(manifest, warnings=warnings)
@@ -61,7 +61,17 @@ class Describe(Stage[Manifest]):
         (output / REPORT).write(run_report(manifest, statistics).encode(errors="backslashreplace"))
         shards = set(manifest.shard_paths)
         others = [name for name in self.work.finished_files() if name not in shards]
-        return replace(manifest, files={name: (output / name).checksum() for name in others})
+        manifest = replace(manifest, files={name: (output / name).checksum() for name in others})
+        if fitted is None:
+            return replace(manifest, fitted_at=time.time()).with_fit_id(
+                self.graph.load().code_digest
+            )
+        return replace(
+            manifest,
+            fit_id=fitted.fit_id,
+            fitted_at=fitted.fitted_at,
+            earlier_fits=fitted.earlier_fits,
+        )
 
     def _manifest(self, ledger: Ledger) -> Manifest:
         ranges, graph = self.ranges.load(), self.graph.load()
@@ -79,13 +89,12 @@ class Describe(Stage[Manifest]):
         rows = RowCounts(ledger.read, written, ledger.rejected.total(), ledger.filtered.total())
         if rows.read != rows.written + rows.rejected + rows.filtered:
             raise AssertionError(f"rows are unaccounted for: {rows}")
-        serving_names = safe_names(graph.schema)
         return Manifest(
             format_version=FORMAT_VERSION,
             libraries={"skewless": VERSION, "python": platform.python_version()}
             | {name: metadata.version(name) for name in _LIBRARIES},
             job=self.document,
-            columns={n: ColumnSpec(str(k), serving_names[n]) for n, k in graph.schema.items()},
+            columns=graph.columns,
             features=graph.features,
             label=graph.labels,
             record=self.settings.record,
@@ -96,13 +105,15 @@ class Describe(Stage[Manifest]):
             detected=ranges.detected,
             warnings=(*ranges.warnings, *moved.warnings),
             extended=moved.ranges,
-            applied=self.reference is not None,
+            applied=self.fitted is not None,
+            keys=graph.keys,
+            earlier_fits=moved.earlier_fits,
         )
 
 
 @dataclass
 class Publish(Stage[None]):
-    manifest: Artifact[Manifest]
+    manifest: Artifact[Manifest] | Artifact[Predictions]
     publisher: Publisher
 
     def make(self, scratch: str) -> None:

@@ -46,6 +46,8 @@ class Scan(ParallelStage[list[Part], _Scanned, Summaries]):
     number: int = 1
     """A later pass fits the steps that follow a fitted one, with `fit` from the passes before."""
     fit: Artifact[Fit] | None = None
+    first: Artifact[Summaries] | None = None
+    """The first pass, which must have read the same rows."""
 
     @property
     def title(self) -> str:  # type: ignore[override]
@@ -86,6 +88,8 @@ class Scan(ParallelStage[list[Part], _Scanned, Summaries]):
     def gather(self, results: Iterator[_Scanned]) -> Summaries:
         scanned = list(results)
         ledger = Ledger.total(ledger for ledger, _ in scanned)
+        if self.first:
+            ledger.check_same_values(self.first.load().ledger, TRAIN)
         keys = [step.key for step in self._steps()]
         return Summaries(self.file(""), keys, list(self.profiles), ledger, [r for _, r in scanned])
 

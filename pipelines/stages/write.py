@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from ...schemas.errors import DataError
 from ...schemas.job import RowSettings
 from ...schemas.manifest import GRAPH, REJECTS
 from ...schemas.settings import TRAIN, OutputSettings
@@ -76,7 +75,7 @@ class Write(ParallelStage[list[Part], _Written, Pieces]):
 
     def run(self, index: int, task: list[Part]) -> _Written:
         result, settings = _Written(Ledger(keeps_all=True)), self.settings
-        sampler = Sampler(settings.sample_rows, index, self._tasks)
+        sampler = Sampler(self.rows.schema, settings.sample_rows, index, self._tasks)
         rng = np.random.default_rng([self.rows.splits.seed, index]) if settings.shuffle else None
         writers: dict[str, PieceWriter] = {}
         with contextlib.ExitStack() as files:
@@ -105,11 +104,7 @@ class Write(ParallelStage[list[Part], _Written, Pieces]):
     def gather(self, results: Iterator[_Written]) -> Pieces:
         written, ranges = list(results), self.ranges.load()
         ledger = Ledger.total(result.ledger for result in written)
-        if ledger.read != (scanned := self.summaries.load().ledger.read):
-            raise DataError(
-                f"{next(iter(ranges.detected))}: the data changed during the run: {scanned:,} "
-                f"rows were scanned, and then {ledger.read:,} read. Run the job again."
-            )
+        ledger.check_same_values(self.summaries.load().ledger)
         ledger.check(self.rows.reading.source.max_rejects)
         declared = (TRAIN, *self.rows.splits.declared, *ranges.file_splits)
         by_split: dict[str, list[Piece]] = {split: [] for split in declared}

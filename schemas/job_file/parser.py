@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from ..conditions import Condition, parse_conditions
 from ..errors import InvalidSetting, JobError, quoted, suggestion
+from ..graph import Step
 from ..job import Job, ReadSettings, RowSettings
 from ..op import Op
 from ..settings import TRAIN, DriftThresholds, Limits, OutputSettings, Source, Splits
@@ -24,6 +25,7 @@ SETTINGS: dict[str, Any] = {
     "limits": Limits,
     "drift": DriftThresholds,
     "label": tuple[str, ...] | None,
+    "keys": tuple[str, ...] | None,
     "preprocessing_fn": str | None,
     "custom_config": dict[str, Any],
     "plugins": tuple[str, ...] | None,
@@ -69,10 +71,11 @@ def parse_job(
     schema = checks.schema(source, formats.get(str(entries["source"].find(["format"])[0].value)))
     if splits.column is not None:
         schema.setdefault(splits.column, ValueType("string"))
-    features = {}
+    features, keys = {}, values.get("keys") or ()
     where: tuple[Condition, ...] = ()
     if schema:
         checks.columns(source, splits, values.get("drift", DriftThresholds()), schema)
+        checks.keys(keys, schema)
         where = checks.where(source, schema)
         with problems.gathering():
             features = parse_features(
@@ -85,10 +88,14 @@ def parse_job(
     places = {key: entry.key_place or entry.place for key, entry in entries.items()}
     types = {name: kind for name, kind in schema.items() if kind}
     reading = ReadSettings(source, types, values["limits"], folder, places["source"])
+    taken = feature_names(entries["features"])
+    stored_as = {name: f"{name}$key" if name in taken else name for name in keys}
+    features |= {stored: Step.of_column(name, types[name]) for name, stored in stored_as.items()}
     return Job(
         rows=RowSettings(reading, where, splits, places["splits"]),
         features=features,
         labels=labels,
+        keys=stored_as,
         preprocessing_fn=values["preprocessing_fn"],
         output=values["output"],
         drift=values["drift"],
@@ -162,6 +169,8 @@ class _Checks:
             *(("splits", "by", name, ()) for name in splits.by),
             *(("drift", "ignore", name, ()) for name in drift.ignore),
         ]
+        if isinstance(source.epoch_unit, dict):
+            uses += [("source", "epoch_unit", name, ("timestamp",)) for name in source.epoch_unit]
         if splits.column is not None:
             uses.append(("splits", "column", splits.column, ("string",)))
         if splits.time:
@@ -170,11 +179,13 @@ class _Checks:
             if name not in schema:
                 fix = suggestion(name, schema)
                 self._refuse(section, key, f"column {quoted(name)} is not in schema. {fix}")
-            elif bases and (kind := schema[name]) and (kind.base not in bases or kind.depth):
+            elif bases and (kind := schema[name]):
+                if kind.base in bases and not (kind.depth and section == "splits"):
+                    continue
                 self._refuse(
                     section,
                     key,
-                    f"splits.{key} needs a {bases[0]}, but column {quoted(name)} is "
+                    f"{section}.{key} needs a {bases[0]}, but column {quoted(name)} is "
                     f"{kind.with_article()}. Declare it as {bases[0]} in schema.",
                 )
         for name in schema if source.column_names else ():
@@ -183,6 +194,15 @@ class _Checks:
                 self._refuse(
                     "source", "column_names", f"column_names lacks the column {quoted(name)}. {fix}"
                 )
+
+    def keys(self, keys: tuple[str, ...], schema: Schema) -> None:
+        for name in keys:
+            if name not in schema:
+                fix = suggestion(name, schema, "Add it there.")
+                self._refuse("keys", None, f"key {quoted(name)} is not in schema. {fix}")
+            elif (kind := schema[name]) and (kind.depth or kind.base == "image"):
+                problem = f"key {quoted(name)} is {kind.with_article()}"
+                self._refuse("keys", None, f"{problem}. Name a column of single values.")
 
     def where(self, source: Source, schema: Schema) -> tuple[Condition, ...]:
         types = {name: kind or ValueType("string") for name, kind in schema.items()}

@@ -69,7 +69,7 @@ def _respell(data: list[Any], root: Entry, error: _Error) -> bool:
     elif kind == "int_type" and isinstance(value, float) and value.is_integer():
         value = int(value)  # 1e6
     elif kind in ("tuple_type", "list_type"):
-        value = [value]
+        value = [] if value is None else [value]
     elif _WANTED.get(kind) == _MAPPING and value is None:
         value = {}
     else:

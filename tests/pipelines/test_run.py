@@ -232,7 +232,7 @@ def test_every_stage_can_be_finished_twice(tmp_path, monkeypatch, can_exchange):
 
     monkeypatch.setattr(Worker, "finish", twice)
     if not can_exchange:
-        monkeypatch.setattr(publish, "_exchange", lambda *_: False)
+        monkeypatch.setattr(publish, "exchange", lambda *_: False)
     skewless.run(numbers_job(tmp_path, 5))
     output = skewless.run(numbers_job(tmp_path, 6), overwrite=True)
     assert scalars(output, "n") == list(range(6))

@@ -154,7 +154,7 @@ def test_an_applied_output_is_not_extended(tmp_path):
 def test_it_is_exported(name, tmp_path):
     output = opened(name)
     output.export(small_model(output), tmp_path / "export")
-    assert len(output.verify(tmp_path / "export")) == 5
+    assert len(output.verify(tmp_path / "export")) == 6
 
 
 def test_its_export_verifies_and_serves():

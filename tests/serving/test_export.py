@@ -54,6 +54,7 @@ def test_an_export_runs_after_it_is_moved_and_the_output_deleted(copy, tmp_path)
     np.testing.assert_allclose(answer["predictions"], expected, atol=1e-6)
     assert set(tf.saved_model.load(tmp_path / "moved").signatures) == {
         "serving_default",
+        "serve_text",
         "serve_examples",
     }
 
@@ -94,7 +95,7 @@ def test_odd_names_and_every_type_reach_serving(run, tmp_path):
     model.compile("adam", "mse")
     model.fit(output.dataset().map(lambda x: (x, x["a b"])), verbose=0)
     output.export(model, tmp_path / "export")
-    assert len(output.verify(tmp_path / "export")) == 5
+    assert len(output.verify(tmp_path / "export")) == 6
     keys = json.loads((tmp_path / "export/assets.extra/skewless.json").read_text())["inputs"]
     assert keys == {name: column.serving_name for name, column in output.manifest.columns.items()}
     request = data | {"Age": [math.nan, 1], "age": [3, math.nan], "ids": [[5, 6], [math.nan] * 2]}

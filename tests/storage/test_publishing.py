@@ -34,7 +34,7 @@ def test_a_folder_that_is_not_an_output_is_never_replaced(tmp_path, name):
 
 
 def test_an_output_comes_back_if_a_run_died_between_two_renames(tmp_path, monkeypatch):
-    monkeypatch.setattr(publish, "_exchange", lambda *_: False)
+    monkeypatch.setattr(publish, "exchange", lambda *_: False)
     skewless.run(numbers_job(tmp_path, 5))
     assert skewless.run(numbers_job(tmp_path, 6), overwrite=True).splits == {"train": 6}
     (tmp_path / ".out.skewless-0123abcd").mkdir()
@@ -73,7 +73,7 @@ owner, name = {
     "plan": (plan.Plan, "run"), "scan": (scan.Scan, "run"), "fit": (merge.Merge, "run"),
     "graph": (save_graph.SaveGraph, "make"), "write": (tfrecord.PieceWriter, "add"),
     "shards": (tfrecord.ShardWriter, "add"), "report": (Describe, "make"),
-    "publish": (publish, "_exchange"),
+    "publish": (publish, "exchange"),
 }[phase]
 original = getattr(owner, name)
 def paused(*arguments):

@@ -108,7 +108,7 @@ def test_lists_come_ragged_or_padded_and_serve_the_same(run, tmp_path, record):
     alone, _ = next(iter(output.dataset(batch_size=1, shuffle=False)))
     np.testing.assert_allclose(model(alone)[0], model(batch)[0], atol=1e-6)
     output.export(model, tmp_path / "export")
-    assert len(output.verify(tmp_path / "export")) == 5
+    assert len(output.verify(tmp_path / "export")) == 6
 
 
 def test_sequence_examples_are_what_tensorflow_and_tf_transform_expect(run):

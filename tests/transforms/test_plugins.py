@@ -198,7 +198,7 @@ def test_the_output_and_its_export_need_no_plugin(output, tmp_path, capsys):
     model.set_weights([np.array([[1.0], [0], [0], [0]]), np.zeros(1)])
     moved = skewless.load(shutil.copytree(output.path, tmp_path / "moved"))
     moved.export(model, tmp_path / "export")
-    assert len(moved.verify(tmp_path / "export")) == 5
+    assert len(moved.verify(tmp_path / "export")) == 6
     shutil.rmtree(moved.path)
     served = serve(tmp_path / "export", word=new["word"], x=[2, np.nan])
     assert served["predictions"].ravel().tolist() == [SUMS["bee"], 0]
@@ -309,7 +309,7 @@ def test_a_row_with_an_id_past_the_cardinality_is_rejected(run, tmp_path):
     assert [r["line"] for r in rejects(output)] == [2, 4]
     assert "op ids gives an id outside its cardinality of 3" in rejects(output)[0]["reason"]
     output.export(small_model(output), tmp_path / "export")
-    assert len(output.verify(tmp_path / "export")) == 5
+    assert len(output.verify(tmp_path / "export")) == 6
 
 
 def test_the_json_schema_takes_in_a_plugin(tmp_path, capsys):

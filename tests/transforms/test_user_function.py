@@ -85,7 +85,7 @@ def test_a_tfx_module_runs_unchanged_beside_built_in_ops(run, tmp_path):
     assert opened.num_buckets_for_transformed_feature("city id") == 3
 
     output.export(small_model(output), tmp_path / "export")
-    assert len(output.verify(tmp_path / "export")) == 5
+    assert len(output.verify(tmp_path / "export")) == 6
     assert serve(tmp_path / "export", fare=[1], miles=[1], city=["a"], tags=[["x", ""]])[
         "predictions"
     ].shape == (1, 1)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from ...columns.dates import DAYS_FROM_MARCH_0000
 from ...schemas.op import Op, WrongInput
 from ...schemas.value_type import ValueType
 from ..fitted import Fitted
@@ -11,7 +12,6 @@ from ..values import Values
 
 _CARDINALITIES = {"hour": 24, "weekday": 7, "day": 32, "month": 13, "year": None}
 _DAYS_IN_400_YEARS = 146_097
-_DAYS_FROM_MARCH_0000 = 719_468
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class DatePart(Op):
         if self.part == "weekday":
             return (days + 3) % 7  # 1 January 1970 was a Thursday
         # In years that start in March, the leap day comes last and the months follow a pattern.
-        days += _DAYS_FROM_MARCH_0000
+        days += DAYS_FROM_MARCH_0000
         era, in_era = days // _DAYS_IN_400_YEARS, days % _DAYS_IN_400_YEARS
         year = (in_era - in_era // 1460 + in_era // 36_524 - in_era // 146_096) // 365
         in_year = in_era - (365 * year + year // 4 - year // 100)

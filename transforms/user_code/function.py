@@ -6,7 +6,6 @@ import contextlib
 import importlib
 import inspect
 import os
-import tempfile
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from typing import Any
 
 from ...schemas.errors import JobError, quoted, suggestion
 from ...schemas.value_type import ValueType
+from ...storage.scratch import Scratch
 from ..lazy import Tensor, tf
 from ..values import from_raw, is_missing
 from .modules import imported, is_beside
@@ -123,7 +123,7 @@ class UserFunction:
             with self._imported(self.path) as function:
                 yield function
         else:
-            with tempfile.TemporaryDirectory() as folder:
+            with Scratch() as folder:
                 for name, source in self.sources.items():
                     Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
                     Path(folder, name).write_bytes(source)

@@ -44,7 +44,8 @@ def detect(text: TextFile, file: SourceFile, planner: Planner) -> Dialect | None
         return None
     usual = "\t" if extension_of(file.name) in ("tsv", "tab") else ","
     delimiters = source.delimiter or dict.fromkeys(usual + DELIMITERS)
-    tables = [list(_rows(lines, Syntax(d, source.quote, source.trim))) for d in delimiters]
+    trim = source.trim is not False
+    tables = [list(_rows(lines, Syntax(d, source.quote, trim))) for d in delimiters]
     if source.column_names:
         fitting = max(
             tables, key=lambda t: sum(len(r.cells) == len(source.column_names) for r in t)

@@ -98,7 +98,7 @@ class Quotes:
         positions = np.flatnonzero(self._chars == ord(self._syntax.delimiter))
         return positions[self.outside(positions)]
 
-    def trimmed(self) -> bytes:
+    def trimmed(self, only_at_quotes: bool = False) -> bytes:
         """The text without the spaces around cells. Spaces inside quotes stay."""
         if not self._trims:
             return self._data
@@ -108,6 +108,10 @@ class Quotes:
         firsts = np.flatnonzero(is_space & np.append(True, is_edge[:-1]))
         lasts = np.flatnonzero(is_space & np.append(is_edge[1:], True))
         firsts, lasts = firsts[self.outside(firsts)], lasts[self.outside(lasts)]
+        if only_at_quotes:
+            quote = list(self._syntax.quote.encode())
+            firsts = firsts[np.isin(chars.take(self._past_spaces(firsts, 1), mode="clip"), quote)]
+            lasts = lasts[np.isin(chars.take(self._past_spaces(lasts, -1), mode="clip"), quote)]
         if not len(firsts) and not len(lasts):
             return self._data
         changes = np.zeros(len(chars) + 1, np.int8)

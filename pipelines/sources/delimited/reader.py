@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -104,7 +105,12 @@ def _read_clean(data: bytes, part: Part, settings: ReadSettings) -> Rows | None:
         return found
 
     count = len(next(iter(columns.values())))
-    return Rows(dict(columns), count, lambda row: records().origin(row, part.first_line))
+    return Rows(
+        dict(columns),
+        count,
+        lambda row: records().origin(row, part.first_line),
+        reread=lambda rows: _as_written(records(), rows, dialect, settings),
+    )
 
 
 def _has_empty_cell(column: pa.ChunkedArray) -> bool:
@@ -149,16 +155,32 @@ def _read_carefully(data: bytes, part: Part, settings: ReadSettings) -> Rows:
             reason = f"the row has {counted(int(counts[row]), 'cell')}, and should have {width}"
             unreadable.append(Unreadable(line, "wrong cell count", reason, raw))
     records.keep(~is_bad)
-    # A last, empty cell keeps Arrow from passing over a row that is otherwise empty.
-    lines = wire.joined([records.array(), syntax.delimiter.encode() + b"\n"], len(records))
-    text = Quotes(binary_parts(lines)[1].tobytes(), syntax).trimmed()
-    widened = replace(dialect, names=(*dialect.names, ""))
-    cells = _parse(
-        text, widened, dict.fromkeys(settings.schema, pa.large_binary()), True, len(text) + 2
-    )
     return Rows(
-        dict(cells), len(records), lambda row: records.origin(row, part.first_line), unreadable
+        _as_text(records, dialect, settings),
+        len(records),
+        lambda row: records.origin(row, part.first_line),
+        unreadable,
+        reread=lambda rows: _as_written(records, rows, dialect, settings),
     )
+
+
+def _as_text(
+    records: Records, dialect: Dialect, settings: ReadSettings, keeps_spaces: bool = False
+) -> dict[str, Cells]:
+    # A last, empty cell keeps Arrow from passing over a row that is otherwise empty.
+    lines = wire.joined([records.array(), dialect.syntax.delimiter.encode() + b"\n"], len(records))
+    text = Quotes(binary_parts(lines)[1].tobytes(), dialect.syntax).trimmed(keeps_spaces)
+    widened = replace(dialect, names=(*dialect.names, ""))
+    types = dict.fromkeys(settings.schema, pa.large_binary())
+    return dict(_parse(text, widened, types, True, len(text) + 2))
+
+
+def _as_written(
+    records: Records, rows: np.ndarray, dialect: Dialect, settings: ReadSettings
+) -> dict[str, Cells]:
+    some = copy.copy(records)
+    some.keep(rows)
+    return _as_text(some, dialect, settings, keeps_spaces=True)
 
 
 def _is_blank(records: Records, filler: bytes) -> np.ndarray:

@@ -63,7 +63,7 @@ def test_a_folder_of_mixed_images_with_bad_and_stray_files(tmp_path):
     output.export(
         keras.Model(inputs, keras.layers.GlobalMaxPooling2D()(inputs["image"])), tmp_path / "export"
     )
-    assert len(output.verify(tmp_path / "export")) == 5
+    assert len(output.verify(tmp_path / "export")) == 6
     assert serve(tmp_path / "export", image=[files["grey/l.png"]])["predictions"].tolist() == [
         [77] * 3
     ]

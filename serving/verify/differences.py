@@ -21,9 +21,15 @@ def first_difference(got: tf.Tensor, wanted: tf.Tensor, tolerance: float) -> Dif
     if isinstance(left, np.ndarray) and _same(left, np.asarray(right), tolerance):
         return None
     for row, (a, b) in enumerate(zip(left, right, strict=True)):
-        if not _same(a, b, tolerance):
-            return Difference(row, _shown(a, b), _shown(b, a))
+        if found := difference_in_row(row, a, b, tolerance):
+            return found
     return None
+
+
+def difference_in_row(row: int, got: Any, wanted: Any, tolerance: float) -> Difference | None:
+    if _same(got, wanted, tolerance):
+        return None
+    return Difference(row, _shown(got, wanted), _shown(wanted, got))
 
 
 def by_row(tensor: tf.Tensor) -> Any:

@@ -7,11 +7,11 @@ import zlib
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from ..columns.tfrecord import DamagedRecord, read_records
-from ..schemas.errors import quoted
-from ..schemas.manifest import ASSETS, Manifest, Shard
-from ..storage.location import Location
-from ..transforms.ops.registry import last_making
+from ...columns.tfrecord import DamagedRecord, read_records
+from ...schemas.errors import quoted
+from ...schemas.manifest import ASSETS, Manifest, Shard
+from ...storage.location import Location
+from ...transforms.ops.registry import last_making
 
 Problems = dict[str, str]
 """A message for each thing that is wrong, however many rows show it."""

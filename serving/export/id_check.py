@@ -5,8 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..schemas.errors import JobError, quoted
-from ..schemas.manifest import FeatureSpec
+from ...schemas.errors import JobError, quoted
+from ...schemas.manifest import FeatureSpec
 
 
 def check_every_id_fits(predict: Callable[[Any], Any], features: Mapping[str, FeatureSpec]) -> None:

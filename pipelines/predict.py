@@ -1,0 +1,74 @@
+"""`predict`: raw files through an export, to Parquet with a row for each of theirs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ..schemas.errors import DataError, JobError, quoted, warn
+from ..schemas.job import ReadSettings, RowSettings
+from ..serving.description import Description
+from ..storage.location import Location
+from ..storage.publishing import PREDICTIONS, publishing
+from .jobs import load_job
+from .launch import Launch
+from .new_source import NewSource, source_section
+from .sinks.predictions import ERROR, Predictions
+from .stages.plan import Plan
+from .stages.predict import Predict
+from .stages.publish import Publish
+from .stages.stage import Chain
+
+
+def predict_files(
+    export: Location,
+    paths: Sequence[str],
+    target: Location,
+    keep: Sequence[str],
+    source: Mapping[str, Any],
+    launch: Launch,
+) -> Predictions:
+    about = Description.read(export)
+    kept = list(dict.fromkeys([*about.keys, *keep]))
+    if ERROR in kept:
+        raise JobError(f'Column "{ERROR}" can\'t be kept, as predict writes its own. Rename it.')
+    settings = _settings(about, paths, kept, source)
+    with (
+        launch.started(RowSettings(settings), target) as (runner, found),
+        publishing(target, launch.overwrite, PREDICTIONS) as publisher,
+    ):
+        chain = Chain(publisher.work)
+        new = NewSource(settings, about.columns, about.formats, about.inputs, about.label_columns)
+        reading = new.reading(launch, found, chain.work)
+        kept = _present(kept, keep, reading)
+        wanted = {*about.inputs, *kept}
+        reading = reading.with_schema({n: k for n, k in reading.schema.items() if n in wanted})
+        export.copy_tree_to(copy := chain.work.root / "export")  # workers may not see the export
+
+        ranges = chain.add(Plan(launch.files(found, RowSettings(reading), chain), reading))
+        predictions = chain.add(Predict(ranges, copy, reading, kept))
+        chain.add(Publish(predictions, publisher))
+        runner.run(chain)
+        return predictions.load()
+
+
+def _settings(
+    about: Description, paths: Sequence[str], kept: Sequence[str], changes: Mapping[str, Any]
+) -> ReadSettings:
+    schema = dict.fromkeys(kept, "optional string") | {n: c.type for n, c in about.columns.items()}
+    job = {
+        "source": source_section(about.source, paths, {**changes, "where": None}),
+        "schema": schema,
+        "limits": about.limits,
+        "features": dict.fromkeys(about.features),
+    }
+    return replace(load_job(job, only_features=()).rows.reading, place="--source")
+
+
+def _present(kept: Sequence[str], asked_for: Sequence[str], reading: ReadSettings) -> list[str]:
+    for name in (name for name in kept if name not in reading.schema):
+        if name in asked_for:
+            raise DataError(f"--keep: the data has no column {quoted(name)}. Check its name.")
+        warn(f"The data lacks the key {quoted(name)}, so the predictions do too.")
+    return [name for name in kept if name in reading.schema]

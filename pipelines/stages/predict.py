@@ -1,0 +1,196 @@
+"""Runs an export over a range, and writes a row for each row that was read, good or bad."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ...columns.arrays import arrow_type, combine_chunks, is_binary, is_string
+from ...columns.coerce import Cells, as_written, coerce
+from ...schemas.errors import DataError, JobError, quoted
+from ...schemas.job import ReadSettings, RowSettings
+from ...schemas.spelling import Spelling
+from ...schemas.value_type import ValueType
+from ...serving.description import Description
+from ...serving.loaded import LoadedExport
+from ...storage.location import Location
+from ..rows.batch import surviving
+from ..rows.ledger import Ledger
+from ..rows.reading import good_batches
+from ..sinks.predictions import ERROR, Predictions, output_column, output_type
+from ..sources.base import Part, Rows
+from ..sources.registry import formats
+from .plan import Ranges
+from .stage import Artifact, ParallelStage
+
+_BATCH_ROWS = 4096
+_KEPT_TYPES = {
+    "string": pa.string(),
+    "float": pa.float64(),
+    "bool": pa.bool_(),
+    "timestamp": pa.timestamp("s", "UTC"),
+}
+
+_Task = tuple[list[Part], dict[str, pa.DataType]]
+"""A range, and the types of the kept columns."""
+
+
+@dataclass
+class _Written:
+    path: str
+    rows: int = 0
+    errors: int = 0
+    first_error: str | None = None
+
+
+@dataclass
+class Predict(ParallelStage[_Task, _Written, Predictions]):
+    ranges: Artifact[Ranges]
+    export: Location
+    settings: ReadSettings
+    kept: list[str]
+    title = "Predicting"
+
+    def tasks(self) -> list[_Task]:
+        """With no rows there is still one file, so that the folder opens as a table."""
+        ranges = self.ranges.load().ranges or [[]]
+        first = next((rows for _, rows in self._read(ranges[0][:1])), None) if self.kept else None
+        declared = Description.read(self.export).columns
+        types = {
+            name: _declared_type(declared[name].kind)
+            if name in declared
+            else _own_type(first.columns[name] if first else [])
+            for name in self.kept
+        }
+        return [(parts, types) for parts in ranges]
+
+    def prepare(self, scratch: str) -> None:
+        self._export = LoadedExport(self.export)
+        self._tasks = self.task_count.load()
+        needed = {name: self.settings.schema[name] for name in self._export.columns}
+        self._inputs = RowSettings(self.settings.with_schema(needed))
+        self._outputs = {
+            key: output_type(spec.dtype.name, spec.shape[1:])
+            for key, spec in self._export.outputs.items()
+        }
+
+    def run(self, index: int, task: _Task) -> _Written:
+        parts, kept = task
+        written = _Written(f"part-{index:0{max(5, len(str(self._tasks)))}}.parquet")
+        names = [f"output_{key}" if key in (*kept, ERROR) else key for key in self._outputs]
+        fields = [*kept.items(), *zip(names, self._outputs.values(), strict=True)]
+        schema = pa.schema([*fields, (ERROR, pa.string())])
+        with (
+            (self.work.output / written.path).create() as file,
+            pq.ParquetWriter(file, schema) as writer,
+        ):
+            for part, rows in self._read(parts):
+                columns = self._columns(rows, part, kept)
+                writer.write_batch(pa.record_batch(columns, schema))
+                errors = columns[-1].drop_null()
+                written.rows += len(columns[-1])
+                written.errors += len(errors)
+                written.first_error = written.first_error or next(iter(errors[:1].tolist()), None)
+        return written
+
+    def gather(self, results: Iterator[_Written]) -> Predictions:
+        parts = list(results)
+        self.work.finished_files()
+        return Predictions(
+            rows=sum(part.rows for part in parts),
+            errors=sum(part.errors for part in parts),
+            first_error=next((part.first_error for part in parts if part.first_error), None),
+            fit_id=Description.read(self.export).fit_id,
+            paths=[part.path for part in parts],
+            warnings=self.ranges.load().warnings,
+        )
+
+    def _read(self, parts: list[Part]) -> Iterator[tuple[Part, Rows]]:
+        for part in parts:
+            for rows in formats()[part.file.format].read(part, self.settings):
+                yield part, rows
+
+    def _columns(self, rows: Rows, part: Part, kept: dict[str, pa.DataType]) -> list[pa.Array]:
+        ledger, total = Ledger(keeps_all=True), rows.count + len(rows.unreadable)
+        places, of_unreadable = _places(rows)
+        predicted, outputs = self._predicted(rows, part, ledger)
+        errors, unreadable = np.full(total, None, object), iter(of_unreadable)
+        for reject in ledger.rejects:
+            errors[next(unreadable) if reject.row is None else places[reject.row]] = str(reject)
+        columns = [
+            _scattered(self._kept(name, rows.columns[name], kind, part), places, total)
+            for name, kind in kept.items()
+        ]
+        columns += [_scattered(values, places[predicted], total) for values in outputs]
+        return [*columns, pa.array(errors, pa.string())]
+
+    def _predicted(
+        self, rows: Rows, part: Part, ledger: Ledger
+    ) -> tuple[np.ndarray, list[pa.Array]]:
+        """The rows that have a prediction, and each output for those."""
+        done, export = [np.empty(0, np.int64)], self._export
+        outputs = {key: [pa.array([], kind)] for key, kind in self._outputs.items()}
+        for whole in good_batches(rows, part, self._inputs, ledger):
+            for batch in whole.slices(_BATCH_ROWS):
+                batch, result = surviving(
+                    batch, lambda some: export.run(some.columns), ledger, export.image_column
+                )
+                done.append(batch.rows)
+                for key, values in (result or {}).items():
+                    if values.shape[:1] != (len(batch),):
+                        raise JobError(
+                            f"The model's output {quoted(key)} has the shape {values.shape} for "
+                            f"{len(batch)} rows. Make it give a row per row."
+                        )
+                    outputs[key].append(output_column(values, self._outputs[key]))
+        return np.concatenate(done), [pa.concat_arrays(arrays) for arrays in outputs.values()]
+
+    def _kept(self, name: str, cells: Cells, wanted: pa.DataType, part: Part) -> pa.Array:
+        if column := self._export.description.columns.get(name):
+            spelling = (part.spellings or {}).get(name, Spelling())
+            return coerce(cells, column.kind, spelling, pa.float64())[0].cast(wanted)
+        if wanted == pa.string():
+            return as_written(cells, ValueType("string")).cast(wanted)
+        try:
+            return combine_chunks(cells if hasattr(cells, "cast") else pa.array(cells)).cast(wanted)
+        except pa.ArrowException:
+            raise DataError(
+                f"{part.file.name}: column {quoted(name)} doesn't fit the type {wanted} that the "
+                "first file gives it. Give it one type, or don't keep it."
+            ) from None
+
+
+def _declared_type(kind: ValueType) -> pa.DataType:
+    result = _KEPT_TYPES.get(kind.base) or arrow_type(replace(kind, depth=0))
+    for _ in range(kind.depth):
+        result = pa.list_(result)
+    return result
+
+
+def _own_type(cells: Cells) -> pa.DataType:
+    """Text, unless the format stores a type."""
+    kind = getattr(cells, "type", pa.null())
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return pa.string() if is_string(kind) or is_binary(kind) or kind == pa.null() else kind
+
+
+def _places(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """Where the rows that have cells, and those that have none, stand in the order of the file."""
+    before = [
+        bisect.bisect(range(rows.count), bad.line, key=lambda row: rows.origin(row)[0])
+        for bad in rows.unreadable
+    ]
+    unreadable = np.array(before, np.int64) + np.arange(len(before))
+    return np.delete(np.arange(rows.count + len(before)), unreadable), unreadable
+
+
+def _scattered(values: pa.Array, places: np.ndarray, total: int) -> pa.Array:
+    """With null at every other place."""
+    indexes = np.full(total, -1)
+    indexes[places] = np.arange(len(places))
+    return values.take(pa.array(indexes, mask=indexes < 0))

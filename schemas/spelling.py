@@ -1,0 +1,21 @@
+"""How a column's cells are written. The readers, the graph and serve_text all go by it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+EpochUnit = Literal["s", "ms", "us", "ns"]
+TICKS_PER_SECOND: dict[EpochUnit, int] = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+UNIT_NAMES = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+
+
+@dataclass(frozen=True)
+class Spelling:
+    decimal: str = "."
+    day_first: bool | None = None
+    missing_values: tuple[str, ...] = ()
+    trim: bool = False
+    """Whether text loses the spaces at its ends."""
+    epoch_unit: EpochUnit | None = None
+    """None if the column had no epoch times. One is then in seconds, or from 12 digits on in ms."""
+    epochs_only: bool = False
+    """Whether 20250131 and 45000 are epoch times too, and not a date and a spreadsheet's day."""

@@ -1,0 +1,83 @@
+"""What an export says of itself, so that it can read raw data with no output at hand."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from ..schemas.errors import JobError, OutputError
+from ..schemas.manifest import ColumnSpec, Manifest
+from ..storage.location import Location
+
+SAVED_MODEL = "saved_model.pb"
+DESCRIPTION = "assets.extra/skewless.json"
+TYPED, TEXT, EXAMPLES = "serving_default", "serve_text", "serve_examples"
+"""The signatures."""
+PARTS = {TYPED: "from_columns", TEXT: "from_text", EXAMPLES: "from_examples"}
+"""The half of each that makes the features. `verify` calls it, to name a feature that differs."""
+
+
+@dataclass(frozen=True)
+class Description:
+    """An export of a format 1 release has only the first three fields."""
+
+    inputs: dict[str, str]
+    """The columns that a request needs, and the name of each in the signatures."""
+    types: dict[str, str]
+    features: list[str]
+    fit_id: str | None = None
+    has_model: bool = True
+    columns: dict[str, ColumnSpec] = field(default_factory=dict)
+    """All of the job's, as files may hold others than a request."""
+    keys: list[str] = field(default_factory=list)
+    label_columns: list[str] = field(default_factory=list)
+    formats: list[str] = field(default_factory=list)
+    source: dict[str, Any] = field(default_factory=dict)
+    limits: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, manifest: Manifest, features: Sequence[str], has_model: bool) -> Description:
+        """With no path, and no cell of the data."""
+        used = {column for name in features for column in manifest.features[name].columns}
+        inputs = {name: column for name, column in manifest.columns.items() if name in used}
+        source = manifest.job.get("source") or {}
+        return cls(
+            inputs={name: column.serving_name for name, column in inputs.items()},
+            types={name: column.type for name, column in inputs.items()},
+            features=list(features),
+            fit_id=manifest.fit_id,
+            has_model=has_model,
+            columns={name: replace(c, not_served=None) for name, c in manifest.columns.items()},
+            keys=list(manifest.keys),
+            label_columns=sorted(manifest.label_columns),
+            formats=manifest.formats,
+            source={key: value for key, value in source.items() if key not in ("path", "where")},
+            limits=manifest.job.get("limits") or {},
+        )
+
+    @classmethod
+    def read(cls, export: Location) -> Description:
+        file = export / DESCRIPTION
+        if file.size() is None:
+            fix = (
+                export.suggest_child(DESCRIPTION) or "Give the folder that `skewless export` wrote."
+            )
+            raise JobError(f"{export}: not an export of skewless. {fix}")
+        try:
+            found = TypeAdapter(cls).validate_json(file.read())
+        except ValidationError:
+            raise OutputError(f"{file}: it is damaged. Export the model again.") from None
+        plain = {name: ColumnSpec(kind, found.inputs[name]) for name, kind in found.types.items()}
+        return replace(found, columns=found.columns or plain)
+
+    @property
+    def input_columns(self) -> dict[str, ColumnSpec]:
+        return {name: self.columns[name] for name in self.inputs}
+
+    def to_json(self) -> bytes:
+        return json.dumps(dataclasses.asdict(self), indent=1, ensure_ascii=False).encode()

@@ -1,0 +1,96 @@
+"""An export in this process: from columns of values to its outputs."""
+
+import contextlib
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import tensorflow as tf
+from google.protobuf.message import DecodeError
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+from ..columns.arrays import is_list
+from ..schemas.errors import OutputError
+from ..storage.disk import LocalPath
+from ..storage.location import Location
+from ..storage.scratch import Scratch
+from ..transforms.failures import cause_of
+from .description import EXAMPLES, SAVED_MODEL, Description
+from .requests import as_request, made_up_row
+
+_BATCH_ROWS, _IMAGE_BATCH_ROWS = 1024, 32
+_MOST_PADDED = 4 << 20
+"""A batch's rows times its longest list or text, since a model may pad every row to that."""
+
+
+class LoadedExport:
+    def __init__(self, folder: Location) -> None:
+        self.description = Description.read(folder)
+        self.columns = self.description.input_columns
+        with Scratch() as scratch:
+            try:
+                self._model = tf.saved_model.load(local := folder.on_disk(scratch))
+                saved = SavedModel.FromString((LocalPath(local) / SAVED_MODEL).read())
+            except (tf.errors.OpError, OSError, DecodeError, ValueError) as error:
+                raise OutputError(
+                    f"{folder}: TensorFlow can't load it: {cause_of(error)}. Export it again."
+                ) from None
+        self.signatures: Mapping[str, Any] = self._model.signatures
+        definitions = saved.meta_graphs[0].signature_def
+        # Copies, which don't keep the whole graph in memory.
+        self.signature_definitions = {n: copy.deepcopy(definitions[n]) for n in self.signatures}
+        self.image_column = next((n for n, c in self.columns.items() if c.type == "image"), None)
+
+    @property
+    def outputs(self) -> dict[str, tf.TensorSpec]:
+        return dict(sorted(self.signatures[EXAMPLES].structured_outputs.items()))
+
+    def run(self, arrays: Mapping[str, pa.Array]) -> dict[str, np.ndarray]:
+        """Through serve_examples, which carries every int exactly."""
+        size = _IMAGE_BATCH_ROWS if self.image_column else _BATCH_ROWS
+        batches = self._batches({name: arrays[name] for name in self.columns}, size)
+        requests = (as_request(EXAMPLES, batch, self.columns) for batch in batches)
+        results = [self.run_examples(request["examples"]) for request in requests]
+        return {key: _joined([result[key] for result in results]) for key in results[0]}
+
+    def run_examples(self, examples: Sequence[bytes] | np.ndarray) -> dict[str, np.ndarray]:
+        outputs = self.signatures[EXAMPLES](examples=tf.constant(examples, tf.string))
+        return {key: tensor.numpy() for key, tensor in sorted(outputs.items())}
+
+    def warm_up(self) -> None:
+        """The first call builds the graph, which would otherwise delay the first request."""
+        with contextlib.suppress(tf.errors.OpError):
+            self.run(made_up_row(self.description))
+
+    def _batches(self, arrays: dict[str, pa.Array], size: int) -> Iterator[dict[str, pa.Array]]:
+        rows = len(next(iter(arrays.values())))
+        if rows <= 1 or (
+            rows <= size and rows * max(map(_extent, arrays.values())) <= _MOST_PADDED
+        ):
+            yield arrays
+            return
+        for part in (slice(rows // 2), slice(rows // 2, rows)):
+            yield from self._batches({name: array[part] for name, array in arrays.items()}, size)
+
+
+def _extent(array: pa.Array) -> int:
+    """The longest text, or the longest list with its inner lists padded too."""
+    if is_list(array.type):
+        inner = _extent(array.flatten()) if is_list(array.type.value_type) else 1
+        return inner * (pc.max(pc.list_value_length(array)).as_py() or 1)
+    return pc.max(pc.binary_length(array)).as_py() or 1 if array.type == pa.large_string() else 1
+
+
+def _joined(parts: list[np.ndarray]) -> np.ndarray:
+    """An output's width may follow its batch's longest row."""
+    if len(parts) == 1:
+        return parts[0]
+    shape = [sum(map(len, parts)), *np.max([part.shape for part in parts], 0)[1:]]
+    whole, start = np.full(shape, b"" if parts[0].dtype == object else 0, parts[0].dtype), 0
+    for part in parts:
+        whole[(slice(start, start + len(part)), *map(slice, part.shape[1:]))] = part
+        start += len(part)
+    return whole

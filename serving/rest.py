@@ -1,0 +1,133 @@
+"""TF Serving's REST API, for one model: from a request's JSON to an answer's."""
+
+from __future__ import annotations
+
+import base64
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from google.protobuf import json_format
+
+from ..columns.coerce import JSON_DECODER
+from ..schemas.errors import DataError, quoted, suggestion
+from ..transforms.failures import cause_of
+from .description import EXAMPLES, TYPED
+from .loaded import LoadedExport
+
+MODEL = "model"
+_FORMS = 'Send {"instances": [ROW, ...]}, or {"inputs": {COLUMN: [VALUE, ...], ...}}.'
+
+
+class TooLarge(DataError):
+    pass
+
+
+@dataclass(frozen=True)
+class RestApi:
+    export: LoadedExport
+    predict_columns: Callable[[Any, LoadedExport], dict[str, np.ndarray]]
+    """It reads rows with the readers' code."""
+    version: str
+    max_rows: int
+
+    def status(self) -> dict[str, Any]:
+        status = {"error_code": "OK", "error_message": ""}
+        return {
+            "model_version_status": [
+                {"version": self.version, "state": "AVAILABLE", "status": status}
+            ]
+        }
+
+    def metadata(self) -> dict[str, Any]:
+        definitions = {
+            name: json_format.MessageToDict(definition, True, preserving_proto_field_name=True)
+            for name, definition in self.export.signature_definitions.items()
+        }
+        return {
+            "model_spec": {"name": MODEL, "signature_name": "", "version": self.version},
+            "metadata": {"signature_def": {"signature_def": definitions}},
+        }
+
+    def predict(self, body: bytes) -> dict[str, Any]:
+        """Raises DataError for a bad request."""
+        request = _parsed(body)
+        is_by_row, signature = "instances" in request, request.get("signature_name") or TYPED
+        data = request["instances" if is_by_row else "inputs"]
+        if not isinstance(signature, str) or signature not in self.export.signatures:
+            fix = suggestion(signature, self.export.signatures)
+            raise DataError(f"There is no signature {quoted(signature)}. {fix}")
+        self._check_rows(data, is_by_row)
+        if signature == EXAMPLES:
+            outputs = self._run_examples(data)
+        else:
+            outputs = self.predict_columns(self._by_column_name(data), self.export)
+        values = {
+            key: _plain(array.tolist()) if array.dtype == object else array.tolist()
+            for key, array in outputs.items()
+        }
+        if len(values) == 1:
+            return {"predictions" if is_by_row else "outputs": next(iter(values.values()))}
+        if not is_by_row:
+            return {"outputs": values}
+        rows = zip(*values.values(), strict=True)
+        return {"predictions": [dict(zip(values, row, strict=True)) for row in rows]}
+
+    def _check_rows(self, data: Any, is_by_row: bool) -> None:
+        columns = data.values() if isinstance(data, dict) and not is_by_row else [data]
+        rows = max((len(column) for column in columns if isinstance(column, list)), default=0)
+        if not rows:
+            raise DataError(f"The request has no list of rows. {_FORMS}")
+        if rows > self.max_rows:
+            raise TooLarge(
+                f"The request has {rows:,} rows, and the limit is {self.max_rows:,}. "
+                "Send fewer, or raise --max-rows."
+            )
+
+    def _by_column_name(self, data: Any) -> Any:
+        """A model of one column takes its values bare."""
+        if isinstance(data, dict):
+            return data
+        names = list(self.export.columns)
+        is_bare = len(names) == 1 and not any(_is_row(item) for item in data)
+        return {names[0]: data} if is_bare else data
+
+    def _run_examples(self, data: Any) -> dict[str, np.ndarray]:
+        examples = []
+        for row, item in enumerate(data.get("examples", []) if isinstance(data, dict) else data):
+            try:
+                examples.append(base64.b64decode(item.get("examples", item)["b64"], validate=True))
+            except (AttributeError, LookupError, TypeError, ValueError):
+                raise DataError(
+                    f'Row {row}: give a serialized tf.Example as {{"b64": ...}}.'
+                ) from None
+        try:
+            return self.export.run_examples(examples)
+        except tf.errors.InvalidArgumentError as error:
+            raise DataError(f"{cause_of(error)}. Check the tf.Examples.") from None
+
+
+def _parsed(body: bytes) -> dict[str, Any]:
+    try:
+        request = JSON_DECODER.decode(body.decode("utf-8-sig"))
+    except (UnicodeDecodeError, json.JSONDecodeError) as error:
+        raise DataError(f"The body is not JSON in UTF-8: {error}. {_FORMS}") from None
+    if not isinstance(request, dict) or ("instances" in request) == ("inputs" in request):
+        raise DataError(f"The body needs one of `instances` and `inputs`. {_FORMS}")
+    return request
+
+
+def _is_row(item: Any) -> bool:
+    return isinstance(item, Mapping) and list(item) != ["b64"]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return {"b64": base64.b64encode(value).decode()}

@@ -1,0 +1,223 @@
+"""Sends the sample through each signature of an export, as a model server would."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import tensorflow as tf
+
+from ...schemas.errors import counted, quoted
+from ...schemas.private_apis import ARCHIVE_ATTRIBUTE
+from ...transforms.images import SIZE_SUFFIX
+from ...transforms.saved import ModelInputs
+from ..description import EXAMPLES, PARTS, TEXT, TYPED, Description
+from ..requests import Request, as_request, spelled
+from .differences import Difference, difference_in_row, first_difference
+from .findings import PREDICTION_TOLERANCE, Findings
+from .graph_check import spread
+from .sample import Sample
+
+_ALONE_PER_BATCH = 16
+_TRAIN_AGAIN = "Train the model again, with a lower learning rate if its loss became NaN."
+
+
+class _Export:
+    """An export, loaded as a model server loads it and, to see inside it, as Python does."""
+
+    def __init__(self, folder: str) -> None:
+        self.loaded = tf.saved_model.load(folder)  # which owns the variables that its parts use
+        self.parts = getattr(self.loaded, ARCHIVE_ATTRIBUTE)
+        logger = tf.get_logger()
+        level = logger.level
+        logger.setLevel("ERROR")  # TensorFlow calls this loader deprecated, for Python programs
+        try:
+            with tf.Graph().as_default():
+                self.session = tf.compat.v1.Session()
+                meta_graph = tf.compat.v1.saved_model.load(self.session, ["serve"], folder)
+        finally:
+            logger.setLevel(level)
+        self.signatures = meta_graph.signature_def
+
+    def features(self, signature: str, request: Request) -> list[tf.Tensor]:
+        given = {
+            key: tf.constant(value, tf.string if value.dtype == object else None)
+            for key, value in request.items()
+        }
+        function = getattr(self.parts, PARTS[signature])
+        return function(given["examples"] if signature == EXAMPLES else given)
+
+    def serve(self, signature: str, request: Request) -> dict[str, np.ndarray]:
+        tensors = self.signatures[signature]
+        feeds = {tensors.inputs[key].name: value for key, value in request.items()}
+        return self.session.run({key: out.name for key, out in tensors.outputs.items()}, feeds)
+
+
+def check_export(
+    folder: str, about: Description, sample: Sample, model_inputs: ModelInputs, findings: Findings
+) -> None:
+    manifest = sample.manifest
+    foreign = [name for name in about.features if name not in manifest.features]
+    foreign += [
+        name for name, kind in about.types.items() if str(manifest.schema.get(name)) != kind
+    ]
+    if foreign or about.fit_id not in (None, manifest.fit_id):
+        cause = (
+            f"this one has no {quoted(foreign[0])} of the same type"
+            if foreign
+            else f"its fit is {about.fit_id}, and this one's is {manifest.fit_id}"
+        )
+        findings.fail(
+            "export",
+            f"The export was made from another output: {cause}.",
+            "Verify it with its own output, or train on this one and export again.",
+        )
+    if not foreign:
+        export = _Export(folder)
+        with contextlib.closing(export.session):
+            _Check(export, about, model_inputs, findings).run(sample)
+
+
+class _Check:
+    def __init__(
+        self, export: _Export, about: Description, model_inputs: ModelInputs, findings: Findings
+    ) -> None:
+        self._export, self._about = export, about
+        self._model_inputs, self._findings = model_inputs, findings
+
+    def run(self, sample: Sample) -> None:
+        if broken := [
+            weight for weight in self._export.loaded.variables if _has_nan(weight.numpy())
+        ]:
+            name = quoted(broken[0].name.removesuffix(":0"))
+            self._findings.fail("weights", f"The model's weight {name} holds NaN.", _TRAIN_AGAIN)
+        sample = self._without_listed(sample)
+        for signature in (s for s in (TYPED, TEXT, EXAMPLES) if s in self._export.signatures):
+            rows, note = self._carried(signature, sample)
+            for batch in rows.batches():
+                self._replay(signature, batch)
+            what = "features and predictions" if self._about.has_model else "features"
+            self._findings.passed.append(
+                f"the export's {signature}, in a Session: {what} match{note}"
+                if len(rows)
+                else f"no rows through the export's {signature}{note}"
+            )
+
+    def _without_listed(self, sample: Sample) -> Sample:
+        """Format 1 took -999.0 for a number where -999 was listed. No request can ask for that."""
+        keep = np.ones(len(sample), bool)
+        for name in self._about.inputs if not sample.manifest.graph_cleans else ():
+            if (rows := sample.unreadable(name, self._respelled(sample, name))).any():
+                keep &= ~rows
+                self._findings.warnings[f"listed {name}"] = (
+                    f"Column {quoted(name)}: the records hold as a number what missing_values "
+                    "lists, and serving takes it as missing. Run the job again."
+                )
+        return sample.take(np.flatnonzero(keep))
+
+    def _carried(self, signature: str, sample: Sample) -> tuple[Sample, str]:
+        """The rows in a form that the signature can take, and a note on those that it can't."""
+        if signature == TYPED:
+            rounded = np.any([sample.beyond_float64(name) for name in self._about.inputs], 0)
+            note = (
+                f" (without {counted(rounded.sum(), 'row')} with ints above 2^53, which it rounds)"
+            )
+            return sample.take(np.flatnonzero(~rounded)), note if rounded.any() else ""
+        cells, others = dict(sample.cells), []
+        for name in self._about.inputs if signature == TEXT else ():
+            if (rows := sample.unreadable(name, cells[name])).any():
+                others.append(name)
+                self._findings.warnings[f"spelling {name}"] = (
+                    f"serve_text doesn't take the spelling of column {quoted(name)} in "
+                    f"{counted(rows.sum(), 'sampled row')}, as in "
+                    f"{quoted(cells[name][int(rows.argmax())].as_py())}. Convert such cells in "
+                    "the client."
+                )
+                cells[name] = pc.if_else(rows, self._respelled(sample, name), cells[name])
+        note = f" (with {counted(len(others), 'column')} respelled)" if others else ""
+        return replace(sample, cells=cells), note
+
+    def _respelled(self, sample: Sample, name: str) -> pa.Array:
+        column = sample.manifest.columns[name]
+        return spelled(sample.values[name], column.kind, column.spelling)
+
+    def _request(self, signature: str, rows: Sample) -> Request:
+        arrays = rows.cells if signature == TEXT else rows.values
+        return as_request(signature, arrays, self._about.input_columns)
+
+    def _replay(self, signature: str, batch: Sample) -> None:
+        export, findings, names = self._export, self._findings, self._about.features
+        source, request = f"the export's {signature}", self._request(signature, batch)
+        stored = self._model_inputs(batch.stored, names)
+        features = dict(zip(names, export.features(signature, request), strict=True))
+        findings.compare_features(source, features, stored, batch)
+        if findings.unsteady.intersection(names):
+            return
+        try:
+            expected = export.parts.predict(list(stored.values()))
+        except TypeError:
+            findings.fail("shape", "The export's model takes features of another shape.")
+            return
+        served = export.serve(signature, request)
+        for key, value in served.items():
+            if _has_nan(value) or (value.dtype.kind == "f" and np.isposinf(value).any()):
+                text = f"Output {quoted(key)}: the model gives NaN or infinity."
+                findings.fail(f"finite {key}", text, _TRAIN_AGAIN)
+            elif found := first_difference(tf.constant(value), expected[key], PREDICTION_TOLERANCE):
+                text = batch.describe(found, f"{source} gives", "the model gives, from the record,")
+                findings.fail(f"{source} output {key}", f"Output {quoted(key)}: {text}")
+        if signature == EXAMPLES and self._about.has_model:
+            self._replay_alone(batch, served)
+
+    def _replay_alone(self, batch: Sample, together: dict[str, np.ndarray]) -> None:
+        """Rows of the same extents need no padding, so among them only the model is at fault."""
+        extents, findings = self._extents(batch), self._findings
+        shortest = np.argsort(extents.sum(1), kind="stable")[:4].tolist()
+        for row in dict.fromkeys(shortest + spread(len(batch), _ALONE_PER_BATCH)):
+            alone = self._serve(batch.take([row]))
+            for key in (key for key, value in together.items() if value.shape[:1] == (len(batch),)):
+                if not (found := _difference(row, alone[key][0], together[key][row])):
+                    continue
+                text = batch.describe(found, "a row alone gives", "in a batch it gives")
+                alike = np.flatnonzero((extents == extents[row]).all(1))
+                unpadded = self._serve(batch.take(alike))[key][np.searchsorted(alike, row)]
+                if _difference(row, alone[key][0], unpadded):
+                    findings.fail(
+                        f"alone {key}",
+                        f"Output {quoted(key)} depends on its batch, or on chance: {text}",
+                        "Make the model compute each row by itself when it is not training.",
+                    )
+                else:
+                    findings.warnings.setdefault(
+                        f"padding {key}",
+                        f"Output {quoted(key)} depends on its batch's padding: {text} Mask the "
+                        "padding in the model, or fix the size with `pad: N` or `resize`.",
+                    )
+
+    def _serve(self, rows: Sample) -> dict[str, np.ndarray]:
+        return self._export.serve(EXAMPLES, self._request(EXAMPLES, rows))
+
+    def _extents(self, batch: Sample) -> np.ndarray:
+        """For each row, every size to which a batch is padded."""
+        sizes = [np.zeros(len(batch), np.int64)]
+        for name in self._about.features:
+            tensor = batch.stored[name]
+            if name + SIZE_SUFFIX in batch.stored:
+                sizes += list(batch.stored[name + SIZE_SUFFIX].numpy().T)
+            for axis in range(1, getattr(tensor, "ragged_rank", 0) + 1):
+                longest = tf.reduce_max(tensor.row_lengths(axis), list(range(1, axis)))
+                sizes.append(np.maximum(longest.numpy(), 1))
+        return np.stack(sizes, 1)
+
+
+def _difference(row: int, alone: np.ndarray, in_batch: np.ndarray) -> Difference | None:
+    """An output for each step is longer in a batch, by the padding."""
+    own = np.asarray(in_batch)[tuple(map(slice, np.shape(alone)))]
+    return difference_in_row(row, alone, own, PREDICTION_TOLERANCE)
+
+
+def _has_nan(array: np.ndarray) -> bool:
+    return bool(np.any(array != array))

@@ -1,0 +1,116 @@
+"""The sample of raw rows, each with the record that was written for it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from ...columns import dates
+from ...columns.arrays import any_item, combine_chunks, is_list, list_parts
+from ...columns.coerce import MISSING_WORDS, coerce
+from ...schemas.manifest import SAMPLE_RECORD, SAMPLE_SHARD, SAMPLE_VALUE, ColumnSpec, Manifest
+from ...transforms.records import parse_records
+from ..requests import spelled
+from .differences import Difference
+from .integrity import Place
+
+_BATCH_ROWS, _IMAGE_BATCH_ROWS = 256, 8
+
+
+def places_in(table: pa.Table) -> list[Place]:
+    return list(zip(table[SAMPLE_SHARD].to_pylist(), table[SAMPLE_RECORD].to_pylist(), strict=True))
+
+
+@dataclass(frozen=True)
+class Sample:
+    manifest: Manifest
+    values: dict[str, pa.Array]
+    """What the reader made of each cell."""
+    cells: dict[str, pa.Array]
+    """As the file held them."""
+    places: list[Place]
+    records: Mapping[Place, bytes]
+
+    @classmethod
+    def of(cls, table: pa.Table, records: Mapping[Place, bytes], manifest: Manifest) -> Sample:
+        """Of the rows whose record is whole."""
+        table = table.filter(np.array([place in records for place in places_in(table)], bool))
+        arrays = dict(zip(table.column_names, map(combine_chunks, table.columns), strict=True))
+        values, cells = {}, {}
+        for name, column in manifest.columns.items():
+            if SAMPLE_VALUE + name in arrays:
+                values[name], cells[name] = arrays[SAMPLE_VALUE + name], arrays[name]
+            elif name in arrays:  # an image, or format 1
+                values[name] = arrays[name]
+                cells[name] = spelled(arrays[name], column.kind, column.spelling)
+        return cls(manifest, values, cells, places_in(table), records)
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def take(self, rows: np.ndarray | list[int] | range) -> Sample:
+        indexes = pa.array(rows, pa.int64())
+        return replace(
+            self,
+            values={name: array.take(indexes) for name, array in self.values.items()},
+            cells={name: array.take(indexes) for name, array in self.cells.items()},
+            places=[self.places[row] for row in rows],
+        )
+
+    def batches(self) -> Iterator[Sample]:
+        size = _IMAGE_BATCH_ROWS if self.manifest.has_images else _BATCH_ROWS
+        for start in range(0, len(self), size):
+            yield self.take(range(start, min(start + size, len(self))))
+
+    @functools.cached_property
+    def stored(self) -> dict[str, tf.Tensor]:
+        records = tf.constant([self.records[place] for place in self.places])
+        return parse_records(records, self.manifest.features, self.manifest.record)
+
+    def describe(self, found: Difference, first: str, second: str) -> str:
+        shard, number = self.places[found.row]
+        return f"{first} {found.got}, but {second} {found.wanted} ({shard}, record {number})."
+
+    def unreadable(self, name: str, cells: pa.Array) -> np.ndarray:
+        """The rows in which these cells, by the rules of a request, aren't the reader's values."""
+        column, wanted = self.manifest.columns[name], self.values[name]
+        values, wrong = coerce(cells, column.kind, column.spelling)
+        if not values.equals(wanted):
+            wrong |= np.array(
+                [a != b for a, b in zip(values.tolist(), wanted.tolist(), strict=True)]
+            )
+        return wrong | _other_dates(cells, column) if column.kind.base == "timestamp" else wrong
+
+    def beyond_float64(self, name: str) -> np.ndarray:
+        """The rows with an int that serving_default would round."""
+        kind = self.manifest.columns[name].kind
+        if kind.base != "int" or kind.is_required:
+            return np.zeros(len(self), bool)
+        return _rows_with(self.values[name], _are_rounded)
+
+
+def _are_rounded(ints: pa.Array) -> np.ndarray:
+    return np.array([n is not None and float(n) != n for n in ints.tolist()], bool)
+
+
+def _other_dates(cells: pa.Array, column: ColumnSpec) -> np.ndarray:
+    words = {*MISSING_WORDS, *column.spelling.missing_values}
+
+    def are_other(text: pa.Array) -> np.ndarray:
+        stripped = [(cell or "").strip() for cell in text.tolist()]
+        is_missing = np.array([cell in words for cell in stripped], bool)
+        return ~(is_missing | dates.are_served(pa.array(stripped, pa.large_string())))
+
+    return _rows_with(cells, are_other)
+
+
+def _rows_with(array: pa.Array, test: Callable[[pa.Array], np.ndarray]) -> np.ndarray:
+    if not is_list(array.type):
+        return test(array)
+    offsets, items = list_parts(array)
+    return any_item(_rows_with(items, test), offsets)

@@ -1,0 +1,75 @@
+"""`load_export`, and the Export that it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from .pipelines.in_process import predict_columns
+from .pipelines.progress import Progress
+from .serving.loaded import LoadedExport
+from .storage.locate import Path, locate
+from .storage.location import os_errors_explained
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from .pipelines.sinks.predictions import Predictions
+
+
+def load_export(path: Path) -> Export:
+    """Opens what `export` wrote: a folder, or a gs:// or s3:// URL. It needs no output."""
+    return Export(path)
+
+
+class Export:
+    """A model with its preprocessing, which takes rows as a file or a backend has them."""
+
+    def __init__(self, path: Path) -> None:
+        self._folder = locate(path)
+        self.path: str = self._folder.path
+        with os_errors_explained():
+            self._loaded = LoadedExport(self._folder)
+
+    def __repr__(self) -> str:
+        return f"skewless.Export({self.path!r}, columns={list(self.columns)})"
+
+    @property
+    def fit_id(self) -> str | None:
+        """That of the output that it was made from. None if a format 1 release made it."""
+        return self._loaded.description.fit_id
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The type of each column that `predict` reads."""
+        return dict(self._loaded.description.types)
+
+    def predict(self, data: Any) -> dict[str, np.ndarray]:
+        """{output: array} for a list of dicts, a dict of lists, a DataFrame or an Arrow table.
+
+        A row that a run would have rejected raises a DataError, which names it and its column.
+        """
+        return predict_columns(data, self._loaded)
+
+    def predict_files(
+        self,
+        data: Any,
+        output: Path,
+        beam_args: Sequence[str] | None = None,
+        *,
+        keep: Sequence[str] = (),
+        source: Mapping[str, Any] | None = None,
+        overwrite: bool = False,
+        verbose: bool = False,
+        progress: Progress | None = None,
+    ) -> Predictions:
+        """As `skewless predict`. The result has the counts `rows` and `errors`.
+
+        `data` and `source` are as for `Output.apply`.
+        """
+        from .pipelines.launch import Launch
+        from .pipelines.predict import predict_files
+
+        paths, launch = Launch.for_data(data, beam_args, overwrite, verbose, progress)
+        keep = [keep] if isinstance(keep, str) else keep
+        return predict_files(self._folder, paths, locate(output), keep, source or {}, launch)
