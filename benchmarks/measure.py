@@ -19,7 +19,7 @@ class Measured:
         return f"{self.seconds:.1f} s, {self.gigabytes:.2f} GB"
 
 
-def _resident_bytes(pid: int) -> int:
+def resident_bytes(pid: int) -> int:
     with contextlib.suppress(OSError):
         own = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
         children = [
@@ -27,7 +27,7 @@ def _resident_bytes(pid: int) -> int:
             for task in Path(f"/proc/{pid}/task").iterdir()
             for c in (task / "children").read_text().split()
         ]
-        return own + sum(map(_resident_bytes, children))
+        return own + sum(map(resident_bytes, children))
     return 0
 
 
@@ -37,7 +37,7 @@ def measure(*command: object) -> Measured:
         start, peak = time.perf_counter(), 0
         process = subprocess.Popen(list(map(str, command)), stdout=printed, stderr=log)
         while process.poll() is None:
-            peak = max(peak, _resident_bytes(process.pid))
+            peak = max(peak, resident_bytes(process.pid))
             time.sleep(0.1)
         seconds = time.perf_counter() - start
         printed.seek(0)

@@ -108,19 +108,33 @@ def loader(path: str) -> dict[str, float]:
     return rates
 
 
-def latency(path: str, source: str) -> dict[str, float]:
-    """Median milliseconds of 200 calls in a Session, for the export and for the bare model."""
+def _clicks_model(output: skewless.Output) -> Any:
     import keras
-    import tensorflow as tf
 
-    output = skewless.load(path)
     inputs = output.keras_inputs()
     parts = [
         keras.layers.Embedding(output.cardinality(n), 8)(x) if x.dtype == "int64" else x[:, None]
         for n, x in inputs.items()
     ]
     hidden = keras.layers.Dense(128, "relu")(keras.layers.Concatenate()(parts))
-    model, results = keras.Model(inputs, keras.layers.Dense(1)(hidden)), {}
+    return keras.Model(inputs, keras.layers.Dense(1)(hidden))
+
+
+def export_for_clients(path: str, source: str, export: str) -> dict[str, Any]:
+    """Gives the first rows as JSON, and what the bare model makes of their records."""
+    output = skewless.load(path)
+    output.export(model := _clicks_model(output), export, overwrite=True)
+    features, _ = next(iter(output.dataset("train", 2048, shuffle=False)))
+    rows = _read_clicks(source).slice(0, 2048).to_pylist()
+    return {"rows": rows, "predictions": model(features).numpy().tolist()}
+
+
+def latency(path: str, source: str) -> dict[str, float]:
+    """Median milliseconds of 200 calls in a Session, for the export and for the bare model."""
+    import tensorflow as tf
+
+    output = skewless.load(path)
+    model, results = _clicks_model(output), {}
     table = _read_clicks(source).slice(0, 256)
     raw = {name: table[name].to_numpy() for name in table.column_names[1:]}
     with tempfile.TemporaryDirectory() as folder:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import data
+from clients import started
 from measure import Measured, measure
 
 Row = tuple[str, object, object, str]
@@ -39,7 +40,7 @@ class Cases:
         shutil.rmtree(output, ignore_errors=True)
         return measure(sys.executable, HERE / script, source, output, *TWO_WORKERS)
 
-    def _probe(self, *arguments: object) -> tuple[dict[str, float], Measured]:
+    def _probe(self, *arguments: object) -> tuple[dict[str, Any], Measured]:
         measured = measure(sys.executable, HERE / "probes.py", *arguments)
         return json.loads(measured.printed.splitlines()[-1]), measured
 
@@ -163,6 +164,20 @@ class Cases:
                 f"bare model {bare:.2f} ms",
                 ratio,
             )
+
+    def server(self) -> Iterator[Row]:
+        export = self.folder / "export"
+        cases, _ = self._probe("export_for_clients", *self._million_paths, export)
+        with (
+            started(sys.executable, "-m", "skewless", "serve", export, "--port=0") as ours,
+            started(sys.executable, HERE / "plain_server.py", export) as plain,
+        ):
+            for clients, rows, seconds in [(1, 1, 12), (8, 1, 60), (1, 256, 12)]:
+                own, other = (
+                    server.load(cases, clients, rows, seconds) for server in (ours, plain)
+                )
+                ratio = f"{own.median / other.median:.1f} times as long"
+                yield f"`serve`: clients {clients}, rows {rows}", own, other, ratio
 
     def keras(self) -> Iterator[Row]:
         """On 1M rows, or on as many as a short trial says it manages in ten minutes."""

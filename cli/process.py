@@ -7,8 +7,11 @@ import gc
 import os
 import signal
 import sys
+import tempfile
 from collections.abc import Callable
 from typing import NoReturn
+
+from ..storage.scratch import Scratch
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -27,15 +30,19 @@ def tune_memory() -> None:
 
 def run_and_leave(command: Callable[[], int]) -> NoReturn:
     """Runs the exit handlers, but skips the second that tearing down TensorFlow's objects takes."""
-    status = 1
+    status, cleanup = 1, contextlib.ExitStack()
 
     @atexit.register  # the first to be registered is the last to run
     def leave() -> None:
+        cleanup.close()
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(BrokenPipeError):
                 stream.flush()
         os._exit(status)
 
+    # So that what TensorFlow and Beam put there is swept too, if this process is killed.
+    with contextlib.suppress(OSError):  # some commands need no temporary folder
+        tempfile.tempdir = cleanup.enter_context(Scratch())
     try:
         status = command()
     except BrokenPipeError:

@@ -17,7 +17,7 @@ from ..schemas.errors import OutputError
 from ..storage.disk import LocalPath
 from ..storage.location import Location
 from ..storage.scratch import Scratch
-from ..transforms.failures import cause_of
+from ..transforms.failures import cause_of, readable_failures
 from .description import EXAMPLES, SAVED_MODEL, Description
 from .requests import as_request, made_up_row
 
@@ -56,6 +56,7 @@ class LoadedExport:
         results = [self.run_examples(request["examples"]) for request in requests]
         return {key: _joined([result[key] for result in results]) for key in results[0]}
 
+    @readable_failures()
     def run_examples(self, examples: Sequence[bytes] | np.ndarray) -> dict[str, np.ndarray]:
         outputs = self.signatures[EXAMPLES](examples=tf.constant(examples, tf.string))
         return {key: tensor.numpy() for key, tensor in sorted(outputs.items())}

@@ -64,7 +64,10 @@ class RestApi:
         if signature == EXAMPLES:
             outputs = self._run_examples(data)
         else:
-            outputs = self.predict_columns(self._by_column_name(data), self.export)
+            data = self._by_column_name(data)
+            if any(column.kind.depth for column in self.export.columns.values()):
+                data = _unpadded(data, 2)
+            outputs = self.predict_columns(data, self.export)
         values = {
             key: _plain(array.tolist()) if array.dtype == object else array.tolist()
             for key, array in outputs.items()
@@ -118,6 +121,18 @@ def _parsed(body: bytes) -> dict[str, Any]:
     if not isinstance(request, dict) or ("instances" in request) == ("inputs" in request):
         raise DataError(f"The body needs one of `instances` and `inputs`. {_FORMS}")
     return request
+
+
+def _unpadded(value: Any, above_cells: int) -> Any:
+    """A client of TF Serving fills the end of a short list with "" or NaN."""
+    if isinstance(value, dict) and above_cells > 0:
+        return {key: _unpadded(item, above_cells - 1) for key, item in value.items()}
+    if not isinstance(value, list):
+        return value
+    items = [_unpadded(item, above_cells - 1) for item in value]
+    while above_cells <= 0 and items and (items[-1] == "" or items[-1] != items[-1]):
+        items.pop()
+    return items
 
 
 def _is_row(item: Any) -> bool:

@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 
@@ -32,3 +33,9 @@ def run(tmp_path):
         return skewless.run(job | more, data=data)
 
     return run_features
+
+
+@pytest.fixture
+def copy(trips_output, tmp_path):
+    """The folder of an output that the test may change."""
+    return shutil.copytree(trips_output.path, tmp_path / "copy")

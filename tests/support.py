@@ -154,6 +154,16 @@ def scalars(output, name, split="train"):
     return [value for (value,) in stored(output, split).get(name, [])]
 
 
+def example(**features):
+    import tensorflow as tf
+
+    kinds = {bytes: "bytes_list", float: "float_list", int: "int64_list"}
+    message = {
+        name: {kinds[type(values[0])]: {"value": values}} for name, values in features.items()
+    }
+    return tf.train.Example(features={"feature": message}).SerializeToString()
+
+
 def rejects(output):
     files = sorted(Path(output.path, "rejects").glob("*.jsonl"))
     return [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
@@ -200,3 +210,17 @@ def serving(handler):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
+
+
+@contextlib.contextmanager
+def served(*arguments, cwd=None):
+    """`skewless serve` on a free port: its process, and its URL for predictions."""
+    line = [*SKEWLESS, "serve", *map(str, arguments), "--port", "0"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(line, cwd=cwd, **pipes) as process:
+        try:
+            ready = process.stdout.readline()
+            assert ready, process.stderr.read()
+            yield process, ready.split()[-1]
+        finally:
+            process.kill()

@@ -1,11 +1,14 @@
 """Runs examples/ and the docs' own snippets on generated data."""
 
 import dataclasses
+import json
 import re
 import runpy
 import shlex
 import shutil
+import subprocess
 import textwrap
+from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
@@ -17,7 +20,7 @@ from skewless.pipelines.sources.registry import file_formats
 from skewless.schemas.job_file.parser import KEYS, SETTINGS
 from skewless.schemas.options import keys_of
 from skewless.transforms.ops.registry import built_in_ops
-from support import ROOT, scalars, write_csv
+from support import ROOT, scalars, served, write_csv
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -95,7 +98,9 @@ def blocks(language):
     ]
 
 
-def test_the_python_in_the_docs_runs_on_the_job_in_the_readme(tmp_path, monkeypatch):
+def test_the_python_in_the_docs_runs_on_the_job_in_the_readme_and_its_curl_is_answered(
+    tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "job.yaml").write_text(blocks("yaml")[0][1])
     write_trips = runpy.run_path(str(ROOT / "examples/demo.py"))["write_trips"]
@@ -105,6 +110,16 @@ def test_the_python_in_the_docs_runs_on_the_job_in_the_readme(tmp_path, monkeypa
     for page, code in blocks("python"):
         exec(compile(code, str(page), "exec"), names)
     assert names["output"].verify("serving/1")
+
+    serve, curl = re.search(
+        r"^skewless serve (\S+).*?\n(curl .*?)```", PAGES[0].read_text(), re.S | re.M
+    ).groups()
+    with served(serve) as (_, url):
+        line = curl.replace("localhost:8501", urlsplit(url).netloc)
+        answer = json.loads(subprocess.check_output(shlex.split(line)))
+    rows = {"city": ["Chicago", None], "fare": [25.5, None], "miles": [9.5, 0.8]}
+    expected = names["model"](names["output"].transform(rows))
+    np.testing.assert_allclose(answer["predictions"], expected, rtol=1e-5)
 
 
 def test_the_plugin_in_the_docs_runs(tmp_path):

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..schemas.manifest import GRAPH, PIXELS_GRAPH, FeatureSpec
 from ..storage.outputs import OutputFiles
+from .failures import readable_failures
 from .images import SIZE_SUFFIX, image_features
 from .lazy import Tensor, tf
 
@@ -22,11 +23,12 @@ class SavedTransform:
     """transform_fn: from raw columns to what the records hold."""
 
     def __init__(self, folder: str) -> None:
-        self.module = tf.saved_model.load(folder)
+        self._folder, self.module = folder, tf.saved_model.load(folder)
         self._function = self.module.transform_fn
         self.specs: dict[str, Any] = dict(self._function.structured_input_signature[0][0])
         self._narrowed: dict[frozenset[str], Any] = {}
 
+    @readable_failures()
     def __call__(self, raw: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The outputs that these columns suffice for."""
         given = {name: raw[name] for name in self.specs if name in raw}
@@ -64,13 +66,28 @@ class SavedTransform:
                     parts.append(value.SerializeToString(deterministic=True))
             return _hash(parts)
 
-        columns = self._columns_by_op()
+        columns, captured = self._columns_by_op(), self._captured_values()
         hashes: dict[Any, str] = {}
         for op in graph.get_operations():
             inputs = [(hashes[tensor.op], tensor.value_index) for tensor in op.inputs]
-            hashes[op] = _hash([of_node(op.node_def), inputs, sorted(columns[op.name])])
+            own = [of_node(op.node_def), captured.get(op), sorted(columns[op.name])]
+            hashes[op] = _hash([own, inputs])
         variables = [variable.numpy().tobytes() for variable in graph.variables]
         return _hash([[hashes[tensor.op] for tensor in graph.outputs], sorted(variables)])
+
+    def _captured_values(self) -> dict[Any, bytes]:
+        """What analyzers gave, by the op that takes it in. An asset's path loses its folder."""
+        function = self._function
+        pairs = zip(function.graph.inputs[::-1], function.captured_inputs[::-1], strict=False)
+        return {
+            tensor.op: tf.io.serialize_tensor(self._without_folder(value)).numpy()
+            for tensor, value in pairs
+            if value.dtype != tf.resource
+        }
+
+    def _without_folder(self, value: Tensor) -> Tensor:
+        is_path = value.dtype == tf.string and value.shape == ()
+        return tf.constant(value.numpy().removeprefix(self._folder.encode())) if is_path else value
 
     def _columns_by_op(self) -> dict[str, set[str]]:
         graph = self._function.graph

@@ -57,7 +57,10 @@ class Blueprint:
         attach_to_archive(archive, parts)
         endpoints = {name: _endpoint(parts, name) for name in specs}
         for name, spec in specs.items():
-            archive.add_endpoint(name, endpoints[name], [spec])
+            # AutoGraph would write a file into TMPDIR, which a killed process leaves there.
+            archive.add_endpoint(
+                name, tf.autograph.experimental.do_not_convert(endpoints[name]), [spec]
+            )
         archive.write_out(self.draft.path, verbose=False)
         _refuse_python_ops(self.draft)
         (self.draft / DESCRIPTION).write(description.to_json())

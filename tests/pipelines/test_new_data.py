@@ -240,3 +240,14 @@ def test_apply_speaks_of_the_new_data(trips_output, tmp_path):
     assert warnings[0].startswith('Column "fare" has no value at all in the new data')
     with pytest.raises(skewless.DataError, match='leave out the column "tipped"'):
         trips_output.apply(new | {"tipped": [None, None]}, tmp_path / "b")
+
+
+def test_none_takes_a_source_setting_away(run, tmp_path):
+    output = run({"x": [1, -1]}, {"x": "int"}, {"x": []}, source={"where": "x > 0"})
+    new = {"x": [-2, 2]}
+    assert scalars(output.apply(new, tmp_path / "kept"), "x") == [2]
+    assert scalars(output.apply(new, tmp_path / "all", source={"where": None}), "x") == [-2, 2]
+    file = write_csv(tmp_path / "new.csv", new)
+    flags = ["--output", str(tmp_path / "by-flag"), "--source", "where=null"]
+    assert main(["apply", output.path, file, *flags]) == 0
+    assert scalars(tmp_path / "by-flag", "x") == [-2, 2]

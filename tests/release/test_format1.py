@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
 
@@ -163,3 +164,17 @@ def test_its_export_verifies_and_serves():
     assert len(opened("keyed").verify(export)) == 5
     got = serve(export, city=["Seoul", "Lagos"], fare=[3, 40])
     assert got["predictions"].ravel().tolist() == [1, 12]
+
+
+def test_its_export_loads_and_predicts(tmp_path):
+    export = skewless.load_export(FIXTURES / "keyed/export")
+    rows = [{"city": "Seoul", "fare": 3}, {"city": "Lagos", "fare": "40"}]
+    assert (export.fit_id, export.predict(rows)["predictions"].ravel().tolist()) == (None, [1, 12])
+    export.predict_files(rows, tmp_path / "out")
+    assert pq.read_table(tmp_path / "out")["predictions"].to_pylist() == [1, 12]
+
+
+def test_each_has_a_fit_id_of_its_own_which_apply_keeps(tmp_path):
+    assert len({opened(name).fit_id for name in NAMES}) == len(NAMES)
+    output = opened("text")
+    assert output.apply(rows_of("text"), tmp_path / "out").fit_id == output.fit_id

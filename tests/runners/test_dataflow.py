@@ -127,7 +127,7 @@ def test_a_run_is_one_job_whose_pipeline_writes_the_output(submit, tmp_path):
     output = skewless.load("gs://tests/out")
     assert sum(output.splits.values()) == 300
     output.export(small_model(output), "gs://tests/serving/1")
-    assert len(output.verify("gs://tests/serving/1")) == 5
+    assert len(output.verify("gs://tests/serving/1")) == 6
 
 
 def test_700_columns_take_the_same_stages_as_10_and_a_small_request(submit, tmp_path):

@@ -1,6 +1,7 @@
 import shlex
 import shutil
 
+import pyarrow.parquet as pq
 import pytest
 
 from support import ROOT, command, scalars, trips, trips_job, write_csv, write_job
@@ -39,6 +40,18 @@ def test_separate_workers_give_what_a_local_run_does(
         *flags,
     )
     assert "2,000 written" in done.stdout, done.stderr
+
+
+def test_predict_runs_on_workers_that_can_not_see_the_export(
+    servers, job_service, trips_output, tmp_path
+):
+    trips_output.export(None, export := tmp_path / "serving/1")
+    data = write_csv(tmp_path / "new.csv", trips(300, seed=1))
+    pool = servers.worker_pool(*without(tmp_path / "serving"))
+    flags = ["--output", tmp_path / "out", "--source", "range_bytes=2000", *job_service, *pool]
+    done = command("predict", export, data, *flags)
+    assert done.returncode == 0, done.stderr
+    assert pq.read_table(tmp_path / "out")["id"].to_pylist() == list(range(300))
 
 
 def test_a_plugin_travels_to_workers_that_can_not_see_its_file(servers, job_service, tmp_path):

@@ -52,7 +52,7 @@ def test_from_s3_to_s3_and_on_to_serving(s3, home, tmp_path, source):
     assert ids(output) == list(range(600))
     assert not any(key.startswith(".") for key in keys(s3, output.path))
     output.export(small_model(output), f"{home}/serving/1")
-    assert len(output.verify(f"{home}/serving/1")) == 5
+    assert len(output.verify(f"{home}/serving/1")) == 6
     with pytest.raises(skewless.OutputError, match="not a skewless output"):
         skewless.run(job, output=f"{home}/serving", overwrite=True)
     with pytest.raises(skewless.JobError, match="would replace the data"):

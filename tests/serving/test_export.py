@@ -1,27 +1,19 @@
 import json
 import math
+import os
 import shutil
+import subprocess
+import sys
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 import skewless
-from support import serve, small_model, trips, trips_job, write_csv
-
-
-def example(**features):
-    kinds = {bytes: "bytes_list", float: "float_list", int: "int64_list"}
-    message = {
-        name: {kinds[type(values[0])]: {"value": values}} for name, values in features.items()
-    }
-    return tf.train.Example(features={"feature": message}).SerializeToString()
-
-
-@pytest.fixture
-def copy(trips_output, tmp_path):
-    return shutil.copytree(trips_output.path, tmp_path / "copy")
+from skewless.cli.main import main
+from support import example, serve, shard_records, small_model
 
 
 def test_an_export_runs_after_it_is_moved_and_the_output_deleted(copy, tmp_path):
@@ -121,54 +113,107 @@ def test_an_export_refuses_what_could_not_serve_or_would_lose_files(trips_output
         trips_output.export(small_model(trips_output), tmp_path, overwrite=True)
 
 
-@pytest.mark.parametrize("damage", ["flip", "truncate", "remove"])
-def test_verify_fails_on_a_damaged_shard(copy, damage):
-    shard = copy / "train/part-00001-of-00003.tfrecord"
-    data = shard.read_bytes()
-    shard.unlink()
-    if damage != "remove":
-        shard.write_bytes(
-            data[:-100] + (bytes([data[-100] ^ 1]) + data[-99:] if damage == "flip" else b"")
-        )
-    with pytest.raises(
-        skewless.VerificationError, match=r"train/part-00001-of-00003.tfrecord is damaged"
-    ):
-        skewless.load(copy).verify()
+def test_with_no_model_it_gives_the_features_and_warms_up_on_no_row(run, tmp_path, capsys):
+    data = {
+        "name": ["secret", "private"],
+        "tags": [["b", "a", "a"], []],
+        "n": [31337, 4],
+        "y": [0, 1],
+    }
+    schema = {"name": "string", "tags": "list of string", "n": "int", "y": "int"}
+    output = run(data, schema, {"name": [], "tags": ["vocabulary"], "n": [], "y": []}, label="y")
+    export = tmp_path / "export"
+    assert main(["export", output.path, "--to", str(export)]) == 0
+    assert 'Column "tags" is a list. TF Serving\'s batching' in capsys.readouterr().err
+    answer = serve(export, name=["x", "y"], tags=[["a", ""], ["b", "c"]], n=[1, 2])
+    assert {key: values.tolist() for key, values in answer.items()} == {
+        "name": [b"x", b"y"],
+        "tags": [[0, 0], [1, 2]],
+        "tags_lengths": [1, 2],
+        "n": [1, 2],
+    }
+    assert len(output.verify(export)) == 6
+
+    records = shard_records(export / "assets.extra/tf_serving_warmup_requests")
+    requests = [PredictionLog.FromString(record).predict_log.request for record in records]
+    signatures = [request.model_spec.signature_name for request in requests]
+    assert signatures == ["serving_default", "serve_text", "serve_examples"]
+    for signature, request in zip(signatures, requests, strict=True):
+        inputs = {key: tf.make_ndarray(tensor) for key, tensor in request.inputs.items()}
+        answer = serve(export, signature, **inputs)
+        assert (answer["name"].tolist(), answer["n"].tolist()) == ([b"1"], [1])
 
 
-def swap_first_two_tokens(file):
-    first, second, rest = file.read_text().split("\n", 2)
-    file.write_text(f"{second}\n{first}\n{rest}")
+def test_a_gru_that_is_exported_beside_a_gpu_runs_on_a_cpu(run, tmp_path, monkeypatch):
+    """With no GPU here, Keras is told that it has one."""
+    output = run(
+        {"x": ["a b", "b"]}, {"x": "string"}, {"x": ["tokenize", "vocabulary", {"pad": 2}]}
+    )
+    inputs = output.keras_inputs()
+    steps = keras.layers.Embedding(output.cardinality("x"), 2)(inputs["x"])
+    steps = keras.layers.Bidirectional(keras.layers.LSTM(2, return_sequences=True))(steps)
+    model = keras.Model(inputs, (gru := keras.layers.GRU(2))(steps))
+    expected = model({"x": np.array([[2, 1]])})
+    monkeypatch.setattr("keras.src.backend.tensorflow.rnn._is_gpu_available", lambda: True)
+    traced = tf.function(model).get_concrete_function({"x": tf.TensorSpec([None, 2], tf.int64)})
+    assert "CudnnRNN" in str(traced.graph.as_graph_def())
+    output.export(model, tmp_path / "export")
+    assert b"CudnnRNN" not in (tmp_path / "export/saved_model.pb").read_bytes()
+    np.testing.assert_allclose(serve(tmp_path / "export", x=["a b"])["predictions"], expected, 1e-5)
+    assert gru.use_cudnn == "auto"
 
 
-def test_verify_names_the_feature_of_a_swapped_vocabulary(copy, tmp_path):
-    output = skewless.load(copy)
-    output.export(small_model(output), tmp_path / "export")
-    swap_first_two_tokens(tmp_path / "export/assets/city")
-    with pytest.raises(
-        skewless.VerificationError, match='Feature "city": the export\'s serve_examples gives'
-    ) as caught:
-        output.verify(tmp_path / "export")
-    assert 'Output "predictions": the export\'s serving_default gives' in str(caught.value)
-    swap_first_two_tokens(copy / "transform_fn/assets/city")
-    with pytest.raises(skewless.VerificationError, match='Feature "city": the saved graph gives'):
-        output.verify()
+UNDER_JAX = """
+import sys
+import keras, skewless
+
+class Double(keras.layers.Layer):
+    def call(self, x):
+        return keras.ops.multiply(x, 2)
+
+output = skewless.load(sys.argv[1])
+city = output.keras_inputs()["city"]
+table = keras.layers.Embedding(output.cardinality("city"), 1)
+model = keras.Model({"city": city}, Double()(table(city)))
+table.set_weights([keras.ops.arange(output.cardinality("city"))[:, None] + 0.5])
+assert keras.backend.backend() == "jax"
+output.export(model, sys.argv[2])
+"""
 
 
-def test_verify_catches_an_export_of_another_fit_and_the_sample_can_be_off(trips_output, tmp_path):
-    job = trips_job(write_csv(tmp_path / "other.csv", trips(500, seed=1)), tmp_path / "other")
-    job["output"]["sample_rows"] = 0
-    other = skewless.run(job)
-    assert not (tmp_path / "other/sample.parquet").exists()
-    assert "no rows replayed" in other.verify()[-1]
-    other.export(small_model(other), tmp_path / "export")
-    with pytest.raises(skewless.VerificationError, match='Feature "fare"'):
-        trips_output.verify(tmp_path / "export")
-    with pytest.raises(skewless.VerificationError, match="no sample"):
-        other.verify(tmp_path / "export")
+def test_a_model_of_the_jax_backend_is_exported(trips_output, tmp_path):
+    arguments = [sys.executable, "-c", UNDER_JAX, trips_output.path, tmp_path / "export"]
+    subprocess.run(arguments, env=os.environ | {"KERAS_BACKEND": "jax"}, check=True)
+    assert serve(tmp_path / "export", city=["Seoul", "Busan"])["predictions"].tolist() == [[1], [3]]
 
 
-def test_a_later_format_asks_for_an_upgrade(copy):
-    (copy / "manifest.json").write_text('{"format_version": 99}')
-    with pytest.raises(skewless.OutputError, match="Upgrade skewless"):
-        skewless.load(copy)
+KILLED = """
+import os
+from skewless.cli.main import console
+from skewless.serving.export import exporter
+exporter._publish = lambda *_: os.kill(os.getpid(), 9)
+console()
+"""
+
+
+def test_what_a_killed_export_leaves_is_no_version_and_the_next_removes_it(
+    trips_output, tmp_path, monkeypatch
+):
+    (temporary := tmp_path / "tmp").mkdir()
+    arguments = [
+        sys.executable,
+        "-c",
+        KILLED,
+        "export",
+        trips_output.path,
+        "--to",
+        tmp_path / "serving/1",
+    ]
+    assert subprocess.run(arguments, env=os.environ | {"TMPDIR": str(temporary)}).returncode == -9
+    (left,) = os.listdir(tmp_path / "serving")
+    abandoned = set(os.listdir(temporary))
+    assert left.startswith(".") and abandoned
+    monkeypatch.setattr("tempfile.tempdir", str(temporary))
+    trips_output.export(None, tmp_path / "serving/2")
+    assert os.listdir(tmp_path / "serving") == ["2"]
+    assert abandoned.isdisjoint(os.listdir(temporary))

@@ -92,6 +92,7 @@ def earlier(tmp_path):
     job["output"]["shards"] = 2
     skewless.run(job)
     write_job(tmp_path, job)
+    (tmp_path / "tmp").mkdir()
     return snapshot(tmp_path / "outputs/out")
 
 
@@ -100,6 +101,7 @@ def paused_run(folder, phase):
     process = subprocess.Popen(
         arguments,
         cwd=folder,
+        env=os.environ | {"TMPDIR": str(folder / "tmp")},
         stderr=subprocess.PIPE,
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
@@ -113,13 +115,18 @@ def paused_run(folder, phase):
 @pytest.mark.parametrize(
     "phase", ["plan", "scan", "fit", "graph", "write", "shards", "report", "publish"]
 )
-def test_kill_9_leaves_the_earlier_output_and_the_next_run_cleans_up(tmp_path, earlier, phase):
+def test_kill_9_leaves_the_earlier_output_and_the_next_run_cleans_up(
+    tmp_path, earlier, phase, monkeypatch
+):
     with paused_run(tmp_path, phase) as process:
         process.kill()
     assert snapshot(tmp_path / "outputs/out") == earlier
     assert len(os.listdir(tmp_path / "outputs")) > 1
+    abandoned = set(os.listdir(tmp_path / "tmp"))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "tmp"))
     assert skewless.run(tmp_path / "job.yaml", overwrite=True).verify()
     assert os.listdir(tmp_path / "outputs") == ["out"]
+    assert abandoned and abandoned.isdisjoint(os.listdir(tmp_path / "tmp"))
 
 
 def test_a_second_run_is_refused_and_ctrl_c_cleans_up(tmp_path, earlier):
@@ -132,6 +139,7 @@ def test_a_second_run_is_refused_and_ctrl_c_cleans_up(tmp_path, earlier):
         finally:
             process.kill()
         assert process.stderr.read().endswith("Interrupted.\n")
+    assert os.listdir(tmp_path / "tmp") == []
     assert snapshot(tmp_path / "outputs") == {f"out/{name}": data for name, data in earlier.items()}
 
 

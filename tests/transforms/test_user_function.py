@@ -157,3 +157,39 @@ def test_a_run_leaves_the_callers_keras_alone(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert scalars(tmp_path / "out", "x") == [0, 1]
+
+
+def test_new_data_may_lack_a_label_that_the_function_derives(run, tmp_path):
+    import tensorflow_transform as tft
+
+    def function(inputs):
+        fare, tip = inputs["fare"], inputs["tip"]
+        return {
+            "fare_z": tft.scale_to_z_score(fare),
+            "city_id": tft.compute_and_apply_vocabulary(inputs["city"]),
+            "big_tip": tf.cast(tf.strings.to_number(tip) > 0.2 * fare, tf.int64),
+        }
+
+    data = {"fare": [10, 30], "tip": ["5", "1"], "city": ["a", "a"]}
+    schema = {"fare": "float", "tip": "string", "city": "string"}
+    output = run(data, schema, None, preprocessing_fn=function, label="big_tip")
+    assert scalars(output, "big_tip") == [1, 0]
+    new = {"fare": [20, 40, 0], "city": ["a", "b", "a"]}
+    expected = {"fare_z": [[0], [2], [-2]], "city_id": [[0], [-1], [0]]}
+    applied = output.apply(new, tmp_path / "applied")
+    assert stored(applied) == expected
+    assert applied.verify()
+    output.export(None, tmp_path / "export")
+    for answer in (output.transform(new), skewless.load_export(tmp_path / "export").predict(new)):
+        assert {name: values.tolist() for name, values in answer.items()} == expected
+    assert output.drift(new).drifted == []
+
+
+def test_a_failure_that_quotes_bytes_costs_only_its_row(run):
+    def function(inputs):
+        return {"n": tf.strings.to_number(inputs["x"])}
+
+    data, source = {"x": [b"1", b"\xff", b"3"]}, {"max_rejects": 0.5}
+    output = run(data, {"x": "bytes"}, None, preprocessing_fn=function, source=source)
+    assert scalars(output, "n") == [1, 3]
+    assert rejects(output)[0]["reason"].endswith("\\xff")
