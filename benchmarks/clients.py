@@ -32,7 +32,7 @@ class Load:
         count, p99 = len(self.milliseconds), np.percentile(self.milliseconds, 99)
         return (
             f"{self.median:.1f} ms, p99 {p99:.1f} ms, {count / self.seconds:.0f} requests/s, "
-            f"{self.failures} of {count:,} failed, MB {' '.join(f'{m:.0f}' for m in self.megabytes)}"
+            f"{self.failures} of {count:,} failed, MB {np.round(self.megabytes).tolist()}"
         )
 
 
