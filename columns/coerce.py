@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import decimal
 import functools
@@ -148,6 +149,9 @@ def from_python(
     if mark != "." and kind.base in ("int", "float"):
         is_number = (float, np.floating, decimal.Decimal, NumberText)
         values = [str(v).replace(".", mark) if isinstance(v, is_number) else v for v in values]
+    if set(map(type, values)) <= {str, NumberText, type(None)}:  # as from JSON
+        with contextlib.suppress(UnicodeEncodeError):
+            return pa.array(values, pa.large_binary()), np.zeros(len(values), bool)
     texts = [_as_bytes(value, kind) for value in values]
     unfit = np.array([text is NotImplemented for text in texts], bool)
     return pa.array([None if t is NotImplemented else t for t in texts], pa.large_binary()), unfit

@@ -3,8 +3,9 @@
 import base64
 import contextlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from ..columns.coerce import Cells, coerce
 from ..schemas.errors import DataError, quoted
 from ..schemas.manifest import ColumnSpec, Manifest
 from ..schemas.settings import Limits
+from ..schemas.spelling import Spelling
+from ..schemas.value_type import ValueType
 from ..serving.loaded import LoadedExport
 from ..transforms.failures import cause_of
 from ..transforms.lazy import tf
@@ -63,12 +66,19 @@ def transform_columns(
 
 def predict_columns(data: Any, export: LoadedExport) -> dict[str, np.ndarray]:
     """What a reader would reject is an error here, which names the row and the column."""
-    arrays = {}
-    for name, cells in _cells(data, export.columns).items():
-        column = export.columns[name]
-        if isinstance(cells, list) and not column.kind.is_number:
-            cells = [_unwrapped(cell, row, name, column) for row, cell in enumerate(cells)]
-        arrays[name] = _values(cells, name, column, may_be_missing=False)
+    cells = _cells(data, export.columns)
+    for name, column in export.columns.items():
+        plain = {type(None)} if column.type == "image" else {type(None), str}
+        if (
+            isinstance(cells[name], list)
+            and not column.kind.is_number
+            and set(map(type, cells[name])) - plain
+        ):
+            cells[name] = [_unwrapped(x, row, name, column) for row, x in enumerate(cells[name])]
+    arrays = _read_together(cells, export.columns)
+    for name, column in export.columns.items():
+        if name not in arrays:
+            arrays[name] = _values(cells[name], name, column, may_be_missing=False)
         if column.type == "image":
             arrays[name] = _images(arrays[name], name, export)
     try:
@@ -84,20 +94,22 @@ def _cells(data: Any, columns: Mapping[str, ColumnSpec]) -> dict[str, Cells]:
     if isinstance(data, list | tuple):
         for row in (row for row, item in enumerate(data) if not isinstance(item, Mapping)):
             raise DataError(f"Row {row}: it is not an object. Give each column's name and value.")
-        names = _names({str(key) for row in data for key in row}, columns)
-        return {
-            name: [
-                next((v for key in keys if (v := at_path(row, key)) is not None), None)
-                for row in data
-            ]
-            for name, keys in names.items()
-        }
-    if (given := memory.column_names(data)) is None:
+        given = {str(key) for key in set().union(*data)}
+        return {name: _picked(data, keys, given) for name, keys in _names(given, columns).items()}
+    if (present := memory.column_names(data)) is None:
         raise DataError(f"predict {_FORMS}")
-    names = {name: [k for k in keys if k in given] for name, keys in _names(given, columns).items()}
-    found = memory.columns_of(data, [keys[0] for keys in names.values() if keys] or given[:1])
+    names = {n: [k for k in keys if k in present] for n, keys in _names(present, columns).items()}
+    found = memory.columns_of(data, [keys[0] for keys in names.values() if keys] or present[:1])
     rows = len(next(iter(found.values()), ()))
     return {name: found[keys[0]] if keys else [None] * rows for name, keys in names.items()}
+
+
+def _picked(rows: Sequence[Mapping[str, Any]], keys: list[str], given: set[str]) -> list[Any]:
+    """From each row, the first of these keys or paths that has a value."""
+    keys = [key for key in keys if key in given or key.partition(".")[0] in given]
+    if len(keys) == 1 and "." not in keys[0]:
+        return [row.get(keys[0]) for row in rows]
+    return [next((v for k in keys if (v := at_path(row, k)) is not None), None) for row in rows]
 
 
 def _names(given: Iterable[str], columns: Mapping[str, ColumnSpec]) -> dict[str, list[str]]:
@@ -121,6 +133,25 @@ def _unwrapped(cell: Any, row: int, name: str, column: ColumnSpec, depth: int = 
     with contextlib.suppress(ValueError):
         return base64.b64decode("".join(text.split()), b"-_", validate=True)
     raise DataError(f"Row {row}: column {quoted(name)}: {quoted(text)} is not base64. Encode it.")
+
+
+def _read_together(
+    cells: Mapping[str, Cells], columns: Mapping[str, ColumnSpec]
+) -> dict[str, pa.Array]:
+    """Columns that are written alike, in one call: for a few rows, the calls are the whole cost.
+
+    A group with a bad cell is left out, so that reading it column by column finds the place.
+    """
+    groups: dict[tuple[ValueType, Spelling], list[str]] = {}
+    for name in (name for name in columns if isinstance(cells[name], list)):
+        groups.setdefault((columns[name].kind, columns[name].spelling), []).append(name)
+    arrays: dict[str, pa.Array] = {}
+    for (kind, spelling), names in groups.items():
+        values, wrong = coerce(list(chain(*(cells[name] for name in names))), kind, spelling)
+        if not wrong.any() and not (kind.is_required and values.null_count):
+            rows = len(values) // len(names)
+            arrays |= {name: values.slice(n * rows, rows) for n, name in enumerate(names)}
+    return arrays
 
 
 def _values(cells: Cells, name: str, column: ColumnSpec, may_be_missing: bool) -> pa.Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import hashlib
 import json
 from collections.abc import Iterable
@@ -40,7 +41,7 @@ class ColumnSpec:
     not_served: str | None = None
     """A cell of the data whose spelling serve_text doesn't take."""
 
-    @property
+    @functools.cached_property
     def kind(self) -> ValueType:
         return ValueType.parse(self.type)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,8 @@ from ..storage.disk import LocalPath
 from ..storage.location import Location
 from ..storage.scratch import Scratch
 from ..transforms.failures import cause_of, readable_failures
-from .description import EXAMPLES, SAVED_MODEL, Description
-from .requests import as_request, made_up_row
+from .description import EXAMPLES, SAVED_MODEL, TYPED, Description
+from .requests import Request, as_request, as_tensors, made_up_row, rounded_rows
 
 _BATCH_ROWS, _IMAGE_BATCH_ROWS = 1024, 32
 _MOST_PADDED = 4 << 20
@@ -49,16 +49,22 @@ class LoadedExport:
         return dict(sorted(self.signatures[EXAMPLES].structured_outputs.items()))
 
     def run(self, arrays: Mapping[str, pa.Array]) -> dict[str, np.ndarray]:
-        """Through serve_examples, which carries every int exactly."""
+        """Through serving_default, which is quickest, unless it would round an int, or pad a list
+        of lists to many times its size.
+        """
+        is_unfit = any(
+            c.kind.depth > 1 or rounded_rows(arrays[n], c.kind).any()
+            for n, c in self.columns.items()
+        )
+        signature = EXAMPLES if is_unfit else TYPED
         size = _IMAGE_BATCH_ROWS if self.image_column else _BATCH_ROWS
         batches = self._batches({name: arrays[name] for name in self.columns}, size)
-        requests = (as_request(EXAMPLES, batch, self.columns) for batch in batches)
-        results = [self.run_examples(request["examples"]) for request in requests]
+        results = [self.call(signature, as_request(signature, b, self.columns)) for b in batches]
         return {key: _joined([result[key] for result in results]) for key in results[0]}
 
     @readable_failures()
-    def run_examples(self, examples: Sequence[bytes] | np.ndarray) -> dict[str, np.ndarray]:
-        outputs = self.signatures[EXAMPLES](examples=tf.constant(examples, tf.string))
+    def call(self, signature: str, request: Request) -> dict[str, np.ndarray]:
+        outputs = self.signatures[signature](**as_tensors(request))
         return {key: tensor.numpy() for key, tensor in sorted(outputs.items())}
 
     def warm_up(self) -> None:

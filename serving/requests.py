@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import tensorflow as tf
 from PIL import Image
 
-from ..columns.arrays import arrow_type, list_parts, offsets_of, parents_of, to_bool_array
+from ..columns.arrays import any_item, arrow_type, list_parts, offsets_of, parents_of, to_bool_array
 from ..columns.coerce import listed_values
 from ..columns.examples import Field, serialized_examples
 from ..schemas.manifest import ColumnSpec
@@ -35,6 +36,22 @@ def as_request(
         )
         for name, column in columns.items()
     }
+
+
+def as_tensors(request: Request) -> dict[str, tf.Tensor]:
+    """An empty array of objects would not tell that it holds strings."""
+    return {k: tf.constant(x, tf.string if x.dtype == object else None) for k, x in request.items()}
+
+
+def rounded_rows(values: pa.Array, kind: ValueType) -> np.ndarray:
+    """The rows with an int that serving_default may round, as it takes a float64."""
+    if kind.base != "int" or kind.is_required:
+        return np.zeros(len(values), bool)
+    if kind.depth:
+        offsets, items = list_parts(values)
+        return any_item(rounded_rows(items, ValueType("int", True, kind.depth - 1)), offsets)
+    ints = values.fill_null(0).to_numpy()
+    return (ints > 2**53) | (ints < -(2**53))
 
 
 def spelled(values: pa.Array, kind: ValueType, spelling: Spelling) -> pa.Array:

@@ -108,7 +108,7 @@ class RestApi:
                     f'Row {row}: give a serialized tf.Example as {{"b64": ...}}.'
                 ) from None
         try:
-            return self.export.run_examples(examples)
+            return self.export.call(EXAMPLES, {"examples": np.array(examples, object)})
         except tf.errors.InvalidArgumentError as error:
             raise DataError(f"{cause_of(error)}. Check the tf.Examples.") from None
 

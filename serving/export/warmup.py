@@ -8,7 +8,7 @@ from tensorflow_serving.apis import prediction_log_pb2
 
 from ...storage.disk import LocalPath
 from ..description import EXAMPLES, TEXT, Description
-from ..requests import as_request, made_up_row, spelled
+from ..requests import as_request, as_tensors, made_up_row, spelled
 
 WARMUP = "assets.extra/tf_serving_warmup_requests"
 
@@ -22,7 +22,7 @@ def write_warmup(
     cells = {name: spelled(values[name], c.kind, c.spelling) for name, c in columns.items()}
     for signature, endpoint in endpoints.items():
         request = as_request(signature, cells if signature == TEXT else values, columns)
-        tensors = {key: tf.constant(array) for key, array in request.items()}
+        tensors = as_tensors(request)
         try:
             endpoint(tensors["examples"] if signature == EXAMPLES else tensors)
         except tf.errors.OpError:

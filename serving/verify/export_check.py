@@ -15,7 +15,7 @@ from ...schemas.private_apis import ARCHIVE_ATTRIBUTE
 from ...transforms.images import SIZE_SUFFIX
 from ...transforms.saved import ModelInputs
 from ..description import EXAMPLES, PARTS, TEXT, TYPED, Description
-from ..requests import Request, as_request, spelled
+from ..requests import Request, as_request, as_tensors, rounded_rows, spelled
 from .differences import Difference, difference_in_row, first_difference
 from .findings import PREDICTION_TOLERANCE, Findings
 from .graph_check import spread
@@ -43,10 +43,7 @@ class _Export:
         self.signatures = meta_graph.signature_def
 
     def features(self, signature: str, request: Request) -> list[tf.Tensor]:
-        given = {
-            key: tf.constant(value, tf.string if value.dtype == object else None)
-            for key, value in request.items()
-        }
+        given = as_tensors(request)
         function = getattr(self.parts, PARTS[signature])
         return function(given["examples"] if signature == EXAMPLES else given)
 
@@ -121,7 +118,8 @@ class _Check:
     def _carried(self, signature: str, sample: Sample) -> tuple[Sample, str]:
         """The rows in a form that the signature can take, and a note on those that it can't."""
         if signature == TYPED:
-            rounded = np.any([sample.beyond_float64(name) for name in self._about.inputs], 0)
+            columns = self._about.input_columns.items()
+            rounded = np.any([rounded_rows(sample.values[n], c.kind) for n, c in columns], 0)
             note = (
                 f" (without {counted(rounded.sum(), 'row')} with ints above 2^53, which it rounds)"
             )

@@ -86,17 +86,6 @@ class Sample:
             )
         return wrong | _other_dates(cells, column) if column.kind.base == "timestamp" else wrong
 
-    def beyond_float64(self, name: str) -> np.ndarray:
-        """The rows with an int that serving_default would round."""
-        kind = self.manifest.columns[name].kind
-        if kind.base != "int" or kind.is_required:
-            return np.zeros(len(self), bool)
-        return _rows_with(self.values[name], _are_rounded)
-
-
-def _are_rounded(ints: pa.Array) -> np.ndarray:
-    return np.array([n is not None and float(n) != n for n in ints.tolist()], bool)
-
 
 def _other_dates(cells: pa.Array, column: ColumnSpec) -> np.ndarray:
     words = {*MISSING_WORDS, *column.spelling.missing_values}
