@@ -16,7 +16,7 @@ demo: $(READY)
 	TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/python examples/demo.py
 
 test: $(READY)
-	$(BIN)/pytest -n 2 --ignore tests/runners --ignore tests/browser
+	$(BIN)/pytest -n 2 --dist loadfile --ignore tests/runners --ignore tests/browser
 
 # Linux, as root. Only the first line needs a network.
 test-runners: $(READY)

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -9,6 +10,8 @@ from support import trips, trips_job, write_csv
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Tests import tf.Transform as an oracle, which would switch their subprocesses to Keras 2.
 os.environ["TF_USE_LEGACY_KERAS"] = "0"
+# Tracing a graph makes many objects, and each full collection walks all of TensorFlow's.
+gc.set_threshold(100_000, 20, 100)
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,11 @@
 """An output on a disk is whole or absent. tests/runners has the same for stores."""
 
+import contextlib
+import multiprocessing
 import os
 import re
 import resource
 import signal
-import subprocess
-import sys
 import time
 
 import pytest
@@ -62,13 +62,16 @@ def test_a_worker_can_not_publish_what_the_launcher_is_removing(tmp_path, monkey
 
 # Stops the real command in the given phase, and tells the test so.
 PAUSED = """
-import pathlib, sys, time
+import atexit, os, pathlib, signal, sys, tempfile, time
 from skewless.cli.main import console
 from skewless.pipelines.sinks import tfrecord
 from skewless.pipelines.stages import merge, plan, save_graph, scan
 from skewless.pipelines.stages.publish import Describe
 from skewless.storage import publishing as publish
-phase = sys.argv.pop(1)
+os.chdir(folder)
+os.dup2(os.open("stderr", os.O_WRONLY | os.O_CREAT), 2)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+tempfile.tempdir, sys.argv[1:] = os.path.abspath("tmp"), ["run", "job.yaml", "--overwrite"]
 owner, name = {
     "plan": (plan.Plan, "run"), "scan": (scan.Scan, "run"), "fit": (merge.Merge, "run"),
     "graph": (save_graph.SaveGraph, "make"), "write": (tfrecord.PieceWriter, "add"),
@@ -81,7 +84,10 @@ def paused(*arguments):
     pathlib.Path("paused").touch()
     time.sleep(300)
 setattr(owner, name, paused)
-console()
+try:
+    console()
+finally:
+    atexit._run_exitfuncs()  # which multiprocessing would skip
 """
 
 
@@ -96,20 +102,21 @@ def earlier(tmp_path):
     return snapshot(tmp_path / "outputs/out")
 
 
+@contextlib.contextmanager
 def paused_run(folder, phase):
-    arguments = [sys.executable, "-c", PAUSED, phase, "run", "job.yaml", "--overwrite"]
-    process = subprocess.Popen(
-        arguments,
-        cwd=folder,
-        env=os.environ | {"TMPDIR": str(folder / "tmp")},
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
-    while not (folder / "paused").exists():
-        assert process.poll() is None, process.stderr.read()
-        time.sleep(0.05)
-    return process
+    """Kills the run at the end. It is forked, as the imports take longer than the job."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["tensorflow", "apache_beam"])
+    process = context.Process(target=exec, args=(PAUSED, {"folder": folder, "phase": phase}))
+    process.start()
+    try:
+        while not (folder / "paused").exists():
+            assert process.is_alive(), (folder / "stderr").read_text()
+            time.sleep(0.05)
+        yield process
+    finally:
+        process.kill()
+        process.join()
 
 
 @pytest.mark.parametrize(
@@ -119,7 +126,8 @@ def test_kill_9_leaves_the_earlier_output_and_the_next_run_cleans_up(
     tmp_path, earlier, phase, monkeypatch
 ):
     with paused_run(tmp_path, phase) as process:
-        process.kill()
+        pass
+    assert process.exitcode == -signal.SIGKILL
     assert snapshot(tmp_path / "outputs/out") == earlier
     assert len(os.listdir(tmp_path / "outputs")) > 1
     abandoned = set(os.listdir(tmp_path / "tmp"))
@@ -131,14 +139,12 @@ def test_kill_9_leaves_the_earlier_output_and_the_next_run_cleans_up(
 
 def test_a_second_run_is_refused_and_ctrl_c_cleans_up(tmp_path, earlier):
     with paused_run(tmp_path, "write") as process:
-        try:
-            with pytest.raises(skewless.OutputError, match="another run is writing"):
-                skewless.run(tmp_path / "job.yaml", overwrite=True)
-            process.send_signal(signal.SIGINT)
-            assert process.wait(60) == 130
-        finally:
-            process.kill()
-        assert process.stderr.read().endswith("Interrupted.\n")
+        with pytest.raises(skewless.OutputError, match="another run is writing"):
+            skewless.run(tmp_path / "job.yaml", overwrite=True)
+        os.kill(process.pid, signal.SIGINT)
+        process.join(60)
+    assert process.exitcode == 130
+    assert (tmp_path / "stderr").read_text().endswith("Interrupted.\n")
     assert os.listdir(tmp_path / "tmp") == []
     assert snapshot(tmp_path / "outputs") == {f"out/{name}": data for name, data in earlier.items()}
 
