@@ -10,6 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+import skewless
+
 JOB = """\
 source:
   path: trips.csv
@@ -55,15 +57,13 @@ def main(folder: str = "out/demo") -> None:
         [sys.executable, "-m", "skewless", "run", home / "job.yaml", "--overwrite"], check=True
     )
 
-    import tensorflow as tf
     import train_table
 
     train_table.main(str(home / "trips"), epochs="3")
-    serve = tf.saved_model.load(home / "trips-serving/1").signatures["serving_default"]
-    request = {"city": ["Chicago", "Atlantis"], "fare": [25.0, float("nan")], "miles": [9.5, 1.0]}
-    answer = serve(**{name: tf.constant(values) for name, values in request.items()})
+    request = [{"city": "Chicago", "fare": 25.0, "miles": 9.5}, {"city": "Atlantis", "miles": 1.0}]
+    answer = skewless.load_export(home / "trips-serving/1").predict(request)
     print("request:", request)
-    print("chance of a tip:", answer["predictions"].numpy()[:, 1].round(3))
+    print("chance of a tip:", answer["predictions"][:, 1].round(3))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import skewless
+from skewless.storage.locate import locate
 from skewless.storage.object_store import ObjectPath
 from support import command, small_model, trips, trips_job, write_csv, write_job
 
@@ -57,6 +58,19 @@ def test_from_s3_to_s3_and_on_to_serving(s3, home, tmp_path, source):
         skewless.run(job, output=f"{home}/serving", overwrite=True)
     with pytest.raises(skewless.JobError, match="would replace the data"):
         skewless.run(job, output=home, overwrite=True)
+
+
+def test_predictions_from_s3_to_s3(s3, home, tmp_path):
+    output = skewless.run(trips_job(f"{home}/in", tmp_path / "out"))
+    output.export(None, f"{home}/serving/1")
+    export = skewless.load_export(f"{home}/serving/1")
+    for source in ("all.parquet", "in"):
+        export.predict_files(f"{home}/{source}", f"{home}/scores", overwrite=True)
+        parts = sorted(key for key in keys(s3, f"{home}/scores") if key != "_skewless.json")
+        assert all(part.endswith(".parquet") for part in parts)
+        files = [locate(f"{home}/scores/{part}").read() for part in parts]
+        tables = [pq.read_table(pa.BufferReader(file)) for file in files]
+        assert pa.concat_tables(tables)["id"].to_pylist() == list(range(600))
 
 
 def test_a_users_function_and_separate_workers(servers, home, job_with_function, tmp_path):
