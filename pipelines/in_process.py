@@ -30,6 +30,10 @@ from .sources.base import folded
 from .sources.common.objects import at_path, leaf_paths, pick
 
 _FORMS = "takes a dict of lists, a DataFrame, an Arrow table or a list of dicts."
+_WANTED = {
+    "timestamp": "times in ISO 8601, which can be read in only one way",
+    "image": "the bytes of its file, in JSON as base64",
+}
 
 
 def transform_columns(
@@ -161,7 +165,7 @@ def _values(cells: Cells, name: str, column: ColumnSpec, may_be_missing: bool) -
         row = int(wrong.argmax())
         raise DataError(
             f"Row {row}: column {quoted(name)}: {wrong_type(cells, kind, column.spelling, row)}. "
-            f"Give {kind.with_article()}."
+            f"Give {_WANTED.get(kind.base) or kind.with_article()}."
         )
     if kind.is_required and values.null_count and not may_be_missing:
         row = int(to_bool_array(values.is_null()).argmax())

@@ -55,6 +55,8 @@ def serve(api: RestApi, listener: socket.socket, max_bytes: int) -> None:
 def _application(api: RestApi, threads: ThreadPoolExecutor, max_bytes: int) -> Starlette:
     def check_model(request: Request) -> None:
         name, version = request.path_params["name"], request.path_params.get("version", api.version)
+        if request.url.path.endswith(":predict") and request.method != "POST":
+            raise HTTPException(405)
         if (name, version) != (MODEL, api.version):
             raise HTTPException(404, f'This server has only "{MODEL}", version {api.version}.')
 

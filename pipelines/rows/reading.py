@@ -129,15 +129,15 @@ def _typed(
 
 def wrong_type(cells: Cells, kind: ValueType, spelling: Spelling, row: int) -> str:
     value = cell_at(cells, row)
+    if value is NotImplemented:
+        return "its path leads through a value that is not an object"
     if isinstance(value, bytes):
         text = value.decode(errors="backslashreplace")
         if kind.base == "string" and not kind.depth:
             fix = "set source.encoding to the file's own, or declare it as bytes"
             return f"{quoted(text)} does not decode as text; {fix}"
     else:
-        text = (
-            value if isinstance(value, str) else as_json(None if value is NotImplemented else value)
-        )
+        text = value if isinstance(value, str) else as_json(value)
     hint = ""
     if kind.depth:
         hint = ", or has a missing item"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -46,6 +46,8 @@ class _Written:
     rows: int = 0
     errors: int = 0
     first_error: str | None = None
+    filled: set[str] = field(default_factory=set)
+    """The input columns that have a value in some row."""
 
 
 @dataclass
@@ -90,6 +92,7 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
             pq.ParquetWriter(file, schema) as writer,
         ):
             for part, rows in self._read(parts):
+                written.filled |= {n for n, cells in rows.columns.items() if _has_value(cells)}
                 columns = self._columns(rows, part, kept)
                 writer.write_batch(pa.record_batch(columns, schema))
                 errors = columns[-1].drop_null()
@@ -101,13 +104,20 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
     def gather(self, results: Iterator[_Written]) -> Predictions:
         parts = list(results)
         self.work.finished_files()
+        about, rows = Description.read(self.export), sum(part.rows for part in parts)
+        empty = [
+            f"Column {quoted(name)} has no value in any row. If the data has it under another "
+            "name, or in another case, rename it there."
+            for name in about.inputs
+            if rows and not any(name in part.filled for part in parts)
+        ]
         return Predictions(
-            rows=sum(part.rows for part in parts),
+            rows=rows,
             errors=sum(part.errors for part in parts),
             first_error=next((part.first_error for part in parts if part.first_error), None),
-            fit_id=Description.read(self.export).fit_id,
+            fit_id=about.fit_id,
             paths=[part.path for part in parts],
-            warnings=self.ranges.load().warnings,
+            warnings=[*self.ranges.load().warnings, *empty],
         )
 
     def _read(self, parts: list[Part]) -> Iterator[tuple[Part, Rows]]:
@@ -163,6 +173,12 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
                 f"{part.file.name}: column {quoted(name)} doesn't fit the type {wanted} that the "
                 "first file gives it. Give it one type, or don't keep it."
             ) from None
+
+
+def _has_value(cells: Cells) -> bool:
+    if isinstance(cells, pa.Array | pa.ChunkedArray):
+        return cells.null_count < len(cells)
+    return any(cell is not None for cell in cells)
 
 
 def _declared_type(kind: ValueType) -> pa.DataType:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import weakref
 import zipfile
 from collections.abc import Collection
@@ -22,6 +23,8 @@ from ...storage.scratch import Scratch
 
 _STAMP = b"skewless fit_id "
 """It starts the zip file's comment, which Keras never reads."""
+_STAMP_IN_NAME = re.compile(r"_fit_([0-9a-f]{16})$")
+"""The saved model's name has it too, as Keras keeps that when it loads the file."""
 _stamps: weakref.WeakKeyDictionary[keras.Model, str] = weakref.WeakKeyDictionary()
 
 
@@ -32,7 +35,11 @@ def save_model(model: Any, target: Location, fit_id: str) -> None:
         raise JobError(f"{target}: Keras needs a file whose name ends in .keras. Rename it.")
     with Scratch() as scratch:
         draft = LocalPath(scratch) / "model.keras"
-        model.save(draft.path)
+        name, model.name = model.name, f"{_STAMP_IN_NAME.sub('', model.name)}_fit_{fit_id}"
+        try:
+            model.save(draft.path)
+        finally:
+            model.name = name
         with zipfile.ZipFile(draft.path, "a") as archive:
             archive.comment = _STAMP + fit_id.encode()
         draft.copy_to(target)
@@ -72,7 +79,8 @@ def local_file(model: Any, scratch: str) -> str:
 
 def stamp_of(model: keras.Model | str) -> str | None:
     if isinstance(model, keras.Model):
-        return _stamps.get(model)
+        in_name = _STAMP_IN_NAME.search(model.name)
+        return _stamps.get(model, in_name[1] if in_name else None)
     with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(model) as archive:
         if archive.comment.startswith(_STAMP):
             return archive.comment.removeprefix(_STAMP).decode(errors="replace")

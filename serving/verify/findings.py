@@ -11,7 +11,6 @@ from .sample import Sample
 
 FEATURE_TOLERANCE = 1e-6
 PREDICTION_TOLERANCE = 1e-4
-RUN_AGAIN = "Run the job, or the export, again."
 
 
 @dataclass
@@ -24,10 +23,14 @@ class Findings:
     unsteady: set[str] = field(default_factory=set)
     """Features that depend on their batch. That explains any other difference in them."""
 
-    def fail(self, subject: str, message: str, fix: str = RUN_AGAIN) -> None:
+    def fail(self, subject: str, message: str, fix: str | None = None) -> None:
         self.problems.setdefault(subject, message)
-        if fix not in self.fixes:
+        if fix and fix not in self.fixes:
             self.fixes.append(fix)
+
+    @property
+    def advice(self) -> str:
+        return " ".join(self.fixes) or "Run the job, or the export, again."
 
     def compare_features(
         self,

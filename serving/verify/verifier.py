@@ -44,9 +44,7 @@ def verify(files: OutputFiles, export: Location | None) -> list[str]:
         warn(text)
     if findings.problems:
         lines = "".join(f"\n  {problem}" for problem in findings.problems.values())
-        raise VerificationError(
-            f"{files.root}: verification failed:{lines}\n{' '.join(findings.fixes)}"
-        )
+        raise VerificationError(f"{files.root}: verification failed:{lines}\n{findings.advice}")
     return findings.passed
 
 

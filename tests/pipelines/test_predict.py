@@ -57,6 +57,23 @@ def test_a_key_may_be_a_feature_too_and_must_be_a_column(run):
         run({"id": [1]}, schema, features, keys=["idd"], name="other")
 
 
+def test_a_column_that_no_row_has_gets_a_warning(export, tmp_path):
+    def warnings_of(key):
+        (tmp_path / "in.jsonl").write_text(f'{{"x": 1}}\n{{"x": 2, "{key}": "Busan"}}\n')
+        return export.predict_files(tmp_path / "in.jsonl", tmp_path / key, overwrite=True).warnings
+
+    assert warnings_of("city") == []
+    (warning,) = warnings_of("City")
+    assert warning.startswith('Column "city" has no value in any row.')
+
+
+def test_a_path_through_a_plain_value_is_named(run, tmp_path):
+    output = run([{"meta": {"year": 1}}], {"meta.year": "optional int"}, {"meta.year": ["z_score"]})
+    output.export(None, tmp_path / "export")
+    with pytest.raises(skewless.DataError, match=r'"meta.year": .* a value that is not an object'):
+        skewless.load_export(tmp_path / "export").predict([{"meta": "1950"}])
+
+
 def test_each_row_gets_a_row_in_the_order_of_the_files(export, tmp_path, capsys):
     lines = [f"k{n},{n - 5},{' Busan ' if n % 2 else ''},0{n}" for n in range(3000)]
     lines[7], lines[1500], lines[2999] = "k7,far,,07", "k1500,1", "k2999,,,02999"

@@ -124,6 +124,7 @@ def test_it_takes_tf_examples(address):
         ({"city": ["Seoul"]}, 'column "city": '),
         ({"id": 1.5}, 'column "id": "1.5" is not an int'),
         ({"start": "2025-02-30"}, 'column "start": "2025-02-30" is not a timestamp'),
+        ({"start": "03/04/2025"}, 'column "start": "03/04/2025" is not a timestamp. Give times in'),
         ({"stops": [1, None, 2]}, 'column "stops": '),
         ({"stops": 3}, 'column "stops": '),
         ({"photo": "a photo.png"}, 'column "photo": "a photo.png" is not base64'),
@@ -155,6 +156,11 @@ def test_a_bad_row_gets_a_400_with_its_number_and_column(address, change, messag
 def test_a_bad_body_gets_a_400(address, body, message):
     status, answer = ask(address, body)
     assert status == 400 and message in answer["error"], answer
+
+
+def test_a_get_is_told_to_post(address):
+    status, answer = ask(address)
+    assert status == 405 and "POST" in answer["error"]
 
 
 def test_a_request_past_a_limit_gets_a_413(address):

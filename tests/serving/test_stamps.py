@@ -30,9 +30,10 @@ def id_model(output):
 def test_a_model_of_another_fit_is_refused_unless_that_is_allowed(tmp_path, capsys):
     first = fit(tmp_path / "out", "aab")
     first.save_model(model := id_model(first), file := tmp_path / "model.keras")
-    assert keras.saving.load_model(file).input.keys() == {"city"}
+    loaded = keras.saving.load_model(file)
+    assert (loaded.input.keys(), loaded.name) == ({"city"}, f"{model.name}_fit_{first.fit_id}")
     second = fit(tmp_path / "out", "abb")
-    for given in (file, model):
+    for given in (file, model, loaded):
         with pytest.raises(skewless.JobError, match=f"another fit, {first.fit_id}"):
             second.export(given, tmp_path / "export")
     arguments = ["export", second.path, "--model", str(file), "--to", str(tmp_path / "export")]
@@ -41,6 +42,10 @@ def test_a_model_of_another_fit_is_refused_unless_that_is_allowed(tmp_path, caps
     assert not (tmp_path / "export").exists()
     assert main([*arguments, "--allow-other-fit"]) == 0
     assert skewless.load_export(tmp_path / "export").fit_id == second.fit_id
+
+    second.save_model(loaded, file)  # as after training it on
+    assert keras.saving.load_model(file).name == f"{model.name}_fit_{second.fit_id}"
+    second.export(loaded, tmp_path / "again")
 
 
 def test_extend_lets_a_model_pass_whose_inputs_kept_their_ids(tmp_path):
