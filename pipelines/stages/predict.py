@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ...columns.arrays import arrow_type, combine_chunks, is_binary, is_string
+from ...columns.arrays import arrow_type, combine_chunks, is_binary, is_list, is_string
 from ...columns.coerce import Cells, as_written, coerce
 from ...schemas.errors import DataError, JobError, quoted
 from ...schemas.job import ReadSettings, RowSettings
@@ -47,7 +47,7 @@ class _Written:
     errors: int = 0
     first_error: str | None = None
     filled: set[str] = field(default_factory=set)
-    """The input columns that have a value in some row."""
+    """The input columns that have a value in some good row."""
 
 
 @dataclass
@@ -92,8 +92,7 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
             pq.ParquetWriter(file, schema) as writer,
         ):
             for part, rows in self._read(parts):
-                written.filled |= {n for n, cells in rows.columns.items() if _has_value(cells)}
-                columns = self._columns(rows, part, kept)
+                columns = self._columns(rows, part, kept, written.filled)
                 writer.write_batch(pa.record_batch(columns, schema))
                 errors = columns[-1].drop_null()
                 written.rows += len(columns[-1])
@@ -104,16 +103,17 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
     def gather(self, results: Iterator[_Written]) -> Predictions:
         parts = list(results)
         self.work.finished_files()
-        about, rows = Description.read(self.export), sum(part.rows for part in parts)
+        about = Description.read(self.export)
+        rows, errors = sum(part.rows for part in parts), sum(part.errors for part in parts)
         empty = [
             f"Column {quoted(name)} has no value in any row. If the data has it under another "
             "name, or in another case, rename it there."
             for name in about.inputs
-            if rows and not any(name in part.filled for part in parts)
+            if rows > errors and not any(name in part.filled for part in parts)
         ]
         return Predictions(
             rows=rows,
-            errors=sum(part.errors for part in parts),
+            errors=errors,
             first_error=next((part.first_error for part in parts if part.first_error), None),
             fit_id=about.fit_id,
             paths=[part.path for part in parts],
@@ -125,10 +125,12 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
             for rows in formats()[part.file.format].read(part, self.settings):
                 yield part, rows
 
-    def _columns(self, rows: Rows, part: Part, kept: dict[str, pa.DataType]) -> list[pa.Array]:
+    def _columns(
+        self, rows: Rows, part: Part, kept: dict[str, pa.DataType], filled: set[str]
+    ) -> list[pa.Array]:
         ledger, total = Ledger(keeps_all=True), rows.count + len(rows.unreadable)
         places, of_unreadable = _places(rows)
-        predicted, outputs = self._predicted(rows, part, ledger)
+        predicted, outputs = self._predicted(rows, part, ledger, filled)
         errors, unreadable = np.full(total, None, object), iter(of_unreadable)
         for reject in ledger.rejects:
             errors[next(unreadable) if reject.row is None else places[reject.row]] = str(reject)
@@ -140,12 +142,13 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
         return [*columns, pa.array(errors, pa.string())]
 
     def _predicted(
-        self, rows: Rows, part: Part, ledger: Ledger
+        self, rows: Rows, part: Part, ledger: Ledger, filled: set[str]
     ) -> tuple[np.ndarray, list[pa.Array]]:
-        """The rows that have a prediction, and each output for those."""
+        """The rows that have a prediction, and each output for those. It adds to `filled`."""
         done, export = [np.empty(0, np.int64)], self._export
         outputs = {key: [pa.array([], kind)] for key, kind in self._outputs.items()}
         for whole in good_batches(rows, part, self._inputs, ledger):
+            filled |= {name for name, values in whole.columns.items() if _has_value(values)}
             for batch in whole.slices(_BATCH_ROWS):
                 batch, result = surviving(
                     batch, lambda some: export.run(some.columns), ledger, export.image_column
@@ -175,10 +178,8 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
             ) from None
 
 
-def _has_value(cells: Cells) -> bool:
-    if isinstance(cells, pa.Array | pa.ChunkedArray):
-        return cells.null_count < len(cells)
-    return any(cell is not None for cell in cells)
+def _has_value(values: pa.Array) -> bool:
+    return _has_value(values.flatten()) if is_list(values.type) else values.null_count < len(values)
 
 
 def _declared_type(kind: ValueType) -> pa.DataType:

@@ -67,6 +67,13 @@ def test_a_column_that_no_row_has_gets_a_warning(export, tmp_path):
     assert warning.startswith('Column "city" has no value in any row.')
 
 
+@pytest.mark.parametrize("last_row", ["b,2,", 'b,2," "'])
+def test_a_column_of_empty_cells_gets_that_warning_too(export, tmp_path, last_row):
+    (tmp_path / "in.csv").write_text(f"id,x,city\na,1,\n{last_row}\n")
+    (warning,) = export.predict_files(tmp_path / "in.csv", tmp_path / "out").warnings
+    assert warning.startswith('Column "city" has no value in any row.')
+
+
 def test_a_path_through_a_plain_value_is_named(run, tmp_path):
     output = run([{"meta": {"year": 1}}], {"meta.year": "optional int"}, {"meta.year": ["z_score"]})
     output.export(None, tmp_path / "export")
