@@ -97,11 +97,13 @@ def print_export(description: Description, place: str) -> None:
 def print_predictions(result: Predictions, place: str, seconds: float) -> None:
     files = counted(len(result.paths), "file")
     print(printable(f"Wrote {place} in {seconds:.1f} s: {counted(result.rows, 'row')} in {files}."))
-    errors = [
-        f"{counted(result.errors, 'row')} could not be read. The column `error` says why, as in "
-        f"{result.first_error}"
-    ]
-    for warning in [*result.warnings, *(errors if result.errors else [])]:
+    warnings = list(result.warnings)
+    if result.errors:
+        warnings.append(
+            f"{counted(result.errors, 'row')} could not be read. The column `error` says why, "
+            f"as in {result.first_error}"
+        )
+    for warning in warnings:
         print(printable(f"warning: {warning}"), file=sys.stderr)
 
 

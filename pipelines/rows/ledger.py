@@ -75,10 +75,11 @@ class Ledger:
     def check_same_values(self, earlier: Ledger, only: str | None = None) -> None:
         """Whether this pass, over all splits or `only` one, read what an earlier pass did."""
         keys = [key for key in (*earlier.checksums, *self.checksums) if only in (None, key[1])]
-        changed = [key[0] for key in keys if earlier.checksums[key] != self.checksums[key]]
+        changed = [key for key in keys if earlier.checksums[key] != self.checksums[key]]
         if changed or (only is None and self.read != earlier.read):
+            file = next((file for file, _ in changed or keys), "The source")
             raise DataError(
-                f"{(changed or keys[0])[0]}: the data changed during the run, so the fit would not "
+                f"{file}: the data changed during the run, so the fit would not "
                 "be that of the records. Nothing was published. Run the job again when nothing "
                 "writes to the data."
             )
