@@ -37,6 +37,7 @@ setup(
         "tensorflow>=2.21,<2.22",
         "tensorflow-serving-api>=2.19",
         "tensorflow-transform>=1.21,<1.22",
+        "tzdata",
         "uvicorn>=0.38",
     ],
     extras_require={
@@ -51,6 +52,7 @@ setup(
             "pytest",
             "pytest-xdist",
             "ruff",
+            "scikit-learn",
         ],
         "integration": ["boto3", "gcp-storage-emulator", "playwright"],
     },

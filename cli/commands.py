@@ -90,7 +90,9 @@ def _first_rows(
     names = list(manifest.features)
     batch = next(iter(output.dataset(split, count, shuffle=False, lists="ragged", features=names)))
     if manifest.label:
-        batch = batch[0] | (batch[1] if len(manifest.label) > 1 else {manifest.label[0]: batch[1]})
+        features, labels, *weight = batch
+        batch = features | (labels if len(manifest.label) > 1 else {manifest.label[0]: labels})
+        batch |= {manifest.weight: weight[0]} if weight else {}
     columns, tokens = {}, {}
     for name, spec in manifest.features.items():
         is_image = spec.layout == "image"

@@ -114,7 +114,8 @@ def print_features(manifest: Manifest) -> None:
             f"{op_text(op)}: {text}" if (text := fitted_text(op)) else op_text(op)
             for op in spec.ops
         ] or [""]
-        role = " (label)" * (name in manifest.label) + " (key)" * (name in manifest.keys.values())
+        role = " (label)" * (name in manifest.label) + " (weight)" * (name == manifest.weight)
+        role += " (key)" * (name in manifest.keys.values())
         rows.append((name + role, type_text(spec), steps[0]))
         rows += [("", "", step) for step in steps[1:]]
     print_table(rows, "<<<")

@@ -73,6 +73,13 @@ def parents_of(offsets: np.ndarray) -> np.ndarray:
     return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
 
 
+def ranges(starts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The runs of these lengths from these starts, end to end; and which run each number is in."""
+    offsets = offsets_of(lengths)
+    owners = parents_of(offsets)
+    return np.arange(len(owners)) + (starts - offsets[:-1])[owners], owners
+
+
 def list_parts(lists: pa.Array) -> tuple[np.ndarray, pa.Array]:
     """Offsets from 0, and the items. A null list has none."""
     return offsets_of(pc.list_value_length(lists).fill_null(0).to_numpy()), lists.flatten()

@@ -23,6 +23,10 @@ _ID_NAME = re.compile(r"(?i:(^|[^a-z])(id|uuid|key|index)$)|[a-z]I[dD]$")
 _CODE_NAME = re.compile(
     r"(?i:(^|[^a-z])(zip|zipcode|postcode|code|tract|area|category|class|type)$)"
 )
+_AMOUNT_NAME = re.compile(
+    r"(?i)(^|[^a-z])(amount|count|delay|duration|gap|length|price|quantit(y|ie)|rating|reading|"
+    r"score|second|minute|hour|day|size|time|timestamp|value|weight)s?$"
+)
 _TIME_NAME = re.compile(r"(?i)time|date|(^|_)(ts|at)$")
 _LEAST_ROWS_FOR_IDS = 10
 _PYTHON_TYPES: dict[type, str] = {float: "float", int: "int", bool: "bool"}
@@ -67,10 +71,12 @@ class Guess:
 
     @property
     def is_code(self) -> bool:
-        """Ints that name things rather than count them."""
-        return self.kind.base == "int" and bool(
-            _ID_NAME.search(self.name) or _CODE_NAME.search(self.name)
-        )
+        """Ints that name things rather than count them. Those in lists mostly do."""
+        if self.kind.base != "int":
+            return False
+        if self.kind.depth:
+            return not _AMOUNT_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", self.name))
+        return bool(_ID_NAME.search(self.name) or _CODE_NAME.search(self.name))
 
     @property
     def is_unique_id(self) -> bool:

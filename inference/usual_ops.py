@@ -74,7 +74,8 @@ def _role_and_ops(guess: Guess) -> tuple[str, Ops]:
             pad = {"pad": min(512, 1 << int(words).bit_length())}
             return "free text", ["lower", "tokenize", {"vocabulary": {"top_k": 20_000}}, pad]
     if kind.is_text or guess.is_code:
-        return "a category", [_LARGE_VOCABULARY if guess.distinct > 1000 else "vocabulary"]
+        role = "a list of ids" if kind.depth else "a category"
+        return role, [_LARGE_VOCABULARY if guess.distinct > 1000 else "vocabulary"]
     fill: Ops = [{"impute": "median"}] if kind.optional else []
     if _is_skewed(guess.present.to_numpy().astype(float)):
         return "a skewed number", [*fill, "log1p", "z_score"]

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from ..reports.drift import Drift, measure_drift
 from ..reports.html import drift_report
-from ..reports.statistics import Statistics
 from ..schemas.job import RowSettings
 from ..schemas.settings import TRAIN
 from ..storage.locate import locate
@@ -39,7 +38,7 @@ def drift_from(data: NewData, report: Location | None, launch: Launch) -> Drift:
             usage = chain.add(CountIds(ranges, graph, rows))
             runner.run(chain)
 
-            new = Statistics(fit.load().profiles, usage.load()).of(TRAIN)
+            new = replace(usage.load(), columns=fit.load().profiles).of(TRAIN)
             thresholds = data.job.drift.ignoring(data.manifest.key_columns)
             drift = measure_drift(data.reference, new, graph.load().features, thresholds)
             drift = replace(drift, rejected=summaries.load().ledger.rejected.total())

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from ..columns.arrays import to_bool_array
 from ..columns.coerce import Cells, coerce
-from ..schemas.errors import DataError, quoted
+from ..schemas.errors import DataError, JobError, quoted
 from ..schemas.manifest import ColumnSpec, Manifest
 from ..schemas.settings import Limits
 from ..schemas.spelling import Spelling
@@ -37,20 +37,28 @@ _WANTED = {
 
 
 def transform_columns(
-    data: Any, manifest: Manifest, graph: SavedTransform, model_inputs: ModelInputs
+    data: Any,
+    features: Sequence[str] | None,
+    manifest: Manifest,
+    graph: SavedTransform,
+    model_inputs: ModelInputs,
 ) -> dict[str, Any]:
     if isinstance(data, list) and all(isinstance(row, Mapping) for row in data):
         data = pick(data, leaf_paths(data))
     if (names := memory.column_names(data)) is None:
         raise DataError(f"transform {_FORMS}")
-    given, inputs = set(map(folded, names)), manifest.inputs
-    features = [
-        name
-        for name, spec in manifest.features.items()
-        if name in inputs or (name in manifest.label and given >= set(map(folded, spec.columns)))
-    ]
+    if features is None:
+        given, inputs = set(map(folded, names)), manifest.inputs
+        features = [
+            name
+            for name, spec in manifest.features.items()
+            if name in inputs
+            or (name in manifest.training_only and given >= set(map(folded, spec.columns)))
+        ]
+    elif not (features := [features] if isinstance(features, str) else list(features)):
+        raise JobError("features is empty. Name some, or leave it out for all of them.")
     needed = list(
-        dict.fromkeys(column for name in features for column in manifest.features[name].columns)
+        dict.fromkeys(column for name in features for column in manifest.feature(name).columns)
     )
     arrays = {}
     for name, cells in memory.columns_of(data, needed).items():

@@ -6,19 +6,24 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ..schemas.errors import JobError
-from ..schemas.job import Job
+from ..schemas.job import FunctionOutput, Job
 from ..schemas.job_file.document import Entry, Problems, parse_document, size_limit, wrap_document
 from ..schemas.job_file.json_schema import job_schema
-from ..schemas.job_file.parser import SETTINGS, parse_job
+from ..schemas.job_file.parser import SETTINGS, Catalogue, parse_job
 from ..schemas.job_file.validation import mapping, validate
 from ..storage.locate import Path
-from ..transforms.ops.registry import built_in_ops
+from ..transforms.ops.registry import chain_ops, implied_ops
 from ..transforms.user_code.plugins import Plugin, plugin_ops
 from .sources.base import extension_of
 from .sources.registry import file_formats
 
 
-def load_job(job: Path | Mapping[str, Any], only_features: Collection[str] | None = None) -> Job:
+def load_job(
+    job: Path | Mapping[str, Any],
+    only_features: Collection[str] | None = None,
+    outputs: Mapping[str, FunctionOutput] | None = None,
+) -> Job:
+    """`outputs` are those of its preprocessing_fn, once that has been traced."""
     problems, classes = Problems(), []
     if isinstance(job, Mapping):
         if isinstance(given := job.get("plugins"), list | tuple):
@@ -37,8 +42,8 @@ def load_job(job: Path | Mapping[str, Any], only_features: Collection[str] | Non
             problems.add(error)
             own, only_features = {}, ()  # the chains can't be checked without their ops
         # A plug-in's op hides a built-in one, so that no later release can break its job.
-        ops = {**built_in_ops(), **own}
-        return parse_job(root, folder, ops, file_formats(), problems, only_features)
+        catalogue = Catalogue({**chain_ops(), **own}, implied_ops(), file_formats(), outputs)
+        return parse_job(root, folder, catalogue, problems, only_features)
 
 
 def _read(path: str, problems: Problems) -> Entry:
@@ -57,4 +62,4 @@ def _read(path: str, problems: Problems) -> Entry:
 
 def json_schema(plugins: Sequence[Plugin] = ()) -> dict[str, Any]:
     with plugin_ops(plugins, "--plugin") as own:
-        return job_schema({**built_in_ops(), **own}, file_formats())
+        return job_schema({**chain_ops(), **own}, file_formats())

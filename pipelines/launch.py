@@ -5,19 +5,20 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ..schemas.errors import JobError
-from ..schemas.job import RowSettings
+from ..schemas.job import LookupTable, RowSettings
 from ..schemas.settings import TRAIN
 from ..storage.locate import locate
 from ..storage.location import Location, os_errors_explained
 from ..storage.scratch import Scratch
 from .logs import quiet_dependencies
 from .progress import Progress
+from .rows.lookup_table import check_size
 from .sources import memory
 from .sources.file_search import SourceFiles, find_files
 from .stages.stage import Artifact, Chain
@@ -75,10 +76,7 @@ class Launch:
             found = SourceFiles()
             if self.data is None:
                 found = find_files(rows.reading, rows.splits, target)
-            if any(target.holds(file.location) for file in found.files):
-                raise JobError(
-                    f"{target}: the output would replace the data in it. Choose another path."
-                )
+            _check_outside(found, target)
             is_large = sum(file.size for file in found.files) > _SLOW_TO_CHECK_BYTES
             if is_large and options.is_local and not has_function:
                 # The import takes seconds on one core, while another can check the files.
@@ -93,6 +91,22 @@ class Launch:
                 memory.spill(self.data, rows.reading, chain.work.root / "data", split)
             )
         return chain.given("files", found)
+
+    def lookup_files(
+        self, lookups: Mapping[str, LookupTable], target: Location, runner: Runner
+    ) -> dict[str, SourceFiles]:
+        found = {}
+        for name, table in lookups.items():
+            runner.options.check(_places(table.rows), target, False)
+            found[name] = find_files(table.rows.reading, table.rows.splits, target)
+            _check_outside(found[name], target)
+            check_size(name, table, sum(file.size for file in found[name].files), "in its files")
+        return found
+
+
+def _check_outside(found: SourceFiles, target: Location) -> None:
+    if any(target.holds(file.location) for file in found.files):
+        raise JobError(f"{target}: the output would replace the data in it. Choose another path.")
 
 
 def _places(rows: RowSettings) -> list[Location]:

@@ -15,7 +15,7 @@ from .jobs import load_job
 from .launch import Launch
 from .new_source import NewSource, source_section
 from .sources.file_search import SourceFiles
-from .stages.save_graph import Graph
+from .stages.save_graph import Graph, Roles
 from .stages.stage import Artifact, Chain
 
 _GRAPH_FOLDERS = (GRAPH, PIXELS_GRAPH, RAW_METADATA, TRANSFORMED_METADATA)
@@ -38,8 +38,8 @@ class NewData:
             "plugins": None,
             "drift": {**(fitted.get("drift") or {}), **(thresholds or {})},
         }
-        # The saved graph makes the features. Steps are needed only to check the labels.
-        labels = [name for name in manifest.label if not manifest.features[name].has_plugin]
+        # The saved graph makes the features. One of format 1 needs steps to check the labels.
+        labels = () if manifest.graph_cleans else manifest.label
         self.job = load_job(fitted | changes, only_features=labels)
         with files.unchanged():
             self.reference = Statistics.read(files.root).fitted_on()
@@ -72,6 +72,10 @@ class NewData:
             if set(spec.columns) <= rows.schema.keys()
         }
         labels = tuple(name for name in manifest.label if name in features)
+        if manifest.weight and not labels:
+            features.pop(manifest.weight, None)
+        weight = manifest.weight if manifest.weight in features else None
         steps = {name: self.job.features[name] for name in labels if name in self.job.features}
         keys = {column: name for column, name in manifest.keys.items() if name in features}
-        return chain.given("graph", Graph(manifest.columns, features, labels, keys, steps))
+        graph = Graph(manifest.columns, features, Roles(labels, weight, keys), label_steps=steps)
+        return chain.given("graph", graph)

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..reports.profile import profile_kinds
 from ..schemas.errors import JobError
+from ..schemas.fitting import Fitting, fittings
 from ..schemas.graph import ops_of
 from ..schemas.job import Job
 from ..storage.disk import LocalPath
@@ -26,12 +27,13 @@ from .sources.file_search import SourceFiles
 from .stages.assemble import Assemble
 from .stages.check_rows import CheckRows
 from .stages.extension import CompareIds, EarlierFit, with_known_values
-from .stages.merge import Merge
+from .stages.known_values import FitKnown
+from .stages.merge import Fit, Merge
 from .stages.plan import Plan
 from .stages.publish import Describe, Publish
-from .stages.save_graph import SaveGraph
+from .stages.save_graph import FunctionGraph, Roles, SaveGraph
 from .stages.scan import Scan
-from .stages.stage import Artifact, Chain
+from .stages.stage import Artifact, Chain, Stage
 from .stages.write import Write
 
 
@@ -41,19 +43,25 @@ def add_stages(
     files: Artifact[SourceFiles],
     publisher: Publisher,
     earlier: EarlierFit | None = None,
-    analyze: Callable[..., SaveGraph] | None = None,
+    analyze: Callable[..., Stage[FunctionGraph]] | None = None,
+    lookup_files: Mapping[str, SourceFiles] | None = None,
 ) -> None:
-    rows, (features, known) = job.rows, with_known_values(job, earlier, chain)
+    job, known = with_known_values(job, earlier, chain)
+    rows, features, plan = job.rows, job.features, fittings(job.features.values())
 
+    fit = _fit_known(chain, job, plan, known, lookup_files or {})
     ranges = chain.add(Plan(files, rows.reading))
-    summaries = chain.add(Scan(ranges, rows, features, profile_kinds(job.schema, features)))
+    scan = functools.partial(Scan, ranges, rows, features, plan)
+    summaries = chain.add(scan(profile_kinds(job.schema, features), fit=fit))
     chain.add(CheckRows(ranges, summaries, rows))
-    fit = chain.add(Merge(summaries, features, known))
-    for number in range(2, max((step.scans for step in features.values()), default=0) + 1):
-        further = chain.add(Scan(ranges, rows, features, number=number, fit=fit, first=summaries))
-        fit = chain.add(Merge(further, features, known, fit))
-    save_graph = functools.partial(analyze, rows=rows) if analyze else SaveGraph
-    graph = chain.add(save_graph(ranges, fit, job.schema, features, job.labels, job.keys))
+    fit = chain.add(Merge(summaries, features, plan, known, fit))
+    function = chain.add(analyze(ranges, rows)) if analyze else None
+    for number in range(2, max((each.scan or 0 for each in plan.values()), default=0) + 1):
+        further = chain.add(scan(number=number, fit=fit, first=summaries, function=function))
+        fit = chain.add(Merge(further, features, plan, known, fit))
+    roles = Roles(job.labels, job.weight, job.keys)
+    lookups = {name: table.step for name, table in job.lookups.items()}
+    graph = chain.add(SaveGraph(ranges, fit, job.schema, features, roles, lookups, function))
     moved = None
     if earlier:
         moved = chain.add(CompareIds(graph, chain.given("earlier", earlier), list(features)))
@@ -65,6 +73,21 @@ def add_stages(
     chain.add(Publish(manifest, publisher))
 
 
+def _fit_known(
+    chain: Chain,
+    job: Job,
+    plan: dict[str, Fitting],
+    known: Mapping[str, Artifact[Any]],
+    files: Mapping[str, SourceFiles],
+) -> Artifact[Fit] | None:
+    without_rows = {key: values for key, values in known.items() if plan[key].scan is None}
+    tables = {}
+    for number, (name, table) in enumerate(job.lookups.items()):
+        found = chain.given(f"lookup-{number}", files[name])
+        tables[name] = table, chain.add(Plan(found, table.rows.reading))
+    return chain.add(FitKnown(plan, without_rows, tables)) if without_rows or tables else None
+
+
 def run_job(
     given: Path | Mapping[str, Any],
     output: Path | None,
@@ -72,7 +95,9 @@ def run_job(
     launch: Launch,
 ) -> tuple[str, list[Plugin]]:
     """Returns the output's path, and its ops from plug-ins. The job is checked first of all."""
-    job, function = _job_and_function(given)
+    given, function = _with_function_named(given)
+    job = load_job(given)
+    function = _function_of(job, function)
     target = _target(job, output, None if isinstance(given, Mapping) else given, launch)
     if launch.data is not None and job.rows.splits.files is not None:
         raise JobError(
@@ -88,31 +113,40 @@ def run_job(
         earlier, analyze = EarlierFit.of(extend) if extend else None, None
         if function is not None:
             import_tft()
-            from .runners.analyze import Analyze, check_function
+            from ..transforms.user_code.outputs import check_names, traced_outputs
+            from .runners.analyze import Analyze
 
-            check_function(function, job)
+            outputs = traced_outputs(function, job.schema)
+            job = load_job(given, outputs=outputs) if job.awaits_function else job
+            check_names(function, outputs, job)
             analyze = functools.partial(Analyze, function=function, runner=runner)
         chain = Chain(publisher.work)
         files = launch.files(found, job.rows, chain)
         with extend.unchanged() if extend else contextlib.nullcontext():
-            add_stages(chain, job, files, publisher, earlier, analyze)
+            lookup_files = launch.lookup_files(job.lookups, target, runner)
+            add_stages(chain, job, files, publisher, earlier, analyze, lookup_files)
         runner.run(chain)
     classes = {type(op) for _, op in ops_of(*job.features.values())}
     return target.path, [cls for cls in classes if not is_built_in(cls)]
 
 
-def _job_and_function(given: Path | Mapping[str, Any]) -> tuple[Job, UserFunction | None]:
-    function = None
+def _with_function_named(
+    given: Path | Mapping[str, Any],
+) -> tuple[Path | Mapping[str, Any], UserFunction | None]:
+    """A dict job may hold the function itself."""
     if isinstance(given, Mapping) and callable(own := given.get("preprocessing_fn")):
-        function = UserFunction(given=own)
-        given = {**given, "preprocessing_fn": f"<{getattr(own, '__name__', 'function')}>"}
-    job = load_job(given)
+        name = f"<{getattr(own, '__name__', 'function')}>"
+        return {**given, "preprocessing_fn": name}, UserFunction(given=own)
+    return given, None
+
+
+def _function_of(job: Job, function: UserFunction | None) -> UserFunction | None:
     if job.preprocessing_fn:
         function = function or UserFunction(
             *find_module(job.preprocessing_fn, job.resolve, job.places["preprocessing_fn"])
         )
         function.config = job.document.get("custom_config") or {}
-    return job, function
+    return function
 
 
 def _target(job: Job, output: Path | None, job_file: Path | None, launch: Launch) -> Location:

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..schemas.manifest import FeatureSpec
 from ..schemas.settings import DriftThresholds
-from ..summaries.quantiles import bucket_starts
+from ..summaries.buckets import bucket_starts
 from ..transforms.ops.registry import id_source
 from .profile import CATEGORY
 from .statistics import SplitStatistics

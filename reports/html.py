@@ -75,6 +75,8 @@ def _render(
     usage = {
         name: [side["features"].get(name) for side in sides.values()] for name in manifest.features
     }
+    keys = [side.get("lookups", {}) for side in sides.values()]
+    lookups = {name: [side.get(name) for side in keys] for found in keys for name in found}
     return environment.get_template("report.jinja").render(
         title=title,
         manifest=manifest,
@@ -83,6 +85,7 @@ def _render(
         drift=drift,
         columns=columns,
         usage=usage,
+        lookups=lookups,
         outline=_outline,
     )
 

@@ -28,11 +28,11 @@ _VALUE_BYTES = 120
 def profile_kinds(schema: Mapping[str, ValueType], features: Mapping[str, Step]) -> dict[str, str]:
     uses: dict[str, set[str | None]] = {name: set() for name in schema}
     for step, op in ops_of(*features.values()):
-        key = op.key_column()
-        for column in step.inputs[0].columns if key else step.columns:
-            uses[column].add(op.reads_as)
-        if key:
-            uses[key].add("category")
+        for position, given in enumerate(step.inputs):
+            origin = given.own_path()[-1]
+            for column in () if origin.op or origin.needs_function else origin.columns:
+                is_key = position and op.key_column()
+                uses[column].add("category" if is_key else op.reads_as)
     kinds = {}
     for name, kind in schema.items():
         are_ids = "category" in uses[name] and "amount" not in uses[name]

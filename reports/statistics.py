@@ -1,4 +1,4 @@
-"""statistics.json: column profiles and the use of ids, by split."""
+"""statistics.json: column profiles, the use of ids and unknown keys, by split."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ..schemas.manifest import STATISTICS
 from ..storage.location import Location
 
 SplitStatistics = dict[str, dict[str, Any]]
-"""Under "columns" and "features", what one split has for each."""
+"""Under "columns", "features" and "lookups", what one split has for each."""
 
 
 @dataclass
@@ -20,9 +20,12 @@ class Statistics:
     features: dict[str, dict[str, Any]] = field(default_factory=dict)
     reference: SplitStatistics | None = None
     """In an output of `apply`, the train split that was fitted on."""
+    lookups: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def of(self, split: str) -> SplitStatistics:
-        return {"columns": self.columns.get(split, {}), "features": self.features.get(split, {})}
+        return {
+            key: getattr(self, key).get(split, {}) for key in ("columns", "features", "lookups")
+        }
 
     def fitted_on(self) -> SplitStatistics:
         return self.reference or self.of("train")

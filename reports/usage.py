@@ -9,7 +9,7 @@ import numpy as np
 
 from ..columns.examples import Field
 from ..schemas.manifest import FeatureSpec
-from ..transforms.ops.registry import id_source
+from ..transforms.ops.registry import first_id, id_source
 
 
 class IdCounter:
@@ -40,15 +40,14 @@ class IdCounter:
 
 
 def _counts(values: np.ndarray, spec: FeatureSpec, tokens: int | None) -> np.ndarray:
-    width = (spec.cardinality or 0) - spec.padded
+    first, width = first_id(spec), spec.cardinality or 0
     if spec.dtype == "float32":  # a vector, in which an id counts once per row
-        per_id = (
-            np.count_nonzero(values.reshape(-1, width), axis=0) if width else np.zeros(0, np.int64)
-        )
+        vectors = values.reshape(-1, width) if width else np.zeros((0, 0))
+        per_id = np.count_nonzero(vectors, axis=0)[first:]
     else:
-        ids = values[values > 0] - 1 if spec.padded else values
+        ids = values[values > 0] - 1 if first else values
         if tokens is not None:
             known = np.count_nonzero(ids.view(np.uint64) < tokens)
             return np.array([known, len(ids) - known])
-        per_id = np.bincount(ids, minlength=width)
+        per_id = np.bincount(ids, minlength=width - first)
     return per_id if tokens is None else np.array([per_id[:tokens].sum(), per_id[tokens:].sum()])

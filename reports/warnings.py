@@ -33,6 +33,7 @@ def find_warnings(
         *_columns(manifest, statistics),
         *_epoch_units(manifest, statistics),
         *_first_ops(manifest, statistics),
+        *_unknown_keys(manifest, statistics),
         *_splits(manifest, statistics, thresholds.ignoring(manifest.key_columns)),
     ]
 
@@ -44,6 +45,7 @@ def _where(split: str, manifest: Manifest) -> str:
 
 
 def _leaks(manifest: Manifest) -> Iterator[str]:
+    """A target is not among a feature's columns, as no row is encoded with its own."""
     of_label = {column for name in manifest.label for column in manifest.features[name].columns}
     for name, spec in manifest.inputs.items():
         for column in sorted(of_label.intersection(spec.columns))[:1]:
@@ -124,9 +126,20 @@ def _first_ops(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
     """An op sees a column's own values if nothing but a fill comes before it."""
     profiles = statistics.columns.get(TRAIN, {})
     for name, spec in manifest.features.items():
-        op = next((op for op in map(restore, spec.ops) if op.missing_becomes != "fill"), None)
+        op = next((op for op in map(restore, spec.own_ops) if op.missing_becomes != "fill"), None)
         if op and (text := op.warning(profiles.get(spec.columns[0], {}), _where(TRAIN, manifest))):
             yield f"Feature {quoted(name)}: {text}"
+
+
+def _unknown_keys(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
+    for split, lookups in statistics.lookups.items():
+        for name, keys in lookups.items():
+            if keys["unknown"] > _HIGH_OOV * keys["total"]:
+                yield (
+                    f"Lookup {quoted(name)} lacks {keys['unknown'] / keys['total']:.0%} of the "
+                    f"keys in {_where(split, manifest)}, so its columns are missing there. Check "
+                    "that the table is current, and spells its keys as the data does."
+                )
 
 
 def _missing_as_oov(

@@ -2,49 +2,101 @@
 
 from __future__ import annotations
 
+import graphlib
 import hashlib
 import json
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from .op import Op
 from .value_type import ValueType
 
+FOLDS = "$folds"
+"""The source that has each train row's hash, from which an op takes its fold."""
+OUTPUT = "$output:"
+"""Before the name of a preprocessing_fn's output, as a source."""
+
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """A raw column (no op), or an op on earlier steps. A feature is its last step."""
+    """A source (no op), or an op on earlier steps. A feature is its last step."""
 
     key: str
-    """A hash of its op, options and inputs. The op's fitted values are kept under it."""
+    """A hash of its op, options and inputs."""
     type: ValueType
     columns: tuple[str, ...]
     """The raw columns that it is made from."""
+    sources: tuple[str, ...]
+    """What it is evaluated on: raw columns, outputs of the preprocessing_fn, and FOLDS."""
     op: Op | None = None
     inputs: tuple[Step, ...] = field(default=(), repr=False)
+    target: Step | None = field(default=None, repr=False)
+    """An input that only fitting reads."""
+    feature: str = ""
+    """The feature in whose chain it is written."""
     is_fitted: bool = False
-    scans: int = 0
-    """How many passes over train it takes to fit this step and those before it."""
+    depth: int = 0
 
     @classmethod
     def of_column(cls, name: str, kind: ValueType) -> Step:
-        return cls(_key(name), kind, (name,))
+        return cls(_key(name), kind, (name,), (name,))
 
     @classmethod
-    def of_op(cls, op: Op, inputs: Sequence[Step], kind: ValueType, salt: str = "") -> Step:
+    def of_output(cls, name: str, kind: ValueType, columns: Sequence[str]) -> Step:
+        return cls(_key([OUTPUT, name]), kind, tuple(columns), (OUTPUT + name,))
+
+    @classmethod
+    def of_folds(cls) -> Step:
+        return cls(_key([FOLDS]), ValueType("int"), (), (FOLDS,))
+
+    @classmethod
+    def of_op(
+        cls,
+        op: Op,
+        inputs: Sequence[Step],
+        kind: ValueType,
+        salt: str = "",
+        *,
+        target: Step | None = None,
+        feature: str = "",
+    ) -> Step:
         """`salt` tells apart steps that are written alike but start from other known values."""
-        key = _key([op.name, op.to_json(), [step.key for step in inputs], salt])
+        read = [*inputs, target] if target else inputs
+        key = _key([op.name, op.to_json(), [step.key for step in read], salt])
         columns = tuple(dict.fromkeys(name for step in inputs for name in step.columns))
-        is_fitted = op.summary() is not None
-        scans = is_fitted + max(step.scans for step in inputs)
-        return cls(key, kind, columns, op, tuple(inputs), is_fitted, scans)
+        sources = tuple(dict.fromkeys(name for step in inputs for name in step.sources))
+        is_fitted, depth = op.summary() is not None, 1 + max(step.depth for step in read)
+        return cls(
+            key, kind, columns, sources, op, tuple(inputs), target, feature, is_fitted, depth
+        )
+
+    @property
+    def fit_key(self) -> str:
+        """Its op's fitted values are kept under this. Steps that share a fit have the same."""
+        name = self.op.shared_fit() if self.op else None
+        return _key([self.op.name, name]) if self.op and name is not None else self.key
+
+    @property
+    def fit_inputs(self) -> tuple[Step, ...]:
+        return (*self.inputs, self.target) if self.target else self.inputs
+
+    @property
+    def needs_function(self) -> bool:
+        return any(source.startswith(OUTPUT) for source in self.sources)
+
+    def own_path(self) -> list[Step]:
+        """The steps that its values came through as first inputs, back to where they began."""
+        path = [self]
+        while (op := path[-1].op) and not op.replaces_values:
+            path.append(path[-1].inputs[0])
+        return path
 
 
 def _key(description: object) -> str:
     return hashlib.sha256(json.dumps(description).encode()).hexdigest()[:16]
 
 
-def walk(lasts: Iterable[Step], done: Container[str] = ()) -> list[Step]:
+def walk(lasts: Iterable[Step], done: Container[str] = (), *, targets: bool = False) -> list[Step]:
     """These steps and all that they depend on: each once, after its inputs. `done` are skipped."""
     ordered: dict[str, Step] = {}
     pending = [(step, False) for step in reversed(list(lasts))]
@@ -53,10 +105,36 @@ def walk(lasts: Iterable[Step], done: Container[str] = ()) -> list[Step]:
         if has_inputs:
             ordered[step.key] = step
         elif step.key not in ordered and step.key not in done:
-            pending += [(step, True), *((given, False) for given in reversed(step.inputs))]
+            inputs = step.fit_inputs if targets else step.inputs
+            pending += [(step, True), *((given, False) for given in reversed(inputs))]
     return list(ordered.values())
 
 
 def ops_of(*lasts: Step) -> list[tuple[Step, Op]]:
-    """The steps of `walk` that are not raw columns, with their ops."""
+    """The steps of `walk` that are not sources, with their ops."""
     return [(step, step.op) for step in walk(lasts) if step.op]
+
+
+def salted(
+    features: Mapping[str, Step], salt_of: Callable[[Step], str]
+) -> tuple[dict[str, Step], dict[Step, Step]]:
+    """The features with new keys, and what became of each step.
+
+    It goes by identity: equal steps of two features may part, but a feature that is made from
+    another stays so.
+    """
+    inputs: dict[Step, tuple[Step, ...]] = {}
+    pending = list(features.values())
+    while pending:
+        if (step := pending.pop()) not in inputs:
+            inputs[step] = step.fit_inputs
+            pending += step.fit_inputs
+    new: dict[Step, Step] = {}
+    for step in graphlib.TopologicalSorter(inputs).static_order():
+        new[step] = step
+        if step.op:
+            given, target = [new[s] for s in step.inputs], step.target and new[step.target]
+            new[step] = Step.of_op(
+                step.op, given, step.type, salt_of(step), target=target, feature=step.feature
+            )
+    return {name: new[last] for name, last in features.items()}, new

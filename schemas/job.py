@@ -49,10 +49,29 @@ class RowSettings:
     splits: Splits = Splits()
     place: str = "job"
     """Where `splits` stands in the job file."""
+    has_folds: bool = False
+    """Whether an op needs the fold of each row of train."""
 
     @property
     def schema(self) -> dict[str, ValueType]:
         return self.reading.schema
+
+
+@dataclass(frozen=True)
+class LookupTable:
+    rows: RowSettings
+    key: str
+    """Its column of keys."""
+    step: Step
+    """One of its columns. They all have this step's fit_key and input."""
+
+
+@dataclass(frozen=True)
+class FunctionOutput:
+    """What a feature may know of an output of the preprocessing_fn."""
+
+    type: ValueType
+    columns: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -62,7 +81,13 @@ class Job:
     labels: tuple[str, ...]
     keys: dict[str, str]
     """For each key column, the feature that stores it."""
+    weight: str | None
+    """The feature that stores it."""
+    lookups: dict[str, LookupTable]
+    """Those that a feature uses."""
     preprocessing_fn: str | None
+    awaits_function: bool
+    """Whether it has names that only the function's outputs can settle, and lacks their users."""
     output: OutputSettings
     drift: DriftThresholds
     document: dict[str, Any]

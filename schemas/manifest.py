@@ -25,6 +25,8 @@ RAW_METADATA, TRANSFORMED_METADATA = "metadata", "transformed_metadata"
 SAMPLE = "sample.parquet"
 SAMPLE_SHARD, SAMPLE_RECORD = "$shard", "$record"
 """The columns of the sample that say where a row's record is."""
+SAMPLE_FOLD = "$fold"
+"""With out-of-fold features: a train row's hash, which picks its fold; -1 for any other row."""
 SAMPLE_VALUE = "$value:"
 """Before a column's name in the sample: what the reader made of its cells. Not in format 1."""
 STATISTICS = "statistics.json"
@@ -63,6 +65,8 @@ class FittedOp:
     fitted: dict[str, Any]
     plugin: PluginTraits | None = None
     """None for a built-in op, and so for every op in format 1."""
+    is_aside: bool = False
+    """Whether the feature's values didn't come through it: it made a key, or another input."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,10 @@ class FeatureSpec:
     @property
     def has_plugin(self) -> bool:
         return any(op.plugin for op in self.ops)
+
+    @property
+    def own_ops(self) -> list[FittedOp]:
+        return [op for op in self.ops if not op.is_aside]
 
     def last(self, op: str) -> FittedOp | None:
         return next((step for step in reversed(self.ops) if step.op == op), None)
@@ -152,6 +160,8 @@ class Manifest:
     """In epoch seconds. None in format 1."""
     earlier_fits: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """By fit_id, each fit that --extend built on, and the features whose ids were not kept."""
+    weight: str | None = None
+    """The feature that has each row's weight."""
 
     @property
     def schema(self) -> dict[str, ValueType]:
@@ -159,9 +169,14 @@ class Manifest:
 
     @property
     def inputs(self) -> dict[str, FeatureSpec]:
-        """The features that are neither labels nor keys."""
-        others = {*self.label, *self.keys.values()}
+        """The features that are not a label, the weight or a key."""
+        others = {*self.training_only, *self.keys.values()}
         return {name: spec for name, spec in self.features.items() if name not in others}
+
+    @property
+    def training_only(self) -> tuple[str, ...]:
+        """The labels and the weight, which new data may lack."""
+        return (*self.label, self.weight) if self.weight else self.label
 
     @property
     def has_images(self) -> bool:
@@ -179,13 +194,13 @@ class Manifest:
 
     @property
     def label_columns(self) -> set[str]:
-        """Those that only a label needs."""
-        return self._columns_of(self.label) - self._columns_of(self.inputs)
+        """Those that only a label or the weight needs."""
+        return self._columns_of(self.training_only) - self._columns_of(self.inputs)
 
     @property
     def key_columns(self) -> set[str]:
         """Those that are nothing but keys."""
-        return self.keys.keys() - self._columns_of([*self.inputs, *self.label])
+        return self.keys.keys() - self._columns_of([*self.inputs, *self.training_only])
 
     def _columns_of(self, features: Iterable[str]) -> set[str]:
         return {column for name in features for column in self.features[name].columns}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -51,6 +52,15 @@ class Op(Options):
     """A fill changes nothing but missing values. A value is an id of its own, or an empty list."""
     shown: ClassVar[tuple[str, ...] | None] = None
     """The fitted values that `describe` shows; by default all."""
+    replaces_values: ClassVar[bool] = False
+    """Whether its result is another quantity than its input, as a count is. Decoding ends here."""
+    refit_keeps_meaning: ClassVar[bool] = False
+    """Whether, under --extend, other fitted values are only newer data, as a lookup's table is."""
+    observes_missing: ClassVar[bool] = False
+    """Whether its summary gets the missing values too, as nulls."""
+    pads: ClassVar[bool] = False
+    is_for_chains: ClassVar[bool] = True
+    """False for an op that a key of the job file stands for, such as `expr`."""
 
     def result(self, given: ValueType) -> ValueType:
         """The type that comes out. Raises WrongInput if `given` can't go in."""
@@ -81,12 +91,16 @@ class Op(Options):
         return None
 
     def fit_with(self, summary: Any, known: Any) -> dict[str, Any]:
-        """In place of `fit`, when there are known values."""
+        """In place of `fit`, when there are known values. With no `summary`, it gets None."""
         raise NotImplementedError
 
     def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
         """From results back towards raw values, for `Output.decode`."""
         raise JobError(f"{self.name} can't be undone, so this feature can't be decoded.")
+
+    def plain(self, fitted: Fitted) -> dict[str, Any]:
+        """The fitted values as `Output.fitted` gives them."""
+        return copy.deepcopy(dict(fitted))
 
     def describe(self, fitted: Mapping[str, Any]) -> str:
         """The fitted values in a few words, for `inspect` and the report."""
@@ -97,9 +111,29 @@ class Op(Options):
         """What a user should know when the op gets a column with this profile."""
         return None
 
-    def key_column(self) -> str | None:
-        """A raw column that the op reads beside its input."""
+    def why_optional(self) -> str | None:
+        """For an error, if its result can be missing where no input is."""
         return None
+
+    def key_column(self) -> str | None:
+        """The name of a key that the op reads beside its input."""
+        return None
+
+    def with_target(self, labels: Sequence[str], type_of: Callable[[str], ValueType]) -> Op | None:
+        """For an op that is fitted on a target, the op with its option `target` settled.
+
+        Its summary gets each row's hash and target as other inputs, and `apply` gets the hash
+        while train is written.
+        """
+        return None
+
+    def shared_fit(self) -> str | None:
+        """Steps whose ops give the same name here are fitted as one."""
+        return None
+
+    def for_shared_fit(self, sharers: Sequence[Op], is_padded: bool) -> Op:
+        """The op that fits for all that share with it. `is_padded`: one's results are padded."""
+        return self
 
     def for_label(self) -> Op | None:
         """The op as a label uses it, if that differs."""
@@ -107,6 +141,10 @@ class Op(Options):
 
     def rejects_rows(self) -> bool:
         """Whether it gives -1 for a label that train never had, so that the row is rejected."""
+        return False
+
+    def rejects_missing_labels(self) -> bool:
+        """Whether a label that is made with it, and ends up missing, rejects its row."""
         return False
 
     def to_json(self) -> dict[str, Any]:
@@ -118,3 +156,15 @@ class Op(Options):
             if not (values[field.name] in (None, ()) and values[field.name] == field.default)
         }
         return json.loads(json.dumps(options, default=str))
+
+
+@dataclass(frozen=True)
+class ImpliedOps:
+    """Makes the ops that keys of the job file stand for."""
+
+    expression: Callable[[str, Any], Op]
+    """From its text and its tree."""
+    lookup: Callable[[str, str, ValueType], Op]
+    """From the lookup's name, and a column's name and type."""
+    function_output: Callable[[str], Op]
+    balanced_weight: Callable[[], Op]

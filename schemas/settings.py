@@ -88,6 +88,23 @@ class Source(Options):
         return self.epoch_unit.get(column) if isinstance(self.epoch_unit, dict) else self.epoch_unit
 
 
+@dataclass(frozen=True, kw_only=True)
+class Lookup(Source):
+    """A side table that travels in the graph. It is read as a source is."""
+
+    key: str | None = option(None, "The table's column of keys; by default, the name in `from`.")
+    from_: str | None = option(None, "What has each row's key; by default, the name in `key`.")
+    schema: dict[str, str] = option(doc="The table's other columns to read, and their types.")
+    max_rejects: float = option(0.0, "The share of rows that may be bad.", minimum=0, maximum=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.path:
+            raise InvalidSetting("it names no table. Add path.")
+        if not (self.key or self.from_):
+            raise InvalidSetting("it needs the table's column of keys. Add key, and from.")
+
+
 def _is_one_mark(text: str) -> bool:
     return len(text) == 1 and text.isascii() and text not in "\r\n\0"
 
@@ -176,6 +193,7 @@ class Limits(Options):
     columns: int = option(20_000, "The most columns in a file.", minimum=1)
     json_depth: int = option(64, "The deepest nesting in a JSON row.", minimum=1, maximum=500)
     image_pixels: int = option(64_000_000, "The largest image, as height x width.", minimum=1)
+    lookup_bytes: int = option(256 << 20, "The largest lookup, in files or in memory.", minimum=1)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import copy
+import contextlib
 import functools
 import os
 from collections.abc import Mapping, Sequence
@@ -85,7 +85,7 @@ class Output:
 
     @property
     def features(self) -> list[str]:
-        """Their names, without the label."""
+        """Their names, without the label, the weight and the keys."""
         return list(self.manifest.inputs)
 
     @property
@@ -111,10 +111,11 @@ class Output:
         window_shift: int = 1,
         worker: tuple[int, int] | tf.distribute.InputContext | None = None,
     ) -> tf.data.Dataset:
-        """Batches of (features, label), or of features if there is no label. Its length is known.
+        """Batches of (features, label), with the weight third if the job has one; or of features.
 
-        Only train is shuffled by default, and only train is augmented. Unshuffled, rows come in
-        the order in which they were written. docs/training.md has each option.
+        Its length is known. Only train is shuffled by default, and only train is augmented.
+        Unshuffled, rows come in the order in which they were written. docs/training.md has each
+        option.
         """
         from .training.loader import Loader, LoaderOptions
 
@@ -141,26 +142,32 @@ class Output:
             )
         return cardinality
 
-    def transform(self, data: Any) -> dict[str, Any]:
-        """Raw columns through the saved graph: {feature: array}, as a model gets them.
+    def transform(self, data: Any, features: Sequence[str] | None = None) -> dict[str, Any]:
+        """Raw columns through the saved graph: {feature: array}, as a served model gets them.
 
-        The label comes too if its column is given. A list of varying length is a list of lists.
+        With `features`, it asks only for the columns that those need. Otherwise the label and the
+        weight come too if their columns are given. A list of varying length is a list of lists.
         """
         from .pipelines.in_process import transform_columns
 
-        return transform_columns(data, self.manifest, *self._graphs)
+        return transform_columns(data, features, self.manifest, *self._graphs)
 
     def fitted(self, feature: str) -> dict[str, dict[str, Any]]:
         """By op, the fitted values as plain objects. An op's second use is under "name_2"."""
+        from .transforms.fitted import Fitted
+        from .transforms.ops.registry import restore
+
         values: dict[str, dict[str, Any]] = {}
         ops = [op for op in self.manifest.feature(feature).ops if op.fitted]
         for position, op in enumerate(ops):
             earlier = sum(other.op == op.op for other in ops[:position])
-            values[f"{op.op}_{earlier + 1}" if earlier else op.op] = copy.deepcopy(op.fitted)
+            name = f"{op.op}_{earlier + 1}" if earlier else op.op
+            with self._files.unchanged() if "table" in op.fitted else contextlib.nullcontext():
+                values[name] = restore(op).plain(Fitted(op.fitted, self._files.root / ASSETS))
         return values
 
     def vocabulary(self, feature: str) -> list[str] | list[int]:
-        """The tokens in the order of their ids. After `pad`, the first one's id is 1."""
+        """The tokens in the order of their ids. Where id 0 is padding, the first one's id is 1."""
         from .transforms.fitted import Fitted
         from .transforms.ops.common.token_files import tokens_of
         from .transforms.ops.registry import last_making
@@ -176,8 +183,8 @@ class Output:
 
         A feature that is fitted `per` a column needs each row's value of it, as `keys`.
         """
+        from .schemas.job_file.chains import feature_names
         from .schemas.job_file.document import wrap_document
-        from .schemas.job_file.features import feature_names
         from .transforms.decode import decode
         from .transforms.user_code.plugins import plugin_errors_explained
 

@@ -84,9 +84,10 @@ class TokenCounts(Summary):
         self._pending = [Counts(as_tokens(counts.tokens), counts.counts)]
 
     def merge(self, other: Self) -> None:
+        if other.total:  # a shared vocabulary may get both ints and text
+            is_mixed = self.total and self.token_type is not other.token_type
+            self.token_type = str if is_mixed else other.token_type
         self.total += other.total
-        if other.total:
-            self.token_type = other.token_type
         for counts in other._pending:
             self._add(counts)
 

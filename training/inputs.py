@@ -7,6 +7,7 @@ import keras
 
 from ..schemas.errors import JobError, quoted
 from ..schemas.manifest import FeatureSpec
+from ..transforms.ops.registry import first_id
 
 Lists = Literal["ragged", "padded"]
 
@@ -17,7 +18,7 @@ def is_padded(name: str, spec: FeatureSpec, lists: str | None) -> bool:
         raise JobError(f'lists is {quoted(lists)}. Give "ragged" or "padded".')
     if not spec.is_variable_list or lists is None:
         return spec.is_variable_list and spec.padded
-    if lists == "padded" and spec.ops and spec.cardinality is not None and not spec.padded:
+    if lists == "padded" and spec.ops and spec.cardinality is not None and not first_id(spec):
         raise JobError(
             f"Feature {quoted(name)} uses id 0 for a token, so padding would pass for that token. "
             "End its ops with `pad`, which keeps 0 free."

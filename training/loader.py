@@ -167,8 +167,8 @@ class Loader:
 
     def _parser(self, options: LoaderOptions, augment: Augment | None) -> Callable[..., Any]:
         manifest = self.manifest
-        names = [name for name in options.features or manifest.inputs if name not in manifest.label]
-        specs = {name: manifest.feature(name) for name in (*names, *manifest.label)}
+        names = [n for n in options.features or manifest.inputs if n not in manifest.training_only]
+        specs = {name: manifest.feature(name) for name in (*names, *manifest.training_only)}
         padded = [name for name, spec in specs.items() if is_padded(name, spec, options.lists)]
         margins = {
             n: augment.margins(n, specs[n]) for n in names if augment and specs[n].layout == "image"
@@ -190,10 +190,14 @@ class Loader:
                     name: _in_windows(name, tensor, options.window)
                     for name, tensor in batch.items()
                 }
-            labels = {name: batch.pop(name) for name in manifest.label}
+            features, labels = ({n: batch[n] for n in some} for some in (names, manifest.label))
             if not labels:
-                return batch
-            return batch, labels if len(labels) > 1 else labels[manifest.label[0]]
+                return features
+            pair = features, labels if len(labels) > 1 else labels[manifest.label[0]]
+            if manifest.weight is None:
+                return pair
+            weights = tf.cast(batch[manifest.weight], tf.float32)
+            return *pair, tf.reshape(weights, [-1, options.window] if options.window else [-1])
 
         return parse
 

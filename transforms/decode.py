@@ -10,7 +10,7 @@ from ..schemas.manifest import Manifest
 from ..schemas.value_type import ValueType
 from ..storage.location import Location
 from .fitted import Fitted
-from .ops.registry import Ops, restore
+from .ops.registry import Ops, first_token_id, restore
 
 
 def decode(
@@ -26,17 +26,17 @@ def decode(
             ]
         return rows
     spec, result = manifest.feature(name), np.asarray(values)
-    extra: dict[str, Any] = {"of_ids": spec.cardinality is not None}
-    for step in reversed(spec.ops):
-        op = restore(step, plugins)
+    moved_ids = spec.cardinality is not None and not first_token_id(spec)
+    for step in reversed(spec.own_ops):
+        op, extra = restore(step, plugins), dict[str, Any](moved_ids=moved_ids)
         if keys is not None and (column := op.key_column()):
-            kind = manifest.schema[column]
+            kind = manifest.schema.get(column, ValueType("int"))
             texts = [_key_text(key, column, kind) for key in np.asarray(keys, object).ravel()]
             if len(texts) != len(result):
                 raise JobError(
                     f"There are {len(texts)} keys for {len(result)} rows. Give one for each."
                 )
-            extra["keys"] = np.array(texts, object).reshape(-1, *[1] * (result.ndim - 1))
+            extra["row_keys"] = np.array(texts, object).reshape(-1, *[1] * (result.ndim - 1))
         try:
             result = op.invert(result, Fitted(step.fitted | extra, assets))
         except JobError as error:

@@ -6,17 +6,19 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..schemas.errors import JobError
-from ..schemas.graph import Step, ops_of, walk
+from ..schemas.errors import JobError, quoted
+from ..schemas.graph import FOLDS, OUTPUT, Step, ops_of, walk
 from ..schemas.manifest import FeatureSpec
 from ..schemas.value_type import ValueType
+from ..storage.location import Location
 from .fitted import FittedSteps
 from .images import SIZE_SUFFIX, pixel_bytes
 from .lazy import Tensor, tf
 from .ops.registry import is_built_in, saved_op
 from .raw import raw_spec
+from .saved import SavedTransform
 from .user_code.contract import checked_apply, refuse_python_calls
-from .values import ImagePlan, Values, from_raw
+from .values import ImagePlan, Values, from_output, from_raw
 
 
 class Evaluation:
@@ -35,12 +37,37 @@ class Evaluation:
 
     def _evaluate(self, step: Step) -> Values:
         if step.op is None:
-            return from_raw(self._raw[step.columns[0]], step.type)
+            if (source := step.sources[0]) == FOLDS:
+                return Values(self._raw.get(FOLDS))  # only train's rows have one
+            read = from_output if step.needs_function else from_raw
+            return read(self._raw[source], step.type)
         first, *others = (self._values[given.key] for given in step.inputs)
-        x = dataclasses.replace(first, other_inputs=tuple(others))
+        others = [other for other in others if other.flat is not None]
+        for given, values in zip(step.inputs, (first, *others), strict=False):
+            check_takes(step, given, values)
+        x, fitted = (
+            dataclasses.replace(first, other_inputs=tuple(others)),
+            self._fitted[step.fit_key],
+        )
         if is_built_in(type(step.op)):
-            return step.op.apply(x, self._fitted[step.key])
-        return checked_apply(step.op, x, self._fitted[step.key], step.type)
+            return step.op.apply(x, fitted)
+        return checked_apply(step.op, x, fitted, step.type)
+
+
+def check_takes(step: Step, given: Step, values: Values) -> None:
+    """Only the data tells whether a target has so many classes that its encoding is a vector."""
+    if not (step.op and given.op) or given.type.vector or given.type.final:
+        return
+    if values.flat.shape.rank == 2 and not step.op.takes_vectors:
+        raise JobError(
+            f"Feature {quoted(step.feature)}: {step.op.name} can't follow {given.op.name}, which "
+            f"gives a vector of {values.flat.shape[1]} numbers on this data. Remove {step.op.name}."
+        )
+
+
+def function_outputs(outputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Those of the preprocessing_fn, under the names by which an Evaluation finds them."""
+    return {OUTPUT + name: tensor for name, tensor in outputs.items()}
 
 
 class Features:
@@ -74,28 +101,45 @@ class Features:
         shape = (None,) * len(values.splits) + tuple(values.flat.shape[1:])
         if values.image is not None:
             layout, dtype, shape = "image", "float32", (*(values.image.size or (None, None)), 3)
-        ops = tuple(saved_op(step.key, op, self.fitted[step.key]) for step, op in ops_of(last))
+        own = {step.key for step in last.own_path()}
+        ops = tuple(
+            saved_op(step.key, op, self.fitted[step.fit_key], step.key not in own)
+            for step, op in ops_of(last)
+        )
         return FeatureSpec(
             dtype, shape, layout, last.columns, values.cardinality, values.padded, ops
         )
 
 
-def traced(function: Callable[..., dict[str, Tensor]], schema: Mapping[str, ValueType]) -> Any:
+def traced(function: Callable[..., Any], schema: Mapping[str, ValueType]) -> Any:
     """The concrete function from these raw columns."""
 
-    def transform_fn(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    def transform_fn(inputs: dict[str, Tensor]) -> Any:
         return function(inputs)
 
     specs = {name: raw_spec(kind) for name, kind in schema.items()}
     return tf.function(transform_fn, autograph=False).get_concrete_function(specs)
 
 
-def save_traced(function: Any, fitted: FittedSteps, folder: str) -> None:
-    """As `SavedTransform` and tf.Transform load it."""
+def save_traced(
+    function: Any,
+    tables: list[Any],
+    writing: Any,
+    inner: SavedTransform | None,
+    assets: Location,
+    folder: Location,
+) -> None:
+    """As `SavedTransform` and tf.Transform load it. `inner` is the preprocessing_fn's graph."""
     module = tf.Module()
-    module.transform_fn, module.tables = function, fitted.tables()
+    module.transform_fn, module.tables, module.writing = function, tables, writing
+    if inner:
+        # Of two assets with one name, TensorFlow renames the later. The manifest names ours.
+        taken = (folder / "assets").files().keys() & assets.files().keys()
+        module.assets = [tf.saved_model.Asset((assets / name).path) for name in sorted(taken)]
+        (folder / "assets").remove_files(taken)
+        module.inner = [inner.module]
     try:
-        tf.saved_model.save(module, folder)
+        tf.saved_model.save(module, folder.path)
     except AssertionError as error:
         if "untracked" not in str(error):
             raise

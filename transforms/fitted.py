@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import io
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ..storage.location import Location
 from .lazy import Tensor, tf
 
-_TABLE_LOCK = threading.RLock()
+_LOCK = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -25,25 +28,52 @@ class Asset:
             raise TypeError("an Asset holds bytes, so encode the text")
 
 
+def array_asset(array: np.ndarray) -> Asset:
+    np.save(file := io.BytesIO(), array)
+    return Asset(file.getvalue(), ".npy")
+
+
 class Fitted(dict[str, Any]):
     """One op's fitted values."""
 
     def __init__(self, values: Mapping[str, Any], assets: Location) -> None:
         super().__init__(values)
         self._assets = assets
-        self.tables: dict[str, Any] = {}
+        self._made: dict[object, Any] = {}
+        self.resources: list[Any] = []
+        """The tables and variables that must be saved with the graph."""
 
     def asset(self, key: str) -> Location:
         """The file of the Asset that `fit` gave under this key."""
         return self._assets / self[key]
 
+    def array(self, key: str) -> np.ndarray:
+        """What `array_asset` kept under this key."""
+        return self.once(("array", key), lambda: np.load(io.BytesIO(self.asset(key).read())))
+
+    def once(self, name: object, make: Callable[[], Any]) -> Any:
+        with _LOCK:
+            if name not in self._made:
+                self._made[name] = make()
+        return self._made[name]
+
     def table(self, name: str, initializer: Callable[[], Any], default: Any = -1) -> Any:
         """A tf.lookup.StaticHashTable that is made once, and saved with the graph."""
-        with _TABLE_LOCK:
-            if name not in self.tables:
-                with tf.init_scope():
-                    self.tables[name] = tf.lookup.StaticHashTable(initializer(), default)
-        return self.tables[name]
+        return self._resource(
+            ("table", name), lambda: tf.lookup.StaticHashTable(initializer(), default)
+        )
+
+    def variable(self, name: str, value: Callable[[], Any]) -> Any:
+        """The same for a large array, which as a constant would be copied with the graph."""
+        return self._resource(("variable", name), lambda: tf.Variable(value(), trainable=False))
+
+    def _resource(self, name: object, make: Callable[[], Any]) -> Any:
+        def tracked() -> Any:
+            with tf.init_scope():
+                self.resources.append(make())
+            return self.resources[-1]
+
+        return self.once(name, tracked)
 
 
 def numbered(keys: Tensor) -> Any:
@@ -52,14 +82,14 @@ def numbered(keys: Tensor) -> Any:
 
 
 class FittedSteps:
-    """By step key. A step that fits nothing has no values."""
+    """By each step's fit_key. A step that fits nothing has no values."""
 
     def __init__(self, values: Mapping[str, Mapping[str, Any]], assets: Location) -> None:
-        self._assets = assets
+        self.assets = assets
         self._steps = {key: Fitted(fitted, assets) for key, fitted in values.items()}
 
     def __getitem__(self, key: str) -> Fitted:
-        return self._steps.setdefault(key, Fitted({}, self._assets))
+        return self._steps.setdefault(key, Fitted({}, self.assets))
 
-    def tables(self) -> list[Any]:
-        return [table for fitted in self._steps.values() for table in fitted.tables.values()]
+    def resources(self) -> list[Any]:
+        return [made for fitted in self._steps.values() for made in fitted.resources]

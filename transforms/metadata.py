@@ -30,21 +30,14 @@ def raw_specs(schema: Mapping[str, ValueType]) -> dict[str, FeatureSpec]:
 
 
 def write_schema(features: Mapping[str, FeatureSpec], folder: Location) -> None:
-    schema = schema_pb2.Schema()
+    """Adds them to the schema that tf.Transform wrote there for a function, if there is one."""
+    file = folder / "schema.pbtxt"
+    schema = text_format.Parse(file.read() if file.size() else "", schema_pb2.Schema())
+    had_representations = bool(schema.tensor_representation_group)
     for name, spec in sorted(features.items()):
         _add(schema, name, spec)
-    if not any(spec.layout == "ragged" for spec in features.values()):
+    if not (had_representations or any(spec.layout == "ragged" for spec in features.values())):
         del schema.tensor_representation_group[""]
-    (folder / "schema.pbtxt").write(text_format.MessageToString(schema).encode())
-
-
-def add_domains(features: Mapping[str, FeatureSpec], folder: Location) -> None:
-    """Adds the built-in features' cardinalities to a schema that tf.Transform wrote."""
-    file = folder / "schema.pbtxt"
-    schema = text_format.Parse(file.read(), schema_pb2.Schema())
-    for feature in schema.feature:
-        if spec := features.get(feature.name.removesuffix(RAGGED_VALUES)):
-            _set_domain(feature, spec)
     file.write(text_format.MessageToString(schema).encode())
 
 

@@ -36,7 +36,7 @@ class SavedTransform:
             return self._function(given)
         if (names := frozenset(given)) not in self._narrowed:
             specs = {name: self.specs[name] for name in given}
-            narrowed = tf.function(self._without_other_columns, autograph=False)
+            narrowed = tf.function(self.inlined, autograph=False)
             self._narrowed[names] = narrowed.get_concrete_function(specs)
         return self._narrowed[names](given)
 
@@ -98,10 +98,13 @@ class SavedTransform:
             sources[op.name] = own.union(*(sources.get(t.op.name, ()) for t in op.inputs))
         return sources
 
-    def _without_other_columns(self, raw: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Runs a copy of the graph that lacks every op on another column. No stand-in for such a
-        column would do: an empty one can't be added to a full one, and a made-up one may not parse.
+    def inlined(self, raw: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Copies the graph into the one being traced, without any op on a column that is absent.
+
+        No stand-in for such a column would do: an empty one can't be added to a full one, and a
+        made-up one may not parse.
         """
+        raw = {name: raw[name] for name in self.specs if name in raw}
         graph, needs = self._function.graph, self.columns_by_output()
         kept = {op for op, columns in self._columns_by_op().items() if columns <= raw.keys()}
         whole = graph.as_graph_def()
@@ -116,9 +119,17 @@ class SavedTransform:
             name: x for name, x in self.output_specs().items() if set(needs[name]) <= raw.keys()
         }
         owned = zip(_owners(self.output_specs()), graph.outputs, strict=True)
-        fetches = [tensor.name for name, tensor in owned if name in outputs]
-        results = tf.graph_util.import_graph_def(copy, feeds, fetches)
+        fetches = [tensor for name, tensor in owned if name in outputs]
+        results = tf.graph_util.import_graph_def(copy, feeds, [tensor.name for tensor in fetches])
+        for result, tensor in zip(results or [], fetches, strict=True):
+            result.set_shape(tensor.shape)
         return tf.nest.pack_sequence_as(outputs, results or [], expand_composites=True)
+
+    def serving_module(self) -> Any:
+        """For an export, which has no use for what only writing records needs."""
+        if hasattr(self.module, "writing"):
+            del self.module.writing
+        return self.module
 
 
 def _hash(parts: list[Any]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,6 +12,9 @@ import numpy as np
 from ..schemas.value_type import ValueType
 from .lazy import Tensor, tf
 
+SLACK = 1e-14
+"""log1p can differ in its last bit between batch sizes and processors. A value that is this near
+to a fitted one, as a share of it, counts as equal."""
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -27,6 +31,8 @@ class Values:
     other_inputs: tuple[Values, ...] = ()
     """The op's other inputs: a cross's other columns, or the key of `per`."""
     image: ImagePlan | None = None
+    first_id: int = 0
+    """1 if the ids leave 0 to padding already, as those of a shared vocabulary may."""
 
     def with_flat(self, flat: Tensor, **changes: Any) -> Values:
         """New values in the same lists: neither missing nor ids unless `changes` say so."""
@@ -97,6 +103,16 @@ def from_raw(raw: Tensor, kind: ValueType) -> Values:
     if kind.base == "bool":
         return replace(values, flat=tf.cast(tf.not_equal(values.flat, 0), tf.int64), cardinality=2)
     return values
+
+
+def from_output(tensor: Tensor, kind: ValueType) -> Values:
+    """From an output of the preprocessing_fn."""
+    if kind.vector:
+        return Values(tf.cast(tf.reshape(tensor, [-1, math.prod(tensor.shape[1:])]), tf.float64))
+    if isinstance(tensor, tf.RaggedTensor):
+        tensor = tensor.with_row_splits_dtype(tf.int64)
+        return from_raw(tensor if kind.depth == 2 else tensor.to_sparse(), kind)
+    return from_raw(tf.sparse.reorder(tensor) if kind.depth else tf.reshape(tensor, [-1]), kind)
 
 
 def _optional(raw: Tensor) -> Values:

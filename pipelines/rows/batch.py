@@ -30,6 +30,8 @@ class Batch:
     """File, line and raw text, by that index."""
     cells: Callable[[np.ndarray], dict[str, Cells]]
     """As the file holds them, by those indexes."""
+    fold_hashes: np.ndarray | None = None
+    """For rows of train, if an op needs their folds."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -42,7 +44,8 @@ class Batch:
         else:
             indexes = pa.array(np.flatnonzero(which) if which.dtype == bool else which)
             columns = {name: array.take(indexes) for name, array in self.columns.items()}
-        return replace(self, columns=columns, rows=self.rows[which])
+        hashes = None if self.fold_hashes is None else self.fold_hashes[which]
+        return replace(self, columns=columns, rows=self.rows[which], fold_hashes=hashes)
 
     def slices(self, size: int) -> Iterator[Batch]:
         size = -(-len(self) // -(-len(self) // size))  # even ones

@@ -16,7 +16,7 @@ from ...columns.coerce import Cells, coerce
 from ...columns.hashing import checksum
 from ...schemas.errors import DataError, quoted
 from ...schemas.job import RowSettings
-from ...schemas.settings import MAX_SPLITS, is_split_name
+from ...schemas.settings import MAX_SPLITS, TRAIN, is_split_name
 from ...schemas.spelling import UNIT_NAMES, Spelling
 from ...schemas.value_type import ValueType
 from ..sources.base import Part, Rows
@@ -25,7 +25,7 @@ from ..sources.registry import formats
 from .batch import Batch, always
 from .images import with_images
 from .ledger import Ledger, Reject
-from .splitting import assign, passes
+from .splitting import assign, fold_hashes, passes
 
 
 @dataclass(frozen=True)
@@ -177,14 +177,18 @@ def _split_names(batch: Batch, settings: RowSettings) -> list[str | None]:
 def _by_split(batch: Batch, settings: RowSettings) -> Iterator[Batch]:
     if not len(batch):
         return
+    hashes = None
+    if settings.has_folds and batch.split in (None, TRAIN):
+        hashes = fold_hashes(settings.splits, batch.columns, len(batch))
     if batch.split is not None:
-        yield batch
+        yield replace(batch, fold_hashes=hashes)
         return
     names, codes = assign(settings.splits, batch.columns, len(batch))
     if len(names) > MAX_SPLITS + 1:
         raise too_many_splits(settings)
     for code in np.unique(codes).tolist():
-        yield replace(batch[codes == code], split=names[code])
+        own = hashes if names[code] == TRAIN else None
+        yield replace(batch, split=names[code], fold_hashes=own)[codes == code]
 
 
 def too_many_splits(settings: RowSettings) -> DataError:

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ...columns.coerce import as_written
-from ...schemas.manifest import SAMPLE_RECORD, SAMPLE_SHARD, SAMPLE_VALUE
-from ...schemas.value_type import ValueType
+from ...schemas.job import RowSettings
+from ...schemas.manifest import SAMPLE_FOLD, SAMPLE_RECORD, SAMPLE_SHARD, SAMPLE_VALUE
 from .batch import Batch
 
 _ID = "$id"
@@ -24,8 +24,8 @@ _MOST_BYTES = 16 << 20
 class Sampler:
     """One task's share: rows with missing values first, then rows spread over each batch."""
 
-    def __init__(self, schema: Mapping[str, ValueType], rows: int, task: int, tasks: int) -> None:
-        self._schema = schema
+    def __init__(self, settings: RowSettings, rows: int, task: int, tasks: int) -> None:
+        self._schema, self._has_folds = settings.schema, settings.has_folds
         sampling = min(tasks, _MOST_TASKS, rows)
         takes_part = sampling and task * sampling // tasks != (task - 1) * sampling // tasks
         self._task = task
@@ -64,6 +64,9 @@ class Sampler:
             if kind.base != "image":
                 columns[SAMPLE_VALUE + name] = columns[name]
                 columns[name] = as_written(cells[name], kind)
+        if self._has_folds:
+            hashes = batch.fold_hashes
+            columns[SAMPLE_FOLD] = pa.array(np.full(len(batch), -1) if hashes is None else hashes)
         return columns
 
 

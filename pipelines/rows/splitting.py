@@ -1,4 +1,4 @@
-"""Which rows pass `source.where`, and which split each row belongs to."""
+"""Which rows pass `source.where`, and which split and fold each row belongs to."""
 
 from collections.abc import Mapping
 
@@ -60,15 +60,31 @@ def assign(
             list(splits.time.starts().values()), times.fill_null(0).to_numpy(), "right"
         )
         return names, np.where(to_bool_array(times.is_valid()), codes, len(names) - 1)
-    hashes = hash_rows([columns[name] for name in sorted(splits.by or columns)], rows, splits.seed)
-    if not splits.by:
-        # Equal rows would all land together, and a table of few distinct rows miss its fractions.
-        hashes = mix(hashes + _earlier_equals(hashes))
+    hashes, _ = _hashes(splits, columns, rows)
     # In the order of the names, so that the order in the job file doesn't matter.
     ordered = sorted((splits.fractions or {}).items())
     edges = np.cumsum([share for _, share in ordered])
     positions = (hashes >> np.uint64(11)) / 2**53 * edges[-1]
     return [name for name, _ in ordered], np.searchsorted(edges[:-1], positions, "right")
+
+
+def fold_hashes(splits: Splits, columns: Mapping[str, pa.Array], rows: int) -> np.ndarray:
+    """For each row, an int64 of 0 or more. Its remainder is the row's fold."""
+    hashes, has_equal_rows = _hashes(splits, columns, rows)
+    if has_equal_rows:
+        # The first such row of every range would be in one fold, which then tells its label.
+        hashes = hashes ^ hashes.sum(keepdims=True)
+    return (mix(hashes) >> np.uint64(1)).astype(np.int64)
+
+
+def _hashes(splits: Splits, columns: Mapping[str, pa.Array], rows: int) -> tuple[np.ndarray, bool]:
+    """And whether it had to tell equal rows apart."""
+    hashes = hash_rows([columns[name] for name in sorted(splits.by or columns)], rows, splits.seed)
+    if splits.by:
+        return hashes, False
+    # Equal rows would all land together, and a table of few distinct rows miss its fractions.
+    earlier = _earlier_equals(hashes)
+    return mix(hashes + earlier), bool(earlier.any())
 
 
 def _earlier_equals(hashes: np.ndarray) -> np.ndarray:

@@ -1,11 +1,10 @@
-"""Fits a user's preprocessing_fn, beside the built-in ops, with tft_beam.AnalyzeDataset.
+"""Fits a user's preprocessing_fn with tft_beam.AnalyzeDataset.
 
 Call `user_function.import_tft` before importing this module.
 """
 
 from __future__ import annotations
 
-import functools
 import pickle
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -21,131 +20,70 @@ from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx_bsl.public.tfxio import TensorAdapterConfig
 
 from ...columns.arrays import arrow_type, offsets_of, to_bool_array
-from ...schemas.errors import JobError, SkewlessError, quoted, suggestion
-from ...schemas.graph import Step
-from ...schemas.job import Job, RowSettings
-from ...schemas.manifest import GRAPH, TRANSFORMED_METADATA, ColumnSpec, FeatureSpec
+from ...schemas.errors import JobError
+from ...schemas.job import RowSettings
+from ...schemas.manifest import GRAPH, ColumnSpec, FeatureSpec
 from ...schemas.settings import TRAIN
 from ...schemas.value_type import ValueType
 from ...storage.clients import use_flags
 from ...storage.disk import LocalPath
 from ...storage.location import Location
-from ...storage.scratch import Scratch
 from ...transforms.cleaning import cleaned
-from ...transforms.evaluation import Features, traced
-from ...transforms.metadata import add_domains
 from ...transforms.raw import raw_spec
 from ...transforms.saved import SavedTransform
 from ...transforms.user_code.function import UserFunction
 from ..rows.ledger import Ledger
 from ..rows.reading import read_batches
-from ..stages.merge import Fit
-from ..stages.save_graph import SaveGraph
-from ..stages.stage import pickled
+from ..stages.plan import Ranges
+from ..stages.save_graph import FunctionGraph
+from ..stages.stage import Artifact, Stage, pickled
 from .runner import PipelineFailed, Runner
 from .worker import errors_in_transit
 
 _BATCH_ROWS = 8192
 
 
-def check_function(function: UserFunction, job: Job) -> None:
-    """Traces it before any data is read, and settles which shapes it was written for."""
-    errors = []
-    for function.tfx_shapes in (True, False):
-        try:
-            names = _output_names(function, job)
-            break
-        except Exception as error:
-            errors.append(error)
-    else:
-        raise (
-            errors[0] if isinstance(errors[0], SkewlessError) else function.explain(errors[0])
-        ) from None
-    for name in names:
-        if name in job.features or "$" in name:
-            raise JobError(
-                f'{function}: output {quoted(name)} is also in features or keys, or holds "$". '
-                "Rename it."
-            )
-    for label in job.labels:
-        if label not in (known := [*job.features, *names]):
-            raise JobError(
-                f"{job.places['label']}: label {quoted(label)} is not a feature. "
-                f"{suggestion(label, known)}"
-            )
-
-
-def _output_names(function: UserFunction, job: Job) -> list[str]:
-    names: list[str] = []
-
-    def recording(inputs: Mapping[str, Any]) -> dict[str, Any]:
-        outputs = function(inputs, job.schema)
-        names[:] = outputs
-        return outputs
-
-    tft.get_analyze_input_columns(recording, _specs(job.schema))
-    return names
-
-
-def _specs(schema: Mapping[str, ValueType]) -> dict[str, Any]:
-    return {name: raw_spec(kind) for name, kind in schema.items()}
-
-
 @dataclass
 class _PreprocessingFn:
     schema: dict[str, ValueType]
     columns: dict[str, ColumnSpec]
-    features: dict[str, Step]
-    fit: Fit
     function: UserFunction
 
     def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        built_in = Features(self.features, self.fit.steps(_process_scratch().path))
-        inputs = cleaned(inputs, self.columns)
-        return built_in(inputs) | self.function(inputs, self.schema)
-
-
-@functools.cache
-def _process_scratch() -> Scratch:
-    return Scratch()
+        return self.function(cleaned(inputs, self.columns), self.schema)
 
 
 @dataclass
-class Analyze(SaveGraph):
-    """In place of SaveGraph. tf.Transform needs a pipeline of its own, and saves the graph."""
+class Analyze(Stage[FunctionGraph]):
+    """tf.Transform needs a pipeline of its own."""
 
+    ranges: Artifact[Ranges]
     rows: RowSettings
     function: UserFunction
     runner: Runner
     title = "Running the analyzers"
     on_launcher = True
 
-    def save_transform(
-        self, features: Features, columns: dict[str, ColumnSpec], folder: LocalPath
-    ) -> dict[str, FeatureSpec]:
-        if self.features:
-            traced(features, self.schema)
+    def make(self, scratch: str) -> FunctionGraph:
+        folder = self.folder / "fitted"
         with self.runner.shared_temp(self.work) as temp:
             try:
                 with tft_beam.Context(temp_dir=(temp / "temp").path):
-                    self.runner.run_pipeline(self._analyzers(columns, temp / "fitted"))
+                    self.runner.run_pipeline(self._analyzers(temp / "fitted"))
             except PipelineFailed as failure:
                 raise JobError(f"{self.function}: {failure}") from failure.__cause__
             (temp / "fitted").copy_tree_to(folder)
-        own = _describe(folder, skip=features.specs)
-        add_domains(features.specs, folder / TRANSFORMED_METADATA)
-        return features.specs | own
+        return FunctionGraph(folder, _describe(LocalPath(folder.on_disk(scratch))))
 
-    def _analyzers(self, columns: dict[str, ColumnSpec], target: Location) -> beam.PTransform:
-        function, specs = self.function, _specs(self.schema)
-        needed = tft.get_analyze_input_columns(lambda inputs: function(inputs, self.schema), specs)
-        schema = {name: self.schema[name] for name in sorted(needed or list(self.schema)[:1])}
+    def _analyzers(self, target: Location) -> beam.PTransform:
+        function, whole = self.function, self.rows.schema
+        specs = {name: raw_spec(kind) for name, kind in whole.items()}
+        needed = tft.get_analyze_input_columns(lambda inputs: function(inputs, whole), specs)
+        schema = {name: whole[name] for name in sorted(needed or list(whole)[:1])}
         config = TensorAdapterConfig(
             _arrow_schema(schema), {n: _representation(n, k) for n, k in schema.items()}, specs
         )
-        preprocessing_fn = _PreprocessingFn(
-            self.schema, columns, self.features, self.fit.load(), function
-        )
+        preprocessing_fn = _PreprocessingFn(whole, self.ranges.load().columns, function)
         flags = self.runner.options.store_flags
 
         @beam.ptransform_fn
@@ -212,14 +150,12 @@ def _representation(name: str, kind: ValueType) -> Any:
     return representation
 
 
-def _describe(folder: Location, skip: Mapping[str, FeatureSpec]) -> dict[str, FeatureSpec]:
+def _describe(folder: Location) -> dict[str, FeatureSpec]:
     """The user's outputs, as tf.Transform's schema has them."""
     output, graph = tft.TFTransformOutput(folder.path), SavedTransform((folder / GRAPH).path)
     domains, columns = output.transformed_domains(), graph.columns_by_output()
     described = {}
     for name, parsed in output.transformed_feature_spec().items():
-        if name.partition("$")[0] in skip:
-            continue
         tensor = graph.output_specs()[name]
         layouts = {
             tf.io.FixedLenFeature: "dense",

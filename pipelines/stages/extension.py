@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import operator
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...schemas.errors import JobError, quoted
-from ...schemas.graph import Step, walk
+from ...schemas.fitting import Fitting, fittings
+from ...schemas.graph import Step, salted, walk
 from ...schemas.job import Job
 from ...schemas.manifest import ASSETS, FeatureSpec, FittedOp
 from ...storage.locate import locate
 from ...storage.location import Location
 from ...storage.outputs import OutputFiles
 from ...transforms.fitted import Fitted
-from ...transforms.ops.registry import id_source, restore
+from ...transforms.ops.registry import first_id, id_source, restore
 from .save_graph import Graph
 from .stage import Artifact, Chain, Stage, pickled
 
@@ -51,36 +53,55 @@ class EarlierFit:
                 fits[step.key] = Fitted(same[-1].fitted, self.assets)
         return fits
 
+    def shared_fit_of(self, fitting: Fitting, own: Sequence[Fitted | None]) -> Fitted | None:
+        """The one under the same name, or the one that its steps had. `own` has each step's."""
+        name = fitting.op.shared_fit()
+        found = [fitted for fitted in own if fitted is not None] + [
+            Fitted(op.fitted, self.assets)
+            for spec in self.features.values()
+            for op in spec.ops
+            if op.op == fitting.op.name and restore(op).shared_fit() == name
+        ]
+        if any(fitted != found[0] for fitted in found):
+            raise JobError(
+                f"the features that share {quoted(name)} had several {fitting.op.name} fits in the "
+                "output to extend, so their ids can't all be kept. Run without --extend."
+            )
+        return found[0] if found else None
+
 
 def with_known_values(
     job: Job, earlier: EarlierFit | None, chain: Chain
-) -> tuple[dict[str, Step], dict[str, Artifact[Any]]]:
-    """The features, and each step's known values by its key.
+) -> tuple[Job, dict[str, Artifact[Any]]]:
+    """The job with new steps, and their known values by fit_key.
 
     Steps that are written alike get other keys if they start from other values.
     """
-    features, artifacts = {}, {}
-    for name, last in job.features.items():
-        steps = walk([last])
-        fits, rebuilt = earlier.fits_of(name, steps) if earlier else {}, {s.key: s for s in steps}
-        for step in steps:
-            if step.op is None:
-                continue
-            known = _known_values(step.op.known_values, fits.get(step.key), name, job)
-            inputs = [rebuilt[given.key] for given in step.inputs]
-            salt = "" if known is None else hashlib.sha256(pickled(known)).hexdigest()
-            rebuilt[step.key] = new = Step.of_op(step.op, inputs, step.type, salt)
-            if salt and new.key not in artifacts:
-                artifacts[new.key] = chain.given(new.key, known)
-        features[name] = rebuilt[last.key]
-    return features, artifacts
+    plan, known = fittings(job.features.values()), dict[Step, Any]()
 
+    @functools.cache
+    def fits_of(feature: str) -> dict[str, Fitted]:
+        return (
+            earlier.fits_of(feature, walk([job.features[feature]])) if earlier and feature else {}
+        )
 
-def _known_values(ask: Callable[..., Any], earlier: Fitted | None, name: str, job: Job) -> Any:
-    try:
-        return ask(earlier, lambda path: locate(job.resolve(path)))
-    except JobError as error:
-        raise JobError(f"{job.places['features']}: feature {quoted(name)}: {error}") from None
+    def salt_of(step: Step) -> str:
+        fitting, fitted = plan[step.fit_key], fits_of(step.feature).get(step.key)
+        try:
+            if earlier and fitting.op.shared_fit() is not None and step.is_fitted:
+                own = [fits_of(sharer.feature).get(sharer.key) for sharer in fitting.steps]
+                fitted = earlier.shared_fit_of(fitting, own)
+            known[step] = fitting.op.known_values(fitted, lambda path: locate(job.resolve(path)))
+        except JobError as error:
+            place = f"{job.places['features']}: feature {quoted(step.feature)}"
+            raise JobError(f"{place}: {error}") from None
+        return "" if known[step] is None else hashlib.sha256(pickled(known[step])).hexdigest()
+
+    features, new = salted(job.features, salt_of)
+    by_key = {new[step].fit_key: values for step, values in known.items() if values is not None}
+    lookups = {name: replace(table, step=new[table.step]) for name, table in job.lookups.items()}
+    artifacts = {key: chain.given(key, values) for key, values in by_key.items()}
+    return replace(job, features=features, lookups=lookups), artifacts
 
 
 @dataclass
@@ -128,10 +149,10 @@ class CompareIds(Stage[MovedIds]):
                 f"Feature {quoted(name)} was fitted anew, so its ids may mean something else now."
             )
             return False
-        if spec.padded != before.padded:
+        if first_id(spec) != first_id(before):
             raise JobError(
-                f"Feature {quoted(name)}: adding or removing pad shifts every id. "
-                "Keep it as it was, or rename the feature."
+                f"Feature {quoted(name)}: adding or removing pad, here or in a feature that shares "
+                "its vocabulary, shifts every id. Keep it as it was, or rename the feature."
             )
         recipes = (
             _id_recipe(feature, feature.ops[: feature.ops.index(vocabulary)])
@@ -142,7 +163,7 @@ class CompareIds(Stage[MovedIds]):
                 f"Feature {quoted(name)} makes its tokens in another way now. They keep their "
                 "ids, but a raw value may give another token."
             )
-        shift, old_size, size = int(spec.padded), was.fitted["size"], now.fitted["size"]
+        shift, old_size, size = first_id(spec), was.fitted["size"], now.fitted["size"]
         moved.ranges[name] = {
             "kept_ids": [0, shift + old_size],
             "new_ids": [shift + old_size, shift + size],
@@ -157,13 +178,12 @@ def _chain(spec: FeatureSpec) -> object:
 
 
 def _id_recipe(spec: FeatureSpec, ops: Sequence[FittedOp]) -> object:
-    """What these ops do to a raw value. A fill that is fitted anew changes no given value."""
-    return spec.columns, [
-        (op.op, op.options, restore(op).missing_becomes != "fill" and _without_names(op))
-        for op in ops
-    ]
+    """What these ops do to a raw value."""
+    return spec.columns, [(op.op, op.options, _meaning(op)) for op in ops]
 
 
-def _without_names(op: FittedOp) -> dict[str, Any]:
-    """A vocabulary's file is named after its step, whose key changes with its known values."""
+def _meaning(op: FittedOp) -> dict[str, Any]:
+    """A fill that is fitted anew changes no given value. A file of tokens has its step's name."""
+    if restore(op).missing_becomes == "fill" or restore(op).refit_keeps_meaning:
+        return {}
     return {key: value for key, value in op.fitted.items() if key != "file"}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import pickle
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -10,9 +11,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...reports.profile import ColumnProfile
+from ...schemas.fitting import Fitting
 from ...schemas.graph import Step, ops_of
 from ...schemas.manifest import ASSETS
 from ...schemas.names import safe_names
+from ...schemas.op import Op
 from ...storage.disk import LocalPath
 from ...storage.location import Location
 from ...summaries.summary import Summary
@@ -28,7 +31,7 @@ GROUPS = 8
 _TOKEN_BYTES_PER_TASK = 192 << 20
 
 Key = str | tuple[str, str]
-"""A step's key, or a profile's split and column."""
+"""A step's fit_key, or a profile's split and column."""
 
 
 @dataclass(frozen=True)
@@ -56,10 +59,11 @@ class Fit:
     """All that the scans so far have found."""
 
     values: dict[str, dict[str, Any]]
-    """By step key."""
+    """By fit_key."""
     assets: Location
     profiles: dict[str, dict[str, Any]]
     """By split and column."""
+    warnings: list[str] = field(default_factory=list)
 
     def steps(self, scratch: str) -> FittedSteps:
         return FittedSteps(self.values, LocalPath(self.assets.on_disk(scratch)))
@@ -69,8 +73,9 @@ class Fit:
 class Merge(ParallelStage[int, dict[Key, dict[str, Any]], Fit]):
     summaries: Artifact[Summaries]
     features: dict[str, Step] = field(default_factory=dict)
+    fittings: dict[str, Fitting] = field(default_factory=dict)
     known: dict[str, Artifact[Any]] = field(default_factory=dict)
-    """By step key, the values that are settled already."""
+    """By fit_key, the values that are settled already."""
     earlier: Artifact[Fit] | None = None
     title = "Fitting"
 
@@ -79,7 +84,7 @@ class Merge(ParallelStage[int, dict[Key, dict[str, Any]], Fit]):
 
     def prepare(self, scratch: str) -> None:
         self._summaries = self.summaries.load()
-        self._ops = {step.key: op for step, op in ops_of(*self.features.values())}
+        self._ops = {key: fitting.op for key, fitting in self.fittings.items()}
         self._stems = _vocabulary_stems(self.features)
 
     def run(self, index: int, task: int) -> dict[Key, dict[str, Any]]:
@@ -114,25 +119,31 @@ class Merge(ParallelStage[int, dict[Key, dict[str, Any]], Fit]):
         return fit
 
     def _fit(self, key: str, summary: Summary) -> dict[str, Any]:
-        """Writes the op's assets, and puts their names in their place."""
         op, known = self._ops[key], self.known.get(key)
         fitted = op.fit_with(summary, known.load()) if known else op.fit(summary)
-        fitted = fitted if is_built_in(type(op)) else checked_fit(op, fitted)
-        assets = {name: value for name, value in fitted.items() if isinstance(value, Asset)}
-        for number, (name, asset) in enumerate(assets.items()):
-            stem = self._stems.get(key) if name == "file" else None
-            fitted[name] = (stem or f"{key}_{number}") + asset.suffix
-            file = self.work.output / ASSETS / fitted[name]
-            file.make_parents()
-            file.write(asset.data)
-        return fitted
+        return with_assets_saved(op, fitted, key, self.work.output / ASSETS, self._stems.get(key))
+
+
+def with_assets_saved(
+    op: Op, fitted: dict[str, Any], key: str, folder: Location, vocabulary_stem: str | None = None
+) -> dict[str, Any]:
+    """With each asset's name in its place. The name has a hash, so equal names mean equal fits."""
+    fitted = fitted if is_built_in(type(op)) else checked_fit(op, fitted)
+    for name, asset in [item for item in fitted.items() if isinstance(item[1], Asset)]:
+        stem = f"{key[:8]}_{hashlib.sha256(asset.data).hexdigest()[:12]}"
+        fitted[name] = (
+            vocabulary_stem if vocabulary_stem and name == "file" else stem
+        ) + asset.suffix
+        (folder / fitted[name]).make_parents()
+        (folder / fitted[name]).write(asset.data)
+    return fitted
 
 
 def _vocabulary_stems(features: Mapping[str, Step]) -> dict[str, str]:
-    """File names by step key. A vocabulary is named after the first feature that ends with it."""
+    """File names by fit_key. A vocabulary is named after the first feature that ends with it."""
     names: dict[str, str] = {}
     for name, last in features.items():
         for step, _ in [pair for pair in ops_of(last) if pair[1].makes_ids == "tokens"][-1:]:
-            names.setdefault(step.key, name)
+            names.setdefault(step.fit_key, name)
     stems = safe_names(names.values())
     return {key: stems[name] for key, name in names.items()}

@@ -14,12 +14,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...columns.arrays import parents_of, to_bool_array
-from ...schemas.graph import Step
+from ...schemas.graph import FOLDS, Step
 from ...schemas.value_type import ValueType
 from ...summaries.summary import Observed
-from ...transforms.evaluation import Evaluation
+from ...transforms.evaluation import Evaluation, check_takes, function_outputs
 from ...transforms.fitted import FittedSteps
 from ...transforms.raw import from_tensor, raw_tensors, rows_per_call
+from ...transforms.saved import SavedTransform
 from ...transforms.values import Values
 from ..rows.batch import Batch
 
@@ -32,11 +33,19 @@ class _Computed:
     present: np.ndarray
     owners: np.ndarray | None = None
     """For the items of lists, the row of each."""
+    cardinality: int | None = None
 
 
 class Observer:
-    def __init__(self, batch: Batch, schema: Mapping[str, ValueType], fitted: FittedSteps) -> None:
-        self._batch, self._schema, self._fitted = batch, schema, fitted
+    def __init__(
+        self,
+        batch: Batch,
+        schema: Mapping[str, ValueType],
+        fitted: FittedSteps,
+        function: SavedTransform | None,
+    ) -> None:
+        self._batch, self._fitted, self._function = batch, fitted, function
+        self._schema = {**schema, FOLDS: ValueType("int")}
         self._counted: dict[str, tuple[pa.Array, np.ndarray]] = {}
 
     def counted(self, name: str) -> tuple[pa.Array, np.ndarray]:
@@ -53,48 +62,62 @@ class Observer:
         """Steps on the same columns share the work of the steps before them."""
         groups: dict[tuple[str, ...], list[Step]] = {}
         for step in steps:
-            groups.setdefault(step.columns, []).append(step)
+            read = [name for given in step.fit_inputs for name in given.columns]
+            read += [FOLDS] * any(FOLDS in given.sources for given in step.fit_inputs)
+            groups.setdefault(tuple(dict.fromkeys(read)), []).append(step)
         for names, group in groups.items():
-            columns = {name: self._batch.columns[name] for name in names}
-            weights = np.ones(len(self._batch), np.int64) if len(names) > 1 else None
-            if weights is None:
-                columns[names[0]], weights = self.counted(names[0])
-            computed = self._computed({s.key: s for step in group for s in step.inputs}, columns)
+            if len(names) == 1:
+                values, weights = self.counted(names[0])
+                columns = {names[0]: values}
+            else:
+                columns = {name: self._column(name) for name in names}
+                weights = np.ones(len(self._batch), np.int64)
+            computed = self._computed(group, columns)
             for step in group:
-                yield step, _observed([computed[given.key] for given in step.inputs], weights)
+                inputs = [computed[given.key] for given in step.fit_inputs]
+                yield step, _observed(inputs, weights, bool(step.op and step.op.observes_missing))
 
-    def _computed(
-        self, steps: dict[str, Step], columns: dict[str, pa.Array]
-    ) -> dict[str, _Computed]:
+    def _column(self, name: str) -> pa.Array:
+        return pa.array(self._batch.fold_hashes) if name == FOLDS else self._batch.columns[name]
+
+    def _computed(self, group: list[Step], columns: dict[str, pa.Array]) -> dict[str, _Computed]:
+        """The inputs of these steps, by key."""
+        steps = {given.key: given for step in group for given in step.fit_inputs}
         results: dict[str, _Computed] = {}
         parts: dict[str, list[_Computed]] = {}
         for key, step in steps.items():
             if step.op or step.type.depth:
                 parts[key] = []
             else:  # nothing to compute, so no TensorFlow
-                values = columns[step.columns[0]]
+                values = columns[step.sources[0]]
                 values = values.cast(_WIDER.get(values.type, values.type))
                 results[key] = _Computed(values, to_bool_array(values.is_valid()))
         size, rows = rows_per_call(columns, self._schema), len(next(iter(columns.values())))
         for start in range(0, rows if parts else 0, size):
             raw = raw_tensors({n: a.slice(start, size) for n, a in columns.items()}, self._schema)
+            if self._function and any(step.needs_function for step in steps.values()):
+                raw |= function_outputs(self._function(raw))
             evaluation = Evaluation(raw, self._fitted)
             for key, so_far in parts.items():
-                so_far.append(_in_arrow(evaluation.values(steps[key]), start))
+                so_far.append(_in_arrow(steps[key], evaluation.values(steps[key]), start))
+            for step in (step for step in group if step.inputs[0].op):
+                check_takes(step, step.inputs[0], evaluation.values(step.inputs[0]))
         return results | {key: _joined(so_far) for key, so_far in parts.items()}
 
 
-def _in_arrow(x: Values, first_row: int) -> _Computed:
+def _in_arrow(step: Step, x: Values, first_row: int) -> _Computed:
     flat = from_tensor(x.flat)
     values = pa.array(flat) if isinstance(flat, np.ndarray) else flat
     if x.flat.shape.rank == 2:
         values = pa.FixedSizeListArray.from_arrays(values, x.flat.shape[1])
     present = np.ones(len(values), bool) if x.missing is None else ~x.missing.numpy()
+    if step.op and step.op.rejects_rows():
+        present &= np.asarray(flat) >= 0
     owners = None
     for splits in x.splits:
         parents = parents_of(splits.numpy())
         owners = parents + first_row if owners is None else owners[parents]
-    return _Computed(values, present, owners)
+    return _Computed(values, present, owners, x.cardinality)
 
 
 def _joined(parts: list[_Computed]) -> _Computed:
@@ -103,18 +126,21 @@ def _joined(parts: list[_Computed]) -> _Computed:
         pa.concat_arrays([part.values for part in parts]),
         np.concatenate([part.present for part in parts]),
         np.concatenate(owners) if owners else None,
+        parts[0].cardinality,
     )
 
 
-def _observed(inputs: list[_Computed], weights: np.ndarray) -> Observed:
+def _observed(inputs: list[_Computed], weights: np.ndarray, with_missing: bool) -> Observed:
     """The first input's values that are present, each with its row's weight and other inputs."""
     first, rows = inputs[0], int(weights.sum())
     values, owners = first.values, first.owners
     others = [pc.if_else(given.present, given.values, None) for given in inputs[1:]]
     if owners is not None:
         weights, others = weights[owners], [other.take(owners) for other in others]
-    if not first.present.all():
+    if with_missing:
+        values = pc.if_else(first.present, values, None)
+    elif not first.present.all():
         values, weights = values.filter(first.present), weights[first.present]
         others = [other.filter(first.present) for other in others]
         owners = None if owners is None else owners[first.present]
-    return Observed(values, weights, rows, owners, tuple(others))
+    return Observed(values, weights, rows, owners, tuple(others), inputs[-1].cardinality)

@@ -10,7 +10,7 @@ from importlib import metadata
 from typing import Any
 
 from ...reports.html import run_report
-from ...reports.statistics import SplitStatistics, Statistics
+from ...reports.statistics import SplitStatistics
 from ...reports.warnings import find_warnings
 from ...schemas.manifest import (
     FORMAT_VERSION,
@@ -54,9 +54,10 @@ class Describe(Stage[Manifest]):
         output, pieces = self.work.output, self.pieces.load()
         manifest = self._manifest(pieces.ledger)
         fitted, reference = self.fitted.load() if self.fitted else (None, None)
-        statistics = Statistics(self.fit.load().profiles, pieces.usage, reference)
-        warnings = (*manifest.warnings, *find_warnings(manifest, statistics, self.thresholds))
-        manifest = replace(manifest, warnings=warnings)
+        fit = self.fit.load()
+        statistics = replace(pieces.usage, columns=fit.profiles, reference=reference)
+        found = find_warnings(manifest, statistics, self.thresholds)
+        manifest = replace(manifest, warnings=(*manifest.warnings, *fit.warnings, *found))
         (output / STATISTICS).write(json.dumps(statistics.to_json()).encode())
         (output / REPORT).write(run_report(manifest, statistics).encode(errors="backslashreplace"))
         shards = set(manifest.shard_paths)
@@ -96,7 +97,8 @@ class Describe(Stage[Manifest]):
             job=self.document,
             columns=graph.columns,
             features=graph.features,
-            label=graph.labels,
+            label=graph.roles.labels,
+            weight=graph.roles.weight,
             record=self.settings.record,
             compression=self.settings.compression,
             rows=rows,
@@ -106,7 +108,7 @@ class Describe(Stage[Manifest]):
             warnings=(*ranges.warnings, *moved.warnings),
             extended=moved.ranges,
             applied=self.fitted is not None,
-            keys=graph.keys,
+            keys=graph.roles.keys,
             earlier_fits=moved.earlier_fits,
         )
 

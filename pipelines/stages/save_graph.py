@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ...schemas.graph import Step
 from ...schemas.manifest import (
@@ -17,15 +17,37 @@ from ...schemas.manifest import (
 )
 from ...schemas.value_type import ValueType
 from ...storage.disk import LocalPath
+from ...storage.location import Location
 from ...transforms.cleaning import cleaned
-from ...transforms.evaluation import Features, save_traced, traced
+from ...transforms.evaluation import Features, function_outputs, save_traced, traced
 from ...transforms.images import save_pixels_graph
-from ...transforms.label_check import save_label_check
+from ...transforms.lazy import Tensor
 from ...transforms.metadata import add_vocabulary_names, raw_specs, write_schema
 from ...transforms.saved import SavedTransform
+from ...transforms.writing import writing_module
 from .merge import Fit
 from .plan import Ranges
 from .stage import Artifact, Stage
+
+
+@dataclass(frozen=True)
+class FunctionGraph:
+    """A preprocessing_fn as tf.Transform fitted and saved it."""
+
+    folder: Location
+    features: dict[str, FeatureSpec]
+
+    def loaded(self, scratch: str) -> SavedTransform:
+        return SavedTransform((self.folder / GRAPH).on_disk(scratch))
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The features that are no model's input."""
+
+    labels: tuple[str, ...]
+    weight: str | None
+    keys: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -35,12 +57,11 @@ class Graph:
     columns: dict[str, ColumnSpec]
     """New data may have only some of them."""
     features: dict[str, FeatureSpec]
-    labels: tuple[str, ...]
-    keys: dict[str, str]
-    label_steps: dict[str, Step]
-    """The labels that ops make, to find the rows with a label that train never had."""
+    roles: Roles
     code_digest: str | None = None
     """A hash of the graph, if it has users' code, which no op's fitted values describe."""
+    label_steps: dict[str, Step] = field(default_factory=dict)
+    """For a graph of format 1, which can't check labels itself."""
 
     @property
     def schema(self) -> dict[str, ValueType]:
@@ -53,34 +74,47 @@ class SaveGraph(Stage[Graph]):
     fit: Artifact[Fit]
     schema: dict[str, ValueType]
     features: dict[str, Step]
-    labels: tuple[str, ...]
-    keys: dict[str, str]
+    roles: Roles
+    lookups: dict[str, Step]
+    function: Artifact[FunctionGraph] | None
     title = "Saving the graph"
 
     def make(self, scratch: str) -> Graph:
-        built = LocalPath(scratch) / "graph"
-        (built / GRAPH).make_parents()
-        features = Features(self.features, self.fit.load().steps(scratch))
-        columns = self.ranges.load().columns
-        specs = self.save_transform(features, columns, built)
+        built, columns = LocalPath(scratch) / "graph", self.ranges.load().columns
+        function, specs = self.function.load() if self.function else None, {}
+        if function:
+            function.folder.copy_tree_to(built)
+        if self.features:
+            specs = self._save_features(columns, function, built, scratch)
+        specs |= function.features if function else {}
         write_schema(raw_specs(self.schema), built / RAW_METADATA)
         add_vocabulary_names(specs, built / TRANSFORMED_METADATA)
-        save_pixels_graph(features.images, (built / PIXELS_GRAPH).path)
-        steps = {name: self.features[name] for name in self.labels if name in self.features}
-        if any(specs[name].has_plugin for name in steps):  # for `apply`, which has no plug-ins
-            save_label_check(steps, self.schema, self.fit.load().steps(scratch), built / GRAPH)
         for name in built.files():
             if os.path.dirname(name) != ASSETS or (self.work.output / name).size() is None:
                 (built / name).copy_to(self.work.output / name)
-        has_code = any(spec.has_plugin or name not in self.features for name, spec in specs.items())
+        has_code = function or any(spec.has_plugin for spec in specs.values())
         digest = SavedTransform((built / GRAPH).path).digest() if has_code else None
-        return Graph(columns, specs, self.labels, self.keys, steps, digest)
+        return Graph(columns, specs, self.roles, digest)
 
-    def save_transform(
-        self, features: Features, columns: dict[str, ColumnSpec], folder: LocalPath
+    def _save_features(
+        self,
+        columns: dict[str, ColumnSpec],
+        function: FunctionGraph | None,
+        folder: LocalPath,
+        scratch: str,
     ) -> dict[str, FeatureSpec]:
-        """Writes transform_fn and transformed_metadata, and describes each feature."""
-        function = traced(lambda raw: features(cleaned(raw, columns)), self.schema)
-        save_traced(function, features.fitted, (folder / GRAPH).path)
+        """Writes transform_fn, with the function's graph inside it, and transformed_metadata."""
+        fitted, own = self.fit.load().steps(scratch), function.loaded(scratch) if function else None
+        features = Features(self.features, fitted)
+
+        def transform_fn(raw: dict[str, Tensor]) -> dict[str, Tensor]:
+            outputs = own.inlined(raw) if own else {}
+            return features(cleaned(raw, columns) | function_outputs(outputs)) | outputs
+
+        (folder / GRAPH).make_parents()
+        main, tables = traced(transform_fn, self.schema), fitted.resources()
+        parts = (self.features, self.roles.labels, self.lookups, self.schema, fitted, own)
+        save_traced(main, tables, writing_module(*parts), own, fitted.assets, folder / GRAPH)
         write_schema(features.specs, folder / TRANSFORMED_METADATA)
+        save_pixels_graph(features.images, (folder / PIXELS_GRAPH).path)
         return features.specs

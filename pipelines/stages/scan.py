@@ -5,14 +5,15 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from ...reports.profile import ColumnProfile
-from ...schemas.graph import Step, ops_of
+from ...schemas.fitting import Fitting
+from ...schemas.graph import Step
 from ...schemas.job import RowSettings
 from ...schemas.settings import TRAIN
 from ...storage.disk import LocalPath
@@ -30,10 +31,13 @@ from ..sources.base import Part
 from .merge import GROUPS, Fit, Key, Summaries
 from .observe import Observer
 from .plan import Ranges
+from .save_graph import FunctionGraph
 from .stage import Artifact, ParallelStage, pickled
 
 _Scanned = tuple[Ledger, Counter[str]]
 """What became of a range's rows, and how many good ones each split has."""
+_Summarized = tuple[int, Key, Summary]
+"""With its position, which picks the task that merges it."""
 
 
 @dataclass
@@ -41,6 +45,7 @@ class Scan(ParallelStage[list[Part], _Scanned, Summaries]):
     ranges: Artifact[Ranges]
     rows: RowSettings
     features: dict[str, Step] = field(default_factory=dict)
+    fittings: dict[str, Fitting] = field(default_factory=dict)
     profiles: dict[str, str] = field(default_factory=dict)
     """How to profile each column."""
     number: int = 1
@@ -48,20 +53,31 @@ class Scan(ParallelStage[list[Part], _Scanned, Summaries]):
     fit: Artifact[Fit] | None = None
     first: Artifact[Summaries] | None = None
     """The first pass, which must have read the same rows."""
+    function: Artifact[FunctionGraph] | None = None
 
     @property
     def title(self) -> str:  # type: ignore[override]
         return "Scanning" if self.number == 1 else f"Scanning, pass {self.number}"
 
-    def _steps(self) -> list[Step]:
-        steps = (step for step, _ in ops_of(*self.features.values()))
-        return [step for step in steps if step.is_fitted and step.scans == self.number]
+    def _keys(self) -> list[str]:
+        return [key for key, fitting in self.fittings.items() if fitting.scan == self.number]
 
     def tasks(self) -> list[list[Part]]:
         return self.ranges.load().ranges
 
     def prepare(self, scratch: str) -> None:
-        self._to_fit = self._steps()
+        self._positions = {key: position for position, key in enumerate(self._keys())}
+        # Steps that share a fit count an input once, however many of them have it.
+        self._to_fit = [
+            step
+            for key in self._positions
+            for step in {s.inputs[0].key: s for s in self.fittings[key].steps}.values()
+        ]
+        self._function = None
+        if self.function and any(
+            s.needs_function for step in self._to_fit for s in step.fit_inputs
+        ):
+            self._function = self.function.load().loaded(scratch)
         self._fitted = (
             self.fit.load().steps(scratch) if self.fit else FittedSteps({}, LocalPath(""))
         )
@@ -74,15 +90,19 @@ class Scan(ParallelStage[list[Part], _Scanned, Summaries]):
         ledger, rows = Ledger(), Counter[str]()
         with contextlib.ExitStack() as stack:
             files = [stack.enter_context(self.file(f"{index}-{g}").create()) for g in range(GROUPS)]
-            for batch in read_batches(task, self.rows, ledger, TRAIN if self.fit else None):
+            for batch in read_batches(task, self.rows, ledger, TRAIN if self.first else None):
                 pixels = None
                 if self._images and batch.split == TRAIN:  # so that a corrupt one fits nothing
                     column = self._images[0].columns[0]
                     batch, pixels = surviving(batch, self._decoded, ledger, column)
-                if len(batch):
-                    rows[str(batch.split)] += len(batch)
-                    for position, key, summary in self._summaries(batch, pixels or {}):
-                        files[position % GROUPS].write(pickled((key, summary)))
+                if not len(batch):
+                    continue
+                rows[str(batch.split)] += len(batch)
+                summaries: Iterable[_Summarized] = self._summaries(batch, pixels or {})
+                if self._function:  # a row that it fails on fits nothing, and is rejected later
+                    summaries = surviving(batch, self._listed, ledger, None)[1] or []
+                for position, key, summary in summaries:
+                    files[position % GROUPS].write(pickled((key, summary)))
         return ledger, rows
 
     def gather(self, results: Iterator[_Scanned]) -> Summaries:
@@ -90,8 +110,8 @@ class Scan(ParallelStage[list[Part], _Scanned, Summaries]):
         ledger = Ledger.total(ledger for ledger, _ in scanned)
         if self.first:
             ledger.check_same_values(self.first.load().ledger, TRAIN)
-        keys = [step.key for step in self._steps()]
-        return Summaries(self.file(""), keys, list(self.profiles), ledger, [r for _, r in scanned])
+        rows = [by_split for _, by_split in scanned]
+        return Summaries(self.file(""), self._keys(), list(self.profiles), ledger, rows)
 
     def _pixels(self, raw: dict[str, Any]) -> dict[str, Any]:
         """An op that scales an image changes no byte, so these are also its input."""
@@ -103,16 +123,16 @@ class Scan(ParallelStage[list[Part], _Scanned, Summaries]):
         columns = {step.columns[0]: batch.columns[step.columns[0]] for step in self._images}
         return self._decode(raw_tensors(columns, self.rows.schema))
 
-    def _summaries(
-        self, batch: Batch, pixels: dict[str, Any]
-    ) -> Iterator[tuple[int, Key, Summary]]:
-        observer = Observer(batch, self.rows.schema, self._fitted)
+    def _listed(self, batch: Batch) -> list[_Summarized]:
+        return list(self._summaries(batch, {}))
+
+    def _summaries(self, batch: Batch, pixels: dict[str, Any]) -> Iterator[_Summarized]:
+        observer = Observer(batch, self.rows.schema, self._fitted, self._function)
         for position, (name, kind) in enumerate(self.profiles.items()):
             profile = ColumnProfile.of(kind, *observer.counted(name))
             yield position, (str(batch.split), name), profile
         if batch.split != TRAIN:
             return
-        positions = {step.key: position for position, step in enumerate(self._to_fit)}
         of_images = (
             (step, Observed(from_tensor(pixels[step.key]), np.ones(len(batch), np.int64)))
             for step in self._to_fit
@@ -123,4 +143,4 @@ class Scan(ParallelStage[list[Part], _Scanned, Summaries]):
             assert step.op is not None
             summary = empty_summary(step.op)
             update_in_place(step.op, summary, "observe", observed)
-            yield positions[step.key], step.key, summary
+            yield self._positions[step.fit_key], step.fit_key, summary

@@ -12,16 +12,17 @@ import numpy as np
 
 from ...columns.arrays import any_item
 from ...columns.examples import Field
+from ...reports.statistics import Statistics
 from ...reports.usage import IdCounter
 from ...schemas.errors import JobError, quoted
 from ...schemas.job import RowSettings
 from ...schemas.manifest import GRAPH
 from ...storage.disk import LocalPath
-from ...transforms.label_check import LabelCheck, label_check
 from ...transforms.lazy import tf
 from ...transforms.raw import raw_tensors, rows_per_call
 from ...transforms.records import to_fields
 from ...transforms.saved import SavedTransform
+from ...transforms.writing import MISSING, UNSEEN, Writing, format_1_label_checks
 from ..rows.batch import Batch, always, surviving
 from ..rows.ledger import Ledger
 from ..rows.reading import read_batches
@@ -32,8 +33,6 @@ from .save_graph import Graph
 from .stage import Artifact, ParallelStage
 
 Fields = dict[str, dict[str, Field]]
-IdUsage = dict[str, dict[str, dict[str, Any]]]
-"""By split and feature, as in statistics.json."""
 
 _MOST_ROWS = 32_768
 _MOST_VALUES = 8 << 20
@@ -46,18 +45,27 @@ class Transformed:
     ledger: Ledger
     counts: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By split, for an IdCounter."""
+    keys: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)
+    """By split and lookup, how many keys there were, and how many of them were unknown."""
 
 
-def id_usage(graph: Graph, results: Sequence[Transformed]) -> IdUsage:
-    counter = IdCounter(graph.features)
-    return {
-        split: counter.to_json([r.counts[split] for r in results if split in r.counts])
-        for split in dict.fromkeys(split for result in results for split in result.counts)
-    }
+def usage_of(graph: Graph, results: Sequence[Transformed]) -> Statistics:
+    """Without the columns' profiles."""
+    counter, usage = IdCounter(graph.features), Statistics()
+    for split in dict.fromkeys(split for result in results for split in result.counts):
+        usage.features[split] = counter.to_json(
+            [r.counts[split] for r in results if split in r.counts]
+        )
+    for split, name in dict.fromkeys(pair for result in results for pair in result.keys):
+        total, unknown = np.sum(
+            [r.keys[split, name] for r in results if (split, name) in r.keys], 0
+        )
+        usage.lookups.setdefault(split, {})[name] = {"total": int(total), "unknown": int(unknown)}
+    return usage
 
 
 @dataclass
-class CountIds(ParallelStage[list[Part], Transformed, IdUsage]):
+class CountIds(ParallelStage[list[Part], Transformed, Statistics]):
     """Transforms rows only to count their ids."""
 
     ranges: Artifact[Ranges]
@@ -78,8 +86,8 @@ class CountIds(ParallelStage[list[Part], Transformed, IdUsage]):
             pass
         return result
 
-    def gather(self, results: Iterator[Transformed]) -> IdUsage:
-        return id_usage(self.graph.load(), list(results))
+    def gather(self, results: Iterator[Transformed]) -> Statistics:
+        return usage_of(self.graph.load(), list(results))
 
 
 class Transformer:
@@ -88,10 +96,11 @@ class Transformer:
     def __init__(self, graph: Graph, folder: str, rows: RowSettings, checks_labels: bool) -> None:
         self.features, self._schema, self._settings = graph.features, graph.schema, rows
         self._graph, self._counter = SavedTransform(folder), IdCounter(graph.features)
-        self._check = None
-        if checks_labels and graph.labels:
-            self._check = label_check(graph.label_steps, graph.features, LocalPath(folder))
-        self._labels = graph.labels
+        self._writing, self._checks = Writing(self._graph), {}
+        if checks_labels:
+            assets = LocalPath(folder) / "assets"
+            self._checks = self._writing.label_checks(graph.roles.labels)
+            self._checks |= format_1_label_checks(graph.label_steps, graph.features, assets)
         width = sum(math.prod(size or 1 for size in spec.shape) for spec in self.features.values())
         self._rows = max(1, min(_MOST_ROWS, _MOST_VALUES // width))
 
@@ -101,28 +110,33 @@ class Transformer:
             (name for name, kind in self._settings.schema.items() if kind.base == "image"), None
         )
         for batch in self._batches(task, ledger):
-            if self._check:
-                check = functools.partial(self._unseen_labels, self._check)
-                batch, unseen = surviving(batch, check, ledger, image)
-                batch = self._with_known_labels(batch, unseen or {}, ledger)
+            for label in self._checks:
+                batch = self._with_good_labels(batch, label, ledger, image) if len(batch) else batch
             if not len(batch):
                 continue
-            batch, fields = surviving(batch, self._fields, ledger, image)
-            while fields:
+            batch, computed = surviving(batch, self._computed, ledger, image)
+            while computed:
+                (fields, keys), split = computed, str(batch.split)
                 finite = self._with_finite_outputs(batch, fields, ledger)
                 if len(finite) == len(batch):
-                    self._counter.add(result.counts.setdefault(str(batch.split), {}), fields)
+                    self._counter.add(result.counts.setdefault(split, {}), fields)
+                    for name, counts in keys.items():
+                        result.keys[split, name] = result.keys.get((split, name), 0) + counts
                     yield batch, fields
                     break
-                batch, fields = finite, self._fields(finite) if len(finite) else None
+                batch, computed = finite, self._computed(finite) if len(finite) else None
 
     def _batches(self, task: list[Part], ledger: Ledger) -> Iterator[Batch]:
         """Small enough that neither the graph's input nor its output takes much memory."""
         for whole in read_batches(task, self._settings, ledger):
             yield from whole.slices(min(self._rows, rows_per_call(whole.columns, self._schema)))
 
-    def _fields(self, batch: Batch) -> Fields:
-        outputs = self._graph(raw_tensors(batch.columns, self._schema))
+    def _computed(self, batch: Batch) -> tuple[Fields, dict[str, np.ndarray]]:
+        """With each lookup's count of keys."""
+        raw = raw_tensors(batch.columns, self._schema)
+        outputs = self._graph(raw)
+        if batch.fold_hashes is not None:
+            outputs |= self._writing.in_folds(raw, batch.fold_hashes)
         for name, spec in self.features.items():
             tensor = outputs[name]
             is_unchecked = (spec.has_plugin or not spec.ops) and not isinstance(
@@ -134,23 +148,25 @@ class Transformer:
                     f"input. Make the {'plug-in' if spec.ops else 'preprocessing_fn'} keep a row "
                     "per row."
                 )
-        return to_fields(outputs, self.features, len(batch))
+        return to_fields(outputs, self.features, len(batch)), self._writing.key_counts(raw)
 
-    def _unseen_labels(self, check: LabelCheck, batch: Batch) -> dict[str, np.ndarray]:
-        names = {name for label in self._labels for name in self.features[label].columns}
-        unseen = check(raw_tensors({name: batch.columns[name] for name in names}, self._schema))
-        return {label: unseen[label].numpy() for label in self._labels if label in unseen}
-
-    def _with_known_labels(
-        self, batch: Batch, unseen: dict[str, np.ndarray], ledger: Ledger
+    def _with_good_labels(
+        self, batch: Batch, label: str, ledger: Ledger, image: str | None
     ) -> Batch:
-        kept = np.ones(len(batch), bool)
-        for label, rows in unseen.items():
-            column = self.features[label].columns[0]
-            reason = functools.partial(_unseen_label, batch.columns[column])
-            batch = batch.without(rows[kept], ledger, "unseen label", column, reason)
-            kept &= ~rows
-        return batch
+        names = self.features[label].columns
+
+        def states_of(rows: Batch) -> np.ndarray:
+            raw = raw_tensors({name: rows.columns[name] for name in names}, self._schema)
+            return self._checks[label](raw).numpy()
+
+        batch, states = surviving(batch, states_of, ledger, image)
+        if states is None:
+            return batch
+        reason = functools.partial(_unseen_label, batch.columns[names[0]])
+        batch = batch.without(states == UNSEEN, ledger, "unseen label", names[0], reason)
+        text = f"the expr of label {quoted(label)} has no value; to allow that, add fill_missing"
+        is_missing = states[states != UNSEEN] == MISSING
+        return batch.without(is_missing, ledger, "missing label", None, always(text))
 
     def _with_finite_outputs(self, batch: Batch, fields: Fields, ledger: Ledger) -> Batch:
         """Built-in ops give no NaN or infinity, but a user's function can."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from ...reports.statistics import Statistics
 from ...schemas.job import RowSettings
 from ...schemas.manifest import GRAPH, REJECTS
 from ...schemas.settings import TRAIN, OutputSettings
@@ -21,7 +22,7 @@ from .merge import Summaries
 from .plan import Ranges
 from .save_graph import Graph
 from .stage import Artifact, ParallelStage
-from .transform import IdUsage, Transformed, Transformer, id_usage
+from .transform import Transformed, Transformer, usage_of
 
 SHARD_BYTES = 128 << 20
 _MOST_PIECE_BYTES = 3 * SHARD_BYTES // 2
@@ -33,7 +34,7 @@ class Pieces:
     by_split: dict[str, list[Piece]]
     """In the order of the input. A declared split is there even if it has none."""
     ledger: Ledger
-    usage: IdUsage
+    usage: Statistics
     samples: list[Artifact[list[pa.RecordBatch]]]
 
 
@@ -75,7 +76,7 @@ class Write(ParallelStage[list[Part], _Written, Pieces]):
 
     def run(self, index: int, task: list[Part]) -> _Written:
         result, settings = _Written(Ledger(keeps_all=True)), self.settings
-        sampler = Sampler(self.rows.schema, settings.sample_rows, index, self._tasks)
+        sampler = Sampler(self.rows, settings.sample_rows, index, self._tasks)
         rng = np.random.default_rng([self.rows.splits.seed, index]) if settings.shuffle else None
         writers: dict[str, PieceWriter] = {}
         with contextlib.ExitStack() as files:
@@ -111,7 +112,7 @@ class Write(ParallelStage[list[Part], _Written, Pieces]):
         for piece in (piece for result in written for piece in result.pieces):
             by_split.setdefault(piece.split, []).append(piece)
         samples = [result.sample for result in written if result.sample]
-        return Pieces(by_split, ledger, id_usage(self.graph.load(), written), samples)
+        return Pieces(by_split, ledger, usage_of(self.graph.load(), written), samples)
 
     def _save_rejects(self, index: int, ledger: Ledger) -> None:
         if ledger.rejects:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import MISSING
 from typing import Annotated, Any, Literal, Union
 
@@ -10,6 +10,7 @@ from pydantic import Field, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
 from ..op import Op
+from ..settings import Lookup
 from ..value_type import BASES
 from .parser import SETTINGS
 
@@ -30,17 +31,19 @@ class _WithShortForms(GenerateJsonSchema):
         return {"anyOf": [array, array["items"]]} if "items" in array else array
 
 
-def job_schema(ops: Mapping[str, type[Op]], formats: Iterable[str]) -> Json:
+def job_schema(ops: Mapping[str, type[Op]], formats: Collection[str]) -> Json:
     types = [o + n * "list of " + b for o in ("", "optional ") for n in range(3) for b in BASES]
     forms: Any = tuple(form for op in ops.values() for form in _op_forms(op))
     chain = _Tuple[Union[forms], ...] | None  # noqa: UP007
     names = tuple[str, ...]
-    feature = _mapping("Feature", {"from": names, "each": names, "ops": chain})
+    feature = _mapping("Feature", {"from": names, "each": names, "expr": str, "ops": chain})
     keys = {key: kind | None for key, kind in SETTINGS.items()}
     keys["schema"] = _Dict[str, _Literal[tuple(types)]] | None
+    keys["lookups"] = _Dict[str, Lookup] | None
     keys["features"] = _Dict[str, chain | feature] | None
     schema = _mapping("A skewless job", keys).model_json_schema(schema_generator=_WithShortForms)
-    schema["$defs"]["Source"]["properties"]["format"]["anyOf"] = [{"enum": [*formats, None]}]
+    for table in ("Source", "Lookup"):
+        schema["$defs"][table]["properties"]["format"]["anyOf"] = [{"enum": [*formats, None]}]
     return {"$schema": _WithShortForms.schema_dialect, **schema}
 
 

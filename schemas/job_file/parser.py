@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Collection, Mapping
-from dataclasses import replace
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Any
 
-from ..conditions import Condition, parse_conditions
 from ..errors import InvalidSetting, JobError, quoted, suggestion
-from ..graph import Step
-from ..job import Job, ReadSettings, RowSettings
-from ..op import Op
+from ..graph import FOLDS, Step, walk
+from ..job import FunctionOutput, Job, LookupTable, ReadSettings, RowSettings
+from ..op import ImpliedOps, Op
 from ..settings import TRAIN, DriftThresholds, Limits, OutputSettings, Source, Splits
 from ..value_type import ValueType
+from .chains import named_chains
+from .checks import Checks, SourceFormat
 from .document import Entry, Problems
-from .features import Schema, feature_names, parse_features
+from .features import Linker
+from .lookups import parse_lookups
+from .names import Names, Undecided
 from .validation import mapping, validate
+from .weight import parse_weight
 
 SETTINGS: dict[str, Any] = {
     "source": Source,
@@ -25,78 +30,91 @@ SETTINGS: dict[str, Any] = {
     "limits": Limits,
     "drift": DriftThresholds,
     "label": tuple[str, ...] | None,
+    "weight": str | None,
     "keys": tuple[str, ...] | None,
     "preprocessing_fn": str | None,
     "custom_config": dict[str, Any],
     "plugins": tuple[str, ...] | None,
 }
 """The keys that their type alone describes."""
-KEYS = (*SETTINGS, "schema", "features")
+KEYS = (*SETTINGS, "schema", "lookups", "features")
 
 
-class SourceFormat(Protocol):
-    """What a job's checks need to know of a format."""
+@dataclass(frozen=True)
+class Catalogue:
+    """What a job may name, beside what it declares itself."""
 
-    @property
-    def columns(self) -> Mapping[str, str]: ...
-    @property
-    def image_size(self) -> tuple[int, int] | None: ...
-    @property
-    def takes_name(self) -> bool: ...
+    ops: Mapping[str, type[Op]]
+    implied: ImpliedOps
+    formats: Mapping[str, SourceFormat]
+    outputs: Mapping[str, FunctionOutput] | None = None
+    """Those of its preprocessing_fn, once that has been traced."""
 
 
 def parse_job(
     root: Entry,
     folder: str,
-    ops: Mapping[str, type[Op]],
-    formats: Mapping[str, SourceFormat],
+    catalogue: Catalogue,
     problems: Problems,
     only_features: Collection[str] | None = None,
 ) -> Job:
     """`problems` has those that were found in reading the file."""
-    given = mapping(root, "the job")
+    given, formats = mapping(root, "the job"), catalogue.formats
     for key in (key for key in given if key not in KEYS):
         problems.add(given[key].key_error(f"unknown key {quoted(key)}. {suggestion(key, KEYS)}"))
     entries = {key: given.get(key, Entry(None, root.place)) for key in KEYS}
+    places = {key: entry.key_place or entry.place for key, entry in entries.items()}
     values: dict[str, Any] = {}
     for key, annotation in SETTINGS.items():
         with problems.gathering():
             values[key] = validate(annotation, entries[key], key)
-    checks = _Checks(entries, problems)
+    checks = Checks(entries, problems)
     # In a section with a mistake, the columns that it names are still checked.
     source = values.get("source") or Source(where=_texts(entries["source"], "where"))
     splits = values.get("splits") or Splits({TRAIN: 1}, by=_texts(entries["splits"], "by"))
-    labels = values.get("label") or ()
+    labels, keys = values.get("label") or (), values.get("keys") or ()
     checks.source(source, splits, formats)
     schema = checks.schema(source, formats.get(str(entries["source"].find(["format"])[0].value)))
     if splits.column is not None:
         schema.setdefault(splits.column, ValueType("string"))
-    features, keys = {}, values.get("keys") or ()
-    where: tuple[Condition, ...] = ()
-    if schema:
-        checks.columns(source, splits, values.get("drift", DriftThresholds()), schema)
-        checks.keys(keys, schema)
-        where = checks.where(source, schema)
-        with problems.gathering():
-            features = parse_features(
-                entries["features"], schema, labels, ops, problems, only_features
-            )
-            if entries["preprocessing_fn"].value in (None, ""):
-                checks.features(labels, schema)
+    if not schema:
+        raise problems.error()
+    types = {name: kind for name, kind in schema.items() if kind}
+    reading = ReadSettings(source, types, values.get("limits", Limits()), folder, places["source"])
+    checks.columns(source, splits, values.get("drift", DriftThresholds()), schema)
+    checks.keys(keys, schema)
+    where = checks.where(source, schema)
+
+    chains, has_function = {}, entries["preprocessing_fn"].value not in (None, "")
+    with problems.gathering():
+        chains = named_chains(entries["features"], problems)
+        if not has_function:
+            checks.features(chains, labels, schema)
+    declared = parse_lookups(entries["lookups"], formats, problems)
+    outputs = catalogue.outputs if has_function else {}
+    scope = functools.partial(Names, schema, declared, outputs, catalogue.implied)
+    linker = Linker(chains, labels, catalogue.ops, problems, scope)
+    features, weight, lookups = linker.features(only_features), None, {}
+    if only_features is None:
+        if values.get("weight") is not None and "label" in values:
+            with problems.gathering(), contextlib.suppress(Undecided):
+                weight = _weight(entries["weight"], labels, linker.names, features)
+        lookups = _lookups(linker.names, features, reading, problems)
     if problems:
         raise problems.error()
-    places = {key: entry.key_place or entry.place for key, entry in entries.items()}
-    types = {name: kind for name, kind in schema.items() if kind}
-    reading = ReadSettings(source, types, values["limits"], folder, places["source"])
-    taken = feature_names(entries["features"])
-    stored_as = {name: f"{name}$key" if name in taken else name for name in keys}
+
+    stored_as = {name: f"{name}$key" if name in chains else name for name in keys}
     features |= {stored: Step.of_column(name, types[name]) for name, stored in stored_as.items()}
+    has_folds = any(FOLDS in step.sources for step in features.values())
     return Job(
-        rows=RowSettings(reading, where, splits, places["splits"]),
+        rows=RowSettings(reading, where, splits, places["splits"], has_folds),
         features=features,
         labels=labels,
         keys=stored_as,
+        weight=weight,
+        lookups=lookups,
         preprocessing_fn=values["preprocessing_fn"],
+        awaits_function=linker.names.awaits_function,
         output=values["output"],
         drift=values["drift"],
         document=root.plain() | {"schema": {name: str(kind) for name, kind in schema.items()}},
@@ -104,127 +122,32 @@ def parse_job(
     )
 
 
+def _weight(entry: Entry, labels: tuple[str, ...], names: Names, features: dict[str, Step]) -> str:
+    """Adds its step to `features`, if it is a new one."""
+    try:
+        name, added = parse_weight(entry.value, labels, names)
+    except InvalidSetting as problem:
+        raise entry.error(f"weight: {problem}") from None
+    features |= added
+    return name
+
+
+def _lookups(
+    names: Names, features: Mapping[str, Step], source: ReadSettings, problems: Problems
+) -> dict[str, LookupTable]:
+    """Checks them all, and returns those that a feature uses."""
+    used = {step.fit_key: step for step in walk(features.values(), targets=True)}
+    tables = {}
+    for lookup in filter(None, names.lookups.values()):
+        with problems.gathering(), contextlib.suppress(Undecided):
+            rows = lookup.rows(names.keys_of(lookup), source)
+            if step := used.get(names.fit_key_of(lookup)):
+                tables[lookup.name] = LookupTable(rows, lookup.key, step)
+    return tables
+
+
 def _texts(section: Entry, key: str) -> tuple[str, ...]:
     entry, found = section.find([key])
     with contextlib.suppress(JobError):
         return validate(tuple[str, ...], entry, key) if found else ()
     return ()
-
-
-class _Checks:
-    """Those that involve more than one key."""
-
-    def __init__(self, entries: Mapping[str, Entry], problems: Problems) -> None:
-        self._entries, self._problems = entries, problems
-
-    def _refuse(self, section: str, key: str | None, message: str) -> None:
-        self._problems.add(self._entries[section].find([key])[0].key_error(message))
-
-    def source(self, source: Source, splits: Splits, formats: Mapping[str, SourceFormat]) -> None:
-        if source.format is not None and source.format not in formats:
-            fix = suggestion(source.format, formats)
-            self._refuse("source", "format", f"unknown format {quoted(source.format)}. {fix}")
-        if source.path and splits.files is not None:
-            self._refuse(
-                "source", "path", "splits.files names the data already. Remove source.path."
-            )
-        by_name = [name for name, kind in formats.items() if kind.takes_name]
-        if source.name and source.format not in by_name:
-            fix = f"Add format: {' or '.join(by_name)}."
-            self._refuse("source", "name", f"source.name names a prepared dataset. {fix}")
-
-    def schema(self, source: Source, source_format: SourceFormat | None) -> Schema:
-        own = source_format.columns if source_format else {}
-        schema: Schema = {}
-        with self._problems.gathering():
-            for name, entry in mapping(self._entries["schema"], "schema").items():
-                schema[name] = self._column_type(name, entry, own)
-            if not schema and not own:
-                fix = "List the columns, as in `fare: float`."
-                self._refuse("schema", None, f"the job needs a schema. {fix}")
-        schema = schema or {name: ValueType.parse(text) for name, text in own.items()}
-        size = source.image_shape[:2] or (source_format.image_size if source_format else None)
-        for name, kind in schema.items():
-            if size and kind and kind.base == "image":
-                schema[name] = replace(kind, size=(size[0], size[1]))
-        return schema
-
-    def _column_type(self, name: str, entry: Entry, own: Mapping[str, str]) -> ValueType | None:
-        if not name:
-            self._refuse("schema", name, "a column needs a name. Give it one through column_names.")
-        elif own and name not in own:
-            fix = suggestion(name, own)
-            self._refuse("schema", name, f"this format has no column {quoted(name)}. {fix}")
-        with self._problems.gathering():
-            try:
-                return ValueType.parse(validate(str, entry, f"the type of {quoted(name)}"))
-            except InvalidSetting as problem:
-                raise entry.error(f"column {quoted(name)}: {problem}") from None
-        return None
-
-    def columns(
-        self, source: Source, splits: Splits, drift: DriftThresholds, schema: Schema
-    ) -> None:
-        uses: list[tuple[str, str, str, tuple[str, ...]]] = [
-            *(("splits", "by", name, ()) for name in splits.by),
-            *(("drift", "ignore", name, ()) for name in drift.ignore),
-        ]
-        if isinstance(source.epoch_unit, dict):
-            uses += [("source", "epoch_unit", name, ("timestamp",)) for name in source.epoch_unit]
-        if splits.column is not None:
-            uses.append(("splits", "column", splits.column, ("string",)))
-        if splits.time:
-            uses.append(("splits", "time", splits.time.column, ("timestamp", "int")))
-        for section, key, name, bases in uses:
-            if name not in schema:
-                fix = suggestion(name, schema)
-                self._refuse(section, key, f"column {quoted(name)} is not in schema. {fix}")
-            elif bases and (kind := schema[name]):
-                if kind.base in bases and not (kind.depth and section == "splits"):
-                    continue
-                self._refuse(
-                    section,
-                    key,
-                    f"{section}.{key} needs a {bases[0]}, but column {quoted(name)} is "
-                    f"{kind.with_article()}. Declare it as {bases[0]} in schema.",
-                )
-        for name in schema if source.column_names else ():
-            if name not in source.column_names:
-                fix = suggestion(name, source.column_names)
-                self._refuse(
-                    "source", "column_names", f"column_names lacks the column {quoted(name)}. {fix}"
-                )
-
-    def keys(self, keys: tuple[str, ...], schema: Schema) -> None:
-        for name in keys:
-            if name not in schema:
-                fix = suggestion(name, schema, "Add it there.")
-                self._refuse("keys", None, f"key {quoted(name)} is not in schema. {fix}")
-            elif (kind := schema[name]) and (kind.depth or kind.base == "image"):
-                problem = f"key {quoted(name)} is {kind.with_article()}"
-                self._refuse("keys", None, f"{problem}. Name a column of single values.")
-
-    def where(self, source: Source, schema: Schema) -> tuple[Condition, ...]:
-        types = {name: kind or ValueType("string") for name, kind in schema.items()}
-        conditions: list[Condition] = []
-        for text in source.where:
-            try:
-                conditions += parse_conditions(text, types)
-            except InvalidSetting as problem:
-                self._refuse("source", "where", f"source.where: {problem}")
-        return tuple(conditions)
-
-    def features(self, labels: tuple[str, ...], schema: Schema) -> None:
-        """For a job with no function, which could make features of its own."""
-        if not self._entries["features"].value:
-            fix = "Add `features`, or a `preprocessing_fn`."
-            self._refuse("features", None, f"the job makes no features. {fix}")
-            return
-        names = feature_names(self._entries["features"])
-        for label in (label for label in labels if label not in names):
-            fix = f"Add it to features, as {label}: []." if label in schema else ""
-            self._refuse(
-                "label",
-                None,
-                f"label {quoted(label)} is not a feature. {fix or suggestion(label, names)}",
-            )

@@ -66,7 +66,8 @@ def wanted_features(model: keras.Model, manifest: Manifest) -> Any:
         if name not in features and len(features) == 1 and len(tf.nest.flatten(inputs)) == 1:
             name = next(iter(features))
         if name not in features:
-            problem = "the label" if name in manifest.label else "not a feature"
+            problem = "the weight" if name == manifest.weight else "not a feature"
+            problem = "the label" if name in manifest.label else problem
             raise JobError(
                 f"The model's input {quoted(name)} is {problem}. "
                 f"{suggestion(name, features)} Build it on output.keras_inputs()."

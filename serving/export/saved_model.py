@@ -90,7 +90,7 @@ class Blueprint:
             EXAMPLES: tf.TensorSpec([None], tf.string, "examples"),
         }
         parts = tf.Module()
-        parts.graphs = [graph.module, model_inputs.module]
+        parts.graphs = [graph.serving_module(), model_inputs.module]
         for name, read in ((TYPED, from_typed), (TEXT, from_text), (EXAMPLES, from_examples)):
             function = _traced(lambda x, read=read: features_of(read(x, columns)), specs[name])
             setattr(parts, PARTS[name], function)

@@ -13,7 +13,7 @@ import tensorflow as tf
 from ...schemas.errors import counted, quoted
 from ...schemas.private_apis import ARCHIVE_ATTRIBUTE
 from ...transforms.images import SIZE_SUFFIX
-from ...transforms.saved import ModelInputs
+from ...transforms.saved import ModelInputs, SavedTransform
 from ..description import EXAMPLES, PARTS, TEXT, TYPED, Description
 from ..requests import Request, as_request, as_tensors, rounded_rows, spelled
 from .differences import Difference, difference_in_row, first_difference
@@ -54,7 +54,11 @@ class _Export:
 
 
 def check_export(
-    folder: str, about: Description, sample: Sample, model_inputs: ModelInputs, findings: Findings
+    folder: str,
+    about: Description,
+    sample: Sample,
+    graphs: tuple[SavedTransform, ModelInputs],
+    findings: Findings,
 ) -> None:
     manifest = sample.manifest
     foreign = [name for name in about.features if name not in manifest.features]
@@ -75,14 +79,19 @@ def check_export(
     if not foreign:
         export = _Export(folder)
         with contextlib.closing(export.session):
-            _Check(export, about, model_inputs, findings).run(sample)
+            _Check(export, about, *graphs, findings).run(sample)
 
 
 class _Check:
     def __init__(
-        self, export: _Export, about: Description, model_inputs: ModelInputs, findings: Findings
+        self,
+        export: _Export,
+        about: Description,
+        graph: SavedTransform,
+        model_inputs: ModelInputs,
+        findings: Findings,
     ) -> None:
-        self._export, self._about = export, about
+        self._export, self._about, self._graph = export, about, graph
         self._model_inputs, self._findings = model_inputs, findings
 
     def run(self, sample: Sample) -> None:
@@ -149,7 +158,7 @@ class _Check:
     def _replay(self, signature: str, batch: Sample) -> None:
         export, findings, names = self._export, self._findings, self._about.features
         source, request = f"the export's {signature}", self._request(signature, batch)
-        stored = self._model_inputs(batch.stored, names)
+        stored = self._model_inputs(batch.served(self._graph), names)
         features = dict(zip(names, export.features(signature, request), strict=True))
         findings.compare_features(source, features, stored, batch)
         if findings.unsteady.intersection(names):

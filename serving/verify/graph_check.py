@@ -5,6 +5,7 @@ import numpy as np
 from ...schemas.errors import counted, quoted
 from ...transforms.raw import raw_tensors
 from ...transforms.saved import ModelInputs, SavedTransform
+from ...transforms.writing import Writing
 from .differences import by_row, difference_in_row
 from .findings import PREDICTION_TOLERANCE, Findings
 from .sample import Sample
@@ -20,7 +21,8 @@ def check_graph(
     features, schema = manifest.features, manifest.schema
     has_code = manifest.job.get("preprocessing_fn") or any(s.has_plugin for s in features.values())
     for batch in sample.batches():
-        outputs = graph(raw_tensors(batch.values, schema))
+        raw = raw_tensors(batch.values, schema)
+        outputs = graph(raw)
         together = {name: by_row(outputs[name]) for name in features}
         for row in range(len(batch)) if has_code else spread(len(batch), _ALONE_PER_BATCH):
             values = {name: array[row : row + 1] for name, array in batch.values.items()}
@@ -37,12 +39,21 @@ def check_graph(
                         "Make the function or the plug-in compute each row by itself. For a "
                         "statistic over the rows, use an analyzer such as tft.mean, or a Summary.",
                     )
-        computed, stored = model_inputs(outputs, features), model_inputs(batch.stored, features)
-        findings.compare_features("the saved graph", computed, stored, batch)
+        computed, wanted = (model_inputs(x, features) for x in (outputs, batch.served(graph)))
+        findings.compare_features("the saved graph", computed, wanted, batch)
+        if batch.fold_hashes is not None:
+            folded = Writing(graph).in_folds(raw, batch.fold_hashes)
+            computed, stored = (model_inputs(x, folded) for x in (folded, batch.stored))
+            findings.compare_features("the saved graph, out of fold,", computed, stored, batch)
     findings.passed.append(
         f"{counted(len(sample), 'raw row')} through the saved graph: "
         f"{counted(len(features), 'feature')} match the records, in batches and alone"
     )
+    if sample.fold_hashes is not None:
+        findings.passed.append(
+            f"{counted(int((sample.fold_hashes >= 0).sum()), 'row')} of train: the records have "
+            "the values from the other folds, and serving gives those from all folds"
+        )
 
 
 def spread(rows: int, count: int) -> list[int]:

@@ -13,8 +13,18 @@ import tensorflow as tf
 from ...columns import dates
 from ...columns.arrays import any_item, combine_chunks, is_list, list_parts
 from ...columns.coerce import MISSING_WORDS, coerce
-from ...schemas.manifest import SAMPLE_RECORD, SAMPLE_SHARD, SAMPLE_VALUE, ColumnSpec, Manifest
+from ...schemas.manifest import (
+    SAMPLE_FOLD,
+    SAMPLE_RECORD,
+    SAMPLE_SHARD,
+    SAMPLE_VALUE,
+    ColumnSpec,
+    Manifest,
+)
+from ...transforms.raw import raw_tensors
 from ...transforms.records import parse_records
+from ...transforms.saved import SavedTransform
+from ...transforms.writing import Writing
 from ..requests import spelled
 from .differences import Difference
 from .integrity import Place
@@ -35,6 +45,8 @@ class Sample:
     """As the file held them."""
     places: list[Place]
     records: Mapping[Place, bytes]
+    fold_hashes: np.ndarray | None
+    """If train's records have out-of-fold features. It is -1 for a row of another split."""
 
     @classmethod
     def of(cls, table: pa.Table, records: Mapping[Place, bytes], manifest: Manifest) -> Sample:
@@ -48,7 +60,8 @@ class Sample:
             elif name in arrays:  # an image, or format 1
                 values[name] = arrays[name]
                 cells[name] = spelled(arrays[name], column.kind, column.spelling)
-        return cls(manifest, values, cells, places_in(table), records)
+        hashes = arrays[SAMPLE_FOLD].to_numpy() if SAMPLE_FOLD in arrays else None
+        return cls(manifest, values, cells, places_in(table), records, hashes)
 
     def __len__(self) -> int:
         return len(self.places)
@@ -60,6 +73,7 @@ class Sample:
             values={name: array.take(indexes) for name, array in self.values.items()},
             cells={name: array.take(indexes) for name, array in self.cells.items()},
             places=[self.places[row] for row in rows],
+            fold_hashes=None if self.fold_hashes is None else self.fold_hashes[indexes.to_numpy()],
         )
 
     def batches(self) -> Iterator[Sample]:
@@ -71,6 +85,13 @@ class Sample:
     def stored(self) -> dict[str, tf.Tensor]:
         records = tf.constant([self.records[place] for place in self.places])
         return parse_records(records, self.manifest.features, self.manifest.record)
+
+    def served(self, graph: SavedTransform) -> dict[str, tf.Tensor]:
+        """What serving must give: the records, but with out-of-fold features from all of train."""
+        if self.fold_hashes is None:
+            return self.stored
+        raw = raw_tensors(self.values, self.manifest.schema)
+        return self.stored | Writing(graph).in_folds(raw, np.full(len(self), -1))
 
     def describe(self, found: Difference, first: str, second: str) -> str:
         shard, number = self.places[found.row]

@@ -29,10 +29,10 @@ def verify(files: OutputFiles, export: Location | None) -> list[str]:
         sample = _check_files(files, findings)
         if sample is not None:
             try:
-                graph, model_inputs = load_graphs(files)
-                check_graph(sample, graph, model_inputs, findings)
+                graphs = load_graphs(files)
+                check_graph(sample, *graphs, findings)
                 if export and about:
-                    check_export(export.on_disk(scratch), about, sample, model_inputs, findings)
+                    check_export(export.on_disk(scratch), about, sample, graphs, findings)
             except (tf.errors.OpError, OSError, ValueError, LookupError, RuntimeError) as error:
                 findings.fail("replay", f"The replay failed: {cause_of(error)}.")
         elif export and not findings.problems:

@@ -6,21 +6,23 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from ...columns.arrays import list_parts
 from ...schemas.errors import InvalidSetting
 from ...schemas.options import option
 from ...schemas.value_type import ValueType
+from ...summaries.buckets import bucket_starts
+from ...summaries.by_key import Columns, DistributionByKey, PerKey
 from ...summaries.quantiles import Distribution
-from ...summaries.summary import PerKey, Summary
+from ...summaries.summary import Summary
 from ..fitted import Fitted
 from ..lazy import tf
-from ..values import Values
+from ..values import SLACK, Values
 from .common import needs
-from .common.per_key import PerKeyOp, parameter
+from .common.key_table import check_size, column_of
+from .common.per_key import Parameters, PerKeyOp
 
-# log1p can differ in its last bit between batch sizes and processors. A value on a boundary
-# must not change bucket for that.
-_SLACK = 1e-14
 _INT64 = np.iinfo(np.int64)
 
 
@@ -49,34 +51,49 @@ class Bucketize(PerKeyOp):
         return given.with_base("int", ids=True)
 
     def summary(self) -> Summary | None:
-        return None if self.boundaries else PerKey(Distribution)
+        return None if self.boundaries else PerKey(Distribution, DistributionByKey)
 
-    def fit_one(self, summary: Distribution) -> dict[str, Any]:
+    def fit_overall(self, summary: Distribution) -> dict[str, Any]:
         return {"boundaries": summary.boundaries(self.buckets or 0)}
 
+    def fit_keys(self, keys: int, entries: Columns) -> dict[str, Any]:
+        check_size(self, keys, self.buckets or 0, "Use fewer buckets")
+        offsets = np.searchsorted(entries["key"], np.arange(keys + 1))
+        starts = bucket_starts(entries["count"], self.buckets or 0, offsets)
+        lists = np.searchsorted(starts, offsets), entries["value"][starts]
+        return {"boundaries": pa.LargeListArray.from_arrays(*lists)}
+
     def apply(self, x: Values, fitted: Fitted) -> Values:
-        count = self.buckets or len(self.boundaries) + 1
-        are_ints = x.flat.dtype == tf.int64
-
-        def used(values: Any) -> list[Any]:
-            return self.boundaries or values["boundaries"]  # type: ignore[return-value]
-
-        def padded(values: Any) -> list[Any]:
-            edges = [self._edge(boundary, are_ints) for boundary in used(values)]
-            return edges + [_INT64.max if are_ints else math.inf] * (count - 1 - len(edges))
-
-        edges = parameter(x, fitted, padded, x.flat.dtype)
+        count, are_ints = self.buckets or len(self.boundaries) + 1, x.flat.dtype == tf.int64
+        if self.boundaries:
+            edges = tf.constant([_given_edge(b, are_ints) for b in self.boundaries], x.flat.dtype)
+        else:
+            edges = Parameters(x, fitted).get("edges", lambda table: _edges(table, are_ints))
         if edges.shape.rank == 2:
-            ids = tf.reduce_sum(tf.cast(x.flat[:, None] >= edges, tf.int64), 1)
+            ids = tf.searchsorted(edges, x.flat[:, None], "right", tf.int64)[:, 0]
         else:
             ids = tf.searchsorted(edges, x.flat, "right", tf.int64)
         return x.with_flat(
             x.unless_missing(ids, count), cardinality=count + (x.missing is not None)
         )
 
-    def _edge(self, boundary: float, are_ints: bool) -> float:
-        if are_ints:
-            return min(max(math.ceil(boundary), _INT64.min), _INT64.max)
-        if self.boundaries and abs(boundary) < 2**24:
-            boundary = min(boundary, float(np.float32(boundary)))  # 0.7 is read as 0.69999999
-        return boundary - abs(boundary) * _SLACK
+
+def _edges(table: pa.Table, are_ints: bool) -> np.ndarray:
+    """Each row's boundaries, and after them what no value reaches."""
+    offsets, items = list_parts(column_of(table, "boundaries"))
+    lengths, values = np.diff(offsets), items.cast("int64" if are_ints else "double").to_numpy()
+    edges = np.full((len(lengths), max(lengths.max(), 1)), _INT64.max if are_ints else math.inf)
+    edges[np.arange(edges.shape[1]) < lengths[:, None]] = values if are_ints else _lowered(values)
+    return edges
+
+
+def _given_edge(boundary: float, are_ints: bool) -> float:
+    if are_ints:
+        return min(max(math.ceil(boundary), _INT64.min), _INT64.max)
+    if abs(boundary) < 2**24:
+        boundary = min(boundary, float(np.float32(boundary)))  # 0.7 is read as 0.69999999
+    return _lowered(boundary)
+
+
+def _lowered(boundary: Any) -> Any:
+    return boundary - abs(boundary) * SLACK

@@ -1,36 +1,56 @@
 """Parts of a timestamp."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
 
 from ...columns.dates import DAYS_FROM_MARCH_0000
 from ...schemas.op import Op, WrongInput
+from ...schemas.options import option
 from ...schemas.value_type import ValueType
-from ..fitted import Fitted
+from ...storage.location import Location
+from ..fitted import Fitted, array_asset
 from ..lazy import Tensor
 from ..values import Values
+from .common import time_zones
+from .common.time_zones import DAYS_IN_400_YEARS
 
 _CARDINALITIES = {"hour": 24, "weekday": 7, "day": 32, "month": 13, "year": None}
-_DAYS_IN_400_YEARS = 146_097
 
 
 @dataclass(frozen=True)
 class DatePart(Op):
-    """In UTC: hour 0..23, weekday 0..6 from Monday, day 1..31, month 1..12, or the year."""
+    """Hour 0..23, weekday 0..6 from Monday, day 1..31, month 1..12, or the year."""
 
     name = "date_part"
     shorthand = "part"
     makes_ids = "codes"
+    refit_keeps_meaning = True
+    shown = ("changes_of_offset",)
     part: Literal["hour", "weekday", "day", "month", "year"]
+    timezone: str | None = option(None, "An IANA name, such as America/Chicago; by default UTC.")
 
     def result(self, given: ValueType) -> ValueType:
         if given.base != "timestamp":
             raise WrongInput("a timestamp", "Put it first in the chain.", "timestamp")
+        if self.timezone is not None:
+            time_zones.check_name(self.timezone)
         return given.with_base("int", optional=given.optional, ids=self.part != "year")
 
+    def known_values(self, earlier: Fitted | None, locate: Callable[[str], Location]) -> Any:
+        return time_zones.changes_of(self.timezone) if self.timezone else None
+
+    def fit_with(self, summary: None, known: np.ndarray) -> dict[str, Any]:
+        return {"changes_of_offset": known.shape[1] - 1, "table": array_asset(known)}
+
     def apply(self, x: Values, fitted: Fitted) -> Values:
+        seconds = x.flat
+        if self.timezone:
+            seconds = time_zones.local_seconds(seconds, fitted.array("table"))
         return x.with_flat(
-            self._of(x.flat), missing=x.missing, cardinality=_CARDINALITIES[self.part]
+            self._of(seconds), missing=x.missing, cardinality=_CARDINALITIES[self.part]
         )
 
     def _of(self, seconds: Tensor) -> Tensor:
@@ -41,7 +61,7 @@ class DatePart(Op):
             return (days + 3) % 7  # 1 January 1970 was a Thursday
         # In years that start in March, the leap day comes last and the months follow a pattern.
         days += DAYS_FROM_MARCH_0000
-        era, in_era = days // _DAYS_IN_400_YEARS, days % _DAYS_IN_400_YEARS
+        era, in_era = days // DAYS_IN_400_YEARS, days % DAYS_IN_400_YEARS
         year = (in_era - in_era // 1460 + in_era // 36_524 - in_era // 146_096) // 365
         in_year = in_era - (365 * year + year // 4 - year // 100)
         from_march = (5 * in_year + 2) // 153

@@ -59,7 +59,7 @@ class FillMissing(Op):
             fill = float(np.float32(fill)) if abs(fill) < 2**24 else float(fill)
             return x.with_flat(x.unless_missing(x.floats(), fill))
         ids = max(x.cardinality, int(fill) + 1) if x.cardinality and fill >= 0 else None
-        return x.with_flat(_filled(x, int(fill)), cardinality=ids)
+        return x.with_flat(_filled(x, int(fill)), cardinality=ids, first_id=x.first_id)
 
     def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
         return values
@@ -103,7 +103,7 @@ class Impute(Op):
             return x.with_flat(x.unless_missing(x.floats(), float(fill)))
         if fill is None:
             fill = "" if x.flat.dtype == tf.string else 0
-        return x.with_flat(_filled(x, fill), cardinality=x.cardinality)
+        return x.with_flat(_filled(x, fill), cardinality=x.cardinality, first_id=x.first_id)
 
     def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
         return values

@@ -1,14 +1,18 @@
-"""Ops on numbers that fit nothing."""
+"""Ops that bound or compress numbers."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field
 
 from ...schemas.errors import InvalidSetting
 from ...schemas.op import Op
+from ...schemas.options import option
 from ...schemas.value_type import ValueType
+from ...summaries.quantiles import Distribution
+from ...summaries.summary import Summary
 from ..fitted import Fitted
 from ..lazy import tf
 from ..values import Values, is_missing
@@ -17,15 +21,20 @@ from .common import needs
 
 @dataclass(frozen=True)
 class Clip(Op):
-    """Holds values between min and max."""
+    """Holds values between min and max, or between two of train's quantiles."""
 
     name = "clip"
     min: float | None = None
     max: float | None = None
+    quantiles: tuple[Annotated[float, Field(ge=0, le=1)], ...] = option((), "[low, high]")
 
     def __post_init__(self) -> None:
-        if self.min is None and self.max is None:
-            raise InvalidSetting("give min, max or both, as in clip: {min: 0}.")
+        if (self.min is None and self.max is None) != bool(self.quantiles):
+            raise InvalidSetting(
+                "give min, max or both, as in clip: {min: 0}; or only quantiles: [0.01, 0.99]."
+            )
+        if self.quantiles and (len(self.quantiles) != 2 or self.quantiles[0] >= self.quantiles[1]):
+            raise InvalidSetting("give the low one and the high one: [0.01, 0.99].", "quantiles")
         if self.min is not None and self.max is not None and self.min > self.max:
             raise InvalidSetting("min is above max. Swap them.")
 
@@ -33,12 +42,18 @@ class Clip(Op):
         needs.number(given)
         return given.with_base("float", optional=given.optional)
 
+    def summary(self) -> Summary | None:
+        return Distribution() if self.quantiles else None
+
+    def fit(self, summary: Distribution) -> dict[str, Any]:
+        return dict(zip(("min", "max"), map(summary.quantile, self.quantiles), strict=True))
+
     def apply(self, x: Values, fitted: Fitted) -> Values:
-        flat = x.floats()
-        if self.min is not None:
-            flat = tf.maximum(flat, tf.constant(self.min, tf.float64))
-        if self.max is not None:
-            flat = tf.minimum(flat, tf.constant(self.max, tf.float64))
+        flat, low, high = x.floats(), fitted.get("min", self.min), fitted.get("max", self.max)
+        if low is not None:
+            flat = tf.maximum(flat, tf.constant(low, tf.float64))
+        if high is not None:
+            flat = tf.minimum(flat, tf.constant(high, tf.float64))
         return x.with_flat(flat, missing=x.missing)
 
     def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:

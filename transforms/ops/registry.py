@@ -1,4 +1,4 @@
-"""Every op that is defined in this folder, and the ops that a manifest names."""
+"""Every op that is defined in or below this folder, and the ops that a manifest names."""
 
 import dataclasses
 import functools
@@ -10,8 +10,11 @@ from typing import Any, ClassVar
 
 from ...schemas.errors import JobError
 from ...schemas.manifest import FeatureSpec, FittedOp, PluginTraits
-from ...schemas.op import Op
+from ...schemas.op import ImpliedOps, Op
 from ...schemas.options import key_of
+from .expr import Expr, FunctionOutput
+from .keyed.counts import Balanced
+from .keyed.lookup import Lookup
 
 Ops = Mapping[str, type[Op]]
 
@@ -23,23 +26,32 @@ def ops_in(module: ModuleType) -> list[type[Op]]:
 
 @functools.cache
 def built_in_ops() -> Ops:
-    """By their names in a job file."""
-    found = pkgutil.iter_modules(importlib.import_module(__package__).__path__, f"{__package__}.")
+    """By name."""
+    found = pkgutil.walk_packages(importlib.import_module(__package__).__path__, f"{__package__}.")
     classes = [cls for module in found for cls in ops_in(importlib.import_module(module.name))]
     return dict(sorted({cls.name: cls for cls in classes}.items()))
+
+
+def chain_ops() -> Ops:
+    """Those that a chain may name."""
+    return {name: cls for name, cls in built_in_ops().items() if cls.is_for_chains}
+
+
+def implied_ops() -> ImpliedOps:
+    return ImpliedOps(Expr, Lookup.of, FunctionOutput, Balanced)
 
 
 def is_built_in(cls: type[Op]) -> bool:
     return cls.__module__.startswith(f"{__package__}.")
 
 
-def saved_op(key: str, op: Op, fitted: Mapping[str, Any]) -> FittedOp:
+def saved_op(key: str, op: Op, fitted: Mapping[str, Any], is_aside: bool) -> FittedOp:
     """For the manifest. Of a plug-in's op, it also keeps what is needed to do without it."""
     plugin = None
     if not is_built_in(type(op)):
         # It may turn ids into other ids, so those of an op before it can't be counted after it.
         plugin = PluginTraits(op.describe(fitted), op.makes_ids or "codes", op.missing_becomes)
-    return FittedOp(op.name, key, op.to_json(), dict(fitted), plugin)
+    return FittedOp(op.name, key, op.to_json(), dict(fitted), plugin, is_aside)
 
 
 def restore(saved: FittedOp, plugins: Ops | None = None) -> Op:
@@ -62,6 +74,17 @@ def id_source(spec: FeatureSpec) -> tuple[FittedOp | None, str | None]:
     """The op whose ids the feature ends with, and what they stand for."""
     op = last_making(spec, "tokens", "buckets", "codes") if spec.cardinality is not None else None
     return op, restore(op).makes_ids if op else None
+
+
+def first_token_id(spec: FeatureSpec) -> int:
+    """1 if the feature's vocabulary is shared, and leaves id 0 to padding."""
+    source, ids = id_source(spec)
+    return source.fitted.get("first_id", 0) if source and ids == "tokens" else 0
+
+
+def first_id(spec: FeatureSpec) -> int:
+    """1 if id 0 stands for padding, in this feature or in one that shares its vocabulary."""
+    return int(spec.padded) or first_token_id(spec)
 
 
 class _StandIn(Op):

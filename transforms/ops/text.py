@@ -1,7 +1,7 @@
 """Ops that make lists of tokens, and pad lists."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
@@ -103,9 +103,15 @@ class Pad(Op):
 
     name = "pad"
     shorthand = "length"
+    pads = True
     length: int | None = option(
         None, "Without it, the loader pads each batch to its longest.", minimum=1, maximum=1 << 20
     )
+    keep: Literal["first", "last"] | None = option(None, "Which items of a long list stay.")
+
+    def __post_init__(self) -> None:
+        if self.keep and self.length is None:
+            raise InvalidSetting("without a length, no list is cut. Add one.", "keep")
 
     def result(self, given: ValueType) -> ValueType:
         if self.length is not None or not given.depth:
@@ -113,13 +119,14 @@ class Pad(Op):
         return replace(given, final=True)
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
-        if x.cardinality is not None:
+        if x.cardinality is not None and not x.first_id:
             x = replace(x, flat=x.flat + 1, cardinality=x.cardinality + 1)
         flat = x.unless_missing(x.flat, "" if x.flat.dtype == tf.string else 0)
         if self.length is None:
             return x.with_flat(flat, cardinality=x.cardinality, padded=True)
-        dense = x.ragged(flat).to_tensor(shape=[None, self.length])
+        lists = x.ragged(flat)[:, -self.length :] if self.keep == "last" else x.ragged(flat)
+        dense = lists.to_tensor(shape=[None, self.length])
         return Values(dense, cardinality=x.cardinality, padded=True)
 
     def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
-        return values - 1 if fitted["of_ids"] else values
+        return values - 1 if fitted["moved_ids"] else values

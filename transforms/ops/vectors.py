@@ -1,11 +1,14 @@
-"""Ops from ids to one vector per row, as wide as the ids' cardinality."""
+"""Ops that give one vector per row. One of ids is as wide as their cardinality."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ...schemas.errors import InvalidSetting
 from ...schemas.op import Op, WrongInput
+from ...schemas.options import option
 from ...schemas.value_type import ValueType
 from ...summaries.summary import Summary
 from ...summaries.tokens import DocumentCounts
@@ -85,3 +88,54 @@ class Tfidf(Op):
         counts = _occurrences(x)
         frequencies = counts / tf.maximum(tf.reduce_sum(counts, 1, keepdims=True), 1)
         return Values(frequencies * idf.astype(np.float32), cardinality=x.cardinality)
+
+
+@dataclass(frozen=True)
+class Cyclic(Op):
+    """[sin, cos] of 2 pi x / period, so that hour 23 is next to hour 0."""
+
+    name = "cyclic"
+    shorthand = "period"
+    period: float = option(doc="After how much the values repeat, such as 24 for hours.")
+
+    def __post_init__(self) -> None:
+        if self.period <= 0:
+            raise InvalidSetting("the period must be above 0, as in cyclic: 24.", "period")
+
+    def result(self, given: ValueType) -> ValueType:
+        needs.number(given)
+        needs.single(given)
+        return ValueType("float", vector=True)
+
+    def apply(self, x: Values, fitted: Fitted) -> Values:
+        period = tf.constant(self.period, tf.float64)
+        angles = tf.math.divide_no_nan(x.floats() % period, period) * (2 * math.pi)
+        return Values(x.unless_missing(tf.stack([tf.sin(angles), tf.cos(angles)], 1), 0))
+
+    def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
+        """From 0 up to the period; NaN for a missing value."""
+        sines, cosines = np.moveaxis(values.astype(np.float64), -1, 0)
+        turns = np.arctan2(sines, cosines) / (2 * math.pi) % 1
+        return np.where((sines == 0) & (cosines == 0), np.nan, turns * self.period)
+
+
+@dataclass(frozen=True)
+class Concat(Op):
+    """One float vector of the numbers and vectors in `from`, in that order."""
+
+    name = "concat"
+    joins_columns = True
+    takes_vectors = True
+
+    def result(self, given: ValueType) -> ValueType:
+        needs.number(given)
+        needs.single(given)
+        if given.optional:
+            raise WrongInput(
+                "values that can't be missing", "Put fill_missing or impute before it."
+            )
+        return ValueType("float", vector=True)
+
+    def apply(self, x: Values, fitted: Fitted) -> Values:
+        parts = [part.unless_missing(part.floats(), 0) for part in (x, *x.other_inputs)]
+        return Values(tf.concat([p if p.shape.rank == 2 else p[:, None] for p in parts], 1))

@@ -1,6 +1,6 @@
 """Tokens to ids."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...columns.arrays import as_text
-from ...schemas.errors import InvalidSetting, JobError, quoted
+from ...schemas.errors import InvalidSetting, JobError, brief, quoted
 from ...schemas.op import Op
 from ...schemas.options import option
 from ...schemas.value_type import ValueType
@@ -38,6 +38,7 @@ class Vocabulary(Op):
     min_count: int | None = option(None, "Keep tokens seen at least this often.", minimum=1)
     oov_buckets: int | None = option(None, "Ids for unseen tokens; 1 by default.", minimum=0)
     file: str | None = option(None, "A token per line, used in place of train's tokens.")
+    shared: str | None = option(None, "A name. Features that give it have one vocabulary.")
 
     def __post_init__(self) -> None:
         if self.file and (self.top_k or self.min_count):
@@ -46,7 +47,7 @@ class Vocabulary(Op):
     def for_label(self) -> Op:
         if self.oov_buckets:
             raise InvalidSetting("a label's vocabulary has no OOV bucket. Remove oov_buckets.")
-        return _LabelVocabulary(self.top_k, self.min_count, 0, self.file)
+        return _LabelVocabulary(self.top_k, self.min_count, 0, self.file, self.shared)
 
     def result(self, given: ValueType) -> ValueType:
         needs.token(given)
@@ -56,6 +57,20 @@ class Vocabulary(Op):
 
     def rejects_rows(self) -> bool:
         return self.oov_buckets == 0
+
+    def shared_fit(self) -> str | None:
+        return self.shared
+
+    def for_shared_fit(self, sharers: Sequence[Op], is_padded: bool) -> Op:
+        """An option may be given in any one of them."""
+        options: dict[str, Any] = {}
+        for key, value in (item for op in sharers for item in op.to_json().items()):
+            if value != 0 and options.setdefault(key, value) != value:  # a label's has no buckets
+                raise InvalidSetting(
+                    f"the shared vocabulary {quoted(self.shared)} has {key} {brief(options[key])} "
+                    f"in one feature and {brief(value)} in another. Give it in only one."
+                )
+        return _SharedVocabulary(**options, first_id=int(is_padded))
 
     def summary(self) -> Summary:
         return TokenCounts()
@@ -110,14 +125,12 @@ class Vocabulary(Op):
             ids = token_table(fitted).lookup(tokens)
         else:
             ids = tf.fill(tf.shape(tokens), tf.constant(-1, tf.int64))
-        if buckets:
-            oov = tf.constant(size, tf.int64)
-            if buckets > 1:
-                oov += tf.strings.to_hash_bucket_fast(tokens, buckets)
-            ids = tf.where(ids < 0, oov, ids)
-        return x.with_flat(
-            x.unless_missing(ids, size if buckets else -1), cardinality=size + buckets
-        )
+        ids, first = x.unless_missing(ids, -1), fitted.get("first_id", 0)
+        unseen = tf.constant(-1 if self.rejects_rows() else first + size, tf.int64)
+        if buckets > 1 and not self.rejects_rows():
+            unseen += x.unless_missing(tf.strings.to_hash_bucket_fast(tokens, buckets), 0)
+        ids = tf.where(ids < 0, unseen, ids + first if first else ids)
+        return x.with_flat(ids, cardinality=first + size + buckets, first_id=first)
 
     def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
         """An OOV id gives None."""
@@ -125,7 +138,7 @@ class Vocabulary(Op):
             raise JobError(
                 "A vocabulary decodes ids, but these are not ints. Take the argmax first."
             )
-        ids = values.astype(np.int64)
+        ids = values.astype(np.int64) - fitted.get("first_id", 0)
         table = np.array([*tokens_of(fitted), None], object)
         return table[np.where((ids >= 0) & (ids < fitted["size"]), ids, -1)]
 
@@ -133,3 +146,13 @@ class Vocabulary(Op):
 @dataclass(frozen=True)
 class _LabelVocabulary(Vocabulary):
     """Gives -1 for an unseen label, and the pipeline rejects that row."""
+
+
+@dataclass(frozen=True)
+class _SharedVocabulary(Vocabulary):
+    """Fits for every feature that names it. If one of them is padded, ids start at 1 in all."""
+
+    first_id: int = 0
+
+    def fit_with(self, summary: TokenCounts, known: pa.Array | None) -> dict[str, Any]:
+        return super().fit_with(summary, known) | {"first_id": self.first_id}

@@ -1,0 +1,142 @@
+"""The checks of a job that involve more than one key."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Protocol
+
+from ..conditions import Condition, parse_conditions
+from ..errors import InvalidSetting, quoted, suggestion
+from ..settings import DriftThresholds, Source, Splits
+from ..value_type import ValueType
+from .document import Entry, Problems
+from .names import Schema
+from .validation import mapping, validate
+
+
+class SourceFormat(Protocol):
+    """What a job's checks need to know of a format."""
+
+    @property
+    def columns(self) -> Mapping[str, str]: ...
+    @property
+    def image_size(self) -> tuple[int, int] | None: ...
+    @property
+    def takes_name(self) -> bool: ...
+
+
+class Checks:
+    def __init__(self, entries: Mapping[str, Entry], problems: Problems) -> None:
+        self._entries, self._problems = entries, problems
+
+    def _refuse(self, section: str, key: str | None, message: str) -> None:
+        self._problems.add(self._entries[section].find([key])[0].key_error(message))
+
+    def source(self, source: Source, splits: Splits, formats: Mapping[str, SourceFormat]) -> None:
+        if source.format is not None and source.format not in formats:
+            fix = suggestion(source.format, formats)
+            self._refuse("source", "format", f"unknown format {quoted(source.format)}. {fix}")
+        if source.path and splits.files is not None:
+            self._refuse(
+                "source", "path", "splits.files names the data already. Remove source.path."
+            )
+        by_name = [name for name, kind in formats.items() if kind.takes_name]
+        if source.name and source.format not in by_name:
+            fix = f"Add format: {' or '.join(by_name)}."
+            self._refuse("source", "name", f"source.name names a prepared dataset. {fix}")
+
+    def schema(self, source: Source, source_format: SourceFormat | None) -> Schema:
+        own = source_format.columns if source_format else {}
+        schema: Schema = {}
+        with self._problems.gathering():
+            for name, entry in mapping(self._entries["schema"], "schema").items():
+                schema[name] = self._column_type(name, entry, own)
+            if not schema and not own:
+                fix = "List the columns, as in `fare: float`."
+                self._refuse("schema", None, f"the job needs a schema. {fix}")
+        schema = schema or {name: ValueType.parse(text) for name, text in own.items()}
+        size = source.image_shape[:2] or (source_format.image_size if source_format else None)
+        for name, kind in schema.items():
+            if size and kind and kind.base == "image":
+                schema[name] = replace(kind, size=(size[0], size[1]))
+        return schema
+
+    def _column_type(self, name: str, entry: Entry, own: Mapping[str, str]) -> ValueType | None:
+        if not name:
+            self._refuse("schema", name, "a column needs a name. Give it one through column_names.")
+        elif own and name not in own:
+            fix = suggestion(name, own)
+            self._refuse("schema", name, f"this format has no column {quoted(name)}. {fix}")
+        with self._problems.gathering():
+            try:
+                return ValueType.parse(validate(str, entry, f"the type of {quoted(name)}"))
+            except InvalidSetting as problem:
+                raise entry.error(f"column {quoted(name)}: {problem}") from None
+        return None
+
+    def columns(
+        self, source: Source, splits: Splits, drift: DriftThresholds, schema: Schema
+    ) -> None:
+        uses: list[tuple[str, str, str, tuple[str, ...]]] = [
+            *(("splits", "by", name, ()) for name in splits.by),
+            *(("drift", "ignore", name, ()) for name in drift.ignore),
+        ]
+        if isinstance(source.epoch_unit, dict):
+            uses += [("source", "epoch_unit", name, ("timestamp",)) for name in source.epoch_unit]
+        if splits.column is not None:
+            uses.append(("splits", "column", splits.column, ("string",)))
+        if splits.time:
+            uses.append(("splits", "time", splits.time.column, ("timestamp", "int")))
+        for section, key, name, bases in uses:
+            if name not in schema:
+                fix = suggestion(name, schema)
+                self._refuse(section, key, f"column {quoted(name)} is not in schema. {fix}")
+            elif bases and (kind := schema[name]):
+                if kind.base in bases and not (kind.depth and section == "splits"):
+                    continue
+                self._refuse(
+                    section,
+                    key,
+                    f"{section}.{key} needs a {bases[0]}, but column {quoted(name)} is "
+                    f"{kind.with_article()}. Declare it as {bases[0]} in schema.",
+                )
+        for name in schema if source.column_names else ():
+            if name not in source.column_names:
+                fix = suggestion(name, source.column_names)
+                self._refuse(
+                    "source", "column_names", f"column_names lacks the column {quoted(name)}. {fix}"
+                )
+
+    def keys(self, keys: tuple[str, ...], schema: Schema) -> None:
+        for name in keys:
+            if name not in schema:
+                fix = suggestion(name, schema, "Add it there.")
+                self._refuse("keys", None, f"key {quoted(name)} is not in schema. {fix}")
+            elif (kind := schema[name]) and (kind.depth or kind.base == "image"):
+                problem = f"key {quoted(name)} is {kind.with_article()}"
+                self._refuse("keys", None, f"{problem}. Name a column of single values.")
+
+    def where(self, source: Source, schema: Schema) -> tuple[Condition, ...]:
+        types = {name: kind or ValueType("string") for name, kind in schema.items()}
+        conditions: list[Condition] = []
+        for text in source.where:
+            try:
+                conditions += parse_conditions(text, types)
+            except InvalidSetting as problem:
+                self._refuse("source", "where", f"source.where: {problem}")
+        return tuple(conditions)
+
+    def features(self, names: Collection[str], labels: tuple[str, ...], schema: Schema) -> None:
+        """For a job with no function, which could make features of its own."""
+        if not self._entries["features"].value:
+            fix = "Add `features`, or a `preprocessing_fn`."
+            self._refuse("features", None, f"the job makes no features. {fix}")
+            return
+        for label in (label for label in labels if label not in names):
+            fix = f"Add it to features, as {label}: []." if label in schema else ""
+            self._refuse(
+                "label",
+                None,
+                f"label {quoted(label)} is not a feature. {fix or suggestion(label, names)}",
+            )

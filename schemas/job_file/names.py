@@ -1,0 +1,128 @@
+"""What a name in `from`, `each`, `expr`, `per` or `target` stands for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+
+from ..errors import InvalidSetting, quoted, suggestion
+from ..expressions.parser import Among
+from ..graph import Step
+from ..job import FunctionOutput
+from ..op import ImpliedOps
+from ..value_type import ValueType
+from .lookups import DeclaredLookup
+
+Schema = dict[str, ValueType | None]
+"""A column whose type is wrong has None, so that its uses cause no further errors."""
+
+
+class Undecided(Exception):
+    """What the name stands for has an error that is reported already, or is not known yet."""
+
+
+@dataclass
+class Names:
+    schema: Schema
+    lookups: Mapping[str, DeclaredLookup | None]
+    outputs: Mapping[str, FunctionOutput] | None
+    """Those of the preprocessing_fn. None until it has been traced."""
+    implied: ImpliedOps
+    features: Collection[str]
+    link: Callable[[str], Step]
+    """Makes a feature's steps."""
+    awaits_function: bool = False
+    _steps: dict[str, Step | None] = field(default_factory=dict)
+    _pending: list[str] = field(default_factory=list)
+
+    def step(self, name: str, among: Among = None, user: str | None = None) -> Step:
+        """A raw column, or else a lookup's column, a feature or an output of the function.
+
+        `user` is the feature that asks, which never means itself. Raises InvalidSetting.
+        """
+        if among != "feature":
+            if name in self.schema:
+                if (kind := self.schema[name]) is None:
+                    raise Undecided
+                return Step.of_column(name, kind)
+            if step := self._of_lookup(name):
+                return step
+        if among != "col":
+            if name in self.features and (name != user or among):
+                return self.feature(name)
+            if self.outputs is None:
+                self.awaits_function = True
+                raise Undecided
+            if output := self.outputs.get(name):
+                source = Step.of_output(name, output.type, output.columns)
+                return Step.of_op(self.implied.function_output(name), [source], output.type)
+        raise InvalidSetting(self._unknown(name, among, user))
+
+    def feature(self, name: str) -> Step:
+        return self._once(f"feature {quoted(name)}", lambda: self.link(name))
+
+    def preferring_features(self, name: str) -> Step:
+        """As `label` and `weight` name features, so does a target."""
+        is_feature = name in self.features or name in (self.outputs or ())
+        if not is_feature and self.outputs is None:
+            self.awaits_function = True
+            raise Undecided
+        return self.step(name, "feature" if is_feature else None)
+
+    def keys_of(self, lookup: DeclaredLookup) -> Step:
+        def keys() -> Step:
+            try:
+                step = self.step(lookup.keyed_by)
+            except InvalidSetting as problem:
+                raise lookup.error("from", str(problem)) from None
+            lookup.check_key(step)
+            return step
+
+        return self._once(f"lookup {quoted(lookup.name)}", keys)
+
+    def fit_key_of(self, lookup: DeclaredLookup) -> str:
+        return self._column_of(lookup, lookup.key, ValueType("string")).fit_key
+
+    def _column_of(self, lookup: DeclaredLookup, column: str, kind: ValueType) -> Step:
+        keys, op = self.keys_of(lookup), self.implied.lookup(lookup.name, column, kind)
+        return Step.of_op(op, [keys], op.result(keys.type))
+
+    def _of_lookup(self, name: str) -> Step | None:
+        for prefix, lookup in self.lookups.items():
+            if (column := name.removeprefix(f"{prefix}.")) == name:
+                continue
+            if lookup is None:
+                raise Undecided
+            if column in lookup.columns:
+                return self._column_of(lookup, column, lookup.columns[column])
+        return None
+
+    def _once(self, title: str, make: Callable[[], Step]) -> Step:
+        """What failed is not tried again, so its error is reported once."""
+        if title in self._pending:
+            first, *others = [*self._pending[self._pending.index(title) :], title]
+            cycle = f"{first} needs {', which needs '.join(others)}"
+            raise InvalidSetting(f"this is a cycle: {cycle}. Make one of them from a raw column.")
+        if title not in self._steps:
+            self._steps[title] = None
+            self._pending.append(title)
+            try:
+                self._steps[title] = make()
+            finally:
+                self._pending.pop()
+        if (step := self._steps[title]) is None:
+            raise Undecided
+        return step
+
+    def _unknown(self, name: str, among: Among, user: str | None) -> str:
+        tables = {n: lookup.columns for n, lookup in self.lookups.items() if lookup}
+        columns = [*self.schema, *(f"{n}.{column}" for n in tables for column in tables[n])]
+        made = [other for other in (*self.features, *(self.outputs or ())) if other != user]
+        if among == "feature":
+            return f"there is no feature {quoted(name)}. {suggestion(name, made)}"
+        lookup, _, column = name.partition(".")
+        if lookup in tables and column:
+            fix = suggestion(column, tables[lookup], "Add it there.")
+            return f"column {quoted(column)} is not in the schema of lookup {quoted(lookup)}. {fix}"
+        fix = suggestion(name, columns if among else [*columns, *made])
+        return f"column {quoted(name)} is not in schema. {fix}"

@@ -1,0 +1,1 @@
+"""Ops that look each value up in a table of keys."""

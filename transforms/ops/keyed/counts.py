@@ -1,0 +1,82 @@
+"""Ops by how often train has each value."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ....schemas.errors import brief, counted
+from ....schemas.op import WrongInput
+from ....schemas.value_type import ValueType
+from ....summaries.by_key import CountByKey
+from ....summaries.summary import Summary
+from ...fitted import Fitted
+from ...values import Values
+from ..common import needs
+from ..common.key_table import KeyTableOp, gathered, key_rows, read_table, table_assets, with_row_0
+
+
+def _looked_up(x: Values, fitted: Fitted, column: str, unseen: float) -> Values:
+    def values() -> Any:
+        return with_row_0(unseen, read_table(fitted)[column].to_numpy())
+
+    return x.with_flat(gathered(fitted, column, values, key_rows(x, fitted)))
+
+
+@dataclass(frozen=True)
+class Count(KeyTableOp):
+    """How often train has the value; 0 if it is unseen. Missing is a value of its own."""
+
+    name = "count"
+    reads_as = "category"
+    missing_becomes = "value"
+    replaces_values = True
+    observes_missing = True
+
+    def result(self, given: ValueType) -> ValueType:
+        needs.token(given)
+        return given.with_base("int")
+
+    def summary(self) -> Summary:
+        return CountByKey()
+
+    def fit(self, summary: CountByKey) -> dict[str, Any]:
+        keys, entries = summary.result()
+        counts = entries["count"]
+        return {"largest": int(counts.max(initial=0))} | table_assets(keys, {"count": counts})
+
+    def apply(self, x: Values, fitted: Fitted) -> Values:
+        return _looked_up(x, fitted, "count", 0)
+
+    def describe(self, fitted: Mapping[str, Any]) -> str:
+        return f"{counted(fitted['keys'], 'value')}, largest count {fitted['largest']:,}"
+
+
+@dataclass(frozen=True)
+class Balanced(KeyTableOp):
+    """rows / (classes * rows of this class), so that each class weighs the same in train."""
+
+    name = "balanced"
+    reads_as = "category"
+    replaces_values = True
+    is_for_chains = False
+
+    def result(self, given: ValueType) -> ValueType:
+        if given.depth or not (given.is_text or given.is_integer):
+            raise WrongInput("one class per row", "")
+        return ValueType("float")
+
+    def summary(self) -> Summary:
+        return CountByKey()
+
+    def fit(self, summary: CountByKey) -> dict[str, Any]:
+        keys, entries = summary.result()
+        weights = entries["count"].sum() / (len(keys) * entries["count"])
+        extremes = [float(weights.min()), float(weights.max())] if len(keys) else [1.0, 1.0]
+        return {"range": extremes} | table_assets(keys, {"weight": weights})
+
+    def apply(self, x: Values, fitted: Fitted) -> Values:
+        return _looked_up(x, fitted, "weight", 1.0)
+
+    def describe(self, fitted: Mapping[str, Any]) -> str:
+        low, high = map(brief, fitted["range"])
+        return f"weights from {low} to {high}, for {fitted['keys']:,} classes"

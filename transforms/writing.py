@@ -1,0 +1,143 @@
+"""The graph's functions that only writing records needs. An export leaves them out.
+
+They find bad labels, give train's rows their out-of-fold values, and count unknown keys.
+"""
+
+import functools
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..schemas.graph import FOLDS, Step, ops_of
+from ..schemas.manifest import FeatureSpec
+from ..schemas.value_type import ValueType
+from ..storage.location import Location
+from .evaluation import Evaluation, function_outputs, traced
+from .failures import readable_failures
+from .fitted import FittedSteps
+from .lazy import Tensor, tf
+from .ops.common.key_table import key_rows
+from .saved import SavedTransform
+
+GOOD, UNSEEN, MISSING = range(3)
+"""What a row's label is."""
+
+Raw = Mapping[str, Tensor]
+
+
+def writing_module(
+    features: Mapping[str, Step],
+    labels: Iterable[str],
+    lookups: Mapping[str, Step],
+    schema: Mapping[str, ValueType],
+    fitted: FittedSteps,
+    function: SavedTransform | None,
+) -> Any:
+    """Call it after the features are traced, so that it keeps only the tables that it adds."""
+
+    def trace(steps: Collection[Step], of: Callable[[Evaluation], Any], folds: bool = False) -> Any:
+        kinds = {name: schema[name] for step in steps for name in step.columns}
+
+        def evaluated(raw: Raw) -> Any:
+            if function and any(step.needs_function for step in steps):
+                raw = {**raw, **function_outputs(function.inlined(raw))}
+            return of(Evaluation(raw, fitted))
+
+        return traced(evaluated, kinds | ({FOLDS: ValueType("int")} if folds else {}))
+
+    served, module = set(map(id, fitted.resources())), tf.Module()
+    module.labels = {
+        name: trace([features[name]], functools.partial(_label_states, features[name]))
+        for name in labels
+        if name in features and _checked_steps(features[name])
+    }
+    module.lookups = {
+        name: trace([step], functools.partial(_key_counts, step, fitted))
+        for name, step in lookups.items()
+    }
+    if folded := {name: step for name, step in features.items() if FOLDS in step.sources}:
+        module.in_folds = trace(
+            folded.values(), lambda e: {n: e.values(s).finished() for n, s in folded.items()}, True
+        )
+    module.tables = [made for made in fitted.resources() if id(made) not in served]
+    return module
+
+
+def _checked_steps(label: Step) -> list[tuple[Step, int]]:
+    """Each step that can show a bad label, and what it would show."""
+    checked = [(step, UNSEEN) for step, op in ops_of(label) if op.rejects_rows()]
+    *later, first = label.own_path()
+    is_kept_missing = all(step.op and step.op.missing_becomes == "missing" for step in later)
+    if first.op and first.op.rejects_missing_labels() and is_kept_missing:
+        checked += [(step, MISSING) for step in (*later, first)]
+    return checked
+
+
+def _label_states(label: Step, evaluation: Evaluation) -> Tensor:
+    states = GOOD
+    for step, state in _checked_steps(label):
+        x = evaluation.values(step)
+        if (is_bad := x.flat < 0 if state == UNSEEN else x.missing) is not None:
+            is_bad = x.ragged(is_bad)
+            for _ in x.splits:
+                is_bad = tf.reduce_any(is_bad, -1)
+            states = tf.where(is_bad, state, states)
+    return states
+
+
+def _key_counts(lookup: Step, fitted: FittedSteps, evaluation: Evaluation) -> Tensor:
+    """How many keys there are, and how many of them the table lacks."""
+    keys = evaluation.values(lookup.inputs[0])
+    rows = keys.unless_missing(key_rows(keys, fitted[lookup.fit_key]), -1)
+    return tf.stack([tf.math.count_nonzero(rows >= 0), tf.math.count_nonzero(rows == 0)])
+
+
+class Writing:
+    """Those functions of a loaded graph."""
+
+    def __init__(self, graph: SavedTransform) -> None:
+        self._module: Any = getattr(graph.module, "writing", None)
+
+    def label_checks(self, labels: Iterable[str]) -> dict[str, Callable[[Raw], Tensor]]:
+        """For each of these labels that can be bad, a function to each row's state."""
+        saved = getattr(self._module, "labels", {})
+        return {name: functools.partial(_called, saved[name]) for name in labels if name in saved}
+
+    def in_folds(self, raw: Raw, hashes: np.ndarray) -> dict[str, Tensor]:
+        """The features that depend on a row's fold. With the hash -1, a row is in none."""
+        return _called(self._module.in_folds, {**raw, FOLDS: tf.constant(hashes)})
+
+    def key_counts(self, raw: Raw) -> dict[str, np.ndarray]:
+        """For each lookup that these columns suffice for."""
+        return {
+            name: _called(function, raw).numpy()
+            for name, function in getattr(self._module, "lookups", {}).items()
+            if _inputs(function) <= raw.keys()
+        }
+
+
+def _inputs(function: Any) -> set[str]:
+    return set(function.structured_input_signature[0][0])
+
+
+@readable_failures()
+def _called(function: Any, raw: Raw) -> Any:
+    return function({name: raw[name] for name in _inputs(function)})
+
+
+def format_1_label_checks(
+    labels: Mapping[str, Step], features: Mapping[str, FeatureSpec], assets: Location
+) -> dict[str, Callable[[Raw], Tensor]]:
+    """Its graph has none. Its manifest has a label's ops in the same order, under other keys."""
+    values = {
+        step.fit_key: saved.fitted
+        for name, last in labels.items()
+        for (step, _), saved in zip(ops_of(last)[::-1], features[name].ops[::-1], strict=False)
+    }
+    fitted = FittedSteps(values, assets)
+
+    def check(label: Step, raw: Raw) -> Tensor:
+        return _label_states(label, Evaluation(raw, fitted))
+
+    return {n: functools.partial(check, last) for n, last in labels.items() if _checked_steps(last)}
