@@ -1,6 +1,7 @@
 """Mutates small inputs of our own, and expects a result or a SkewlessError from every parser.
 
-Usage: fuzz.py SECONDS [FIRST_SEED]. A failure prints its seed.
+Usage: fuzz.py SECONDS [FIRST_SEED] [expr]. A failure prints its seed. With `expr`, it tries only
+expressions.
 """
 
 import faulthandler
@@ -11,9 +12,16 @@ import tempfile
 import time
 from pathlib import Path
 
+import pyarrow as pa
+
 from skewless import SkewlessError
+from skewless.columns.arrays import arrow_type
 from skewless.inference.job_writer import draft_job
 from skewless.pipelines.jobs import load_job
+from skewless.storage.disk import LocalPath
+from skewless.transforms.evaluation import Evaluation
+from skewless.transforms.fitted import FittedSteps
+from skewless.transforms.raw import raw_tensors
 from support import ROOT, Read
 
 SCALARS = {
@@ -64,19 +72,95 @@ PIECES = [
 ]
 
 
-def mutated(rng, data):
+EXPRESSIONS = [
+    "round(x / (n % 7 - 3), 2) if not is_missing(x) and x > -1e3 else min(n, 2, b) ** 2",
+    "s + 'é' in ['a', \"b\"] or 0 < length(s) <= length(u.v) // 2",
+    "haversine_km(x, col('x'),\n feature('f'), coalesce(x, 0.5)) * (t - '2025-01-01')",
+]
+EXPRESSION_PIECES = [
+    *PIECES,
+    *(
+        word.encode()
+        for word in [
+            "(",
+            ")",
+            "()",
+            "**",
+            "//",
+            "%",
+            "==",
+            "<",
+            "in",
+            "is",
+            "if",
+            "else",
+            "and",
+            "or",
+            "not",
+            "None",
+            "+",
+            "-",
+            "~",
+            "@",
+        ]
+    ),
+    *(
+        word.encode()
+        for word in [
+            "x",
+            "n",
+            "s",
+            "t",
+            "u.v",
+            "f",
+            "g",
+            "col(",
+            "abs(",
+            "lambda:",
+            "1j",
+            "b''",
+            "f'{x}'",
+            ":=",
+            "\\",
+            "...",
+        ]
+    ),
+    b"(" * 300,
+    b"-" * 3000,
+    b"+x" * 200,
+]
+
+
+def mutated(rng, data, pieces=PIECES):
     data = bytearray(data)
     for _ in range(rng.choice([1, 1, 2, 4, 8])):
         at, other = rng.randrange(len(data) + 1), rng.randrange(len(data) + 1)
         data[at : at + rng.choice([0, 0, 1, 1, 3, 12])] = rng.choice(
-            [b"", rng.choice(PIECES), rng.choice(PIECES), data[other : other + 9]]
+            [b"", rng.choice(pieces), rng.choice(pieces), data[other : other + 9]]
         )
     return bytes(data)
 
 
-def try_seed(seed, folder):
+def try_expression(rng):
+    """What is accepted must also run, which one in ten tries."""
+    text = mutated(rng, rng.choice(EXPRESSIONS).encode(), EXPRESSION_PIECES)
+    features = {"f": {"from": "n"}, "g": {"expr": text.decode(errors="surrogateescape")}}
+    features["g"]["ops"] = [{"fill_missing": 0}]
+    job = load_job({"schema": SCALARS | {"u.v": "list of int"}, "features": features})
+    if rng.random() < 0.1:
+        rows = {"n": [0, -7], "s": ["a", None], "x": [None, 2.5], "t": [1, None], "b": [1, 0]}
+        rows["u.v"] = [[], [1]]
+        arrays = {name: pa.array(rows[name], arrow_type(job.schema[name])) for name in rows}
+        evaluation = Evaluation(raw_tensors(arrays, job.schema), FittedSteps({}, LocalPath("")))
+        assert evaluation.values(job.features["g"]).finished().shape[0] == 2
+    return True
+
+
+def try_seed(seed, folder, only=None):
     rng = random.Random(seed)
     try:
+        if only == "expr" or seed % 8 == 3:
+            return try_expression(rng)
         if seed % 4 == 0:
             (folder / "job.yaml").write_bytes(mutated(rng, rng.choice(JOBS)))
             load_job(load_job(folder / "job.yaml").document)
@@ -100,13 +184,13 @@ def try_seed(seed, folder):
     return bool(load_job(folder / "job.yaml"))  # what init writes must load
 
 
-def main(seconds, first_seed="0"):
+def main(seconds, first_seed="0", only=None):
     seed, results, end = int(first_seed), [], time.monotonic() + float(seconds)
     with tempfile.TemporaryDirectory() as folder:
         while time.monotonic() < end:
             faulthandler.dump_traceback_later(30, exit=True)
             try:
-                results.append(try_seed(seed, Path(folder)))
+                results.append(try_seed(seed, Path(folder), only))
             except BaseException:
                 print(f"seed {seed} failed")
                 raise

@@ -19,7 +19,8 @@ from skewless.pipelines.jobs import load_job
 from skewless.pipelines.sources.registry import file_formats
 from skewless.schemas.job_file.parser import KEYS, SETTINGS
 from skewless.schemas.options import keys_of
-from skewless.transforms.ops.registry import built_in_ops
+from skewless.schemas.settings import Lookup
+from skewless.transforms.ops.registry import chain_ops
 from support import ROOT, scalars, served, write_csv
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -50,10 +51,23 @@ def write_movies(folder, rng):
     write_csv(
         folder / "movielens/movies.csv",
         {
+            "movieId": range(200),
             "title": [f"The {g[:3]} Story ({1990 + n % 5})" for n, g in enumerate(genres)],
             "genres": genres,
         },
     )
+
+
+def write_taxi(folder, rng):
+    schema = load_job(ROOT / "examples/taxi_tips.yaml").schema
+    columns = {name: rng.integers(1, 60, 300) for name in schema}
+    write_csv(folder / "taxi/trips.csv", columns | {"payment_type": ["Credit Card"] * 300})
+
+
+def write_ratings(folder, rng):
+    write_movies(folder, rng)
+    make = runpy.run_path(str(ROOT / "examples/make_ratings.py"))["main"]
+    make(folder / "movielens/movies.csv", folder / "ratings.jsonl", "30")
 
 
 def write_cifar(folder, rng):
@@ -69,10 +83,12 @@ def write_cifar(folder, rng):
         ("reviews", "text", write_reviews),
         ("movies", "sequence", write_movies),
         ("cifar10", "images", write_cifar),
+        ("taxi_tips", "table", write_taxi),
+        ("recommender", "two_towers", write_ratings),
     ],
 )
 def test_an_example_trains_exports_and_verifies(tmp_path, capsys, job, script, write):
-    for name in ("housing", "imdb", "movielens", "cifar-10-batches-bin"):
+    for name in ("housing", "imdb", "movielens", "taxi", "cifar-10-batches-bin"):
         (tmp_path / "data" / name).mkdir(parents=True)
     write(tmp_path / "data", np.random.default_rng(0))
     shutil.copy(ROOT / "examples/own_ops.py", tmp_path)
@@ -153,13 +169,13 @@ def test_the_job_files_and_commands_in_the_docs_parse(tmp_path):
 
 def test_the_docs_list_every_op_format_and_key():
     rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/ops.md").read_text(), re.MULTILINE)
-    assert {name for row in rows for name in re.findall(r"`(\w+)[`:]", row)} == set(built_in_ops())
-    for cls in built_in_ops().values():
+    assert {name for row in rows for name in re.findall(r"`(\w+)[`:]", row)} == set(chain_ops())
+    for cls in chain_ops().values():
         row = next(row for row in rows if re.search(f"`{cls.name}[`:]", row))
         assert all(key in row for key in keys_of(cls) if key != cls.shorthand), cls.name
     assert all(f"`{name}`" in (ROOT / "docs/sources.md").read_text() for name in file_formats())
     text = "".join(page.read_text() for page in PAGES)
-    sections = filter(dataclasses.is_dataclass, SETTINGS.values())
+    sections = filter(dataclasses.is_dataclass, [*SETTINGS.values(), Lookup])
     keys = [*KEYS, *(key for section in sections for key in keys_of(section))]
     assert [key for key in keys if not re.search(rf"`(\w+\.)?{key}[`:]", text)] == []
 

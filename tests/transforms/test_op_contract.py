@@ -4,11 +4,14 @@ Each case fits on TRAIN and is tried on train and on EVAL, which has missing and
 Its oracle is NumPy, the standard library, Pillow or plain TensorFlow. All cases share one run.
 """
 
+import html
 import io
 import math
 import re
 from collections import Counter
 from datetime import UTC, datetime
+from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import keras
 import numpy as np
@@ -18,6 +21,7 @@ from PIL import Image
 
 import skewless
 from skewless.transforms.ops.registry import built_in_ops
+from support import write_csv
 
 NAN, INF = math.nan, math.inf
 RNG = np.random.default_rng(0)
@@ -147,9 +151,31 @@ def crossed(rows):
     return [fingerprint(key, 1000) for key in keys]
 
 
-def date_case(part, of):
-    oracle = each("when", lambda t: 99 if t is None else of(datetime.fromtimestamp(t, UTC)))
-    return "when", [{"date_part": part}, {"fill_missing": 99}], oracle
+def date_case(part, of, timezone=None):
+    zone = ZoneInfo(timezone) if timezone else UTC
+    oracle = each("when", lambda t: 99 if t is None else of(datetime.fromtimestamp(t, zone)))
+    options = {"part": part, "timezone": timezone}
+    return "when", [{"date_part": options}, {"fill_missing": 99}], oracle
+
+
+def rank(x):
+    """From below and from above, so that equal values get the middle of their ranks."""
+    ranks = np.linspace(0, 1, len(X))
+    return (np.interp(x, np.sort(X), ranks) - np.interp(-x, np.sort(-X), -ranks[::-1])) / 2
+
+
+def turn(n):
+    return [0, 0] if n is None else [f(2 * math.pi * (n % 24) / 24) for f in (math.sin, math.cos)]
+
+
+def mean_x(s):
+    own = present(x for x, key in zip(TRAIN["x"], TRAIN["s"], strict=True) if key == s)
+    return (sum(own) + 3 * X.mean()) / (len(own) + 3)
+
+
+def ratios(rows):
+    pairs = zip(rows["n"], rows["x"], strict=True)
+    return [-1 if missing(n) or missing(x) or x == 0 else n / x for n, x in pairs]
 
 
 def bigrams(text):
@@ -160,6 +186,7 @@ def bigrams(text):
 
 
 X = np.array(present(TRAIN["x"]))
+INTERQUARTILE = np.quantile(X, 0.75) - np.quantile(X, 0.25)
 STRING, STRINGS = vocabulary_ids(present(TRAIN["s"]))
 NUMBER, _ = vocabulary_ids(present(TRAIN["n"]), top_k=4, oov=5)
 LOWERED, _ = vocabulary_ids([s.lower() for s in present(TRAIN["s"])])
@@ -179,6 +206,36 @@ CASES = {
         [{"clip": {"min": 1, "max": 5}}, {"fill_missing": 9}],
         each("x", lambda x: 9 if missing(x) else min(max(x, 1), 5)),
     ),
+    "clip quantiles": (
+        "x",
+        [{"clip": {"quantiles": [0.1, 0.8]}}, {"fill_missing": 99}],
+        each("x", lambda x: 99 if missing(x) else np.clip(x, *np.quantile(X, [0.1, 0.8]))),
+    ),
+    "robust_scale": (
+        "x",
+        ["robust_scale"],
+        each("x", lambda x: 0 if missing(x) else (x - np.median(X)) / INTERQUARTILE),
+    ),
+    "quantile_scale": (
+        "x",
+        ["quantile_scale"],
+        each("x", lambda x: 0.5 if missing(x) else rank(x)),
+    ),
+    "cyclic": ("n", [{"cyclic": 24}], each("n", turn)),
+    "concat": (
+        ["cyclic", "fill_missing int"],
+        ["concat"],
+        each("n", lambda n: [*turn(n), -1 if n is None else n]),
+    ),
+    "count": ("s", ["count"], each("s", TRAIN["s"].count)),
+    "count list": (
+        "ids",
+        ["count"],
+        each("ids", lambda items: [sum(i.count(item) for i in TRAIN["ids"]) for item in items]),
+    ),
+    "target_encode": ("s", [{"target_encode": {"target": "x", "smooth": 3}}], each("s", mean_x)),
+    "expr": ("n / x", [{"fill_missing": -1}], ratios),
+    "lookup": ("names.name", [FILL], each("n", lambda n: {9: b"nine", 11: b"11"}.get(n, b"?"))),
     "log1p": (
         "x",
         ["log1p", {"fill_missing": 9}],
@@ -244,12 +301,18 @@ CASES = {
         ["vocabulary", {"pad": 3}],
         each("ids", lambda items: [*(ITEM(i) + 1 for i in items), 0, 0, 0][:3]),
     ),
+    "pad last": (
+        "ids",
+        ["vocabulary", {"pad": {"length": 2, "keep": "last"}}],
+        each("ids", lambda items: [*(ITEM(i) + 1 for i in items[-2:]), 0, 0][:2]),
+    ),
     "tfidf": ("text", ["tokenize", "vocabulary", "tfidf"], tfidf),
     "date_part hour": date_case("hour", lambda t: t.hour),
     "date_part weekday": date_case("weekday", datetime.weekday),
     "date_part day": date_case("day", lambda t: t.day),
     "date_part month": date_case("month", lambda t: t.month),
     "date_part year": date_case("year", lambda t: t.year),
+    "date_part timezone": date_case("day", lambda t: t.day, "America/Chicago"),
     # Halving bilinearly is the mean of each 2 x 2 block.
     "resize": (
         "picture",
@@ -269,24 +332,32 @@ def output(tmp_path_factory):
     data = {name: TRAIN[name] + EVAL[name] for name in SCHEMA} | {
         "split": ["train"] * 10 + ["eval"] * 5
     }
+    folder = tmp_path_factory.mktemp("ops")
+    names = write_csv(folder / "names.csv", {"n": [9, 11], "name": ["nine", "11"]})
     job = {
         "schema": SCHEMA,
+        "lookups": {"names": {"path": names, "key": "n", "schema": {"name": "string"}}},
         "splits": {"column": "split"},
         "features": {
-            name: {"from": column, "ops": ops} for name, (column, ops, _) in CASES.items()
+            name: {"expr" if name == "expr" else "from": column, "ops": ops}
+            for name, (column, ops, _) in CASES.items()
         },
     }
-    return skewless.run(job, data=data, output=tmp_path_factory.mktemp("ops") / "out")
+    return skewless.run(job, data=data, output=folder / "out")
 
 
 @pytest.fixture(scope="module")
 def results(output):
     loaded = [next(iter(output.dataset(split, shuffle=False))) for split in ("train", "eval")]
+    # Train's records have it out of fold, which test_target_encode.py checks.
+    loaded[0] |= output.transform(TRAIN, features=["target_encode"])
     return [(TRAIN, loaded[0]), (EVAL, loaded[1]), (EVAL, output.transform(EVAL))]
 
 
 def test_every_registered_op_has_a_case():
-    assert {name.split()[0] for name in CASES} == set(built_in_ops())
+    """Two need a label or a function: see test_weight.py and test_user_function.py."""
+    cases = {name.split()[0] for name in CASES}
+    assert cases | {"balanced", "preprocessing_fn"} == set(built_in_ops())
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -308,6 +379,36 @@ def test_op_agrees_with_its_oracle(output, results, name):
         assert got == expected
         if spec.cardinality is not None:
             assert all(0 <= i < spec.cardinality for i in tf.nest.flatten(got))
+
+
+@pytest.mark.parametrize("name", ["robust_scale", "quantile_scale", "clip quantiles"])
+def test_a_scaled_number_decodes(output, name):
+    numbers = [1.0, 2.5, 3.25, 6.0]
+    scaled = output.transform({"x": numbers}, features=[name])[name]
+    np.testing.assert_allclose(output.decode(name, scaled), numbers, rtol=1e-5)
+
+
+def test_other_ops_decode_as_far_as_they_can(output):
+    made = output.transform(EVAL, features=["cyclic", "expr", "lookup", "pad last"])
+    hours = output.decode("cyclic", made["cyclic"])
+    np.testing.assert_allclose(hours, [NAN, 11, 10, -(2**40) % 24, 9], rtol=1e-6)
+    np.testing.assert_allclose(output.decode("expr", made["expr"]), ratios(EVAL), rtol=1e-6)
+    assert output.decode("pad last", made["pad last"])[1:3].tolist() == [[None, 1], [2, 2]]
+    for name in ("count", "target_encode", "concat"):
+        with pytest.raises(skewless.JobError, match=f"{name} can't be undone"):
+            output.decode(name, [0])
+
+
+def test_the_report_describes_every_op(output):
+    report = html.unescape(Path(output.path, "report.html").read_text())
+    assert [name for name in CASES if f"<code>{name.split()[0]}" not in report] == []
+    for fact in [
+        f"median 2.5, interquartile range {INTERQUARTILE:g}",
+        "7 values, largest count 3",
+        f"prior {X.mean():.5g}, 6 values; train's rows are encoded out of fold",
+        'expr(text="n / x")',
+    ]:
+        assert fact in report
 
 
 def test_serving_gives_every_op_the_values_in_the_records(output, tmp_path):

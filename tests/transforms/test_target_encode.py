@@ -1,0 +1,151 @@
+"""target_encode against scikit-learn's TargetEncoder, on the same folds."""
+
+import json
+import shutil
+from pathlib import Path
+
+import google_crc32c
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import PredefinedSplit
+from sklearn.preprocessing import TargetEncoder
+
+import skewless
+from skewless.pipelines.rows.splitting import fold_hashes
+from skewless.schemas.settings import Splits
+from support import stored, write_csv
+
+ROWS = 600
+RNG = np.random.default_rng(0)
+DATA = {
+    "row": np.arange(ROWS),
+    "rider": RNG.integers(0, 150, ROWS),
+    "shop": np.where(RNG.random(ROWS) < 0.1, None, RNG.zipf(1.4, ROWS).astype(str)),
+    "amount": RNG.normal(3, 2, ROWS).astype(np.float32),
+    "paid": RNG.choice(["yes", "no"], ROWS, p=[0.7, 0.3]),
+    "kind": RNG.choice(["a", "b", "c"], ROWS, p=[0.5, 0.3, 0.2]),
+}
+CASES = {
+    "binary": ({"target": "paid"}, "binary", DATA["paid"] == "no", 20, 5),
+    "number": ({"target": "amount", "smooth": 0, "folds": 3}, "continuous", DATA["amount"], 0, 3),
+    "classes": ({"target": "kind", "smooth": 2.5}, "multiclass", DATA["kind"], 2.5, 5),
+}
+
+
+@pytest.fixture(scope="module")
+def output(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("encoded")
+    encoded = {n: {"from": "shop", "ops": [{"target_encode": c[0]}]} for n, c in CASES.items()}
+    job = {
+        "source": {"path": write_csv(folder / "rows.csv", DATA), "range_bytes": 4000},
+        "schema": {"row": "int", "rider": "int", "shop": "optional string", "amount": "float"}
+        | {"paid": "string", "kind": "string"},
+        "splits": {"fractions": {"train": 0.8, "eval": 0.2}, "by": "rider"},
+        "keys": "row",
+        "features": encoded
+        | {"scaled": {"from": "binary", "ops": ["z_score"]}}
+        | {"paid": ["vocabulary"], "kind": ["vocabulary"]},
+        "label": ["paid", "kind"],
+    }
+    return skewless.run(job, output=folder / "out")
+
+
+@pytest.fixture(scope="module")
+def records(output):
+    return {
+        split: {name: np.array(values) for name, values in stored(output, split).items()}
+        for split in ("train", "eval")
+    }
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_it_agrees_with_scikit_learn(output, records, name):
+    _, target_type, target, smooth, count = CASES[name]
+    train, others = (records[split]["row"][:, 0] for split in ("train", "eval"))
+    folds = fold_hashes(Splits({"train": 1}, ("rider",)), {"rider": pa.array(DATA["rider"])}, ROWS)
+    shops = DATA["shop"].astype(str)[:, None]
+    encoder = TargetEncoder("auto", target_type, smooth, PredefinedSplit(folds[train] % count))
+    target = target.astype(float) if target_type == "continuous" else target
+
+    out_of_fold = encoder.fit_transform(shops[train], target[train])
+    np.testing.assert_allclose(records["train"][name], out_of_fold, 0, 1e-6)
+    np.testing.assert_allclose(records["eval"][name], encoder.transform(shops[others]), 0, 1e-6)
+    served = output.transform({"shop": [*DATA["shop"], "unseen"]})[name].reshape(ROWS + 1, -1)
+    np.testing.assert_allclose(served, encoder.transform([*shops, ["unseen"]]), 0, 1e-6)
+
+
+def test_an_op_after_it_is_fitted_on_what_the_records_hold(records):
+    values = records["train"]["binary"].astype(float)
+    scaled = (values - values.mean()) / values.std()
+    np.testing.assert_allclose(records["train"]["scaled"], scaled, atol=1e-5)
+
+
+def test_serving_asks_for_no_target_and_there_is_no_warning_of_a_leak(output, tmp_path):
+    output.export(None, tmp_path / "export")
+    about = json.loads((tmp_path / "export/assets.extra/skewless.json").read_text())
+    assert list(about["inputs"]) == ["shop"]
+    checks = "\n".join(output.verify(tmp_path / "export"))
+    assert "the records have the values from the other folds" in checks
+    assert "serve_text, in a Session: features match" in checks
+    assert [text for text in output.manifest.warnings if "leak" in text] == []
+
+
+def test_new_data_gets_the_values_from_all_of_train(output, tmp_path):
+    rows = {"shop": DATA["shop"][:50].tolist()}
+    applied = output.apply(rows, tmp_path / "applied")
+    assert np.ravel(stored(applied)["binary"]).tolist() == output.transform(rows)["binary"].tolist()
+
+
+def test_verify_finds_records_that_are_not_out_of_fold(output, tmp_path):
+    """With no folds in the sample, the records of train are not what the graph gives."""
+    folder = Path(shutil.copytree(output.path, tmp_path / "copy"))
+    sample = pq.read_table(folder / "sample.parquet")
+    sample = sample.drop_columns("$fold").append_column("$fold", [[-1] * len(sample)])
+    pq.write_table(sample, folder / "sample.parquet")
+    manifest = json.loads((folder / "manifest.json").read_text())
+    checksum = google_crc32c.value((folder / "sample.parquet").read_bytes())
+    manifest["files"]["sample.parquet"] = f"{checksum:08x}"
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(skewless.VerificationError, match='"binary": the saved graph, out of fold'):
+        skewless.load(folder).verify()
+
+
+def test_a_random_label_stays_unpredictable(tmp_path):
+    """Each category has two rows, and half of the pairs are equal rows."""
+    labels = np.random.default_rng(1).integers(0, 2, 10_000)
+    categories = np.concatenate([np.arange(5000), np.arange(5000)])
+    job = {
+        "source": {"path": write_csv(tmp_path / "a.csv", {"c": categories, "y": labels})},
+        "schema": {"c": "int", "y": "bool"},
+        "features": {"c": ["target_encode"], "y": [], "leak": {"expr": "y + c"}},
+        "label": "y",
+    }
+    output = skewless.run(job, output=tmp_path / "out")
+    assert 0.45 < roc_auc_score(labels, np.ravel(stored(output)["c"])) < 0.55
+    assert roc_auc_score(labels, output.transform({"c": categories}, ["c"])["c"]) > 0.8
+    assert output.manifest.warnings == (
+        'Feature "leak" is made from column "y", as the label is, and may leak it.',
+    )
+
+
+def test_equal_rows_in_other_ranges_get_other_folds():
+    """Otherwise a key's rows of one label would share a fold, and see only the other label."""
+    rng, folds = np.random.default_rng(0), []
+    for _ in range(40):
+        columns = {"key": pa.array([0, *rng.integers(1, 50, 99)]), "label": pa.array([1] * 100)}
+        folds.append(fold_hashes(Splits(), columns, 100)[0] % 5)
+    assert len(set(folds)) == 5
+
+
+def test_a_unique_row_keeps_its_fold_wherever_it_is():
+    first, second = ({"id": pa.array(ids)} for ids in ([1, 2, 3], [9, 3]))
+    assert fold_hashes(Splits(), first, 3)[2] == fold_hashes(Splits(), second, 2)[1]
+
+
+def test_no_op_on_numbers_can_follow_an_encoding_of_many_classes(run):
+    features = {"c": ["target_encode", "z_score"], "y": ["vocabulary"]}
+    with pytest.raises(skewless.JobError, match="z_score can't follow target_encode.* 3 numbers"):
+        run({"c": [1, 2, 3], "y": list("abc")}, {"c": "int", "y": "string"}, features, label="y")
