@@ -10,7 +10,6 @@ from ..schemas.errors import JobError, quoted
 from ..schemas.graph import FOLDS, OUTPUT, Step, ops_of, walk
 from ..schemas.manifest import FeatureSpec
 from ..schemas.value_type import ValueType
-from ..storage.location import Location
 from .fitted import FittedSteps
 from .images import SIZE_SUFFIX, pixel_bytes
 from .lazy import Tensor, tf
@@ -126,20 +125,14 @@ def save_traced(
     tables: list[Any],
     writing: Any,
     inner: SavedTransform | None,
-    assets: Location,
-    folder: Location,
+    folder: str,
 ) -> None:
     """As `SavedTransform` and tf.Transform load it. `inner` is the preprocessing_fn's graph."""
     module = tf.Module()
     module.transform_fn, module.tables, module.writing = function, tables, writing
-    if inner:
-        # Of two assets with one name, TensorFlow renames the later. The manifest names ours.
-        taken = (folder / "assets").files().keys() & assets.files().keys()
-        module.assets = [tf.saved_model.Asset((assets / name).path) for name in sorted(taken)]
-        (folder / "assets").remove_files(taken)
-        module.inner = [inner.module]
+    module.inner = [inner.module] if inner else []
     try:
-        tf.saved_model.save(module, folder.path)
+        tf.saved_model.save(module, folder)
     except AssertionError as error:
         if "untracked" not in str(error):
             raise

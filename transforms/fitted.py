@@ -85,11 +85,11 @@ class FittedSteps:
     """By each step's fit_key. A step that fits nothing has no values."""
 
     def __init__(self, values: Mapping[str, Mapping[str, Any]], assets: Location) -> None:
-        self.assets = assets
+        self._assets = assets
         self._steps = {key: Fitted(fitted, assets) for key, fitted in values.items()}
 
     def __getitem__(self, key: str) -> Fitted:
-        return self._steps.setdefault(key, Fitted({}, self.assets))
+        return self._steps.setdefault(key, Fitted({}, self._assets))
 
     def resources(self) -> list[Any]:
         return [made for fitted in self._steps.values() for made in fitted.resources]

@@ -7,7 +7,6 @@ from typing import Any
 
 from ...schemas.fitting import Fitting
 from ...schemas.job import LookupTable
-from ...schemas.manifest import ASSETS
 from ..rows.lookup_table import read_lookup
 from .merge import Fit, with_assets_saved
 from .plan import Ranges
@@ -21,7 +20,7 @@ class FitKnown(Stage[Fit]):
     lookups: dict[str, tuple[LookupTable, Artifact[Ranges]]]
 
     def make(self, scratch: str) -> Fit:
-        fit = Fit({}, self.work.output / ASSETS, {})
+        fit = Fit.empty(self.work)
 
         def add(key: str, known: Any) -> None:
             op = self.fittings[key].op

@@ -13,11 +13,11 @@ from typing import Any
 from ...reports.profile import ColumnProfile
 from ...schemas.fitting import Fitting
 from ...schemas.graph import Step, ops_of
-from ...schemas.manifest import ASSETS
 from ...schemas.names import safe_names
 from ...schemas.op import Op
 from ...storage.disk import LocalPath
 from ...storage.location import Location
+from ...storage.workspace import Workspace
 from ...summaries.summary import Summary
 from ...summaries.tokens import TokenCounts
 from ...transforms.fitted import Asset, FittedSteps
@@ -61,12 +61,29 @@ class Fit:
     values: dict[str, dict[str, Any]]
     """By fit_key."""
     assets: Location
-    profiles: dict[str, dict[str, Any]]
+    profiles: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By split and column."""
     warnings: list[str] = field(default_factory=list)
 
+    @classmethod
+    def empty(cls, work: Workspace) -> Fit:
+        return cls({}, work.root / "assets")
+
     def steps(self, scratch: str) -> FittedSteps:
         return FittedSteps(self.values, LocalPath(self.assets.on_disk(scratch)))
+
+    def steps_in(self, folder: LocalPath) -> FittedSteps:
+        """Puts the assets there. A vocabulary whose name a preprocessing_fn took gets another."""
+        taken, values = folder.files(), dict(self.values)
+        named = {v for fitted in self.values.values() for v in fitted.values() if isinstance(v, str)}
+        names = {name: name for name in self.assets.files() if name in named}
+        for key, fitted in self.values.items():
+            if isinstance(name := fitted.get("file"), str) and name in names and name in taken:
+                names[name] = f"{key[:8]}_{name}"
+                values[key] = fitted | {"file": names[name]}
+        for name, new_name in names.items():
+            (self.assets / name).copy_to(folder / new_name)
+        return FittedSteps(values, folder)
 
 
 @dataclass
@@ -108,7 +125,7 @@ class Merge(ParallelStage[int, dict[Key, dict[str, Any]], Fit]):
         return results
 
     def gather(self, results: Iterator[dict[Key, dict[str, Any]]]) -> Fit:
-        fit = self.earlier.load() if self.earlier else Fit({}, self.work.output / ASSETS, {})
+        fit = self.earlier.load() if self.earlier else Fit.empty(self.work)
         merged = {key: values for result in results for key, values in result.items()}
         columns = self.summaries.load().columns
         for key, values in merged.items():
@@ -121,7 +138,7 @@ class Merge(ParallelStage[int, dict[Key, dict[str, Any]], Fit]):
     def _fit(self, key: str, summary: Summary) -> dict[str, Any]:
         op, known = self._ops[key], self.known.get(key)
         fitted = op.fit_with(summary, known.load()) if known else op.fit(summary)
-        return with_assets_saved(op, fitted, key, self.work.output / ASSETS, self._stems.get(key))
+        return with_assets_saved(op, fitted, key, Fit.empty(self.work).assets, self._stems.get(key))
 
 
 def with_assets_saved(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass, field
 
 from ...schemas.graph import Step
@@ -89,9 +88,7 @@ class SaveGraph(Stage[Graph]):
         specs |= function.features if function else {}
         write_schema(raw_specs(self.schema), built / RAW_METADATA)
         add_vocabulary_names(specs, built / TRANSFORMED_METADATA)
-        for name in built.files():
-            if os.path.dirname(name) != ASSETS or (self.work.output / name).size() is None:
-                (built / name).copy_to(self.work.output / name)
+        built.copy_tree_to(self.work.output)
         has_code = function or any(spec.has_plugin for spec in specs.values())
         digest = SavedTransform((built / GRAPH).path).digest() if has_code else None
         return Graph(columns, specs, self.roles, digest)
@@ -104,7 +101,8 @@ class SaveGraph(Stage[Graph]):
         scratch: str,
     ) -> dict[str, FeatureSpec]:
         """Writes transform_fn, with the function's graph inside it, and transformed_metadata."""
-        fitted, own = self.fit.load().steps(scratch), function.loaded(scratch) if function else None
+        fitted = self.fit.load().steps_in(folder / ASSETS)
+        own = function.loaded(scratch) if function else None
         features = Features(self.features, fitted)
 
         def transform_fn(raw: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -114,7 +112,7 @@ class SaveGraph(Stage[Graph]):
         (folder / GRAPH).make_parents()
         main, tables = traced(transform_fn, self.schema), fitted.resources()
         parts = (self.features, self.roles.labels, self.lookups, self.schema, fitted, own)
-        save_traced(main, tables, writing_module(*parts), own, fitted.assets, folder / GRAPH)
+        save_traced(main, tables, writing_module(*parts), own, (folder / GRAPH).path)
         write_schema(features.specs, folder / TRANSFORMED_METADATA)
         save_pixels_graph(features.images, (folder / PIXELS_GRAPH).path)
         return features.specs

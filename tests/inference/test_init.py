@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 import skewless
 from skewless.cli.main import main
 from skewless.inference.draft import Draft
+from skewless.inference.job_writer import draft_job
 from skewless.pipelines.jobs import load_job
 from skewless.schemas.graph import ops_of
 from support import write_csv
@@ -131,3 +132,14 @@ def test_any_name_survives_the_yaml():
         assert job["schema"] == {name: "string"}
         assert job["features"] == {other: ops if name == other else {"from": name, "ops": ops}}
         assert (job["label"], job["output"]["path"]) == (other, name)
+
+
+def test_a_list_of_ints_is_ids_unless_its_name_says_amounts(tmp_path):
+    names = ["history", "item_ids", "earlier_areas", "ratings", "clickCounts"]
+    rows = ({key: [n, 2 * n, 7] for key in names} | {"scores": [n / 2]} for n in range(30))
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    features = YAML(typ="safe").load(draft_job(str(tmp_path / "a.jsonl"), None, {}, "")[0])[
+        "features"
+    ]
+    assert [features[name] for name in names[:3]] == [["vocabulary", "pad"]] * 3
+    assert [features[name] for name in (*names[3:], "scores")] == [["z_score", "pad"]] * 3

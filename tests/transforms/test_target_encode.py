@@ -147,5 +147,5 @@ def test_a_unique_row_keeps_its_fold_wherever_it_is():
 
 def test_no_op_on_numbers_can_follow_an_encoding_of_many_classes(run):
     features = {"c": ["target_encode", "z_score"], "y": ["vocabulary"]}
-    with pytest.raises(skewless.JobError, match="z_score can't follow target_encode.* 3 numbers"):
+    with pytest.raises(skewless.JobError, match=r"z_score can't follow target_encode.* 3 numbers"):
         run({"c": [1, 2, 3], "y": list("abc")}, {"c": "int", "y": "string"}, features, label="y")

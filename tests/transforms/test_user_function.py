@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -49,6 +50,13 @@ SCHEMA = {
     "tags": "list of string",
     "tip": "string",
 }
+FROM_OUTPUTS = {
+    "ranged": {"from": "miles_xf", "ops": ["min_max"]},
+    "sum": {"expr": "city_xf + miles + length(tag_ids)"},
+    "tag counts": {"from": "tag_ids", "ops": ["count", {"pad": 2}]},
+    "rate": {"from": "city_xf", "ops": [{"target_encode": {"smooth": 0}}]},
+    "cities": {"from": "tip", "ops": ["vocabulary"]},  # its file has the name of the function's
+}
 
 
 def test_a_tfx_module_runs_unchanged_beside_built_in_ops(run, tmp_path):
@@ -64,9 +72,10 @@ def test_a_tfx_module_runs_unchanged_beside_built_in_ops(run, tmp_path):
     output = run(
         DATA,
         SCHEMA,
-        {"city id": {"from": "city", "ops": ["vocabulary"]}},
+        {"city id": {"from": "city", "ops": ["vocabulary"]}} | FROM_OUTPUTS,
         splits={"column": "part"},
         label="big",
+        weight="balanced",
         **settings,
     )
     records = stored(output)
@@ -79,16 +88,22 @@ def test_a_tfx_module_runs_unchanged_beside_built_in_ops(run, tmp_path):
     assert scalars(output, "city_xf", "eval") == [2]
     assert output.cardinality("city_xf") == 3
     opened = tft.TFTransformOutput(output.path)
-    assert (
-        opened.vocabulary_by_name("cities") == opened.vocabulary_by_name("city id") == [b"a", b"b"]
-    )
+    assert opened.vocabulary_by_name("city id") == [b"a", b"b"]
+    assert Path(output.path, "transform_fn/assets/cities").read_text().split() == ["a", "b"]
+    assert opened.transformed_feature_spec().keys() == output.manifest.features.keys()
     assert opened.num_buckets_for_transformed_feature("city id") == 3
 
+    np.testing.assert_allclose(np.ravel(records["ranged"]), [0, 0.2, 1])
+    assert output.decode("ranged", [0.2]).tolist() == [-1]
+    assert (records["sum"], records["tag counts"]) == ([[2], [3], [8]], [[2, 0], [0, 0], [2, 1]])
+    assert (records["big$weight"], records["cities"]) == ([[1.5], [0.75], [0.75]], [[2], [1], [0]])
+    assert output.vocabulary("cities") == ["5", "2", "0"]
+    assert output.transform({"city": ["a", "b"]}, ["rate"])["rate"].tolist() == [0.5, 1]
+
     output.export(small_model(output), tmp_path / "export")
-    assert len(output.verify(tmp_path / "export")) == 6
-    assert serve(tmp_path / "export", fare=[1], miles=[1], city=["a"], tags=[["x", ""]])[
-        "predictions"
-    ].shape == (1, 1)
+    assert len(output.verify(tmp_path / "export")) == 7
+    request = {"fare": [1], "miles": [1], "city": ["a"], "tags": [["x", ""]], "tip": ["1"]}
+    assert serve(tmp_path / "export", **request)["predictions"].shape == (1, 1)
     assert "helpers" not in sys.modules
 
 

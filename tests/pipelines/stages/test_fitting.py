@@ -154,6 +154,29 @@ def test_per_key_statistics_fall_back_to_the_overall_ones(run):
     np.testing.assert_allclose(
         output.decode("z", got["z"][:, None], keys=keys).ravel(), [4, 20, 20, 3], rtol=1e-6
     )
+    assert output.fitted("m")["min_max"]["per"]["Seoul"] == {
+        "mean": 25,
+        "std": np.std(x[4:8]),
+        "min": 10,
+        "max": 40,
+    }
+    assert output.fitted("b")["bucketize"]["per"] == {
+        "New York": {"boundaries": [3]},
+        "Seoul": {"boundaries": [30]},
+    }
+    assert "Seoul" not in Path(output.path, "manifest.json").read_text()
+
+
+def test_a_key_may_be_a_feature_and_its_ints_may_be_huge(run):
+    data = {"k": ["A", "a", "b", "b", "c"], "n": [2**62, 2**62 + 2, -5, 5, None]}
+    features = {
+        "key": {"from": "k", "ops": ["lower"]},
+        "z": {"from": "n", "ops": [{"z_score": {"per": "key"}}]},
+        "b": {"from": "n", "ops": [{"bucketize": {"buckets": 2, "per": "key"}}]},
+    }
+    output = run(data, {"k": "string", "n": "optional int"}, features)
+    assert (scalars(output, "z"), scalars(output, "b")) == ([-1, 1, -1, 1, 0], [0, 1, 0, 1, 2])
+    assert output.decode("z", [1.0], keys=["b"]).tolist() == [5]
 
 
 def test_a_given_vocabulary_file_sets_the_ids(run, tmp_path):
