@@ -61,6 +61,23 @@ def wide(folder: Path) -> Job:
     }
 
 
+def keyed(folder: Path, rows: int, keys: int, ops: dict[str, Any]) -> Job:
+    """Every key is as frequent as any other. `ops` has each feature's column and op."""
+    path, rng = folder / f"keys-{rows}-{keys}.csv", np.random.default_rng(0)
+    if not path.exists():
+        numbers = pa.array(rng.permutation(rows) % keys).cast(pa.string())
+        columns = {"key": pc.binary_join_element_wise("user-", numbers, "")}
+        columns |= {"x": rng.lognormal(2, 1, rows).round(3), "y": rng.integers(0, 2, rows)}
+        _write_csv(path, [pa.table(columns)])
+    features = {name: {"from": column, "ops": [op]} for name, (column, op) in ops.items()}
+    return {
+        "source": {"path": str(path)},
+        "schema": {"key": "string", "x": "float", "y": "bool"},
+        "features": features | {"y": []},
+        "label": "y",
+    }
+
+
 def tokens(folder: Path) -> tuple[Job, list[str]]:
     """20M distinct tokens, of which 1,000 recur a known number of times. Also their true order."""
     path, frequent = folder / "tokens.csv", np.arange(1000) * 19_997

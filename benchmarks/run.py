@@ -122,6 +122,30 @@ class Cases:
         result = "exact" if is_exact else "WRONG"
         yield "20M distinct tokens, top 1,000", ours, "the known counts", result
 
+    def _keyed(self, rows: int, keys: int, ops: dict[str, Any]) -> Measured:
+        measured = self._ours("keys", data.keyed(self.folder, rows, keys, ops))
+        manifest = json.loads((self.folder / "keys/manifest.json").read_text())
+        fitted = {manifest["features"][name]["ops"][0]["fitted"]["keys"] for name in ops}
+        if (manifest["rows"]["written"], fitted) != (rows, {keys}):
+            raise SystemExit(f"The run with {keys} keys left rows or keys out.")
+        return measured
+
+    def keys(self) -> Iterator[Row]:
+        ops = {
+            "z": ("x", {"z_score": {"per": "key"}}),
+            "bucket": ("x", {"bucketize": {"buckets": 10, "per": "key"}}),
+            "count": ("key", "count"),
+            "rate": ("key", "target_encode"),
+        }
+        many, few = _medians(
+            lambda: self._keyed(MILLION, 100_000, ops), lambda: self._keyed(MILLION, 1000, ops)
+        )
+        ratio = f"{many.seconds / few.seconds:.1f} times as long"
+        yield "Four ops by key, 1M rows, 100,000 keys", many, f"1,000 keys: {few}", ratio
+        many, few = (self._keyed(2 * MILLION, n, {"rate": ops["rate"]}) for n in (MILLION, 1000))
+        ratio = f"{many.seconds / few.seconds:.1f} times as long"
+        yield "`target_encode`, 2M rows, 1M keys", many, f"1,000 keys: {few}", ratio
+
     def text(self) -> Iterator[Row]:
         job = data.documents(self.folder)
         ours, plain = _medians(

@@ -75,7 +75,9 @@ class Fit:
     def steps_in(self, folder: LocalPath) -> FittedSteps:
         """Puts the assets there. A vocabulary whose name a preprocessing_fn took gets another."""
         taken, values = folder.files(), dict(self.values)
-        named = {v for fitted in self.values.values() for v in fitted.values() if isinstance(v, str)}
+        named = {
+            v for fitted in self.values.values() for v in fitted.values() if isinstance(v, str)
+        }
         names = {name: name for name in self.assets.files() if name in named}
         for key, fitted in self.values.items():
             if isinstance(name := fitted.get("file"), str) and name in names and name in taken:

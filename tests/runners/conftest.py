@@ -191,10 +191,14 @@ def job_with_function(tmp_path):
     (tmp_path / "module.py").write_text(MODULE)
     (tmp_path / "naming.py").write_text("PREFIX = 'own_'")
     source = {"path": write_csv(tmp_path / "trips.csv", trips()), "range_bytes": 8000}
-    return write_job(
-        tmp_path,
-        trips_job("", "remote", source=source, preprocessing_fn="module.py:preprocessing_fn"),
-    )
+    job = trips_job("", "remote", source=source, preprocessing_fn="module.py:preprocessing_fn")
+    cities = write_csv(tmp_path / "cities.csv", {"city": ["Seoul", "Lagos"], "people": [9, 16]})
+    job["lookups"] = {"cities": {"path": cities, "key": "city", "schema": {"people": "int"}}}
+    job["features"] |= {
+        "crowd": {"expr": "id / cities.people", "ops": [{"z_score": {"per": "stops"}}]},
+        "rate": {"from": "own_city", "ops": ["target_encode"]},
+    }
+    return write_job(tmp_path, job | {"weight": "balanced"})
 
 
 @pytest.fixture
@@ -221,6 +225,6 @@ def assert_same_as_local(job_with_function, tmp_path):
                 )
                 == 1
             )
-        assert "match the records" in remote.verify()[-1]
+        assert "match the records" in remote.verify()[-2]
 
     return check
