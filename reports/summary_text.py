@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..schemas.errors import brief, quoted
+from ..schemas.errors import quoted
 from ..schemas.manifest import FeatureSpec, FittedOp
 from ..schemas.spelling import UNIT_NAMES
 from ..transforms.ops.registry import restore
@@ -20,7 +20,7 @@ def type_text(spec: FeatureSpec) -> str:
 
 
 def op_text(op: FittedOp) -> str:
-    options = ", ".join(f"{key}={brief(value)}" for key, value in op.options.items())
+    options = restore(op).describe_options(op.options)
     return f"{op.op}({options})" if options else op.op
 
 

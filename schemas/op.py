@@ -102,6 +102,9 @@ class Op(Options):
         """The fitted values as `Output.fitted` gives them."""
         return copy.deepcopy(dict(fitted))
 
+    def describe_options(self, options: Mapping[str, Any]) -> str:
+        return ", ".join(f"{key}={brief(value)}" for key, value in options.items())
+
     def describe(self, fitted: Mapping[str, Any]) -> str:
         """The fitted values in a few words, for `inspect` and the report."""
         keys = [key for key in self.shown or fitted if key in fitted]

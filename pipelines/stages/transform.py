@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +19,7 @@ from ...schemas.job import RowSettings
 from ...schemas.manifest import GRAPH
 from ...storage.disk import LocalPath
 from ...transforms.lazy import tf
+from ...transforms.ops.registry import restore
 from ...transforms.raw import raw_tensors, rows_per_call
 from ...transforms.records import to_fields
 from ...transforms.saved import SavedTransform
@@ -162,7 +163,9 @@ class Transformer:
         batch, states = surviving(batch, states_of, ledger, image)
         if states is None:
             return batch
-        reason = functools.partial(_unseen_label, batch.columns[names[0]])
+        reason: Callable[[int], str] = functools.partial(_unseen_label, batch.columns[names[0]])
+        if any(restore(op).replaces_values for op in self.features[label].ops):
+            reason = always(f"label {quoted(label)} is missing, or not in train's vocabulary")
         batch = batch.without(states == UNSEEN, ledger, "unseen label", names[0], reason)
         text = f"the expr of label {quoted(label)} has no value; to allow that, add fill_missing"
         is_missing = states[states != UNSEEN] == MISSING

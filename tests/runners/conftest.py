@@ -196,7 +196,7 @@ def job_with_function(tmp_path):
     job["lookups"] = {"cities": {"path": cities, "key": "city", "schema": {"people": "int"}}}
     job["features"] |= {
         "crowd": {"expr": "id / cities.people", "ops": [{"z_score": {"per": "stops"}}]},
-        "rate": {"from": "own_city", "ops": ["target_encode"]},
+        "rate": {"from": "own_id", "ops": ["target_encode"]},
     }
     return write_job(tmp_path, job | {"weight": "balanced"})
 

@@ -82,7 +82,7 @@ def test_a_users_function_and_separate_workers(servers, home, job_with_function,
     assert "Give --temp_location" in command("run", write_job(tmp_path, job), *flags).stderr
     done = command("run", job_with_function, *flags, f"--temp_location={tmp_path}/temp")
     assert done.returncode == 0, done.stderr
-    assert "match the records" in skewless.load(f"{home}/out").verify()[-1]
+    assert "match the records" in skewless.load(f"{home}/out").verify()[-2]
 
 
 class Died(OSError):

@@ -406,7 +406,8 @@ def test_the_report_describes_every_op(output):
         f"median 2.5, interquartile range {INTERQUARTILE:g}",
         "7 values, largest count 3",
         f"prior {X.mean():.5g}, 6 values; train's rows are encoded out of fold",
-        'expr(text="n / x")',
+        "expr(n / x)",
+        'lookup("names.name")',
     ]:
         assert fact in report
 

@@ -2,12 +2,13 @@
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from ...schemas.errors import printable, shortened
 from ...schemas.expressions.tree import CONSTANT, INPUT, Node
 from ...schemas.op import Op
 from ..fitted import Fitted
@@ -19,6 +20,7 @@ _COMPARISONS = {
     **{"==": operator.eq, "!=": operator.ne, "in": operator.eq},
     **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
 }
+_SHOWN_CHARACTERS = 200
 
 _Result = tuple[Tensor, Tensor]
 """A value for each row, and whether it is missing."""
@@ -57,6 +59,9 @@ class Expr(_Origin):
 
     def to_json(self) -> dict[str, Any]:
         return {"text": self.text}
+
+    def describe_options(self, options: Mapping[str, Any]) -> str:
+        return printable(shortened(" ".join(self.text.split()), _SHOWN_CHARACTERS))
 
     def rejects_missing_labels(self) -> bool:
         return True

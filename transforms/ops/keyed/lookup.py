@@ -88,5 +88,8 @@ class Lookup(KeyTableOp):
     def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
         return values
 
+    def describe_options(self, options: Mapping[str, Any]) -> str:
+        return quoted(f"{self.table}.{self.column}")
+
     def describe(self, fitted: Mapping[str, Any]) -> str:
         return counted(fitted["keys"], "key")
