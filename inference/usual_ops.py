@@ -78,8 +78,8 @@ def _role_and_ops(guess: Guess) -> tuple[str, Ops]:
         return role, [_LARGE_VOCABULARY if guess.distinct > 1000 else "vocabulary"]
     fill: Ops = [{"impute": "median"}] if kind.optional else []
     if _is_skewed(guess.present.to_numpy().astype(float)):
-        return "a skewed number", [*fill, "log1p", "z_score"]
-    return "a number", [*fill, "z_score"]
+        return "skewed numbers" if kind.depth else "a skewed number", [*fill, "log1p", "z_score"]
+    return "numbers" if kind.depth else "a number", [*fill, "z_score"]
 
 
 def _is_skewed(values: np.ndarray) -> bool:

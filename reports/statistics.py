@@ -1,4 +1,4 @@
-"""statistics.json: column profiles, the use of ids and unknown keys, by split."""
+"""statistics.json: column profiles, the use of ids, and the counts behind warnings, by split."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ class Statistics:
     reference: SplitStatistics | None = None
     """In an output of `apply`, the train split that was fitted on."""
     lookups: dict[str, dict[str, Any]] = field(default_factory=dict)
+    expressions: dict[str, dict[str, Any]] = field(default_factory=dict)
+    weights: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def of(self, split: str) -> SplitStatistics:
         return {

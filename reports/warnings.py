@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..schemas.errors import quoted
+from ..schemas.errors import counted, quoted
 from ..schemas.manifest import FeatureSpec, Manifest
 from ..schemas.settings import TRAIN, DriftThresholds
 from ..schemas.value_type import ValueType
@@ -34,6 +34,8 @@ def find_warnings(
         *_epoch_units(manifest, statistics),
         *_first_ops(manifest, statistics),
         *_unknown_keys(manifest, statistics),
+        *_gaps(manifest, statistics),
+        *_weights(manifest, statistics),
         *_splits(manifest, statistics, thresholds.ignoring(manifest.key_columns)),
     ]
 
@@ -140,6 +142,28 @@ def _unknown_keys(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
                     f"keys in {_where(split, manifest)}, so its columns are missing there. Check "
                     "that the table is current, and spells its keys as the data does."
                 )
+
+
+def _gaps(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
+    for name, counts in statistics.expressions.get(TRAIN, {}).items():
+        if counts["missing"]:
+            yield (
+                f"Feature {quoted(name)} has no value in {counted(counts['missing'], 'row')} of "
+                f"{_where(TRAIN, manifest)}, as after a division by zero, and is stored as 0 "
+                "there. Add fill_missing or impute to choose the value."
+            )
+
+
+def _weights(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
+    for name, counts in statistics.weights.get(TRAIN, {}).items():
+        weight, where = f"Weight {quoted(name)}", _where(TRAIN, manifest)
+        if counts["negative"]:
+            yield (
+                f"{weight} is negative in {counted(counts['negative'], 'row')} of {where}, so "
+                "training would raise their loss. Don't scale it, or add clip: {min: 0}."
+            )
+        elif not counts["positive"]:
+            yield f"{weight} is 0 in every row of {where}, so a model would learn nothing from it."
 
 
 def _missing_as_oov(

@@ -216,7 +216,11 @@ class Manifest:
 
     def feature(self, name: str) -> FeatureSpec:
         if name not in self.features:
-            raise JobError(f"There is no feature {quoted(name)}. {suggestion(name, self.features)}")
+            made = [quoted(other) for other, spec in self.features.items() if name in spec.columns]
+            fix = (
+                f"That column gives {', '.join(made)}." if made else suggestion(name, self.features)
+            )
+            raise JobError(f"There is no feature {quoted(name)}. {fix}")
         return self.features[name]
 
     def split(self, name: str) -> Split:

@@ -1,6 +1,7 @@
 """The graph's functions that only writing records needs. An export leaves them out.
 
-They find bad labels, give train's rows their out-of-fold values, and count unknown keys.
+They find bad labels, give train's rows their out-of-fold values, and count what is worth a
+warning.
 """
 
 import functools
@@ -24,11 +25,13 @@ GOOD, UNSEEN, MISSING = range(3)
 """What a row's label is."""
 
 Raw = Mapping[str, Tensor]
+Tallies = dict[tuple[str, str, str], int]
+"""By the section of statistics.json, the name in it, and what was counted."""
 
 
 def writing_module(
     features: Mapping[str, Step],
-    labels: Iterable[str],
+    labels: Collection[str],
     lookups: Mapping[str, Step],
     schema: Mapping[str, ValueType],
     fitted: FittedSteps,
@@ -52,9 +55,16 @@ def writing_module(
         for name in labels
         if name in features and _checked_steps(features[name])
     }
-    module.lookups = {
-        name: trace([step], functools.partial(_key_counts, step, fitted))
-        for name, step in lookups.items()
+    module.tallies = {
+        "lookups": {
+            name: trace([step], functools.partial(_key_counts, step, fitted))
+            for name, step in lookups.items()
+        },
+        "expressions": {
+            name: trace([step], functools.partial(_gap_counts, step))
+            for name, step in features.items()
+            if name not in labels and _with_gaps(step)
+        },
     }
     if folded := {name: step for name, step in features.items() if FOLDS in step.sources}:
         module.in_folds = trace(
@@ -67,11 +77,14 @@ def writing_module(
 def _checked_steps(label: Step) -> list[tuple[Step, int]]:
     """Each step that can show a bad label, and what it would show."""
     checked = [(step, UNSEEN) for step, op in ops_of(label) if op.rejects_rows()]
-    *later, first = label.own_path()
+    return checked + [(step, MISSING) for step in _with_gaps(label)]
+
+
+def _with_gaps(last: Step) -> list[Step]:
+    """Its steps, if they start at an expr and none of them fills in where that has no value."""
+    *later, first = path = last.own_path()
     is_kept_missing = all(step.op and step.op.missing_becomes == "missing" for step in later)
-    if first.op and first.op.rejects_missing_labels() and is_kept_missing:
-        checked += [(step, MISSING) for step in (*later, first)]
-    return checked
+    return path if first.op and first.op.rejects_missing_labels() and is_kept_missing else []
 
 
 def _label_states(label: Step, evaluation: Evaluation) -> Tensor:
@@ -86,11 +99,15 @@ def _label_states(label: Step, evaluation: Evaluation) -> Tensor:
     return states
 
 
-def _key_counts(lookup: Step, fitted: FittedSteps, evaluation: Evaluation) -> Tensor:
-    """How many keys there are, and how many of them the table lacks."""
+def _key_counts(lookup: Step, fitted: FittedSteps, evaluation: Evaluation) -> dict[str, Tensor]:
     keys = evaluation.values(lookup.inputs[0])
     rows = keys.unless_missing(key_rows(keys, fitted[lookup.fit_key]), -1)
-    return tf.stack([tf.math.count_nonzero(rows >= 0), tf.math.count_nonzero(rows == 0)])
+    return {"total": tf.math.count_nonzero(rows >= 0), "unknown": tf.math.count_nonzero(rows == 0)}
+
+
+def _gap_counts(feature: Step, evaluation: Evaluation) -> dict[str, Tensor]:
+    missing = evaluation.values(feature).missing
+    return {"missing": tf.math.count_nonzero(False if missing is None else missing)}
 
 
 class Writing:
@@ -108,12 +125,14 @@ class Writing:
         """The features that depend on a row's fold. With the hash -1, a row is in none."""
         return _called(self._module.in_folds, {**raw, FOLDS: tf.constant(hashes)})
 
-    def key_counts(self, raw: Raw) -> dict[str, np.ndarray]:
-        """For each lookup that these columns suffice for."""
+    def tallies(self, raw: Raw) -> Tallies:
+        """For each lookup and expr that these columns suffice for."""
         return {
-            name: _called(function, raw).numpy()
-            for name, function in getattr(self._module, "lookups", {}).items()
+            (section, name, what): int(count)
+            for section, functions in getattr(self._module, "tallies", {}).items()
+            for name, function in functions.items()
             if _inputs(function) <= raw.keys()
+            for what, count in _called(function, raw).items()
         }
 
 

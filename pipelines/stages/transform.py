@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,7 +24,7 @@ from ...transforms.ops.registry import restore
 from ...transforms.raw import raw_tensors, rows_per_call
 from ...transforms.records import to_fields
 from ...transforms.saved import SavedTransform
-from ...transforms.writing import MISSING, UNSEEN, Writing, format_1_label_checks
+from ...transforms.writing import MISSING, UNSEEN, Tallies, Writing, format_1_label_checks
 from ..rows.batch import Batch, always, surviving
 from ..rows.ledger import Ledger
 from ..rows.reading import read_batches
@@ -46,8 +47,8 @@ class Transformed:
     ledger: Ledger
     counts: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By split, for an IdCounter."""
-    keys: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)
-    """By split and lookup, how many keys there were, and how many of them were unknown."""
+    tallies: dict[str, Counter[tuple[str, str, str]]] = field(default_factory=dict)
+    """By split."""
 
 
 def usage_of(graph: Graph, results: Sequence[Transformed]) -> Statistics:
@@ -57,11 +58,10 @@ def usage_of(graph: Graph, results: Sequence[Transformed]) -> Statistics:
         usage.features[split] = counter.to_json(
             [r.counts[split] for r in results if split in r.counts]
         )
-    for split, name in dict.fromkeys(pair for result in results for pair in result.keys):
-        total, unknown = np.sum(
-            [r.keys[split, name] for r in results if (split, name) in r.keys], 0
-        )
-        usage.lookups.setdefault(split, {})[name] = {"total": int(total), "unknown": int(unknown)}
+    for split, tallies in (item for result in results for item in result.tallies.items()):
+        for (section, name, what), count in tallies.items():
+            counts = getattr(usage, section).setdefault(split, {}).setdefault(name, {})
+            counts[what] = counts.get(what, 0) + count
     return usage
 
 
@@ -97,7 +97,7 @@ class Transformer:
     def __init__(self, graph: Graph, folder: str, rows: RowSettings, checks_labels: bool) -> None:
         self.features, self._schema, self._settings = graph.features, graph.schema, rows
         self._graph, self._counter = SavedTransform(folder), IdCounter(graph.features)
-        self._writing, self._checks = Writing(self._graph), {}
+        self._writing, self._checks, self._weight = Writing(self._graph), {}, graph.roles.weight
         if checks_labels:
             assets = LocalPath(folder) / "assets"
             self._checks = self._writing.label_checks(graph.roles.labels)
@@ -117,12 +117,11 @@ class Transformer:
                 continue
             batch, computed = surviving(batch, self._computed, ledger, image)
             while computed:
-                (fields, keys), split = computed, str(batch.split)
+                (fields, tallies), split = computed, str(batch.split)
                 finite = self._with_finite_outputs(batch, fields, ledger)
                 if len(finite) == len(batch):
                     self._counter.add(result.counts.setdefault(split, {}), fields)
-                    for name, counts in keys.items():
-                        result.keys[split, name] = result.keys.get((split, name), 0) + counts
+                    result.tallies.setdefault(split, Counter()).update(tallies)
                     yield batch, fields
                     break
                 batch, computed = finite, self._computed(finite) if len(finite) else None
@@ -132,8 +131,7 @@ class Transformer:
         for whole in read_batches(task, self._settings, ledger):
             yield from whole.slices(min(self._rows, rows_per_call(whole.columns, self._schema)))
 
-    def _computed(self, batch: Batch) -> tuple[Fields, dict[str, np.ndarray]]:
-        """With each lookup's count of keys."""
+    def _computed(self, batch: Batch) -> tuple[Fields, Tallies]:
         raw = raw_tensors(batch.columns, self._schema)
         outputs = self._graph(raw)
         if batch.fold_hashes is not None:
@@ -149,7 +147,12 @@ class Transformer:
                     f"input. Make the {'plug-in' if spec.ops else 'preprocessing_fn'} keep a row "
                     "per row."
                 )
-        return to_fields(outputs, self.features, len(batch)), self._writing.key_counts(raw)
+        tallies = self._writing.tallies(raw)
+        if self._weight in self.features:
+            weights = outputs[self._weight].numpy()
+            tallies["weights", self._weight, "negative"] = int((weights < 0).sum())
+            tallies["weights", self._weight, "positive"] = int((weights > 0).sum())
+        return to_fields(outputs, self.features, len(batch)), tallies
 
     def _with_good_labels(
         self, batch: Batch, label: str, ledger: Ledger, image: str | None
@@ -167,7 +170,7 @@ class Transformer:
         if any(restore(op).replaces_values for op in self.features[label].ops):
             reason = always(f"label {quoted(label)} is missing, or not in train's vocabulary")
         batch = batch.without(states == UNSEEN, ledger, "unseen label", names[0], reason)
-        text = f"the expr of label {quoted(label)} has no value; to allow that, add fill_missing"
+        text = f"the expr of label {quoted(label)} has no value; drop such rows with source.where"
         is_missing = states[states != UNSEEN] == MISSING
         return batch.without(is_missing, ledger, "missing label", None, always(text))
 

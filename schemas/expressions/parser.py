@@ -35,6 +35,15 @@ _INSTEAD: dict[type, str] = {
     ast.Is: "Write ==, or is_missing(x).",
     ast.IsNot: "Write !=, or not is_missing(x).",
 }
+_FOR_FUNCTIONS = {
+    "int": "Write floor(x) or round(x).",
+    "float": "Remove it: / always gives a float.",
+    "pow": "Write x ** y.",
+    "log1p": "Write log(1 + x).",
+    "log2": "Write log(x) / log(2).",
+    "log10": "Write log(x) / log(10).",
+}
+"""The function with the nearest name would give something else."""
 _TAKEN = f"It takes arithmetic, comparisons, and, or, not, if, in, and {', '.join(FUNCTIONS)}."
 _BASES: dict[type, str] = {bool: "bool", int: "int", float: "float", str: "string"}
 
@@ -122,7 +131,11 @@ class _Parser:
         try:
             step = self._resolve(name, among)
         except InvalidSetting as problem:
-            raise self._text.error(part, str(problem)) from None
+            is_bool = name in ("true", "false")
+            message = (
+                f"expr spells it as Python does. Write {name.title()}." if is_bool else problem
+            )
+            raise self._text.error(part, str(message)) from None
         keys = [given.key for given in self.inputs]
         if step.key not in keys:
             self.inputs.append(step)
@@ -135,11 +148,18 @@ class _Parser:
                     return self._input(part, name, "col" if function == "col" else "feature")
             raise self._text.error(part, f'{function} takes a name. Write {function}("a b").')
         if function not in FUNCTIONS:
-            fix = suggestion(function, [*FUNCTIONS, "col", "feature"])
+            fix = _FOR_FUNCTIONS.get(function) or suggestion(
+                function, [*FUNCTIONS, "col", "feature"]
+            )
             raise self._text.error(part, f"unknown function {quoted(function)}. {fix}")
         return self._applied(function, part, arguments)
 
     def _comparison(self, operator: ast.cmpop, left: ast.expr, right: ast.expr) -> Node:
+        if isinstance(right, ast.Name) and self._once(left).base == "string":
+            try:
+                self._once(right)
+            except InvalidSetting as problem:  # source.where takes text with no quotes
+                raise InvalidSetting(f"{problem} If it is text, put it in quotes.") from None
         if type(operator) in _OPERATORS:
             return self._applied(_OPERATORS[type(operator)], left, [left, right])
         if not isinstance(operator, ast.In | ast.NotIn):

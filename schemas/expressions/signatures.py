@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from ..errors import counted, quoted
+from .syntax import DATE_IN_QUOTES
 from .tree import CONSTANT, Node
 
 FUNCTIONS: dict[str, tuple[int, float]] = {
@@ -51,6 +52,10 @@ def result_base(operation: str, arguments: Sequence[Node]) -> str:
     if operation in ("coalesce", "is_missing"):
         common = _common(name, bases)
         return common if operation == "coalesce" else "bool"
+    if operation in (*COMPARISONS, "in") and "timestamp" in bases:
+        for position, given in enumerate(arguments):
+            if given.base in _NUMBERS and not given.inputs:  # such as 2025, or 1/31/2025
+                raise Mismatch(f"this is a number, and not a time. {DATE_IN_QUOTES}", position)
     if operation in ("==", "!=", "in"):
         _common(name, bases)
         if empty := [n for n, argument in enumerate(arguments) if argument.value == ""]:
@@ -60,6 +65,7 @@ def result_base(operation: str, arguments: Sequence[Node]) -> str:
         return _common(name, bases)
     takes_times = operation in (*COMPARISONS, "+", "-", "/", "//", "%", "min", "max")
     fix = "Give it a number; for text that holds one, declare the column as float in schema."
+    fix += " To join the two, declare both as string." if operation == "+" else ""
     _need(name, bases, _AMOUNTS if takes_times else _NUMBERS, "a number", fix)
     return _arithmetic(operation, arguments, bases)
 

@@ -1,12 +1,15 @@
 """An expression's text as Python's syntax tree, and the place of each part in it."""
 
 import ast
+import re
 import warnings
 
 from ..errors import InvalidSetting, quoted
 
 MAX_CHARACTERS = 10_000
 _SHOWN_CHARACTERS = 30
+_STRING_OR_DATE = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|(\b(?:19|20)\d\d-\d\d-\d\d)""")
+DATE_IN_QUOTES = 'Put a date in quotes, as in "2025-01-31".'
 
 
 class Text:
@@ -23,6 +26,8 @@ class Text:
     def parsed(self) -> ast.expr:
         if not self._text:
             raise InvalidSetting('expr is empty. Write one, as in expr: "miles / hours".')
+        for date in (found for found in _STRING_OR_DATE.finditer(self._text) if found[1]):
+            raise self._error_at(date.start(), f"this would be a subtraction. {DATE_IN_QUOTES}")
         try:
             with warnings.catch_warnings(action="ignore"):
                 tree = ast.parse("\n".join(self._lines), mode="eval").body

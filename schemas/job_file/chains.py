@@ -98,6 +98,10 @@ def parse_op(chain: Chain, entry: Entry, ops: Mapping[str, type[Op]]) -> Op:
         fix = fix_for_key(name, ops)
         if name in _FEATURE_KEYS:
             fix = f"It is a key beside `ops`: write {{{name}: ..., ops: [...]}}."
+        for other in (e.value for e in chain.ops if isinstance(e.value, str | dict) and e.value):
+            owner = other if isinstance(other, str) else next(iter(other))
+            if owner in ops and name in keys_of(ops[owner]):
+                fix = f"It is an option: write {owner}: {{{name}: ..., ...}}."
         raise chain.error(entry, f"unknown op {quoted(name)}. {fix}")
     cls = ops[name]
     if options.value is not None and not isinstance(options.value, dict):

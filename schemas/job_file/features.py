@@ -102,11 +102,11 @@ class Linker:
             raise chain.error(chain.entry, f"{problem} in a row. Shorten it.")
         if branches[0].type.optional:
             fill = '"unknown"' if branches[0].type.is_text else "0"
-            raise chain.error(
-                chain.entry,
-                f"{_why_optional(branches[0])}, so this chain can end on a missing value. "
-                f"Add fill_missing: {fill} or an impute to its ops.",
-            )
+            fix = f"Add fill_missing: {fill} or an impute to its ops."
+            if chain.name in self._labels:
+                fix += " That makes up a label, so also drop such rows with source.where."
+            problem = f"{_why_optional(branches[0])}, so this chain can end on a missing value"
+            raise chain.error(chain.entry, f"{problem}. {fix}")
         return branches[0]
 
     def _step(self, chain: Chain, entry: Entry, op: Op, inputs: list[Step]) -> Step:
@@ -177,7 +177,11 @@ def _takes(op: Op, kind: ValueType) -> bool:
 
 def _result(chain: Chain, entry: Entry, op: Op, given: Step) -> ValueType:
     if given.op and (given.type.final or (given.type.vector and not op.takes_vectors)):
-        raise chain.error(entry, f"{op.name} can't follow {given.op.name}. Move it earlier.")
+        why = ", which gives a vector" if given.type.vector else ""
+        fix = (
+            "Remove it, or move it earlier." if given.op.is_for_chains else "Do it in the function."
+        )
+        raise chain.error(entry, f"{op.name} can't follow {given.op.name}{why}. {fix}")
     try:
         with _errors_at(chain, entry, f"{op.name}: "):
             result = op.result(given.type)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
@@ -125,4 +126,8 @@ class Names:
             fix = suggestion(column, tables[lookup], "Add it there.")
             return f"column {quoted(column)} is not in the schema of lookup {quoted(lookup)}. {fix}"
         fix = suggestion(name, columns if among else [*columns, *made])
+        if (kind := self.schema.get(lookup)) and kind.base == "timestamp":
+            fix = "For a part of a time, make a feature with the op date_part."
+        elif re.search(r" [-+*/<>] ", name):
+            fix += " For arithmetic, make a feature with expr."
         return f"column {quoted(name)} is not in schema. {fix}"

@@ -67,6 +67,8 @@ def parse_job(
     values: dict[str, Any] = {}
     for key, annotation in SETTINGS.items():
         with problems.gathering():
+            if key == "weight" and isinstance(entries[key].value, dict):
+                raise entries[key].error("weight takes a name. Give a feature's, or balanced.")
             values[key] = validate(annotation, entries[key], key)
     checks = Checks(entries, problems)
     # In a section with a mistake, the columns that it names are still checked.

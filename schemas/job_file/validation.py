@@ -56,6 +56,8 @@ def mapping(entry: Entry, name: str) -> dict[str, Entry]:
 
 
 def fix_for_key(key: str, known: Collection[str], otherwise: str = "") -> str:
+    if not known:
+        return "It takes none, so remove it."
     lacks_space = key.partition(":")[0] in known
     return "Put a space after the colon." if lacks_space else suggestion(key, known, otherwise)
 

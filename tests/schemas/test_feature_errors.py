@@ -39,6 +39,15 @@ def error_of(tmp_path, features, rest=""):
         ("ids + 1", 1, "Take its length()"),
         ("t + t", 5, "two timestamps can't be added"),
         ("t > 'monday'", 5, "is not a date"),
+        ("t > 2024-11-15", 5, "Put a date in quotes"),
+        ("t - 2024-01-01 > 0", 5, "Put a date in quotes"),
+        ("t > 11/15/2024", 5, "a number, and not a time"),
+        ("2024 == t", 1, "a number, and not a time"),
+        ("t.hour", 1, "the op date_part"),
+        ("y == true", 6, "Write True"),
+        ("s == Seoul", 6, "If it is text, put it in quotes"),
+        ("s + n", 1, "declare both as string"),
+        ("log1p(x)", 1, "Write log(1 + x)"),
         ("s == ''", 6, "is_missing"),
         ("1 + sqr(x)", 5, 'unknown function "sqr". Did you mean "sqrt"?'),
         ("min(x)", 1, "takes 2 or more arguments, and has 1"),
@@ -77,6 +86,14 @@ def test_an_expression_error_names_the_line_and_the_place(tmp_path, text, charac
         ),
         (["a: {expr: n + 1}"], "", 'column "n" is optional, so this chain can end on a missing'),
         (["a: {from: zone.name}"], "", 'lookup "zone" has no value for an unknown key'),
+        (["a: {expr: n > 1}"], "label: a", "also drop such rows with source.where"),
+        (["a: {from: x * 2}"], "", "For arithmetic, make a feature with expr"),
+        (["ids: [vocabulary, pad: 3, keep: last]"], "", "It is an option: write pad: {keep:"),
+        (["x: [robust_scale: {per: s}]"], "", "It takes none, so remove it"),
+        (["x: [cyclic: 24, z_score]"], "", "can't follow cyclic, which gives a vector. Remove"),
+        (["a: {from: [x, s], ops: [concat]}"], "", "vocabulary and one_hot"),
+        (["ids: [target_encode: x]"], "", "For a list, use count"),
+        (["y: []"], "label: y\nweight: {0: 1, 1: 5}", "Give a feature's, or balanced"),
         (["a: {expr: x, from: x}"], "", "expr names its own inputs"),
         (["a: {expr: min(x, 1)}"], "", "Put the whole expr in quotes"),
         (["x: [expr: x + 1]"], "", "It is a key beside `ops`"),
@@ -141,6 +158,11 @@ def test_a_mistake_in_a_lookup_is_one_error(lookup, words):
 )
 def test_an_expression_that_handles_a_gap_needs_no_fill(tmp_path, text):
     assert not load(tmp_path, [f'a: {{expr: "{text}"}}']).features["a"].type.optional
+
+
+def test_a_date_in_quotes_is_no_subtraction(tmp_path):
+    steps = load(tmp_path, ["""a: {expr: "s == 'by 2024-11-15' or t > '2024-11-15'"}"""]).features
+    assert steps["a"].columns == ("s", "t")
 
 
 def test_a_name_is_a_column_first_and_a_feature_may_come_later(tmp_path):

@@ -42,6 +42,26 @@ def test_a_label_whose_expr_has_no_value_rejects_its_row(output):
     assert reject["reason"].startswith('the expr of label "share" has no value')
 
 
+def test_an_expr_with_no_value_and_a_weight_that_cannot_train_get_warnings(output, run):
+    assert not output.manifest.warnings
+    features = {
+        "bare": {"expr": "x / (n - 1)"},
+        "filled": {"expr": "x / (n - 1)", "ops": [{"fill_missing": 0}]},
+        "scaled": {"expr": "x / (n - 1)", "ops": ["z_score"]},
+        "tips": [],
+        "w": {"expr": "x - 2"},
+    }
+    schema = {"x": "float", "n": "int", "tips": "float"}
+    made = run(ROWS, schema, features, label="tips", weight="w")
+    gaps, negative = made.manifest.warnings
+    assert gaps.startswith('Feature "bare" has no value in 2 rows of train')
+    assert negative.startswith('Weight "w" is negative in 1 row of train')
+    new = made.apply({"x": [2, 2], "n": [2, 3], "tips": [1, 2]}, f"{made.path}-new")
+    assert 'Weight "w" is 0 in every row of the new data' in " ".join(new.manifest.warnings)
+    with pytest.raises(skewless.JobError, match='That column gives "bare", "filled", "scaled"\\.'):
+        made.transform(ROWS, features=["n"])
+
+
 def test_new_data_may_lack_it(output, tmp_path, capsys):
     assert list(output.transform({"x": [1]})) == ["x"]
     assert output.transform({"x": [1], "n": [4]})["w"].tolist() == [8]

@@ -128,7 +128,8 @@ class Concat(Op):
     takes_vectors = True
 
     def result(self, given: ValueType) -> ValueType:
-        needs.number(given)
+        if not given.is_number:
+            raise WrongInput("numbers", "Name a feature that has vocabulary and one_hot for it.")
         needs.single(given)
         if given.optional:
             raise WrongInput(

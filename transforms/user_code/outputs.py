@@ -40,10 +40,13 @@ def traced_outputs(
 
 def check_names(function: UserFunction, outputs: Collection[str], job: Job) -> None:
     for name in outputs:
-        if name in job.features or "$" in name:
+        if "$" in name:
+            raise JobError(f'{function}: output {quoted(name)} can\'t hold "$". Rename it.')
+        if name in job.features:
+            section = "keys" if name in job.keys.values() else "features"
             raise JobError(
-                f'{function}: output {quoted(name)} is also in features or keys, or holds "$". '
-                "Rename it."
+                f"{job.places[section]}: {quoted(name)} is in {section}, and also an output of "
+                f"{function}. Rename one; a feature can go on from the output with `from`."
             )
     for label in job.labels:
         if label not in (known := [*job.features, *outputs]):
