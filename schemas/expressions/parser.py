@@ -131,11 +131,10 @@ class _Parser:
         try:
             step = self._resolve(name, among)
         except InvalidSetting as problem:
-            is_bool = name in ("true", "false")
-            message = (
-                f"expr spells it as Python does. Write {name.title()}." if is_bool else problem
-            )
-            raise self._text.error(part, str(message)) from None
+            message = str(problem)
+            if name in ("true", "false"):
+                message = f"expr spells it as Python does. Write {name.title()}."
+            raise self._text.error(part, message) from None
         keys = [given.key for given in self.inputs]
         if step.key not in keys:
             self.inputs.append(step)

@@ -26,7 +26,7 @@ class Text:
     def parsed(self) -> ast.expr:
         if not self._text:
             raise InvalidSetting('expr is empty. Write one, as in expr: "miles / hours".')
-        for date in (found for found in _STRING_OR_DATE.finditer(self._text) if found[1]):
+        if date := next((m for m in _STRING_OR_DATE.finditer(self._text) if m[1]), None):
             raise self._error_at(date.start(), f"this would be a subtraction. {DATE_IN_QUOTES}")
         try:
             with warnings.catch_warnings(action="ignore"):

@@ -87,19 +87,23 @@ def _as_list(entry: Entry) -> list[Entry]:
     return [] if entry.value is None else [entry]
 
 
+def _as_mapping(op: Entry) -> dict[str, Entry]:
+    """A bare name is one with no options."""
+    if isinstance(op.value, str):
+        return {op.value: Entry(None, op.place)}
+    return op.value if isinstance(op.value, dict) else {}
+
+
 def parse_op(chain: Chain, entry: Entry, ops: Mapping[str, type[Op]]) -> Op:
-    if isinstance(entry.value, dict) and len(entry.value) == 1:
-        [(name, options)] = entry.value.items()
-    elif isinstance(entry.value, str):
-        name, options = entry.value, Entry(None, entry.place)
-    else:
+    if len(written := _as_mapping(entry)) != 1:
         raise chain.error(entry, "write each op as `name` or `name: options`, one per list item.")
+    [(name, options)] = written.items()
     if name not in ops:
         fix = fix_for_key(name, ops)
         if name in _FEATURE_KEYS:
             fix = f"It is a key beside `ops`: write {{{name}: ..., ops: [...]}}."
-        for other in (e.value for e in chain.ops if isinstance(e.value, str | dict) and e.value):
-            owner = other if isinstance(other, str) else next(iter(other))
+        for other in chain.ops:
+            owner = next(iter(_as_mapping(other)), "")
             if owner in ops and name in keys_of(ops[owner]):
                 fix = f"It is an option: write {owner}: {{{name}: ..., ...}}."
         raise chain.error(entry, f"unknown op {quoted(name)}. {fix}")

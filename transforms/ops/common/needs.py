@@ -19,9 +19,9 @@ def token(given: ValueType) -> None:
         raise WrongInput("a string or an int", "Put bucketize before it, for a number.")
 
 
-def single(given: ValueType) -> None:
+def single(given: ValueType, fix: str = "Use an op for lists, such as pad or multi_hot.") -> None:
     if given.depth:
-        raise WrongInput("one value per row", "Use an op for lists, such as pad or multi_hot.")
+        raise WrongInput("one value per row", fix)
 
 
 def flat_list(given: ValueType) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ....schemas.errors import InvalidSetting, brief, counted, quoted
-from ....schemas.op import Op, WrongInput
+from ....schemas.op import Op
 from ....schemas.options import option
 from ....schemas.value_type import ValueType
 from ....summaries.by_key import TargetByKey
@@ -44,8 +44,7 @@ class TargetEncode(KeyTableOp):
     folds: int = option(5, "Into how many parts train is divided.", minimum=2, maximum=100)
 
     def result(self, given: ValueType) -> ValueType:
-        if given.depth:
-            raise WrongInput("one value per row", "For a list, use count, or vocabulary.")
+        needs.single(given, "For a list, use count, or vocabulary.")
         needs.token(given)
         return ValueType("float")
 
