@@ -82,6 +82,15 @@ def test_a_known_key_gives_its_row_and_any_other_gives_missing_values(output):
     assert output.decode("budget", [1.0]).tolist() == [3]
 
 
+def test_an_expr_joins_two_columns_into_a_key(run, tmp_path):
+    path = write_csv(tmp_path / "t.csv", {"place": ["a/x", "b/x"], "v": [1, 2]})
+    lookups = {"t": {"path": path, "key": "place", "from": "at", "schema": {"v": "int"}}}
+    features = {"at": {"expr": "city + '/' + street"}, "v": {"expr": "coalesce(t.v, -1)"}}
+    rows = {"city": ["b", "a", "a"], "street": ["x", "x", "y"]}
+    made = run(rows, dict.fromkeys(rows, "string"), features, lookups=lookups)
+    assert stored(made)["v"] == [[2], [1], [-1]]
+
+
 def test_a_request_sends_only_the_key(output, tmp_path):
     output.export(None, tmp_path / "export")
     served = serve(tmp_path / "export", film=[30, np.nan], seen=[[10], [np.nan]])

@@ -55,6 +55,7 @@ def test_an_expr_with_no_value_and_a_weight_that_cannot_train_get_warnings(outpu
     made = run(ROWS, schema, features, label="tips", weight="w")
     gaps, negative = made.manifest.warnings
     assert gaps.startswith('Feature "bare" has no value in 2 rows of train')
+    assert scalars(made, "bare") == [0, 1, 3, 0]
     assert negative.startswith('Weight "w" is negative in 1 row of train')
     new = made.apply({"x": [2, 2], "n": [2, 3], "tips": [1, 2]}, f"{made.path}-new")
     assert 'Weight "w" is 0 in every row of the new data' in " ".join(new.manifest.warnings)

@@ -81,8 +81,8 @@ def test_other_ops_decode_as_far_as_they_can(output):
     np.testing.assert_allclose(hours, [NAN, 11, 10, -(2**40) % 24, 9], rtol=1e-6)
     np.testing.assert_allclose(output.decode("expr", made["expr"]), ratios(EVAL), rtol=1e-6)
     assert output.decode("pad last", made["pad last"])[1:3].tolist() == [[None, 1], [2, 2]]
-    for name in ("count", "target_encode", "concat"):
-        with pytest.raises(skewless.JobError, match=f"{name} can't be undone"):
+    for name in ("count", "target_encode", "concat", "date_part hour"):
+        with pytest.raises(skewless.JobError, match=f"{name.split()[0]} can't be undone"):
             output.decode(name, [0])
 
 

@@ -77,6 +77,16 @@ def test_it_agrees_with_scikit_learn(output, records, name):
     np.testing.assert_allclose(served, encoder.transform([*shops, ["unseen"]]), 0, 1e-6)
 
 
+def test_fitted_has_each_folds_rows_and_then_its_sum(output, records):
+    train = records["train"]["row"][:, 0]
+    rows = train[DATA["shop"][train] == "1"]
+    hashes = fold_hashes(Splits({"train": 1}, ("rider",)), {"rider": pa.array(DATA["rider"])}, ROWS)
+    folds = hashes[rows] % 3
+    expected = np.stack([np.bincount(folds), np.bincount(folds, DATA["amount"][rows])], 1)
+    by_fold = output.fitted("number")["target_encode"]["per"]["1"]["by_fold"]
+    np.testing.assert_allclose(by_fold, expected.ravel())
+
+
 def test_an_op_after_it_is_fitted_on_what_the_records_hold(records):
     values = records["train"]["binary"].astype(float)
     scaled = (values - values.mean()) / values.std()
