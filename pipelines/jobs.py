@@ -1,6 +1,7 @@
 """Loads a job with its plug-ins, the built-in ops and the formats."""
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -11,10 +12,12 @@ from ..schemas.job_file.document import Entry, Problems, parse_document, size_li
 from ..schemas.job_file.json_schema import job_schema
 from ..schemas.job_file.parser import SETTINGS, Catalogue, parse_job
 from ..schemas.job_file.validation import mapping, validate
-from ..storage.locate import Path
+from ..storage.locate import Path, locate
+from ..storage.location import os_errors_explained
 from ..transforms.ops.registry import chain_ops, implied_ops
 from ..transforms.user_code.plugins import Plugin, plugin_ops
 from .sources.base import extension_of
+from .sources.file_search import by_extension
 from .sources.registry import file_formats
 
 
@@ -32,6 +35,7 @@ def load_job(
         root, folder = wrap_document(job), os.getcwd()
     else:
         root, folder = _read(os.fspath(job), problems), os.path.dirname(os.path.abspath(job))
+    specs = _with_tfx_schema(root, folder)
     entry = mapping(root, "the job").get("plugins", Entry(None, root.place))
     with contextlib.ExitStack() as imported:
         try:
@@ -43,7 +47,26 @@ def load_job(
             own, only_features = {}, ()  # the chains can't be checked without their ops
         # A plug-in's op hides a built-in one, so that no later release can break its job.
         catalogue = Catalogue({**chain_ops(), **own}, implied_ops(), file_formats(), outputs)
-        return parse_job(root, folder, catalogue, problems, only_features)
+        parsed = parse_job(root, folder, catalogue, problems, only_features)
+    return dataclasses.replace(parsed, input_specs=specs)
+
+
+def _with_tfx_schema(root: Entry, folder: str) -> dict[str, Any] | None:
+    """If `schema` is a path, puts that file's columns in its place, and gives its feature specs."""
+    entry = mapping(root, "the job").get("schema")
+    if entry is None or not isinstance(path := entry.value, str) or not path:
+        return None
+    from .tfx_schema import read_tfx_schema
+
+    name, data = (root.find(["source", key, 0])[0].value for key in ("format", "path"))
+    source = file_formats().get(name) if isinstance(name, str) else None
+    source = source or by_extension(extension_of(data) if isinstance(data, str) else "")
+    file = locate(path if "://" in path else os.path.join(folder, os.path.expanduser(path)))
+    with os_errors_explained():
+        types, specs = read_tfx_schema(file, entry.place, source)
+    entry.value = {name: Entry(kind, entry.place, kind) for name, kind in types.items()}
+    entry.text = None
+    return specs
 
 
 def _read(path: str, problems: Problems) -> Entry:

@@ -72,7 +72,7 @@ class Launch:
             from .runners.runner import Runner
 
             options = RunnerOptions(self.beam_args, scratch)
-            options.check(_places(rows) if self.data is None else [], target, has_function)
+            options.check(_places(rows) if self.data is None else [], target)
             found = SourceFiles()
             if self.data is None:
                 found = find_files(rows.reading, rows.splits, target)
@@ -97,7 +97,7 @@ class Launch:
     ) -> dict[str, SourceFiles]:
         found = {}
         for name, table in lookups.items():
-            runner.options.check(_places(table.rows), target, False)
+            runner.options.check(_places(table.rows), target)
             found[name] = find_files(table.rows.reading, table.rows.splits, target)
             _check_outside(found[name], target)
             check_size(name, table, sum(file.size for file in found[name].files), "in its files")

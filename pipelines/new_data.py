@@ -11,6 +11,7 @@ from ..schemas.job import RowSettings
 from ..schemas.manifest import GRAPH, PIXELS_GRAPH, RAW_METADATA, TRANSFORMED_METADATA
 from ..storage.outputs import OutputFiles
 from ..storage.workspace import Workspace
+from ..transforms.metadata import describe_sequences
 from .jobs import load_job
 from .launch import Launch
 from .new_source import NewSource, source_section
@@ -66,6 +67,8 @@ class NewData:
             for name in manifest.files:
                 if name.partition("/")[0] in _GRAPH_FOLDERS:
                     (self.root / name).copy_to(chain.work.output / name)
+        schemas = chain.work.output / TRANSFORMED_METADATA
+        describe_sequences(manifest.features, manifest.record, schemas)  # format 1 didn't
         features = {
             name: spec
             for name, spec in manifest.features.items()

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..reports.profile import profile_kinds
 from ..schemas.errors import JobError
@@ -18,8 +18,11 @@ from ..storage.locate import Path, locate
 from ..storage.location import Location, os_errors_explained
 from ..storage.outputs import OutputFiles
 from ..storage.publishing import Publisher, check_target, publishing
+from ..transforms.analyzers.survey import Survey
+from ..transforms.lazy import import_tft
 from ..transforms.ops.registry import is_built_in
-from ..transforms.user_code.function import UserFunction, find_module, import_tft
+from ..transforms.user_code.first_trace import check_names, first_trace
+from ..transforms.user_code.function import UserFunction, find_module
 from ..transforms.user_code.plugins import Plugin, plugin_errors_explained
 from .jobs import load_job
 from .launch import Launch
@@ -31,10 +34,14 @@ from .stages.known_values import FitKnown
 from .stages.merge import Fit, Merge
 from .stages.plan import Plan
 from .stages.publish import Describe, Publish
-from .stages.save_graph import FunctionGraph, Roles, SaveGraph
+from .stages.save_function import Function, FunctionGraph, SaveFunction
+from .stages.save_graph import Roles, SaveGraph
 from .stages.scan import Scan
 from .stages.stage import Artifact, Chain, Stage
 from .stages.write import Write
+
+if TYPE_CHECKING:
+    from .runners.runner import Runner
 
 
 def add_stages(
@@ -43,25 +50,42 @@ def add_stages(
     files: Artifact[SourceFiles],
     publisher: Publisher,
     earlier: EarlierFit | None = None,
+    function: Function | None = None,
     analyze: Callable[..., Stage[FunctionGraph]] | None = None,
     lookup_files: Mapping[str, SourceFiles] | None = None,
 ) -> None:
+    """`analyze` makes the stage for a function whose analyzers need tf.Transform's pipeline."""
     job, known = with_known_values(job, earlier, chain)
-    rows, features, plan = job.rows, job.features, fittings(job.features.values())
+    survey = function.survey if function else Survey()
+    rows, features = job.rows, job.features
+    plan = fittings(features.values(), survey.phases)
+    passes = max([survey.phases, *(each.scan or 0 for each in plan.values())])
+    given = chain.given("function", function) if function else None
+    surveyed = chain.given("survey", survey) if function else None
 
     fit = _fit_known(chain, job, plan, known, lookup_files or {})
     ranges = chain.add(Plan(files, rows.reading))
-    scan = functools.partial(Scan, ranges, rows, features, plan)
-    summaries = chain.add(scan(profile_kinds(job.schema, features), fit=fit))
-    chain.add(CheckRows(ranges, summaries, rows))
-    fit = chain.add(Merge(summaries, features, plan, known, fit))
-    function = chain.add(analyze(ranges, rows)) if analyze else None
-    for number in range(2, max((each.scan or 0 for each in plan.values()), default=0) + 1):
-        further = chain.add(scan(number=number, fit=fit, first=summaries, function=function))
-        fit = chain.add(Merge(further, features, plan, known, fit))
+    summaries, saved = None, None
+    for number in range(1, passes + 1):
+        profiles = {} if summaries else profile_kinds(job.schema, features, survey.column_uses())
+        to_analyze = given if survey.in_phase(number) else None
+        scanned = chain.add(
+            Scan(ranges, rows, features, plan, profiles, number, fit, summaries, saved, to_analyze)
+        )
+        if summaries is None:
+            summaries = scanned
+            chain.add(CheckRows(ranges, summaries, rows))
+        fit = chain.add(Merge(scanned, features, plan, known, fit, surveyed))
+        if given and number == survey.phases:
+            saved = chain.add(
+                analyze(ranges, rows) if analyze else SaveFunction(ranges, fit, given)
+            )
+    assert summaries and fit
     roles = Roles(job.labels, job.weight, job.keys)
     lookups = {name: table.step for name, table in job.lookups.items()}
-    graph = chain.add(SaveGraph(ranges, fit, job.schema, features, roles, lookups, function))
+    graph = chain.add(
+        SaveGraph(ranges, fit, job.schema, features, roles, lookups, saved, job.output.record)
+    )
     moved = None
     if earlier:
         moved = chain.add(CompareIds(graph, chain.given("earlier", earlier), list(features)))
@@ -110,24 +134,34 @@ def run_job(
     ):
         if not isinstance(extend, OutputFiles | None):
             extend = OutputFiles(locate(extend))
-        earlier, analyze = EarlierFit.of(extend) if extend else None, None
+        earlier, traced, analyze = EarlierFit.of(extend) if extend else None, None, None
         if function is not None:
             import_tft()
-            from ..transforms.user_code.outputs import check_names, traced_outputs
-            from .runners.analyze import Analyze
-
-            outputs = traced_outputs(function, job.schema)
+            outputs, survey = first_trace(function, job)
             job = load_job(given, outputs=outputs) if job.awaits_function else job
             check_names(function, outputs, job)
-            analyze = functools.partial(Analyze, function=function, runner=runner)
+            traced = Function(function, survey)
+            if survey.uses_beam:
+                analyze = _through_beam(traced, runner, target, launch)
         chain = Chain(publisher.work)
         files = launch.files(found, job.rows, chain)
         with extend.unchanged() if extend else contextlib.nullcontext():
             lookup_files = launch.lookup_files(job.lookups, target, runner)
-            add_stages(chain, job, files, publisher, earlier, analyze, lookup_files)
+            add_stages(chain, job, files, publisher, earlier, traced, analyze, lookup_files)
         runner.run(chain)
     classes = {type(op) for _, op in ops_of(*job.features.values())}
     return target.path, [cls for cls in classes if not is_built_in(cls)]
+
+
+def _through_beam(
+    function: Function, runner: Runner, target: Location, launch: Launch
+) -> Callable[..., Stage[FunctionGraph]]:
+    from .runners.analyze import Analyze
+
+    runner.options.check_shared_temp(target)
+    if function.survey.beam_note:
+        launch.progress.note(function.survey.beam_note)
+    return functools.partial(Analyze, function=function, runner=runner)
 
 
 def _with_function_named(

@@ -171,9 +171,11 @@ class _Pair:
 
     def oov(self, old: Profile, new: Profile, spec: FeatureSpec) -> tuple[float, float, bool]:
         """The rate, its rise over what a fresh sample of train would have, and if that is real."""
-        vocabulary = id_source(spec)[0]
+        source = id_source(spec)[0]
+        vocabulary = source.fitted if source else {"size": 0}
         rate = new["oov"] / max(new["total"], 1)
-        rise = vocabulary.fitted["expected_oov_rise"] if vocabulary else 0
+        # Without the counts, the most that it can be: every token was seen once.
+        rise = vocabulary.get("expected_oov_rise", vocabulary["size"] / max(old["total"], 1))
         expected = min(1, old["oov"] / max(old["total"], 1) + rise)
         return (
             rate,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -25,8 +25,12 @@ _TOP_IN_BATCH, _TOP_IN_MERGE, _TOP_KEPT = 500, 4000, 100
 _VALUE_BYTES = 120
 
 
-def profile_kinds(schema: Mapping[str, ValueType], features: Mapping[str, Step]) -> dict[str, str]:
-    uses: dict[str, set[str | None]] = {name: set() for name in schema}
+def profile_kinds(
+    schema: Mapping[str, ValueType],
+    features: Mapping[str, Step],
+    function_uses: Mapping[str, Iterable[str]],
+) -> dict[str, str]:
+    uses: dict[str, set[str | None]] = {name: set(function_uses.get(name, ())) for name in schema}
     for step, op in ops_of(*features.values()):
         for position, given in enumerate(step.inputs):
             origin = given.own_path()[-1]

@@ -17,37 +17,42 @@ class IdCounter:
 
     def __init__(self, features: Mapping[str, FeatureSpec]) -> None:
         self._features = features
-        self._tokens: dict[str, int | None] = {}
-        """For each feature that is counted, how many tokens it has; None if it has buckets."""
+        self._vocabularies: dict[str, Mapping[str, Any] | None] = {}
+        """For each feature that is counted, its vocabulary's fitted values; None for buckets."""
         for name, spec in features.items():
             source, ids = id_source(spec)
-            if source and ids != "codes":
-                self._tokens[name] = source.fitted["size"] if ids == "tokens" else None
+            if source and ids != "codes" and not source.fitted.get("hides_oov"):
+                self._vocabularies[name] = source.fitted if ids == "tokens" else None
 
     def add(self, totals: dict[str, Any], fields: Mapping[str, Mapping[str, Field]]) -> None:
-        for name, tokens in self._tokens.items():
+        for name, vocabulary in self._vocabularies.items():
             values = next(iter(fields[name].values())).values
-            totals[name] = totals.get(name, 0) + _counts(values, self._features[name], tokens)
+            totals[name] = totals.get(name, 0) + _counts(values, self._features[name], vocabulary)
 
     def to_json(self, parts: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
         """From the totals of one split in each task."""
         result = {}
-        for name, tokens in self._tokens.items():
+        for name, vocabulary in self._vocabularies.items():
             counts = np.sum([totals[name] for totals in parts], 0)
-            own = {"fill": counts.tolist()} if tokens is None else {"oov": int(counts[1])}
+            own = {"fill": counts.tolist()} if vocabulary is None else {"oov": int(counts[1])}
             result[name] = {"total": int(counts.sum()), **own}
         return result
 
 
-def _counts(values: np.ndarray, spec: FeatureSpec, tokens: int | None) -> np.ndarray:
+def _counts(
+    values: np.ndarray, spec: FeatureSpec, vocabulary: Mapping[str, Any] | None
+) -> np.ndarray:
     first, width = first_id(spec), spec.cardinality or 0
+    tokens = vocabulary["size"] if vocabulary else None
     if spec.dtype == "float32":  # a vector, in which an id counts once per row
         vectors = values.reshape(-1, width) if width else np.zeros((0, 0))
         per_id = np.count_nonzero(vectors, axis=0)[first:]
     else:
         ids = values[values > 0] - 1 if first else values
-        if tokens is not None:
-            known = np.count_nonzero(ids.view(np.uint64) < tokens)
+        if vocabulary:
+            known = np.count_nonzero(ids.view(np.uint64) < vocabulary["size"])
+            if "oov_id" in vocabulary:
+                known -= np.count_nonzero(ids == vocabulary["oov_id"])
             return np.array([known, len(ids) - known])
-        per_id = np.bincount(ids, minlength=width - first)
+        per_id = np.bincount(ids[ids >= 0], minlength=width - first)  # -1: an unseen key
     return per_id if tokens is None else np.array([per_id[:tokens].sum(), per_id[tokens:].sum()])

@@ -7,10 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..schemas.errors import counted, quoted
-from ..schemas.manifest import FeatureSpec, Manifest
+from ..schemas.manifest import Manifest
 from ..schemas.settings import TRAIN, DriftThresholds
-from ..schemas.value_type import ValueType
-from ..transforms.ops.registry import restore
+from ..transforms.ops.registry import is_made_by_ops, restore
 from .drift import Profile, describe, measure_drift
 from .profile import CATEGORY, NUMBER
 from .statistics import Statistics
@@ -129,7 +128,11 @@ def _first_ops(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
     profiles = statistics.columns.get(TRAIN, {})
     for name, spec in manifest.features.items():
         op = next((op for op in map(restore, spec.own_ops) if op.missing_becomes != "fill"), None)
-        if op and (text := op.warning(profiles.get(spec.columns[0], {}), _where(TRAIN, manifest))):
+        if (
+            op
+            and spec.columns
+            and (text := op.warning(profiles.get(spec.columns[0], {}), _where(TRAIN, manifest)))
+        ):
             yield f"Feature {quoted(name)}: {text}"
 
 
@@ -166,26 +169,30 @@ def _weights(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
             yield f"{weight} is 0 in every row of {where}, so a model would learn nothing from it."
 
 
-def _missing_as_oov(
-    spec: FeatureSpec, profiles: dict[str, Profile], schema: dict[str, ValueType]
-) -> int:
+def _missing_as_oov(name: str, split: str, manifest: Manifest, statistics: Statistics) -> int:
     """How many of a feature's OOV ids stand for a missing value rather than an unseen one."""
-    if len(spec.columns) != 1 or schema[spec.columns[0]].depth:
+    spec = manifest.features[name]
+    if len(spec.columns) != 1 or manifest.schema[spec.columns[0]].depth:
         return 0
-    is_replaced = any(restore(op).missing_becomes != "missing" for op in spec.ops)
-    return 0 if is_replaced else profiles[spec.columns[0]]["missing"]
+    if is_made_by_ops(spec):
+        is_oov = all(restore(op).missing_becomes == "missing" for op in spec.ops)
+    else:  # only train's counts tell what a function does with it
+        train = statistics.fitted_on()
+        oov = train["features"].get(name, {}).get("oov", 0)
+        is_oov = spec.layout == "dense" and oov >= train["columns"][spec.columns[0]]["missing"]
+    return statistics.columns[split][spec.columns[0]]["missing"] if is_oov else 0
 
 
 def _splits(
     manifest: Manifest, statistics: Statistics, thresholds: DriftThresholds
 ) -> Iterator[str]:
-    schema, split_column = manifest.schema, (manifest.job.get("splits") or {}).get("column")
+    split_column = (manifest.job.get("splits") or {}).get("column")
     for split in statistics.columns:
         if split == TRAIN and not manifest.applied:
             continue
         where = _where(split, manifest)
         for name, usage in statistics.features.get(split, {}).items():
-            missing = _missing_as_oov(manifest.features[name], statistics.columns[split], schema)
+            missing = _missing_as_oov(name, split, manifest, statistics)
             unseen, total = usage.get("oov", 0) - missing, usage["total"] - missing
             if total > 0 and unseen > _HIGH_OOV * total:
                 yield (

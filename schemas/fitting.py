@@ -21,14 +21,17 @@ class Fitting:
     """The pass that fits it, from 1. None if its op needs no rows."""
 
 
-def fittings(features: Iterable[Step]) -> dict[str, Fitting]:
-    """For every op, by its steps' fit_key. Raises InvalidSetting, with a feature as the key."""
+def fittings(features: Iterable[Step], function_passes: int = 1) -> dict[str, Fitting]:
+    """For every op, by its steps' fit_key. Raises InvalidSetting, with a feature as the key.
+
+    The outputs of the preprocessing_fn are there after `function_passes`.
+    """
     steps = walk(features, targets=True)
     groups: dict[str, list[Step]] = {}
     for step in steps:
         groups.setdefault(step.fit_key, []).append(step)
     padded = {_padded_step(step).fit_key for step in steps if step.op and step.op.pads}
-    scans = _scans(groups)
+    scans = _scans(groups, function_passes)
     return {
         key: Fitting(
             _fitting_op(group[0].op, group, key in padded),
@@ -54,7 +57,7 @@ def _fitting_op(first: Op, group: list[Step], is_padded: bool) -> Op:
         raise InvalidSetting(f"{first.name}: {problem}", group[-1].feature) from None
 
 
-def _scans(groups: dict[str, list[Step]]) -> dict[str, int]:
+def _scans(groups: dict[str, list[Step]], function_passes: int) -> dict[str, int]:
     """How many passes it takes before each group of steps can be evaluated."""
     needs = {
         key: {given.fit_key for step in group for given in step.fit_inputs}
@@ -64,9 +67,10 @@ def _scans(groups: dict[str, list[Step]]) -> dict[str, int]:
     try:
         for key in graphlib.TopologicalSorter(needs).static_order():
             step = groups[key][0]
-            # The preprocessing_fn is analyzed after the first pass, which checks the rows.
             earlier = (scans[other] for other in needs[key])
-            scans[key] = step.is_fitted + max(earlier, default=int(step.needs_function))
+            scans[key] = step.is_fitted + max(
+                earlier, default=function_passes * step.needs_function
+            )
     except graphlib.CycleError as error:
         step = next(groups[key][-1] for key in error.args[1] if groups[key][0].key != key)
         assert step.op is not None

@@ -86,6 +86,8 @@ class Job:
     lookups: dict[str, LookupTable]
     """Those that a feature uses."""
     preprocessing_fn: str | None
+    analyzers: str
+    input_tensors: dict[str, str]
     awaits_function: bool
     """Whether it has names that only the function's outputs can settle, and lacks their users."""
     output: OutputSettings
@@ -94,6 +96,8 @@ class Job:
     """The job as JSON data, for the manifest."""
     places: dict[str, str]
     """Where each top-level key stands, for errors that are found later."""
+    input_specs: dict[str, Any] | None = None
+    """From a TFX schema, the tf.io feature spec of each input of the preprocessing_fn."""
 
     @property
     def schema(self) -> dict[str, ValueType]:

@@ -61,6 +61,8 @@ class Op(Options):
     pads: ClassVar[bool] = False
     is_for_chains: ClassVar[bool] = True
     """False for an op that a key of the job file stands for, such as `expr`."""
+    only_describes: ClassVar[bool] = False
+    """Whether it never runs, and only tells what a preprocessing_fn did."""
 
     def result(self, given: ValueType) -> ValueType:
         """The type that comes out. Raises WrongInput if `given` can't go in."""

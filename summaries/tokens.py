@@ -24,6 +24,7 @@ MEMORY_BYTES = 64 << 20
 class Counts:
     tokens: pa.Array
     counts: np.ndarray
+    """int64, or float64 for sums of weights."""
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -46,7 +47,7 @@ class Counts:
         """Each token once."""
         encoded = self.tokens.dictionary_encode()
         sums = np.bincount(encoded.indices.to_numpy(), self.counts, len(encoded.dictionary))
-        return Counts(encoded.dictionary, sums.astype(np.int64))
+        return Counts(encoded.dictionary, sums.astype(self.counts.dtype))
 
     def top(self, limit: int | None) -> Counts:
         """By count, then by bytes, both descending: the order of tf.Transform's ids."""
@@ -128,7 +129,7 @@ class TokenCounts(Summary):
                     partition._add(pickle.load(spill))
                 yield from partition._partitions()
 
-    def most_frequent(self, top_k: int | None, min_count: int = 1) -> tuple[Counts, int]:
+    def most_frequent(self, top_k: int | None, min_count: float = 1) -> tuple[Counts, int]:
         """The tokens in the order of their ids, and how many distinct ones there were in all."""
         kept: list[Counts] = []
         distinct = 0
@@ -143,6 +144,11 @@ class TokenCounts(Summary):
             if top_k is not None:
                 kept = [Counts.joined(kept).top(top_k)]
         return (Counts.joined(kept).top(None) if top_k is None else kept[0]), distinct
+
+    def expected_oov_rise(self, kept: Counts, top_k: int | None, min_count: int) -> float:
+        """Leave-one-out: how much more often than train a fresh sample is out of vocabulary."""
+        cutoff = kept.counts[-1] if len(kept) == top_k else min_count
+        return int(kept.counts[kept.counts <= cutoff].sum()) / max(self.total, 1)
 
 
 class DocumentCounts(Summary):

@@ -7,7 +7,7 @@ import keras
 
 from ..schemas.errors import JobError, quoted
 from ..schemas.manifest import FeatureSpec
-from ..transforms.ops.registry import first_id
+from ..transforms.ops.registry import first_id, is_made_by_ops
 
 Lists = Literal["ragged", "padded"]
 
@@ -18,7 +18,8 @@ def is_padded(name: str, spec: FeatureSpec, lists: str | None) -> bool:
         raise JobError(f'lists is {quoted(lists)}. Give "ragged" or "padded".')
     if not spec.is_variable_list or lists is None:
         return spec.is_variable_list and spec.padded
-    if lists == "padded" and spec.ops and spec.cardinality is not None and not first_id(spec):
+    uses_id_0 = spec.cardinality is not None and not first_id(spec)
+    if lists == "padded" and uses_id_0 and is_made_by_ops(spec):
         raise JobError(
             f"Feature {quoted(name)} uses id 0 for a token, so padding would pass for that token. "
             "End its ops with `pad`, which keeps 0 free."

@@ -11,11 +11,12 @@ from ..schemas.manifest import FeatureSpec
 from ..schemas.value_type import ValueType
 from ..storage.location import Location
 from .images import SIZE_SUFFIX
-from .ops.registry import last_making
+from .ops.registry import is_made_by_ops, last_making
 from .raw import raw_dtype
-from .records import RAGGED_VALUES, row_lengths_key
+from .records import RAGGED_VALUES, has_steps, row_lengths_key
 
 _TYPES = {"float32": schema_pb2.FLOAT, "int64": schema_pb2.INT, "string": schema_pb2.BYTES}
+_SEQUENCE = "##SEQUENCE##"
 
 
 def raw_specs(schema: Mapping[str, ValueType]) -> dict[str, FeatureSpec]:
@@ -41,12 +42,33 @@ def write_schema(features: Mapping[str, FeatureSpec], folder: Location) -> None:
     file.write(text_format.MessageToString(schema).encode())
 
 
+def describe_sequences(features: Mapping[str, FeatureSpec], record: str, folder: Location) -> None:
+    """Moves what a SequenceExample keeps in feature lists to where TFX's schemas have them.
+
+    No one spec parses such a record, and one for a tf.Example would find the lists empty. With
+    no tensor representations beside them, `transformed_feature_spec` refuses to give one.
+    """
+    lists = {name: spec for name, spec in features.items() if has_steps(spec, record)}
+    file = folder / "schema.pbtxt"
+    schema = text_format.Parse(file.read(), schema_pb2.Schema())
+    if not lists or any(feature.name == _SEQUENCE for feature in schema.feature):
+        return
+    context = [feature for feature in schema.feature if feature.name.partition("$")[0] not in lists]
+    described = schema_pb2.Schema(feature=context)
+    sequence = described.feature.add(name=_SEQUENCE, type=schema_pb2.STRUCT).struct_domain
+    for name, spec in sorted(lists.items()):
+        _set_domain(sequence.feature.add(name=name, type=_TYPES[spec.dtype]), spec)
+    file.write(text_format.MessageToString(described).encode())
+
+
 def add_vocabulary_names(features: Mapping[str, FeatureSpec], folder: Location) -> None:
     """Lets `vocabulary_by_name` find a vocabulary by its feature's name, whatever that is."""
     file = folder / "asset_map"
     names = json.loads(file.read()) if file.size() else {}
     for name, spec in features.items():
-        if vocabulary := last_making(spec, "tokens"):
+        if (vocabulary := last_making(spec, "tokens")) and (
+            is_made_by_ops(spec) or name not in names
+        ):
             names[name] = vocabulary.fitted["file"]
     file.write(json.dumps(names).encode())
 

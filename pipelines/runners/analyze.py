@@ -1,19 +1,18 @@
-"""Fits a user's preprocessing_fn with tft_beam.AnalyzeDataset.
+"""Fits a preprocessing_fn with tft_beam.AnalyzeDataset, for analyzers that our scan can't run.
 
-Call `user_function.import_tft` before importing this module.
+Call `lazy.import_tft` before importing this module.
 """
 
 from __future__ import annotations
 
 import pickle
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
-import tensorflow as tf
 import tensorflow_transform as tft
 import tensorflow_transform.beam as tft_beam
 from tensorflow_metadata.proto.v0 import schema_pb2
@@ -22,20 +21,18 @@ from tfx_bsl.public.tfxio import TensorAdapterConfig
 from ...columns.arrays import arrow_type, offsets_of, to_bool_array
 from ...schemas.errors import JobError
 from ...schemas.job import RowSettings
-from ...schemas.manifest import GRAPH, ColumnSpec, FeatureSpec
+from ...schemas.manifest import ColumnSpec
 from ...schemas.settings import TRAIN
 from ...schemas.value_type import ValueType
 from ...storage.clients import use_flags
-from ...storage.disk import LocalPath
 from ...storage.location import Location
 from ...transforms.cleaning import cleaned
 from ...transforms.raw import raw_spec
-from ...transforms.saved import SavedTransform
 from ...transforms.user_code.function import UserFunction
 from ..rows.ledger import Ledger
 from ..rows.reading import read_batches
 from ..stages.plan import Ranges
-from ..stages.save_graph import FunctionGraph
+from ..stages.save_function import Function, FunctionGraph
 from ..stages.stage import Artifact, Stage, pickled
 from .runner import PipelineFailed, Runner
 from .worker import errors_in_transit
@@ -50,7 +47,8 @@ class _PreprocessingFn:
     function: UserFunction
 
     def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        return self.function(cleaned(inputs, self.columns), self.schema)
+        with errors_in_transit():
+            return self.function(cleaned(inputs, self.columns), self.schema)
 
 
 @dataclass
@@ -59,7 +57,7 @@ class Analyze(Stage[FunctionGraph]):
 
     ranges: Artifact[Ranges]
     rows: RowSettings
-    function: UserFunction
+    function: Function
     runner: Runner
     title = "Running the analyzers"
     on_launcher = True
@@ -71,12 +69,12 @@ class Analyze(Stage[FunctionGraph]):
                 with tft_beam.Context(temp_dir=(temp / "temp").path):
                     self.runner.run_pipeline(self._analyzers(temp / "fitted"))
             except PipelineFailed as failure:
-                raise JobError(f"{self.function}: {failure}") from failure.__cause__
+                raise JobError(f"{self.function.code}: {failure}") from failure.__cause__
             (temp / "fitted").copy_tree_to(folder)
-        return FunctionGraph(folder, _describe(LocalPath(folder.on_disk(scratch))))
+        return FunctionGraph.of(folder, folder.on_disk(scratch), self.function.survey, {})
 
     def _analyzers(self, target: Location) -> beam.PTransform:
-        function, whole = self.function, self.rows.schema
+        function, whole = self.function.code, self.rows.schema
         specs = {name: raw_spec(kind) for name, kind in whole.items()}
         needed = tft.get_analyze_input_columns(lambda inputs: function(inputs, whole), specs)
         schema = {name: whole[name] for name in sorted(needed or list(whole)[:1])}
@@ -148,33 +146,3 @@ def _representation(name: str, kind: ValueType) -> Any:
         representation.dense_tensor.column_name = name
         representation.dense_tensor.shape.SetInParent()
     return representation
-
-
-def _describe(folder: Location) -> dict[str, FeatureSpec]:
-    """The user's outputs, as tf.Transform's schema has them."""
-    output, graph = tft.TFTransformOutput(folder.path), SavedTransform((folder / GRAPH).path)
-    domains, columns = output.transformed_domains(), graph.columns_by_output()
-    described = {}
-    for name, parsed in output.transformed_feature_spec().items():
-        tensor = graph.output_specs()[name]
-        layouts = {
-            tf.io.FixedLenFeature: "dense",
-            tf.io.VarLenFeature: "list",
-            tf.io.SparseFeature: "sparse",
-        }
-        layout: Any = layouts.get(type(parsed), "ragged")
-        spec = FeatureSpec(tensor.dtype.name, tuple(tensor.shape[1:]), layout, columns[name])
-        if layout in ("list", "sparse"):
-            sizes = (
-                [None] if layout == "list" else [None if size < 0 else size for size in parsed.size]
-            )
-            spec = replace(spec, shape=tuple(sizes))
-        domain = domains.get(name)
-        if (
-            isinstance(domain, schema_pb2.IntDomain)
-            and domain.HasField("max")
-            and domain.min in (0, -1)
-        ):
-            spec = replace(spec, cardinality=domain.max + 1)
-        described[name] = spec
-    return described

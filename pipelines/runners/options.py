@@ -65,7 +65,7 @@ class RunnerOptions:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         self._flags = [f"--direct_num_workers={cores}", *self._flags, "--runner=FnApiRunner"]
 
-    def check(self, places: Iterable[Location], output: Location, has_function: bool) -> None:
+    def check(self, places: Iterable[Location], output: Location) -> None:
         """Refuses, before anything is submitted, what the workers could not do."""
         if self.is_local:
             return
@@ -85,17 +85,17 @@ class RunnerOptions:
                     f"{place}: a local path, which the workers of {self._given['runner']} can't "
                     f"see. Put it on gs:// or s3://{'' if self._is_dataflow else volume}."
                 )
-        if (
-            has_function
-            and output.path.startswith("s3:")
-            and (self.temp_location or "s3:").startswith("s3:")
-        ):
+        if not self._given["sdk_container_image"] or self._given["setup_file"]:
+            self._flags.append(f"--extra_package={build_wheel(self.scratch)}")
+
+    def check_shared_temp(self, output: Location) -> None:
+        """For tf.Transform's own pipeline."""
+        places = (output.path, self.temp_location or "s3:")
+        if not self.is_local and all(place.startswith("s3:") for place in places):
             raise JobError(
                 "tf.Transform can't keep its temporary files on S3. Give --temp_location: "
                 "a gs:// URL, or a folder that every worker sees."
             )
-        if not self._given["sdk_container_image"] or self._given["setup_file"]:
-            self._flags.append(f"--extra_package={build_wheel(self.scratch)}")
 
     def _check_dataflow(self) -> None:
         for flag, example in [

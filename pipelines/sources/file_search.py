@@ -97,7 +97,7 @@ def _globbed(
     return folder, folder.matches(path[len(fixed) :].lstrip("/"))
 
 
-def _by_extension(extension: str) -> Format | None:
+def by_extension(extension: str) -> Format | None:
     return next((kind for kind in formats().values() if extension in kind.extensions), None)
 
 
@@ -105,7 +105,7 @@ def _format_of(location: Location, size: int, settings: ReadSettings) -> Format:
     """As the job says, or else by the extension, or else by the first bytes."""
     if settings.source.format:
         return formats()[settings.source.format]
-    kind = _by_extension(extension_of(location.name))
+    kind = by_extension(extension_of(location.name))
     if isinstance(kind, Text) and (set(settings.schema) - {"line"} or settings.source.delimiter):
         return Delimited()
     if kind:
@@ -132,7 +132,7 @@ def _usual_format(folder: Location, sizes: dict[str, int], settings: ReadSetting
     weights: Counter[str] = Counter()
     for name, size in sizes.items():
         weights[extension_of(name)] += size
-    known = [extension for extension, _ in weights.most_common() if _by_extension(extension)]
+    known = [extension for extension, _ in weights.most_common() if by_extension(extension)]
     # A README is not the data, however small the data is.
     known.sort(key=lambda extension: extension in Text.extensions)
     example = next((n for n in sizes if not known or extension_of(n) == known[0]), None)

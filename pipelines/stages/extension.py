@@ -140,7 +140,7 @@ class CompareIds(Stage[MovedIds]):
         if spec.cardinality is None:
             return is_same_chain and (name in self.made_by_ops or spec.dtype != "int64")
         now, ids = id_source(spec)
-        was = before.last(now.op) if now and ids == "tokens" else None
+        was = before.last(now.op) if now and ids == "tokens" and name in self.made_by_ops else None
         if was is None or now is None:
             is_same_fit = _id_recipe(before, before.ops) == _id_recipe(spec, spec.ops)
             if is_same_fit and name in self.made_by_ops:

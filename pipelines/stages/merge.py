@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...reports.profile import ColumnProfile
+from ...schemas.errors import counted
 from ...schemas.fitting import Fitting
 from ...schemas.graph import Step, ops_of
 from ...schemas.names import safe_names
@@ -20,6 +21,7 @@ from ...storage.location import Location
 from ...storage.workspace import Workspace
 from ...summaries.summary import Summary
 from ...summaries.tokens import TokenCounts
+from ...transforms.analyzers.survey import Survey
 from ...transforms.fitted import Asset, FittedSteps
 from ...transforms.ops.registry import is_built_in
 from ...transforms.user_code.contract import checked_fit, update_in_place
@@ -31,7 +33,7 @@ GROUPS = 8
 _TOKEN_BYTES_PER_TASK = 192 << 20
 
 Key = str | tuple[str, str]
-"""A step's fit_key, or a profile's split and column."""
+"""A step's fit_key, an analyzer's key, or a profile's split and column."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Summaries:
     """It has a file for each range and group."""
     steps: list[str]
     columns: list[str]
-    """The keys of the steps, and the columns that are profiled. Each is dealt to groups in turn."""
+    """The keys of steps and analyzers, and the profiled columns. Each is dealt out in turn."""
     ledger: Ledger
     rows: list[Counter[str]]
     """For each range, its good rows by split."""
@@ -64,6 +66,8 @@ class Fit:
     profiles: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By split and column."""
     warnings: list[str] = field(default_factory=list)
+    analyzed: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By key, the results of the preprocessing_fn's analyzers. A file is there as its Location."""
 
     @classmethod
     def empty(cls, work: Workspace) -> Fit:
@@ -71,6 +75,13 @@ class Fit:
 
     def steps(self, scratch: str) -> FittedSteps:
         return FittedSteps(self.values, LocalPath(self.assets.on_disk(scratch)))
+
+    def results(self, scratch: str) -> dict[str, dict[str, Any]]:
+        """`analyzed`, with a local path for each file."""
+        return {
+            key: found | ({"file": found["file"].on_disk(scratch)} if "file" in found else {})
+            for key, found in self.analyzed.items()
+        }
 
     def steps_in(self, folder: LocalPath) -> FittedSteps:
         """Puts the assets there. A vocabulary whose name a preprocessing_fn took gets another."""
@@ -96,6 +107,7 @@ class Merge(ParallelStage[int, dict[Key, dict[str, Any]], Fit]):
     known: dict[str, Artifact[Any]] = field(default_factory=dict)
     """By fit_key, the values that are settled already."""
     earlier: Artifact[Fit] | None = None
+    survey: Artifact[Survey] | None = None
     title = "Fitting"
 
     def tasks(self) -> range:
@@ -104,11 +116,13 @@ class Merge(ParallelStage[int, dict[Key, dict[str, Any]], Fit]):
     def prepare(self, scratch: str) -> None:
         self._summaries = self.summaries.load()
         self._ops = {key: fitting.op for key, fitting in self.fittings.items()}
+        self._survey = self.survey.load() if self.survey else Survey()
         self._stems = _vocabulary_stems(self.features)
 
     def run(self, index: int, task: int) -> dict[Key, dict[str, Any]]:
         keys = self._summaries.steps[task::GROUPS]
-        totals: dict[Key, Any] = {key: self._ops[key].summary() for key in keys}
+        fitters: dict[str, Any] = self._ops | self._survey.analyzers
+        totals: dict[Key, Any] = {key: fitters[key].summary() for key in keys}
         counters = [total for total in totals.values() if isinstance(total, TokenCounts)]
         for counter in counters:
             counter.memory_bytes = min(counter.memory_bytes, _TOKEN_BYTES_PER_TASK // len(counters))
@@ -116,6 +130,8 @@ class Merge(ParallelStage[int, dict[Key, dict[str, Any]], Fit]):
             if isinstance(summary, ColumnProfile):
                 if key not in totals:
                     totals[key] = ColumnProfile(summary.kind)
+                totals[key].merge(summary)
+            elif key in self._survey.analyzers:
                 totals[key].merge(summary)
             else:
                 update_in_place(self._ops[str(key)], totals[key], "merge", summary)
@@ -130,6 +146,8 @@ class Merge(ParallelStage[int, dict[Key, dict[str, Any]], Fit]):
         fit = self.earlier.load() if self.earlier else Fit.empty(self.work)
         merged = {key: values for result in results for key, values in result.items()}
         columns = self.summaries.load().columns
+        if self.survey:
+            self._take_analyzed(self.survey.load(), merged, fit)
         for key, values in merged.items():
             if isinstance(key, str):
                 fit.values[key] = values
@@ -137,7 +155,23 @@ class Merge(ParallelStage[int, dict[Key, dict[str, Any]], Fit]):
                 fit.profiles[key[0]] = {name: merged[key[0], name] for name in columns}
         return fit
 
+    def _take_analyzed(self, survey: Survey, merged: dict[Key, dict[str, Any]], fit: Fit) -> None:
+        found = {key: merged.pop(key) for key in survey.analyzers if key in merged}
+        fit.analyzed.update(found)
+        warnings = [survey.beam_note, *survey.warnings, *(r.get("warning") for r in found.values())]
+        if found and (failed := self.summaries.load().ledger.reasons["preprocessing failed"]):
+            rows = counted(failed, "row")
+            warnings.append(f"The function fails on {rows} of train, which its analyzers left out.")
+        fit.warnings[:] = dict.fromkeys([*fit.warnings, *filter(None, warnings)])
+
     def _fit(self, key: str, summary: Summary) -> dict[str, Any]:
+        if analyzer := self._survey.analyzers.get(key):
+            results = analyzer.fit(summary)
+            if file := self._survey.files.get(key):
+                saved = self.work.root / "vocabularies" / file.name
+                saved.write(results["file"].data)
+                results["file"] = saved
+            return results
         op, known = self._ops[key], self.known.get(key)
         fitted = op.fit_with(summary, known.load()) if known else op.fit(summary)
         return with_assets_saved(op, fitted, key, Fit.empty(self.work).assets, self._stems.get(key))

@@ -16,28 +16,17 @@ from ...schemas.manifest import (
 )
 from ...schemas.value_type import ValueType
 from ...storage.disk import LocalPath
-from ...storage.location import Location
 from ...transforms.cleaning import cleaned
 from ...transforms.evaluation import Features, function_outputs, save_traced, traced
 from ...transforms.images import save_pixels_graph
 from ...transforms.lazy import Tensor
-from ...transforms.metadata import add_vocabulary_names, raw_specs, write_schema
+from ...transforms.metadata import add_vocabulary_names, describe_sequences, raw_specs, write_schema
 from ...transforms.saved import SavedTransform
 from ...transforms.writing import writing_module
 from .merge import Fit
 from .plan import Ranges
+from .save_function import FunctionGraph
 from .stage import Artifact, Stage
-
-
-@dataclass(frozen=True)
-class FunctionGraph:
-    """A preprocessing_fn as tf.Transform fitted and saved it."""
-
-    folder: Location
-    features: dict[str, FeatureSpec]
-
-    def loaded(self, scratch: str) -> SavedTransform:
-        return SavedTransform((self.folder / GRAPH).on_disk(scratch))
 
 
 @dataclass(frozen=True)
@@ -76,6 +65,7 @@ class SaveGraph(Stage[Graph]):
     roles: Roles
     lookups: dict[str, Step]
     function: Artifact[FunctionGraph] | None
+    record: str
     title = "Saving the graph"
 
     def make(self, scratch: str) -> Graph:
@@ -88,9 +78,11 @@ class SaveGraph(Stage[Graph]):
         specs |= function.features if function else {}
         write_schema(raw_specs(self.schema), built / RAW_METADATA)
         add_vocabulary_names(specs, built / TRANSFORMED_METADATA)
+        describe_sequences(specs, self.record, built / TRANSFORMED_METADATA)
         built.copy_tree_to(self.work.output)
-        has_code = function or any(spec.has_plugin for spec in specs.values())
-        digest = SavedTransform((built / GRAPH).path).digest() if has_code else None
+        digest = function.digest if function else None
+        if any(spec.has_plugin for spec in specs.values()):
+            digest = SavedTransform((built / GRAPH).path).digest()
         return Graph(columns, specs, self.roles, digest)
 
     def _save_features(

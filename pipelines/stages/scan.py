@@ -17,7 +17,9 @@ from ...schemas.graph import Step
 from ...schemas.job import RowSettings
 from ...schemas.settings import TRAIN
 from ...storage.disk import LocalPath
-from ...summaries.summary import Observed, Summary
+from ...summaries.summary import Observed
+from ...transforms.analyzers.fitting import Phase
+from ...transforms.analyzers.survey import WATCH
 from ...transforms.evaluation import Evaluation
 from ...transforms.fitted import FittedSteps
 from ...transforms.images import pixel_bytes
@@ -26,17 +28,17 @@ from ...transforms.raw import from_tensor, raw_tensors
 from ...transforms.user_code.contract import empty_summary, update_in_place
 from ..rows.batch import Batch, surviving
 from ..rows.ledger import Ledger
+from ..rows.observe import Observer
 from ..rows.reading import read_batches
 from ..sources.base import Part
 from .merge import GROUPS, Fit, Key, Summaries
-from .observe import Observer
 from .plan import Ranges
-from .save_graph import FunctionGraph
+from .save_function import Function, FunctionGraph
 from .stage import Artifact, ParallelStage, pickled
 
 _Scanned = tuple[Ledger, Counter[str]]
 """What became of a range's rows, and how many good ones each split has."""
-_Summarized = tuple[int, Key, Summary]
+_Summarized = tuple[int, Key, Any]
 """With its position, which picks the task that merges it."""
 
 
@@ -54,13 +56,20 @@ class Scan(ParallelStage[list[Part], _Scanned, Summaries]):
     first: Artifact[Summaries] | None = None
     """The first pass, which must have read the same rows."""
     function: Artifact[FunctionGraph] | None = None
+    """The preprocessing_fn, once it is fitted."""
+    to_analyze: Artifact[Function] | None = None
+    """Until then, if it has analyzers in this pass."""
 
     @property
     def title(self) -> str:  # type: ignore[override]
         return "Scanning" if self.number == 1 else f"Scanning, pass {self.number}"
 
     def _keys(self) -> list[str]:
-        return [key for key, fitting in self.fittings.items() if fitting.scan == self.number]
+        keys = [key for key, fitting in self.fittings.items() if fitting.scan == self.number]
+        if self.to_analyze:  # a watch is light, so they come last, and the others spread evenly
+            analyzers = self.to_analyze.load().survey.in_phase(self.number)
+            keys += sorted(analyzers, key=lambda key: key.endswith(WATCH))
+        return keys
 
     def tasks(self) -> list[list[Part]]:
         return self.ranges.load().ranges
@@ -71,6 +80,7 @@ class Scan(ParallelStage[list[Part], _Scanned, Summaries]):
         self._to_fit = [
             step
             for key in self._positions
+            if key in self.fittings
             for step in {s.inputs[0].key: s for s in self.fittings[key].steps}.values()
         ]
         self._function = None
@@ -78,9 +88,11 @@ class Scan(ParallelStage[list[Part], _Scanned, Summaries]):
             s.needs_function for step in self._to_fit for s in step.fit_inputs
         ):
             self._function = self.function.load().loaded(scratch)
-        self._fitted = (
-            self.fit.load().steps(scratch) if self.fit else FittedSteps({}, LocalPath(""))
-        )
+        fit, self._phase = self.fit.load() if self.fit else None, None
+        self._fitted = fit.steps(scratch) if fit else FittedSteps({}, LocalPath(""))
+        if self.to_analyze:
+            fitting = self.to_analyze.load().fitting(self.ranges.load(), fit, scratch)
+            self._phase = Phase(fitting, self.number, scratch)
         self._images = [step for step in self.features.values() if step.type.base == "image"]
         if self._images:
             specs = {step.columns[0]: tf.TensorSpec([None], tf.string) for step in self._images}
@@ -101,7 +113,9 @@ class Scan(ParallelStage[list[Part], _Scanned, Summaries]):
                 summaries: Iterable[_Summarized] = self._summaries(batch, pixels or {})
                 if self._function:  # a row that it fails on fits nothing, and is rejected later
                     summaries = surviving(batch, self._listed, ledger, None)[1] or []
-                for position, key, summary in summaries:
+                for position, key, summary in itertools.chain(
+                    summaries, self._analyzed(batch, ledger)
+                ):
                     files[position % GROUPS].write(pickled((key, summary)))
         return ledger, rows
 
@@ -122,6 +136,13 @@ class Scan(ParallelStage[list[Part], _Scanned, Summaries]):
     def _decoded(self, batch: Batch) -> dict[str, Any]:
         columns = {step.columns[0]: batch.columns[step.columns[0]] for step in self._images}
         return self._decode(raw_tensors(columns, self.rows.schema))
+
+    def _analyzed(self, batch: Batch, ledger: Ledger) -> Iterator[_Summarized]:
+        """A row that the function fails on is left out, and is rejected when it is written."""
+        if (phase := self._phase) and batch.split == TRAIN:
+            for rows in batch.slices(phase.rows_per_call(batch.columns)):
+                _, found = surviving(rows, lambda good: phase.summaries(good.columns), ledger, None)
+                yield from ((self._positions[key], key, s) for key, s in (found or {}).items())
 
     def _listed(self, batch: Batch) -> list[_Summarized]:
         return list(self._summaries(batch, {}))

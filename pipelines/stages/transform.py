@@ -20,7 +20,7 @@ from ...schemas.job import RowSettings
 from ...schemas.manifest import GRAPH
 from ...storage.disk import LocalPath
 from ...transforms.lazy import tf
-from ...transforms.ops.registry import restore
+from ...transforms.ops.registry import is_made_by_ops, restore
 from ...transforms.raw import raw_tensors, rows_per_call
 from ...transforms.records import to_fields
 from ...transforms.saved import SavedTransform
@@ -102,6 +102,11 @@ class Transformer:
             assets = LocalPath(folder) / "assets"
             self._checks = self._writing.label_checks(graph.roles.labels)
             self._checks |= format_1_label_checks(graph.label_steps, graph.features, assets)
+        self._makers = {
+            name: "plug-in" if spec.has_plugin else "preprocessing_fn"
+            for name, spec in self.features.items()
+            if spec.has_plugin or not is_made_by_ops(spec)
+        }
         width = sum(math.prod(size or 1 for size in spec.shape) for spec in self.features.values())
         self._rows = max(1, min(_MOST_ROWS, _MOST_VALUES // width))
 
@@ -136,16 +141,12 @@ class Transformer:
         outputs = self._graph(raw)
         if batch.fold_hashes is not None:
             outputs |= self._writing.in_folds(raw, batch.fold_hashes)
-        for name, spec in self.features.items():
+        for name, maker in self._makers.items():
             tensor = outputs[name]
-            is_unchecked = (spec.has_plugin or not spec.ops) and not isinstance(
-                tensor, tf.SparseTensor
-            )
-            if is_unchecked and tensor.shape[0] != len(batch):
+            if not isinstance(tensor, tf.SparseTensor) and tensor.shape[0] != len(batch):
                 raise JobError(
                     f"Feature {quoted(name)} has {tensor.shape[0]} rows for {len(batch)} rows of "
-                    f"input. Make the {'plug-in' if spec.ops else 'preprocessing_fn'} keep a row "
-                    "per row."
+                    f"input. Make the {maker} keep a row per row."
                 )
         tallies = self._writing.tallies(raw)
         if self._weight in self.features:

@@ -117,6 +117,19 @@ class Checks:
                 problem = f"key {quoted(name)} is {kind.with_article()}"
                 self._refuse("keys", None, f"{problem}. Name a column of single values.")
 
+    def input_tensors(self, forms: Mapping[str, str], schema: Schema) -> None:
+        for name, form in forms.items():
+            if name not in schema:
+                fix = suggestion(name, schema)
+                self._refuse(
+                    "input_tensors", name, f"column {quoted(name)} is not in schema. {fix}"
+                )
+            elif kind := schema[name]:
+                fitting = ("ragged", "sparse")[: 3 - max(kind.depth, 1)]
+                if not kind.is_required and form not in fitting:
+                    problem = f"column {quoted(name)} is declared as {kind}, so it can't be {form}"
+                    self._refuse("input_tensors", name, f"{problem}. Give {' or '.join(fitting)}.")
+
     def where(self, source: Source, schema: Schema) -> tuple[Condition, ...]:
         types = {name: kind or ValueType("string") for name, kind in schema.items()}
         conditions: list[Condition] = []

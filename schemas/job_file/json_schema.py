@@ -38,7 +38,7 @@ def job_schema(ops: Mapping[str, type[Op]], formats: Collection[str]) -> Json:
     names = tuple[str, ...]
     feature = _mapping("Feature", {"from": names, "each": names, "expr": str, "ops": chain})
     keys = {key: kind | None for key, kind in SETTINGS.items()}
-    keys["schema"] = _Dict[str, _Literal[tuple(types)]] | None
+    keys["schema"] = _Dict[str, _Literal[tuple(types)]] | str | None
     keys["lookups"] = _Dict[str, Lookup] | None
     keys["features"] = _Dict[str, chain | feature] | None
     schema = _mapping("A skewless job", keys).model_json_schema(schema_generator=_WithShortForms)

@@ -6,7 +6,7 @@ import contextlib
 import functools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from ..errors import InvalidSetting, JobError, quoted, suggestion
 from ..graph import FOLDS, Step, walk
@@ -34,6 +34,8 @@ SETTINGS: dict[str, Any] = {
     "keys": tuple[str, ...] | None,
     "preprocessing_fn": str | None,
     "custom_config": dict[str, Any],
+    "analyzers": Literal["auto", "beam"] | None,
+    "input_tensors": dict[str, Literal["dense", "flat", "sparse", "ragged"]],
     "plugins": tuple[str, ...] | None,
 }
 """The keys that their type alone describes."""
@@ -85,6 +87,7 @@ def parse_job(
     reading = ReadSettings(source, types, values.get("limits", Limits()), folder, places["source"])
     checks.columns(source, splits, values.get("drift", DriftThresholds()), schema)
     checks.keys(keys, schema)
+    checks.input_tensors(values.get("input_tensors", {}), schema)
     where = checks.where(source, schema)
 
     chains, has_function = {}, entries["preprocessing_fn"].value not in (None, "")
@@ -116,6 +119,8 @@ def parse_job(
         weight=weight,
         lookups=lookups,
         preprocessing_fn=values["preprocessing_fn"],
+        analyzers=values["analyzers"] or "auto",
+        input_tensors=values["input_tensors"],
         awaits_function=linker.names.awaits_function,
         output=values["output"],
         drift=values["drift"],

@@ -65,6 +65,11 @@ def restore(saved: FittedOp, plugins: Ops | None = None) -> Op:
     )
 
 
+def is_made_by_ops(spec: FeatureSpec) -> bool:
+    """Otherwise it is a column as it is, or an output of the preprocessing_fn."""
+    return any(not restore(op).only_describes for op in spec.ops)
+
+
 def last_making(spec: FeatureSpec, *ids: str) -> FittedOp | None:
     """The feature's last op that makes ids of one of these kinds."""
     return next((op for op in reversed(spec.ops) if restore(op).makes_ids in ids), None)

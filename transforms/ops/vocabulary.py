@@ -1,6 +1,7 @@
 """Tokens to ids."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +24,10 @@ from .common import needs
 from .common.token_files import read_tokens, token_asset, token_table, tokens_of
 
 _PREVIEW_TOKENS = 10
+
+
+def first_tokens(tokens: Iterable[object]) -> list[str]:
+    return [str(token)[:100] for token in itertools.islice(tokens, _PREVIEW_TOKENS)]
 
 
 @dataclass(frozen=True)
@@ -106,17 +111,15 @@ class Vocabulary(Op):
         if known is not None:
             new = tokens[:0] if self.file else tokens.filter(pc.invert(pc.is_in(tokens, known)))
             tokens = pa.concat_arrays([known, new])
-        cutoff = kept.counts[-1] if len(kept) == self.top_k else self.min_count or 1
-        barely_kept = 0 if self.file else int(kept.counts[kept.counts <= cutoff].sum())
+        rise = summary.expected_oov_rise(kept, self.top_k, self.min_count or 1)
         return {
             "size": len(tokens),
             "file": token_asset(tokens),
-            "first_tokens": [as_text(token)[:100] for token in tokens[:_PREVIEW_TOKENS].tolist()],
+            "first_tokens": first_tokens(map(as_text, tokens[:_PREVIEW_TOKENS].tolist())),
             "oov_buckets": 1 if self.oov_buckets is None else self.oov_buckets,
             "ints": summary.token_type is int,
             "distinct": distinct,
-            # Leave-one-out: how much more often than train a fresh sample is out of vocabulary.
-            "expected_oov_rise": barely_kept / max(summary.total, 1),
+            "expected_oov_rise": 0.0 if self.file else rise,
         }
 
     def apply(self, x: Values, fitted: Fitted) -> Values:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import inspect
 import os
 import traceback
@@ -12,25 +11,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...schemas.errors import JobError, quoted, suggestion
+from ...schemas.errors import JobError, SkewlessError, quoted, suggestion
 from ...schemas.value_type import ValueType
 from ...storage.scratch import Scratch
+from ..analyzers.tft_internals import awaits_results
 from ..lazy import Tensor, tf
-from ..values import from_raw, is_missing
-from .modules import imported, is_beside
-
-_LEGACY_KERAS = "TF_USE_LEGACY_KERAS"
-
-
-def import_tft() -> None:
-    """Imports tf.Transform, and leaves `tf.keras` and the environment as they were."""
-    before = os.environ.get(_LEGACY_KERAS)
-    tf.keras.Model  # noqa: B018 - tf.keras picks its version on first use
-    try:
-        importlib.import_module("tensorflow_transform.beam")
-    finally:
-        if before is None:
-            os.environ.pop(_LEGACY_KERAS, None)
+from .absent import AbsentName, AbsentPackages
+from .inputs import input_tensor
+from .modules import imported, is_beside, last_own_line
 
 
 def find_module(reference: str, resolve: Callable[[str], str], place: str) -> tuple[str, str]:
@@ -56,15 +44,18 @@ class UserFunction:
     config: dict[str, Any] = field(default_factory=dict)
     given: Callable[..., Any] | None = None
     """The function itself, when it is passed from Python."""
-    tfx_shapes: bool = True
-    """Whether a required column is [batch, 1], as in TFX, rather than [batch]."""
+    inputs: dict[str, Any] = field(default_factory=dict)
+    """The tf.io feature spec of each tensor that it gets."""
     sources: dict[str, bytes] = field(default_factory=dict)
+    absent: AbsentPackages = field(default_factory=AbsentPackages)
 
     def __call__(
         self, raw: Mapping[str, Tensor], schema: Mapping[str, ValueType]
     ) -> dict[str, Any]:
-        inputs = {name: self._input(tensor, schema[name]) for name, tensor in raw.items()}
-        with self._loaded() as function:
+        inputs = {name: input_tensor(name, spec, raw, schema) for name, spec in self.inputs.items()}
+        with contextlib.ExitStack() as stack:
+            with tf.init_scope():  # the module's own statements are no part of the graph
+                function = stack.enter_context(self._loaded())
             wants_config = "custom_config" in inspect.signature(function).parameters
             outputs = function(inputs, **({"custom_config": self.config} if wants_config else {}))
         if not isinstance(outputs, Mapping) or not outputs:
@@ -76,8 +67,17 @@ class UserFunction:
     def __str__(self) -> str:
         return os.path.basename(self.path) or "preprocessing_fn"
 
-    def explain(self, error: BaseException) -> JobError:
-        """An error from the user's code, at the last line of theirs that it passed."""
+    @contextlib.contextmanager
+    def errors_explained(self) -> Iterator[None]:
+        """Around a trace. An error from the user's code gets the last line of theirs."""
+        try:
+            yield
+        except (SkewlessError, MemoryError):
+            raise
+        except Exception as error:
+            raise JobError(f"{self._place_of(error)}: {_problem(error)}") from error
+
+    def _place_of(self, error: Exception) -> str:
         frames = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
         if isinstance(error, SyntaxError):
             frames.append((error.filename or "", error.lineno))
@@ -88,25 +88,14 @@ class UserFunction:
             for file, line in frames
             if file == own or (self.path and is_beside(file, folder))
         ]
-        cause = (str(error).strip().splitlines() or [""])[0]
-        fix = "Fix the function."
-        if isinstance(error, KeyError):
-            fix = "A column that the function reads must be in schema."
-        return JobError(f"{places[-1] if places else self}: {type(error).__name__}: {cause}. {fix}")
-
-    def _input(self, raw: Tensor, kind: ValueType) -> Tensor:
-        if isinstance(raw, tf.SparseTensor) and not kind.depth:
-            missing = is_missing(raw.values)
-            return raw if missing is None else tf.sparse.retain(raw, tf.logical_not(missing))
-        if kind.depth:
-            return from_raw(raw, kind).finished()
-        return raw[:, None] if self.tfx_shapes else raw
+        return places[-1] if places else last_own_line(error) or str(self)
 
     def _output(self, name: Any, tensor: Any) -> Tensor:
         if not isinstance(name, str) or not tf.is_tensor(tensor):
             raise JobError(f"{self}: output {quoted(name)} must be a tensor under a string key.")
-        dense = isinstance(tensor, tf.Tensor)
-        if dense and not (tensor.shape.rank and tensor.shape[1:].is_fully_defined()):
+        # A size that comes from an analyzer is known once that is computed.
+        has_sizes = tensor.shape.rank and (awaits_results() or tensor.shape[1:].is_fully_defined())
+        if isinstance(tensor, tf.Tensor) and not has_sizes:
             raise JobError(
                 f"{self}: output {quoted(name)} has the shape {tensor.shape}. It needs a row per "
                 "input row and fixed sizes after that: reshape it, or return a ragged tensor."
@@ -119,7 +108,7 @@ class UserFunction:
     def _loaded(self) -> Iterator[Callable[..., Any]]:
         if self.given is not None:
             yield self.given
-        elif not self.sources:
+        elif self._is_in_place():  # where it finds its other files
             with self._imported(self.path) as function:
                 yield function
         else:
@@ -130,14 +119,40 @@ class UserFunction:
                 with self._imported(os.path.join(folder, os.path.basename(self.path))) as function:
                     yield function
 
+    def _is_in_place(self) -> bool:
+        files = {Path(self.path).parent / name: source for name, source in self.sources.items()}
+        return all(file.is_file() and file.read_bytes() == text for file, text in files.items())
+
     @contextlib.contextmanager
     def _imported(self, path: str) -> Iterator[Callable[..., Any]]:
         sources: dict[str, bytes] = {}
-        with imported([path], os.path.dirname(self.path), sources) as (module,):
+        with self.absent.importable(), contextlib.ExitStack() as stack:
+            while True:
+                try:  # first without a stand-in, as the module may do without the package
+                    (module,) = stack.enter_context(
+                        imported([path], os.path.dirname(self.path), sources)
+                    )
+                    break
+                except ModuleNotFoundError as error:
+                    if not self.absent.admits(error):
+                        raise
             if not callable(getattr(module, self.name, None)):
                 names = [n for n, v in vars(module).items() if inspect.isfunction(v)]
                 raise JobError(
                     f"{self} has no function {self.name}. {suggestion(self.name, names)}"
                 )
+            self.absent.is_loading = False
             yield getattr(module, self.name)
         self.sources = sources
+
+
+def _problem(error: Exception) -> str:
+    if isinstance(error, AbsentName):
+        return str(error)
+    cause = (str(error).strip().splitlines() or [""])[0].rstrip(".")
+    fix = "Fix the function."
+    if isinstance(error, KeyError):
+        fix = "A column that the function reads must be in schema."
+    elif isinstance(error, ModuleNotFoundError):
+        fix = "Install it or, if only the trainer uses it, import it there."
+    return f"{type(error).__name__}: {cause}. {fix}"

@@ -15,22 +15,29 @@ from ...fitted import Asset, Fitted, numbered
 from ...lazy import tf
 from ...raw import to_tensor
 
-_RECORDS_SUFFIX = ".tfrecord.gz"
+RECORDS_SUFFIX = ".tfrecord.gz"
 
 
 def token_asset(tokens: pa.Array) -> Asset:
     """It is text unless text would lose a token."""
     offsets, data = binary_parts(tokens)
     low = data[data <= ord("\r")]
-    if np.diff(offsets).all() and not np.isin(low, list(b"\r\n\0")).any():
-        return Asset(binary_parts(wire.joined([tokens, b"\n"], len(tokens)))[1].tobytes())
+    fits_text = np.diff(offsets).all() and not np.isin(low, list(b"\r\n\0")).any()
+    return lines_asset(tokens) if fits_text else records_asset(tokens)
+
+
+def lines_asset(tokens: pa.Array) -> Asset:
+    return Asset(binary_parts(wire.joined([tokens, b"\n"], len(tokens)))[1].tobytes())
+
+
+def records_asset(tokens: pa.Array) -> Asset:
     records = binary_parts(tfrecord.framed([tokens], len(tokens)))[1]
-    return Asset(gzip.compress(records.tobytes(), mtime=0), _RECORDS_SUFFIX)
+    return Asset(gzip.compress(records.tobytes(), mtime=0), RECORDS_SUFFIX)
 
 
 def read_tokens(file: Location) -> pa.Array:
     data = file.read()
-    if file.name.endswith(_RECORDS_SUFFIX):
+    if file.name.endswith(RECORDS_SUFFIX):
         records = tfrecord.read_records(io.BytesIO(gzip.decompress(data)))
         return pa.array(list(records), pa.large_binary())
     text = pa.array([data.replace(b"\r\n", b"\n").removesuffix(b"\n")], pa.large_binary())
@@ -39,14 +46,19 @@ def read_tokens(file: Location) -> pa.Array:
 
 def tokens_of(fitted: Fitted) -> list[Any]:
     """The tokens in the order of their ids, as ints or text."""
-    texts = [as_text(token) for token in read_tokens(fitted.asset("file")).tolist()]
+    file = fitted.asset("file")
+    texts = [as_text(token) for token in read_tokens(file).tolist()]
+    if fitted.get("has_counts"):
+        texts = [text.partition(" ")[2] for text in texts]
+        if not file.name.endswith(RECORDS_SUFFIX):  # tf.Transform's stand-in for the delimiter
+            texts = [text.replace("__SPACE__", " ") for text in texts]
     return [int(t) if fitted["ints"] and t.removeprefix("-").isdecimal() else t for t in texts]
 
 
 def token_table(fitted: Fitted) -> Any:
     """From token to id, or -1."""
     file, index = fitted.asset("file"), tf.lookup.TextFileIndex
-    if file.name.endswith(_RECORDS_SUFFIX):
+    if file.name.endswith(RECORDS_SUFFIX):
         return fitted.table("file", lambda: numbered(to_tensor(read_tokens(file))))
     columns = (tf.string, index.WHOLE_LINE, tf.int64, index.LINE_NUMBER)
     return fitted.table(

@@ -22,7 +22,7 @@ from ...transforms.fitted import FittedSteps
 from ...transforms.raw import from_tensor, raw_tensors, rows_per_call
 from ...transforms.saved import SavedTransform
 from ...transforms.values import Values
-from ..rows.batch import Batch
+from .batch import Batch
 
 _WIDER = {pa.float32(): pa.float64(), pa.large_string(): pa.large_binary()}
 

@@ -1,0 +1,1 @@
+"""tf.Transform's analyzers, run on columns in our own scan and merge."""

@@ -1,0 +1,122 @@
+"""Traces a preprocessing_fn again with its analyzers' results: for a pass, or to save it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from ...schemas.errors import JobError
+from ...schemas.manifest import ColumnSpec
+from ..cleaning import cleaned
+from ..failures import readable_failures
+from ..lazy import Tensor, tf
+from ..raw import from_tensor, raw_spec, raw_tensors, rows_per_call
+from ..user_code.function import UserFunction
+from . import tft_internals
+from .analyzer import Column
+from .dataflow import Dependencies, ancestors, components
+from .survey import WATCH, Survey, watched
+from .tft_internals import TracedAnalyzer
+
+_MOST_ROWS = 8192
+"""tf.Transform sums a batch in float32, so a larger one costs precision."""
+_MOST_VALUES = 8 << 20
+
+
+@dataclass(frozen=True)
+class Fitting:
+    function: UserFunction
+    survey: Survey
+    columns: Mapping[str, ColumnSpec]
+    fitted: Mapping[str, Mapping[str, Any]]
+    """By key, what each analyzer's `fit` has given so far, with a local path for a file."""
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        return {name: column.kind for name, column in self.columns.items()}
+
+    def save(self, scratch: str, folder: str) -> None:
+        """tf.Transform writes the graph and its schema."""
+        with self.function.errors_explained():
+            tft_internals.save(lambda raw: self._traced(raw)[0], *self._given(scratch), folder)
+
+    def pruned(
+        self, fetch: Callable[[list[TracedAnalyzer], Dependencies], Any], scratch: str
+    ) -> Any:
+        with self.function.errors_explained():
+            return tft_internals.pruned(
+                lambda raw: fetch(*self._traced(raw)[1:]), *self._given(scratch)
+            )
+
+    def _given(self, scratch: str) -> tuple[dict[str, Any], dict[str, Tensor], str]:
+        results = {
+            name: tf.constant(self.fitted[result.analyzer][result.key], result.dtype)
+            for name, result in self.survey.results.items()
+            if result.analyzer in self.fitted
+        }
+        return {name: raw_spec(kind) for name, kind in self.schema.items()}, results, scratch
+
+    def _traced(self, raw: dict[str, Any]) -> tuple[Any, list[TracedAnalyzer], Dependencies]:
+        """Results go by the order of the calls, so that must be the order of the first trace."""
+        outputs = self.function(cleaned(raw, self.columns), self.schema)
+        graph = tf.compat.v1.get_default_graph()
+        analyzers, dependencies = tft_internals.analyzers_in(graph), Dependencies(graph, raw)
+        columns = {each.key: dependencies.columns(each.inputs) for each in analyzers}
+        if columns != self.survey.columns:
+            raise JobError(
+                f"{self.function}: the function calls its analyzers in another order each time, "
+                "as a loop over a set does. Loop over a list, or over sorted(...)."
+            )
+        return outputs, analyzers, dependencies
+
+
+class Phase:
+    """The part of the function's graph that gives the inputs of one pass's analyzers."""
+
+    def __init__(self, fitting: Fitting, number: int, scratch: str) -> None:
+        self._analyzers, self._schema = fitting.survey.in_phase(number), fitting.schema
+        self._module = fitting.pruned(self._inputs, scratch)  # it keeps the lookup tables alive
+        whole = self._module.pruned
+        ops = set(ancestors(whole.outputs))
+        inputs = tf.nest.pack_sequence_as(
+            specs := whole.structured_input_signature[0][0],
+            whole.inputs[: len(components(specs))],
+            expand_composites=True,
+        )
+        self._names = [n for n, x in inputs.items() if ops & {t.op for t in components(x)}]
+        feeds = components([inputs[name] for name in self._names])
+        self._function = whole.prune(feeds, whole.structured_outputs)
+        shapes = (t.shape[1:] for op in ops for t in op.outputs if t.shape.rank and not t.shape[0])
+        width = max((math.prod(size or 1 for size in shape) for shape in shapes), default=1)
+        self._rows = max(1, min(_MOST_ROWS, _MOST_VALUES // width))
+
+    def _inputs(self, traced: list[TracedAnalyzer], dependencies: Dependencies) -> Any:
+        inputs = {}
+        for each in traced:
+            if each.key in self._analyzers:
+                inputs[each.key] = each.unfiltered_inputs(list(ancestors(each.inputs, each.scope)))
+            if each.key + WATCH in self._analyzers:
+                inputs[each.key + WATCH] = watched(each, dependencies)
+        return {key: list(tensors) for key, tensors in inputs.items()}
+
+    def rows_per_call(self, columns: Mapping[str, pa.Array]) -> int:
+        needed = {name: columns[name] for name in self._names}
+        return min(self._rows, rows_per_call(needed, self._schema)) if needed else self._rows
+
+    def summaries(self, columns: Mapping[str, pa.Array]) -> dict[str, Any]:
+        """By the analyzer's key."""
+        raw = raw_tensors({name: columns[name] for name in self._names}, self._schema)
+        with readable_failures():
+            inputs = self._function(*components([raw[name] for name in self._names]))
+        return {
+            key: analyzer.summarize(list(map(_column, inputs[key])))
+            for key, analyzer in self._analyzers.items()
+        }
+
+
+def _column(tensor: Tensor) -> Column:
+    return from_tensor(tensor) if tensor.dtype == tf.string else tensor.numpy()[...]
