@@ -5,7 +5,7 @@ READY := .venv/ready
 FOLDERS = $(shell $(PYTHON) -c 'import runpy; print(*runpy.run_path("schemas/version.py")["FOLDERS"])')
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test test-runners test-browser lint bench constraints
+.PHONY: demo test test-oracle test-runners test-browser lint bench constraints
 
 $(READY): schemas/version.py setup.py pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -16,7 +16,11 @@ demo: $(READY)
 	TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/python examples/demo.py
 
 test: $(READY)
-	$(BIN)/pytest -n 2 --dist loadfile --ignore tests/runners --ignore tests/browser
+	$(BIN)/pytest -n 2 --dist loadfile $(addprefix --ignore tests/,oracle runners browser)
+
+# Against tf.Transform's own pipeline, which is slow.
+test-oracle: $(READY)
+	$(BIN)/pytest -n 2 --dist loadfile tests/oracle
 
 # Linux, as root. Only the first line needs a network.
 test-runners: $(READY)

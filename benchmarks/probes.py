@@ -55,12 +55,16 @@ def agreement(ours: str, source: str, baseline: str) -> dict[str, float]:
     graph = tf.saved_model.load(f"{baseline}/transform_fn")
     expected = graph.transform_fn(raw)
     got = next(iter(skewless.load(ours).dataset("train", len(table), shuffle=False)))[0]
-    records = tf.data.TFRecordDataset(glob.glob(f"{baseline}/train*")).batch(10_000)
     return {
         "z_gap": max(float(np.abs(got[n] - expected[n]).max()) for n in got if n.endswith("_z")),
         "ids_differing": sum(int(np.sum(got[n] != expected[n])) for n in got if n.endswith("_id")),
-        "baseline_rows": sum(len(batch) for batch in records),
     }
+
+
+def count(shards: str) -> dict[str, float]:
+    import tensorflow as tf
+
+    return {"records": sum(map(len, tf.data.TFRecordDataset(glob.glob(shards)).batch(10_000)))}
 
 
 def run(job: str, way: str) -> dict[str, float]:

@@ -20,7 +20,8 @@ from measure import Measured, measure
 Row = tuple[str, object, object, str]
 
 HERE = Path(__file__).parent
-TWO_WORKERS = ("--direct_num_workers=2", "--direct_running_mode=multi_processing")
+ONE_WORKER = ("--direct_num_workers=1", "--direct_running_mode=in_memory")
+"""With more, as threads or as processes, Beam's local runner loses some of tf.Transform's rows."""
 MILLION = 1_000_000
 KERAS_SECONDS = 600
 
@@ -35,10 +36,23 @@ class Cases:
         shutil.rmtree(self.folder / name, ignore_errors=True)
         return measure(sys.executable, "-m", "skewless", "run", path)
 
-    def _plain(self, script: str, job: data.Job) -> Measured:
+    def _plain(self, script: str, job: data.Job, rows: int) -> Measured:
         source, output = job["source"]["path"], self.folder / "plain"
         shutil.rmtree(output, ignore_errors=True)
-        return measure(sys.executable, HERE / script, source, output, *TWO_WORKERS)
+        measured = measure(sys.executable, HERE / script, source, output, *ONE_WORKER)
+        self._check_rows("plain/train*", rows)
+        return measured
+
+    def _check_rows(self, shards: str, rows: int) -> None:
+        if (found := self._probe("count", self.folder / shards)[0]["records"]) != rows:
+            raise SystemExit(f"{shards} has {found:,} records, and not {rows:,}.")
+
+    def _function(self, name: str, rows: int) -> Measured:
+        """The baseline's own module, as it is."""
+        own = {"features": None, "preprocessing_fn": str(HERE / "plain_tft.py")}
+        measured = self._ours(name, data.clicks(self.folder, rows) | own)
+        self._check_rows(f"{name}/train/*", rows)
+        return measured
 
     def _probe(self, *arguments: object) -> tuple[dict[str, Any], Measured]:
         measured = measure(sys.executable, HERE / "probes.py", *arguments)
@@ -67,29 +81,42 @@ class Cases:
         return title, ours, "the 1M run", f"{ratio:.1f} times as long"
 
     def clicks(self) -> Iterator[Row]:
-        ours, plain = self._million, self._plain("plain_tft.py", self._clicks)
-        same = sum(
-            self._vocabulary("clicks", f"C{i}_id") == self._vocabulary("plain", f"C{i}")
-            for i in range(1, 27)
-        )
-        found, _ = self._probe("agreement", *self._million_paths, self.folder / "plain")
-        yield (
-            "Clicks, 1M rows",
-            ours,
-            f"{plain}, {found['baseline_rows']:,} rows written",
-            f"{_faster(ours, plain)}; {same} of 26 vocabularies identical; "
-            f"{found['ids_differing']} ids differ; z-scores within {found['z_gap']:.1e}",
-        )
+        built_in = self._million
+        self._check_rows("clicks/train/*", MILLION)
+        function = _medians(lambda: self._function("function", MILLION))[0]
+        plain = self._plain("plain_tft.py", self._clicks, MILLION)
+        source = self._clicks["source"]["path"]
+        for title, name, ours, suffix in [
+            ("built-in ops", "clicks", built_in, "_id"),
+            ("a `preprocessing_fn`", "function", function, ""),
+        ]:
+            same = sum(
+                self._vocabulary(name, f"C{i}{suffix}") == self._vocabulary("plain", f"C{i}")
+                for i in range(1, 27)
+            )
+            found, _ = self._probe("agreement", self.folder / name, source, self.folder / "plain")
+            yield (
+                f"Clicks, 1M rows, {title}",
+                ours,
+                plain,
+                f"{_faster(ours, plain)}; {same} of 26 vocabularies identical; "
+                f"{found['ids_differing']} ids differ; z-scores within {found['z_gap']:.1e}",
+            )
+        yield self._beside_million("The same function", function)
 
     def small(self) -> Iterator[Row]:
         job = data.clicks(self.folder, 1000)
-        ours, plain = self._ours("small", job), self._plain("plain_tft.py", job)
+        ours, plain = self._ours("small", job), self._plain("plain_tft.py", job, 1000)
         yield "Clicks, 1,000 rows", ours, plain, _faster(ours, plain)
 
     def large(self) -> Iterator[Row]:
         ten = self._ours("large", data.clicks(self.folder, 10 * MILLION))
         shutil.rmtree(self.folder / "large")
         yield self._beside_million("Clicks, 10M rows", ten)
+        function = self._function("large", 10 * MILLION)
+        shutil.rmtree(self.folder / "large")
+        ratio = f"{function.seconds / ten.seconds:.1f} times as long"
+        yield "Clicks, 10M rows, a `preprocessing_fn`", function, "built-in ops", ratio
         further = (ten.seconds - self._million.seconds) / 9
         parse = self._probe("parse", self._clicks["source"]["path"])[0]["seconds"]
         ratio = f"{further / parse:.1f} times as long"
@@ -149,7 +176,7 @@ class Cases:
     def text(self) -> Iterator[Row]:
         job = data.documents(self.folder)
         ours, plain = _medians(
-            lambda: self._ours("text", job), lambda: self._plain("plain_tft_text.py", job)
+            lambda: self._ours("text", job), lambda: self._plain("plain_tft_text.py", job, 200_000)
         )
         is_same = self._vocabulary("text", "text") == self._vocabulary("plain", "text")
         result = f"{_faster(ours, plain)}; vocabulary {'identical' if is_same else 'DIFFERENT'}"
@@ -226,7 +253,8 @@ def _medians(*cases: Callable[[], Measured]) -> list[Measured]:
 
 
 def _faster(ours: Measured, baseline: Measured) -> str:
-    return f"{baseline.seconds / ours.seconds:.1f} times faster"
+    wall, cpu = baseline.seconds / ours.seconds, baseline.cpu_seconds / ours.cpu_seconds
+    return f"{wall:.1f} times faster, {cpu:.1f} times less CPU"
 
 
 def main() -> None:

@@ -58,15 +58,23 @@ def _with_tfx_schema(root: Entry, folder: str) -> dict[str, Any] | None:
         return None
     from .tfx_schema import read_tfx_schema
 
-    name, data = (root.find(["source", key, 0])[0].value for key in ("format", "path"))
-    source = file_formats().get(name) if isinstance(name, str) else None
-    source = source or by_extension(extension_of(data) if isinstance(data, str) else "")
     file = locate(path if "://" in path else os.path.join(folder, os.path.expanduser(path)))
     with os_errors_explained():
-        types, specs = read_tfx_schema(file, entry.place, source)
+        types, specs = read_tfx_schema(file, entry.place, _is_table(root))
     entry.value = {name: Entry(kind, entry.place, kind) for name, kind in types.items()}
     entry.text = None
     return specs
+
+
+def _is_table(root: Entry) -> bool:
+    """By the job alone. Files that don't tell their format are taken for TFX's own: TFRecords."""
+    name, path = (root.find(["source", key, 0])[0].value for key in ("format", "path"))
+    files, found = root.find(["splits", "files", "train", 0])
+    path = files.value if len(found) > 2 else path
+    if not isinstance(path, str):
+        return True  # data from Python
+    kind = file_formats().get(name) if isinstance(name, str) else by_extension(extension_of(path))
+    return kind is not None and not kind.has_examples
 
 
 def _read(path: str, problems: Problems) -> Entry:

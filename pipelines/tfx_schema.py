@@ -9,16 +9,15 @@ from ..schemas.errors import JobError, quoted
 from ..storage.location import Location
 from ..transforms.analyzers.tft_internals import feature_specs
 from ..transforms.lazy import tf
-from .sources.base import Format
 
 _FILE = "schema.pbtxt"
 _BASES = {schema_pb2.INT: "int", schema_pb2.FLOAT: "float", schema_pb2.BYTES: "string"}
 
 
 def read_tfx_schema(
-    path: Location, place: str, source: Format | None
+    path: Location, place: str, is_table: bool
 ) -> tuple[dict[str, str], dict[str, Any]]:
-    """Each column's type, and each input's feature spec. `source` is the format, if known."""
+    """Each column's type, and each input's feature spec. Unless `is_table`, of tf.Examples."""
     file = path if path.size() is not None else path / _FILE
     if file.size() is None:
         raise JobError(
@@ -49,7 +48,7 @@ def read_tfx_schema(
         for column in _columns(name, spec):
             if column not in features:
                 raise JobError(f"{file}: {quoted(name)} needs a feature {quoted(column)}. Add it.")
-            types[column] = _type(features[column], spec, source)
+            types[column] = _type(features[column], spec, is_table)
     return {name: types[name] for name in features if name in types}, specs
 
 
@@ -61,16 +60,17 @@ def _columns(name: str, spec: Any) -> list[str]:
     return [name]
 
 
-def _type(feature: Any, spec: Any, source: Format | None) -> str:
-    base = _BASES[feature.type]
-    has_words = feature.WhichOneof("domain_info") not in (None, "image_domain")
-    may_be_binary = feature.HasField("image_domain") or (source and source.has_untyped_bytes)
-    if base == "string" and may_be_binary and not has_words:
+def _type(feature: Any, spec: Any, is_table: bool) -> str:
+    """What the schema leaves open may be any bytes and any length in a tf.Example."""
+    base, domain = _BASES[feature.type], feature.WhichOneof("domain_info")
+    if base == "string" and (domain == "image_domain" or not (domain or is_table)):
         base = "bytes"
     if isinstance(spec, tf.io.FixedLenFeature):
         is_single = all(size == 1 for size in spec.shape)
         if is_single and spec.default_value is None:
             return base
+    elif feature.WhichOneof("shape_type") or not isinstance(spec, tf.io.VarLenFeature):
+        is_single = feature.value_count.max == 1
     else:
-        is_single = feature.value_count.max == 1 or bool(source and source.has_text_numbers)
+        is_single = is_table
     return f"optional {base}" if is_single else f"list of {base}"

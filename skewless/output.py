@@ -137,6 +137,11 @@ class Output:
         """One more than the feature's largest possible id: an Embedding's `input_dim`."""
         cardinality = self.manifest.feature(feature).cardinality
         if cardinality is None:
+            self._refuse_if_from_function(
+                feature,
+                "and tf.Transform's schema gives it no range. Return the ids of a vocabulary or "
+                "of tft.bucketize unchanged, or make the feature with ops.",
+            )
             raise JobError(
                 f"Feature {quoted(feature)} holds no ids. Give it a vocabulary, hash or bucketize."
             )
@@ -174,6 +179,10 @@ class Output:
 
         op = last_making(self.manifest.feature(feature), "tokens")
         if op is None:
+            self._refuse_if_from_function(
+                feature,
+                "but not straight from a vocabulary. Return the vocabulary's ids unchanged.",
+            )
             raise JobError(f"Feature {quoted(feature)} has no vocabulary op. Add one to its ops.")
         with self._files.unchanged():
             return tokens_of(Fitted(op.fitted, self._assets))
@@ -183,18 +192,11 @@ class Output:
 
         A feature that is fitted `per` a column needs each row's value of it, as `keys`.
         """
-        from .schemas.job_file.chains import feature_names
-        from .schemas.job_file.document import wrap_document
         from .transforms.decode import decode
         from .transforms.user_code.plugins import plugin_errors_explained
 
-        job, ops = self.manifest.job, self.manifest.feature(feature).ops
-        may_be_own = not ops and job.get("preprocessing_fn")
-        if may_be_own and feature not in feature_names(wrap_document(job.get("features"))):
-            raise JobError(
-                f"Feature {quoted(feature)} comes from the preprocessing_fn, which can't be "
-                "undone. To decode it, make it with ops."
-            )
+        ops = self.manifest.feature(feature).ops
+        self._refuse_if_from_function(feature, "which can't be undone. To decode it, use ops.")
         plugin_ops = self._plugin_ops if any(op.plugin for op in ops) else {}
         with self._files.unchanged(), plugin_errors_explained():
             return decode(feature, self.manifest, values, keys, self._assets, plugin_ops)
@@ -280,6 +282,16 @@ class Output:
         paths, launch = Launch.for_data(data, beam_args, False, verbose, progress)
         new_data = NewData(self._files, paths, source or {}, thresholds)
         return drift_from(new_data, None if report is None else locate(report), launch)
+
+    def _refuse_if_from_function(self, feature: str, problem: str) -> None:
+        """For an output of the preprocessing_fn of which nothing more is known."""
+        from .schemas.job_file.chains import feature_names
+        from .schemas.job_file.document import wrap_document
+
+        job = self.manifest.job
+        may_be_own = not self.manifest.feature(feature).ops and job.get("preprocessing_fn")
+        if may_be_own and feature not in feature_names(wrap_document(job.get("features"))):
+            raise JobError(f"Feature {quoted(feature)} comes from the preprocessing_fn, {problem}")
 
     @functools.cached_property
     def _graphs(self) -> tuple[SavedTransform, ModelInputs]:

@@ -59,8 +59,8 @@ def write_movies(folder, rng):
 
 
 def write_taxi(folder, rng):
-    schema = load_job(ROOT / "examples/taxi_tips.yaml").schema
-    columns = {name: rng.integers(1, 60, 300) for name in schema}
+    jobs = [load_job(ROOT / f"examples/taxi_{name}.yaml") for name in ("tips", "function")]
+    columns = {name: rng.integers(1, 60, 300) for job in jobs for name in job.schema}
     write_csv(folder / "taxi/trips.csv", columns | {"payment_type": ["Credit Card"] * 300})
 
 
@@ -84,6 +84,7 @@ def write_cifar(folder, rng):
         ("movies", "sequence", write_movies),
         ("cifar10", "images", write_cifar),
         ("taxi_tips", "table", write_taxi),
+        ("taxi_function", "table", write_taxi),
         ("recommender", "two_towers", write_ratings),
     ],
 )
@@ -91,7 +92,8 @@ def test_an_example_trains_exports_and_verifies(tmp_path, capsys, job, script, w
     for name in ("housing", "imdb", "movielens", "taxi", "cifar-10-batches-bin"):
         (tmp_path / "data" / name).mkdir(parents=True)
     write(tmp_path / "data", np.random.default_rng(0))
-    shutil.copy(ROOT / "examples/own_ops.py", tmp_path)
+    for module in ("own_ops.py", "taxi_function.py"):
+        shutil.copy(ROOT / "examples" / module, tmp_path)
     output = skewless.run(shutil.copy(ROOT / f"examples/{job}.yaml", tmp_path))
     runpy.run_path(str(ROOT / f"examples/train_{script}.py"))["main"](output.path, "1")
     assert "serve_examples, in a Session: features and predictions match" in capsys.readouterr().out

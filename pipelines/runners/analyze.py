@@ -67,11 +67,20 @@ class Analyze(Stage[FunctionGraph]):
         with self.runner.shared_temp(self.work) as temp:
             try:
                 with tft_beam.Context(temp_dir=(temp / "temp").path):
-                    self.runner.run_pipeline(self._analyzers(temp / "fitted"))
+                    self._run(temp / "fitted")
             except PipelineFailed as failure:
                 raise JobError(f"{self.function.code}: {failure}") from failure.__cause__
             (temp / "fitted").copy_tree_to(folder)
         return FunctionGraph.of(folder, folder.on_disk(scratch), self.function.survey, {})
+
+    def _run(self, target: Location) -> None:
+        try:
+            self.runner.run_pipeline(self._analyzers(target))
+        except PipelineFailed as failure:
+            # FnApiRunner stalls on a Flatten whose input a later phase of analyzers reads too.
+            if "watermark-pending bundles did not execute" not in str(failure):
+                raise
+            self.runner.run_pipeline(self._analyzers(target), "BundleBasedDirectRunner")
 
     def _analyzers(self, target: Location) -> beam.PTransform:
         function, whole = self.function.code, self.rows.schema

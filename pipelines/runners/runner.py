@@ -87,10 +87,10 @@ class Runner:
             finally:
                 folder.remove()
 
-    def run_pipeline(self, transform: beam.PTransform) -> None:
+    def run_pipeline(self, transform: beam.PTransform, runner: str | None = None) -> None:
         result = None
         try:
-            pipeline = beam.Pipeline(options=self.options.for_next_pipeline())
+            pipeline = beam.Pipeline(runner, self.options.for_next_pipeline())
             _ = pipeline | "skewless" >> transform
             result = pipeline.run()
             if link := self.options.console_link(result):

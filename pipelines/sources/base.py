@@ -121,8 +121,8 @@ class Format:
     has_side_files: ClassVar[bool] = False
     """Whether its folders usually hold files that are not data."""
     has_text_numbers: ClassVar[bool] = False
-    has_untyped_bytes: ClassVar[bool] = False
-    """Whether it stores text and other bytes alike."""
+    has_examples: ClassVar[bool] = False
+    """Whether its rows are tf.Examples, in which every value is a list, and text is bytes."""
     has_text_rows: ClassVar[bool] = False
     """Whether a row is a line of text, in which an image is just a short path."""
 

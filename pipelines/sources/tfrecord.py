@@ -38,7 +38,7 @@ _PEEK_ROWS = 5_000
 class TFRecords(Format):
     name = "tfrecord"
     extensions: ClassVar[tuple[str, ...]] = ("tfrecord", "tfrecords", "tfr")
-    has_untyped_bytes = True
+    has_examples = True
 
     def starts(self, head: bytes) -> bool:
         return is_header(head)

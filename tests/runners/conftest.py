@@ -12,7 +12,6 @@ from http.server import BaseHTTPRequestHandler
 
 import boto3
 import botocore
-import numpy as np
 import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
@@ -203,8 +202,6 @@ def job_with_function(tmp_path):
 
 @pytest.fixture
 def assert_same_as_local(job_with_function, tmp_path):
-    """Everything is equal, but for what tf.Transform's analyzers sum: that agrees to 1e-5."""
-
     def check():
         remote, local = (
             skewless.load(tmp_path / "remote"),
@@ -212,9 +209,7 @@ def assert_same_as_local(job_with_function, tmp_path):
         )
         assert (remote.splits, remote.manifest.features) == (local.splits, local.manifest.features)
         for split in local.splits:
-            got, expected = stored(remote, split), stored(local, split)
-            np.testing.assert_allclose(got.pop("own_z"), expected.pop("own_z"), atol=1e-5)
-            assert got == expected
+            assert stored(remote, split) == stored(local, split)
         for name in ("own", "city"):
             assert (
                 len(

@@ -79,8 +79,13 @@ def test_a_users_function_and_separate_workers(servers, home, job_with_function,
         "output": {"path": f"{home}/out"},
     }
     flags = [*servers.job_service(), *servers.worker_pool()]
-    assert "Give --temp_location" in command("run", write_job(tmp_path, job), *flags).stderr
-    done = command("run", job_with_function, *flags, f"--temp_location={tmp_path}/temp")
+    done = command("run", write_job(tmp_path, job), *flags)
+    assert done.returncode == 0, done.stderr
+    assert "match the records" in skewless.load(f"{home}/out").verify()[-2]
+
+    through_beam = ["run", write_job(tmp_path, job | {"analyzers": "beam"}), "--overwrite", *flags]
+    assert "Give --temp_location" in command(*through_beam).stderr
+    done = command(*through_beam, f"--temp_location={tmp_path}/temp")
     assert done.returncode == 0, done.stderr
     assert "match the records" in skewless.load(f"{home}/out").verify()[-2]
 

@@ -42,9 +42,10 @@ def results(output):
 
 
 def test_every_registered_op_has_a_case():
-    """Two need a label or a function: see test_weight.py and test_user_function.py."""
+    """Some need a label or a function: see test_weight.py and tests/functions."""
     cases = {name.split()[0] for name in CASES}
-    assert cases | {"balanced", "preprocessing_fn"} == set(built_in_ops())
+    of_functions = {"preprocessing_fn", "tft.vocabulary", "tft.bucketize"}
+    assert cases | {"balanced", *of_functions} == set(built_in_ops())
 
 
 @pytest.mark.parametrize("name", CASES)

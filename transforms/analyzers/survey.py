@@ -92,6 +92,11 @@ def survey(
             f"{' and '.join(others)} can't run in skewless's own scan, so all of the function's "
             "analyzers run through tft_beam.AnalyzeDataset, which is several times slower."
         )
+    if any("PyFunc" in op.type for op in graph.get_operations()):
+        found.warnings.append(
+            "The function calls Python, as tft.apply_pyfunc does, and no saved graph can hold "
+            "that: only this process can verify or serve it. Write that step in TensorFlow ops."
+        )
     phases = _phases(graph, traced)
     for each in traced:
         key, call, phase = each.key, calls[each.key], phases[each.key]

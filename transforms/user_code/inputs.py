@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from ...schemas.errors import quoted
+from ...schemas.errors import counted
 from ...schemas.value_type import ValueType
 from ..lazy import Tensor, tf
 from ..raw import raw_dtype
@@ -75,14 +75,17 @@ def _dense(name: str, spec: Any, lists: Any) -> Tensor:
     if spec.default_value is not None:
         fits |= tf.equal(lengths, 0)
     default = None if spec.default_value is None else tf.reshape(spec.default_value, [-1])[0]
-    values = _require(fits, f"the schema wants {size} in column {quoted(name)}", lists.values)
+    values = _require(
+        fits, f"the schema wants {counted(size, 'value')} in column {name}", lists.values
+    )
     default = None if default is None else tf.cast(default, lists.dtype)
-    return tf.reshape(lists.with_values(values).to_tensor(default, [None, size]), [-1, *spec.shape])
+    rows = lists.with_values(values).to_tensor(default, shape=[None, size])
+    return tf.reshape(rows, [-1, *spec.shape])
 
 
 def _sparse(spec: Any, values: Any, positions: list[Any]) -> Tensor:
     same_lengths = [tf.equal(each.row_lengths(), values.row_lengths()) for each in positions]
-    problem = f"column {quoted(spec.value_key)} and its indices differ in length"
+    problem = f"column {spec.value_key} and its indices differ in length"
     rows = _require(tf.stack(same_lengths), problem, values.to_sparse().indices[:, 0])
     indices = tf.stack([rows, *(each.values for each in positions)], 1)
     return tf.sparse.reorder(tf.SparseTensor(indices, values.values, [values.nrows(), *spec.size]))

@@ -1,0 +1,32 @@
+"""The oracle: tf.Transform's own pipeline, with nothing of skewless."""
+
+import tempfile
+
+import apache_beam as beam
+import numpy as np
+import tensorflow_transform as tft
+import tensorflow_transform.beam as tft_beam
+
+_found = []
+
+
+def _keep(row):
+    """Beam runs it in this process."""
+    _found.append(row)
+
+
+def plain_tft(function, specs, train, folder, others=()):
+    """Fits on the rows of `train`. Gives each output's values for those rows, then `others`."""
+    metadata = tft.DatasetMetadata.from_feature_spec(specs)
+    _found.clear()
+    with tempfile.TemporaryDirectory() as temp, tft_beam.Context(temp, desired_batch_size=60):
+        # FnApiRunner can stall on analyzers that depend on each other.
+        with beam.Pipeline("BundleBasedDirectRunner") as pipeline:
+            fitted = (pipeline | beam.Create(train), metadata) | tft_beam.AnalyzeDataset(function)
+            fitted | tft_beam.WriteTransformFn(str(folder))
+        with beam.Pipeline("FnApiRunner") as pipeline:
+            rows = pipeline | beam.Create([*train, *others], reshuffle=False)
+            fitted = pipeline | tft_beam.ReadTransformFn(str(folder))
+            rows, _ = ((rows, metadata), fitted) | tft_beam.TransformDataset()
+            rows | beam.Map(_keep)
+    return {name: [np.ravel(row[name]).tolist() for row in _found] for name in _found[0]}
