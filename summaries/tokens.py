@@ -72,6 +72,7 @@ class TokenCounts(Summary):
         """What the values were before they were counted as text."""
         self._level = level
         self._pending: list[Counts] = []
+        self._pending_bytes = 0
         self._spill: IO[bytes] | None = None
         self._spilled: list[list[int]] = [[] for _ in range(PARTITIONS)]
 
@@ -82,7 +83,7 @@ class TokenCounts(Summary):
         if not pa.types.is_large_binary(counts.tokens.type):
             self.token_type = int if pa.types.is_integer(counts.tokens.type) else float
         self.total = int(counts.counts.sum())
-        self._pending = [Counts(as_tokens(counts.tokens), counts.counts)]
+        self._hold(Counts(as_tokens(counts.tokens), counts.counts))
 
     def merge(self, other: Self) -> None:
         if other.total:  # a shared vocabulary may get both ints and text
@@ -92,13 +93,17 @@ class TokenCounts(Summary):
         for counts in other._pending:
             self._add(counts)
 
+    def _hold(self, *parts: Counts) -> None:
+        self._pending, self._pending_bytes = list(parts), sum(part.nbytes for part in parts)
+
     def _add(self, counts: Counts) -> None:
         self._pending.append(counts)
-        if sum(part.nbytes for part in self._pending) <= self.memory_bytes:
+        self._pending_bytes += counts.nbytes
+        if self._pending_bytes <= self.memory_bytes:
             return
         if self._spill is None:
-            self._pending = [Counts.joined(self._pending).summed()]
-            if self._pending[0].nbytes <= self.memory_bytes / 2 or len(self._pending[0]) < 2:
+            self._hold(Counts.joined(self._pending).summed())
+            if self._pending_bytes <= self.memory_bytes / 2 or len(self._pending[0]) < 2:
                 return
         self._write_out()
 
@@ -113,7 +118,7 @@ class TokenCounts(Summary):
             for positions, rows in zip(self._spilled, groups, strict=True):
                 positions.append(self._spill.tell())
                 pickle.dump(counts.take(rows), self._spill, pickle.HIGHEST_PROTOCOL)
-        self._pending = []
+        self._hold()
 
     def _partitions(self) -> Iterator[Counts]:
         """The final counts, in parts that share no token."""

@@ -94,6 +94,14 @@ def from_tensor(tensor: Tensor) -> np.ndarray | pa.Array:
     """Flattened: numbers as NumPy, and strings as Arrow, with no Python object per string."""
     if tensor.dtype != tf.string:
         return np.asarray(memoryview(tensor) if tensor.shape.num_elements() else tensor).ravel()
-    flat = tf.reshape(tensor, [-1])
-    offsets = offsets_of(tf.strings.length(flat).numpy())
-    return binary_array(offsets, tf.strings.reduce_join(flat).numpy())
+    return unpacked(*packed(tensor))
+
+
+def packed(strings: Tensor) -> tuple[Tensor, Tensor]:
+    """Their lengths, and their bytes as one string."""
+    flat = tf.reshape(strings, [-1])
+    return tf.strings.length(flat), tf.strings.reduce_join(flat)
+
+
+def unpacked(lengths: Tensor, data: Tensor) -> pa.Array:
+    return binary_array(offsets_of(lengths.numpy()), data.numpy())

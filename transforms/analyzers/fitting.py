@@ -14,16 +14,19 @@ from ...schemas.manifest import ColumnSpec
 from ..cleaning import cleaned
 from ..failures import readable_failures
 from ..lazy import Tensor, tf
-from ..raw import from_tensor, raw_spec, raw_tensors, rows_per_call
+from ..raw import packed, raw_spec, raw_tensors, rows_per_call, unpacked
 from ..user_code.function import UserFunction
 from . import tft_internals
-from .analyzer import Column
+from .analyzer import Analyzer, Column
+from .combined import CombinedByKey
 from .dataflow import Dependencies, ancestors, components
 from .survey import WATCH, Survey, watched
 from .tft_internals import TracedAnalyzer
+from .traps import Watch
 
-_MOST_ROWS = 8192
-"""tf.Transform sums a batch in float32, so a larger one costs precision."""
+_MOST_ROWS = 32_768
+_MOST_ROWS_ADDED_IN_TURN = 8192
+"""A sum by key or by position adds row after row in float32, so a larger batch costs precision."""
 _MOST_VALUES = 8 << 20
 
 
@@ -92,7 +95,10 @@ class Phase:
         self._function = whole.prune(feeds, whole.structured_outputs)
         shapes = (t.shape[1:] for op in ops for t in op.outputs if t.shape.rank and not t.shape[0])
         width = max((math.prod(size or 1 for size in shape) for shape in shapes), default=1)
-        self._rows = max(1, min(_MOST_ROWS, _MOST_VALUES // width))
+        most = _MOST_ROWS
+        if any(map(_adds_in_turn, self._analyzers.values())):
+            most = _MOST_ROWS_ADDED_IN_TURN
+        self._rows = max(1, min(most, _MOST_VALUES // width))
 
     def _inputs(self, traced: list[TracedAnalyzer], dependencies: Dependencies) -> Any:
         inputs = {}
@@ -101,7 +107,10 @@ class Phase:
                 inputs[each.key] = each.unfiltered_inputs(list(ancestors(each.inputs, each.scope)))
             if each.key + WATCH in self._analyzers:
                 inputs[each.key + WATCH] = watched(each, dependencies)
-        return {key: list(tensors) for key, tensors in inputs.items()}
+        return tf.nest.map_structure(
+            lambda x: packed(x) if x.dtype == tf.string else x,
+            {key: list(tensors) for key, tensors in inputs.items()},
+        )
 
     def rows_per_call(self, columns: Mapping[str, pa.Array]) -> int:
         needed = {name: columns[name] for name in self._names}
@@ -118,5 +127,10 @@ class Phase:
         }
 
 
-def _column(tensor: Tensor) -> Column:
-    return from_tensor(tensor) if tensor.dtype == tf.string else tensor.numpy()[...]
+def _adds_in_turn(analyzer: Analyzer[Any]) -> bool:
+    is_elementwise = isinstance(analyzer, Watch) and analyzer.is_elementwise
+    return is_elementwise or isinstance(analyzer, CombinedByKey)
+
+
+def _column(fetched: Tensor | tuple[Tensor, Tensor]) -> Column:
+    return unpacked(*fetched) if isinstance(fetched, tuple) else fetched.numpy()[...]

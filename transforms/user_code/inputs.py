@@ -75,9 +75,8 @@ def _dense(name: str, spec: Any, lists: Any) -> Tensor:
     if spec.default_value is not None:
         fits |= tf.equal(lengths, 0)
     default = None if spec.default_value is None else tf.reshape(spec.default_value, [-1])[0]
-    values = _require(
-        fits, f"the schema wants {counted(size, 'value')} in column {name}", lists.values
-    )
+    problem = f"the schema wants {counted(size, 'value')} in column {name}"
+    values = _require(fits, problem, lists.values)
     default = None if default is None else tf.cast(default, lists.dtype)
     rows = lists.with_values(values).to_tensor(default, shape=[None, size])
     return tf.reshape(rows, [-1, *spec.shape])
