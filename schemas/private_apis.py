@@ -1,4 +1,7 @@
-"""Every private part of another library that skewless uses. It imports none of them."""
+"""The private parts of other libraries that skewless uses. It imports none of them.
+
+tf.Transform's are in transforms/analyzers/tft_internals.py.
+"""
 
 from typing import Any
 

@@ -1,6 +1,7 @@
 """Every public analyzer and mapper gives in skewless what it gives in tf.Transform's pipeline."""
 
 import gzip
+import inspect
 import json
 from pathlib import Path
 
@@ -30,6 +31,16 @@ GROUPS = {"one pass": ONE_PASS, "several passes": SEVERAL_PASSES, "beam": THROUG
 NOT_IN_A_FUNCTION = {"get_analyze_input_columns", "get_transform_input_columns"}
 BY_L_MOMENTS = {"tukey_location", "tukey_scale", "tukey_h_params", "scale_to_gaussian"}
 """tf.Transform estimates these from each batch's own moments, so they vary with the batches."""
+
+
+def test_every_public_function_has_a_case():
+    public = {
+        name
+        for module in (tft, tft.experimental)
+        for name, _ in inspect.getmembers(module, inspect.isfunction)
+        if not name.startswith("_")
+    }
+    assert public == NOT_IN_A_FUNCTION.union(*GROUPS.values())
 
 
 class Both:
