@@ -45,14 +45,19 @@ class Fitting:
     def save(self, scratch: str, folder: str) -> None:
         """tf.Transform writes the graph and its schema."""
         with self.function.errors_explained():
-            tft_internals.save(lambda raw: self._traced(raw)[0], *self._given(scratch), folder)
+            tft_internals.save(
+                lambda raw: self._traced(raw, cleaned(raw, self.columns))[0],
+                *self._given(scratch),
+                folder,
+            )
 
     def pruned(
         self, fetch: Callable[[list[TracedAnalyzer], Dependencies], Any], scratch: str
     ) -> Any:
+        """For a scan, whose readers have cleaned the columns."""
         with self.function.errors_explained():
             return tft_internals.pruned(
-                lambda raw: fetch(*self._traced(raw)[1:]), *self._given(scratch)
+                lambda raw: fetch(*self._traced(raw, raw)[1:]), *self._given(scratch)
             )
 
     def _given(self, scratch: str) -> tuple[dict[str, Any], dict[str, Tensor], str]:
@@ -63,9 +68,11 @@ class Fitting:
         }
         return {name: raw_spec(kind) for name, kind in self.schema.items()}, results, scratch
 
-    def _traced(self, raw: dict[str, Any]) -> tuple[Any, list[TracedAnalyzer], Dependencies]:
+    def _traced(
+        self, raw: dict[str, Any], clean: dict[str, Any]
+    ) -> tuple[Any, list[TracedAnalyzer], Dependencies]:
         """Results go by the order of the calls, so that must be the order of the first trace."""
-        outputs = self.function(cleaned(raw, self.columns), self.schema)
+        outputs = self.function(clean, self.schema)
         graph = tf.compat.v1.get_default_graph()
         analyzers, dependencies = tft_internals.analyzers_in(graph), Dependencies(graph, raw)
         columns = {each.key: dependencies.columns(each.inputs) for each in analyzers}
@@ -91,8 +98,7 @@ class Phase:
             expand_composites=True,
         )
         self._names = [n for n, x in inputs.items() if ops & {t.op for t in components(x)}]
-        feeds = components([inputs[name] for name in self._names])
-        self._function = whole.prune(feeds, whole.structured_outputs)
+        self._unused: dict[str, Any] | None = None
         shapes = (t.shape[1:] for op in ops for t in op.outputs if t.shape.rank and not t.shape[0])
         width = max((math.prod(size or 1 for size in shape) for shape in shapes), default=1)
         most = _MOST_ROWS
@@ -118,9 +124,12 @@ class Phase:
 
     def summaries(self, columns: Mapping[str, pa.Array]) -> dict[str, Any]:
         """By the analyzer's key."""
+        if self._unused is None:  # the graph takes them, but reads none
+            empty = {name: columns[name][:0] for name in self._schema.keys() - self._names}
+            self._unused = raw_tensors(empty, self._schema)
         raw = raw_tensors({name: columns[name] for name in self._names}, self._schema)
         with readable_failures():
-            inputs = self._function(*components([raw[name] for name in self._names]))
+            inputs = self._module.pruned(raw | self._unused)
         return {
             key: analyzer.summarize(list(map(_column, inputs[key])))
             for key, analyzer in self._analyzers.items()
