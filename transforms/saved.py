@@ -1,6 +1,5 @@
 """The saved graphs of an output, loaded without tf.Transform."""
 
-import hashlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,6 +8,7 @@ from ..storage.outputs import OutputFiles
 from .failures import readable_failures
 from .images import SIZE_SUFFIX, image_features
 from .lazy import Tensor, tf
+from .traced import TracedTransform, owners_of
 
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
@@ -19,13 +19,12 @@ def calls_python(graph_def: Any) -> bool:
     return any(node.op in _PYTHON_OPS for body in bodies for node in body)
 
 
-class SavedTransform:
+class SavedTransform(TracedTransform):
     """transform_fn: from raw columns to what the records hold."""
 
     def __init__(self, folder: str) -> None:
-        self._folder, self.module = folder, tf.saved_model.load(folder)
-        self._function = self.module.transform_fn
-        self.specs: dict[str, Any] = dict(self._function.structured_input_signature[0][0])
+        self.module = tf.saved_model.load(folder)
+        super().__init__(self.module.transform_fn)
         self._narrowed: dict[frozenset[str], Any] = {}
 
     @readable_failures()
@@ -39,64 +38,6 @@ class SavedTransform:
             narrowed = tf.function(self.inlined, autograph=False)
             self._narrowed[names] = narrowed.get_concrete_function(specs)
         return self._narrowed[names](given)
-
-    def output_specs(self) -> dict[str, Any]:
-        return self._function.structured_outputs
-
-    def columns_by_output(self) -> dict[str, tuple[str, ...]]:
-        """The raw columns that each output is computed from."""
-        graph, sources = self._function.graph, self._columns_by_op()
-        columns: dict[str, set[str]] = {}
-        for name, tensor in zip(_owners(self.output_specs()), graph.outputs, strict=True):
-            columns.setdefault(name, set()).update(sources[tensor.op.name])
-        return {name: tuple(sorted(found)) for name, found in columns.items()}
-
-    def digest(self) -> str:
-        """A hash of its ops and constants, which leaves out the names that tracing gave them."""
-        graph = self._function.graph
-        whole = graph.as_graph_def()
-        bodies = {function.signature.name: function.node_def for function in whole.library.function}
-
-        def of_node(node: Any) -> str:
-            parts: list[Any] = [node.op]
-            for key, value in sorted(node.attr.items()):
-                if value.HasField("func"):
-                    parts.append(sorted(map(of_node, bodies[value.func.name])))
-                elif not key.startswith("_") and key != "shared_name":
-                    parts.append(value.SerializeToString(deterministic=True))
-            return _hash(parts)
-
-        columns, captured = self._columns_by_op(), self._captured_values()
-        hashes: dict[Any, str] = {}
-        for op in graph.get_operations():
-            inputs = [(hashes[tensor.op], tensor.value_index) for tensor in op.inputs]
-            own = [of_node(op.node_def), captured.get(op), sorted(columns[op.name])]
-            hashes[op] = _hash([own, inputs])
-        variables = [variable.numpy().tobytes() for variable in graph.variables]
-        return _hash([[hashes[tensor.op] for tensor in graph.outputs], sorted(variables)])
-
-    def _captured_values(self) -> dict[Any, bytes]:
-        """What analyzers gave, by the op that takes it in. An asset's path loses its folder."""
-        function = self._function
-        pairs = zip(function.graph.inputs[::-1], function.captured_inputs[::-1], strict=False)
-        return {
-            tensor.op: tf.io.serialize_tensor(self._without_folder(value)).numpy()
-            for tensor, value in pairs
-            if value.dtype != tf.resource
-        }
-
-    def _without_folder(self, value: Tensor) -> Tensor:
-        is_path = value.dtype == tf.string and value.shape == ()
-        return tf.constant(value.numpy().removeprefix(self._folder.encode())) if is_path else value
-
-    def _columns_by_op(self) -> dict[str, set[str]]:
-        graph = self._function.graph
-        owners = dict(zip((t.op for t in graph.inputs), _owners(self.specs), strict=False))
-        sources: dict[str, set[str]] = {}
-        for op in graph.get_operations():  # inputs come before the ops that use them
-            own = {owners[op]} if op in owners else set()
-            sources[op.name] = own.union(*(sources.get(t.op.name, ()) for t in op.inputs))
-        return sources
 
     def inlined(self, raw: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Copies the graph into the one being traced, without any op on a column that is absent.
@@ -118,7 +59,7 @@ class SavedTransform:
         outputs = {
             name: x for name, x in self.output_specs().items() if set(needs[name]) <= raw.keys()
         }
-        owned = zip(_owners(self.output_specs()), graph.outputs, strict=True)
+        owned = zip(owners_of(self.output_specs()), graph.outputs, strict=True)
         fetches = [tensor for name, tensor in owned if name in outputs]
         results = tf.graph_util.import_graph_def(copy, feeds, [tensor.name for tensor in fetches])
         for result, tensor in zip(results or [], fetches, strict=True):
@@ -130,16 +71,6 @@ class SavedTransform:
         if hasattr(self.module, "writing"):
             del self.module.writing
         return self.module
-
-
-def _hash(parts: list[Any]) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
-
-
-def _owners(structure: Mapping[str, Any]) -> Iterable[str]:
-    """The key of each flattened tensor."""
-    for name in sorted(structure):
-        yield from [name] * len(tf.nest.flatten(structure[name], expand_composites=True))
 
 
 class ModelInputs:

@@ -5,6 +5,7 @@ Call `lazy.import_tft` before importing this module.
 
 from __future__ import annotations
 
+import os
 import pickle
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -21,13 +22,14 @@ from tfx_bsl.public.tfxio import TensorAdapterConfig
 from ...columns.arrays import arrow_type, offsets_of, to_bool_array
 from ...schemas.errors import JobError
 from ...schemas.job import RowSettings
-from ...schemas.manifest import ColumnSpec
+from ...schemas.manifest import GRAPH, ColumnSpec
 from ...schemas.settings import TRAIN
 from ...schemas.value_type import ValueType
 from ...storage.clients import use_flags
 from ...storage.location import Location
 from ...transforms.cleaning import cleaned
 from ...transforms.raw import raw_spec
+from ...transforms.saved import SavedTransform
 from ...transforms.user_code.function import UserFunction
 from ..rows.ledger import Ledger
 from ..rows.reading import read_batches
@@ -71,7 +73,9 @@ class Analyze(Stage[FunctionGraph]):
             except PipelineFailed as failure:
                 raise JobError(f"{self.function.code}: {failure}") from failure.__cause__
             (temp / "fitted").copy_tree_to(folder)
-        return FunctionGraph.of(folder, folder.on_disk(scratch), self.function.survey, {})
+        local = folder.on_disk(scratch)
+        graph = SavedTransform(os.path.join(local, GRAPH))
+        return FunctionGraph.of(folder, local, graph, self.function.survey, {})
 
     def _run(self, target: Location) -> None:
         try:

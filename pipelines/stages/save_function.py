@@ -11,6 +11,7 @@ from ...transforms.analyzers.description import Analyzed, described
 from ...transforms.analyzers.fitting import Fitting
 from ...transforms.analyzers.survey import Survey
 from ...transforms.saved import SavedTransform
+from ...transforms.traced import TracedTransform
 from ...transforms.user_code.function import UserFunction
 from .merge import Fit
 from .plan import Ranges
@@ -37,10 +38,11 @@ class FunctionGraph:
     digest: str
 
     @classmethod
-    def of(cls, folder: Location, local: str, survey: Survey, analyzed: Analyzed) -> FunctionGraph:
+    def of(
+        cls, folder: Location, local: str, graph: TracedTransform, survey: Survey, found: Analyzed
+    ) -> FunctionGraph:
         """`local` has the same files."""
-        graph = SavedTransform((LocalPath(local) / GRAPH).path)
-        return cls(folder, described(LocalPath(local), graph, survey, analyzed), graph.digest())
+        return cls(folder, described(LocalPath(local), graph, survey, found), graph.digest())
 
     def loaded(self, scratch: str) -> SavedTransform:
         return SavedTransform((self.folder / GRAPH).on_disk(scratch))
@@ -55,6 +57,6 @@ class SaveFunction(Stage[FunctionGraph]):
 
     def make(self, scratch: str) -> FunctionGraph:
         function, fit, built = self.function.load(), self.fit.load(), LocalPath(scratch) / "built"
-        function.fitting(self.ranges.load(), fit, scratch).save(scratch, built.path)
+        graph = function.fitting(self.ranges.load(), fit, scratch).save(scratch, built.path)
         built.copy_tree_to(folder := self.folder / "fitted")
-        return FunctionGraph.of(folder, built.path, function.survey, fit.analyzed)
+        return FunctionGraph.of(folder, built.path, graph, function.survey, fit.analyzed)

@@ -102,6 +102,34 @@ def test_traps_are_named_with_their_line_and_column(run):
     assert (output.vocabulary("a"), output.vocabulary("b")) == (["x", "y"], ["q", "p"])
 
 
+def test_through_beam_two_vocabularies_in_one_file_are_refused(run):
+    def function(inputs):
+        ids = tft.compute_and_apply_vocabulary
+        return {name: ids(inputs[name], vocab_filename=name) for name in ("a b", "a-b")}
+
+    data, job = {"a b": ["x"], "a-b": ["y"]}, {"preprocessing_fn": function, "analyzers": "beam"}
+    with pytest.raises(skewless.JobError, match="One would replace the other"):
+        run(data, dict.fromkeys(data, "string"), None, **job)
+
+
+def test_analyzers_and_serving_get_trimmed_text_without_missing_values(tmp_path):
+    def function(inputs):
+        ids = tft.compute_and_apply_vocabulary(inputs["w"])
+        x = tft.sparse_tensor_to_dense_with_shape(inputs["x"], [None, 1], tft.min(inputs["x"]))
+        return {"w": ids, "x": x}
+
+    (tmp_path / "a.csv").write_text('w,x\n a,-99\n"a ",4\n?,2\nb,3\n')
+    job = {
+        "source": {"path": str(tmp_path / "a.csv"), "missing_values": ["?", "-99"]},
+        "schema": {"w": "optional string", "x": "optional float"},
+        "preprocessing_fn": function,
+    }
+    output = skewless.run(job, output=tmp_path / "out")
+    assert (output.vocabulary("w"), scalars(output, "x")) == (["a", "b"], [2, 4, 2, 3])
+    served = output.transform({"w": [" b ", "?"], "x": [-99, 7]})
+    assert (served["w"].to_list(), served["x"].numpy().tolist()) == ([[1], []], [[2], [7]])
+
+
 def test_analyzers_in_another_order_each_time_are_refused(run):
     names = ["a", "b"]
 

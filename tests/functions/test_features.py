@@ -39,7 +39,7 @@ def output(tmp_path_factory):
 def test_cardinality(output):
     names = ["city", "counted", "reserved", "n", "bucket"]
     assert [output.cardinality(name) for name in names] == [5, 4, 3, 4, 4]
-    for name in ("z", "moved"):
+    for name in ("z", "moved", "hashed"):
         with pytest.raises(skewless.JobError, match="schema gives it no range"):
             output.cardinality(name)
 
@@ -72,4 +72,5 @@ def test_unseen_tokens_are_drift(output):
     assert output.drift(DATA).drifted == []
     result = output.drift(DATA | {"city": ["unseen"] * 32 + CITIES[32:]})
     assert result.drifted == ["city"]
-    assert (result.columns["city"].alarms, result.columns["city"].oov_rate) == (("oov",), 0.13)
+    city = result.columns["city"]  # by "counted", whose rate rose the most
+    assert (city.alarms, city.oov_rate) == (("oov",), 32 / 400)

@@ -17,14 +17,14 @@ from ..ops.common.token_files import tokens_of
 from ..ops.function_ids import FunctionBuckets, FunctionVocabulary
 from ..ops.registry import saved_op
 from ..ops.vocabulary import first_tokens
-from ..saved import SavedTransform
+from ..traced import TracedTransform
 from .survey import Ids, Survey
 
 Analyzed = Mapping[str, Mapping[str, Any]]
 
 
 def described(
-    folder: Location, graph: SavedTransform, survey: Survey, analyzed: Analyzed
+    folder: Location, graph: TracedTransform, survey: Survey, analyzed: Analyzed
 ) -> dict[str, FeatureSpec]:
     """`analyzed` has what our own merge fitted, by the analyzer's key."""
     output, columns = tft.TFTransformOutput(folder.path), graph.columns_by_output()

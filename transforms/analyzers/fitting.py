@@ -15,6 +15,7 @@ from ..cleaning import cleaned
 from ..failures import readable_failures
 from ..lazy import Tensor, tf
 from ..raw import packed, raw_spec, raw_tensors, rows_per_call, unpacked
+from ..traced import TracedTransform
 from ..user_code.function import UserFunction
 from . import tft_internals
 from .analyzer import Analyzer, Column
@@ -42,14 +43,15 @@ class Fitting:
     def schema(self) -> dict[str, Any]:
         return {name: column.kind for name, column in self.columns.items()}
 
-    def save(self, scratch: str, folder: str) -> None:
+    def save(self, scratch: str, folder: str) -> TracedTransform:
         """tf.Transform writes the graph and its schema."""
         with self.function.errors_explained():
-            tft_internals.save(
+            saved = tft_internals.save(
                 lambda raw: self._traced(raw, cleaned(raw, self.columns))[0],
                 *self._given(scratch),
                 folder,
             )
+        return TracedTransform(saved)
 
     def pruned(
         self, fetch: Callable[[list[TracedAnalyzer], Dependencies], Any], scratch: str

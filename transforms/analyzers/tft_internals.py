@@ -77,8 +77,8 @@ def save(
     results: Mapping[str, Tensor],
     scratch: str,
     folder: str,
-) -> None:
-    """Writes what `tft_beam.WriteTransformFn` does, from the results of all analyzers."""
+) -> Any:
+    """Writes what `tft_beam.WriteTransformFn` does, and returns the concrete function."""
     results, schema_folder = dict(results), os.path.join(folder, TRANSFORMED_METADATA)
     with _TRACING:
         saved = _helper._trace_and_write_transform_fn(
@@ -89,6 +89,7 @@ def save(
     _metadata_io.write_metadata(metadata, schema_folder)
     with open(os.path.join(schema_folder, tft.TFTransformOutput.ASSET_MAP), "w") as file:
         json.dump(_annotators.get_asset_annotations(saved.graph), file)
+    return saved
 
 
 def feature_specs(schema: Any) -> dict[str, Any]:
