@@ -127,7 +127,7 @@ def test_analyzers_and_serving_get_trimmed_text_without_missing_values(tmp_path)
     output = skewless.run(job, output=tmp_path / "out")
     assert (output.vocabulary("w"), scalars(output, "x")) == (["a", "b"], [2, 4, 2, 3])
     served = output.transform({"w": [" b ", "?"], "x": [-99, 7]})
-    assert (served["w"].to_list(), served["x"].numpy().tolist()) == ([[1], []], [[2], [7]])
+    assert (served["w"], served["x"].tolist()) == ([[1], []], [[2], [7]])
 
 
 def test_analyzers_in_another_order_each_time_are_refused(run):
