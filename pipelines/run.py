@@ -21,7 +21,7 @@ from ..storage.publishing import Publisher, check_target, publishing
 from ..transforms.analyzers.survey import Survey
 from ..transforms.lazy import import_tft
 from ..transforms.ops.registry import is_built_in
-from ..transforms.user_code.first_trace import check_names, first_trace
+from ..transforms.user_code.first_trace import check_names, first_trace, unusual_inputs
 from ..transforms.user_code.function import UserFunction, find_module
 from ..transforms.user_code.plugins import Plugin, plugin_errors_explained
 from .jobs import load_job
@@ -140,6 +140,8 @@ def run_job(
             outputs, survey = first_trace(function, job)
             job = load_job(given, outputs=outputs) if job.awaits_function else job
             check_names(function, outputs, job)
+            if note := unusual_inputs(function, job):
+                launch.progress.note(note)
             traced = Function(function, survey)
             if survey.uses_beam:
                 analyze = _through_beam(traced, runner, target, launch)

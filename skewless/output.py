@@ -181,7 +181,8 @@ class Output:
         if op is None:
             self._refuse_if_from_function(
                 feature,
-                "but not straight from a vocabulary. Return the vocabulary's ids unchanged.",
+                "but not straight from a vocabulary that it fits. Return those ids unchanged, not "
+                "even reshaped, or call tft.TFTransformOutput(path).vocabulary_by_name.",
             )
             raise JobError(f"Feature {quoted(feature)} has no vocabulary op. Add one to its ops.")
         with self._files.unchanged():

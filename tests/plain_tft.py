@@ -15,13 +15,13 @@ def _keep(row):
     _found.append(row)
 
 
-def plain_tft(function, specs, train, folder, others=()):
+def plain_tft(function, specs, train, folder, others=(), is_one_pass=True):
     """Fits on the rows of `train`. Gives each output's values for those rows, then `others`."""
     metadata = tft.DatasetMetadata.from_feature_spec(specs)
     _found.clear()
     with tempfile.TemporaryDirectory() as temp, tft_beam.Context(temp, desired_batch_size=60):
-        # FnApiRunner can stall on analyzers that depend on each other.
-        with beam.Pipeline("BundleBasedDirectRunner") as pipeline:
+        # The first can stall on dependent analyzers, and the second fails on mutual information.
+        with beam.Pipeline("FnApiRunner" if is_one_pass else "BundleBasedDirectRunner") as pipeline:
             fitted = (pipeline | beam.Create(train), metadata) | tft_beam.AnalyzeDataset(function)
             fitted | tft_beam.WriteTransformFn(str(folder))
         with beam.Pipeline("FnApiRunner") as pipeline:

@@ -5,7 +5,7 @@ from typing import Literal
 
 import keras
 
-from ..schemas.errors import JobError, quoted
+from ..schemas.errors import JobError, quoted, warn
 from ..schemas.manifest import FeatureSpec
 from ..transforms.ops.registry import first_id, is_made_by_ops
 
@@ -19,11 +19,12 @@ def is_padded(name: str, spec: FeatureSpec, lists: str | None) -> bool:
     if not spec.is_variable_list or lists is None:
         return spec.is_variable_list and spec.padded
     uses_id_0 = spec.cardinality is not None and not first_id(spec)
-    if lists == "padded" and uses_id_0 and is_made_by_ops(spec):
-        raise JobError(
-            f"Feature {quoted(name)} uses id 0 for a token, so padding would pass for that token. "
-            "End its ops with `pad`, which keeps 0 free."
-        )
+    if lists == "padded" and uses_id_0:
+        clash = f"Feature {quoted(name)} uses id 0 for a token, so padding would pass for it."
+        if is_made_by_ops(spec):
+            raise JobError(f"{clash} End its ops with `pad`, which keeps 0 free.")
+        if not any(op.fitted.get("reserved_tokens") for op in spec.ops):
+            warn(f'{clash} Keep 0 free in the function, as with reserved_tokens=["<pad>"].')
     return lists == "padded"
 
 

@@ -11,18 +11,22 @@ import skewless
 
 CITIES = ["New York"] * 200 + ["b"] * 120 + ["c"] * 60 + ["d"] * 20
 DATA = {"city": CITIES, "n": [row % 4 for row in range(400)], "x": list(range(400))}
+DATA["text"] = CITIES
 
 
 def function(inputs):
     import tensorflow_transform as tft
 
     ids, city = tft.compute_and_apply_vocabulary, inputs["city"]
+    words = tf.strings.split(inputs["text"][:, 0])
     return {
         "city": ids(city, top_k=3, num_oov_buckets=2, vocab_filename="cities"),
         "counted": ids(city, store_frequency=True),
         "reserved": ids(city, reserved_tokens=["?"], default_value=0, top_k=2),
         "n": ids(inputs["n"], file_format="tfrecord_gzip"),
         "bucket": tft.bucketize(inputs["x"], 4, epsilon=1e-4),
+        "words": ids(words),
+        "after padding": ids(words, reserved_tokens=["<pad>"]),
         "hashed": tft.hash_strings(city, 7),
         "z": tft.scale_to_z_score(inputs["x"]),
         "moved": ids(city, vocab_filename="moved") + tf.constant(1, tf.int64),
@@ -31,7 +35,8 @@ def function(inputs):
 
 @pytest.fixture(scope="module")
 def output(tmp_path_factory):
-    job = {"schema": {"city": "string", "n": "int", "x": "float"}, "preprocessing_fn": function}
+    schema = {"city": "string", "n": "int", "x": "float", "text": "string"}
+    job = {"schema": schema, "preprocessing_fn": function}
     path = skewless.run(job, data=DATA, output=tmp_path_factory.mktemp("features") / "out").path
     return skewless.load(path)
 
@@ -55,6 +60,20 @@ def test_vocabulary_and_decode(output):
         output.vocabulary("moved")
     with pytest.raises(skewless.JobError, match="bucket"):
         output.decode("bucket", [0])
+
+
+def test_padding_that_would_pass_for_a_token_is_warned_of(output):
+    with pytest.warns(skewless.SkewlessWarning, match="reserved_tokens") as caught:
+        output.keras_inputs(lists="padded")
+    assert [str(each.message).split('"')[1] for each in caught] == ["words"]
+
+
+def test_shapes_unseen_tokens_and_file_names_are_tf_transforms(output):
+    import tensorflow_transform as tft
+
+    assert output.keras_inputs()["z"].shape == (None, 1)
+    assert output.transform({"city": ["?!"]}, features=["counted"])["counted"].tolist() == [[-1]]
+    assert tft.TFTransformOutput(output.path).vocabulary_by_name("moved")[0] == b"New York"
 
 
 def test_the_report_has_oov_rates_and_bucket_fill(output):

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 import skewless
 from skewless.pipelines.jobs import load_job
+from skewless.pipelines.progress import Progress
 from support import example, rejects, scalars, stored, write_csv, write_job
 
 WITH_TRAINER = """
@@ -65,7 +66,23 @@ def test_the_function_cant_use_what_is_not_installed(run, tmp_path, top, result,
         run({"x": [1]}, {"x": "float"}, None, preprocessing_fn=f"{tmp_path}/m.py")
 
 
-def test_a_width_from_an_analyzer_and_tensors_of_each_kind(run, tmp_path):
+@pytest.mark.parametrize(
+    ("result", "words"),
+    [
+        (lambda x, config: x["fair"], "'fair'. Did you mean \"fare\""),
+        (lambda x, config: config["buckets"], "'buckets'. Did you mean \"bucket\""),
+        (lambda x, config: config["size"], "and a setting in custom_config"),
+        (lambda x, config: x["fare"].numpy(), "'SymbolicTensor' object has no attribute 'numpy'"),
+    ],
+)
+def test_a_mistake_in_the_function_is_named(run, result, words):
+    job = {"custom_config": {"bucket": 4}}
+    job["preprocessing_fn"] = lambda inputs, custom_config: {"y": result(inputs, custom_config)}
+    with pytest.raises(skewless.JobError, match=words):
+        run({"fare": [1]}, {"fare": "float"}, None, **job)
+
+
+def test_a_width_from_an_analyzer_and_tensors_of_each_kind(tmp_path):
     import tensorflow_transform as tft
 
     def function(inputs):
@@ -75,13 +92,20 @@ def test_a_width_from_an_analyzer_and_tensors_of_each_kind(run, tmp_path):
             "hot": tf.reshape(tf.one_hot(ids, tf.cast(width, tf.int32)), [-1, width]),
             "ragged": tft.scale_to_0_1(inputs["n"]).to_tensor(0.0, shape=[None, 1]),
             "sparse": tf.ensure_shape(tf.sparse.reduce_sum(inputs["tags"], 1), [None]),
+            "split": tf.strings.bytes_split(inputs["c"] + "!"),
             "flat": tf.ensure_shape(inputs["x"], [None]),
         }
 
     data = {"c": list("rgbr"), "n": [None, 2, 4, 6], "tags": [[1, 2], [], [3], []], "x": [1] * 4}
     schema = {"c": "string", "n": "optional float", "tags": "list of int", "x": "float"}
-    output = run(data, schema, None, preprocessing_fn=function, input_tensors={"x": "flat"})
+    job = {"schema": schema, "preprocessing_fn": function, "input_tensors": {"x": "flat"}}
+    notes, progress = [], Progress()
+    progress.note = notes.append
+    output = skewless.run(job, data=data, output=tmp_path / "out", progress=progress)
+    assert len(notes) == 1 and 'so it gets "n" ragged. To choose' in notes[0]
     assert stored(output) == {
+        "split$ragged_values": [[letter.encode(), b"!"] for letter in "rgbr"],
+        "split$row_lengths_1": [[2]] * 4,
         "hot": [[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0], [1, 0, 0, 0]],
         "ragged": [[0], [0], [0.5], [1]],
         "sparse": [[3], [0], [3], [0]],

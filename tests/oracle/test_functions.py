@@ -60,7 +60,9 @@ class Both:
         train, new = stored(self.output), stored(self.output, "new")
         self.ours = {name: train[name] + new[name] for name in train}
         train, new = ([as_instance(row) for row in part] for part in (TRAIN, NEW))
-        self.plain = plain_tft(function_of(cases), SPECS, train, self.plain_folder, new)
+        self.plain = plain_tft(
+            function_of(cases), SPECS, train, self.plain_folder, new, cases is not SEVERAL_PASSES
+        )
 
     def assert_same(self, name, form):
         keys = {key for key in self.plain if key.startswith(f"{name} {form} 0")}

@@ -125,7 +125,7 @@ def test_sequence_examples_are_what_tensorflow_and_tf_transform_expect(run):
     )
     assert (context["y"].numpy().tolist(), lists["steps"].to_list()) == (LISTS["y"], LISTS["steps"])
     assert lengths["words"].numpy().tolist() == [3, 0, 4]
-    with pytest.raises(ValueError, match=r"STRUCT|SEQUENCE"):  # a spec would find the lists empty
+    with pytest.raises(ValueError, match="TensorRepresentations"):  # a spec finds lists empty
         tft.TFTransformOutput(output.path).transformed_feature_spec()
 
     plain = run(LISTS, LIST_SCHEMA, {name: [] for name in LISTS}, name="plain")

@@ -61,6 +61,7 @@ def _op(ids: Ids, cardinality: int, analyzed: Analyzed, assets: Location) -> Fit
     fitted = {"file": ids.file.name, "has_counts": ids.file.has_counts, "ints": ids.file.of_ints}
     tokens = tokens_of(Fitted(fitted, assets))
     fitted |= {"size": len(tokens), "first_tokens": first_tokens(tokens)}
+    fitted["reserved_tokens"] = len(ids.file.reserved)
     fitted |= {key: found[key] for key in ("distinct", "expected_oov_rise") if key in found}
     fitted["oov_buckets"] = cardinality - len(tokens) if ids.default is None else 0
     if ids.default is not None and 0 <= ids.default < len(tokens):

@@ -16,6 +16,8 @@ from ..raw import raw_spec
 from .function import UserFunction
 from .inputs import spec_of
 
+_SHOWN = 5
+
 
 @dataclass(frozen=True)
 class _Trace:
@@ -46,7 +48,7 @@ def _with_fitting_inputs(function: UserFunction, job: Job, scratch: str) -> _Tra
     errors: list[Exception] = []
     tried = []
     for varying, single in ((v, s) for v in ("sparse", "ragged") for s in ("dense", "flat")):
-        forms = {name: single if k.is_required else varying for name, k in job.schema.items()}
+        forms = _forms(job, varying, single)
         while (specs := _specs(job, forms)) not in tried:
             tried.append(specs)
             function.inputs, raw = specs, dict[str, Any]()
@@ -59,6 +61,10 @@ def _with_fitting_inputs(function: UserFunction, job: Job, scratch: str) -> _Tra
                         continue
                 errors.append(error)
     raise errors[0]
+
+
+def _forms(job: Job, varying: str, single: str) -> dict[str, str]:
+    return {name: single if kind.is_required else varying for name, kind in job.schema.items()}
 
 
 def _specs(job: Job, forms: Mapping[str, str]) -> dict[str, Any]:
@@ -85,11 +91,30 @@ def _forms_asked_for(error: Exception, raw: Mapping[str, Any]) -> dict[str, str]
     """A function that asks a tensor for `to_tensor` or `indices` tells what it was written for."""
     if not (isinstance(error, AttributeError) and error.name and tf.is_tensor(error.obj)):
         return {}
+    if error.name == "numpy":  # a RaggedTensor has it, but it fails in any graph
+        return {}
     kinds = {"sparse": tf.SparseTensor, "ragged": tf.RaggedTensor}
     form = next((form for form, cls in kinds.items() if hasattr(cls, error.name)), None)
     graph = tf.nest.flatten(error.obj, expand_composites=True)[0].graph
     columns = Dependencies(graph, raw).columns(error.obj)
     return {columns[0]: form} if form and len(columns) == 1 else {}
+
+
+def unusual_inputs(function: UserFunction, job: Job) -> str | None:
+    """A note on the columns whose kind of tensor the trace had to find."""
+    usual = _specs(job, _forms(job, "sparse", "dense"))
+    if job.input_specs is not None or function.inputs == usual:
+        return None
+    forms = {tf.io.RaggedFeature: "ragged", tf.io.VarLenFeature: "sparse"}
+    changed = [
+        f"{quoted(name)} {forms.get(type(spec), 'flat')}"
+        for name, spec in function.inputs.items()
+        if spec != usual[name]
+    ]
+    return (
+        f"{function} doesn't trace on the usual tensors, so it gets {', '.join(changed[:_SHOWN])}"
+        f"{' and others' * (len(changed) > _SHOWN)}. To choose yourself, set input_tensors."
+    )
 
 
 def check_names(function: UserFunction, outputs: Collection[str], job: Job) -> None:

@@ -75,7 +75,8 @@ class UserFunction:
         except (SkewlessError, MemoryError):
             raise
         except Exception as error:
-            raise JobError(f"{self._place_of(error)}: {_problem(error)}") from error
+            problem = _problem(error, [*self.inputs, *map(str, self.config)])
+            raise JobError(f"{self._place_of(error)}: {problem}") from error
 
     def _place_of(self, error: Exception) -> str:
         frames = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
@@ -99,6 +100,11 @@ class UserFunction:
             raise JobError(
                 f"{self}: output {quoted(name)} has the shape {tensor.shape}. It needs a row per "
                 "input row and fixed sizes after that: reshape it, or return a ragged tensor."
+            )
+        if isinstance(tensor, tf.RaggedTensor) and any(tensor.shape[1 : tensor.ragged_rank + 1]):
+            # tf.Transform can't save rows of a uniform length, such as a split of [batch, 1] has.
+            tensor = tf.RaggedTensor.from_nested_row_splits(
+                tensor.flat_values, tensor.nested_row_splits, validate=False
             )
         if tensor.dtype in (tf.string, tf.int64, tf.float32):
             return tensor
@@ -146,13 +152,15 @@ class UserFunction:
         self.sources = sources
 
 
-def _problem(error: Exception) -> str:
+def _problem(error: Exception, keys: list[str]) -> str:
+    """`keys` are those of the function's inputs and of its custom_config."""
     if isinstance(error, AbsentName):
         return str(error)
     cause = (str(error).strip().splitlines() or [""])[0].rstrip(".")
     fix = "Fix the function."
     if isinstance(error, KeyError):
-        fix = "A column that the function reads must be in schema."
+        fix = "A column that the function reads must be in schema, and a setting in custom_config."
+        fix = suggestion(cause.strip("'"), keys, fix)
     elif isinstance(error, ModuleNotFoundError):
         fix = "Install it or, if only the trainer uses it, import it there."
     return f"{type(error).__name__}: {cause}. {fix}"
