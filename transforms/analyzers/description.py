@@ -13,10 +13,10 @@ from ...schemas.manifest import ASSETS, FeatureSpec, FittedOp
 from ...storage.location import Location
 from ..fitted import Fitted
 from ..lazy import tf, tft
+from ..ops.bucketize import FunctionBuckets
 from ..ops.common.token_files import tokens_of
-from ..ops.function_ids import FunctionBuckets, FunctionVocabulary
 from ..ops.registry import saved_op
-from ..ops.vocabulary import first_tokens
+from ..ops.vocabulary import FunctionVocabulary, first_tokens
 from ..traced import TracedTransform
 from .survey import Ids, Survey
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from ...columns.arrays import list_parts
 from ...schemas.errors import InvalidSetting
+from ...schemas.op import Op
 from ...schemas.options import option
 from ...schemas.value_type import ValueType
 from ...summaries.buckets import bucket_starts
@@ -97,3 +98,13 @@ def _given_edge(boundary: float, are_ints: bool) -> float:
 
 def _lowered(boundary: Any) -> Any:
     return boundary - abs(boundary) * SLACK
+
+
+@dataclass(frozen=True)
+class FunctionBuckets(Op):
+    """Describes the buckets that a preprocessing_fn made."""
+
+    name = "tft.bucketize"
+    makes_ids = "buckets"
+    is_for_chains = False
+    only_describes = True

@@ -159,3 +159,12 @@ class _SharedVocabulary(Vocabulary):
 
     def fit_with(self, summary: TokenCounts, known: pa.Array | None) -> dict[str, Any]:
         return super().fit_with(summary, known) | {"first_id": self.first_id}
+
+
+@dataclass(frozen=True)
+class FunctionVocabulary(Vocabulary):
+    """Describes ids that a preprocessing_fn took from a vocabulary."""
+
+    name = "tft.vocabulary"
+    is_for_chains = False
+    only_describes = True
