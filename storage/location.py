@@ -114,7 +114,7 @@ class Location(ABC):
 
     @abstractmethod
     def on_disk(self, scratch: str) -> str:
-        """A local path to this file or folder: a copy inside `scratch`, if it is remote."""
+        """A local path: if it is remote, to a copy inside `scratch`. A file keeps its name."""
 
 
 @contextlib.contextmanager

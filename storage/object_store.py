@@ -95,6 +95,8 @@ class ObjectPath(Location):
         if self.size() is None:
             self.copy_tree_to(copy)
         else:
+            copy /= self.name
+            copy.make_parents()
             self.copy_to(copy)
         return copy.path
 
