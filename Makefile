@@ -3,9 +3,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 FOLDERS = $(shell $(PYTHON) -c 'import runpy; print(*runpy.run_path("schemas/version.py")["FOLDERS"])')
+EXAMPLES := test_examples.py test_install.py
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test test-oracle test-runners test-browser lint bench constraints
+.PHONY: demo test test-examples test-oracle test-runners test-browser lint bench constraints
 
 $(READY): schemas/version.py setup.py pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -16,7 +17,10 @@ demo: $(READY)
 	TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/python examples/demo.py
 
 test: $(READY)
-	$(BIN)/pytest -n 2 --dist loadfile $(addprefix --ignore tests/,oracle runners browser)
+	$(BIN)/pytest -n 2 --dist loadfile $(addprefix --ignore tests/,oracle runners browser $(EXAMPLES))
+
+test-examples: $(READY)
+	$(BIN)/pytest -n 2 $(addprefix tests/,$(EXAMPLES))
 
 # Against tf.Transform's own pipeline, which is slow.
 test-oracle: $(READY)
