@@ -15,13 +15,13 @@ def _keep(row):
     _found.append(row)
 
 
-def plain_tft(function, specs, train, folder, others=(), is_one_pass=True):
+def plain_tft(function, specs, train, folder, others=(), has_labels=False):
     """Fits on the rows of `train`. Gives each output's values for those rows, then `others`."""
     metadata = tft.DatasetMetadata.from_feature_spec(specs)
     _found.clear()
     with tempfile.TemporaryDirectory() as temp, tft_beam.Context(temp, desired_batch_size=60):
         # The first can stall on dependent analyzers, and the second fails on mutual information.
-        with beam.Pipeline("FnApiRunner" if is_one_pass else "BundleBasedDirectRunner") as pipeline:
+        with beam.Pipeline("FnApiRunner" if has_labels else "BundleBasedDirectRunner") as pipeline:
             fitted = (pipeline | beam.Create(train), metadata) | tft_beam.AnalyzeDataset(function)
             fitted | tft_beam.WriteTransformFn(str(folder))
         with beam.Pipeline("FnApiRunner") as pipeline:

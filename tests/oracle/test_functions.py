@@ -61,7 +61,7 @@ class Both:
         self.ours = {name: train[name] + new[name] for name in train}
         train, new = ([as_instance(row) for row in part] for part in (TRAIN, NEW))
         self.plain = plain_tft(
-            function_of(cases), SPECS, train, self.plain_folder, new, cases is not SEVERAL_PASSES
+            function_of(cases), SPECS, train, self.plain_folder, new, cases is THROUGH_BEAM
         )
 
     def assert_same(self, name, form):
