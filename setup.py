@@ -19,9 +19,11 @@ setup(
     install_requires=[
         "absl-py>=1",
         "apache-beam[gcp]>=2.76,<3",
+        "backports.zstd>=1; python_version < '3.14'",
         "chardet>=7.7",
         "cloudpickle>=3",
-        "fastavro>=1.9",
+        "cramjam>=2.9",
+        "fastavro>=1.14",
         "gcsfs>=2026.12",
         "google-crc32c>=1.9",
         "isal>=1.6",
@@ -41,6 +43,7 @@ setup(
         "uvicorn>=0.38",
     ],
     extras_require={
+        "delta": ["deltalake>=1.7"],
         "s3": ["s3fs>=2026.9"],
         "tfds": ["tensorflow-datasets>=4.9", "importlib_resources"],
         "dev": [

@@ -52,6 +52,8 @@ def print_counts(manifest: Manifest) -> None:
         f"Read {counted(rows.read, 'row')}: {rows.written:,} written, {rows.rejected:,} rejected, "
         f"{rows.filtered:,} filtered out."
     )
+    if manifest.skipped_files:
+        print(f"Skipped {counted(manifest.skipped_files, 'file')} in partitions that fail `where`.")
     if manifest.rejects:
         reasons = [f"{count:,} {reason}" for reason, count in manifest.rejects.items()]
         print(f"In {REJECTS}/: {', '.join(reasons)}.")

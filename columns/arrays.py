@@ -15,6 +15,10 @@ _ITEM_TYPES = {
     "bool": pa.int64(),
     "timestamp": pa.int64(),
 }
+_LIST_TYPES = (
+    *(pa.ListType, pa.LargeListType, pa.FixedSizeListType),
+    *(pa.ListViewType, pa.LargeListViewType),
+)
 
 
 def arrow_type(kind: ValueType) -> pa.DataType:
@@ -32,9 +36,14 @@ def combine_chunks(array: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def is_list(kind: pa.DataType) -> bool:
-    return (
-        pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-    )
+    return isinstance(kind, _LIST_TYPES) and not pa.types.is_map(kind)
+
+
+def leaves(array: pa.Array) -> pa.Array:
+    """The items of its lists, however deep they are nested."""
+    while is_list(array.type):
+        array = array.flatten()
+    return array
 
 
 def is_string(kind: pa.DataType) -> bool:

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import datetime
-import decimal
 import functools
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -15,38 +12,28 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..schemas.spelling import Spelling
+from ..schemas.spelling import MISSING_WORDS, TICKS_PER_SECOND, Spelling
 from ..schemas.value_type import ValueType
 from . import dates, epochs, numbers
 from .arrays import (
     any_item,
     arrow_type,
     binary_parts,
-    combine_chunks,
     is_binary,
     is_list,
     is_string,
+    leaves,
     list_parts,
     nullified,
-    offsets_of,
     to_bool_array,
 )
-
-MISSING_WORDS = (
-    *("", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "?", "\\N"),
-    *("null", "NULL", "Null", "None", "none", "NaN", "nan", "NAN", "NaT"),
-)
-"""Cells that are missing in a column that is not text."""
+from .list_text import split_usual_lists
+from .logical_types import bases_of, decoded, typed_text
+from .python_values import from_python
 
 Cells: TypeAlias = pa.Array | pa.ChunkedArray | Sequence[Any]
-
-
-class NumberText(str):
-    """A number in JSON. It stays text until its column's type is known, so it loses no digit."""
-
-
-JSON_DECODER = json.JSONDecoder(parse_int=NumberText, parse_float=NumberText, parse_constant=float)
 _FLOAT32 = pa.float32()
+_DURATIONS = (datetime.timedelta, np.timedelta64)
 
 
 def coerce(
@@ -57,15 +44,15 @@ def coerce(
         array, unfit = from_python(cells, kind, kind.depth, spelling.decimal)
         column, wrong = coerce(array, kind, spelling, floats)
         return column, wrong | unfit
-    array = combine_chunks(cells)
-    if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
-    if isinstance(array.type, pa.BaseExtensionType):
-        array = array.storage
+    array = decoded(cells)
     if kind.depth:
-        return _coerce_lists(array, kind, spelling)
+        return _coerce_lists(array, kind, spelling, floats)
+    empty = floats if kind.base == "float" else arrow_type(kind)
     if array.null_count == len(array):
-        return pa.nulls(len(array), arrow_type(kind)), np.zeros(len(array), bool)
+        return pa.nulls(len(array), empty), np.zeros(len(array), bool)
+    if kind.base not in bases_of(array.type):
+        present = _drop_missing(array, kind, spelling).is_valid()
+        return pa.nulls(len(array), empty), to_bool_array(present)
     array = _drop_missing(array, kind, spelling)
     column = _convert(array, kind, spelling)
     wrong = np.zeros(len(array), bool)
@@ -80,7 +67,9 @@ def coerce(
 
 
 def as_written(cells: Cells, kind: ValueType) -> pa.Array:
-    """As text, with nothing trimmed or parsed."""
+    """As text, with nothing trimmed or parsed. A duration is spelled in seconds."""
+    if kind.base in ("int", "float") and _has_durations(cells):
+        cells = coerce(cells, replace(kind, base="float"), Spelling(), pa.float64())[0]
     text = ValueType("bytes" if kind.base == "bytes" else "string", depth=kind.depth)
     return coerce(cells, text, Spelling())[0]
 
@@ -129,67 +118,45 @@ def _without_listed(
     return nullified(column, is_missing), wrong
 
 
-def from_python(
-    values: Sequence[Any], kind: ValueType, depth: int, mark: str
-) -> tuple[pa.Array, np.ndarray]:
-    """Python values as text, which keeps each one exact whatever its neighbours are.
-
-    `mark` is the decimal mark with which the text will be read.
-    """
-    if depth:
-        is_sequence = np.array([isinstance(v, list | tuple | np.ndarray) for v in values], bool)
-        lists = [value if fits else () for value, fits in zip(values, is_sequence, strict=True)]
-        offsets = offsets_of(np.array([len(items) for items in lists], np.int64))
-        items, unfit = from_python(
-            [item for items in lists for item in items], kind, depth - 1, mark
-        )
-        absent = np.array([_as_bytes(value, kind) in (None, b"") for value in values], bool)
-        unfit = any_item(unfit, offsets) | ~(is_sequence | absent)
-        return pa.LargeListArray.from_arrays(offsets, items), unfit
-    if mark != "." and kind.base in ("int", "float"):
-        is_number = (float, np.floating, decimal.Decimal, NumberText)
-        values = [str(v).replace(".", mark) if isinstance(v, is_number) else v for v in values]
-    if set(map(type, values)) <= {str, NumberText, type(None)}:  # as from JSON
-        with contextlib.suppress(UnicodeEncodeError):
-            return pa.array(values, pa.large_binary()), np.zeros(len(values), bool)
-    texts = [_as_bytes(value, kind) for value in values]
-    unfit = np.array([text is NotImplemented for text in texts], bool)
-    return pa.array([None if t is NotImplemented else t for t in texts], pa.large_binary()), unfit
-
-
-def _as_bytes(value: Any, kind: ValueType) -> Any:
-    if isinstance(value, np.generic):
-        value = str(value) if isinstance(value, np.datetime64) else value.item()
-    if isinstance(value, str):
-        return value.encode(errors="surrogatepass")
-    if value is None or isinstance(value, bytes):
-        return value
-    if type(value).__name__ in ("NAType", "NaTType") or (type(value) is float and value != value):
-        return None
-    if isinstance(value, bool):
-        return (str(int(value)) if kind.is_number else str(value).lower()).encode()
-    if isinstance(value, datetime.date):
-        return value.isoformat().encode()
-    if isinstance(value, int | float | decimal.Decimal) or type(value).__name__ == "UUID":
-        return str(value).encode()
-    return NotImplemented
+def _has_durations(cells: Cells) -> bool:
+    if isinstance(cells, pa.Array | pa.ChunkedArray):
+        return pa.types.is_duration(leaves(decoded(cells[:0])).type)
+    return any(
+        _has_durations(cell) if isinstance(cell, list) else isinstance(cell, _DURATIONS)
+        for cell in cells
+    )
 
 
 def _coerce_lists(
-    array: pa.Array, kind: ValueType, spelling: Spelling
+    array: pa.Array, kind: ValueType, spelling: Spelling, floats: pa.DataType
 ) -> tuple[pa.Array, np.ndarray]:
+    if is_string(array.type) or is_binary(array.type):
+        return _coerce_list_text(array.cast(pa.large_binary()), kind, spelling, floats)
     if not is_list(array.type):
         empty = pa.array([], arrow_type(kind).value_type)
         lists = pa.LargeListArray.from_arrays(np.zeros(len(array) + 1, np.int64), empty)
-        return lists, to_bool_array(array.is_valid())
+        return lists, to_bool_array(_drop_missing(array, kind, spelling).is_valid())
     offsets, cells = list_parts(array)
-    items, wrong = coerce(cells, ValueType(kind.base, depth=kind.depth - 1), spelling)
+    items, wrong = coerce(cells, ValueType(kind.base, depth=kind.depth - 1), spelling, floats)
     if items.null_count and kind.is_text:
         items = items.fill_null(pa.scalar("").cast(items.type))
     elif items.null_count:
         # Dropping it would shift the rest of a sequence.
         wrong, items = to_bool_array(items.is_null()), items.fill_null(0)
     return pa.LargeListArray.from_arrays(offsets, items), any_item(wrong, offsets)
+
+
+def _coerce_list_text(
+    text: pa.Array, kind: ValueType, spelling: Spelling, floats: pa.DataType
+) -> tuple[pa.Array, np.ndarray]:
+    listed = pa.array(spelling.missing_values, text.type)
+    text = nullified(text, to_bool_array(pc.is_in(text, listed)))
+    usual, rows = split_usual_lists(text if kind.depth == 1 else text[:0])
+    others = np.delete(np.arange(len(text)), rows)
+    parts = [coerce(cells, kind, spelling, floats) for cells in (usual, text.take(others).tolist())]
+    order = np.argsort(np.concatenate([rows, others]))
+    lists, wrong = zip(*parts, strict=True)
+    return pa.concat_arrays(lists).take(order), np.concatenate(wrong)[order]
 
 
 def _drop_missing(array: pa.Array, kind: ValueType, spelling: Spelling) -> pa.Array:
@@ -207,30 +174,39 @@ def _drop_missing(array: pa.Array, kind: ValueType, spelling: Spelling) -> pa.Ar
             )
         return nullified(array, np.diff(binary_parts(array)[0]) == 0)
     if pa.types.is_floating(array.type):
+        if kind.is_text:  # a float32's 0.1 is "0.1"
+            array = _shortest(array)
         array = array.cast(pa.float64())
         array = nullified(array, to_bool_array(pc.invert(pc.is_finite(array))))
     return array
 
 
+def _shortest(floats: pa.Array) -> pa.Array:
+    """As the float64 with the fewest digits that rounds to each."""
+    if floats.type == pa.float16():
+        return pa.array(floats.to_numpy(zero_copy_only=False).astype(str)).cast(pa.float64())
+    return floats.cast(pa.string()).cast(pa.float64()) if floats.type == _FLOAT32 else floats
+
+
 def _convert(array: pa.Array, kind: ValueType, spelling: Spelling) -> pa.Array:
     given, wanted = array.type, arrow_type(kind)
-    if is_binary(given) and wanted == pa.large_binary():
-        return array
+    if wanted == pa.large_binary() and isinstance(given, pa.BaseExtensionType):
+        return array.storage.cast(wanted)
     if is_binary(given):
-        return _valid_utf8(array)
-    if pa.types.is_nested(given):
-        return pa.nulls(len(array), wanted)
+        return array if wanted == pa.large_binary() else _valid_utf8(array)
     if not kind.is_number:
-        return array.cast(pa.large_string()).cast(wanted)
+        return typed_text(array).cast(wanted)
     if pa.types.is_decimal(given):
-        return _parse(array.cast(pa.large_string()), kind.base, replace(spelling, decimal="."))
+        base = "int" if kind.base == "bool" else kind.base
+        values = _parse(typed_text(array), base, replace(spelling, decimal="."))
+        return values if base == kind.base else _convert_numbers(values, kind.base)
     if is_string(given):
         return _parse(array, kind.base, spelling)
-    if pa.types.is_timestamp(given) or pa.types.is_date(given):
-        is_time = kind.base == "timestamp"
-        return dates.from_arrow_times(array) if is_time else pa.nulls(len(array), wanted)
+    if pa.types.is_duration(given):
+        ticks = array.cast(pa.int64()).cast(pa.float64(), safe=False)
+        return _convert_numbers(pc.divide(ticks, TICKS_PER_SECOND[given.unit]), kind.base)
     if pa.types.is_temporal(given):
-        return pa.nulls(len(array), wanted)
+        return dates.from_arrow_times(array)
     if kind.base == "timestamp":
         return epochs.from_numbers(array, spelling.epoch_unit)
     return _convert_numbers(array, kind.base)

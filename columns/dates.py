@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..schemas.spelling import TICKS_PER_SECOND, Spelling
+from ..schemas.spelling import LATEST_TWO_DIGIT_YEAR, TICKS_PER_SECOND, Spelling
 from . import epochs
 from .arrays import nullified, to_bool_array
 
@@ -75,7 +75,7 @@ def parse_timestamps(cells: pa.Array, written: Spelling) -> pa.Array:
     for spelling in _SPELLINGS:
         if not len(pending):
             break
-        matched, fields = _extract(lowered.take(pending), spelling + _TIME)
+        matched, fields = _extract(lowered.take(pending), spelling + _TIME, written.latest_year)
         decided = (
             _order_day_and_month(fields, written.day_first) if spelling is _YEAR_LAST else True
         )
@@ -93,7 +93,9 @@ def from_arrow_times(times: pa.Array) -> pa.Array:
     return epochs.within_calendar(values, to_bool_array(times.is_valid()))
 
 
-def _extract(cells: pa.Array, pattern: str) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+def _extract(
+    cells: pa.Array, pattern: str, latest_year: int = LATEST_TWO_DIGIT_YEAR
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Which cells match, and each group of those as a number, with -1 for an absent group."""
     groups = pc.extract_regex(cells, pattern)
     matched = to_bool_array(groups.is_valid())
@@ -106,7 +108,8 @@ def _extract(cells: pa.Array, pattern: str) -> tuple[np.ndarray, dict[str, np.nd
         numbers = [int(t) if t.isdecimal() else known.get(t, -1) for t in texts.dictionary.tolist()]
         fields[field.name] = np.array(numbers, np.int64)[texts.indices.to_numpy()]
     short = to_bool_array(pc.equal(pc.binary_length(groups.field("year")), 2))
-    fields["year"] += short * np.where(fields["year"] < 69, 2000, 1900)
+    in_full = latest_year - (latest_year - fields["year"]) % 100
+    fields["year"] = np.where(short, in_full, fields["year"])
     return matched, fields
 
 

@@ -28,7 +28,7 @@ def apply_output(data: NewData, target: Location, launch: Launch) -> None:
         chain, rows = Chain(publisher.work), data.rows(launch, found, publisher.work)
         graph = data.graph(rows, chain)
 
-        ranges = chain.add(Plan(launch.files(found, rows, chain), rows.reading))
+        ranges = chain.add(Plan(launch.files(found, rows, chain), rows.reading, rows.where))
         summaries = chain.add(Scan(ranges, rows, profiles=data.profiles(rows)))
         chain.add(CheckRows(ranges, summaries, rows, True, data.manifest.label_columns))
         fit = chain.add(Merge(summaries))

@@ -31,7 +31,7 @@ def drift_from(data: NewData, report: Location | None, launch: Launch) -> Drift:
             chain, rows = Chain(work), _with_optional_columns(data.rows(launch, found, work))
             graph = data.graph(rows, chain)
 
-            ranges = chain.add(Plan(launch.files(found, rows, chain), rows.reading))
+            ranges = chain.add(Plan(launch.files(found, rows, chain), rows.reading, rows.where))
             summaries = chain.add(Scan(ranges, rows, profiles=data.profiles(rows)))
             chain.add(CheckRows(ranges, summaries, rows, is_new_data=True))
             fit = chain.add(Merge(summaries))

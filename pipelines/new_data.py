@@ -52,8 +52,7 @@ class NewData:
         source = NewSource(
             rows.reading, manifest.columns, manifest.formats, needed, manifest.label_columns
         )
-        reading = source.reading(launch, found, work)
-        return RowSettings(reading, tuple(c for c in rows.where if c.column in reading.schema))
+        return RowSettings(source.reading(launch, found, work), rows.where)
 
     def profiles(self, rows: RowSettings) -> dict[str, str]:
         """Each column is profiled as it was in train."""

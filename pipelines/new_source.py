@@ -60,7 +60,9 @@ class NewSource:
         if kind.name not in self.formats and not kind.has_text_numbers:
             reading = reading.with_source(skip_rows=None, encoding=None)  # they were for another
         planner = Planner(reading, 1 << 20, work.root / "peek")
-        return kind.new_data_columns(found.files, planner, self.label_columns)
+        reading, names = kind.new_data_columns(found.files, planner, self.label_columns)
+        of_table = {key for file in found.files for key, _ in file.table_columns}
+        return reading, None if names is None else [*names, *of_table]
 
 
 def _columns_in_memory(launch: Launch) -> Collection[str] | None:

@@ -64,7 +64,7 @@ def add_stages(
     surveyed = chain.given("survey", survey) if function else None
 
     fit = _fit_known(chain, job, plan, known, lookup_files or {})
-    ranges = chain.add(Plan(files, rows.reading))
+    ranges = chain.add(Plan(files, rows.reading, rows.where))
     summaries, saved = None, None
     for number in range(1, passes + 1):
         profiles = {} if summaries else profile_kinds(job.schema, features, survey.column_uses())
@@ -108,7 +108,7 @@ def _fit_known(
     tables = {}
     for number, (name, table) in enumerate(job.lookups.items()):
         found = chain.given(f"lookup-{number}", files[name])
-        tables[name] = table, chain.add(Plan(found, table.rows.reading))
+        tables[name] = table, chain.add(Plan(found, table.rows.reading, table.rows.where))
     return chain.add(FitKnown(plan, without_rows, tables)) if without_rows or tables else None
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..columns.arrays import as_text, as_tokens, is_list, list_parts, to_bool_array
+from ..columns.arrays import as_text, as_tokens, is_list, leaves, list_parts, to_bool_array
 from ..schemas.graph import Step, ops_of
 from ..schemas.value_type import ValueType
 from ..summaries.moments import Moments
@@ -64,9 +64,7 @@ class ColumnProfile(Summary):
         profile.rows = int(weights.sum())
         if is_list(values.type):
             profile.missing = int(weights[np.diff(list_parts(values)[0]) == 0].sum())
-            while is_list(values.type):
-                values = values.flatten()
-            counts = pc.value_counts(values)
+            counts = pc.value_counts(leaves(values))
             values, weights = counts.field(0), counts.field(1).to_numpy()
         elif values.null_count:
             present = to_bool_array(values.is_valid())

@@ -1,70 +1,184 @@
-"""`source.where`: simple comparisons. They are parsed, and never evaluated as code."""
+"""`source.where`: comparisons, joined by and, or, not and brackets. It is never run as code.
+
+Text needs no quotes, so a comparison runs up to the next `and` or `or`, and is then checked for
+what looks like a further one.
+"""
+
+from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from .errors import InvalidSetting, quoted, suggestion
 from .settings import epoch_seconds
 from .value_type import ValueType
 
 _QUOTED = r""""[^"]*"|'[^']*'"""
-_CONDITION = re.compile(
-    rf"(?P<column>{_QUOTED}|.+?)\s*(?:(?P<test> is missing| is not missing)|"
+_OPERATOR = (
+    r"\s*(?:(?P<test> is missing| is not missing)|"
     r"(?P<operator>==|!=|<=|>=|<|>|=|(?<=\s)not in(?=\s*[\[(])|(?<=\s)in(?=\s*[\[(]))"
-    r"\s*(?P<operand>\S.*))",
-    re.DOTALL,
+    r"\s*(?P<operand>\S.*))"
 )
+_COMPARISON = re.compile(rf"(?P<column>{_QUOTED}|.+?){_OPERATOR}", re.DOTALL)
+_ANY_OPERATOR = r"(?:\s*[=!<>]|\s+is\s+(?:not\s+)?missing\b|\s+(?:not\s+)?in\s*[\[(])"
+_JOINT = r"""(?<=[\s)\]"'])(and|AND|or|OR)(?=[\s(])"""
+_NEGATIONS = {"==": "!=", "<": ">=", ">": "<=", "in": "not in", "is missing": "is not missing"}
+_NEGATIONS |= {negation: operator for operator, negation in _NEGATIONS.items()}
+_MOST_DEPTH = 100
 _FORMS = "Write it as fare > 0, city == Seoul, city in [Seoul, Busan] or fare is not missing."
+_JOIN_FIX = "Join comparisons with `and` or `or`. If it is all one value, put it in quotes."
 
 
 @dataclass(frozen=True)
-class Condition:
+class Comparison:
     column: str
     operator: str
     operands: tuple[Any, ...] = ()
 
+    @property
+    def columns(self) -> set[str]:
+        return {self.column}
 
-def parse_conditions(text: str, schema: Mapping[str, ValueType]) -> list[Condition]:
-    """The comparisons in `a > 1 and b == x`."""
-    if len(_split(text, r"\s(?:or|OR)\s")) > 1:
-        raise InvalidSetting(
-            f"{quoted(text)}: there is no `or`. Use `in [a, b]`, or quote the text."
-        )
-    return [_parse(part.strip(), schema) for part in _split(text, r"\s(?:and|AND)\s")]
+    def negated(self) -> Comparison:
+        return replace(self, operator=_NEGATIONS[self.operator])
 
 
-def _split(text: str, separator: str) -> list[str]:
-    """Splits outside quotes."""
-    parts, start = [], 0
-    for match in re.finditer(rf"(?<!\w)(?:{_QUOTED})|({separator})", text):
-        if match[1]:
-            parts.append(text[start : match.start()])
-            start = match.end()
-    return [*parts, text[start:]]
+@dataclass(frozen=True)
+class Joined:
+    word: Literal["and", "or"]
+    parts: tuple[Condition, ...]
+
+    @property
+    def columns(self) -> set[str]:
+        return {column for part in self.parts for column in part.columns}
+
+    def negated(self) -> Joined:
+        parts = tuple(part.negated() for part in self.parts)
+        return Joined("or" if self.word == "and" else "and", parts)
 
 
-def _parse(text: str, schema: Mapping[str, ValueType]) -> Condition:
-    match = _CONDITION.fullmatch(text)
-    if not match:
-        raise InvalidSetting(f"{quoted(text)} is not a comparison. {_FORMS}")
-    column = _unquoted(match["column"])
-    if column not in schema:
-        raise InvalidSetting(
-            f"column {quoted(column)} is not in schema. {suggestion(column, schema)}"
-        )
-    kind = schema[column]
-    if kind.depth or kind.base == "image":
-        raise InvalidSetting(f"column {quoted(column)} is {kind.with_article()}. Compare a scalar.")
-    if match["test"]:
-        return Condition(column, match["test"].strip())
-    operator, operand = match["operator"], match["operand"]
-    if operator.endswith("in") and operand[-1] not in "])":
-        raise InvalidSetting(f"{quoted(text)} has an unclosed list. {_FORMS}")
-    texts = _split(operand[1:-1], ",") if operator.endswith("in") else [operand]
-    operands = tuple(_operand(_unquoted(item), column, kind) for item in texts)
-    return Condition(column, "==" if operator == "=" else operator, operands)
+Condition = Comparison | Joined
+"""It has no `not`, which goes into its comparisons. So a missing value fails those too."""
+
+
+def parse_condition(text: str, schema: Mapping[str, ValueType]) -> Condition:
+    parser = _Parser(text.strip(), schema)
+    condition = parser.joined("or", 0)
+    if rest := parser.rest.strip():
+        raise InvalidSetting(f"{quoted(text)}: {quoted(rest)} can't follow a bracket. {_JOIN_FIX}")
+    return condition
+
+
+class _Parser:
+    def __init__(self, text: str, schema: Mapping[str, ValueType]) -> None:
+        self._text, self._schema, self._position = text, schema, 0
+        self._open_brackets = 0
+        names = "|".join(map(re.escape, sorted(schema, key=len, reverse=True)))
+        self._column = re.compile(rf"""(?P<quote>["']?)(?:{names})(?P=quote){_ANY_OPERATOR}""")
+
+    @property
+    def rest(self) -> str:
+        return self._text[self._position :]
+
+    def _take(self, pattern: str) -> bool:
+        if match := re.compile(rf"\s*(?:{pattern})\s*").match(self._text, self._position):
+            self._position = match.end()
+        return bool(match)
+
+    def joined(self, word: Literal["and", "or"], depth: int) -> Condition:
+        parts = []
+        while not parts or self._take(rf"({word}|{word.upper()})(?=[\s(])"):
+            parts.append(self.joined("and", depth) if word == "or" else self._term(depth))
+        return Joined(word, tuple(parts)) if len(parts) > 1 else parts[0]
+
+    def _term(self, depth: int) -> Condition:
+        if depth > _MOST_DEPTH:
+            raise InvalidSetting(f"it nests over {_MOST_DEPTH} deep. Make it simpler.")
+        named = self._column.match(self._text, self._position)  # such as `not paid` or `(x)`
+        if not named and self._take(r"(not|NOT)(?=[\s(])"):
+            return self._term(depth + 1).negated()
+        if not named and self._take(r"\("):
+            self._open_brackets += 1
+            inner = self.joined("or", depth + 1)
+            self._open_brackets -= 1
+            if not self._take(r"\)"):
+                fix = _JOIN_FIX if self.rest else "Close it."
+                raise InvalidSetting(f"{quoted(self._text)} has an unclosed bracket. {fix}")
+            return inner
+        start, self._position = self._position, self._end(named.end() if named else self._position)
+        return self._comparison(self._text[start : self._position].strip())
+
+    def _end(self, start: int) -> int:
+        """Of a comparison: at a joint, or at the bracket that closes its group."""
+        own = self._text[self._position : start]
+        depth = own.count("(") - own.count(")")
+        for mark in _outside_quotes(self._text, rf"{_JOINT}|[()]", start):
+            depth += {"(": 1, ")": -1}.get(mark[0], 0)
+            is_value = self._text[: mark.start()].rstrip().endswith("=")  # as in state == OR
+            if (depth < 0 and self._open_brackets) or (mark[0] not in "()" and not is_value):
+                return mark.start()
+        return len(self._text)
+
+    def _comparison(self, text: str) -> Comparison:
+        if not (match := _COMPARISON.fullmatch(text)):
+            raise InvalidSetting(f"{quoted(text)} is not a comparison. {_FORMS}")
+        if match["operand"]:
+            self._check_operand(text, match)
+        column = _unquoted(match["column"])
+        kind = self._type_of(column)
+        if match["test"]:
+            return Comparison(column, match["test"].strip())
+        operator, operand = match["operator"], match["operand"]
+        if operator.endswith("in") and operand[-1] not in "])":
+            raise InvalidSetting(f"{quoted(text)} has an unclosed list. {_FORMS}")
+        texts = _items(operand[1:-1]) if operator.endswith("in") else [operand]
+        operands = tuple(_operand(item.strip(), column, kind) for item in texts)
+        return Comparison(column, "==" if operator == "=" else operator, operands)
+
+    def _type_of(self, column: str) -> ValueType:
+        if column not in self._schema:
+            fix = suggestion(column, self._schema)
+            if re.search(r"(?i)&|\||\s(and|or)\s", column):
+                fix = _JOIN_FIX
+            elif re.match(r"(?i)[!~]|not\b", column):
+                fix = "To negate a comparison, put `not` before it."
+            raise InvalidSetting(f"column {quoted(column)} is not in schema. {fix}")
+        kind = self._schema[column]
+        if kind.depth or kind.base == "image":
+            problem = f"column {quoted(column)} is {kind.with_article()}"
+            raise InvalidSetting(f"{problem}. Compare a scalar.")
+        return kind
+
+    def _check_operand(self, text: str, match: re.Match[str]) -> None:
+        """Refuses what another language means by an operator, which here would be mere text."""
+        written = text[match.start("operator") :]
+        if unknown := re.match(r"<>|[=!]==|[=!<>~]{2,}(?=\s)(?<![=!<>]=)|=[<>]=(?=\s)", written):
+            fix = "Write !=." if unknown[0] in ("<>", "!==") else "Use ==, !=, <, <=, > or >=."
+            raise InvalidSetting(f"{quoted(text)}: there is no operator {unknown[0]}. {fix}")
+        operand = match["operand"]
+        for mark in _outside_quotes(operand, r"&&|\|\||(?<=\s)(and|or)$"):
+            word = {"&&": "and", "||": "or"}.get(mark[0])
+            fix = f"Write `{word}` for {mark[0]}" if word else f"Add a comparison after `{mark[0]}`"
+            raise InvalidSetting(f"{quoted(text)}: {fix}. If it is part of a value, use quotes.")
+        starts = (gap.end() for gap in _outside_quotes(operand, r"[\s&|,;(]"))
+        further = r"\s[=!]=\s|(?i:[&|,;]|\s(and|or|xor)\s)\s*\w+\s*([<>!]=?|==)\s*-?\d"
+        if any(self._column.match(operand, start) for start in starts) or any(
+            _outside_quotes(operand, further)
+        ):
+            raise InvalidSetting(f"{quoted(text)} has more than one comparison. {_JOIN_FIX}")
+
+
+def _outside_quotes(text: str, pattern: str, start: int = 0) -> Iterator[re.Match[str]]:
+    """A quote mark in a word, as in O'Brien, opens nothing."""
+    marks = re.compile(rf"(?P<skipped>(?<!\w)(?:{_QUOTED}))|{pattern}").finditer(text, start)
+    return (mark for mark in marks if mark["skipped"] is None)
+
+
+def _items(text: str) -> list[str]:
+    commas = [mark.start() for mark in _outside_quotes(text, ",")]
+    return [text[a + 1 : b] for a, b in zip([-1, *commas], [*commas, len(text)], strict=True)]
 
 
 def _unquoted(text: str) -> str:
@@ -72,7 +186,9 @@ def _unquoted(text: str) -> str:
     return text[1:-1] if re.fullmatch(_QUOTED, text) else text
 
 
-def _operand(text: str, column: str, kind: ValueType) -> Any:
+def _operand(written: str, column: str, kind: ValueType) -> Any:
+    if re.match(r"""".|'[^']*'\s""", text := _unquoted(written)) and text == written:
+        raise InvalidSetting(f"{quoted(written)} is only partly in quotes. {_JOIN_FIX}")
     if kind.is_text:
         return text
     if kind.base == "timestamp":

@@ -3,7 +3,7 @@
 import difflib
 import json
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _MOST_ITEMS = 10
 
@@ -74,6 +74,17 @@ def suggestion(word: object, choices: Iterable[str], otherwise: str = "") -> str
         return "There are none to choose from."
     names = [shortened(name, 40) for name in list(by_lower.values())[:30]]
     return f"Choose from: {printable(', '.join(names))}{', …' if len(by_lower) > 30 else '.'}"
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    """The first few in quotes, and how many more there are."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(quoted(name) for name in names[:most]) + more
+
+
+def first_line_of(cause: object) -> str:
+    """A library's message, to go into one of our sentences."""
+    return str(cause).strip().split("\n")[0].rstrip(".")
 
 
 def counted(count: int, noun: str) -> str:

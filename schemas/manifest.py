@@ -162,6 +162,8 @@ class Manifest:
     """By fit_id, each fit that --extend built on, and the features whose ids were not kept."""
     weight: str | None = None
     """The feature that has each row's weight."""
+    skipped_files: int = 0
+    """Those that `where` ruled out by their partition. `rows` doesn't count their rows."""
 
     @property
     def schema(self) -> dict[str, ValueType]:

@@ -46,6 +46,7 @@ class Source(Options):
     format: str | None = option(None, "By default, from the file's extension.")
     delimiter: str | None = option(None, "The character between cells.")
     quote: str = option('"', 'The character around quoted cells; "" for none.')
+    escape: str | None = option(None, "The character that makes a quote or a delimiter text.")
     encoding: str | None = option(None, "A Python codec name, such as utf-8 or cp949.")
     header: bool = option(True, "Whether a row of column names comes first.")
     column_names: tuple[str, ...] = option((), "Every column in order, with header: false.")
@@ -54,11 +55,17 @@ class Source(Options):
     missing_values: tuple[str, ...] = option((), "Cells that mean a missing value in any column.")
     decimal: Literal[".", ","] | None = option(None, "The decimal mark.")
     day_first: bool | None = option(None, "Whether 03/04/2025 is the 3rd of April.")
+    latest_year: int | None = option(
+        None,
+        "The latest that a year of two digits can be. By default 2068.",
+        minimum=100,
+        maximum=9999,
+    )
     epoch_unit: dict[str, EpochUnit] | EpochUnit | None = option(
         None, "The unit of epoch times: for every timestamp column, or by column."
     )
     max_rejects: float = option(0.01, "The share of rows that may be bad.", minimum=0, maximum=1)
-    where: tuple[str, ...] = option((), "Comparisons that a row must pass, such as fare > 0.")
+    where: tuple[str, ...] = option((), "Conditions that a row must pass, such as fare > 0.")
     image_shape: tuple[Size, ...] = option((), "[H, W, C] of images kept as raw pixels.")
     name: str | None = option(None, "A TensorFlow Datasets name, such as mnist:3.0.1.")
     range_bytes: int | None = option(None, "How much of a file one task reads.", minimum=1)
@@ -70,6 +77,10 @@ class Source(Options):
             raise InvalidSetting('delimiter must be one ASCII character, such as ";".', "delimiter")
         if self.quote and (not _is_one_mark(self.quote) or self.quote == self.delimiter):
             raise InvalidSetting("quote must be one ASCII character, not the delimiter.", "quote")
+        if self.escape == self.quote:  # a doubled quote is always read
+            object.__setattr__(self, "escape", "")
+        if self.escape and (not _is_one_mark(self.escape) or self.escape == self.delimiter):
+            raise InvalidSetting(r"escape must be one ASCII character, such as '\'.", "escape")
         if self.header == bool(self.column_names):
             key = "column_names" if self.header else "header"
             raise InvalidSetting("header: false and column_names go together. Give both.", key)

@@ -6,6 +6,13 @@ from typing import Literal
 EpochUnit = Literal["s", "ms", "us", "ns"]
 TICKS_PER_SECOND: dict[EpochUnit, int] = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 UNIT_NAMES = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+MISSING_WORDS = (
+    *("", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "?", "\\N"),
+    *("null", "NULL", "Null", "None", "none", "NaN", "nan", "NAN", "NaT"),
+)
+"""Cells that are missing in a column that is not text."""
+LATEST_TWO_DIGIT_YEAR = 2068
+"""As in C's and Python's strptime."""
 
 
 @dataclass(frozen=True)
@@ -19,3 +26,5 @@ class Spelling:
     """None if the column had no epoch times. One is then in seconds, or from 12 digits on in ms."""
     epochs_only: bool = False
     """Whether 20250131 and 45000 are epoch times too, and not a date and a spreadsheet's day."""
+    latest_year: int = LATEST_TWO_DIGIT_YEAR
+    """The last of the hundred years that a year of two digits can stand for."""

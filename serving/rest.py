@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf import json_format
 
-from ..columns.coerce import JSON_DECODER
+from ..columns.python_values import JSON_DECODER
 from ..schemas.errors import DataError, quoted, suggestion
 from ..transforms.failures import cause_of
 from .description import EXAMPLES, TYPED

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow as tf
 
-from ..columns.coerce import MISSING_WORDS, listed_numbers, listed_values
+from ..columns.coerce import listed_numbers, listed_values
 from ..schemas.manifest import ColumnSpec
-from ..schemas.spelling import UNIT_NAMES, Spelling
+from ..schemas.spelling import MISSING_WORDS, UNIT_NAMES, Spelling
 from ..transforms.cleaning import is_in, trimmed
 from .text_parsing import parse, parse_floats, without_white_space
 from .typed_inputs import Columns, packed, refusing

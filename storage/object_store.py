@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
+from ..schemas.errors import first_line_of
 from .clients import client_for
 from .disk import LocalPath
 from .location import Location
@@ -116,7 +117,7 @@ class ObjectPath(Location):
         try:
             yield client_for(self.path.partition("://")[0])
         except Exception as error:
-            cause = str(error).strip().split("\n")[0].rstrip(".") or type(error).__name__
+            cause = first_line_of(error) or type(error).__name__
             if isinstance(error, FileNotFoundError):
                 cause = "There is no such object or bucket"
             raise OSError(

@@ -113,15 +113,16 @@ class Read:
         with tempfile.TemporaryDirectory() as folder:
             chain = Chain(Workspace(LocalPath(folder)))
             files = chain.given("files", find_files(job.rows.reading, job.rows.splits))
-            chain.add(plan := Plan(files, job.rows.reading))
+            chain.add(plan := Plan(files, job.rows.reading, job.rows.where))
             ranges = plan.gather(plan.run(*task) for task in enumerate(plan.tasks()))
             self.parts = [part for task in ranges.ranges for part in task]
-            self.warnings = ranges.warnings
-            self.detected = next(iter(ranges.detected.values()))
+            self.detected = next(iter(ranges.detected.values()), {})
+            self.skipped_files = ranges.skipped_files
             for batch in read_batches(self.parts, job.rows, self.ledger):
                 self.splits += [batch.split] * len(batch)
                 for name, array in batch.columns.items():
                     self.columns[name] += array.to_pylist()
+        self.warnings = ranges.warnings + self.ledger.warnings()
         self.rejects = sorted(self.ledger.rejects, key=lambda reject: (reject.file, reject.line))
 
 

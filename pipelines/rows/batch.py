@@ -32,6 +32,8 @@ class Batch:
     """As the file holds them, by those indexes."""
     fold_hashes: np.ndarray | None = None
     """For rows of train, if an op needs their folds."""
+    key_hashes: np.ndarray | None = None
+    """The hashes that picked the rows' split, if any did."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -44,8 +46,12 @@ class Batch:
         else:
             indexes = pa.array(np.flatnonzero(which) if which.dtype == bool else which)
             columns = {name: array.take(indexes) for name, array in self.columns.items()}
-        hashes = None if self.fold_hashes is None else self.fold_hashes[which]
-        return replace(self, columns=columns, rows=self.rows[which], fold_hashes=hashes)
+        folds, keys = (None if h is None else h[which] for h in (self.fold_hashes, self.key_hashes))
+        rows = self.rows[which]
+        return replace(self, columns=columns, rows=rows, fold_hashes=folds, key_hashes=keys)
+
+    def place(self, index: int) -> str:
+        return "{}:{}".format(*self.origin(int(self.rows[index])))
 
     def slices(self, size: int) -> Iterator[Batch]:
         size = -(-len(self) // -(-len(self) // size))  # even ones
@@ -54,8 +60,8 @@ class Batch:
     def rejects(
         self, indexes: np.ndarray, column: str | None, reason: Callable[[int], str]
     ) -> Iterator[Reject]:
-        for index in map(int, indexes):
-            file, line, raw = self.origin(row := int(self.rows[index]))
+        for index, row in zip(indexes.tolist(), self.rows[indexes].tolist(), strict=True):
+            file, line, raw = self.origin(row)
             yield Reject(file, line, column, reason(index), raw, row)
 
     def without(

@@ -5,14 +5,16 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ...schemas.errors import DataError, counted, printable, quoted
+from ..sources.base import Doubt
 
 SHOWN_REJECTS = 5
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Reject:
     file: str
     line: int
@@ -27,8 +29,12 @@ class Reject:
         return printable(f"{self.file}:{self.line}: {column}{self.reason}.")
 
     def json_line(self) -> bytes:
-        fields = {key: value for key, value in asdict(self).items() if key != "row"}
-        return json.dumps(fields, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
+        """Put together by hand, which is several times quicker than from a dict."""
+        column = "null" if self.column is None else _as_json(self.column)
+        return (
+            f'{{"file": {_as_json(self.file)}, "line": {self.line}, "column": {column}, '
+            f'"reason": {_as_json(self.reason)}, "raw": {_as_json(self.raw)}}}\n'
+        ).encode(errors="backslashreplace")
 
 
 @dataclass
@@ -44,6 +50,15 @@ class Ledger:
     """All of them if `keeps_all`, and otherwise a few to show."""
     checksums: Counter[tuple[str, str | None]] = field(default_factory=Counter)
     """Of the good rows' values, by file and split. They add up, however tasks divide the file."""
+    doubts: dict[str, Doubt] = field(default_factory=dict)
+
+    def doubt(self, doubts: Iterable[Doubt]) -> None:
+        for doubt in doubts:
+            first = self.doubts.get(doubt.about, replace(doubt, count=0))
+            self.doubts[doubt.about] = replace(first, count=first.count + doubt.count)
+
+    def warnings(self) -> list[str]:
+        return [printable(str(doubt)) for doubt in self.doubts.values()]
 
     def reject(self, kind: str, splits: Iterable[str | None], rejects: Iterable[Reject]) -> None:
         """`rejects` is consumed only as far as it is kept."""
@@ -68,6 +83,7 @@ class Ledger:
             total.filtered += ledger.filtered
             total.reasons += ledger.reasons
             total.checksums.update(ledger.checksums)
+            total.doubt(ledger.doubts.values())
             total.rejects += ledger.rejects
             total.rejects = total.first_rejects()
         return total

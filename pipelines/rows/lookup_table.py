@@ -41,6 +41,8 @@ def read_lookup(
                 "set the lookup's max_rejects."
             )
         warn(f"The {text}, whose keys are unknown. The first: {ledger.first_rejects()[0]}")
+    for warning in ledger.warnings():
+        warn(warning)
     rows = pa.Table.from_batches(batches).combine_chunks() if batches else None
     if rows is None or rows[table.key].null_count == len(rows):
         raise DataError(
@@ -63,5 +65,5 @@ def _places_of(key: pa.Scalar, table: LookupTable, parts: Sequence[Part]) -> lis
     places: list[str] = []
     for batch in read_batches(parts, table.rows, Ledger()):
         found = np.flatnonzero(to_bool_array(pc.equal(batch.columns[table.key], key)))[:2]
-        places += ["{}:{}".format(*batch.origin(int(batch.rows[index]))) for index in found]
+        places += map(batch.place, found)
     return places

@@ -6,6 +6,7 @@ import functools
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,8 @@ from ...columns import epochs
 from ...columns.arrays import combine_chunks, is_string, to_bool_array
 from ...columns.coerce import Cells, coerce
 from ...columns.hashing import checksum
+from ...columns.logical_types import refusal
+from ...columns.python_values import Unfit, type_of
 from ...schemas.errors import DataError, quoted
 from ...schemas.job import RowSettings
 from ...schemas.settings import MAX_SPLITS, TRAIN, is_split_name
@@ -21,11 +24,13 @@ from ...schemas.spelling import UNIT_NAMES, Spelling
 from ...schemas.value_type import ValueType
 from ..sources.base import Part, Rows
 from ..sources.common.objects import as_json, cell_at
-from ..sources.registry import formats
+from ..sources.registry import formats, read_part
 from .batch import Batch, always
+from .doubts import doubts_about
+from .filtering import may_pass
 from .images import with_images
 from .ledger import Ledger, Reject
-from .splitting import assign, fold_hashes, passes
+from .splitting import assign, fold_hashes, key_hashes
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ def read_batches(
     for part in parts:
         if only is not None and part.file.split not in (None, only):
             continue
-        for rows in formats()[part.file.format].read(part, settings.reading):
+        for rows in read_part(part, settings.reading):
             for batch in good_batches(rows, part, settings, ledger, only):
                 ledger.checksums[part.file.name, batch.split] += checksum(batch.columns.values())
                 yield batch
@@ -57,7 +62,9 @@ def good_batches(
         for name, kind in settings.schema.items()
         if kind.base == "image"
     }
-    for batch in _by_split(_good_rows(rows, part, settings, ledger), settings):
+    good = _good_rows(rows, part, settings, ledger)
+    ledger.doubt(doubts_about(good, rows, part, settings.reading))
+    for batch in _by_split(good, settings):
         if only in (None, batch.split):
             yield from (
                 with_images(batch, images, part.file, settings.reading, ledger)
@@ -76,10 +83,10 @@ def _are_paths(cells: Cells, part: Part) -> bool:
 def _good_rows(rows: Rows, part: Part, settings: RowSettings, ledger: Ledger) -> Batch:
     file = part.file
     ledger.read += rows.count + len(rows.unreadable)
-    for bad in rows.unreadable:
-        ledger.reject(
-            bad.kind, [file.split], [Reject(file.name, bad.line, None, bad.reason, bad.raw)]
-        )
+    for kind in dict.fromkeys(bad.kind for bad in rows.unreadable):
+        own = [bad for bad in rows.unreadable if bad.kind == kind]
+        rejects = (Reject(file.name, bad.line, None, bad.reason, bad.raw) for bad in own)
+        ledger.reject(kind, [file.split] * len(own), rejects)
 
     def origin(row: int) -> tuple[str, int, str]:
         line, raw = rows.origin(row)
@@ -87,13 +94,8 @@ def _good_rows(rows: Rows, part: Part, settings: RowSettings, ledger: Ledger) ->
 
     columns, faults = _typed(rows, part, settings)
     batch = Batch(columns, np.arange(rows.count), file.split, origin, rows.cells)
-    left_out = np.zeros(rows.count, bool)
-    for condition in settings.where:
-        # A cell that can't be read decides nothing: its row is a reject, unless another one does.
-        unknown = [
-            f.rows for f in faults if f.column == condition.column and f.kind == "wrong type"
-        ]
-        left_out |= ~np.any([passes(condition, columns[condition.column]), *unknown], axis=0)
+    wrong = {fault.column: fault.rows for fault in faults if fault.kind == "wrong type"}
+    left_out = ~may_pass(settings.where, columns, wrong, rows.count)
     if left_out.any():
         ledger.filtered.update(_split_names(batch[left_out], settings))
     for fault in faults + _split_faults(batch, settings):
@@ -116,7 +118,9 @@ def _typed(
         columns[name], wrong = coerce(rows.columns[name], kind, spelling)
         wrong = wrong | rows.wrong[name] if name in rows.wrong else wrong
         if wrong.any():
-            reason = functools.partial(wrong_type, rows.columns[name], kind, spelling)
+            if cause := _wrong_as_a_whole(rows.columns[name], kind):
+                raise DataError(f"{part.file.name}: column {quoted(name)}: {cause}.")
+            reason = _wrong_values(rows.columns[name], kind, spelling)
             faults.append(_Fault(wrong, "wrong type", name, reason))
         if kind.is_required and columns[name].null_count:
             fix = "" if kind.base == "image" else f"; to allow that, declare it `optional {kind}`"
@@ -127,10 +131,31 @@ def _typed(
     return columns, faults
 
 
+def _wrong_as_a_whole(cells: Cells, kind: ValueType) -> str | None:
+    return refusal(cells.type, kind) if isinstance(cells, pa.Array | pa.ChunkedArray) else None
+
+
 def wrong_type(cells: Cells, kind: ValueType, spelling: Spelling, row: int) -> str:
-    value = cell_at(cells, row)
+    return _wrong_as_a_whole(cells, kind) or _wrong_value(cell_at(cells, row), kind, spelling)
+
+
+def _wrong_values(cells: Cells, kind: ValueType, spelling: Spelling) -> Callable[[int], str]:
+    """The reason for each row. Wrong cells tend to repeat."""
+    of_text = functools.lru_cache(1024, typed=True)(_wrong_value)
+
+    def reason(row: int) -> str:
+        value = cell_at(cells, row)
+        return (of_text if isinstance(value, str | bytes) else _wrong_value)(value, kind, spelling)
+
+    return reason
+
+
+def _wrong_value(value: Any, kind: ValueType, spelling: Spelling) -> str:
     if value is NotImplemented:
         return "its path leads through a value that is not an object"
+    if name := type_of(value):
+        shown = "" if isinstance(value, Unfit) else f", as in {quoted(value)}"
+        return f"its type is {name}{shown}, which can't be read as {kind.with_article()}"
     if isinstance(value, bytes):
         text = value.decode(errors="backslashreplace")
         if kind.base == "string" and not kind.depth:
@@ -141,6 +166,8 @@ def wrong_type(cells: Cells, kind: ValueType, spelling: Spelling, row: int) -> s
     hint = ""
     if kind.depth:
         hint = ", or has a missing item"
+        if isinstance(value, str | bytes) and "[" not in text:
+            hint = '; for a|b, declare it as string, and use the op split: "|"'
     elif kind.base == "timestamp" and spelling.epoch_unit and re.match(epochs.NUMBER, text):
         hint = f" in epoch {UNIT_NAMES[spelling.epoch_unit]}; see source.epoch_unit"
     elif spelling.decimal == "," and "." in text:
@@ -177,13 +204,15 @@ def _split_names(batch: Batch, settings: RowSettings) -> list[str | None]:
 def _by_split(batch: Batch, settings: RowSettings) -> Iterator[Batch]:
     if not len(batch):
         return
-    hashes = None
-    if settings.has_folds and batch.split in (None, TRAIN):
-        hashes = fold_hashes(settings.splits, batch.columns, len(batch))
+    splits, hashes = settings.splits, None
+    needs_folds = settings.has_folds and batch.split in (None, TRAIN)
+    if needs_folds or splits.fractions:
+        batch = replace(batch, key_hashes=(keys := key_hashes(splits, batch.columns, len(batch))))
+        hashes = fold_hashes(splits, keys) if needs_folds else None
     if batch.split is not None:
         yield replace(batch, fold_hashes=hashes)
         return
-    names, codes = assign(settings.splits, batch.columns, len(batch))
+    names, codes = assign(splits, batch.columns, len(batch), batch.key_hashes)
     if len(names) > MAX_SPLITS + 1:
         raise too_many_splits(settings)
     for code in np.unique(codes).tolist():

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...columns import dates, epochs, numbers
-from ...columns.arrays import combine_chunks, is_list
+from ...columns.arrays import combine_chunks, leaves
 from ...columns.coerce import Cells, as_written, listed_numbers
 from ...schemas.errors import DataError, quoted
 from ...schemas.job import ReadSettings
@@ -112,10 +112,7 @@ def _are_times(cells: Cells) -> bool:
 
 
 def _items(array: pa.Array | pa.ChunkedArray) -> pa.Array:
-    array = combine_chunks(array)
-    while is_list(array.type):
-        array = array.flatten()
-    return array.drop_null()
+    return leaves(combine_chunks(array)).drop_null()
 
 
 def gather(parts: Sequence[Part], settings: ReadSettings, delimiter: str | None) -> Evidence:
@@ -123,6 +120,7 @@ def gather(parts: Sequence[Part], settings: ReadSettings, delimiter: str | None)
     evidence = Evidence(parts[0].file.name if parts else "", delimiter)
     for index, part in enumerate([*parts[:1], *parts]):
         names = _open_questions(evidence, part, settings, is_first=not index)
+        names = [name for name in names if name not in part.supplied]
         if not names:
             continue
         narrowed = settings.with_schema({name: settings.schema[name] for name in names})
@@ -156,11 +154,16 @@ def _open_questions(
             has_cells = counts["cells"] or counts["typed"]
             if not (has_cells and has_unit and (has_order or not evidence.doubt(name))):
                 names.append(name)
-        elif kind.base in ("int", "float") and formats()[part.file.format].has_text_numbers:
+        elif _has_decimal_mark(kind) and formats()[part.file.format].has_text_numbers:
             is_open = may_differ or (bool(counts["either,"]) and kind.base == "float")
             if settings.source.decimal is None and is_open and not _leader(total, MARKS):
                 names.append(name)
     return names
+
+
+def _has_decimal_mark(kind: ValueType) -> bool:
+    """Of its file's choosing. In a list it is a point, as commas divide the items."""
+    return kind.base in ("int", "float") and not kind.depth
 
 
 def _leader(counts: Counter[str], choices: Iterable[str]) -> str | None:
@@ -189,6 +192,7 @@ def in_every_file(files: Sequence[Evidence], settings: ReadSettings) -> dict[str
             spelling = replace(
                 spelling,
                 epoch_unit=_given_unit(name, settings) or found,
+                latest_year=source.latest_year or spelling.latest_year,
                 epochs_only=bool(spelling.epochs_only or is_typed or source.epoch_unit_of(name)),
             )
         spellings[name] = spelling
@@ -206,7 +210,7 @@ def decide(
     decided: dict[str, dict[str, Any]] = {}
     for name, kind in settings.schema.items():
         is_date, fitted = kind.base == "timestamp", settings.fitted.get(name, Spelling())
-        if not is_date and not (evidence.delimiter and kind.base in ("int", "float")):
+        if not is_date and not (evidence.delimiter and _has_decimal_mark(kind)):
             continue
         key, choices = ("day_first", ORDERS) if is_date else ("decimal", MARKS)
         value = getattr(settings.source, key)

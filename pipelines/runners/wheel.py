@@ -4,6 +4,7 @@ It works from the imported files, so it needs no checkout, no build tool and no 
 """
 
 import base64
+import contextlib
 import hashlib
 import importlib
 import os
@@ -45,11 +46,12 @@ def _pins() -> list[str]:
     """The launcher's own versions, since workers unpickle what it pickles."""
     wanted = [r for r in metadata.requires("skewless") or [] if "extra ==" not in r]
     names = [re.split(r"[^\w.-]", requirement)[0] for requirement in wanted]
-    pins = [f"{name}=={metadata.version(name)}" for name in names]
-    try:
-        return [*pins, f"s3fs=={metadata.version('s3fs')}"]
-    except metadata.PackageNotFoundError:
-        return pins
+    pins = []
+    for name in (*names, "s3fs"):
+        # s3fs is an extra, and a newer Python needs no backport.
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            pins.append(f"{name}=={metadata.version(name)}")
+    return pins
 
 
 def _digest(data: bytes) -> str:

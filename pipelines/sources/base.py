@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,12 +12,19 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ...columns.coerce import Cells
-from ...schemas.errors import DataError, quoted, suggestion
+from ...schemas.errors import DataError, first_line_of, quoted, suggestion
 from ...schemas.job import ReadSettings
 from ...schemas.spelling import Spelling
 from ...storage.location import Location
+from .common.signatures import format_of
+from .tables.partitions import Partition
 
 PEEK_ROWS = 200_000
+_ARCHIVE = re.compile(r"(?i)\.(zip|tgz|tar(\.\w+)?)$")
+_PACKED = (
+    *("gz", "gzip", "bz2", "zst", "zstd", "xz", "lz4", "snappy", "deflate", "zlib", "zz"),
+    *("zip", "tar", "tgz"),
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,14 @@ class SourceFile:
     split: str | None = None
     members: tuple[str, ...] = ()
     """For a folder that is read as one table, the relative paths of its rows."""
+    partition: Partition = ()
+    declared: tuple[str, ...] = ()
+    """The columns that its table's log says there are, whether or not this file has them."""
+
+    @property
+    def table_columns(self) -> Partition:
+        """What its rows have in the columns that its folder or its table's log adds."""
+        return (*((name, None) for name in self.declared), *self.partition)
 
 
 @dataclass(frozen=True)
@@ -47,6 +63,10 @@ class Part:
     """Which of the decimal marks occur in it, where numbers are text."""
     spellings: dict[str, Spelling] | None = None
     """None until they are detected. A reader then leaves text as text."""
+    supplied: dict[str, str | None] = field(default_factory=dict)
+    """The columns that the file lacks, and the value that all of its rows have."""
+    is_last: bool = False
+    """Whether it ends its file."""
 
     @property
     def size(self) -> int:
@@ -66,6 +86,22 @@ class Unreadable:
     raw: str
 
 
+@dataclass(frozen=True)
+class Doubt:
+    """Rows that are read, but may not mean what they seem to."""
+
+    about: str
+    """What sets them apart, to follow "a row" or "rows". Doubts that agree in it make one warning."""
+    count: int
+    first: str
+    """The place of one."""
+    fix: str
+
+    def __str__(self) -> str:
+        which = "a row" if self.count == 1 else f"one of {self.count:,} rows"
+        return f"{self.first}: this is {which} {self.about}. {self.fix}"
+
+
 @dataclass
 class Rows:
     """Cells as a reader finds them, before they are checked against the schema."""
@@ -79,13 +115,14 @@ class Rows:
     """Cells that the reader already knows to be of the wrong shape."""
     reread: Callable[[np.ndarray], dict[str, Cells]] | None = None
     """Some rows' cells as the file holds them, if `columns` has them trimmed or parsed."""
+    doubts: list[Doubt] = field(default_factory=list)
 
     def cells(self, rows: np.ndarray) -> dict[str, Cells]:
-        if self.reread:
-            return self.reread(rows)
-        return {
+        reread = self.reread(rows) if self.reread else {}
+        return reread | {
             name: cells.take(rows) if hasattr(cells, "take") else [cells[row] for row in rows]
             for name, cells in self.columns.items()
+            if name not in reread
         }
 
 
@@ -100,6 +137,32 @@ class Planner:
     warnings: list[str] = field(default_factory=list)
     has_more: bool = False
     """Set by `peek` if the file goes on after the rows that it returns."""
+    partition: Partition = ()
+    supplied: dict[str, str | None] = field(default_factory=dict)
+    absent: dict[str, str] = field(default_factory=dict)
+    """The optional columns that the file lacks, each with the error for if all files do."""
+    left_out: list[str] = field(default_factory=list)
+    """From `peek`: the columns that it doesn't return, and why."""
+
+    def take_partition(self, found: Collection[str]) -> None:
+        """A partition gives only the columns that the file doesn't have itself."""
+        values = {folded(key): value for key, value in self.partition}
+        own = set(map(folded, found))
+        for name in self.settings.schema:
+            if folded(name) in values and folded(name) not in own:
+                self.supplied[name] = values[folded(name)]
+
+    def find_columns(self, found: Sequence[str], place: str, hint: str = "") -> dict[str, int]:
+        """The positions of the schema's columns, but for those that a file may lack and does."""
+        self.take_partition(found)
+        wanted = [name for name in self.settings.schema if name not in self.supplied]
+        positions = match_columns(wanted, found, place)
+        for name in (name for name in wanted if name not in positions):
+            error = no_column(name, wanted, found, place, hint)
+            if self.settings.schema[name].is_required:
+                raise error
+            self.supplied[name], self.absent[name] = None, str(error)
+        return positions
 
 
 class Format:
@@ -107,8 +170,6 @@ class Format:
 
     name: ClassVar[str]
     extensions: ClassVar[tuple[str, ...]] = ()
-    magic: ClassVar[bytes | None] = None
-    """What its files start with."""
     columns: ClassVar[dict[str, str]] = {}
     """The schema, if the format has columns of its own."""
     image_size: ClassVar[tuple[int, int] | None] = None
@@ -128,7 +189,7 @@ class Format:
 
     def starts(self, head: bytes) -> bool:
         """Whether a file with no known extension, and these first bytes, is in this format."""
-        return self.magic is not None and head.startswith(self.magic)
+        return format_of(head) == self.name
 
     def owns(self, names: Iterable[str]) -> bool:
         """Whether a folder with these files is in this format, whatever their extensions."""
@@ -146,6 +207,8 @@ class Format:
     ) -> list[SourceFile]:
         """Which of a folder's files to read."""
         own = [name for name in files if extension_of(name) in self.extensions] or list(files)
+        # An archive beside plain files is mostly where they came from.
+        own = [name for name in own if not _ARCHIVE.search(name)] or own
         return [self.one_file(folder / name, files[name]) for name in own]
 
     def plan(self, file: SourceFile, planner: Planner) -> Iterator[Part]:
@@ -180,7 +243,7 @@ class Format:
 def extension_of(name: str) -> str:
     """In lower case, without a compression suffix or a shard number."""
     suffixes = name.lower().rpartition("/")[2].split(".")[1:]
-    if suffixes and suffixes[-1] in ("gz", "gzip", "bz2", "zst", "zstd"):
+    while suffixes and suffixes[-1] in _PACKED:
         suffixes.pop()
     return suffixes[-1].partition("-")[0] if suffixes else ""
 
@@ -189,10 +252,8 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().casefold()
 
 
-def find_columns(
-    wanted: Sequence[str], found: Sequence[str], place: str, hint: str = ""
-) -> dict[str, int]:
-    """Each wanted column's position: by its exact name, or else ignoring case and outer spaces."""
+def match_columns(wanted: Sequence[str], found: Sequence[str], place: str) -> dict[str, int]:
+    """The positions of those that are there: by name, or else ignoring case and outer spaces."""
     exact: dict[str, list[int]] = {}
     loose: dict[str, list[int]] = {}
     for position, name in enumerate(found):
@@ -201,17 +262,22 @@ def find_columns(
             loose.setdefault(folded(name), []).append(position)
     positions = {}
     for name in wanted:
-        matches = exact.get(name) or loose.get(folded(name))
-        if not matches:
-            unused = [other for other in found if other not in wanted]
-            fix = suggestion(name, unused) if unused else "Add it to the data."
-            raise DataError(f"{place}: there is no column {quoted(name)}. {fix}{hint}")
+        matches = exact.get(name) or loose.get(folded(name), [])
         if len(matches) > 1:
             raise DataError(
                 f"{place}: {len(matches)} columns are named {quoted(name)}. Rename all but one."
             )
-        positions[name] = matches[0]
+        if matches:
+            positions[name] = matches[0]
     return positions
+
+
+def no_column(
+    name: str, wanted: Collection[str], found: Iterable[str], place: str, hint: str = ""
+) -> DataError:
+    unused = [other for other in found if other not in wanted]
+    fix = suggestion(name, unused) if unused else "Add it to the data."
+    return DataError(f"{place}: there is no column {quoted(name)}. {fix}{hint}")
 
 
 def check_column_count(count: int, place: str, settings: ReadSettings) -> None:
@@ -230,5 +296,5 @@ def row_too_long(place: str, settings: ReadSettings, hint: str = "") -> DataErro
 
 
 def damaged(place: str, cause: object) -> DataError:
-    text = str(cause).strip().split("\n")[0].rstrip(".")
+    text = first_line_of(cause)
     return DataError(f"{place}: the file is damaged: {text}. Copy or export it again.")

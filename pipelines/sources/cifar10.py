@@ -32,7 +32,7 @@ class Cifar10(Format):
         return [replace(file, split=_SPLITS.get(file.location.name, "train")) for file in selected]
 
     def plan(self, file: SourceFile, planner: Planner) -> Iterator[Part]:
-        data = unpacked(file, planner)
+        data = unpacked(file, planner, self.name)
         size = data.size() or 0
         if size % RECORD_BYTES:
             raise damaged(
@@ -46,6 +46,7 @@ class Cifar10(Format):
         records = np.frombuffer(part.read(), np.uint8).reshape(-1, RECORD_BYTES)
         images = as_bmp(records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1))
         columns = {"image": images, "label": pa.array(records[:, 0].astype(np.int64))}
-        rows = numbered({name: columns[name] for name in settings.schema}, part.first_line)
+        wanted = {name: columns[name] for name in settings.schema}
+        rows = numbered(wanted, part.first_line, len(records))
         rows.wrong = {name: records[:, 0] > 9 for name in settings.schema if name == "label"}
         yield rows

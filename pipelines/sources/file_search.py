@@ -7,16 +7,18 @@ import os
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from ...columns.tfrecord import HEADER
 from ...schemas.errors import DataError, JobError, counted, quoted
 from ...schemas.job import ReadSettings
 from ...schemas.settings import TRAIN, Splits
 from ...storage.locate import locate
 from ...storage.location import Location
-from .base import Format, SourceFile, extension_of
-from .common.compression import chunks, compression_of
+from .base import Format, SourceFile, extension_of, folded
+from .common.compression import Contents
 from .delimited.reader import Delimited
 from .registry import formats
+from .tables.delta import Delta
+from .tables.logs import by_their_logs
+from .tables.partitions import Partition, is_partition, partition_of
 from .text import Text
 
 
@@ -42,6 +44,7 @@ def find_files(
     found = SourceFiles()
     for split, paths in by_split.items():
         files = [f for path in paths for f in _files_at(path, settings, output, found.warnings)]
+        files = [each for file in files for each in _with_partitions(file)]
         for file in {(file.location, file.members): file for file in files}.values():
             own_split = None if splits.divides_rows else split or file.split or TRAIN
             found.files.append(replace(file, split=own_split))
@@ -60,12 +63,14 @@ def _files_at(
         folder, sizes = _globbed(location, path, settings)
     if output and output.holds(folder):
         output = None  # it holds the source, which the caller refuses in so many words
-    sizes = {
-        name: size
-        for name, size in sizes.items()
-        if not any(part.startswith((".", "_")) for part in name.split("/"))
-        and not (output and (folder / name).path.startswith(output.path + "/"))
-    }
+    if output:
+        sizes = {n: size for n, size in sizes.items() if not output.holds(folder / n)}
+    of_tables, names = by_their_logs(folder, sizes, is_glob)
+    if settings.source.format == Delta.name and not of_tables:
+        raise DataError(f"{location}: there is no Delta table's log here. Check the path.")
+    sizes = {name: sizes[name] for name in names if not any(map(_is_hidden, name.split("/")))}
+    if of_tables and not sizes:
+        return of_tables
     kind = _usual_format(folder, sizes, settings)
     if is_glob and not kind.is_dataset:
         located = [(folder / name, size) for name, size in sizes.items()]
@@ -83,7 +88,23 @@ def _files_at(
             f"{folder}: passed over {counted(len(passed), 'file')} not named as {kind.name}, such "
             f"as {quoted(passed[0])}. To read one, name it in source.path or splits.files."
         )
-    return selected
+    return of_tables + selected
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or (name.startswith("_") and not is_partition(name))
+
+
+def _with_partitions(file: SourceFile) -> list[SourceFile]:
+    """A folder's members become a file for each partition that they lie in."""
+    if not file.members:
+        return [
+            file if file.declared else replace(file, partition=partition_of(file.location.path))
+        ]
+    groups: dict[Partition, list[str]] = {}
+    for member in file.members:
+        groups.setdefault(partition_of((file.location / member).path), []).append(member)
+    return [replace(file, members=tuple(own), partition=key) for key, own in groups.items()]
 
 
 def _globbed(
@@ -105,22 +126,16 @@ def _format_of(location: Location, size: int, settings: ReadSettings) -> Format:
     """As the job says, or else by the extension, or else by the first bytes."""
     if settings.source.format:
         return formats()[settings.source.format]
-    kind = by_extension(extension_of(location.name))
-    if isinstance(kind, Text) and (set(settings.schema) - {"line"} or settings.source.delimiter):
-        return Delimited()
-    if kind:
-        return kind
-    file = SourceFile(location, str(location), size)
-    head = next(chunks(file, compression_of(file), HEADER), b"")
-    # A TFRecord starts with a length, which may look like any other start: so that goes first.
-    for kind in sorted(formats().values(), key=lambda kind: kind.magic is not None):
-        if kind.starts(head):
-            return kind
-    if head.startswith(b"PK\x03\x04"):
-        raise DataError(
-            f"{file.name}: a zip archive or a spreadsheet. Unpack it, or save it as CSV."
-        )
-    return Delimited()
+    name, head = location.name, b""
+    if not by_extension(extension_of(name)):
+        with Contents(SourceFile(location, str(location), size), None) as contents:
+            name, head = contents.name, contents.head
+    kind = by_extension(extension_of(name))
+    if isinstance(kind, Text):
+        given = {*kind.columns, *(folded(key) for key, _ in partition_of(location.path))}
+        if set(map(folded, settings.schema)) - given or settings.source.delimiter:
+            return Delimited()
+    return kind or next((kind for kind in formats().values() if kind.starts(head)), Delimited())
 
 
 def _usual_format(folder: Location, sizes: dict[str, int], settings: ReadSettings) -> Format:

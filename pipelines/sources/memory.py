@@ -11,11 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from ...columns.coerce import Cells
+from ...columns.logical_types import decoded
 from ...schemas.errors import DataError, JobError, quoted
 from ...schemas.job import ReadSettings
 from ...storage.location import Location
-from .base import Format, Part, Planner, Rows, SourceFile, find_columns
-from .common.objects import flattened, numbered, pick
+from .base import Format, Part, Planner, Rows, SourceFile, match_columns, no_column
+from .columnar.typed_columns import Column, columns_in
+from .common.objects import numbered, pick
 
 NAME = "<data>"
 _BATCH_ROWS = 65_536
@@ -52,7 +54,7 @@ def spill(
 def column_names(data: Any) -> list[str] | None:
     """None for an iterable of rows."""
     if isinstance(data, pa.Table | pa.RecordBatch):
-        return flattened(pa.table(data)).column_names
+        return [column.path for column in columns_in(data)]
     if isinstance(data, Mapping) or hasattr(data, "iloc"):
         return [str(name) for name in data]
     return None
@@ -61,11 +63,13 @@ def column_names(data: Any) -> list[str] | None:
 def columns_of(data: Any, names: list[str]) -> dict[str, Cells]:
     """From a DataFrame, an Arrow table or a dict of arrays."""
     if isinstance(data, pa.Table | pa.RecordBatch):
-        data = flattened(pa.table(data))
-        found, arrays = data.column_names, data.columns
+        arrays: list[Any] = columns_in(data)
+        found = [column.path for column in arrays]
     else:
         found, arrays = [str(name) for name in data], [array for _, array in data.items()]
-    positions = find_columns(names, found, NAME)
+    positions = match_columns(names, found, NAME)
+    for name in (name for name in names if name not in positions):
+        raise no_column(name, names, found, NAME)
     columns = {name: _cells(name, arrays[position]) for name, position in positions.items()}
     if len(lengths := {len(cells): name for name, cells in columns.items()}) > 1:
         sizes = ", ".join(f"{quoted(name)} has {length}" for length, name in lengths.items())
@@ -76,8 +80,10 @@ def columns_of(data: Any, names: list[str]) -> dict[str, Cells]:
 
 
 def _cells(name: str, values: Any) -> Cells:
+    if isinstance(values, Column):
+        return values.cells()
     if isinstance(values, pa.Array | pa.ChunkedArray):
-        return values
+        return decoded(values)
     if hasattr(values, "numpy"):
         values = values.to_list() if hasattr(values, "to_list") else values.numpy()
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
@@ -86,8 +92,8 @@ def _cells(name: str, values: Any) -> Cells:
         )
     if getattr(values, "ndim", 0) == 1 and getattr(values, "dtype", object) != np.dtype(object):
         try:
-            return pa.array(values, from_pandas=True)
-        except pa.ArrowException:
+            return decoded(pa.array(values, from_pandas=True))
+        except (pa.ArrowException, TypeError):  # as for a sparse column
             pass
     return list(values)
 
@@ -116,6 +122,4 @@ def _batches(data: Any, names: list[str], size: int) -> Iterator[dict[str, Cells
 
 def _copied(cells: Cells) -> Cells:
     """Arrow would pickle the whole of what a slice was cut from."""
-    if isinstance(cells, pa.ChunkedArray):
-        return pa.concat_arrays(cells.chunks)
     return pa.concat_arrays([cells]) if isinstance(cells, pa.Array) else cells

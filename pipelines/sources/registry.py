@@ -3,8 +3,12 @@
 import functools
 import importlib
 import pkgutil
+from collections.abc import Iterator
+from dataclasses import replace
 
-from .base import Format
+from ...schemas.job import ReadSettings
+from .base import Format, Part, Rows
+from .tables.partitions import as_cells
 
 
 @functools.cache
@@ -19,3 +23,15 @@ def formats() -> dict[str, Format]:
 def file_formats() -> dict[str, Format]:
     """Those that `source.format` may name."""
     return {name: kind for name, kind in formats().items() if kind.is_for_files}
+
+
+def read_part(part: Part, settings: ReadSettings) -> Iterator[Rows]:
+    """Through its format, with the columns that its file lacks."""
+    own = {name: kind for name, kind in settings.schema.items() if name not in part.supplied}
+    for rows in formats()[part.file.format].read(part, settings.with_schema(own)):
+        supplied = {
+            name: as_cells(part.supplied[name], name, settings, rows.count)
+            for name in settings.schema
+            if name not in own
+        }
+        yield replace(rows, columns=rows.columns | supplied)

@@ -17,13 +17,13 @@ class Text(Format):
     columns: ClassVar = {"line": "string"}
 
     def plan(self, file: SourceFile, planner: Planner) -> Iterator[Part]:
-        text = TextFile(file, planner)
+        text = TextFile(file, planner, self.name)
         text.skip_lines(planner.settings.source.skip_rows or 0)
         return text.parts(RowRule())
 
     def read(self, part: Part, settings: ReadSettings) -> Iterator[Rows]:
         records = Records(part.read())
-        if settings.schema["line"].is_required:
+        if "line" not in settings.schema or settings.schema["line"].is_required:
             records.keep(np.flatnonzero(records.ends > records.starts))
         yield Rows(
             {"line": records.array()},

@@ -20,9 +20,6 @@ class Tfds(TFRecords):
     extensions = ()
     takes_name = is_dataset = has_side_files = True
 
-    def starts(self, head: bytes) -> bool:
-        return False  # one of its files alone is plain TFRecords
-
     def owns(self, names: Iterable[str]) -> bool:
         return any(name.endswith(INFO_FILE) for name in names)
 

@@ -19,7 +19,6 @@ from ...columns.tfrecord import (
     HEADER,
     DamagedRecord,
     OversizedRecord,
-    is_header,
     read_records,
 )
 from ...schemas.job import ReadSettings
@@ -40,14 +39,13 @@ class TFRecords(Format):
     extensions: ClassVar[tuple[str, ...]] = ("tfrecord", "tfrecords", "tfr")
     has_examples = True
 
-    def starts(self, head: bytes) -> bool:
-        return is_header(head)
-
     def plan(self, file: SourceFile, planner: Planner) -> Iterator[Part]:
-        data = unpacked(file, planner)
+        data = unpacked(file, planner, TFRecords.name)
         start = end = 0
         first = 1
         for number, record in enumerate(_records(data, file.name, planner.settings), 1):
+            if number == 1 and planner.partition:
+                planner.take_partition(_as_dict(record) or ())
             end += HEADER + len(record) + FOOTER
             if end - start >= planner.range_bytes:
                 yield Part(file, data, start, end, first)
@@ -66,7 +64,9 @@ class TFRecords(Format):
 
     def peek(self, file: SourceFile, planner: Planner) -> dict[str, Cells]:
         rows, size = [], 0
-        for record in _records(unpacked(file, planner), file.name, planner.settings):
+        for record in _records(
+            unpacked(file, planner, TFRecords.name), file.name, planner.settings
+        ):
             size += len(record)
             rows.append(_as_dict(record) or {})
             if size > planner.range_bytes or len(rows) == _PEEK_ROWS:
@@ -119,7 +119,7 @@ def _read_with_tensorflow(records: list[bytes], first: int, settings: ReadSettin
         columns[name], wrong[name] = _unwrapped(
             array, ragged.ragged_rank - settings.schema[name].depth, settings.schema[name].depth
         )
-    rows = numbered(columns, first, lambda row: _as_dict(records[row]))
+    rows = numbered(columns, first, len(records), lambda row: _as_dict(records[row]))
     rows.wrong = wrong
     return rows
 
@@ -164,7 +164,7 @@ def _read_with_protobuf(records: list[bytes], first: int, settings: ReadSettings
         name: [_reshaped(row.get(name, []), kind.depth) for _, row in kept]
         for name, kind in settings.schema.items()
     }
-    origin = numbered(columns, first, parsed.__getitem__).origin
+    origin = numbered(columns, first, len(kept), parsed.__getitem__).origin
     unreadable = [
         Unreadable(
             first + n,

@@ -38,6 +38,8 @@ class CheckRows(Stage[None]):
         names, ledger = self.ranges.load().train_files or [memory.NAME], summaries.ledger
         others = sorted({split for rows in summaries.rows for split in rows})
         rest = f", the rest in {', '.join(others)}" if others else ""
+        if skipped := self.ranges.load().skipped_files:
+            rest += f", {counted(skipped, 'file')} skipped by partition"
         problem = "there are no rows to use" if self.is_new_data else "the train split has no rows"
         keys = " and source.where" if self.is_new_data else ", source.where and splits"
         return DataError(

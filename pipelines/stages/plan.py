@@ -7,13 +7,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ...schemas.conditions import Condition
+from ...schemas.errors import DataError, counted, quoted
 from ...schemas.job import ReadSettings
 from ...schemas.manifest import ColumnSpec
 from ...schemas.names import safe_names
 from ...schemas.settings import TRAIN
 from ...schemas.spelling import Spelling
 from ..rows import spellings
-from ..sources.base import Part, Planner, SourceFile
+from ..rows.filtering import is_ruled_out
+from ..sources.base import Part, Planner, SourceFile, folded
 from ..sources.file_search import SourceFiles
 from ..sources.registry import formats
 from .stage import Artifact, ParallelStage
@@ -22,6 +25,7 @@ _LEAST_RANGE, _MOST_RANGE = 4 << 20, 16 << 20
 _IMAGE_PATHS_RANGE = 16 << 10
 _FILES_PER_TASK = 64
 _MOST_WARNINGS = 10
+_PEEK_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class _Planned:
     detected: dict[str, Any]
     evidence: spellings.Evidence
     warnings: list[str]
+    absent: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,8 @@ class Ranges:
     """Those that files stand for, which exist even without rows."""
     warnings: list[str]
     columns: dict[str, ColumnSpec]
+    skipped_files: int
+    """Those whose partition fails `where`."""
 
 
 _Task = tuple[list[SourceFile], int]
@@ -54,25 +61,60 @@ _Task = tuple[list[SourceFile], int]
 class Plan(ParallelStage[_Task, list[_Planned], Ranges]):
     files: Artifact[SourceFiles]
     settings: ReadSettings
+    where: tuple[Condition, ...] = ()
     title = "Checking files"
 
     def tasks(self) -> list[_Task]:
         files = self.files.load().files
         size = _range_bytes(files, self.settings)
-        return [(group, size) for group in _grouped(files, size, _FILES_PER_TASK)]
+        return [(group, size) for group in _grouped(self._needed(files), size, _FILES_PER_TASK)]
+
+    def _needed(self, files: list[SourceFile]) -> list[SourceFile]:
+        """Without those that `where` rules out by their partition."""
+
+        def passing(without: set[str]) -> list[SourceFile]:
+            ruled_out = {
+                partition: is_ruled_out(
+                    tuple(pair for pair in partition if folded(pair[0]) not in without),
+                    self.where,
+                    self.settings,
+                )
+                for partition in {file.partition for file in files}
+            }
+            return [file for file in files if not ruled_out[file.partition]]
+
+        kept = passing(set()) if self.where else files
+        if len(kept) == len(files):
+            return files
+        # Files may have a partition's column themselves, with finer values, and theirs count.
+        example = next((file for file in (*kept, *files) if file.size and file.partition), files[0])
+        planner = Planner(self.settings.with_schema({}), _PEEK_BYTES, self.work.root / "partition")
+        own = formats()[example.format].peek(example, planner) if example.size else {}
+        return passing(set(map(folded, own)))
 
     def run(self, index: int, task: _Task) -> list[_Planned]:
-        planned = []
-        for number, file in enumerate(task[0]):
-            planner = Planner(self.settings, task[1], self.work.root / f"copy-{index}-{number}")
-            parts = list(formats()[file.format].plan(file, planner)) if file.size else []
-            evidence = spellings.gather(parts, self.settings, planner.detected.get("delimiter"))
-            detected = {"format": file.format} | planner.detected
-            planned.append(_Planned(file, parts, detected, evidence, planner.warnings))
-        return planned
+        return [
+            self._planned(
+                file, Planner(self.settings, task[1], self.work.root / f"copy-{index}-{n}")
+            )
+            for n, file in enumerate(task[0])
+        ]
+
+    def _planned(self, file: SourceFile, planner: Planner) -> _Planned:
+        kind, planner.partition = formats()[file.format], file.table_columns
+        if kind.columns:
+            planner.find_columns(list(kind.columns), file.name)
+        parts = list(kind.plan(file, planner)) if file.size else []
+        parts = [
+            replace(part, supplied=planner.supplied, is_last=part is parts[-1]) for part in parts
+        ]
+        evidence = spellings.gather(parts, self.settings, planner.detected.get("delimiter"))
+        detected = {"format": file.format} | planner.detected
+        return _Planned(file, parts, detected, evidence, planner.warnings, planner.absent)
 
     def gather(self, results: Iterator[list[_Planned]]) -> Ranges:
         planned, found = [file for result in results for file in result], self.files.load()
+        absent = list(_absent_columns(planned))
         everywhere = sum((file.evidence.total() for file in planned), Counter[str]())
         common = spellings.in_every_file([file.evidence for file in planned], self.settings)
         parts, decisions = [], []
@@ -96,8 +138,24 @@ class Plan(ParallelStage[_Task, list[_Planned], Ranges]):
             {file.file.name: file.detected for file in planned},
             list(dict.fromkeys(f.name for f in found.files if f.split in (None, TRAIN)))[:2],
             list(dict.fromkeys(file.split for file in found.files if file.split)),
-            found.warnings + guessed[:_MOST_WARNINGS] + empty[:_MOST_WARNINGS],
+            found.warnings
+            + [w for some in (absent, guessed, empty) for w in some[:_MOST_WARNINGS]],
             columns,
+            len(found.files) - len(planned),
+        )
+
+
+def _absent_columns(planned: list[_Planned]) -> Iterator[str]:
+    """Warnings. A column that no file has is an error, as its name may be mistyped."""
+    telling = [file for file in planned if file.parts] or planned
+    for name in dict.fromkeys(name for file in telling for name in file.absent):
+        lacking = [file for file in telling if name in file.absent]
+        if len(lacking) == len(telling):
+            raise DataError(lacking[0].absent[name])
+        yield (
+            f"Column {quoted(name)} is absent from {len(lacking):,} of "
+            f"{counted(len(telling), 'file')}, such as {lacking[0].file.name}, so it is missing "
+            "in their rows. If they have it under another name, rename it there."
         )
 
 

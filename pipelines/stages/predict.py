@@ -24,7 +24,7 @@ from ..rows.ledger import Ledger
 from ..rows.reading import good_batches
 from ..sinks.predictions import ERROR, Predictions, output_column, output_type
 from ..sources.base import Part, Rows
-from ..sources.registry import formats
+from ..sources.registry import read_part
 from .plan import Ranges
 from .stage import Artifact, ParallelStage
 
@@ -122,7 +122,7 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
 
     def _read(self, parts: list[Part]) -> Iterator[tuple[Part, Rows]]:
         for part in parts:
-            for rows in formats()[part.file.format].read(part, self.settings):
+            for rows in read_part(part, self.settings):
                 yield part, rows
 
     def _columns(

@@ -105,11 +105,12 @@ class Describe(Stage[Manifest]):
             splits=splits,
             rejects=dict(ledger.reasons.most_common()),
             detected=ranges.detected,
-            warnings=(*ranges.warnings, *moved.warnings),
+            warnings=(*ranges.warnings, *ledger.warnings(), *moved.warnings),
             extended=moved.ranges,
             applied=self.fitted is not None,
             keys=graph.roles.keys,
             earlier_fits=moved.earlier_fits,
+            skipped_files=ranges.skipped_files,
         )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Protocol
 
-from ..conditions import Condition, parse_conditions
+from ..conditions import Condition, parse_condition
 from ..errors import InvalidSetting, quoted, suggestion
 from ..settings import DriftThresholds, Source, Splits
 from ..value_type import ValueType
@@ -51,7 +51,7 @@ class Checks:
         schema: Schema = {}
         with self._problems.gathering():
             for name, entry in mapping(self._entries["schema"], "schema").items():
-                schema[name] = self._column_type(name, entry, own)
+                schema[name] = self._column_type(name, entry)
             if not schema and not own:
                 fix = "List the columns, as in `fare: float`."
                 self._refuse("schema", None, f"the job needs a schema. {fix}")
@@ -62,12 +62,9 @@ class Checks:
                 schema[name] = replace(kind, size=(size[0], size[1]))
         return schema
 
-    def _column_type(self, name: str, entry: Entry, own: Mapping[str, str]) -> ValueType | None:
+    def _column_type(self, name: str, entry: Entry) -> ValueType | None:
         if not name:
             self._refuse("schema", name, "a column needs a name. Give it one through column_names.")
-        elif own and name not in own:
-            fix = suggestion(name, own)
-            self._refuse("schema", name, f"this format has no column {quoted(name)}. {fix}")
         with self._problems.gathering():
             try:
                 return ValueType.parse(validate(str, entry, f"the type of {quoted(name)}"))
@@ -135,7 +132,7 @@ class Checks:
         conditions: list[Condition] = []
         for text in source.where:
             try:
-                conditions += parse_conditions(text, types)
+                conditions.append(parse_condition(text, types))
             except InvalidSetting as problem:
                 self._refuse("source", "where", f"source.where: {problem}")
         return tuple(conditions)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from ..conditions import parse_conditions
+from ..conditions import parse_condition
 from ..errors import InvalidSetting, JobError, quoted, suggestion
 from ..graph import Step
 from ..job import ReadSettings, RowSettings
@@ -47,7 +47,7 @@ class DeclaredLookup:
         """Unless its schema says otherwise, the table's keys have the type of the rows' keys."""
         schema = {self.key: ValueType(keys.type.base)} | self.columns
         try:
-            where = [c for text in self.settings.where for c in parse_conditions(text, schema)]
+            where = [parse_condition(text, schema) for text in self.settings.where]
         except InvalidSetting as problem:
             raise self.error("where", f"where: {problem}") from None
         place = self.entry.key_place or self.entry.place

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from ...columns import dates
 from ...columns.arrays import any_item, combine_chunks, is_list, list_parts
-from ...columns.coerce import MISSING_WORDS, coerce
+from ...columns.coerce import coerce
 from ...schemas.manifest import (
     SAMPLE_FOLD,
     SAMPLE_RECORD,
@@ -21,6 +21,7 @@ from ...schemas.manifest import (
     ColumnSpec,
     Manifest,
 )
+from ...schemas.spelling import MISSING_WORDS
 from ...transforms.raw import raw_tensors
 from ...transforms.records import parse_records
 from ...transforms.saved import SavedTransform

@@ -13,7 +13,7 @@ import pyarrow as pa
 from ....columns.arrays import binary_array
 from ....schemas.errors import DataError
 from ..base import Part, Planner, SourceFile, row_too_long
-from .compression import chunks, compression_of
+from .compression import Contents
 from .encoding import SAMPLE_BYTES, exact_codec, guess_encoding, is_plain_ascii
 
 LF, CR = 10, 13
@@ -32,6 +32,13 @@ def after_last_break(data: bytes, end: int) -> int:
     """Where the last whole line before `end` stops. A final CR may be half of a CRLF."""
     last = data.rfind(b"\n", 0, end)
     return max(last, data.rfind(b"\r", last + 1, min(end, len(data) - 1))) + 1
+
+
+def escaped_positions(chars: np.ndarray, escape: int) -> np.ndarray:
+    """Of the bytes that follow an escape character which is not itself escaped."""
+    marks = np.flatnonzero(chars[:-1] == escape)
+    run_starts = np.maximum.accumulate(np.where(np.diff(marks, prepend=-2) > 1, marks, 0))
+    return marks[(marks - run_starts) % 2 == 0] + 1
 
 
 class Records:
@@ -53,6 +60,14 @@ class Records:
         """Counted from 0."""
         if self.starts[-1] == len(data):
             self.keep(np.arange(len(self.starts) - 1))
+
+    @classmethod
+    def at(cls, data: bytes, starts: np.ndarray, ends: np.ndarray) -> Records:
+        """For rows that don't end at line breaks."""
+        records = cls(data)
+        records.lines = np.searchsorted(records.starts, starts, "right") - 1
+        records.starts, records.ends = starts, ends
+        return records
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -90,18 +105,39 @@ class RowRule:
 class TextFile:
     """A file as UTF-8 text, whatever its compression and encoding."""
 
-    def __init__(self, file: SourceFile, planner: Planner) -> None:
+    def __init__(self, file: SourceFile, planner: Planner, expected: str) -> None:
         self._file, self._planner = file, planner
-        self._compression = compression_of(file)
-        self._is_verbatim = self._compression is None
         self._offset = 0
         self._pending = b""
         self.line = 1
-        if self._compression:
-            planner.detected["compression"] = self._compression
-        pieces = 1 if self._compression else -(-file.size // planner.range_bytes) or 1
-        self._step = planner.range_bytes if self._compression else -(-file.size // pieces) or 1
-        self._chunks = self._utf8(chunks(file, self._compression, max(self._step, SAMPLE_BYTES)))
+        raw = self._raw(expected)
+        self._chunks = self._utf8(itertools.chain([next(raw, b"")], raw))
+
+    def _raw(self, expected: str) -> Iterator[bytes]:
+        size, most = self._file.size, self._planner.range_bytes
+        with Contents(self._file, expected) as contents:
+            contents.note_layers(self._planner)
+            self._is_verbatim = not contents.layers
+            self._step = most if contents.layers else -(-size // (-(-size // most) or 1)) or 1
+            yield from contents.chunks(max(self._step, SAMPLE_BYTES))
+
+    def whole(self) -> bytes | None:
+        """All that is left, unless that is more than one row may be."""
+        while len(self._pending) <= self._planner.settings.limits.row_bytes:
+            if not (chunk := next(self._chunks, b"")):
+                return self._pending
+            self._pending += chunk
+        return None
+
+    def replace(self, text: bytes) -> None:
+        """Puts this in the place of what `whole` gave."""
+        self._pending, self._is_verbatim, self.line = text, False, 1
+
+    def start(self, size: int) -> bytes:
+        """The next bytes, which may end in mid-line."""
+        while len(self._pending) < size and (chunk := next(self._chunks, b"")):
+            self._pending += chunk
+        return self._pending[:size]
 
     def head(self) -> bytes:
         """The next lines: enough to find a header in, and all of them whole."""
@@ -122,7 +158,7 @@ class TextFile:
     def skip_lines(self, count: int) -> None:
         while count and (head := self.head()):
             lines = first_lines(head, count)
-            self._advance(sum(map(len, lines)))
+            self.advance(sum(map(len, lines)))
             count -= len(lines)
 
     def place(self, position: int) -> str:
@@ -157,10 +193,10 @@ class TextFile:
             data, start = self._planner.scratch / str(index), 0
             data.write(self._pending[:end])
         part = Part(self._file, data, start, start + end, self.line, details, marks)
-        self._advance(end)
+        self.advance(end)
         return part
 
-    def _advance(self, size: int) -> None:
+    def advance(self, size: int) -> None:
         self.line += count_lines(self._pending, size)
         self._offset += size
         self._pending = self._pending[size:]

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from ....columns.coerce import Cells
@@ -40,41 +41,41 @@ def leaf_paths(rows: Iterable[Mapping[str, Any]]) -> list[str]:
     return [path for path in paths if path not in parents]
 
 
-def flattened(table: pa.Table) -> pa.Table:
-    """With a column per struct field, named by its dotted path."""
-    while any(pa.types.is_struct(kind) for kind in table.schema.types):
-        table = table.flatten()
-    return table
-
-
 def cell_at(cells: Cells, row: int) -> Any:
     value = cells[row]
     try:
         return value.as_py() if isinstance(value, pa.Scalar) else value
     except (ValueError, OverflowError):  # beyond Python's own dates
-        return value.value
+        return getattr(value, "value", None) if pa.types.is_temporal(value.type) else "?"
 
 
-def as_json(value: Any) -> str:
-    def other(item: Any) -> Any:
-        if not isinstance(item, bytes):
-            return item.tolist() if hasattr(item, "tolist") else str(item)
-        try:
-            return item.decode()
-        except UnicodeDecodeError:
-            return "base64:" + base64.b64encode(item).decode()
+def _as_plain(item: Any) -> Any:
+    if not isinstance(item, bytes):
+        is_time = isinstance(item, np.datetime64 | np.timedelta64)
+        return item.tolist() if hasattr(item, "tolist") and not is_time else str(item)
+    try:
+        return item.decode()
+    except UnicodeDecodeError:
+        return "base64:" + base64.b64encode(item).decode()
 
-    return json.dumps(value, ensure_ascii=False, default=other, skipkeys=True)
+
+as_json = json.JSONEncoder(ensure_ascii=False, default=_as_plain, skipkeys=True).encode
 
 
 def numbered(
-    columns: dict[str, Cells], first: int, whole_row: Callable[[int], Any] | None = None
+    columns: dict[str, Cells],
+    first: int,
+    count: int | None = None,
+    whole_row: Callable[[int], Any] | None = None,
 ) -> Rows:
-    """Rows of a format without lines: the line is the row's number, and the raw text is JSON."""
+    """Rows of a format without lines: the line is the row's number, and the raw text is JSON.
+
+    `count` is needed if there may be no columns, as when all are partitions.
+    """
 
     def origin(row: int) -> tuple[int, str]:
         if whole_row:
             return first + row, as_json(whole_row(row))
         return first + row, as_json({name: cell_at(cells, row) for name, cells in columns.items()})
 
-    return Rows(columns, len(next(iter(columns.values()))), origin)
+    return Rows(columns, len(next(iter(columns.values()))) if count is None else count, origin)

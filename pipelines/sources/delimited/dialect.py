@@ -6,17 +6,18 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from ....schemas.errors import DataError
 from ....schemas.job import ReadSettings
-from ..base import Planner, SourceFile, check_column_count, extension_of, find_columns, folded
+from ..base import Planner, SourceFile, check_column_count, extension_of, folded
 from ..common.lines import TextFile, first_lines
-from .quoting import Syntax
+from .quoting import ESCAPE_FIX, Quotes, Syntax
 
 DELIMITERS = ",\t;|"
 _SEARCHED_LINES = 50
-_NUMBER = re.compile(r"[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?")
+NUMBER = re.compile(r"[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -39,13 +40,16 @@ def detect(text: TextFile, file: SourceFile, planner: Planner) -> Dialect | None
     """Moves `text` past the header. None if the file has no text at all."""
     settings, source = planner.settings, planner.settings.source
     text.skip_lines(source.skip_rows or 0)
-    lines = [line.decode(errors="replace") for line in first_lines(text.head(), _SEARCHED_LINES)]
+    head = text.head()
+    lines = [line.decode(errors="replace") for line in first_lines(head, _SEARCHED_LINES)]
     if not "".join(lines).strip():
         return None
     usual = "\t" if extension_of(file.name) in ("tsv", "tab") else ","
     delimiters = source.delimiter or dict.fromkeys(usual + DELIMITERS)
     trim = source.trim is not False
-    tables = [list(_rows(lines, Syntax(d, source.quote, trim))) for d in delimiters]
+    tables = [
+        list(_rows(lines, Syntax(d, source.quote, trim, source.escape or ""))) for d in delimiters
+    ]
     if source.column_names:
         fitting = max(
             tables, key=lambda t: sum(len(r.cells) == len(source.column_names) for r in t)
@@ -66,20 +70,38 @@ def detect(text: TextFile, file: SourceFile, planner: Planner) -> Dialect | None
         hint += " If the header looks garbled, set source.encoding to the file's own."
     if not any(folded(name) in map(folded, header.cells) for name in settings.schema):
         hint += " If the file has no header, set source.header: false and column_names."
-    positions = find_columns(list(settings.schema), header.cells, place, hint)
+    positions = planner.find_columns(header.cells, place, hint)
     planner.detected["delimiter"] = header.syntax.delimiter
     if header.line:
         planner.detected["header_line"] = text.line + header.line
     text.skip_lines(header.end_line)
-    return Dialect(header.syntax, tuple(header.cells), positions)
+    syntax = _with_escapes_settled(header.syntax, head, file, planner)
+    return Dialect(syntax, tuple(header.cells), positions)
+
+
+def _with_escapes_settled(
+    syntax: Syntax, head: bytes, file: SourceFile, planner: Planner
+) -> Syntax:
+    """Spark leaves C:\\temp as it is outside quotes. Other writers escape every escape character."""
+    if syntax.escape:
+        return replace(syntax, escapes_unquoted=not Quotes(head, syntax).has_plain_escapes)
+    if syntax.quote and syntax.escape_hint(head) and planner.settings.source.escape is None:
+        planner.warnings.append(
+            f"{file.name}: it has quotes with a backslash before them, which is read as text; "
+            f'{ESCAPE_FIX}. If that is right, set source.escape: "".'
+        )
+    return syntax
 
 
 def _rows(lines: list[str], syntax: Syntax) -> Iterator[_Row]:
     """The row that starts at each line, since a title may hold an unmatched quote."""
-    quoting = {"quotechar": syntax.quote} if syntax.quote else {"quoting": csv.QUOTE_NONE}
+    quoting: dict[str, Any] = (
+        {"quotechar": syntax.quote} if syntax.quote else {"quoting": csv.QUOTE_NONE}
+    )
+    quoting |= {"escapechar": syntax.escape or None}
     skips = syntax.trim and syntax.delimiter != " "
     for start, line in enumerate(lines):
-        if syntax.quote and syntax.quote in line:
+        if any(mark and mark in line for mark in (syntax.quote, syntax.escape)):
             reader = csv.reader(
                 lines[start:], delimiter=syntax.delimiter, skipinitialspace=skips, **quoting
             )
@@ -126,11 +148,11 @@ def _likely_header(tables: list[list[_Row]], planner: Planner) -> _Row:
     numeric = [
         column
         for column, cells in enumerate(zip(*(row.cells for row in rows[1:]), strict=False))
-        if sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > len(cells) / 2
+        if sum(bool(NUMBER.fullmatch(cell)) for cell in cells) > len(cells) / 2
     ]
     above_numbers = [rows[0].cells[column] for column in numeric if rows[0].cells[column]]
     is_full = sum(map(bool, rows[0].cells)) > width / 2
-    if is_full and above_numbers and all(map(_NUMBER.fullmatch, above_numbers)):
+    if is_full and above_numbers and all(map(NUMBER.fullmatch, above_numbers)):
         names = [f"column_{n}" for n in range(1, width + 1)]
         planner.detected["column_names"] = names
         return _Row(rows[0].syntax, names, rows[0].line, rows[0].line)

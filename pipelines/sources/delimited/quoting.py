@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ....schemas.errors import DataError
-from ..common.lines import CR, LF, Records, RowRule, after_last_break
+from ..common.lines import CR, LF, Records, RowRule, after_last_break, escaped_positions
 
 _SPACE = ord(" ")
+ESCAPE_FIX = "if a backslash escapes a quote, as from Spark, set source.escape: '\\'"
 
 
 @dataclass(frozen=True)
@@ -18,25 +20,36 @@ class Syntax(RowRule):
     delimiter: str
     quote: str
     trim: bool
+    escape: str = ""
+    escapes_unquoted: bool = True
+    """Whether the escape character works outside quotes too."""
     too_long_hint = "Look for an unclosed quote there. "
 
     def last_end(self, data: bytes, is_last: bool, place: Callable[[int], str]) -> int:
         quotes = Quotes(data, self)
         if (opened := quotes.unclosed(is_last)) is not None:
+            hint = f" Or, {ESCAPE_FIX}." * (not self.escape and f"\\{self.quote}".encode() in data)
             raise DataError(
                 f"{place(opened)}: a quote opens here and is never closed, so the rows after it "
                 "would be lost. Close it or, if quotes are ordinary text in this file, set "
-                'source.quote: "".'
+                f'source.quote: "".{hint}'
             )
         if is_last:
             return len(data)
-        end = after_last_break(data, len(data))
+        end = after_last_break(quotes.masked, len(data))
         while end and not quotes.outside(np.array([end - 1]))[0]:
-            end = after_last_break(data, quotes.opening_before(end))
+            end = after_last_break(quotes.masked, quotes.opening_before(end))
         return end
 
     def records(self, data: bytes) -> Records:
-        return Records(data, Quotes(data, self).outside)
+        return Quotes(data, self).records()
+
+    def escape_hint(self, text: bytes) -> bool:
+        """Whether it has a backslash before a quote that is neither doubled nor a cell's last."""
+        quote, delimiter = (re.escape(mark).encode() for mark in (self.quote, self.delimiter))
+        return not self.escape and bool(
+            re.search(rb"\\%b[^%b%b\r\n]" % (quote, quote, delimiter), text)
+        )
 
 
 class Quotes:
@@ -49,11 +62,46 @@ class Quotes:
     def __init__(self, data: bytes, syntax: Syntax) -> None:
         self._data, self._syntax = data, syntax
         self._chars = np.frombuffer(data, np.uint8)
+        self.masked = data
+        """The text with a letter in the place of each character that is escaped."""
+        self._escaped = np.empty(0, np.int64)
+        self.has_plain_escapes = False
+        if syntax.escape and syntax.escape.encode() in data:
+            self._mask_escaped()
         self._trims = syntax.trim and syntax.delimiter != " " and b" " in data
         self._opens = self._closes = self.strays = np.empty(0, np.int64)
         """`strays` are closing quotes with more text after them in the cell."""
         if syntax.quote and syntax.quote.encode() in data:
             self._scan(np.flatnonzero(self._chars == ord(syntax.quote)))
+
+    def _mask_escaped(self) -> None:
+        """Before any other character, as in \\N or C:\\temp, an escape character is text."""
+        syntax, chars = self._syntax, self._chars.copy()
+        special = syntax.escape + syntax.quote + f"{syntax.delimiter}\r\n" * syntax.escapes_unquoted
+        following = escaped_positions(chars, ord(syntax.escape))
+        is_special = np.isin(chars[following], list(special.encode()))
+        plain = following[~is_special]
+        ends_cell = np.isin(chars.take(plain + 1, mode="clip"), list(special.encode()))
+        self.has_plain_escapes = not (ends_cell & (chars[plain] == ord("N"))).all()
+        self._escaped = following[is_special]
+        chars[self._escaped] = chars[self._escaped - 1] = ord("x")
+        self._chars, self.masked = chars, chars.tobytes()
+
+    def records(self) -> Records:
+        found = Records(self.masked, self.outside)
+        return Records.at(self._data, found.starts, found.ends) if len(self._escaped) else found
+
+    def for_arrow(self, keeps_spaces: bool = False) -> bytes:
+        """Trimmed, and with a second escape character beside each that is text."""
+        if not (escape := self._syntax.escape.encode()) or escape not in self._data:
+            return self._trimmed(keeps_spaces)
+        chars = np.frombuffer(self._data, np.uint8)
+        is_text = self._chars == ord(escape)
+        if not self._syntax.escapes_unquoted:
+            unquoted = self._escaped[self.outside(self._escaped)]
+            is_text[unquoted - 1], is_text[unquoted] = True, chars[unquoted] == ord(escape)
+        doubled = np.insert(chars, np.flatnonzero(is_text), ord(escape)).tobytes()
+        return Quotes(doubled, replace(self._syntax, escapes_unquoted=True))._trimmed(keeps_spaces)
 
     def _scan(self, marks: np.ndarray) -> None:
         firsts = np.flatnonzero(np.diff(marks, prepend=-2) > 1)
@@ -94,11 +142,15 @@ class Quotes:
                     return int(self._opens[cell])
         return int(self._opens[-1]) if is_last and len(self._opens) > len(self._closes) else None
 
+    def breaks_inside(self) -> np.ndarray:
+        breaks = np.flatnonzero((self._chars == LF) | (self._chars == CR))
+        return breaks[~self.outside(breaks)]
+
     def delimiters(self) -> np.ndarray:
         positions = np.flatnonzero(self._chars == ord(self._syntax.delimiter))
         return positions[self.outside(positions)]
 
-    def trimmed(self, only_at_quotes: bool = False) -> bytes:
+    def _trimmed(self, only_at_quotes: bool) -> bytes:
         """The text without the spaces around cells. Spaces inside quotes stay."""
         if not self._trims:
             return self._data
@@ -117,7 +169,8 @@ class Quotes:
         changes = np.zeros(len(chars) + 1, np.int8)
         changes[firsts] = changes[self._past_spaces(lasts, -1) + 1] = 1
         changes[self._past_spaces(firsts, 1)] = changes[lasts + 1] = -1
-        return chars[np.cumsum(changes[:-1], dtype=np.int8) == 0].tobytes()
+        is_kept = np.cumsum(changes[:-1], dtype=np.int8) == 0
+        return np.frombuffer(self._data, np.uint8)[is_kept].tobytes()
 
     def _is_edge(self, positions: np.ndarray) -> np.ndarray:
         chars = self._chars.take(positions, mode="clip")

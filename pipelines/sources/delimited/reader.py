@@ -13,16 +13,19 @@ import pyarrow.csv
 
 from ....columns import wire
 from ....columns.arrays import binary_parts
-from ....columns.coerce import MISSING_WORDS, Cells
-from ....schemas.errors import DataError, counted, quoted
+from ....columns.coerce import Cells
+from ....schemas.errors import counted, quoted
 from ....schemas.job import ReadSettings
+from ....schemas.spelling import MISSING_WORDS
 from ....schemas.value_type import ValueType
 from ..base import Format, Part, Planner, Rows, SourceFile, Unreadable, folded
 from ..common.lines import Records, TextFile
 from .dialect import Dialect, detect
-from .quoting import Quotes
+from .quoting import ESCAPE_FIX, Quotes
+from .swallowed import swallowed_rows
 
 _FIRST_BYTES = 1 << 18
+_QUOTE_FIX = 'inside quotes, write a quote as "", or if quotes are text, set source.quote: ""'
 
 
 class Delimited(Format):
@@ -31,19 +34,18 @@ class Delimited(Format):
     has_text_numbers = has_text_rows = True
 
     def plan(self, file: SourceFile, planner: Planner) -> Iterator[Part]:
-        for name, kind in planner.settings.schema.items():
-            if kind.depth:
-                raise DataError(
-                    f"{file.name}: column {quoted(name)} is declared a list, which CSV can't hold. "
-                    'Declare it as string, and use the op split: "|".'
-                )
-        text = TextFile(file, planner)
+        text = TextFile(file, planner, self.name)
         if dialect := detect(text, file, planner):
             yield from text.parts(dialect.syntax, dialect)
 
     def read(self, part: Part, settings: ReadSettings) -> Iterator[Rows]:
         data = part.read()
-        yield _read_clean(data, part, settings) or _read_carefully(data, part, settings)
+        quotes = Quotes(data, syntax := part.details.syntax)
+        if syntax.escape and quotes.masked.endswith(syntax.escape.encode()):  # it escapes nothing
+            quotes = Quotes(data := data + syntax.escape.encode() * syntax.escapes_unquoted, syntax)
+        rows = _read_clean(data, quotes, part, settings) or _read_carefully(quotes, part, settings)
+        rows.doubts = swallowed_rows(quotes, part, settings)
+        yield rows
 
     def first_rows(self, part: Part) -> Part:
         head = part.data.read(part.start, min(part.end, part.start + _FIRST_BYTES))
@@ -56,9 +58,13 @@ class Delimited(Format):
             return {}
         names = part.details.names
         positions = {name: i for i, name in enumerate(names) if name and names.count(name) == 1}
+        for number, name in enumerate(names, 1):
+            if name not in positions:
+                why = f"{quoted(name)} names another column too" if name else "it has no name"
+                planner.left_out.append(f"column {number} is left out, as {why}")
         part = replace(part, details=replace(part.details, positions=positions))
         settings = planner.settings.with_schema(dict.fromkeys(positions, ValueType("string")))
-        return _read_carefully(part.read(), part, settings).columns
+        return _read_carefully(Quotes(part.read(), part.details.syntax), part, settings).columns
 
     def new_data_columns(
         self, files: Sequence[SourceFile], planner: Planner, label_columns: Collection[str]
@@ -79,15 +85,15 @@ class Delimited(Format):
         return settings.with_source(column_names=kept), kept
 
 
-def _read_clean(data: bytes, part: Part, settings: ReadSettings) -> Rows | None:
+def _read_clean(data: bytes, quotes: Quotes, part: Part, settings: ReadSettings) -> Rows | None:
     """Straight through Arrow's parser. None if any row needs a closer look."""
     dialect: Dialect = part.details
-    quotes = Quotes(data, dialect.syntax)
-    if len(quotes.strays) or len(dialect.names) == 1:
+    if len(quotes.strays) or len(dialect.names) == 1 or not settings.schema:
         return None
     types = {name: _arrow_type(name, data, part, settings) for name in settings.schema}
     try:
-        columns = _parse(quotes.trimmed(), dialect, types, quotes.any, block_size=1 << 20)
+        has_breaks = quotes.any or bool(dialect.syntax.escape)
+        columns = _parse(quotes.for_arrow(), dialect, types, has_breaks, block_size=1 << 20)
     except pa.ArrowInvalid:
         return None
     required = next((name for name, kind in settings.schema.items() if kind.is_required), None)
@@ -96,7 +102,7 @@ def _read_clean(data: bytes, part: Part, settings: ReadSettings) -> Rows | None:
 
     @functools.cache
     def records() -> Records:
-        found = Records(data, quotes.outside)
+        found = quotes.records()
         found.keep(
             ~_is_blank(
                 found, b" " if dialect.syntax.trim and dialect.syntax.delimiter != " " else b""
@@ -123,6 +129,8 @@ def _has_empty_cell(column: pa.ChunkedArray) -> bool:
 def _arrow_type(name: str, data: bytes, part: Part, settings: ReadSettings) -> pa.DataType:
     """A number type where Arrow's parser gives just what `coerce` would; otherwise text."""
     spelling = (part.spellings or {}).get(name)
+    if settings.schema[name].depth:
+        return pa.large_string()
     if spelling and not any(c.isdigit() for word in spelling.missing_values for c in word):
         if settings.schema[name].base == "float" and spelling.decimal == ".":
             return pa.float64()
@@ -131,11 +139,10 @@ def _arrow_type(name: str, data: bytes, part: Part, settings: ReadSettings) -> p
     return pa.large_string()
 
 
-def _read_carefully(data: bytes, part: Part, settings: ReadSettings) -> Rows:
+def _read_carefully(quotes: Quotes, part: Part, settings: ReadSettings) -> Rows:
     dialect: Dialect = part.details
     syntax, width = dialect.syntax, len(dialect.names)
-    quotes = Quotes(data, syntax)
-    records = Records(data, quotes.outside)
+    records = quotes.records()
     padding = b" " if syntax.trim and syntax.delimiter != " " else b""
     # Where every column is optional, an empty row can be a row of missing values.
     if any(kind.is_required for kind in settings.schema.values()):
@@ -149,7 +156,8 @@ def _read_carefully(data: bytes, part: Part, settings: ReadSettings) -> Rows:
     for row in np.flatnonzero(is_bad).tolist():
         line, raw = records.origin(row, part.first_line)
         if has_stray[row]:
-            reason = 'text follows a closing quote; inside quotes, write a quote as ""'
+            fix = ESCAPE_FIX if not syntax.escape and f"\\{syntax.quote}" in raw else _QUOTE_FIX
+            reason = f"text follows a closing quote; {fix}"
             unreadable.append(Unreadable(line, "stray quote", reason, raw))
         else:
             reason = f"the row has {counted(int(counts[row]), 'cell')}, and should have {width}"
@@ -167,9 +175,11 @@ def _read_carefully(data: bytes, part: Part, settings: ReadSettings) -> Rows:
 def _as_text(
     records: Records, dialect: Dialect, settings: ReadSettings, keeps_spaces: bool = False
 ) -> dict[str, Cells]:
+    if not settings.schema:
+        return {}
     # A last, empty cell keeps Arrow from passing over a row that is otherwise empty.
     lines = wire.joined([records.array(), dialect.syntax.delimiter.encode() + b"\n"], len(records))
-    text = Quotes(binary_parts(lines)[1].tobytes(), dialect.syntax).trimmed(keeps_spaces)
+    text = Quotes(binary_parts(lines)[1].tobytes(), dialect.syntax).for_arrow(keeps_spaces)
     widened = replace(dialect, names=(*dialect.names, ""))
     types = dict.fromkeys(settings.schema, pa.large_binary())
     return dict(_parse(text, widened, types, True, len(text) + 2))
@@ -199,7 +209,7 @@ def _parse(
     text: bytes,
     dialect: Dialect,
     types: Mapping[str, pa.DataType],
-    has_quotes: bool,
+    has_breaks: bool,
     block_size: int,
 ) -> dict[str, pa.ChunkedArray]:
     keys = {name: str(dialect.positions[name]) for name in types}
@@ -214,7 +224,8 @@ def _parse(
         pyarrow.csv.ParseOptions(
             delimiter=dialect.syntax.delimiter,
             quote_char=dialect.syntax.quote or False,
-            newlines_in_values=has_quotes,
+            escape_char=dialect.syntax.escape or False,
+            newlines_in_values=has_breaks,
         ),
         pyarrow.csv.ConvertOptions(
             column_types={keys[name]: kind for name, kind in types.items()},

@@ -1,4 +1,4 @@
-"""JSON Lines."""
+"""Reads JSON rows: through Arrow where they have just the declared types, or else in Python."""
 
 from __future__ import annotations
 
@@ -12,34 +12,48 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from ...columns.arrays import to_bool_array
-from ...columns.coerce import JSON_DECODER, Cells
-from ...schemas.errors import DataError
-from ...schemas.job import ReadSettings
-from ...schemas.value_type import ValueType
-from .base import PEEK_ROWS, Format, Part, Planner, Rows, SourceFile, Unreadable, check_column_count
-from .common.lines import Records, RowRule, TextFile
-from .common.objects import flattened, leaf_paths, pick
+from ....columns.arrays import to_bool_array
+from ....columns.coerce import Cells
+from ....columns.python_values import JSON_DECODER
+from ....schemas.job import ReadSettings
+from ....schemas.value_type import ValueType
+from ..base import (
+    PEEK_ROWS,
+    Format,
+    Part,
+    Planner,
+    Rows,
+    SourceFile,
+    Unreadable,
+    check_column_count,
+)
+from ..columnar.typed_columns import named_cells
+from ..common.lines import Records, TextFile
+from ..common.objects import leaf_paths, pick
+from .layouts import find_layout
 
 _ARROW_TYPES = {"int": pa.int64(), "float": pa.float64(), "bool": pa.bool_()}
 _SLOW_ROWS = 4096
+_KEY_ROWS = 100
+"""How many rows show whether a file has a partition's column itself."""
 
 
 class JsonLines(Format):
     name = "jsonl"
     extensions = ("jsonl", "ndjson", "json")
-    magic = b"{"
     has_text_rows = True
 
+    def starts(self, head: bytes) -> bool:
+        return bool(re.match(rb"(\xef\xbb\xbf)?\s*(\[\s*)?\{", head))
+
     def plan(self, file: SourceFile, planner: Planner) -> Iterator[Part]:
-        text = TextFile(file, planner)
+        text = TextFile(file, planner, self.name)
         text.skip_lines(planner.settings.source.skip_rows or 0)
-        if re.match(rb"\s*(\[\s*(\{|$)|\{\s*[\r\n])", text.head()):
-            raise DataError(
-                f"{text.place(0)}: this is one JSON document, not JSON Lines. "
-                "Write an object per line, as `jq -c '.[]'` does."
-            )
-        return text.parts(RowRule())
+        rule = find_layout(text, planner)
+        for index, part in enumerate(text.parts(rule, rule)):
+            if not index and planner.partition:
+                planner.take_partition(_first_rows(part, planner, _KEY_ROWS))
+            yield part
 
     def read(self, part: Part, settings: ReadSettings) -> Iterator[Rows]:
         records = _filled_lines(part)
@@ -53,19 +67,21 @@ class JsonLines(Format):
 
     def peek(self, file: SourceFile, planner: Planner) -> dict[str, Cells]:
         part = self.first_part(file, planner)
-        if part is None:
-            return {}
-        records = _filled_lines(part)
-        planner.has_more |= len(records) > PEEK_ROWS
-        records.keep(np.arange(min(len(records), PEEK_ROWS)))
-        objects = _parse_objects(records, part, planner.settings)[0]
-        paths = leaf_paths(objects)
-        check_column_count(len(paths), file.name, planner.settings)
-        return pick(objects, paths)
+        return _first_rows(part, planner, PEEK_ROWS) if part else {}
+
+
+def _first_rows(part: Part, planner: Planner, count: int) -> dict[str, Cells]:
+    records = _filled_lines(part)
+    planner.has_more |= len(records) > PEEK_ROWS
+    records.keep(np.arange(min(len(records), count)))
+    objects = _parse_objects(records, part, planner.settings)[0]
+    paths = leaf_paths(objects)
+    check_column_count(len(paths), part.file.name, planner.settings)
+    return pick(objects, paths)
 
 
 def _filled_lines(part: Part) -> Records:
-    records = Records(part.read())
+    records = part.details.records(part.read())
     records.keep(~to_bool_array(pc.match_substring_regex(records.array(), r"^\s*$")))
     return records
 
@@ -84,7 +100,10 @@ def _too_deep(records: Records, limit: int) -> np.ndarray:
 
 def _read_with_arrow(records: Records, part: Part, settings: ReadSettings) -> Rows | None:
     """None unless each line is one object whose values have just the declared types."""
-    if not len(records) or _too_deep(records, settings.limits.json_depth).any():
+    if (
+        not (len(records) and settings.schema)
+        or _too_deep(records, settings.limits.json_depth).any()
+    ):
         return None
     data = records.data[records.starts[0] : records.ends[-1]]
     chars = np.frombuffer(records.data, np.uint8)
@@ -105,15 +124,15 @@ def _read_with_arrow(records: Records, part: Part, settings: ReadSettings) -> Ro
             pyarrow.json.ParseOptions(
                 explicit_schema=pa.schema(_fields(settings.schema)),
                 unexpected_field_behavior="ignore",
+                newlines_in_values=True,
             ),
         )
         table.validate(full=True)
     except pa.ArrowException:
         return None
-    table = flattened(table)
-    if len(table) != len(records) or set(table.column_names) != set(settings.schema):
+    columns = named_cells(table)
+    if len(table) != len(records) or columns.keys() != settings.schema.keys():
         return None
-    columns = {name: table[name] for name in settings.schema}
     return Rows(columns, len(table), lambda row: records.origin(row, part.first_line))
 
 

@@ -1,0 +1,75 @@
+"""Rows that read without an error, but may not mean what they seem to."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...columns.arrays import to_bool_array
+from ...columns.coerce import as_written
+from ...schemas.errors import quoted
+from ...schemas.job import ReadSettings
+from ..sources.base import Doubt, Part, Rows
+from ..sources.registry import formats
+from .batch import Batch
+
+_TOTAL = re.compile(
+    r"""(?i)(^|[,;|\t])[ "']*((grand |sub-?)?totals?|sum|summe|gesamt|totale|totaal|suma|итого|"""
+    r"""всего|합계|총계|合計|合计|总计):?[ "']*([,;|\t]|$)"""
+)
+_ROWS_ABOVE = 200
+_LEAST_ROWS_TO_ADD = 4
+_TWO_DIGIT_YEAR = r"(?i)^\s*([a-z]+\.?,? )?(\d\d?|[a-z]+)[a-z]*[-/., ]+\w+[-/., ]+\d\d($|[t ,])"
+
+
+def doubts_about(batch: Batch, rows: Rows, part: Part, settings: ReadSettings) -> Iterator[Doubt]:
+    """`batch` has the good ones among `rows`."""
+    yield from rows.doubts
+    if not len(batch):
+        return
+    if settings.source.latest_year is None:
+        yield from _future_years(batch, rows, settings)
+    is_table = formats()[part.file.format].has_text_numbers
+    ends_file = part.is_last and batch.rows[-1] == rows.count - 1
+    if is_table and ends_file and len(batch) > 2 and _ends_in_total(batch, settings):
+        about = "at the end of a file, with the look of a total"
+        fix = "A total is read as data: remove it, or drop it with source.where."
+        yield Doubt(about, 1, batch.place(-1), fix)
+
+
+def _future_years(batch: Batch, rows: Rows, settings: ReadSettings) -> Iterator[Doubt]:
+    """A year of two digits is taken for one up to 2068, which suits no date of birth."""
+    for name, kind in settings.schema.items():
+        if kind.base != "timestamp" or kind.depth:
+            continue
+        late = np.flatnonzero(to_bool_array(pc.greater(batch.columns[name], int(time.time()))))
+        if not len(late):
+            continue
+        cells = as_written(rows.cells(batch.rows[late])[name], kind)
+        late = late[to_bool_array(pc.match_substring_regex(cells, _TWO_DIGIT_YEAR))]
+        if len(late):
+            about = f"with a date in the future in column {quoted(name)}, from a two-digit year"
+            fix = "Set source.latest_year to the latest year that a date can have."
+            yield Doubt(about, len(late), batch.place(late[0]), fix)
+
+
+def _ends_in_total(batch: Batch, settings: ReadSettings) -> bool:
+    """By its numbers, which are sums; or by its name, if that is its alone and its numbers are large."""
+    lasts, largest, sums = [], [], []
+    for name, kind in settings.schema.items():
+        column: pa.Array = batch.columns[name]
+        if kind.base in ("int", "float") and not kind.depth and column[-1].is_valid:
+            values = column.cast(pa.float64(), safe=False).drop_null().to_numpy()
+            lasts.append(values[-1])
+            largest.append(values[-1] >= values[:-1].max(initial=-np.inf))
+            is_sum = np.isclose(values[-1], values[:-1].sum(), 1e-6, 0.005)
+            sums.append(is_sum and np.count_nonzero(values[:-1]) >= _LEAST_ROWS_TO_ADD)
+    if sum(sums) >= 2 and all(lasts):
+        return True
+    named = (_TOTAL.search(batch.origin(int(row))[2]) for row in batch.rows[:-_ROWS_ABOVE:-1])
+    return bool(next(named)) and not any(named) and (any(largest) or not lasts)

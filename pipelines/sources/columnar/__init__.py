@@ -1,0 +1,1 @@
+"""Formats that Arrow reads as typed columns."""

@@ -1,0 +1,1 @@
+"""Folders that are tables: their partitions, and their logs."""
