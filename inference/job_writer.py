@@ -7,11 +7,15 @@ import os
 import re
 from typing import Any
 
+import pyarrow as pa
+
 from ..columns.coerce import Cells
+from ..columns.logical_types import type_name
+from ..columns.python_values import type_of
 from ..pipelines.rows import spellings
 from ..pipelines.rows.images import image_size
-from ..pipelines.sources.base import Format, Planner, SourceFile, folded
-from ..pipelines.sources.file_search import find_files
+from ..pipelines.sources.base import Format, SourceFile, folded
+from ..pipelines.sources.file_search import as_tables, find_files
 from ..pipelines.sources.registry import formats
 from ..reports.summary_text import detected_text
 from ..schemas.errors import DataError, JobError, counted, quoted, suggestion
@@ -21,13 +25,11 @@ from ..schemas.job_file.validation import validate
 from ..schemas.settings import Source, Splits
 from ..schemas.spelling import Spelling
 from ..schemas.value_type import ValueType
-from ..storage.disk import LocalPath
-from ..storage.scratch import Scratch
 from .draft import Draft
-from .guessing import Guess, guess_column
+from .guessing import Guess, guess_column, missing_words_in
+from .sampling import Sample, sample_files
 from .usual_ops import IMAGE_SIDE, add_features, add_label
 
-_SAMPLE_BYTES = 16 << 20
 _SPELLING_ROWS = 5000
 _SAMPLE_IMAGES = 50
 _LEAST_ROWS_TO_SPLIT = 100
@@ -41,7 +43,7 @@ def draft_job(
     source = validate(Source, wrap_document(given | {"path": data}, "--source"), "source")
     settings = ReadSettings(source, {}, folder=os.getcwd())
     found = find_files(settings, Splits())
-    files = found.files
+    files = as_tables(found.files, settings, label)
     file = next((file for file in files if file.size), files[0])
     kind = formats()[file.format]
     path = data if "://" in data or os.path.isabs(data) else os.path.relpath(data, folder)
@@ -51,10 +53,12 @@ def draft_job(
         draft.source.set(key, value)
     if "format" not in given and (kind.columns or kind.is_dataset):
         draft.source.set("format", file.format)
+    if files[0].format != found.files[0].format:
+        draft.source.set("format", file.format, "`text` would read each line as one value")
     if "image" in kind.columns:
         _draft_images(draft, kind, files, label)
     else:
-        _draft_table(draft, settings, files, file, label)
+        _draft_table(draft, settings, sample_files(files, settings), label)
     if len({file.split for file in files}) > 1:
         draft.why_no_splits = "the data has its own"
     if draft.why_no_splits:
@@ -96,24 +100,9 @@ def _add_image(draft: Draft, found: str, height: int, width: int) -> None:
     draft.guesses += [found, f"image: resized to {height} x {width}, and normalized"]
 
 
-def _draft_table(
-    draft: Draft,
-    settings: ReadSettings,
-    files: list[SourceFile],
-    file: SourceFile,
-    label: str | None,
-) -> None:
-    with Scratch() as scratch:
-        planner = Planner(settings, _SAMPLE_BYTES, LocalPath(scratch) / "copy")
-        columns = formats()[file.format].peek(file, planner) if file.size else {}
-    columns.pop("", None)
-    rows = len(next(iter(columns.values()), []))
-    if not rows:
-        raise DataError(
-            f"{file.name}: there are no rows to guess from. Give a file with data in it."
-        )
-    label = _label_column(label, columns, file)
-    detected, is_partial = planner.detected, len(files) > 1 or planner.has_more
+def _draft_table(draft: Draft, settings: ReadSettings, sample: Sample, label: str | None) -> None:
+    file, detected = sample.file, sample.detected
+    label = _label_column(label, sample.columns | sample.partitions, file)
     if "column_names" in detected:
         draft.source.set("header", False)
         draft.source.set("column_names", detected["column_names"])
@@ -121,19 +110,62 @@ def _draft_table(
             draft.source.set("skip_rows", detected["header_line"] - 1)
     dialect = detected_text({"format": file.format} | detected)
     draft.source.comments.append(f"Detected, as on each run: {dialect}")
-    draft.guesses.append(f"{dialect}; from {'the first ' * is_partial}{counted(rows, 'row')}")
-    draft.guesses += planner.warnings
-    if rows < _LEAST_ROWS_TO_SPLIT:
+    draft.guesses += [f"{dialect}; from {sample.description}", *sample.warnings, *sample.left_out]
+    draft.schema.comments += sample.left_out
+    if sample.rows < _LEAST_ROWS_TO_SPLIT:
         draft.why_no_splits = _TOO_FEW_TO_SPLIT
-    guesses = _guess_columns(draft, settings, columns, detected.get("delimiter"), is_partial)
+    guesses = _guess_columns(draft, settings, sample)
+    if words := _missing_words(draft, sample, guesses, settings.source.missing_values):
+        guesses = _guess_columns(draft, settings.with_source(missing_values=words), sample)
+    for name, cells in sample.partitions.items():
+        guesses[name] = guess_column(name, cells, Spelling(), is_partial=False)
+    for name, guess in guesses.items():
+        if guess:
+            guess.notes += sample.notes[name]
     if not any(guesses.values()) or (label and not guesses[label]):
         which = f"column {quoted(label)}" if label else "every column"
-        raise DataError(f"{file.name}: {which} holds objects. Flatten them to values.")
-    _add_columns(draft, guesses, label)
+        raise DataError(f"{file.name}: no type fits {which}. Convert it to plain values.")
+    _add_columns(draft, guesses, label, sample)
 
 
-def _add_columns(draft: Draft, guesses: dict[str, Guess | None], label: str | None) -> None:
-    useless = {name: _why_useless(guess) for name, guess in guesses.items() if name != label}
+def _missing_words(
+    draft: Draft, sample: Sample, guesses: dict[str, Guess | None], listed: tuple[str, ...]
+) -> tuple[str, ...]:
+    """A word that means a missing number in a file means missing text there too.
+
+    Returns all of `missing_values`, if it adds any.
+    """
+    kinds = {name: guess.kind for name, guess in guesses.items() if guess}
+    found = {
+        name: missing_words_in(sample.columns[name], listed)
+        for name, kind in kinds.items()
+        if not kind.depth
+    }
+    of_text = {name: words for name, words in found.items() if kinds[name].is_text}
+    of_numbers = {word for name in found.keys() - of_text for word in found[name]}
+    added: dict[str, None] = {}
+    for name, words in of_text.items():
+        for word in words:
+            if word in of_numbers:
+                added[word] = None
+                meaning = "missing, as it is among numbers"
+            else:
+                meaning = "a value; if it means missing, add it to source.missing_values"
+            sample.notes[name].append(f"{quoted(word)} is taken for {meaning}")
+    if not added:
+        return ()
+    draft.source.set("missing_values", [*listed, *added], "in text columns too")
+    return (*listed, *added)
+
+
+def _add_columns(
+    draft: Draft, guesses: dict[str, Guess | None], label: str | None, sample: Sample
+) -> None:
+    useless = {
+        name: _why_useless(guess, sample.columns.get(name, ()))
+        for name, guess in guesses.items()
+        if name != label
+    }
     if all(useless.values()):  # a job needs some feature
         useless = {name: why for name, why in useless.items() if not guesses[name]}
     for name, guess in guesses.items():
@@ -149,9 +181,14 @@ def _add_columns(draft: Draft, guesses: dict[str, Guess | None], label: str | No
         draft.guesses.append("; ".join([f"{quoted(name)}: {kind}, {role}", *guess.notes]))
 
 
-def _why_useless(guess: Guess | None) -> str | None:
+def _why_useless(guess: Guess | None, cells: Cells) -> str | None:
     if guess is None:
-        return "no type fits it"
+        if isinstance(cells, pa.Array | pa.ChunkedArray):
+            return f"no type fits its own, {type_name(cells.type)}"
+        own = next(filter(None, map(type_of, cells)), None)
+        return (
+            f"no type fits its own, {own}" if own else "it holds objects, or values of mixed shapes"
+        )
     if not len(guess.present):
         return "it is empty"
     return "it is a unique id" if guess.is_unique_id else None
@@ -168,19 +205,15 @@ def _label_column(label: str | None, columns: dict[str, Cells], file: SourceFile
     )
 
 
-def _guess_columns(
-    draft: Draft,
-    settings: ReadSettings,
-    columns: dict[str, Cells],
-    delimiter: str | None,
-    is_partial: bool,
-) -> dict[str, Guess | None]:
+def _guess_columns(draft: Draft, settings: ReadSettings, sample: Sample) -> dict[str, Guess | None]:
     """Where the data is ambiguous, the job file gets a setting that says so."""
+    columns, delimiter = sample.columns, sample.detected.get("delimiter")
     marks, dates = spellings.Evidence("", delimiter), spellings.Evidence("", delimiter)
     for name, cells in columns.items():
-        dates.add(name, cells[:_SPELLING_ROWS], ValueType("timestamp"))
+        spread = cells[:: -(-len(cells) // _SPELLING_ROWS)]
+        dates.add(name, spread, ValueType("timestamp"))
         if delimiter:
-            marks.add(name, cells[:_SPELLING_ROWS], ValueType("float"))
+            marks.add(name, spread, ValueType("float"))
     source, guesses = settings.source, {}
     doubts: dict[str, tuple[Any, str]] = {}  # by key: the value chosen, and an ambiguous cell
     for name, cells in columns.items():
@@ -192,13 +225,15 @@ def _guess_columns(
             source.day_first or order == "day",
             source.missing_values,
         )
-        guess = guesses[name] = guess_column(name, cells, spelling, is_partial)
+        guess = guesses[name] = guess_column(name, cells, spelling, sample.is_partial)
         base = guess.kind.base if guess else None
         if base == "timestamp" and source.day_first is None and not order and dates.doubt(name):
             doubts.setdefault("day_first", (False, dates.examples[name]))
         if base in ("int", "float") and not decimal and marks.doubt(name):
             doubts.setdefault("decimal", (spelling.decimal, marks.examples[name]))
     for key, (value, cell) in doubts.items():
+        if key in draft.source.values:
+            continue
         draft.source.set(key, value, f"CHECK THIS: {quoted(cell)} is ambiguous")
         draft.guesses.append(f"CHECK {key}: {json.dumps(value)}, as {quoted(cell)} is ambiguous")
     return guesses

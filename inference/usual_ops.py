@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow.compute as pc
 
+from ..schemas.errors import quoted
 from ..schemas.value_type import ValueType
 from .draft import Draft, Ops
 from .guessing import Guess
@@ -28,12 +29,20 @@ def add_label(draft: Draft, guess: Guess) -> ValueType:
         )
     ops: Ops = []
     if kind.is_text:
-        ops = ["vocabulary", "multi_hot"] if kind.depth == 1 else ["vocabulary"]
-        rare = (pc.value_counts(guess.present).field(1).to_numpy() <= 2).sum()
+        mark, classes = guess.separator, guess.present
+        ops = ["vocabulary", "multi_hot"] if mark or kind.depth == 1 else ["vocabulary"]
+        if mark:
+            ops[:0], classes = _cut_at(mark, guess), pc.split_pattern(classes, mark).flatten()
+            guess.notes.append(f"several classes in a row, cut at {quoted(mark)}")
+        rare = (pc.value_counts(classes).field(1).to_numpy() <= 2).sum()
         if rare > 0.005 * len(guess.values):
             draft.why_no_splits = "eval would hold labels that train never saw"
     draft.label = draft.add_feature(guess.name, guess.name, ops)
     return kind
+
+
+def _cut_at(mark: str, guess: Guess) -> Ops:
+    return [{"split": mark}, *["strip"] * bool(guess.share(f" [{mark}]|[{mark}] "))]
 
 
 def _given_conditions(draft: Draft) -> list[str]:
@@ -63,12 +72,9 @@ def _role_and_ops(guess: Guess) -> tuple[str, Ops]:
     if kind.base == "bool":
         return "yes or no", [{"fill_missing": False}] if kind.optional else []
     if kind.base == "string" and not kind.depth:
-        if guess.share(r"\|") > 0.2:
-            return 'a list, cut at "|"', [
-                {"split": "|"},
-                {"vocabulary": {"top_k": 1000}},
-                "multi_hot",
-            ]
+        if mark := guess.separator:
+            ops: Ops = [*_cut_at(mark, guess), {"vocabulary": {"top_k": 1000}}, "multi_hot"]
+            return f"a list, cut at {quoted(mark)}", ops
         if guess.is_free_text:
             words = pc.quantile(pc.count_substring(guess.present, " "), 0.95)[0].as_py() + 1
             pad = {"pad": min(512, 1 << int(words).bit_length())}

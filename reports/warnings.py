@@ -28,7 +28,6 @@ def find_warnings(
             for name, split in manifest.splits.items()
             if not split.rows
         ),
-        *_leaks(manifest),
         *_columns(manifest, statistics),
         *_epoch_units(manifest, statistics),
         *_first_ops(manifest, statistics),
@@ -43,17 +42,6 @@ def _where(split: str, manifest: Manifest) -> str:
     if manifest.applied:
         return "the new data"
     return split if split == TRAIN else f"split {quoted(split)}"
-
-
-def _leaks(manifest: Manifest) -> Iterator[str]:
-    """A target is not among a feature's columns, as no row is encoded with its own."""
-    of_label = {column for name in manifest.label for column in manifest.features[name].columns}
-    for name, spec in manifest.inputs.items():
-        for column in sorted(of_label.intersection(spec.columns))[:1]:
-            yield (
-                f"Feature {quoted(name)} is made from column {quoted(column)}, as the label is, "
-                "and may leak it."
-            )
 
 
 def _columns(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
@@ -92,13 +80,20 @@ def _columns(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
 def _epoch_units(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
     """A time of our days, read in too short a unit, lands in the first weeks of 1970."""
     for name, column in manifest.columns.items():
-        if column.spelling.epoch_unit in (None, "s"):
+        if column.spelling.epoch_unit is None:
             continue
         profiles = [split[name] for split in statistics.columns.values() if name in split]
         times, rows = (
             np.concatenate([[], *(profile.get(key, []) for profile in profiles)])
             for key in ("values", "weights")
         )
+        if len(times) and 19_000_101 <= times.min() <= times.max() <= 20_991_231:
+            yield (
+                f"Column {quoted(name)} has only numbers like {times[0]:.0f}, which are read as "
+                "seconds into 1970. If they are dates, store them as dates or as text."
+            )
+        if column.spelling.epoch_unit == "s":
+            continue
         early = rows[(times > 0) & (times < _WEEKS_INTO_1970)].sum()
         if early > _MOST_IN_1970 * rows.sum():
             yield (
@@ -186,7 +181,7 @@ def _missing_as_oov(name: str, split: str, manifest: Manifest, statistics: Stati
 def _splits(
     manifest: Manifest, statistics: Statistics, thresholds: DriftThresholds
 ) -> Iterator[str]:
-    split_column = (manifest.job.get("splits") or {}).get("column")
+    thresholds = thresholds.ignoring(_differing_by_design(manifest))
     for split in statistics.columns:
         if split == TRAIN and not manifest.applied:
             continue
@@ -203,8 +198,16 @@ def _splits(
             statistics.fitted_on(), statistics.of(split), manifest.features, thresholds
         )
         for name in drift.drifted:
-            if name != split_column:
-                yield (
-                    f"Column {quoted(name)} differs from train in {where}: "
-                    f"{describe(drift.columns[name])}."
-                )
+            yield (
+                f"Column {quoted(name)} differs from train in {where}: "
+                f"{describe(drift.columns[name])}."
+            )
+
+
+def _differing_by_design(manifest: Manifest) -> list[str]:
+    """The columns that pick the split. With a split by time, a row's other times follow it."""
+    splits = {} if manifest.applied else manifest.job.get("splits") or {}
+    by = splits.get("by") or []
+    times = [name for name, kind in manifest.schema.items() if kind.base == "timestamp"]
+    own = [splits["column"]] if splits.get("column") else [by] if isinstance(by, str) else by
+    return times if splits.get("time") else own

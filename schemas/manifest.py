@@ -32,6 +32,7 @@ SAMPLE_VALUE = "$value:"
 STATISTICS = "statistics.json"
 REPORT = "report.html"
 REJECTS = "rejects"
+_SHUFFLE_ROWS, _SHUFFLE_BYTES = 100_000, 256 << 20
 
 
 @dataclass(frozen=True)
@@ -229,6 +230,13 @@ class Manifest:
         if name not in self.splits:
             raise JobError(f"There is no split {quoted(name)}. {suggestion(name, self.splits)}")
         return self.splits[name]
+
+    def shuffle_buffer(self, split: str, window: int = 1) -> int:
+        """How many records, or windows of them, the loader shuffles among by default."""
+        info = self.split(split)
+        size = sum(shard.bytes for shard in info.shards) / info.rows * window
+        size *= 4 if self.compression == "gzip" else 1
+        return max(1, min(_SHUFFLE_ROWS, int(_SHUFFLE_BYTES / size)))
 
     def with_fit_id(self, code_digest: str | None) -> Manifest:
         """The id is a hash of all that turns a raw value into a feature, and of nothing else.

@@ -19,7 +19,6 @@ from ..transforms.saved import ModelInputs
 from .augment import Augment
 from .inputs import Lists, is_padded
 
-_SHUFFLE_ROWS, _SHUFFLE_BYTES = 100_000, 256 << 20
 _PARALLEL_FILES = 8
 _READ_BYTES = 1 << 20
 
@@ -70,7 +69,8 @@ class Loader:
         if options.cache:
             records = records.cache(self._cache_file(split, options, (index, workers, shuffle)))
         if shuffle and count:
-            records = records.shuffle(self._buffer(split, options), options.seed)
+            usual = self.manifest.shuffle_buffer(split, options.window or 1)
+            records = records.shuffle(options.shuffle_buffer or usual, options.seed)
         batches = records.batch(batch_size, options.drop_remainder)
         length = count // batch_size if options.drop_remainder else -(-count // batch_size)
         batches = batches.apply(tf.data.experimental.assert_cardinality(length))
@@ -158,12 +158,6 @@ class Loader:
         contents = (shards, share, options.seed, options.window, options.window_shift)
         tf.io.gfile.makedirs(folder := os.fspath(options.cache))
         return f"{folder}/{split}-{hashlib.sha256(repr(contents).encode()).hexdigest()[:16]}"
-
-    def _buffer(self, split: str, options: LoaderOptions) -> int:
-        info = self.manifest.split(split)
-        size = sum(shard.bytes for shard in info.shards) / info.rows * (options.window or 1)
-        size *= 4 if self.manifest.compression == "gzip" else 1
-        return options.shuffle_buffer or max(1, min(_SHUFFLE_ROWS, int(_SHUFFLE_BYTES / size)))
 
     def _parser(self, options: LoaderOptions, augment: Augment | None) -> Callable[..., Any]:
         manifest = self.manifest

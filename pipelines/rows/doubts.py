@@ -51,15 +51,20 @@ def _future_years(batch: Batch, rows: Rows, settings: ReadSettings) -> Iterator[
         if not len(late):
             continue
         cells = as_written(rows.cells(batch.rows[late])[name], kind)
-        late = late[to_bool_array(pc.match_substring_regex(cells, _TWO_DIGIT_YEAR))]
-        if len(late):
+        short = np.flatnonzero(to_bool_array(pc.match_substring_regex(cells, _TWO_DIGIT_YEAR)))
+        if len(short):
+            first = int(late[short[0]])
+            year = time.gmtime(batch.columns[name][first].as_py()).tm_year
             about = f"with a date in the future in column {quoted(name)}, from a two-digit year"
-            fix = "Set source.latest_year to the latest year that a date can have."
-            yield Doubt(about, len(late), batch.place(late[0]), fix)
+            fix = (
+                f"{quoted(cells[short[0]].as_py())} is read as {year}. Set source.latest_year to "
+                "the latest year that a date can have."
+            )
+            yield Doubt(about, len(short), batch.place(first), fix)
 
 
 def _ends_in_total(batch: Batch, settings: ReadSettings) -> bool:
-    """By its numbers, which are sums; or by its name, if that is its alone and its numbers are large."""
+    """Its numbers are sums; or they are large, and no row above it is named so."""
     lasts, largest, sums = [], [], []
     for name, kind in settings.schema.items():
         column: pa.Array = batch.columns[name]

@@ -91,7 +91,7 @@ class Doubt:
     """Rows that are read, but may not mean what they seem to."""
 
     about: str
-    """What sets them apart, to follow "a row" or "rows". Doubts that agree in it make one warning."""
+    """What sets them apart, to follow "a row" or "rows". Equal ones make one warning."""
     count: int
     first: str
     """The place of one."""

@@ -10,16 +10,22 @@ from dataclasses import dataclass, field, replace
 from ...schemas.errors import DataError, JobError, counted, quoted
 from ...schemas.job import ReadSettings
 from ...schemas.settings import TRAIN, Splits
+from ...storage.disk import LocalPath
 from ...storage.locate import locate
 from ...storage.location import Location
-from .base import Format, SourceFile, extension_of, folded
+from ...storage.scratch import Scratch
+from .base import Format, Planner, SourceFile, extension_of, folded
 from .common.compression import Contents
+from .common.lines import TextFile
+from .delimited.dialect import is_regular
 from .delimited.reader import Delimited
 from .registry import formats
 from .tables.delta import Delta
 from .tables.logs import by_their_logs
 from .tables.partitions import Partition, is_partition, partition_of
 from .text import Text
+
+_SNIFFED_BYTES = 1 << 18
 
 
 @dataclass
@@ -116,6 +122,21 @@ def _globbed(
     start = settings.resolve(fixed or ("/" if path.startswith("/") else "."))
     folder = replace(location, path=start)
     return folder, folder.matches(path[len(fixed) :].lstrip("/"))
+
+
+def as_tables(
+    files: list[SourceFile], settings: ReadSettings, label: str | None
+) -> list[SourceFile]:
+    """For `init`, which has no schema to tell it that a .txt file is a table."""
+    first = next((file for file in files if file.size), files[0])
+    if settings.source.format or first.format != Text.name:
+        return files
+    with Scratch() as scratch:
+        planner = Planner(settings, _SNIFFED_BYTES, LocalPath(scratch) / "copy")
+        head = TextFile(first, planner, Text.name).head()
+    if label in (None, *Text.columns, *dict(first.partition)) and not is_regular(head):
+        return files
+    return [replace(file, format=Delimited.name) for file in files]
 
 
 def by_extension(extension: str) -> Format | None:

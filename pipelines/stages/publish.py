@@ -11,6 +11,7 @@ from typing import Any
 
 from ...reports.html import run_report
 from ...reports.statistics import SplitStatistics
+from ...reports.token_forms import form_warnings
 from ...reports.warnings import find_warnings
 from ...schemas.manifest import (
     FORMAT_VERSION,
@@ -56,7 +57,11 @@ class Describe(Stage[Manifest]):
         fitted, reference = self.fitted.load() if self.fitted else (None, None)
         fit = self.fit.load()
         statistics = replace(pieces.usage, columns=fit.profiles, reference=reference)
-        found = find_warnings(manifest, statistics, self.thresholds)
+        found = [
+            *pieces.watched.load().warnings(manifest, self.settings.shuffle),
+            *(() if fitted else form_warnings(manifest, output)),
+            *find_warnings(manifest, statistics, self.thresholds),
+        ]
         manifest = replace(manifest, warnings=(*manifest.warnings, *fit.warnings, *found))
         (output / STATISTICS).write(json.dumps(statistics.to_json()).encode())
         (output / REPORT).write(run_report(manifest, statistics).encode(errors="backslashreplace"))

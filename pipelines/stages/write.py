@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -16,6 +17,7 @@ from ...schemas.manifest import GRAPH, REJECTS
 from ...schemas.settings import TRAIN, OutputSettings
 from ..rows.ledger import Ledger
 from ..rows.sample import Sampler
+from ..rows.watch import Watched, Watcher
 from ..sinks.tfrecord import Piece, PieceWriter, encode
 from ..sources.base import Part
 from .merge import Summaries
@@ -36,12 +38,14 @@ class Pieces:
     ledger: Ledger
     usage: Statistics
     samples: list[Artifact[list[pa.RecordBatch]]]
+    watched: Artifact[Watched]
 
 
 @dataclass
 class _Written(Transformed):
     pieces: list[Piece] = field(default_factory=list)
     sample: Artifact[list[pa.RecordBatch]] | None = None
+    watched: Watched = field(default_factory=Watched)
 
 
 @dataclass
@@ -71,7 +75,10 @@ class Write(ParallelStage[list[Part], _Written, Pieces]):
 
     def prepare(self, scratch: str) -> None:
         folder = (self.work.output / GRAPH).on_disk(scratch)
-        self._transformer = Transformer(self.graph.load(), folder, self.rows, checks_labels=True)
+        graph, by_split = self.graph.load(), sum(self.summaries.load().rows, Counter[str]())
+        self._transformer = Transformer(graph, folder, self.rows, checks_labels=True)
+        labels = {name: graph.features[name] for name in graph.roles.labels}
+        self._watcher = Watcher(self.rows, labels, by_split)
         self._tasks = self.task_count.load()
 
     def run(self, index: int, task: list[Part]) -> _Written:
@@ -93,6 +100,7 @@ class Write(ParallelStage[list[Part], _Written, Pieces]):
                     writers[split] = PieceWriter(split, data, file, rng)
                 records = encode(fields, self._transformer.features, settings.record, len(batch))
                 writers[split].add(records, sampler.pick(batch))
+                self._watcher.add(result.watched, batch, fields)
                 if sum(writer.size for writer in writers.values()) > _MOST_PIECE_BYTES:
                     close_pieces()
             close_pieces()
@@ -112,7 +120,9 @@ class Write(ParallelStage[list[Part], _Written, Pieces]):
         for piece in (piece for result in written for piece in result.pieces):
             by_split.setdefault(piece.split, []).append(piece)
         samples = [result.sample for result in written if result.sample]
-        return Pieces(by_split, ledger, usage_of(self.graph.load(), written), samples)
+        watched: Artifact[Watched] = Artifact(self.file("watched"))
+        watched.save(Watched.joined(result.watched for result in written))
+        return Pieces(by_split, ledger, usage_of(self.graph.load(), written), samples, watched)
 
     def _save_rejects(self, index: int, ledger: Ledger) -> None:
         if ledger.rejects:

@@ -8,11 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from ...schemas.errors import counted, quoted
+from ...schemas.errors import counted, listed
 from .analyzer import Analyzer, Column
 
 _EXACT_IN_FLOAT32 = 2**24
-_COLUMNS_SHOWN = 3
 
 
 @dataclass
@@ -87,6 +86,5 @@ class Watch(Analyzer[Extremes]):
         return None
 
     def _origin(self) -> str:
-        names = [quoted(name) for name in self.call.columns[:_COLUMNS_SHOWN]]
-        more = " and others" * (len(self.call.columns) > _COLUMNS_SHOWN)
-        return f", from column{'s' * (len(names) > 1)} {', '.join(names)}{more}"
+        names = self.call.columns
+        return f", from column{'s' * (len(names) > 1)} {listed(names)}"

@@ -82,7 +82,7 @@ def detect(text: TextFile, file: SourceFile, planner: Planner) -> Dialect | None
 def _with_escapes_settled(
     syntax: Syntax, head: bytes, file: SourceFile, planner: Planner
 ) -> Syntax:
-    """Spark leaves C:\\temp as it is outside quotes. Other writers escape every escape character."""
+    """Spark leaves C:\\temp as it is outside quotes. Other writers escape each backslash."""
     if syntax.escape:
         return replace(syntax, escapes_unquoted=not Quotes(head, syntax).has_plain_escapes)
     if syntax.quote and syntax.escape_hint(head) and planner.settings.source.escape is None:
@@ -91,6 +91,14 @@ def _with_escapes_settled(
             f'{ESCAPE_FIX}. If that is right, set source.escape: "".'
         )
     return syntax
+
+
+def is_regular(head: bytes) -> bool:
+    """Whether some delimiter cuts nearly all of the first lines into as many cells."""
+    lines = [line.decode(errors="replace") for line in first_lines(head, _SEARCHED_LINES)]
+    filled = sum(bool(line.strip()) for line in lines)
+    shapes = (_usual_width(list(_rows(lines, Syntax(d, '"', True)))) for d in DELIMITERS)
+    return any(width > 1 and rows > max(1, 0.9 * filled) for width, rows in shapes)
 
 
 def _rows(lines: list[str], syntax: Syntax) -> Iterator[_Row]:

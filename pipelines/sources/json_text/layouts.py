@@ -1,4 +1,4 @@
-"""Where a JSON file's rows are: on its lines, in one array, or in one object as pandas writes it."""
+"""Where a JSON file's rows are: on its lines, in an array, or in one object as from pandas."""
 
 from __future__ import annotations
 

@@ -73,7 +73,7 @@ def _read_log(root: Location) -> tuple[list[dict[str, Any]], tuple[str, ...]]:
     features = sorted(set(table.protocol().reader_features or ()) - _KNOWN_FEATURES)
     if table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
         features.append("column mapping")
-    if actions["deletion_vector"].null_count < len(actions):
+    if "deletion_vector" in actions.column_names and len(actions["deletion_vector"].drop_null()):
         features.append("deletion vectors")
     if features:
         raise DataError(

@@ -24,7 +24,7 @@ _MARKS = {
     "a transactional Hive table": r"(delete_)?delta_\d{7}_\d{7}[^/]*/bucket_\d+[^/]*",
     "a DuckLake table": r"ducklake-[-0-9a-f]{36}(-delete)?\.parquet",
 }
-"""A file of each kind of table, from the table's folder. A Delta table may have an Iceberg log too."""
+"""A file in each kind of table. The first counts, as a Delta table may have an Iceberg log too."""
 _LOG_FOLDERS = (DELTA_LOG, _STREAM_LOG, "metadata", ".hoodie")
 _TABLE_FILES = ("parquet", "orc", "avro")
 
@@ -32,7 +32,7 @@ _TABLE_FILES = ("parquet", "orc", "avro")
 def by_their_logs(
     folder: Location, names: Collection[str], is_glob: bool
 ) -> tuple[list[SourceFile], list[str]]:
-    """Of the files below a folder: those that a Delta log lists; and those that no log rules out."""
+    """Of a folder's files: those that a Delta log lists, and the others that no log rules out."""
     paths = {(folder / name).path: name for name in names}
     of_delta: list[SourceFile] = []
     for root, kind in _tables(folder, list(paths), is_glob).items():
