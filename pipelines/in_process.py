@@ -24,7 +24,7 @@ from ..transforms.lazy import tf
 from ..transforms.raw import raw_tensors
 from ..transforms.saved import ModelInputs, SavedTransform
 from .rows.images import BadImage, decodable, image_size
-from .rows.reading import wrong_type
+from .rows.wrong_cells import wrong_as_a_whole, wrong_type
 from .sources import memory
 from .sources.base import folded
 from .sources.common.objects import at_path, leaf_paths, pick
@@ -170,9 +170,11 @@ def _values(cells: Cells, name: str, column: ColumnSpec, may_be_missing: bool) -
     kind = column.kind
     values, wrong = coerce(cells, kind, column.spelling)
     if wrong.any():
+        if cause := wrong_as_a_whole(cells, kind):
+            raise DataError(f"Column {quoted(name)}: {cause}.")
         row = int(wrong.argmax())
         raise DataError(
-            f"Row {row}: column {quoted(name)}: {wrong_type(cells, kind, column.spelling, row)}. "
+            f"Row {row}: column {quoted(name)}: {wrong_type(cells, kind, column.spelling)(row)}. "
             f"Give {_WANTED.get(kind.base) or kind.with_article()}."
         )
     if kind.is_required and values.null_count and not may_be_missing:

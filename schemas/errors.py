@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 
 _MOST_ITEMS = 10
+json_string = json.encoder.encode_basestring
 
 
 class SkewlessError(Exception):
@@ -51,7 +52,7 @@ class InvalidSetting(ValueError):
 def quoted(value: object, limit: int = 80) -> str:
     """A user's text for a message: in quotes, on one line, with control characters escaped."""
     text = str(value)
-    return printable(json.dumps(shortened(text, limit), ensure_ascii=False))
+    return printable(json_string(shortened(text, limit)))
 
 
 def shortened(text: str, limit: int) -> str:
@@ -60,6 +61,8 @@ def shortened(text: str, limit: int) -> str:
 
 def printable(text: str) -> str:
     """Escapes whatever a terminal would act on."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 

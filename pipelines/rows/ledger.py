@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from ...schemas.errors import DataError, counted, printable, quoted
+from ...schemas.errors import DataError, counted, json_string, printable, quoted
 from ..sources.base import Doubt
 
 SHOWN_REJECTS = 5
-_as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 @dataclass(slots=True)
@@ -30,10 +28,10 @@ class Reject:
 
     def json_line(self) -> bytes:
         """Put together by hand, which is several times quicker than from a dict."""
-        column = "null" if self.column is None else _as_json(self.column)
+        column = "null" if self.column is None else json_string(self.column)
         return (
-            f'{{"file": {_as_json(self.file)}, "line": {self.line}, "column": {column}, '
-            f'"reason": {_as_json(self.reason)}, "raw": {_as_json(self.raw)}}}\n'
+            f'{{"file": {json_string(self.file)}, "line": {self.line}, "column": {column}, '
+            f'"reason": {json_string(self.reason)}, "raw": {json_string(self.raw)}}}\n'
         ).encode(errors="backslashreplace")
 
 

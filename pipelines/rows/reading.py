@@ -2,28 +2,20 @@
 
 from __future__ import annotations
 
-import functools
-import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ...columns import epochs
 from ...columns.arrays import combine_chunks, is_string, to_bool_array
 from ...columns.coerce import Cells, coerce
 from ...columns.hashing import checksum
-from ...columns.logical_types import refusal
-from ...columns.python_values import Unfit, type_of
 from ...schemas.errors import DataError, quoted
 from ...schemas.job import RowSettings
 from ...schemas.settings import MAX_SPLITS, TRAIN, is_split_name
-from ...schemas.spelling import UNIT_NAMES, Spelling
-from ...schemas.value_type import ValueType
+from ...schemas.spelling import Spelling
 from ..sources.base import Part, Rows
-from ..sources.common.objects import as_json, cell_at
 from ..sources.registry import formats, read_part
 from .batch import Batch, always
 from .doubts import doubts_about
@@ -31,6 +23,7 @@ from .filtering import may_pass
 from .images import with_images
 from .ledger import Ledger, Reject
 from .splitting import assign, fold_hashes, key_hashes
+from .wrong_cells import wrong_as_a_whole, wrong_type
 
 
 @dataclass(frozen=True)
@@ -118,9 +111,9 @@ def _typed(
         columns[name], wrong = coerce(rows.columns[name], kind, spelling)
         wrong = wrong | rows.wrong[name] if name in rows.wrong else wrong
         if wrong.any():
-            if cause := _wrong_as_a_whole(rows.columns[name], kind):
+            if cause := wrong_as_a_whole(rows.columns[name], kind):
                 raise DataError(f"{part.file.name}: column {quoted(name)}: {cause}.")
-            reason = _wrong_values(rows.columns[name], kind, spelling)
+            reason = wrong_type(rows.columns[name], kind, spelling)
             faults.append(_Fault(wrong, "wrong type", name, reason))
         if kind.is_required and columns[name].null_count:
             fix = "" if kind.base == "image" else f"; to allow that, declare it `optional {kind}`"
@@ -129,50 +122,6 @@ def _typed(
                 _Fault(to_bool_array(columns[name].is_null()), "missing value", name, always(text))
             )
     return columns, faults
-
-
-def _wrong_as_a_whole(cells: Cells, kind: ValueType) -> str | None:
-    return refusal(cells.type, kind) if isinstance(cells, pa.Array | pa.ChunkedArray) else None
-
-
-def wrong_type(cells: Cells, kind: ValueType, spelling: Spelling, row: int) -> str:
-    return _wrong_as_a_whole(cells, kind) or _wrong_value(cell_at(cells, row), kind, spelling)
-
-
-def _wrong_values(cells: Cells, kind: ValueType, spelling: Spelling) -> Callable[[int], str]:
-    """The reason for each row. Wrong cells tend to repeat."""
-    of_text = functools.lru_cache(1024, typed=True)(_wrong_value)
-
-    def reason(row: int) -> str:
-        value = cell_at(cells, row)
-        return (of_text if isinstance(value, str | bytes) else _wrong_value)(value, kind, spelling)
-
-    return reason
-
-
-def _wrong_value(value: Any, kind: ValueType, spelling: Spelling) -> str:
-    if value is NotImplemented:
-        return "its path leads through a value that is not an object"
-    if name := type_of(value):
-        shown = "" if isinstance(value, Unfit) else f", as in {quoted(value)}"
-        return f"its type is {name}{shown}, which can't be read as {kind.with_article()}"
-    if isinstance(value, bytes):
-        text = value.decode(errors="backslashreplace")
-        if kind.base == "string" and not kind.depth:
-            fix = "set source.encoding to the file's own, or declare it as bytes"
-            return f"{quoted(text)} does not decode as text; {fix}"
-    else:
-        text = value if isinstance(value, str) else as_json(value)
-    hint = ""
-    if kind.depth:
-        hint = ", or has a missing item"
-        if isinstance(value, str | bytes) and "[" not in text:
-            hint = '; for a|b, declare it as string, and use the op split: "|"'
-    elif kind.base == "timestamp" and spelling.epoch_unit and re.match(epochs.NUMBER, text):
-        hint = f" in epoch {UNIT_NAMES[spelling.epoch_unit]}; see source.epoch_unit"
-    elif spelling.decimal == "," and "." in text:
-        hint = " with a decimal comma"
-    return f"{quoted(text)} is not {kind.with_article()}{hint}"
 
 
 def _split_faults(batch: Batch, settings: RowSettings) -> list[_Fault]:

@@ -76,7 +76,7 @@ class Part:
         return self.data.read(self.start, self.end)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Unreadable:
     """A row that could not be divided into cells."""
 

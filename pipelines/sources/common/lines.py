@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import copy
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -75,11 +76,16 @@ class Records:
     def keep(self, rows: np.ndarray) -> None:
         self.starts, self.ends, self.lines = self.starts[rows], self.ends[rows], self.lines[rows]
 
+    def some(self, rows: np.ndarray) -> Records:
+        records = copy.copy(self)
+        records.keep(rows)
+        return records
+
     def raw(self, row: int) -> bytes:
-        return self.data[self.starts[row] : self.ends[row]]
+        return self.data[self.starts.item(row) : self.ends.item(row)]
 
     def origin(self, row: int, first_line: int) -> tuple[int, str]:
-        return first_line + int(self.lines[row]), self.raw(row).decode(errors="backslashreplace")
+        return first_line + self.lines.item(row), self.raw(row).decode(errors="backslashreplace")
 
     def array(self) -> pa.Array:
         bounds = np.append(np.stack([self.starts, self.ends], 1).ravel(), len(self.data))

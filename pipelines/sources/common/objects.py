@@ -1,6 +1,7 @@
 """Rows that are Python objects or Arrow structs: dotted paths, and their raw text."""
 
 import base64
+import functools
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -10,6 +11,8 @@ import pyarrow as pa
 
 from ....columns.coerce import Cells
 from ..base import Rows
+
+_BLOCK_ROWS, _BLOCK_BYTES = 512, 1 << 16
 
 
 def at_path(row: Any, path: str) -> Any:
@@ -41,12 +44,29 @@ def leaf_paths(rows: Iterable[Mapping[str, Any]]) -> list[str]:
     return [path for path in paths if path not in parents]
 
 
-def cell_at(cells: Cells, row: int) -> Any:
-    value = cells[row]
+def cell_getter(cells: Cells) -> Callable[[int], Any]:
+    """From a row to its Python value. Arrow gives many neighbours far quicker than each alone."""
+    if not isinstance(cells, pa.Array | pa.ChunkedArray):
+        return cells.__getitem__
+    size = max(1, min(_BLOCK_ROWS, len(cells) * _BLOCK_BYTES // (cells.nbytes + 1)))
+
+    @functools.lru_cache(1)
+    def block(number: int) -> list[Any]:
+        values = cells[number * size : (number + 1) * size]
+        try:
+            return values.to_pylist()
+        except (ValueError, OverflowError):
+            return [_beyond_dates(value) for value in values]
+
+    return lambda row: block(row // size)[row % size]
+
+
+def _beyond_dates(value: pa.Scalar) -> Any:
+    """Python's own dates end with the year 9999."""
     try:
-        return value.as_py() if isinstance(value, pa.Scalar) else value
-    except (ValueError, OverflowError):  # beyond Python's own dates
-        return getattr(value, "value", None) if pa.types.is_temporal(value.type) else "?"
+        return value.as_py()
+    except (ValueError, OverflowError):
+        return value.value if pa.types.is_temporal(value.type) else f"<{value.type}>"
 
 
 def _as_plain(item: Any) -> Any:
@@ -73,9 +93,13 @@ def numbered(
     `count` is needed if there may be no columns, as when all are partitions.
     """
 
+    @functools.cache
+    def getters() -> dict[str, Callable[[int], Any]]:
+        return {name: cell_getter(cells) for name, cells in columns.items()}
+
     def origin(row: int) -> tuple[int, str]:
         if whole_row:
             return first + row, as_json(whole_row(row))
-        return first + row, as_json({name: cell_at(cells, row) for name, cells in columns.items()})
+        return first + row, as_json({name: cell(row) for name, cell in getters().items()})
 
     return Rows(columns, len(next(iter(columns.values()))) if count is None else count, origin)

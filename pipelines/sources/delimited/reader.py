@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -153,6 +152,10 @@ def _read_carefully(quotes: Quotes, part: Part, settings: ReadSettings) -> Rows:
     has_stray = records.occurrences(quotes.strays) > 0
     is_bad = has_stray | (counts != width)
     unreadable = []
+    miscounts = {
+        count: f"the row has {counted(count, 'cell')}, and should have {width}"
+        for count in np.unique(counts[is_bad]).tolist()
+    }
     for row in np.flatnonzero(is_bad).tolist():
         line, raw = records.origin(row, part.first_line)
         if has_stray[row]:
@@ -160,7 +163,7 @@ def _read_carefully(quotes: Quotes, part: Part, settings: ReadSettings) -> Rows:
             reason = f"text follows a closing quote; {fix}"
             unreadable.append(Unreadable(line, "stray quote", reason, raw))
         else:
-            reason = f"the row has {counted(int(counts[row]), 'cell')}, and should have {width}"
+            reason = miscounts[counts.item(row)]
             unreadable.append(Unreadable(line, "wrong cell count", reason, raw))
     records.keep(~is_bad)
     return Rows(
@@ -188,9 +191,7 @@ def _as_text(
 def _as_written(
     records: Records, rows: np.ndarray, dialect: Dialect, settings: ReadSettings
 ) -> dict[str, Cells]:
-    some = copy.copy(records)
-    some.keep(rows)
-    return _as_text(some, dialect, settings, keeps_spaces=True)
+    return _as_text(records.some(rows), dialect, settings, keeps_spaces=True)
 
 
 def _is_blank(records: Records, filler: bytes) -> np.ndarray:

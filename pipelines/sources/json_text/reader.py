@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -12,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from ....columns.arrays import to_bool_array
+from ....columns import wire
+from ....columns.arrays import binary_parts, to_bool_array
 from ....columns.coerce import Cells
 from ....columns.python_values import JSON_DECODER
 from ....schemas.job import ReadSettings
@@ -33,6 +33,7 @@ from ..common.objects import leaf_paths, pick
 from .layouts import find_layout
 
 _ARROW_TYPES = {"int": pa.int64(), "float": pa.float64(), "bool": pa.bool_()}
+_NUMBER = r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?"
 _SLOW_ROWS = 4096
 _KEY_ROWS = 100
 """How many rows show whether a file has a partition's column itself."""
@@ -61,8 +62,7 @@ class JsonLines(Format):
             yield rows
             return
         for start in range(0, len(records), _SLOW_ROWS):  # one odd row slows only its neighbours
-            some = copy.copy(records)
-            some.keep(np.arange(start, min(start + _SLOW_ROWS, len(records))))
+            some = records.some(np.arange(start, min(start + _SLOW_ROWS, len(records))))
             yield _read_with_arrow(some, part, settings) or _read_with_python(some, part, settings)
 
     def peek(self, file: SourceFile, planner: Planner) -> dict[str, Cells]:
@@ -99,16 +99,20 @@ def _too_deep(records: Records, limit: int) -> np.ndarray:
 
 
 def _read_with_arrow(records: Records, part: Part, settings: ReadSettings) -> Rows | None:
-    """None unless each line is one object whose values have just the declared types."""
+    """None if a line that looks like an object is none, or has a value of another shape."""
     if (
         not (len(records) and settings.schema)
         or _too_deep(records, settings.limits.json_depth).any()
     ):
         return None
-    data = records.data[records.starts[0] : records.ends[-1]]
     chars = np.frombuffer(records.data, np.uint8)
-    if (chars[records.starts] != ord("{")).any() or (chars[records.ends - 1] != ord("}")).any():
-        return None
+    is_object = (chars[records.starts] == ord("{")) & (chars[records.ends - 1] == ord("}"))
+    data, unreadable = records.data[records.starts[0] : records.ends[-1]], []
+    if not is_object.all():
+        objects, unreadable = _parse_objects(records.some(~is_object), part, settings)
+        if objects or not is_object.any():
+            return None
+        data = _joined((records := records.some(is_object)).array())
     tails = {
         name[i + 1 :]
         for name in settings.schema
@@ -117,12 +121,23 @@ def _read_with_arrow(records: Records, part: Part, settings: ReadSettings) -> Ro
     }
     if any("." in tail and (not tail.isascii() or f'"{tail}"'.encode() in data) for tail in tails):
         return None  # a key with a dot in it, which Arrow would pass over
+    columns = _parsed(data, settings.schema) or _parsed(*_with_quotes(data, settings.schema))
+    if not columns or len(next(iter(columns.values()))) != len(records):
+        return None
+    return Rows(columns, len(records), lambda row: records.origin(row, part.first_line), unreadable)
+
+
+def _joined(lines: pa.Array) -> bytes:
+    return binary_parts(wire.joined([lines, b"\n"], len(lines)))[1].tobytes()
+
+
+def _parsed(data: bytes, schema: Mapping[str, ValueType]) -> dict[str, Cells] | None:
     try:
         table = pyarrow.json.read_json(
             pa.BufferReader(data),
             pyarrow.json.ReadOptions(use_threads=False, block_size=min(len(data) + 1, 2**31 - 1)),
             pyarrow.json.ParseOptions(
-                explicit_schema=pa.schema(_fields(settings.schema)),
+                explicit_schema=pa.schema(_fields(schema)),
                 unexpected_field_behavior="ignore",
                 newlines_in_values=True,
             ),
@@ -131,9 +146,24 @@ def _read_with_arrow(records: Records, part: Part, settings: ReadSettings) -> Ro
     except pa.ArrowException:
         return None
     columns = named_cells(table)
-    if len(table) != len(records) or columns.keys() != settings.schema.keys():
-        return None
-    return Rows(columns, len(table), lambda row: records.origin(row, part.first_line))
+    return columns if columns.keys() == schema.keys() else None
+
+
+def _with_quotes(
+    data: bytes, schema: Mapping[str, ValueType]
+) -> tuple[bytes, Mapping[str, ValueType]]:
+    """Arrow takes one type in a column. So one that mixes text and numbers gets all as text."""
+    text, schema = pa.array([data], pa.large_binary()), dict(schema)
+    for name, kind in schema.items():
+        key = rf'"{re.escape(name)}"\s*:\s*'
+        if kind.depth or kind.base == "image" or not re.fullmatch(r"[\w -]+", name, re.ASCII):
+            continue
+        odd = {"float": '"', "int": r'("|-?\d+[.eE])', "bool": r'["\d]'}.get(kind.base, r"[-\d]")
+        if pc.match_substring_regex(text, key + odd)[0].as_py():
+            bare = rf"{_NUMBER}|true|false" if kind.base in ("bool", "string") else _NUMBER
+            text = pc.replace_substring_regex(text, rf"({key})({bare})([\s,}}])", r'\1"\2"\3')
+            schema[name] = ValueType("string")
+    return text[0].as_py(), schema
 
 
 def _fields(schema: Mapping[str, ValueType]) -> list[tuple[str, pa.DataType]]:
