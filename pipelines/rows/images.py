@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import math
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-from PIL import Image
+from PIL import Image, ImageFile
 
 from ...columns.arrays import binary_parts
 from ...schemas.errors import JobError, quoted
@@ -24,6 +26,10 @@ from .batch import Batch
 from .ledger import Ledger
 
 _KINDS = ("JPEG", "PNG", "GIF", "BMP", "WEBP")
+_UNKNOWN_TO_PILLOW = {
+    "HEIC": rb"....ftyp(hei|hev|mif1)",
+    "JPEG XL": rb"\xff\x0a|....JXL ",
+}
 _BATCH_PIXELS = 16_000_000
 _BATCH_ROWS = 256
 
@@ -90,25 +96,72 @@ def decodable(
             )
         pixels = np.frombuffer(data, np.uint8).reshape(1, *shape)
         return binary_parts(as_bmp(pixels))[1].tobytes(), shape[0] * shape[1]
-    width, height = image_size(data) or (0, 0)
-    if not width * height:
-        hint = "" if is_file else "; for raw pixels, set source.image_shape"
-        raise BadImage(f"{name} is not a JPEG, PNG, GIF, BMP or WebP{hint}")
+    image = _opened(data, _KINDS)
+    if image is None:
+        raise BadImage(f"{name} is {_what_else(data, is_file)}")
+    width, height = image.size
     if width * height > limits.image_pixels:
         raise BadImage(f"{name} has {width} x {height} pixels, over limits.image_pixels")
+    if problem := _unlike_pillow(image, data):
+        raise BadImage(f"{name} is {problem}")
     return data, width * height
 
 
 def image_size(data: bytes) -> tuple[int, int] | None:
+    """The width and height, if it is in a format that the graph decodes."""
+    image = _opened(data, _KINDS)
+    return image.size if image else None
+
+
+def _opened(data: bytes, kinds: Iterable[str]) -> ImageFile.ImageFile | None:
     """From the header alone. Image.open would apply Pillow's own size limit in place of ours."""
     Image.init()
-    for kind in _KINDS:
+    for kind in kinds:
         opener, accepts = Image.OPEN.get(kind, (None, None))
-        if opener and accepts and accepts(data[:16]) is True:
-            try:
-                return opener(io.BytesIO(data), "").size
-            except Exception:  # each of Pillow's parsers fails in its own way
-                return None
+        with contextlib.suppress(Exception):  # each of Pillow's parsers fails in its own way
+            if opener and (not accepts or accepts(data[:16]) is True):
+                return opener(io.BytesIO(data), "")
+    return None
+
+
+def _what_else(data: bytes, is_file: bool) -> str:
+    image = _opened(data, (kind for kind in Image.ID if kind not in _KINDS))
+    others = (kind for kind, start in _UNKNOWN_TO_PILLOW.items() if re.match(start, data, re.S))
+    hint = "" if is_file else "; for raw pixels, set source.image_shape"
+    if kind := f"{image.format} (mode {image.mode})" if image else next(others, None):
+        article = "an" if kind[0] in "AEIO" else "a"
+        return f"{article} {kind}, which TensorFlow does not decode; save it as a PNG{hint}"
+    return f"not a JPEG, PNG, GIF, BMP or WebP, or is damaged{hint}"
+
+
+def _unlike_pillow(image: ImageFile.ImageFile, data: bytes) -> str | None:
+    """What the image is, and the fix, if the graph can't give it the pixels that Pillow does."""
+    what = None
+    if image.format == "PNG" and image.mode.startswith("I"):
+        return (
+            f"a 16-bit grey PNG (mode {image.mode}), which Pillow clips at 255; scale it to 8 bits"
+        )
+    if image.mode == "CMYK" and "adobe" not in image.info:
+        what = "a JPEG with no Adobe marker to say whether it is inverted"
+    elif image.format == "GIF" and image.tile[0][1] != (0, 0, *image.size):
+        what = "a GIF whose first frame does not fill it"
+    elif image.format == "GIF" and image.mode == "L" and image.palette:
+        what = "a GIF with two palettes, which decoders choose between differently"
+    elif image.format == "BMP":
+        what = _odd_bmp(image, data)
+    return what and f"{what} (mode {image.mode}); save it as an RGB PNG"
+
+
+def _odd_bmp(image: ImageFile.ImageFile, data: bytes) -> str | None:
+    if data[14] == 12:  # the size of the header
+        return "an OS/2 BMP"
+    if image.tile[0][0] != "raw":
+        return "an RLE-compressed BMP"
+    bits = data[28]
+    if bits == 16:
+        return "a 16-bit BMP"
+    if bits != {"1": 1, "L": 8}.get(image.mode, bits):
+        return f"a grey BMP of {bits} bits with a short palette, which Pillow misreads"
     return None
 
 
