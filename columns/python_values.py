@@ -74,7 +74,7 @@ def type_of(value: Any) -> str | None:
         return value.type_name
     if isinstance(value, np.generic) and value.dtype.kind in "biuf":
         return None
-    is_plain = isinstance(value, str | bytes | int | float | decimal.Decimal | dict | None)
+    is_plain = isinstance(value, str | bytes | int | float | dict | None)
     return None if is_plain else type(value).__name__
 
 
@@ -127,6 +127,7 @@ def _as_text(value: Any, kind: ValueType) -> str | None:
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
     if isinstance(value, decimal.Decimal):
+        value = value.normalize() if kind.base == "bool" else value
         return f"{value:f}" if abs(value.adjusted()) < 100 else str(value)
     if isinstance(value, int | float | uuid.UUID):
         return str(value)

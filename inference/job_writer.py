@@ -16,6 +16,7 @@ from ..pipelines.rows import spellings
 from ..pipelines.rows.images import image_size
 from ..pipelines.sources.base import Format, SourceFile, folded
 from ..pipelines.sources.file_search import as_tables, find_files
+from ..pipelines.sources.image_folder import class_of, label_warning
 from ..pipelines.sources.registry import formats
 from ..reports.summary_text import detected_text
 from ..schemas.errors import DataError, JobError, counted, quoted, suggestion
@@ -81,12 +82,14 @@ def _draft_images(draft: Draft, kind: Format, files: list[SourceFile], label: st
         draft.label = draft.add_feature("label", "label", [])
         return
     members = [member for file in files for member in file.members]
-    classes = {member.rpartition("/")[0].rpartition("/")[2] for member in members}
+    classes = {class_of(member, files[0].location) for member in members}
     sizes = {image_size((files[0].location / name).read()) for name in members[:_SAMPLE_IMAGES]}
+    sizes.discard(None)
     common = sizes.pop() if len(sizes) == 1 else None
     width, height = common if common and max(common) <= 2 * IMAGE_SIDE else (IMAGE_SIDE, IMAGE_SIDE)
     found = f"{counted(len(members), 'image')} in {counted(len(classes), 'folder')}, by class"
     _add_image(draft, found, height, width)
+    draft.guesses += filter(None, [label_warning(files[0].location, members)])
     if len(classes) > 1:
         draft.schema.set("label", "string")
         draft.label = draft.add_feature("label", "label", ["vocabulary"])

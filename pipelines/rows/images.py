@@ -7,12 +7,13 @@ import io
 import math
 import os
 import re
+import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-from PIL import Image, ImageFile
+from PIL import ExifTags, Image, ImageFile
 
 from ...columns.arrays import binary_parts
 from ...schemas.errors import JobError, quoted
@@ -20,7 +21,7 @@ from ...schemas.job import ReadSettings
 from ...schemas.settings import Limits
 from ...storage.locate import locate
 from ...storage.location import Location
-from ..sources.base import SourceFile
+from ..sources.base import Doubt, SourceFile
 from ..sources.common.pixels import as_bmp
 from .batch import Batch
 from .ledger import Ledger
@@ -32,6 +33,11 @@ _UNKNOWN_TO_PILLOW = {
 }
 _BATCH_PIXELS = 16_000_000
 _BATCH_ROWS = 256
+_TURNED = "with an image whose EXIF orientation asks for a rotation or a flip"
+_TURNED_FIX = (
+    "Images are read as they are stored, here and in serving. To have them upright, save them "
+    "through Pillow's ImageOps.exif_transpose, and send requests so too."
+)
 
 
 class BadImage(Exception):
@@ -54,6 +60,8 @@ def with_images(
                 data, size = _load(batch.columns[name][row].as_py() or b"", is_path, file, settings)
                 loaded[name].append(data)
                 pixels += size
+                if _asks_for_turning(data):
+                    ledger.doubt([Doubt(_TURNED, 1, batch.place(row), _TURNED_FIX)])
             except BadImage as problem:
                 loaded[name].append(problem)
         if pixels > _BATCH_PIXELS or row + 1 in (start + _BATCH_ROWS, len(batch)):
@@ -122,6 +130,16 @@ def _opened(data: bytes, kinds: Iterable[str]) -> ImageFile.ImageFile | None:
             if opener and (not accepts or accepts(data[:16]) is True):
                 return opener(io.BytesIO(data), "")
     return None
+
+
+def _asks_for_turning(data: bytes) -> bool:
+    if not any(mark in data for mark in (b"Exif", b"eXIf", b"EXIF")):
+        return False
+    image, exif = _opened(data, _KINDS), Image.Exif()
+    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+        exif.load(image.info["exif"] if image else b"")  # getexif would decode a PNG
+        return exif[ExifTags.Base.Orientation] in range(2, 9)
+    return False
 
 
 def _what_else(data: bytes, is_file: bool) -> str:

@@ -50,7 +50,7 @@ def _hint(text: str, kind: ValueType, spelling: Spelling) -> str:
             return "; NumPy cut it short, so write the column again from lists"
         if text.startswith(("[", "(")):
             return ", or has a missing item"
-        return '; for a|b, declare it as string, and use the op split: "|"'
+        return '; for a|b, declare it as string, and use the op split: "|"' * (not text.isdecimal())
     if kind.base == "timestamp" and spelling.epoch_unit and re.match(epochs.NUMBER, text):
         return f" in epoch {UNIT_NAMES[spelling.epoch_unit]}; see source.epoch_unit"
     return " with a decimal comma" if spelling.decimal == "," and "." in text else ""

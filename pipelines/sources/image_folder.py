@@ -12,6 +12,7 @@ from ...schemas.errors import counted, quoted
 from ...schemas.job import ReadSettings
 from ...storage.location import Location
 from .base import Format, Part, Planner, Rows, SourceFile, extension_of
+from .tables.partitions import is_partition, partition_of
 
 _IMAGES_PER_PART = 256
 _NOT_PICTURES = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "PDF")
@@ -29,7 +30,14 @@ class _Images(SourceFile):
 
 def class_of(member: str, folder: Location) -> str:
     """The top folder in an image's path from `folder`. Without one, `folder` is the class."""
-    return member.partition("/")[0] if "/" in member else folder.name
+    if (label := dict(partition_of(member)).get("label")) is not None:
+        return label
+    return next(iter(_folders(member) or member.split("/")[:-1]), folder.name)
+
+
+def _folders(member: str) -> list[str]:
+    """Those that are not partitions."""
+    return [name for name in member.split("/")[:-1] if not is_partition(name)]
 
 
 class ImageFolder(Format):
@@ -48,7 +56,7 @@ class ImageFolder(Format):
         """In the order of a hash of the path, which spreads each class over the shards."""
         extensions = _picture_extensions()
         names = [name for name in files if extension_of(name) in extensions]
-        warning = _label_warning(folder, names)
+        warning = label_warning(folder, names)
         names.sort(key=lambda name: hashlib.sha256(name.encode(errors="surrogateescape")).digest())
         groups = [names[i : i + _IMAGES_PER_PART] for i in range(0, len(names), _IMAGES_PER_PART)]
         return [
@@ -93,10 +101,10 @@ def _picture_extensions() -> set[str]:
     return pictures | {*ImageFolder.extensions, "avif", "heic", "heif", "jxl"}
 
 
-def _label_warning(folder: Location, members: Sequence[str]) -> str | None:
+def label_warning(folder: Location, members: Sequence[str]) -> str | None:
     """If the top folders don't look like classes."""
     tops = sorted({class_of(member, folder) for member in members if "/" in member})
-    nested = {class_of(member, folder) for member in members if member.count("/") > 1}
+    nested = {class_of(member, folder) for member in members if len(_folders(member)) > 1}
     splits = {top: word[1] for top in tops if (word := _SPLIT_WORD.search(top.lower()))}
     rule = f"{folder}: an image's label is its top folder"
     # One such name among others may be a class: a train, or a test tube.

@@ -131,7 +131,7 @@ class Plan(ParallelStage[_Task, list[_Planned], Ranges]):
             )
             for name, kind in self.settings.schema.items()
         }
-        guessed = [warning for file in planned for warning in file.warnings]
+        guessed = list(dict.fromkeys(warning for file in planned for warning in file.warnings))
         empty = [f"{file.file.name} has no rows." for file in planned if not file.parts]
         return Ranges(
             _grouped(parts, _range_bytes(found.files, self.settings), _FILES_PER_TASK),

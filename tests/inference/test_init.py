@@ -2,6 +2,7 @@ import json
 import random
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -14,7 +15,7 @@ from skewless.inference.draft import Draft
 from skewless.inference.job_writer import draft_job
 from skewless.pipelines.jobs import load_job
 from skewless.schemas.graph import ops_of
-from support import write_csv
+from support import Read, write_csv
 
 
 def initialized(tmp_path, data, *flags):
@@ -143,3 +144,97 @@ def test_a_list_of_ints_is_ids_unless_its_name_says_amounts(tmp_path):
     ]
     assert [features[name] for name in names[:3]] == [["vocabulary", "pad"]] * 3
     assert [features[name] for name in (*names[3:], "scores")] == [["z_score", "pad"]] * 3
+
+
+def drafted(data, label=None):
+    """The job, what was printed, and the columns as that job reads them."""
+    text, guesses = draft_job(str(data), label, {}, "")
+    job = YAML(typ="safe").load(text)
+    source = {key: value for key, value in job["source"].items() if key != "path"}
+    result = Read(data, job["schema"], **source)
+    assert result.rejects == []
+    return job, "\n".join(guesses), result.columns
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+def test_init_looks_at_every_file_and_at_the_folders_names(tmp_path, suffix):
+    frames = {
+        "year=2023/shop=007": pd.DataFrame({"x": [1, 2], "code": [5, 5]}),
+        "year=2024/shop=__HIVE_DEFAULT_PARTITION__": pd.DataFrame(
+            {"x": [3.5, 4.5], "code": ["a", "b"], "promo": ["p", "p"]}
+        ),
+    }
+    for folder, frame in frames.items():
+        (path := tmp_path / folder / f"a.{suffix}").parent.mkdir(parents=True)
+        if suffix == "jsonl":
+            frame.to_json(path, orient="records", lines=True)
+        else:
+            getattr(frame, f"to_{suffix}")(path, index=False)
+    job, printed, columns = drafted(tmp_path)
+    assert job["schema"] == {
+        "x": "float",
+        "code": "string",
+        "promo": "optional string",
+        "year": "int",
+        "shop": "optional string",
+    }
+    assert (columns["shop"], columns["x"]) == (["007"] * 2 + [None] * 2, [1, 2, 3.5, 4.5])
+    assert "absent from 1 of 2 files" in printed
+
+
+def test_init_notes_each_column_that_it_leaves_out_or_retypes(tmp_path):
+    rows = [f"{n},1,2,0{n % 3},{n % 7 or 'none given'},{1_700_000_000 + n % 5}" for n in range(70)]
+    (tmp_path / "a.csv").write_text("\n".join([",a,a,zip,size,time", *rows]))
+    job, printed, _ = drafted(tmp_path / "a.csv")
+    assert job["schema"] == {"zip": "string", "size": "string", "time": "timestamp"}
+    for note in (
+        "column 1 is left out, as it has no name",
+        'column 3 is left out, as "a" names another column too',
+        "to keep leading zeros",
+        '10 cells such as "none given" can\'t be a float',
+        "taken for epoch times",
+    ):
+        assert note in printed
+    frame = pd.DataFrame({"month": pd.Period("2024-01"), "wait": pd.Timedelta("1s")}, [5, 2, 9])
+    frame.to_parquet(tmp_path / "a.parquet")
+    job, printed, _ = drafted(tmp_path / "a.parquet")
+    assert job["schema"] == {"wait": "float"}
+    assert "pandas's index" in printed and "no type fits its own, pandas.period" in printed
+
+
+def test_a_txt_file_is_a_table_if_it_is_regular(tmp_path):
+    (tmp_path / "a.txt").write_text("label,n,code\n0,3,a1\n1,,b2\n0,7,a1\n")
+    for label in ("label", None):
+        assert drafted(tmp_path / "a.txt", label)[2]["n"] == [3, None, 7]
+    (tmp_path / "a.txt").write_text("Well, hello.\nNo commas here.\nOne, two, three.\n")
+    assert drafted(tmp_path / "a.txt")[0]["schema"] == {"line": "string"}
+
+
+@pytest.mark.parametrize(
+    ("cells", "ops"),
+    [
+        (["a|b", "b", "c|a", "a"], [{"split": "|"}, "vocabulary", "multi_hot"]),
+        (["a;b", "b", "c;a", "a"], [{"split": ";"}, "vocabulary", "multi_hot"]),
+        (["a, b", "b", "c, a", "a"], [{"split": ","}, "strip", "vocabulary", "multi_hot"]),
+        (["['a', 'b']", "['b']", "[]", "['c']"], ["vocabulary", "multi_hot"]),
+        (["Seoul, KR", "Lyon, FR", "Busan, KR", "Nice, FR"], ["vocabulary"]),
+    ],
+)
+def test_a_label_with_several_classes_in_a_row(tmp_path, cells, ops):
+    path = write_csv(tmp_path / "a.csv", {"x": np.arange(40) / 2, "genres": cells * 10})
+    assert drafted(path, "genres")[0]["features"]["genres"] == ops
+
+
+def test_na_is_missing_in_text_if_it_is_among_the_numbers(tmp_path):
+    (path := tmp_path / "a.csv").write_text("mass,sex\n3.5,F\nNA,NA\n4.5,M\n4.0,NA\n3.0,F\n")
+    assert drafted(path, "sex")[2]["sex"] == ["F", "M", "F"]
+    path.write_text("mass,country\n3.5,NA\n,ZA\n4.5,NA\n")
+    _, printed, columns = drafted(path)
+    assert columns["country"] == ["NA", "ZA", "NA"] and '"NA" is taken for a value' in printed
+
+
+def test_init_knows_list_cells(tmp_path):
+    columns = {"tags": [["red"], []], "v": [[1, 2], [3]], "m": [[[0.5]], []], "s": ["[a]", "[b]"]}
+    job, _, found = drafted(write_csv(tmp_path / "a.csv", columns))
+    kinds = ["list of string", "list of int", "list of list of float", "string"]
+    assert (list(job["schema"].values()), found) == (kinds, columns)

@@ -142,7 +142,7 @@ def test_a_job_from_python_names_the_key_of_each_mistake():
 
 
 @pytest.mark.parametrize(
-    "where", ["fare > x", "fare ~ 3", "town == a", "fare > 1 or fare < 0", "__import__('os')"]
+    "where", ["fare > x", "fare ~ 3", "town == a", "fare > 1 Or fare < 0", "__import__('os')"]
 )
 def test_a_bad_condition_is_refused(tmp_path, where):
     assert "job.yaml:3: source.where: " in error_of(

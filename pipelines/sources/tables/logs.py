@@ -18,7 +18,7 @@ _MARKS = {
     "Delta": rf"{DELTA_LOG}/.+",
     "Spark's stream": rf"{_STREAM_LOG}/\d+(\.compact)?",
     "an Iceberg table": r"metadata/v?\d+(-[^/]*)?(\.gz)?\.metadata\.json(\.gz)?",
-    "a Hudi table": r"\.hoodie/.+",
+    "a Hudi table": r"(\.hoodie/.+|\.hoodie_partition_metadata[^/]*)",
     "a Paimon table": r"snapshot/snapshot-\d+",
     "a Lance dataset": r"_versions/\d+\.manifest",
     "a transactional Hive table": r"(delete_)?delta_\d{7}_\d{7}[^/]*/bucket_\d+[^/]*",
@@ -55,7 +55,8 @@ def by_their_logs(
 def _tables(folder: Location, paths: list[str], is_glob: bool) -> dict[Location, str]:
     """A path may name only part of a table, and leave its log out."""
     seen = list(paths)
-    for root in dict.fromkeys(_roots(paths)):
+    roots = dict.fromkeys(_roots(paths))
+    for root in (roots | {folder.path: None}) if roots else ():
         if is_glob or not folder.holds(type(folder)(root)):
             logs = (type(folder)(root) / name for name in _LOG_FOLDERS)
             seen += [(log / name).path for log in logs for name in _listed(log)]

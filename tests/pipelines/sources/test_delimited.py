@@ -278,7 +278,7 @@ LONG = ("a,b\n" + "".join(f"{n},{n * n}\n" for n in range(5000))).encode()
         ('a,b\n1,"open\n2,y\n3,"z"\n4,w\n', "data.csv:2: a quote opens here and is never closed"),
         ("aa,b\n1,2\n", 'data.csv:1: there is no column "a". Did you mean "aa"'),
         ("a,a,b\n1,2,3\n", '2 columns are named "a"'),
-        (b"SQLite format 3\0\x10\xff" + bytes(300), "Set source.format or source.encoding"),
+        (b"\0\x01\x10\xff" + bytes(300), "Set source.format or source.encoding"),
     ],
     ids=lambda value: value[-25:] if isinstance(value, str) else "",
 )
