@@ -115,6 +115,17 @@ def documents(folder: Path) -> Job:
     return {"source": {"path": str(path)}, "schema": {"text": "string"}, "features": {"text": ops}}
 
 
+def short_texts(folder: Path, op: str, longest: int) -> Job:
+    """30,000 texts of 2 words, and amid them one of `longest`. There are 1,000 distinct words."""
+    path, rng = folder / f"short-texts-{longest}.csv", np.random.default_rng(0)
+    if not path.exists():
+        lengths = [2] * 15_000 + [longest] + [2] * 15_000
+        texts = [" ".join(f"w{n}" for n in rng.integers(0, 1000, length)) for length in lengths]
+        _write_csv(path, [pa.table({"text": texts})])
+    ops = ["tokenize", "vocabulary", op]
+    return {"source": {"path": str(path)}, "schema": {"text": "string"}, "features": {"text": ops}}
+
+
 def photos(folder: Path) -> Job:
     """20,000 JPEGs of 200 to 640 pixels a side, in 10 classes: 500 pictures, 40 copies of each."""
     path, rng = folder / "photos", np.random.default_rng(0)

@@ -182,6 +182,13 @@ class Cases:
         result = f"{_faster(ours, plain)}; vocabulary {'identical' if is_same else 'DIFFERENT'}"
         yield "200,000 documents", ours, plain, result
 
+    def long_text(self) -> Iterator[Row]:
+        for op in ("tfidf", "multi_hot"):
+            jobs = (data.short_texts(self.folder, op, longest) for longest in (50_000, 2))
+            long, short = (self._ours("long_text", job) for job in jobs)
+            ratio = f"{long.gigabytes / short.gigabytes:.2f} times the memory"
+            yield f"`{op}`, one text of 50,000 words", long, f"without it: {short}", ratio
+
     def images(self) -> Iterator[Row]:
         job = data.photos(self.folder)
         ours, plain = _medians(

@@ -7,23 +7,20 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from ..columns.arrays import is_list
 from ..schemas.errors import OutputError
 from ..storage.disk import LocalPath
 from ..storage.location import Location
 from ..storage.scratch import Scratch
 from ..transforms.failures import cause_of, readable_failures
+from .batches import batch_slices
 from .description import EXAMPLES, SAVED_MODEL, TYPED, Description
 from .requests import Request, as_request, as_tensors, made_up_row, rounded_rows
 
 _BATCH_ROWS, _IMAGE_BATCH_ROWS = 1024, 32
-_MOST_PADDED = 4 << 20
-"""A batch's rows times its longest list or text, since a model may pad every row to that."""
 
 
 class LoadedExport:
@@ -57,10 +54,14 @@ class LoadedExport:
             for n, c in self.columns.items()
         )
         signature = EXAMPLES if is_unfit else TYPED
-        size = _IMAGE_BATCH_ROWS if self.image_column else _BATCH_ROWS
-        batches = self._batches({name: arrays[name] for name in self.columns}, size)
+        batches = ({n: arrays[n][rows] for n in self.columns} for rows in self.batches(arrays))
         results = [self.call(signature, as_request(signature, b, self.columns)) for b in batches]
         return {key: _joined([result[key] for result in results]) for key in results[0]}
+
+    def batches(self, arrays: Mapping[str, pa.Array]) -> Iterator[slice]:
+        """The rows of each call. To join their outputs, `run` pads them all to the longest."""
+        most_rows = _IMAGE_BATCH_ROWS if self.image_column else _BATCH_ROWS
+        return batch_slices([arrays[name] for name in self.columns], most_rows)
 
     @readable_failures()
     def call(self, signature: str, request: Request) -> dict[str, np.ndarray]:
@@ -71,24 +72,6 @@ class LoadedExport:
         """The first call builds the graph, which would otherwise delay the first request."""
         with contextlib.suppress(tf.errors.OpError):
             self.run(made_up_row(self.description))
-
-    def _batches(self, arrays: dict[str, pa.Array], size: int) -> Iterator[dict[str, pa.Array]]:
-        rows = len(next(iter(arrays.values())))
-        if rows <= 1 or (
-            rows <= size and rows * max(map(_extent, arrays.values())) <= _MOST_PADDED
-        ):
-            yield arrays
-            return
-        for part in (slice(rows // 2), slice(rows // 2, rows)):
-            yield from self._batches({name: array[part] for name, array in arrays.items()}, size)
-
-
-def _extent(array: pa.Array) -> int:
-    """The longest text, or the longest list with its inner lists padded too."""
-    if is_list(array.type):
-        inner = _extent(array.flatten()) if is_list(array.type.value_type) else 1
-        return inner * (pc.max(pc.list_value_length(array)).as_py() or 1)
-    return pc.max(pc.binary_length(array)).as_py() or 1 if array.type == pa.large_string() else 1
 
 
 def _joined(parts: list[np.ndarray]) -> np.ndarray:

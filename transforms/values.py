@@ -58,8 +58,7 @@ class Values:
 
     def keeping(self, mask: Tensor) -> Values:
         """Only the items that `mask` marks, in the same lists."""
-        kept_before = tf.pad(tf.cumsum(tf.cast(mask, tf.int64)), [[1, 0]])
-        splits = (*self.splits[:-1], tf.gather(kept_before, self.splits[-1]))
+        splits = (*self.splits[:-1], tf.gather(_running_sums(mask), self.splits[-1]))
         return replace(self, flat=tf.boolean_mask(self.flat, mask), missing=None, splits=splits)
 
     def finished(self) -> Tensor:
@@ -79,6 +78,21 @@ class ImagePlan:
     size: tuple[int, int] | None = None
     scale: Callable[[Tensor], Tensor] | None = None
     """Records hold bytes, so this is applied to floats, later, by `pixels_fn`."""
+
+
+def list_of_each_item(splits: Tensor) -> Tensor:
+    """As `value_rowids`. That, `tf.repeat` and ragged reductions take lists x the longest list."""
+    return tf.searchsorted(splits, tf.range(splits[-1]), "right", tf.int64) - 1
+
+
+def list_sums(items: Tensor, splits: Tensor) -> Tensor:
+    """Of ints, or of a mask."""
+    before = tf.gather(_running_sums(items), splits)
+    return before[1:] - before[:-1]
+
+
+def _running_sums(items: Tensor) -> Tensor:
+    return tf.pad(tf.cumsum(tf.cast(items, tf.int64)), [[1, 0]])
 
 
 def is_missing(flat: Tensor) -> Tensor | None:
@@ -147,6 +161,6 @@ def _lists(raw: Tensor, kind: ValueType) -> Values:
     if kind.depth == 1:
         return values
     outer, inner = values.splits
-    row_ends = tf.repeat(tf.gather(inner, outer[1:]), outer[1:] - outer[:-1])
+    row_ends = tf.gather(tf.gather(inner, outer[1:]), list_of_each_item(outer))
     lists = Values(inner[1:], splits=(outer,)).keeping(inner[:-1] < row_ends)
     return replace(values, splits=(lists.splits[0], tf.pad(lists.flat, [[1, 0]])))

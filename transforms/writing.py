@@ -20,6 +20,7 @@ from .fitted import FittedSteps
 from .lazy import Tensor, tf
 from .ops.common.key_table import key_rows
 from .saved import SavedTransform
+from .values import list_sums
 
 GOOD, UNSEEN, MISSING = range(3)
 """What a row's label is."""
@@ -92,9 +93,8 @@ def _label_states(label: Step, evaluation: Evaluation) -> Tensor:
     for step, state in _checked_steps(label):
         x = evaluation.values(step)
         if (is_bad := x.flat < 0 if state == UNSEEN else x.missing) is not None:
-            is_bad = x.ragged(is_bad)
-            for _ in x.splits:
-                is_bad = tf.reduce_any(is_bad, -1)
+            for splits in reversed(x.splits):
+                is_bad = list_sums(is_bad, splits) > 0
             states = tf.where(is_bad, state, states)
     return states
 

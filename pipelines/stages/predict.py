@@ -28,7 +28,6 @@ from ..sources.registry import read_part
 from .plan import Ranges
 from .stage import Artifact, ParallelStage
 
-_BATCH_ROWS = 4096
 _KEPT_TYPES = {
     "string": pa.string(),
     "float": pa.float64(),
@@ -149,7 +148,7 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
         outputs = {key: [pa.array([], kind)] for key, kind in self._outputs.items()}
         for whole in good_batches(rows, part, self._inputs, ledger):
             filled |= {name for name, values in whole.columns.items() if _has_value(values)}
-            for batch in whole.slices(_BATCH_ROWS):
+            for batch in (whole[some] for some in export.batches(whole.columns)):
                 batch, result = surviving(
                     batch, lambda some: export.run(some.columns), ledger, export.image_column
                 )

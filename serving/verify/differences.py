@@ -45,12 +45,18 @@ def _same(a: Any, b: Any, tolerance: float) -> bool:
     are_lists = isinstance(a, list) and isinstance(b, list)
     if are_lists and any(isinstance(item, list | np.ndarray) for item in a[:1] + b[:1]):
         return len(a) == len(b) and all(_same(x, y, tolerance) for x, y in zip(a, b, strict=True))
-    a, b = np.asarray(a), np.asarray(b)
+    a, b = _as_array(a), _as_array(b)
     if a.shape != b.shape:
         return False
     if a.dtype.kind == b.dtype.kind == "f":
         return bool(np.allclose(a, b, tolerance, tolerance, equal_nan=True))
     return bool((a == b).all())
+
+
+def _as_array(value: Any) -> np.ndarray:
+    """Left to itself, NumPy would pad each string of a list to the longest."""
+    has_strings = isinstance(value, list) and value and isinstance(value[0], bytes)
+    return np.asarray(value, object if has_strings else None)
 
 
 def _shown(value: Any, other: Any) -> str:

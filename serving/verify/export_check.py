@@ -14,6 +14,7 @@ from ...schemas.errors import counted, quoted
 from ...schemas.private_apis import ARCHIVE_ATTRIBUTE
 from ...transforms.images import SIZE_SUFFIX
 from ...transforms.saved import ModelInputs, SavedTransform
+from ..batches import MOST_PADDED, padded_size
 from ..description import EXAMPLES, PARTS, TEXT, TYPED, Description
 from ..requests import Request, as_request, as_tensors, rounded_rows, spelled
 from .differences import Difference, difference_in_row, first_difference
@@ -100,7 +101,7 @@ class _Check:
         ]:
             name = quoted(broken[0].name.removesuffix(":0"))
             self._findings.fail("weights", f"The model's weight {name} holds NaN.", _TRAIN_AGAIN)
-        sample = self._without_listed(sample)
+        sample = self._without_unpaddable(self._without_listed(sample))
         for signature in (s for s in (TYPED, TEXT, EXAMPLES) if s in self._export.signatures):
             rows, note = self._carried(signature, sample)
             for batch in rows.batches():
@@ -121,6 +122,21 @@ class _Check:
                 self._findings.warnings[f"listed {name}"] = (
                     f"Column {quoted(name)}: the records hold as a number what missing_values "
                     "lists, and serving takes it as missing. Run the job again."
+                )
+        return sample.take(np.flatnonzero(keep))
+
+    def _without_unpaddable(self, sample: Sample) -> Sample:
+        """Even alone, a row of lists is padded to its count of lists times the longest of them."""
+        keep = np.ones(len(sample), bool)
+        for name in (n for n, column in self._about.input_columns.items() if column.kind.depth > 1):
+            rows = (sample.values[name][row : row + 1] for row in range(len(sample)))
+            fits = np.array([padded_size(row) <= MOST_PADDED for row in rows], bool)
+            if not fits.all():
+                keep &= fits
+                self._findings.warnings[f"padded {name}"] = (
+                    f"Column {quoted(name)}: {counted((~fits).sum(), 'sampled row')} would have "
+                    f"over {MOST_PADDED:,} values with padding, so the export was checked without "
+                    "such rows. Send them to serve_examples, with a model that takes ragged lists."
                 )
         return sample.take(np.flatnonzero(keep))
 

@@ -26,11 +26,14 @@ from ...transforms.raw import raw_tensors
 from ...transforms.records import parse_records
 from ...transforms.saved import SavedTransform
 from ...transforms.writing import Writing
+from ..batches import batch_slices
 from ..requests import spelled
 from .differences import Difference
 from .integrity import Place
 
-_BATCH_ROWS, _IMAGE_BATCH_ROWS = 256, 8
+_BATCH_ROWS, _BATCH_BYTES = 256, 16 << 20
+_FEW_ROWS = 8
+"""For images and wide records. Fewer would hardly show that a row depends on its batch."""
 
 
 def places_in(table: pa.Table) -> list[Place]:
@@ -78,9 +81,13 @@ class Sample:
         )
 
     def batches(self) -> Iterator[Sample]:
-        size = _IMAGE_BATCH_ROWS if self.manifest.has_images else _BATCH_ROWS
-        for start in range(0, len(self), size):
-            yield self.take(range(start, min(start + size, len(self))))
+        if not len(self):
+            return
+        largest = max(len(self.records[place]) for place in self.places)
+        fits = 0 if self.manifest.has_images else _BATCH_BYTES // largest
+        most_rows = min(max(fits, _FEW_ROWS), _BATCH_ROWS)
+        for rows in batch_slices(list(self.values.values()), most_rows):
+            yield self.take(range(len(self))[rows])
 
     @functools.cached_property
     def stored(self) -> dict[str, tf.Tensor]:

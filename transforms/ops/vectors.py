@@ -14,7 +14,7 @@ from ...summaries.summary import Summary
 from ...summaries.tokens import DocumentCounts
 from ..fitted import Fitted
 from ..lazy import Tensor, tf
-from ..values import Values
+from ..values import Values, list_of_each_item
 from .common import needs
 
 
@@ -22,7 +22,7 @@ def _occurrences(x: Values) -> Tensor:
     """For each row, how often each id is in its list."""
     rows, width = tf.size(x.splits[0], tf.int64) - 1, x.cardinality or 0
     x = x.keeping(x.unless_missing(x.flat, -1) >= 0)
-    cells = x.ragged().value_rowids() * width + x.flat
+    cells = list_of_each_item(x.splits[0]) * width + x.flat
     counts = tf.math.unsorted_segment_sum(tf.ones_like(cells, tf.float32), cells, rows * width)
     return tf.ensure_shape(tf.reshape(counts, [rows, width]), [None, width])
 

@@ -10,7 +10,7 @@ from ...schemas.errors import counted
 from ...schemas.value_type import ValueType
 from ..lazy import Tensor, tf
 from ..raw import raw_dtype
-from ..values import from_raw, is_missing
+from ..values import from_raw, is_missing, list_sums
 
 
 def spec_of(kind: ValueType, form: str) -> Any:
@@ -100,7 +100,7 @@ def _divided(lists: Any, lengths: Any) -> Any:
         else:
             inner = tf.RaggedTensor.from_uniform_row_length(lists.values, lengths, validate=False)
         return tf.RaggedTensor.from_row_splits(inner, splits // lengths, validate=False)
-    fills = tf.equal(tf.reduce_sum(lengths, 1), lists.row_lengths())
+    fills = tf.equal(list_sums(lengths.values, lengths.row_splits), lists.row_lengths())
     sizes = _require(fills, problem, lengths.values)
     return lengths.with_values(
         tf.RaggedTensor.from_row_lengths(lists.values, sizes, validate=False)

@@ -12,7 +12,7 @@ from ....schemas.errors import JobError
 from ....summaries.by_key import Columns, PerKey
 from ...fitted import Fitted
 from ...lazy import Tensor, tf
-from ...values import Values
+from ...values import Values, list_of_each_item
 from .key_table import KEY, KeyTableOp, gathered, key_rows, read_table, table_assets
 
 Of = Callable[[pa.Table], np.ndarray]
@@ -57,7 +57,7 @@ class Parameters:
         if len(self.table) > 1:
             self._rows = key_rows(x.other_inputs[0], fitted)
             for splits in x.splits:
-                self._rows = tf.repeat(self._rows, splits[1:] - splits[:-1])
+                self._rows = tf.gather(self._rows, list_of_each_item(splits))
 
     def get(self, name: str, of: Of) -> Tensor:
         if self._rows is None:
