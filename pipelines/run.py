@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ..reports.profile import profile_kinds
 from ..schemas.errors import JobError
 from ..schemas.fitting import Fitting, fittings
-from ..schemas.graph import ops_of
+from ..schemas.graph import least_widths, ops_of
 from ..schemas.job import Job
 from ..storage.disk import LocalPath
 from ..storage.locate import Path, locate
@@ -19,6 +19,7 @@ from ..storage.location import Location, os_errors_explained
 from ..storage.outputs import OutputFiles
 from ..storage.publishing import Publisher, check_target, publishing
 from ..transforms.analyzers.survey import Survey
+from ..transforms.evaluation import refuse_if_too_wide
 from ..transforms.lazy import import_tft
 from ..transforms.ops.registry import is_built_in
 from ..transforms.user_code.first_trace import check_names, first_trace, unusual_inputs
@@ -83,9 +84,8 @@ def add_stages(
     assert summaries and fit
     roles = Roles(job.labels, job.weight, job.keys)
     lookups = {name: table.step for name, table in job.lookups.items()}
-    graph = chain.add(
-        SaveGraph(ranges, fit, job.schema, features, roles, lookups, saved, job.output.record)
-    )
+    record = job.output.record, rows.reading.limits.record_width
+    graph = chain.add(SaveGraph(ranges, fit, job.schema, features, roles, lookups, saved, *record))
     moved = None
     if earlier:
         moved = chain.add(CompareIds(graph, chain.given("earlier", earlier), list(features)))
@@ -140,6 +140,8 @@ def run_job(
             outputs, survey = first_trace(function, job)
             job = load_job(given, outputs=outputs) if job.awaits_function else job
             check_names(function, outputs, job)
+            widths = least_widths(job.features) | {n: o.least_width for n, o in outputs.items()}
+            refuse_if_too_wide(widths, job.rows.reading.limits.record_width)
             if note := unusual_inputs(function, job):
                 launch.progress.note(note)
             traced = Function(function, survey)

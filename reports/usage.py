@@ -11,6 +11,9 @@ from ..columns.examples import Field
 from ..schemas.manifest import FeatureSpec
 from ..transforms.ops.registry import first_id, id_source
 
+_MOST_BUCKETS = 1 << 20
+"""With more, their fill is not counted. A plug-in or a fill_missing can give ids of any size."""
+
 
 class IdCounter:
     """Counts, by feature, [known, OOV] for a vocabulary, or the values in each bucket."""
@@ -21,6 +24,8 @@ class IdCounter:
         """For each feature that is counted, its vocabulary's fitted values; None for buckets."""
         for name, spec in features.items():
             source, ids = id_source(spec)
+            if ids == "buckets" and (spec.cardinality or 0) > _MOST_BUCKETS:
+                continue
             if source and ids != "codes" and not source.fitted.get("hides_oov"):
                 self._vocabularies[name] = source.fitted if ids == "tokens" else None
 

@@ -6,9 +6,10 @@ import graphlib
 import hashlib
 import json
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from .op import Op
+from .errors import InvalidSetting, counted, quoted
+from .op import Extent, Op
 from .value_type import ValueType
 
 FOLDS = "$folds"
@@ -36,6 +37,10 @@ class Step:
     """The feature in whose chain it is written."""
     is_fitted: bool = False
     depth: int = 0
+    extent: Extent = Extent()
+    """As far as the job alone tells it."""
+    width_limit: int | None = None
+    """The job's limits.record_width, for when the fit tells the rest."""
 
     @classmethod
     def of_column(cls, name: str, kind: ValueType) -> Step:
@@ -59,6 +64,7 @@ class Step:
         *,
         target: Step | None = None,
         feature: str = "",
+        width_limit: int | None = None,
     ) -> Step:
         """`salt` tells apart steps that are written alike but start from other known values."""
         read = [*inputs, target] if target else inputs
@@ -66,9 +72,12 @@ class Step:
         columns = tuple(dict.fromkeys(name for step in inputs for name in step.columns))
         sources = tuple(dict.fromkeys(name for step in inputs for name in step.sources))
         is_fitted, depth = op.summary() is not None, 1 + max(step.depth for step in read)
-        return cls(
+        step = cls(
             key, kind, columns, sources, op, tuple(inputs), target, feature, is_fitted, depth
         )
+        extent = op.least_extent([given.extent for given in read])
+        extent = extent if kind.ids else Extent(extent.width)
+        return replace(step, extent=extent, width_limit=width_limit)
 
     @property
     def fit_key(self) -> str:
@@ -115,6 +124,29 @@ def ops_of(*lasts: Step) -> list[tuple[Step, Op]]:
     return [(step, step.op) for step in walk(lasts) if step.op]
 
 
+def least_widths(features: Mapping[str, Step]) -> dict[str, int]:
+    """Without images and lists of varying length, which have limits of their own."""
+    return {
+        name: step.extent.width
+        for name, step in features.items()
+        if step.extent.width > 1 or not (step.type.depth or step.type.base == "image")
+    }
+
+
+def check_width(widths: Mapping[str, int], limit: int) -> None:
+    """Of a record with these features. Raises InvalidSetting, with the widest as the key."""
+    if (total := sum(widths.values())) <= limit:
+        return
+    name = max(widths, key=widths.__getitem__)
+    others = f", {widths[name]:,} of them its own" if widths[name] < total else ""
+    raise InvalidSetting(
+        f"feature {quoted(name)}: a record would hold at least {counted(total, 'value')}{others}, "
+        f"and limits.record_width is {limit:,}. Make it narrower, as with fewer buckets or a "
+        "top_k, keep ids for an embedding in place of a vector, or raise the limit.",
+        name,
+    )
+
+
 def salted(
     features: Mapping[str, Step], salt_of: Callable[[Step], str]
 ) -> tuple[dict[str, Step], dict[Step, Step]]:
@@ -135,6 +167,12 @@ def salted(
         if step.op:
             given, target = [new[s] for s in step.inputs], step.target and new[step.target]
             new[step] = Step.of_op(
-                step.op, given, step.type, salt_of(step), target=target, feature=step.feature
+                step.op,
+                given,
+                step.type,
+                salt_of(step),
+                target=target,
+                feature=step.feature,
+                width_limit=step.width_limit,
             )
     return {name: new[last] for name, last in features.items()}, new

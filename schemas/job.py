@@ -72,6 +72,8 @@ class FunctionOutput:
 
     type: ValueType
     columns: tuple[str, ...]
+    least_width: int = 0
+    """0 unless it is dense. A size that comes from an analyzer counts as 1."""
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,14 @@ class WrongInput(Exception):
 
 
 @dataclass(frozen=True)
+class Extent:
+    """Lower bounds: on the values in a row of fixed width, and on the cardinality of ids."""
+
+    width: int = 1
+    ids: int = 0
+
+
+@dataclass(frozen=True)
 class Op(Options):
     """One step from values to values. A subclass's fields are its options in the job file.
 
@@ -71,6 +79,10 @@ class Op(Options):
     def joined_result(self, results: Sequence[ValueType]) -> ValueType:
         """With `joins_columns`, the one type that comes out, from each input's `result`."""
         return results[0]
+
+    def least_extent(self, inputs: Sequence[Extent]) -> Extent:
+        """What is certain of its result before it is fitted. A target is the last input."""
+        return Extent()
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
         """The op in TensorFlow: its one implementation, for fitting, records and serving."""

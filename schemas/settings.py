@@ -205,6 +205,12 @@ class Limits(Options):
     json_depth: int = option(64, "The deepest nesting in a JSON row.", minimum=1, maximum=500)
     image_pixels: int = option(64_000_000, "The largest image, as height x width.", minimum=1)
     lookup_bytes: int = option(256 << 20, "The largest lookup, in files or in memory.", minimum=1)
+    record_width: int = option(
+        10_000_000,
+        "The most values in a record's features of fixed width.",
+        minimum=1,
+        maximum=500_000_000,  # of 4 bytes, and a protobuf message ends at 2 GiB
+    )
 
 
 @dataclass(frozen=True)

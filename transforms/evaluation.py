@@ -6,9 +6,10 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..schemas.errors import JobError, quoted
-from ..schemas.graph import FOLDS, OUTPUT, Step, ops_of, walk
+from ..schemas.errors import InvalidSetting, JobError, quoted
+from ..schemas.graph import FOLDS, OUTPUT, Step, check_width, ops_of, walk
 from ..schemas.manifest import FeatureSpec
+from ..schemas.op import Extent
 from ..schemas.value_type import ValueType
 from .fitted import FittedSteps
 from .images import SIZE_SUFFIX, pixel_bytes
@@ -54,7 +55,10 @@ class Evaluation:
 
 
 def check_takes(step: Step, given: Step, values: Values) -> None:
-    """Only the data tells whether a target has so many classes that its encoding is a vector."""
+    """Only the data tells how many ids there are, and whether a target's encoding is a vector."""
+    if step.op and step.width_limit and values.cardinality and given is step.inputs[0]:
+        extents = [Extent(ids=values.cardinality), *(s.extent for s in step.fit_inputs[1:])]
+        refuse_if_too_wide({step.feature: step.op.least_extent(extents).width}, step.width_limit)
     if not (step.op and given.op) or given.type.vector or given.type.final:
         return
     if values.flat.shape.rank == 2 and not step.op.takes_vectors:
@@ -62,6 +66,14 @@ def check_takes(step: Step, given: Step, values: Values) -> None:
             f"Feature {quoted(step.feature)}: {step.op.name} can't follow {given.op.name}, which "
             f"gives a vector of {values.flat.shape[1]} numbers on this data. Remove {step.op.name}."
         )
+
+
+def refuse_if_too_wide(widths: Mapping[str, int], limit: int) -> None:
+    """For widths that the job file alone doesn't tell, so that no line of it is named."""
+    try:
+        check_width(widths, limit)
+    except InvalidSetting as problem:
+        raise JobError(str(problem)[0].upper() + str(problem)[1:]) from None
 
 
 def function_outputs(outputs: Mapping[str, Tensor]) -> dict[str, Tensor]:

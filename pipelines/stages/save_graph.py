@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 
 from ...schemas.graph import Step
@@ -17,7 +18,13 @@ from ...schemas.manifest import (
 from ...schemas.value_type import ValueType
 from ...storage.disk import LocalPath
 from ...transforms.cleaning import cleaned
-from ...transforms.evaluation import Features, function_outputs, save_traced, traced
+from ...transforms.evaluation import (
+    Features,
+    function_outputs,
+    refuse_if_too_wide,
+    save_traced,
+    traced,
+)
 from ...transforms.images import save_pixels_graph
 from ...transforms.lazy import Tensor
 from ...transforms.metadata import add_vocabulary_names, describe_sequences, raw_specs, write_schema
@@ -66,6 +73,7 @@ class SaveGraph(Stage[Graph]):
     lookups: dict[str, Step]
     function: Artifact[FunctionGraph] | None
     record: str
+    width_limit: int
     title = "Saving the graph"
 
     def make(self, scratch: str) -> Graph:
@@ -76,6 +84,9 @@ class SaveGraph(Stage[Graph]):
         if self.features:
             specs = self._save_features(columns, function, built, scratch)
         specs |= function.features if function else {}
+        dense = {name: spec for name, spec in specs.items() if spec.layout == "dense"}
+        widths = {name: math.prod(n or 0 for n in spec.shape) for name, spec in dense.items()}
+        refuse_if_too_wide(widths, self.width_limit)
         write_schema(raw_specs(self.schema), built / RAW_METADATA)
         add_vocabulary_names(specs, built / TRANSFORMED_METADATA)
         describe_sequences(specs, self.record, built / TRANSFORMED_METADATA)

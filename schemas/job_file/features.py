@@ -11,7 +11,7 @@ from ..errors import InvalidSetting, quoted, suggestion
 from ..expressions.parser import parse_expression
 from ..expressions.tree import INPUT
 from ..fitting import fittings
-from ..graph import Step
+from ..graph import Step, check_width, least_widths
 from ..op import Op, WrongInput
 from ..value_type import BASES, ValueType
 from .chains import Chain, parse_op
@@ -32,7 +32,9 @@ class Linker:
         ops: Mapping[str, type[Op]],
         problems: Problems,
         names: Callable[..., Names],
+        width_limit: int,
     ) -> None:
+        self._width_limit = width_limit
         self._chains, self._labels, self._ops, self._problems = chains, labels, ops, problems
         self.names = names(features=chains, link=self._feature)
 
@@ -52,6 +54,10 @@ class Linker:
         except InvalidSetting as problem:
             chain = self._chains[str(problem.key)]
             self._problems.add(chain.error(chain.entry, str(problem)))
+        try:
+            check_width(least_widths(features) if only is None else {}, self._width_limit)
+        except InvalidSetting as problem:
+            self._problems.add(self._chains[str(problem.key)].entry.error(str(problem)))
         return features
 
     def _feature(self, name: str) -> Step:
@@ -118,7 +124,8 @@ class Linker:
             if settled := op.with_target(self._labels, lambda name: find(name).type):
                 op, target = settled, find(settled.to_json()["target"])
                 inputs = [*inputs, Step.of_folds()]
-        step = Step.of_op(op, inputs, op.joined_result(results), target=target, feature=chain.name)
+        kind, limit = op.joined_result(results), self._width_limit
+        step = Step.of_op(op, inputs, kind, target=target, feature=chain.name, width_limit=limit)
         if step.type.vector and step.type.depth:
             raise chain.error(
                 entry, f"{op.name} gives a vector, so it can't take a list. Remove it."

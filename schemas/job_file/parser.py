@@ -98,7 +98,7 @@ def parse_job(
     declared = parse_lookups(entries["lookups"], formats, problems)
     outputs = catalogue.outputs if has_function else {}
     scope = functools.partial(Names, schema, declared, outputs, catalogue.implied)
-    linker = Linker(chains, labels, catalogue.ops, problems, scope)
+    linker = Linker(chains, labels, catalogue.ops, problems, scope, reading.limits.record_width)
     features, weight, lookups = linker.features(only_features), None, {}
     if only_features is None:
         if values.get("weight") is not None and "label" in values:

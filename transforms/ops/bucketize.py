@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ import pyarrow as pa
 
 from ...columns.arrays import list_parts
 from ...schemas.errors import InvalidSetting
-from ...schemas.op import Op
+from ...schemas.op import Extent, Op
 from ...schemas.options import option
 from ...schemas.value_type import ValueType
 from ...summaries.buckets import bucket_starts
@@ -63,6 +64,9 @@ class Bucketize(PerKeyOp):
         starts = bucket_starts(entries["count"], self.buckets or 0, offsets)
         lists = np.searchsorted(starts, offsets), entries["value"][starts]
         return {"boundaries": pa.LargeListArray.from_arrays(*lists)}
+
+    def least_extent(self, inputs: Sequence[Extent]) -> Extent:
+        return Extent(ids=self.buckets or len(self.boundaries) + 1)
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
         count, are_ints = self.buckets or len(self.boundaries) + 1, x.flat.dtype == tf.int64

@@ -1,8 +1,9 @@
 """Ops that hash values into ids, and need no fitting."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...schemas.op import Op
+from ...schemas.op import Extent, Op
 from ...schemas.options import option
 from ...schemas.value_type import ValueType
 from ..fitted import Fitted
@@ -26,6 +27,9 @@ class Hash(Op):
         needs.token(given)
         return given.with_base("int", ids=True)
 
+    def least_extent(self, inputs: Sequence[Extent]) -> Extent:
+        return Extent(ids=self.buckets)
+
     def apply(self, x: Values, fitted: Fitted) -> Values:
         ids = tf.strings.to_hash_bucket_fast(x.unless_missing(x.tokens(), ""), self.buckets)
         return x.with_flat(ids, cardinality=self.buckets)
@@ -47,6 +51,9 @@ class Cross(Op):
         needs.single(given)
         needs.token(given)
         return given.with_base("int", ids=True)
+
+    def least_extent(self, inputs: Sequence[Extent]) -> Extent:
+        return Extent(ids=self.buckets)
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
         parts = []

@@ -1,12 +1,13 @@
 """Ops that fill in missing values."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from ...schemas.errors import InvalidSetting, quoted
-from ...schemas.op import Op, WrongInput
+from ...schemas.op import Extent, Op, WrongInput
 from ...schemas.settings import epoch_seconds
 from ...schemas.value_type import ValueType
 from ...summaries.moments import Moments
@@ -48,6 +49,10 @@ class FillMissing(Op):
             return given.with_base("float")
         base = "int" if given.base == "bool" and fill not in (0, 1) else given.base
         return given.with_base(base, ids=given.ids and fill >= 0)
+
+    def least_extent(self, inputs: Sequence[Extent]) -> Extent:
+        fill = 0 if isinstance(self.value, str) else int(self.value)
+        return Extent(ids=max(inputs[0].ids, fill + 1))
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
         if x.flat.dtype == tf.string:
@@ -96,6 +101,9 @@ class Impute(Op):
             return {"value": summary.median() if summary.count else 0}
         top = summary.most_frequent(1)[0].tokens.tolist()
         return {"value": summary.token_type(top[0].decode(errors="replace")) if top else None}
+
+    def least_extent(self, inputs: Sequence[Extent]) -> Extent:
+        return inputs[0]
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
         fill = fitted["value"]

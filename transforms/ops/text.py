@@ -1,5 +1,6 @@
 """Ops that make lists of tokens, and pad lists."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
@@ -7,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from ...schemas.errors import InvalidSetting
-from ...schemas.op import Op
+from ...schemas.op import Extent, Op
 from ...schemas.options import option
 from ...schemas.value_type import ValueType
 from ..fitted import Fitted
@@ -117,6 +118,9 @@ class Pad(Op):
         if self.length is not None or not given.depth:
             needs.flat_list(given)
         return replace(given, final=True)
+
+    def least_extent(self, inputs: Sequence[Extent]) -> Extent:
+        return Extent(self.length or 1)
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
         if x.cardinality is not None and not x.first_id:

@@ -1,13 +1,14 @@
 """Ops that give one vector per row. One of ids is as wide as their cardinality."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ...schemas.errors import InvalidSetting
-from ...schemas.op import Op, WrongInput
+from ...schemas.op import Extent, Op, WrongInput
 from ...schemas.options import option
 from ...schemas.value_type import ValueType
 from ...summaries.summary import Summary
@@ -28,7 +29,13 @@ def _occurrences(x: Values) -> Tensor:
 
 
 @dataclass(frozen=True)
-class OneHot(Op):
+class _OfIds(Op):
+    def least_extent(self, inputs: Sequence[Extent]) -> Extent:
+        return Extent(inputs[0].ids)
+
+
+@dataclass(frozen=True)
+class OneHot(_OfIds):
     """1 at the id's position, and 0 elsewhere."""
 
     name = "one_hot"
@@ -49,7 +56,7 @@ class OneHot(Op):
 
 
 @dataclass(frozen=True)
-class MultiHot(Op):
+class MultiHot(_OfIds):
     """1 at the position of each id in the list, and 0 elsewhere."""
 
     name = "multi_hot"
@@ -64,7 +71,7 @@ class MultiHot(Op):
 
 
 @dataclass(frozen=True)
-class Tfidf(Op):
+class Tfidf(_OfIds):
     """count / length, times log((1 + documents) / (1 + documents with the id)) + 1."""
 
     name = "tfidf"
@@ -107,6 +114,9 @@ class Cyclic(Op):
         needs.single(given)
         return ValueType("float", vector=True)
 
+    def least_extent(self, inputs: Sequence[Extent]) -> Extent:
+        return Extent(2)
+
     def apply(self, x: Values, fitted: Fitted) -> Values:
         period = tf.constant(self.period, tf.float64)
         angles = tf.math.divide_no_nan(x.floats() % period, period) * (2 * math.pi)
@@ -136,6 +146,9 @@ class Concat(Op):
                 "values that can't be missing", "Put fill_missing or impute before it."
             )
         return ValueType("float", vector=True)
+
+    def least_extent(self, inputs: Sequence[Extent]) -> Extent:
+        return Extent(sum(part.width for part in inputs))
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
         parts = [part.unless_missing(part.floats(), 0) for part in (x, *x.other_inputs)]

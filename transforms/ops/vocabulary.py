@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from ...columns.arrays import as_text
 from ...schemas.errors import InvalidSetting, JobError, brief, quoted
-from ...schemas.op import Op
+from ...schemas.op import Extent, Op
 from ...schemas.options import option
 from ...schemas.value_type import ValueType
 from ...storage.location import Location
@@ -121,6 +121,9 @@ class Vocabulary(Op):
             "distinct": distinct,
             "expected_oov_rise": 0.0 if self.file else rise,
         }
+
+    def least_extent(self, inputs: Sequence[Extent]) -> Extent:
+        return Extent(ids=self.oov_buckets or 0)
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
         size, buckets, tokens = fitted["size"], fitted["oov_buckets"], x.tokens()

@@ -1,5 +1,6 @@
 """Traces a preprocessing_fn before any data is read: to check it, and to learn what it does."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -34,7 +35,7 @@ def first_trace(function: UserFunction, job: Job) -> tuple[dict[str, FunctionOut
         dependencies = Dependencies(trace.graph, trace.raw)
         found = survey(trace.graph, dependencies, trace.outputs, job.analyzers == "beam")
     outputs = {
-        name: FunctionOutput(_type_of(tensor), dependencies.columns(tensor))
+        name: FunctionOutput(_type_of(tensor), dependencies.columns(tensor), _least_width(tensor))
         for name, tensor in trace.outputs.items()
     }
     return outputs, found
@@ -133,6 +134,11 @@ def check_names(function: UserFunction, outputs: Collection[str], job: Job) -> N
                 f"{job.places['label']}: label {quoted(label)} is not a feature. "
                 f"{suggestion(label, known)}"
             )
+
+
+def _least_width(tensor: Any) -> int:
+    is_dense = isinstance(tensor, tf.Tensor) and tensor.shape.rank
+    return math.prod(1 if size is None else size for size in tensor.shape[1:]) if is_dense else 0
 
 
 def _type_of(tensor: Any) -> ValueType:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ....schemas.errors import InvalidSetting, brief, counted, quoted
-from ....schemas.op import Op
+from ....schemas.op import Extent, Op
 from ....schemas.options import option
 from ....schemas.value_type import ValueType
 from ....summaries.by_key import TargetByKey
@@ -82,6 +82,10 @@ class TargetEncode(KeyTableOp):
         by_fold = pa.FixedSizeListArray.from_arrays(sums.ravel(), self.folds * (1 + width))
         shown = {"prior": prior[0] if width == 1 else prior}
         return shown | table_assets(keys, {"by_fold": by_fold})
+
+    def least_extent(self, inputs: Sequence[Extent]) -> Extent:
+        target = inputs[-1]
+        return Extent(target.ids if target.ids > 2 else target.width)
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
         rows, width = key_rows(x, fitted), np.size(fitted["prior"])
