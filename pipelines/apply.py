@@ -18,7 +18,7 @@ from .stages.write import Write
 
 
 def apply_output(data: NewData, target: Location, launch: Launch) -> None:
-    if target.holds(data.root):
+    if target.resolved().holds(data.root.resolved()):
         raise JobError(f"{target}: that is the fitted output itself. Give --output another path.")
     job, output = data.job, replace(data.job.output, shuffle=False)
     with (

@@ -11,6 +11,7 @@ from ..schemas.job import RowSettings
 from ..schemas.settings import TRAIN
 from ..storage.locate import locate
 from ..storage.location import Location
+from ..storage.nesting import check_outside
 from ..storage.workspace import Workspace
 from .launch import Launch
 from .new_data import NewData
@@ -26,6 +27,8 @@ def drift_from(data: NewData, report: Location | None, launch: Launch) -> Drift:
     name = f".skewless-drift-{uuid.uuid4().hex[:8]}"
     beside = replace(data.root, path=data.root.path + name)
     with launch.started(data.job.rows, beside) as (runner, found):
+        if report is not None:
+            check_outside(report, may_adjoin=True)
         temp = runner.options.scratch if runner.options.is_local else runner.options.temp_location
         with _temporary_workspace(locate(temp) / name if temp else beside) as work:
             chain, rows = Chain(work), _with_optional_columns(data.rows(launch, found, work))

@@ -10,7 +10,8 @@ from ..schemas.errors import DataError, JobError, quoted, warn
 from ..schemas.job import ReadSettings, RowSettings
 from ..serving.description import Description
 from ..storage.location import Location
-from ..storage.publishing import PREDICTIONS, publishing
+from ..storage.nesting import PREDICTIONS
+from ..storage.publishing import publishing
 from .jobs import load_job
 from .launch import Launch
 from .new_source import NewSource, source_section

@@ -16,6 +16,7 @@ from ..schemas.job import Job
 from ..storage.disk import LocalPath
 from ..storage.locate import Path, locate
 from ..storage.location import Location, os_errors_explained
+from ..storage.nesting import check_outside
 from ..storage.outputs import OutputFiles
 from ..storage.publishing import Publisher, check_target, publishing
 from ..transforms.analyzers.survey import Survey
@@ -195,6 +196,7 @@ def _target(job: Job, output: Path | None, job_file: Path | None, launch: Launch
     target = locate(job.resolve(job.output.path or "") if output is None else output)
     if isinstance(target, LocalPath):  # a store needs Beam's flags first
         with os_errors_explained():
+            check_outside(target)
             check_target(target, launch.overwrite)
     if job_file is not None and os.path.abspath(job_file).startswith(target.path + "/"):
         raise JobError(f"{target}: the output would replace the job file in it. Move the job file.")

@@ -13,9 +13,10 @@ from pydantic import TypeAdapter, ValidationError
 from ..schemas.errors import JobError, OutputError
 from ..schemas.manifest import ColumnSpec, Manifest
 from ..storage.location import Location
+from ..storage.nesting import EXPORT
 
 SAVED_MODEL = "saved_model.pb"
-DESCRIPTION = "assets.extra/skewless.json"
+DESCRIPTION = EXPORT.marker
 TYPED, TEXT, EXAMPLES = "serving_default", "serve_text", "serve_examples"
 """The signatures."""
 PARTS = {TYPED: "from_columns", TEXT: "from_text", EXAMPLES: "from_examples"}

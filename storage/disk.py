@@ -8,7 +8,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import BinaryIO, Self
 
 from .location import NO_ROOM, Location
 
@@ -17,6 +17,13 @@ DRAFT = ".draft-"
 
 
 class LocalPath(Location):
+    def resolved(self) -> Self:
+        return type(self)(os.path.realpath(self.path))
+
+    def own_names(self) -> Iterator[str]:
+        for folder, _, names in os.walk(self.path):
+            yield from (f"{folder}/{name}"[len(self.path) + 1 :] for name in names)
+
     def open(self) -> BinaryIO:
         return open(self.path, "rb")
 

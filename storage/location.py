@@ -39,6 +39,14 @@ class Location(ABC):
         """Whether `other` is this place, or lies below it."""
         return f"{other.path}/".startswith(f"{self.path}/")
 
+    def resolved(self) -> Self:
+        """With every symbolic link followed."""
+        return self
+
+    def own_names(self) -> Iterable[str]:
+        """Of the files that would go with this folder: none that lies behind a link."""
+        return self.files()
+
     @abstractmethod
     def open(self) -> BinaryIO:
         """A seekable file. Raises OSError, as do the other methods."""

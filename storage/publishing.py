@@ -6,7 +6,6 @@ import contextlib
 import ctypes
 import fcntl
 import glob
-import json
 import os
 import uuid
 from collections.abc import Iterator
@@ -15,25 +14,13 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol
 
 from ..schemas.errors import OutputError
-from ..schemas.manifest import MANIFEST
 from .clients import current_flags, use_flags
 from .disk import LocalPath
 from .location import Location
+from .nesting import OUTPUT, WORK, FolderKind, check_holds_none, check_outside, read_marker
 from .workspace import Workspace
 
-_WORK = ".skewless-"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
-
-
-@dataclass(frozen=True)
-class FolderKind:
-    marker: str
-    """The file that describes such a folder. A folder without it is never replaced."""
-    noun: str
-
-
-OUTPUT = FolderKind(MANIFEST, "output")
-PREDICTIONS = FolderKind("_skewless.json", "folder of predictions")  # Parquet's readers skip _
 
 
 class Contents(Protocol):
@@ -61,6 +48,7 @@ class Publisher:
 @contextlib.contextmanager
 def publishing(target: Location, overwrite: bool, kind: FolderKind = OUTPUT) -> Iterator[Publisher]:
     """Gives a workspace, and removes it afterwards. Until `commit`, the target is untouched."""
+    check_outside(target)
     with (
         _on_disk(target, overwrite, kind)
         if isinstance(target, LocalPath)
@@ -76,14 +64,15 @@ def check_target(target: Location, overwrite: bool, kind: FolderKind = OUTPUT) -
         )
     else:
         names = target.files()
-        is_taken = any(not name.startswith(_WORK) for name in names)
+        is_taken = any(not name.startswith(WORK) for name in names)
         if kind.marker not in names and any(
-            name.endswith(f"/{kind.marker}") and name.startswith(_WORK) for name in names
+            name.endswith(f"/{kind.marker}") and name.startswith(WORK) for name in names
         ):
+            check_holds_none(target)
             return  # what is there was left by a first run that died while publishing
     if not is_taken:
         return
-    if _read_json(target / kind.marker).get("libraries", {}).get("skewless") is None:
+    if not read_marker(target / kind.marker):
         raise OutputError(
             f"{target}: it exists and is not a skewless {kind.noun}, so it is left alone. "
             "Choose another path."
@@ -92,21 +81,14 @@ def check_target(target: Location, overwrite: bool, kind: FolderKind = OUTPUT) -
         raise OutputError(
             f"{target}: there is an output here already. Pass --overwrite to replace it."
         )
-
-
-def _read_json(file: Location) -> dict:
-    try:
-        data = json.loads(file.read()) if file.size() else {}
-    except ValueError:
-        return {}
-    return data if isinstance(data, dict) and isinstance(data.get("libraries"), dict) else {}
+    check_holds_none(target)
 
 
 class _DiskPublisher(Publisher):
     @property
     def mark(self) -> str:
         """A file in the new output. It keeps a second try from swapping the old one back."""
-        return f".new{_WORK}{self.work.root.name[-8:]}"
+        return f".new{WORK}{self.work.root.name[-8:]}"
 
     def commit(self, manifest: Contents) -> None:
         with open((self.work.root / "publishing").path, "a") as lock:
@@ -136,7 +118,7 @@ def exchange(first: str, second: str) -> bool:
 
 @contextlib.contextmanager
 def _on_disk(target: Location, overwrite: bool, kind: FolderKind) -> Iterator[Publisher]:
-    target = LocalPath(os.path.realpath(target.path))
+    target = target.resolved()
     if os.path.ismount(target.path) or target.holds(LocalPath(os.getcwd())):
         raise OutputError(
             f"{target.path}: a mount point or the current folder can't be swapped for the output. "
@@ -144,7 +126,7 @@ def _on_disk(target: Location, overwrite: bool, kind: FolderKind) -> Iterator[Pu
         )
     check_target(target, overwrite, kind)
     target.make_parents()
-    prefix = f"{os.path.dirname(target.path)}/.{target.name}{_WORK}"
+    prefix = f"{os.path.dirname(target.path)}/.{target.name}{WORK}"
     with _locked(prefix + "lock", target):
         _clean_up(prefix, target)
         check_target(target, overwrite, kind)
@@ -220,7 +202,7 @@ class _StorePublisher(Publisher):
         self.target.remove_files(
             name
             for name in self.target.files()
-            if name.startswith(_WORK) and not name.startswith(own)
+            if name.startswith(WORK) and not name.startswith(own)
         )
 
     def _copy_into_place(self, manifest: Contents) -> None:
@@ -231,14 +213,14 @@ class _StorePublisher(Publisher):
         with ThreadPoolExecutor(8, initializer=use_flags, initargs=(current_flags(),)) as pool:
             list(pool.map(lambda name: (staged / name).copy_to(self.target / name), names))
         stale = self.target.files().keys() - {*names, self.kind.marker}
-        self.target.remove_files(name for name in stale if not name.startswith(_WORK))
+        self.target.remove_files(name for name in stale if not name.startswith(WORK))
         (self.target / self.kind.marker).write(manifest.to_json())
 
 
 @contextlib.contextmanager
 def _in_store(target: Location, overwrite: bool, kind: FolderKind) -> Iterator[Publisher]:
     check_target(target, overwrite, kind)
-    publisher = _StorePublisher(target, overwrite, Workspace(target / _new_name(_WORK)), kind)
+    publisher = _StorePublisher(target, overwrite, Workspace(target / _new_name(WORK)), kind)
     try:
         publisher.work.open()
         yield publisher

@@ -12,6 +12,7 @@ from ...schemas.errors import OutputError, quoted, warn
 from ...schemas.manifest import GRAPH, PIXELS_GRAPH, Manifest
 from ...storage.disk import LocalPath
 from ...storage.location import Location
+from ...storage.nesting import check_holds_none, check_outside
 from ...storage.outputs import OutputFiles
 from ...storage.publishing import exchange
 from ...storage.scratch import Scratch
@@ -24,6 +25,7 @@ from .saved_model import Blueprint
 def export(
     model: Any, files: OutputFiles, target: Location, overwrite: bool, allow_other_fit: bool
 ) -> None:
+    check_outside(target, may_adjoin=True)
     _check_target(target, overwrite)
     manifest, shown = files.manifest, "The model" if isinstance(model, keras.Model) else str(model)
     with Scratch() as scratch:
@@ -87,6 +89,7 @@ def _check_target(target: Location, overwrite: bool) -> None:
         return
     if (target / SAVED_MODEL).size() is None:
         if not isinstance(target, LocalPath) and (target / DESCRIPTION).size() is not None:
+            check_holds_none(target)
             return  # an export that was killed while it was being copied
         raise OutputError(
             f"{target}: it exists and is not a SavedModel, so it is left alone. "
@@ -97,6 +100,7 @@ def _check_target(target: Location, overwrite: bool) -> None:
             f"{target}: there is a model here already. "
             "Export to a new version's folder, or pass --overwrite."
         )
+    check_holds_none(target)
 
 
 def _publish(draft: LocalPath, target: Location, overwrite: bool) -> None:

@@ -18,6 +18,7 @@ from ...schemas.errors import JobError, quoted, warn
 from ...storage.disk import LocalPath
 from ...storage.locate import locate
 from ...storage.location import Location
+from ...storage.nesting import check_outside
 from ...storage.outputs import OutputFiles
 from ...storage.scratch import Scratch
 
@@ -33,6 +34,7 @@ def save_model(model: Any, target: Location, fit_id: str) -> None:
         raise JobError(f"The model is a {_class_name(model)}. Give a Keras 3 model.")
     if not target.name.endswith(".keras"):
         raise JobError(f"{target}: Keras needs a file whose name ends in .keras. Rename it.")
+    check_outside(target, may_adjoin=True)
     with Scratch() as scratch:
         draft = LocalPath(scratch) / "model.keras"
         name, model.name = model.name, f"{_STAMP_IN_NAME.sub('', model.name)}_fit_{fit_id}"

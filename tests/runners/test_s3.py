@@ -44,6 +44,17 @@ def ids(output):
     )
 
 
+def test_no_output_goes_into_another_or_is_deleted_with_it(s3, home, trips_output):
+    for folder in ("out", "out/earlier"):
+        locate(trips_output.path).copy_tree_to(locate(f"{home}/{folder}"))
+    before, job = keys(s3, home), trips_job(f"{home}/in/*.csv", f"{home}/out")
+    with pytest.raises(skewless.OutputError, match=f"inside the skewless output {home}/out\\."):
+        skewless.run(job, output=f"{home}/out/a/b")
+    with pytest.raises(skewless.OutputError, match=f"delete the skewless output {home}/out/earl"):
+        skewless.run(job, overwrite=True)
+    assert keys(s3, home) == before
+
+
 @pytest.mark.parametrize("source", ["in/*.csv", "all.parquet"])
 def test_from_s3_to_s3_and_on_to_serving(s3, home, tmp_path, source):
     job = trips_job(f"{home}/{source}", f"{home}/out")

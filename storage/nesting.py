@@ -1,0 +1,90 @@
+"""Keeps the folders that skewless writes out of each other."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ..schemas.errors import OutputError
+from ..schemas.manifest import GRAPH, MANIFEST
+from .location import Location
+
+WORK = ".skewless-"
+"""In the name of every workspace."""
+
+
+@dataclass(frozen=True)
+class FolderKind:
+    marker: str
+    """The file that describes such a folder. A folder without it is never replaced."""
+    noun: str
+
+
+OUTPUT = FolderKind(MANIFEST, "output")
+PREDICTIONS = FolderKind("_skewless.json", "folder of predictions")  # Parquet's readers skip _
+EXPORT = FolderKind("assets.extra/skewless.json", "export")
+_KINDS = (OUTPUT, PREDICTIONS, EXPORT)
+_SAVED_MODEL_PARTS = {"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"}
+
+
+def read_marker(file: Location) -> dict[str, Any]:
+    """Empty unless skewless wrote it, for an output or for predictions."""
+    try:
+        data = json.loads(file.read()) if file.size() else {}
+        return data if data["libraries"]["skewless"] is not None else {}
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return {}
+
+
+def check_outside(target: Location, may_adjoin: bool = False) -> None:
+    """With `may_adjoin`, it may lie in an output or an export, beside what that is made of."""
+    paths = {target.resolved(): may_adjoin}
+    paths.setdefault(target, True)  # as it is written too, for a part of an output may be a link
+    for path, is_lenient in paths.items():
+        for folder, child in _folders_above(path):
+            kind = _kind_of(folder)
+            if kind and (not is_lenient or _is_part(child, folder, kind)):
+                raise OutputError(
+                    f"{target}: it is inside the skewless {kind.noun} {folder}. "
+                    "Choose a path outside that."
+                )
+
+
+def check_holds_none(target: Location) -> None:
+    """Before a folder is replaced, with everything in it."""
+    for name in target.own_names():
+        for kind in (kind for kind in _KINDS if name.endswith(f"/{kind.marker}")):
+            inner = name.removesuffix(f"/{kind.marker}")
+            if WORK not in inner and _kind_of(target / inner):
+                raise OutputError(
+                    f"{target}: replacing it would delete the skewless {kind.noun} "
+                    f"{target / inner}. Move or remove that first, or choose another path."
+                )
+
+
+def _folders_above(path: Location) -> Iterator[tuple[Location, str]]:
+    """Each with the name in it that leads to `path`. No root or bucket is an output."""
+    while "/" in path.parent.path.rpartition("://")[2]:
+        yield path.parent, path.name
+        path = path.parent
+
+
+def _kind_of(folder: Location) -> FolderKind | None:
+    with contextlib.suppress(OSError):  # a user may have no rights above the target
+        # A copy of a manifest alone makes no output.
+        if read_marker(folder / MANIFEST) and (folder / GRAPH / "saved_model.pb").size():
+            return OUTPUT
+        if read_marker(folder / PREDICTIONS.marker):
+            return PREDICTIONS
+        if (folder / EXPORT.marker).size():
+            return EXPORT
+    return None
+
+
+def _is_part(name: str, folder: Location, kind: FolderKind) -> bool:
+    if kind is OUTPUT:
+        manifest = read_marker(folder / MANIFEST)
+        paths = [MANIFEST, *manifest.get("files", ()), *manifest.get("splits", ())]
+        return name in {path.partition("/")[0] for path in paths}
+    return kind is PREDICTIONS or name in _SAVED_MODEL_PARTS  # Parquet's readers take every file
