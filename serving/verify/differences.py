@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,7 +39,12 @@ def by_row(tensor: tf.Tensor) -> Any:
         indices, values = tensor.indices.numpy(), tensor.values.numpy()
         masks = (indices[:, 0] == row for row in range(int(tensor.dense_shape[0])))
         return [[indices[mask, 1:], values[mask]] for mask in masks]
-    return tensor.to_list() if isinstance(tensor, tf.RaggedTensor) else tensor.numpy()
+    if not isinstance(tensor, tf.RaggedTensor):
+        return tensor.numpy()
+    lists = tensor.flat_values.numpy().tolist()  # `to_list` would run an op for each inner list
+    for splits in reversed(tensor.nested_row_splits):
+        lists = [lists[start:end] for start, end in itertools.pairwise(splits.numpy())]
+    return lists
 
 
 def _same(a: Any, b: Any, tolerance: float) -> bool:

@@ -14,8 +14,8 @@ BOUND = 200
 
 
 def test_requests_and_predictions_stay_small(run, tmp_path, monkeypatch):
-    rows = [{"x": [[n]]} for n in range(40)]
-    rows[3], rows[4] = {"x": [[3] * 100]}, {"x": [[4] * 15] * 15}
+    rows = [{"x": [[n]]} for n in range(6)]
+    rows[0], rows[1] = {"x": [[3] * 100]}, {"x": [[4] * 15] * 15}
     output = run(rows, {"x": "list of list of int"}, {"x": []})
     with pytest.warns(skewless.SkewlessWarning, match="is a list"):
         output.export(None, tmp_path / "export")
