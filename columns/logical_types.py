@@ -11,7 +11,15 @@ import pyarrow.compute as pc
 
 from ..schemas.errors import printable, shortened
 from ..schemas.value_type import BASES, ValueType
-from .arrays import combine_chunks, is_binary, is_list, is_string, list_parts, to_bool_array
+from .arrays import (
+    combine_chunks,
+    is_binary,
+    is_list,
+    is_string,
+    list_parts,
+    nullified,
+    to_bool_array,
+)
 from .numbers import whole_numbers
 
 _EXTENSION_NAME = b"ARROW:extension:name"
@@ -27,8 +35,13 @@ _READ_AS = (
     (pa.types.is_time, _TEXT),
     (lambda kind: isinstance(kind, pa.UuidType), _TEXT),
     (lambda kind: is_string(kind) or is_binary(kind) or kind == pa.null(), BASES),
-    (lambda kind: isinstance(kind, pa.OpaqueType) and is_binary(kind.storage_type), ("bytes",)),
+    (lambda kind: isinstance(kind, pa.OpaqueType) and _is_encoded(kind), ("bytes",)),
 )
+
+
+def _is_encoded(kind: pa.OpaqueType) -> bool:
+    """As a geometry or BSON is. Bytes of a fixed size hold numbers, as an interval's do."""
+    return kind.storage_type in (pa.binary(), pa.large_binary())
 
 
 def bases_of(given: pa.DataType) -> tuple[str, ...]:
@@ -126,6 +139,8 @@ def typed_text(array: pa.Array) -> pa.Array:
         distinct = text.filter(has_exponent).dictionary_encode()
         plain = pa.array([f"{Decimal(cell):f}" for cell in distinct.dictionary.tolist()], text.type)
         return pc.replace_with_mask(text, has_exponent, plain.take(distinct.indices))
+    if pa.types.is_temporal(array.type):  # Arrow writes "<value out of range: ...>"
+        return nullified(text, to_bool_array(pc.starts_with(text, "<")))
     if pa.types.is_floating(array.type):  # an id is the same text if a gap has made it a float
         return pc.coalesce(whole_numbers(array).cast(text.type), text)
     return text

@@ -111,7 +111,7 @@ def guess_column(name: str, cells: Cells, spelling: Spelling, is_partial: bool) 
     depth, stored = _structure(cells)
     if not depth and stored in (None, "string") and (depth := _depth_in_text(cells)):
         stored, spelling = None, replace(spelling, decimal=".")
-    if depth > 2:
+    if depth > 2 or isinstance(getattr(cells, "type", None), pa.OpaqueType):
         return None
     tried: list[tuple[str, np.ndarray]] = []
     for base in _candidates(name, cells, depth, stored):

@@ -24,7 +24,6 @@ class FolderKind:
 OUTPUT = FolderKind(MANIFEST, "output")
 PREDICTIONS = FolderKind("_skewless.json", "folder of predictions")  # Parquet's readers skip _
 EXPORT = FolderKind("assets.extra/skewless.json", "export")
-_KINDS = (OUTPUT, PREDICTIONS, EXPORT)
 _SAVED_MODEL_PARTS = {"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"}
 
 
@@ -52,9 +51,9 @@ def check_outside(target: Location, may_adjoin: bool = False) -> None:
 
 
 def check_holds_none(target: Location) -> None:
-    """Before a folder is replaced, with everything in it."""
+    """Before a folder is replaced, with everything in it. An export in it goes with its fit."""
     for name in target.own_names():
-        for kind in (kind for kind in _KINDS if name.endswith(f"/{kind.marker}")):
+        for kind in (kind for kind in (OUTPUT, PREDICTIONS) if name.endswith(f"/{kind.marker}")):
             inner = name.removesuffix(f"/{kind.marker}")
             if WORK not in inner and _kind_of(target / inner):
                 raise OutputError(

@@ -12,7 +12,7 @@ from ..schemas.manifest import FeatureSpec
 from ..schemas.op import Extent
 from ..schemas.value_type import ValueType
 from .fitted import FittedSteps
-from .images import SIZE_SUFFIX, pixel_bytes
+from .images.pixels import SIZE_SUFFIX, pixel_bytes
 from .lazy import Tensor, tf
 from .ops.registry import is_built_in, saved_op
 from .raw import raw_spec

@@ -9,7 +9,7 @@ import numpy as np
 from ..columns.arrays import offsets_of
 from ..columns.examples import Field, Steps
 from ..schemas.manifest import FeatureSpec
-from .images import SIZE_SUFFIX
+from .images.pixels import SIZE_SUFFIX
 from .lazy import Tensor, tf
 from .raw import from_tensor
 

@@ -6,7 +6,7 @@ from typing import Any
 from ..schemas.manifest import GRAPH, PIXELS_GRAPH, FeatureSpec
 from ..storage.outputs import OutputFiles
 from .failures import readable_failures
-from .images import SIZE_SUFFIX, image_features
+from .images.pixels import SIZE_SUFFIX, image_features
 from .lazy import Tensor, tf
 from .traced import TracedTransform, owners_of
 

@@ -23,7 +23,7 @@ _TOTAL = re.compile(
     r"""всего|합계|총계|合計|合计|总计):?[ "']*([,;|\t]|$)"""
 )
 _ROWS_ABOVE = 200
-_LEAST_ROWS_TO_ADD = 4
+_LEAST_LINES_ABOVE, _LEAST_ROWS_TO_ADD = 3, 4
 _TWO_DIGIT_YEAR = r"(?i)^\s*([a-z]+\.?,? )?(\d\d?|[a-z]+)[a-z]*[-/., ]+\w+[-/., ]+\d\d($|[t ,])"
 
 
@@ -36,7 +36,8 @@ def doubts_about(batch: Batch, rows: Rows, part: Part, settings: ReadSettings) -
         yield from _future_years(batch, rows, settings)
     is_table = formats()[part.file.format].has_text_numbers
     ends_file = part.is_last and batch.rows[-1] == rows.count - 1
-    if is_table and ends_file and len(batch) > 2 and _ends_in_total(batch, settings):
+    has_rows_above = ends_file and rows.origin(rows.count - 1)[0] > _LEAST_LINES_ABOVE
+    if is_table and has_rows_above and _ends_in_total(batch, settings):
         about = "at the end of a file, with the look of a total"
         fix = "A total is read as data: remove it, or drop it with source.where."
         yield Doubt(about, 1, batch.place(-1), fix)

@@ -25,7 +25,7 @@ from ...transforms.evaluation import (
     save_traced,
     traced,
 )
-from ...transforms.images import save_pixels_graph
+from ...transforms.images.pixels import save_pixels_graph
 from ...transforms.lazy import Tensor
 from ...transforms.metadata import add_vocabulary_names, describe_sequences, raw_specs, write_schema
 from ...transforms.saved import SavedTransform

@@ -22,7 +22,7 @@ from ...transforms.analyzers.fitting import Phase
 from ...transforms.analyzers.survey import WATCH
 from ...transforms.evaluation import Evaluation
 from ...transforms.fitted import FittedSteps
-from ...transforms.images import pixel_bytes
+from ...transforms.images.pixels import pixel_bytes
 from ...transforms.lazy import tf
 from ...transforms.raw import from_tensor, raw_tensors
 from ...transforms.user_code.contract import empty_summary, update_in_place

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from ...schemas.errors import counted, quoted
 from ...schemas.private_apis import ARCHIVE_ATTRIBUTE
-from ...transforms.images import SIZE_SUFFIX
+from ...transforms.images.pixels import SIZE_SUFFIX
 from ...transforms.saved import ModelInputs, SavedTransform
 from ..batches import MOST_PADDED, padded_size
 from ..description import EXAMPLES, PARTS, TEXT, TYPED, Description

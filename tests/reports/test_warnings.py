@@ -112,7 +112,7 @@ def test_copies_of_trains_rows_and_rows_that_are_equal_by_chance(rows):
     ]:
         assert overlap(random_ints(rows, *sizes)) == [], sizes
     [x] = random_ints(rows, 20)
-    assert overlap([x, x > 9]) == []
+    assert overlap([x, x // 10]) == []
 
 
 def label_batches(label, **columns):

@@ -58,7 +58,7 @@ def test_an_export_a_model_or_a_report_stays_out_of_their_parts(folders, trips_o
 def test_overwriting_deletes_no_folder_of_ours_inside(folders, trips_output, tmp_path):
     outer = shutil.copytree(trips_output.path, tmp_path / "out")
     model = shutil.copytree(EXPORT, tmp_path / "model")
-    for noun, folder in folders.items():
+    for noun, folder in (pair for pair in folders.items() if pair[0] != "export"):
         refusal = f"would delete the skewless {noun} .*/inner\\."
         folder.rename(outer / "train/inner")
         with pytest.raises(skewless.OutputError, match=refusal):

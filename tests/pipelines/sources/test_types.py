@@ -172,6 +172,12 @@ def test_int96_times_far_from_today(tmp_path):
     assert Read(tmp_path / "a.pq", {"x": "timestamp"}).columns["x"] == [d.timestamp() for d in days]
 
 
+def test_a_time_of_infinity_is_no_text_either(tmp_path):
+    pq.write_table(pa.table({"x": pa.array([2**63 - 1], pa.timestamp("us"))}), tmp_path / "a.pq")
+    for kind in ("timestamp", "string"):
+        assert len(Read(tmp_path / "a.pq", {"x": kind}).rejects) == 1
+
+
 def test_types_that_only_metadata_names(tmp_path):
     period = pa.field("item", pa.int64(), metadata={"ARROW:extension:name": "our.period"})
     spark = {"fields": [{"name": "gap", "type": {"elementType": "interval day"}}]}

@@ -1,15 +1,10 @@
-"""From encoded images to the bytes in a record, and from those bytes to a model's floats."""
+"""From an image's file to the pixels that Pillow gives it, in ops that TF Serving has."""
 
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
-from ..schemas.manifest import FeatureSpec
-from .lazy import Tensor, tf
-from .values import ImagePlan
-
-SIZE_SUFFIX = "$size"
-"""Beside images of mixed sizes, a record holds each one's height and width."""
+from ..lazy import Tensor, tf
 
 _HEAD_BYTES = 66
 """Up to the end of a BMP's masks, which say which byte of a pixel is red, green and blue."""
@@ -20,62 +15,9 @@ _MOST_GIF_BLOCKS = 100_000
 """Before the first frame. Stepping through a long damaged file would take minutes."""
 
 
-def pixel_bytes(encoded: Tensor, plan: ImagePlan) -> tuple[Tensor, Tensor]:
-    """Each image's RGB bytes, row by row, and its height and width."""
-
-    def one(row: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        data, decoder = row
-        image = tf.switch_case(decoder, [functools.partial(f, data) for f in _decoders()])
-        for step in plan.steps:
-            image = step(image)
-        image = tf.ensure_shape(image, [*(plan.size or (None, None)), 3])
-        # No op turns uint8 into a string, but a serialized tensor ends in its raw bytes.
-        size = tf.size(image)
-        pixels = tf.strings.substr(tf.io.serialize_tensor(image), -size, size)
-        return tf.ensure_shape(pixels, []), tf.shape(image, tf.int64)[:2]
-
-    signature = (tf.TensorSpec([], tf.string), tf.TensorSpec([2], tf.int64))
-    rows = (encoded, _decoder_numbers(encoded))
-    return tf.map_fn(one, rows, fn_output_signature=signature, parallel_iterations=2)
-
-
-def save_pixels_graph(plans: Mapping[str, ImagePlan], folder: str) -> None:
-    """Saves `pixels_fn`: a function per image feature, that the loader and the export both run."""
-    if plans:
-        module = tf.Module()
-        module.functions = [_pixels_function(plans[name]) for name in sorted(plans)]
-        tf.saved_model.save(module, folder)
-
-
-def image_features(features: Mapping[str, FeatureSpec]) -> list[str]:
-    """In the order of the functions in `pixels_fn`."""
-    return sorted(name for name, spec in features.items() if spec.layout == "image")
-
-
-def _pixels_function(plan: ImagePlan) -> Any:
-    shape = (*(plan.size or (None, None)), 3)
-
-    def scaled(pixels: Tensor) -> Tensor:
-        floats = tf.cast(pixels, tf.float32)
-        return plan.scale(floats) if plan.scale else floats
-
-    def same_size(data: Tensor) -> Tensor:
-        return scaled(tf.reshape(tf.io.decode_raw(data, tf.uint8), [-1, *shape]))
-
-    def mixed_sizes(data: Tensor, sizes: Tensor) -> Tensor:
-        largest = tf.maximum(tf.reduce_max(sizes, 0), 0)
-
-        def one(row: tuple[Tensor, Tensor]) -> Tensor:
-            size, margin = row[1], largest - row[1]
-            image = tf.reshape(tf.io.decode_raw(row[0], tf.uint8), [size[0], size[1], 3])
-            return tf.pad(scaled(image), [[0, margin[0]], [0, margin[1]], [0, 0]])
-
-        return tf.map_fn(one, (data, sizes), fn_output_signature=tf.TensorSpec(shape))
-
-    signature = [tf.TensorSpec([None], tf.string), tf.TensorSpec([None, 2], tf.int64)]
-    if plan.size is None:
-        return tf.function(mixed_sizes, input_signature=signature, autograph=False)
-    return tf.function(same_size, input_signature=signature[:1], autograph=False)
+def rgb_pixels(data: Tensor, decoder: Tensor) -> Tensor:
+    """Of one file, with its number from `decoder_numbers`."""
+    return tf.switch_case(decoder, [functools.partial(f, data) for f in _decoders()])
 
 
 @functools.cache
@@ -93,7 +35,7 @@ def _decoders() -> list[Callable[[Tensor], Tensor]]:
     return [jpeg_or_png, functools.partial(tf.io.decode_bmp, channels=3), rare]
 
 
-def _decoder_numbers(encoded: Tensor) -> Tensor:
+def decoder_numbers(encoded: Tensor) -> Tensor:
     """Positions in `_decoders`."""
     head = _head(encoded)
     is_grey_16 = tf.strings.substr(head, 24, 2) == b"\x10\x00"
