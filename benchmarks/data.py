@@ -126,6 +126,21 @@ def short_texts(folder: Path, op: str, longest: int) -> Job:
     return {"source": {"path": str(path)}, "schema": {"text": "string"}, "features": {"text": ops}}
 
 
+def with_bad_rows(folder: Path, fault: str | None, rows: int) -> Job:
+    """Three columns. With a fault, 30% of the rows have a `type` that is wrong, or a `cell` more."""
+    path, rng = folder / f"bad-{fault}.csv", np.random.default_rng(0)
+    if not path.exists():
+        numbers = rng.integers(0, [10**6, 6, 1000], (rows, 3)).tolist()
+        marks = np.where(rng.random(rows) < 0.3, {"type": " km", "cell": ",1"}.get(fault, ""), "")
+        lines = (f"{x / 100}{m},c{c},{n}\n" for (x, c, n), m in zip(numbers, marks, strict=True))
+        path.write_text("x,c,n\n" + "".join(lines))
+    return {
+        "source": {"path": str(path), "max_rejects": 0.5},
+        "schema": {"x": "float", "c": "string", "n": "int"},
+        "features": {"x": ["z_score"], "c": ["vocabulary"], "n": []},
+    }
+
+
 def photos(folder: Path) -> Job:
     """20,000 JPEGs of 200 to 640 pixels a side, in 10 classes: 500 pictures, 40 copies of each."""
     path, rng = folder / "photos", np.random.default_rng(0)

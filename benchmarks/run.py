@@ -189,6 +189,18 @@ class Cases:
             ratio = f"{long.gigabytes / short.gigabytes:.2f} times the memory"
             yield f"`{op}`, one text of 50,000 words", long, f"without it: {short}", ratio
 
+    def rejects(self) -> Iterator[Row]:
+        rows, faults = 3 * MILLION, (None, "type", "cell")
+        jobs = {f"bad-{fault}": data.with_bad_rows(self.folder, fault, rows) for fault in faults}
+        clean, *runs = _medians(*(functools.partial(self._ours, *job) for job in jobs.items()))
+        self._check_rows("bad-None/train/*", rows)
+        for fault, ours in zip(faults[1:], runs, strict=True):
+            files = (self.folder / f"bad-{fault}/rejects").iterdir()
+            rejected = sum(file.read_bytes().count(b"\n") for file in files)
+            self._check_rows(f"bad-{fault}/train/*", rows - rejected)
+            ratio = f"{ours.cpu_seconds / clean.cpu_seconds:.1f} times the CPU time"
+            yield f"3M rows, {rejected:,} rejected for a {fault}", ours, f"clean: {clean}", ratio
+
     def images(self) -> Iterator[Row]:
         job = data.photos(self.folder)
         ours, plain = _medians(
