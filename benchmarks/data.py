@@ -127,7 +127,7 @@ def short_texts(folder: Path, op: str, longest: int) -> Job:
 
 
 def with_bad_rows(folder: Path, fault: str | None, rows: int) -> Job:
-    """Three columns. With a fault, 30% of the rows have a `type` that is wrong, or a `cell` more."""
+    """With a fault, 30% of the rows have a `type` that is wrong, or a `cell` more."""
     path, rng = folder / f"bad-{fault}.csv", np.random.default_rng(0)
     if not path.exists():
         numbers = rng.integers(0, [10**6, 6, 1000], (rows, 3)).tolist()

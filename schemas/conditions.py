@@ -88,7 +88,7 @@ class _Parser:
         return bool(match)
 
     def joined(self, word: Literal["and", "or"], depth: int) -> Condition:
-        parts = []
+        parts: list[Condition] = []
         while not parts or self._take(rf"({word}|{word.upper()})(?=[\s(])"):
             parts.append(self.joined("and", depth) if word == "or" else self._term(depth))
         return Joined(word, tuple(parts)) if len(parts) > 1 else parts[0]

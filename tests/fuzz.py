@@ -49,11 +49,21 @@ SOURCES = [
         SCALARS | {"u.v": "list of list of int"},
         '{"n":1,"s":"a","x":0.5,"u":{"v":[[1],[]]}}\n{"n":2,"t":"2025-01-01","b":true,"u":null}\n',
     ),
+    ("a.json", SCALARS, '[\n{"n":1,"s":"a\\"]"},\n{"n":"2","x":0.5,"b":true}\n]'),
+    ("a.json", {"n": "int", "s": "string"}, '{"n":{"0":1,"1":2},"s":{"0":"a","1":"b"}}'),
+    ("a.json", {"n": "int"}, '{"columns":["n"],"data":[[1],[2]]}'),
+    (
+        "a.csv",
+        {"v": "list of string", "m": "list of list of int"},
+        "v,m\n\"['a', 'b\\n']\",\"[array([1, 2]) array([])]\"\n[],[[3]]\n",
+    ),
+    ("escaped.csv", SCALARS, 'n,s,x,t,b\n1,"a\\"\\\\",\\N,,\n2,b\\,\\\nc,,,\n'),
     ("a.txt", {"line": "string"}, "one\r\ntwo\n"),
 ]
+WHERE = b"not (n > 1 or s in [a, 'b']) and n is not missing"
 JOBS = [path.read_bytes() for path in sorted(ROOT.glob("examples/*.yaml")) if path.stem != "criteo"]
 PIECES = [
-    *(bytes([c]) for c in b"\"',;\t|\n\r \0\xff[]{}:-.e9&*!#"),
+    *(bytes([c]) for c in b"\"',;\t|\n\r \0\xff[]{}:-.e9&*!#\\("),
     *(
         b"9" * 25,
         b"1e999",
@@ -173,8 +183,12 @@ def try_seed(seed, folder, only=None):
         if seed % 16 == 2:
             draft = draft_job(str(folder / name), None, {}, str(folder))[0]
         else:
-            read = Read(folder / name, schema, range_bytes=rng.choice([1, 17, 1000]))
-            assert read.ledger.read == len(read.splits) + len(read.rejects)
+            source = {"escape": "\\"} if name == "escaped.csv" else {}
+            if seed % 8 == 5:
+                source["where"] = mutated(rng, WHERE).decode(errors="replace")
+            read = Read(folder / name, schema, range_bytes=rng.choice([1, 17, 1000]), **source)
+            left_out = len(read.rejects) + read.ledger.filtered.total()
+            assert read.ledger.read == len(read.splits) + left_out
             assert all(reject.json_line() for reject in read.rejects)
             return True
     except SkewlessError as error:

@@ -107,7 +107,8 @@ def _read_with_arrow(records: Records, part: Part, settings: ReadSettings) -> Ro
         return None
     chars = np.frombuffer(records.data, np.uint8)
     is_object = (chars[records.starts] == ord("{")) & (chars[records.ends - 1] == ord("}"))
-    data, unreadable = records.data[records.starts[0] : records.ends[-1]], []
+    data = records.data[records.starts[0] : records.ends[-1]]
+    unreadable: list[Unreadable] = []
     if not is_object.all():
         objects, unreadable = _parse_objects(records.some(~is_object), part, settings)
         if objects or not is_object.any():
