@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -71,11 +72,21 @@ def _peek(
     with Scratch() as scratch:
         planner = Planner(settings, size, LocalPath(scratch) / "copy")
         columns = formats()[file.format].peek(file, planner)
-    for name in [name for name in columns if not name or name.startswith("__index_level_")]:
-        why = "it is pandas's index" if name else "it has no name"
-        planner.left_out.append(f"{quoted(name)} is left out, as {why}")
-        del columns[name]
+    for name in list(columns):
+        if why := _why_unusable(name):
+            planner.left_out.append(f"{quoted(name)} is left out, as {why}")
+            del columns[name]
     return file, planner, columns
+
+
+def _why_unusable(name: str) -> str | None:
+    if not name:
+        return "it has no name"
+    if name.startswith("__index_level_"):
+        return "it is pandas's index"
+    if re.search("[\ud800-\udfff]", name):  # JSON can escape half of a surrogate pair
+        return "its name is not valid Unicode"
+    return None
 
 
 def _length(table: dict[str, Cells]) -> int:

@@ -200,6 +200,9 @@ def test_init_notes_each_column_that_it_leaves_out_or_retypes(tmp_path):
     job, printed, _ = drafted(tmp_path / "a.parquet")
     assert job["schema"] == {"wait": "float"}
     assert "pandas's index" in printed and "no type fits its own, pandas.period" in printed
+    (tmp_path / "a.jsonl").write_text('{"n": 1, "\\ud800": 2}\n{"n": 3, "\\ud800": 4}\n')
+    job, printed, _ = drafted(tmp_path / "a.jsonl")
+    assert list(job["schema"]) == ["n"] and "its name is not valid Unicode" in printed
 
 
 def test_a_txt_file_is_a_table_if_it_is_regular(tmp_path):

@@ -173,6 +173,7 @@ def test_the_leak_is_the_column_that_gives_the_label_away():
 
 def test_a_run_warns_of_copies_order_a_leak_and_unicode_forms(run, tmp_path):
     rows, words = 45_000, ["café", unicodedata.normalize("NFD", "café"), "thé"]
+    words += ["green tea", "green\u00a0tea", "black\u00a0tea"]
     fare = RNG.uniform(5, 50, rows).round(2)
     tips = (fare * np.sort(RNG.uniform(0, 0.4, rows))).round(4)
     data = {"fare": fare, "tips": tips, "word": RNG.choice(words, rows)}
@@ -180,13 +181,14 @@ def test_a_run_warns_of_copies_order_a_leak_and_unicode_forms(run, tmp_path):
     schema = {"fare": "float", "tips": "float", "word": "string"}
     features = {"fare": [], "tips": [], "word": ["vocabulary"], "y": {"expr": "0.2 * fare < tips"}}
     splits = {"fractions": {"train": 0.8, "eval": 0.2}}
-    leak, copies, order, forms = run(
+    leak, copies, order, forms, spaces = run(
         data, schema, features, label="y", splits=splits
     ).manifest.warnings
     assert leak.startswith('Feature "tips" is made from column "tips"')
     assert 'of the rows of split "eval" are also in train' in copies and "splits.by" in copies
     assert 'sorted by its label "y"' in order and "output.shuffle" in order
     assert 'Feature "word" has 1 token in two Unicode forms' in forms
+    assert '1 token both with plain and with no-break spaces, such as "green tea"' in spaces
 
     splits["by"], features["word"] = list(schema), [{"hash": 9}]
     del features["tips"]
