@@ -14,7 +14,7 @@ from sklearn.model_selection import PredefinedSplit
 from sklearn.preprocessing import TargetEncoder
 
 import skewless
-from skewless.pipelines.rows.splitting import fold_hashes
+from skewless.pipelines.rows.splitting import fold_hashes, key_hashes
 from skewless.schemas.settings import Splits
 from support import stored, write_csv
 
@@ -33,6 +33,11 @@ CASES = {
     "number": ({"target": "amount", "smooth": 0, "folds": 3}, "continuous", DATA["amount"], 0, 3),
     "classes": ({"target": "kind", "smooth": 2.5}, "multiclass", DATA["kind"], 2.5, 5),
 }
+
+
+def hashed(columns, by=()):
+    splits, rows = Splits({"train": 1}, by), len(next(iter(columns.values())))
+    return fold_hashes(splits, key_hashes(splits, columns, rows))
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +70,7 @@ def records(output):
 def test_it_agrees_with_scikit_learn(output, records, name):
     _, target_type, target, smooth, count = CASES[name]
     train, others = (records[split]["row"][:, 0] for split in ("train", "eval"))
-    folds = fold_hashes(Splits({"train": 1}, ("rider",)), {"rider": pa.array(DATA["rider"])}, ROWS)
+    folds = hashed({"rider": pa.array(DATA["rider"])}, by=("rider",))
     shops = DATA["shop"].astype(str)[:, None]
     encoder = TargetEncoder("auto", target_type, smooth, PredefinedSplit(folds[train] % count))
     target = target.astype(float) if target_type == "continuous" else target
@@ -80,7 +85,7 @@ def test_it_agrees_with_scikit_learn(output, records, name):
 def test_fitted_has_each_folds_rows_and_then_its_sum(output, records):
     train = records["train"]["row"][:, 0]
     rows = train[DATA["shop"][train] == "1"]
-    hashes = fold_hashes(Splits({"train": 1}, ("rider",)), {"rider": pa.array(DATA["rider"])}, ROWS)
+    hashes = hashed({"rider": pa.array(DATA["rider"])}, by=("rider",))
     folds = hashes[rows] % 3
     expected = np.stack([np.bincount(folds), np.bincount(folds, DATA["amount"][rows])], 1)
     by_fold = output.fitted("number")["target_encode"]["per"]["1"]["by_fold"]
@@ -146,13 +151,13 @@ def test_equal_rows_in_other_ranges_get_other_folds():
     rng, folds = np.random.default_rng(0), []
     for _ in range(40):
         columns = {"key": pa.array([0, *rng.integers(1, 50, 99)]), "label": pa.array([1] * 100)}
-        folds.append(fold_hashes(Splits(), columns, 100)[0] % 5)
+        folds.append(hashed(columns)[0] % 5)
     assert len(set(folds)) == 5
 
 
 def test_a_unique_row_keeps_its_fold_wherever_it_is():
     first, second = ({"id": pa.array(ids)} for ids in ([1, 2, 3], [9, 3]))
-    assert fold_hashes(Splits(), first, 3)[2] == fold_hashes(Splits(), second, 2)[1]
+    assert hashed(first)[2] == hashed(second)[1]
 
 
 def test_no_op_on_numbers_can_follow_an_encoding_of_many_classes(run):
