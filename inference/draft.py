@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import json
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,6 +37,11 @@ class Draft:
     """To print for the user."""
     label: str | None = None
     why_no_splits: str | None = None
+
+    def check(self, key: str, value: Any, why: str) -> None:
+        """Sets a key of `source` that the user should look at."""
+        self.source.set(key, value, f"CHECK THIS: {why}")
+        self.guesses.append(f"CHECK {key}: {json.dumps(value)}, as {why}")
 
     def add_feature(self, name: str, column: str, ops: Ops) -> str:
         """Returns its name, which is changed if it is taken."""

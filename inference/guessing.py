@@ -44,6 +44,8 @@ class Guess:
     values: pa.Array
     """The cells as that type."""
     notes: list[str] = field(default_factory=list)
+    wrong: np.ndarray | None = None
+    """A mask of the cells that are not of that type."""
 
     @property
     def present(self) -> pa.Array:
@@ -117,12 +119,15 @@ def guess_column(name: str, cells: Cells, spelling: Spelling, is_partial: bool) 
     for base in _candidates(name, cells, depth, stored):
         kind = ValueType(base, depth=depth)
         values, wrong = coerce(cells, kind, spelling)
-        guess = Guess(name, kind, values)
-        if wrong.sum() <= _BAD_CELLS * len(wrong) and (len(guess.present) or base == "string"):
+        guess = Guess(name, kind, values, wrong=wrong)
+        lacks_items = wrong.any() and _only_lacks_items(cells, kind, spelling)
+        fits = lacks_items or wrong.sum() <= _BAD_CELLS * len(wrong)
+        if fits and (len(guess.present) or base == "string"):
             if wrong.any():
+                fault = "have a missing item" if lacks_items else f"are not {kind.with_article()}"
                 guess.notes.append(
-                    f"{wrong.sum()} of the first {len(wrong):,} cells are not "
-                    f"{kind.with_article()}, and their rows will be rejected"
+                    f"{wrong.sum()} of the first {len(wrong):,} cells {fault}, and their rows "
+                    "will be rejected"
                 )
             guess.notes += _why_text(guess, tried, stored)
             guess = _refined(guess, stored is None and is_partial)
@@ -150,6 +155,15 @@ def _depth_in_text(cells: Cells) -> int:
     return 0
 
 
+def _only_lacks_items(cells: Cells, kind: ValueType, spelling: Spelling) -> bool:
+    """A list of numbers with a NaN in it is rejected, but that doesn't make its column text."""
+    if not kind.depth or kind.is_text:
+        return False
+    lists, wrong = coerce(cells, replace(kind, base="string"), Spelling())
+    items, wrong_items = coerce(leaves(lists), ValueType(kind.base), spelling)
+    return not wrong.any() and not wrong_items.any() and items.null_count < len(items)
+
+
 def _why_text(guess: Guess, tried: list[tuple[str, np.ndarray]], stored: str | None) -> list[str]:
     """For a column that is text though it mostly looks like something else."""
     if not guess.kind.is_text or not len(guess.present):
@@ -174,6 +188,8 @@ def _structure(cells: Cells) -> tuple[int, str | None]:
             depth, kind = depth + 1, kind.value_type
         if is_binary(kind):
             return depth, None
+        if pa.types.is_decimal(kind) and not kind.scale:
+            return depth, "int"
         return depth, "string" if is_string(kind) else next(iter(bases_of(kind)), "string")
     items: list[Any] = list(cells)
     while lists := [item for item in items if isinstance(item, list)]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import json
+import contextlib
 import os
 import re
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from ..columns.coerce import Cells
@@ -14,12 +15,12 @@ from ..columns.logical_types import type_name
 from ..columns.python_values import type_of
 from ..pipelines.rows import spellings
 from ..pipelines.rows.images import image_size
-from ..pipelines.sources.base import Format, SourceFile, folded
+from ..pipelines.sources.base import SourceFile, extension_of, folded
 from ..pipelines.sources.file_search import as_tables, find_files
 from ..pipelines.sources.image_folder import class_of, label_warning
 from ..pipelines.sources.registry import formats
 from ..reports.summary_text import detected_text
-from ..schemas.errors import DataError, JobError, counted, quoted, suggestion
+from ..schemas.errors import DataError, JobError, counted, printable, quoted, suggestion
 from ..schemas.job import ReadSettings
 from ..schemas.job_file.document import wrap_document
 from ..schemas.job_file.validation import validate
@@ -57,9 +58,9 @@ def draft_job(
     if files[0].format != found.files[0].format:
         draft.source.set("format", file.format, "`text` would read each line as one value")
     if "image" in kind.columns:
-        _draft_images(draft, kind, files, label)
+        _draft_images(draft, source, files, label)
     else:
-        _draft_table(draft, settings, sample_files(files, settings), label)
+        _draft_table(draft, settings, _sample(draft, files, settings), label)
     if len({file.split for file in files}) > 1:
         draft.why_no_splits = "the data has its own"
     if draft.why_no_splits:
@@ -70,7 +71,29 @@ def draft_job(
     return draft.text(f"out/{stem or 'data'}"), draft.guesses + found.warnings
 
 
-def _draft_images(draft: Draft, kind: Format, files: list[SourceFile], label: str | None) -> None:
+def _sample(draft: Draft, files: list[SourceFile], settings: ReadSettings) -> Sample:
+    """With backslashes as escapes, if more rows can be read that way."""
+    sample = sample_files(files, settings)
+    if sample.unreadable and settings.source.escape is None and "delimiter" in sample.detected:
+        with contextlib.suppress(DataError):
+            escaped = sample_files(files, settings.with_source(escape="\\"))
+            if escaped.rows > sample.rows:
+                draft.check("escape", "\\", "some rows can't be read without it")
+                return escaped
+    return sample
+
+
+def _note_rejects(draft: Draft, source: Source, bad: int, rows: int, example: str) -> None:
+    if not bad:
+        return
+    note = f"{bad:,} of {counted(rows, 'row')} will be rejected; {printable(example)}"
+    if bad > source.max_rejects * rows:
+        note = f"CHECK the data: {note}. That stops a run, unless you raise source.max_rejects"
+    draft.guesses.append(note)
+
+
+def _draft_images(draft: Draft, source: Source, files: list[SourceFile], label: str | None) -> None:
+    kind = formats()[files[0].format]
     if label not in (None, "label"):
         raise JobError(
             f'--label {quoted(label)}: images have their class in the column "label". '
@@ -90,6 +113,9 @@ def _draft_images(draft: Draft, kind: Format, files: list[SourceFile], label: st
     found = f"{counted(len(members), 'image')} in {counted(len(classes), 'folder')}, by class"
     _add_image(draft, found, height, width)
     draft.guesses += filter(None, [label_warning(files[0].location, members)])
+    if others := [name for name in members if extension_of(name) not in kind.extensions]:
+        example = f"{quoted(others[0])} is of a format that the graph can't decode"
+        _note_rejects(draft, source, len(others), len(members), example)
     if len(classes) > 1:
         draft.schema.set("label", "string")
         draft.label = draft.add_feature("label", "label", ["vocabulary"])
@@ -129,6 +155,11 @@ def _draft_table(draft: Draft, settings: ReadSettings, sample: Sample, label: st
         which = f"column {quoted(label)}" if label else "every column"
         raise DataError(f"{file.name}: no type fits {which}. Convert it to plain values.")
     _add_columns(draft, guesses, label, sample)
+    read = [guesses[name] for name in sample.columns if name in draft.schema.values]
+    wrong = int(np.any([guess.wrong for guess in read if guess], axis=0).sum())
+    unreadable = len(sample.unreadable)
+    example = next(iter(sample.unreadable), "the notes above say why")
+    _note_rejects(draft, settings.source, wrong + unreadable, sample.rows + unreadable, example)
 
 
 def _missing_words(
@@ -235,8 +266,6 @@ def _guess_columns(draft: Draft, settings: ReadSettings, sample: Sample) -> dict
         if base in ("int", "float") and not decimal and marks.doubt(name):
             doubts.setdefault("decimal", (spelling.decimal, marks.examples[name]))
     for key, (value, cell) in doubts.items():
-        if key in draft.source.values:
-            continue
-        draft.source.set(key, value, f"CHECK THIS: {quoted(cell)} is ambiguous")
-        draft.guesses.append(f"CHECK {key}: {json.dumps(value)}, as {quoted(cell)} is ambiguous")
+        if key not in draft.source.values:
+            draft.check(key, value, f"{quoted(cell)} is ambiguous")
     return guesses

@@ -41,6 +41,8 @@ class Sample:
     """By column."""
     left_out: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    unreadable: list[str] = field(default_factory=list)
+    """The place and the fault of each row that is not among its `rows`."""
 
 
 def sample_files(files: list[SourceFile], settings: ReadSettings) -> Sample:
@@ -61,6 +63,11 @@ def sample_files(files: list[SourceFile], settings: ReadSettings) -> Sample:
     sample = Sample(peeked[0][0], planners[0].detected, rows, is_partial, description)
     sample.left_out = list(dict.fromkeys(why for each in planners for why in each.left_out))
     sample.warnings = next((planner.warnings for planner in planners if planner.warnings), [])
+    sample.unreadable = [
+        f"{file.name}:{row.line}: {row.reason}"
+        for file, planner, _ in peeked
+        for row in planner.unreadable
+    ]
     _add_columns(sample, tables)
     _add_partitions(sample, filled, settings)
     return sample

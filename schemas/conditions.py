@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from .errors import InvalidSetting, quoted, suggestion
@@ -36,6 +36,8 @@ class Comparison:
     column: str
     operator: str
     operands: tuple[Any, ...] = ()
+    unquoted: tuple[str, ...] = field(default=(), compare=False)
+    """Those of its operands that are text with no quotes."""
 
     @property
     def columns(self) -> set[str]:
@@ -133,13 +135,18 @@ class _Parser:
         operator, operand = match["operator"], match["operand"]
         if operator.endswith("in") and operand[-1] not in "])":
             raise InvalidSetting(f"{quoted(text)} has an unclosed list. {_FORMS}")
+        if problem := _stray_syntax(operand, is_list=operator.endswith("in")):
+            raise InvalidSetting(f"{quoted(text)}: {problem}. If it is all one value, use quotes.")
         texts = _items(operand[1:-1]) if operator.endswith("in") else [operand]
         operands = tuple(_operand(item.strip(), column, kind) for item in texts)
-        return Comparison(column, "==" if operator == "=" else operator, operands)
+        unquoted = tuple(
+            value for value, item in zip(operands, texts, strict=True) if value == item.strip()
+        )
+        return Comparison(column, "==" if operator == "=" else operator, operands, unquoted)
 
     def _type_of(self, column: str) -> ValueType:
         if column not in self._schema:
-            fix = suggestion(column, self._schema)
+            fix = f"{suggestion(column, self._schema)} Or else declare it there."
             if re.search(r"(?i)&|\||\s(and|or)\s", column):
                 fix = _JOIN_FIX
             elif re.match(r"(?i)[!~]|not\b", column):
@@ -170,6 +177,19 @@ class _Parser:
             raise InvalidSetting(f"{quoted(text)} has more than one comparison. {_JOIN_FIX}")
 
 
+def _stray_syntax(operand: str, is_list: bool) -> str | None:
+    """`[deleted]`, `:)`, `&amp;` and the interval `(0, 5]` are values."""
+    is_bracketed = operand[0] + operand[-1] in ("[]", "()")
+    if is_bracketed and not is_list and re.search(r"""^.\s*["']|[^\d\s.]\s*,""", operand):
+        return "to compare with a list, write `in` or `not in`"
+    marks = [mark[0] for mark in _outside_quotes(operand, r"[][()]")]
+    has_spare_closer = 2 * sum(mark in ")]" for mark in marks) > len(marks)
+    ends_in_closer = re.search(r"""[\w"')\]][)\]]$""", operand)
+    if (has_spare_closer and ends_in_closer) or re.search(r"(?<![&#])\b\w+;$", operand):
+        return f"its last {operand[-1]} closes nothing"
+    return None
+
+
 def _outside_quotes(text: str, pattern: str, start: int = 0) -> Iterator[re.Match[str]]:
     """A quote mark in a word, as in O'Brien, opens nothing."""
     marks = re.compile(rf"(?P<skipped>(?<!\w)(?:{_QUOTED}))|{pattern}").finditer(text, start)
@@ -188,7 +208,7 @@ def _unquoted(text: str) -> str:
 
 def _operand(written: str, column: str, kind: ValueType) -> Any:
     if re.match(r"""".|'[^']*'\s""", text := _unquoted(written)) and text == written:
-        raise InvalidSetting(f"{quoted(written)} is only partly in quotes. {_JOIN_FIX}")
+        raise InvalidSetting(f"{quoted(written)} is only partly in quotes. Close them. {_JOIN_FIX}")
     if kind.is_text:
         return text
     if kind.base == "timestamp":

@@ -102,7 +102,10 @@ class Read:
 
     def __init__(self, path, schema, limits=None, splits=None, **source):
         job = {
-            "source": {"path": str(path), **source},
+            "source": {
+                "path": list(map(str, path if isinstance(path, list) else [path])),
+                **source,
+            },
             "schema": schema,
             "preprocessing_fn": "unused.py",
         }

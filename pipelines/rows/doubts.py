@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from ...columns.arrays import to_bool_array
 from ...columns.coerce import as_written
+from ...schemas.conditions import Condition, Joined
 from ...schemas.errors import quoted
 from ...schemas.job import ReadSettings
 from ..sources.base import Doubt, Part, Rows
@@ -22,6 +23,7 @@ _TOTAL = re.compile(
     r"""(?i)(^|[,;|\t])[ "']*((grand |sub-?)?totals?|sum|summe|gesamt|totale|totaal|suma|итого|"""
     r"""всего|합계|총계|合計|合计|总计):?[ "']*([,;|\t]|$)"""
 )
+_BETWEEN_VALUES = re.compile(r"(?i)\s*[,;|&]\s*|\s+(?:and|or)\s+")
 _ROWS_ABOVE = 200
 _LEAST_LINES_ABOVE, _LEAST_ROWS_TO_ADD = 3, 4
 _TWO_DIGIT_YEAR = r"(?i)^\s*([a-z]+\.?,? )?(\d\d?|[a-z]+)[a-z]*[-/., ]+\w+[-/., ]+\d\d($|[t ,])"
@@ -41,6 +43,28 @@ def doubts_about(batch: Batch, rows: Rows, part: Part, settings: ReadSettings) -
         about = "at the end of a file, with the look of a total"
         fix = "A total is read as data: remove it, or drop it with source.where."
         yield Doubt(about, 1, batch.place(-1), fix)
+
+
+def doubts_about_conditions(conditions: Iterable[Condition], batch: Batch) -> Iterator[Doubt]:
+    """`city != Seoul, Busan` names one city. It was meant as two if the data has both instead."""
+    for condition in conditions:
+        if isinstance(condition, Joined):
+            yield from doubts_about_conditions(condition.parts, batch)
+            continue
+        column = batch.columns[condition.column]
+        for value in condition.unquoted:
+            pieces = (
+                _BETWEEN_VALUES.split(value) if _BETWEEN_VALUES.search(value) else value.split()
+            )
+            if len(pieces) < 2:
+                continue
+            texts = pa.array([value, *pieces]).cast(column.type)
+            has_whole, *has_pieces = to_bool_array(pc.is_in(texts, column))
+            if all(has_pieces) and not has_whole:
+                rows = np.flatnonzero(to_bool_array(pc.is_in(column, texts)))
+                about = f"with a part of {quoted(value)}, which source.where takes for one value"
+                fix = "For several, write `in [a, b]` or `not in [a, b]`. For one, use quotes."
+                yield Doubt(about, len(rows), batch.place(int(rows[0])), fix)
 
 
 def _future_years(batch: Batch, rows: Rows, settings: ReadSettings) -> Iterator[Doubt]:

@@ -18,7 +18,7 @@ from ...schemas.spelling import Spelling
 from ..sources.base import Part, Rows
 from ..sources.registry import formats, read_part
 from .batch import Batch, always
-from .doubts import doubts_about
+from .doubts import doubts_about, doubts_about_conditions
 from .filtering import may_pass
 from .images import with_images
 from .ledger import Ledger, Reject
@@ -88,6 +88,7 @@ def _good_rows(rows: Rows, part: Part, settings: RowSettings, ledger: Ledger) ->
     columns, faults = _typed(rows, part, settings)
     batch = Batch(columns, np.arange(rows.count), file.split, origin, rows.cells)
     wrong = {fault.column: fault.rows for fault in faults if fault.kind == "wrong type"}
+    ledger.doubt(doubts_about_conditions(settings.where, batch))
     left_out = ~may_pass(settings.where, columns, wrong, rows.count)
     if left_out.any():
         ledger.filtered.update(_split_names(batch[left_out], settings))

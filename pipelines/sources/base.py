@@ -143,6 +143,8 @@ class Planner:
     """The optional columns that the file lacks, each with the error for if all files do."""
     left_out: list[str] = field(default_factory=list)
     """From `peek`: the columns that it doesn't return, and why."""
+    unreadable: list[Unreadable] = field(default_factory=list)
+    """From `peek`: the rows that it doesn't return."""
 
     def take_partition(self, found: Collection[str]) -> None:
         """A partition gives only the columns that the file doesn't have itself."""

@@ -26,6 +26,8 @@ from .tables.partitions import Partition, is_partition, partition_of
 from .text import Text
 
 _SNIFFED_BYTES = 1 << 18
+_Searched = tuple[Location, str, list[str]]
+"""A folder, its format, and all its files."""
 
 
 @dataclass
@@ -47,18 +49,25 @@ def find_files(
         by_split = {None: (default,) if default else ()}
     if not all(by_split.values()):
         raise JobError(f"{settings.place}: the job names no data. Add source.path.")
-    found = SourceFiles()
+    found, searched = SourceFiles(), list[_Searched]()
     for split, paths in by_split.items():
-        files = [f for path in paths for f in _files_at(path, settings, output, found.warnings)]
+        files = [f for path in paths for f in _files_at(path, settings, output, searched)]
         files = [each for file in files for each in _with_partitions(file)]
         for file in {(file.location, file.members): file for file in files}.values():
             own_split = None if splits.divides_rows else split or file.split or TRAIN
             found.files.append(replace(file, split=own_split))
+    read = {(f.location / member).path for f in found.files for member in f.members or [""]}
+    for folder, kind, names in searched:
+        if passed := [name for name in names if (folder / name).path not in read]:
+            found.warnings.append(
+                f"{folder}: passed over {counted(len(passed), 'file')} not named as {kind}, such "
+                f"as {quoted(passed[0])}. To read one, name it in source.path or splits.files."
+            )
     return found
 
 
 def _files_at(
-    path: str, settings: ReadSettings, output: Location | None, warnings: list[str]
+    path: str, settings: ReadSettings, output: Location | None, searched: list[_Searched]
 ) -> list[SourceFile]:
     location = locate(settings.resolve(path))
     if (size := location.size()) is not None:
@@ -88,12 +97,8 @@ def _files_at(
         what = "nothing matches" if is_glob else "no such file, and no folder with data in it"
         start = "" if settings.folder == os.getcwd() else "; it is relative to the job file"
         raise DataError(f"{location}: {what}. Check the path{start}.")
-    read = {(f.location / member).path for f in selected for member in f.members or [""]}
-    if not kind.has_side_files and (passed := [n for n in sizes if (folder / n).path not in read]):
-        warnings.append(
-            f"{folder}: passed over {counted(len(passed), 'file')} not named as {kind.name}, such "
-            f"as {quoted(passed[0])}. To read one, name it in source.path or splits.files."
-        )
+    if not kind.has_side_files:
+        searched.append((folder, kind.name, list(sizes)))
     return of_tables + selected
 
 

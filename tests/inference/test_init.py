@@ -1,5 +1,7 @@
+import csv
 import json
 import random
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -15,7 +17,7 @@ from skewless.inference.draft import Draft
 from skewless.inference.job_writer import draft_job
 from skewless.pipelines.jobs import load_job
 from skewless.schemas.graph import ops_of
-from support import Read, write_csv
+from support import Read, command, write_csv
 
 
 def initialized(tmp_path, data, *flags):
@@ -203,6 +205,52 @@ def test_init_notes_each_column_that_it_leaves_out_or_retypes(tmp_path):
     (tmp_path / "a.jsonl").write_text('{"n": 1, "\\ud800": 2}\n{"n": 3, "\\ud800": 4}\n')
     job, printed, _ = drafted(tmp_path / "a.jsonl")
     assert list(job["schema"]) == ["n"] and "its name is not valid Unicode" in printed
+
+
+@pytest.mark.parametrize("style", [{"doublequote": False}, {"quoting": csv.QUOTE_NONE}])
+def test_init_sets_the_escape_that_makes_rows_readable(tmp_path, style):
+    texts = ["plain", '27" monitor, black', "other"] * 3
+    frame = pd.DataFrame({"text": texts, "n": [1, 1, 2] * 3})
+    frame.to_csv(tmp_path / "a.csv", index=False, escapechar="\\", **style)
+    job, printed, columns = drafted(tmp_path / "a.csv")
+    assert (job["source"]["escape"], columns["text"]) == ("\\", texts)
+    assert "CHECK escape" in printed and "rejected" not in printed
+    rejects = Read(tmp_path / "a.csv", job["schema"]).rejects
+    assert ["source.escape" in reject.reason for reject in rejects] == [True] * 3
+
+
+def test_init_says_which_rows_will_be_rejected(tmp_path):
+    def last_words(name):
+        text, guesses = draft_job(str(tmp_path / name), None, {}, "")
+        return YAML(typ="safe").load(text), next(g for g in guesses[::-1] if "rejected" in g)
+
+    (tmp_path / "a.csv").write_text("a,b\n" + "1,2\n" * 8 + "1,2,3\n" * 2)
+    job, note = last_words("a.csv")
+    assert "2 of 10 rows" in note and "a.csv:10: the row has 3 cells" in note
+    assert "source.max_rejects" in note and "escape" not in job["source"]
+    (tmp_path / "a.jsonl").write_text('{"a": 1}\n' * 199 + "{\n")
+    note = last_words("a.jsonl")[1]
+    assert "1 of 200 rows" in note and "a.jsonl:200: broken JSON" in note and "CHECK" not in note
+    frame = pd.DataFrame({"v": [[0.5, n / 7 if n else np.nan] for n in range(50)]})
+    frame.to_parquet(tmp_path / "v.parquet")
+    frame.to_csv(tmp_path / "v.csv", index=False)
+    for job, note in map(last_words, ("v.parquet", "v.csv")):
+        assert job["schema"] == {"v": "list of float"} and "1 of 50 rows" in note
+    (tmp_path / "images").mkdir()
+    for name in ("a.png", "b.tif"):
+        Image.new("RGB", (2, 2)).save(tmp_path / "images" / name)
+    assert '1 of 2 rows will be rejected; "b.tif"' in last_words("images")[1]
+
+
+def test_init_takes_whole_decimals_for_ints_and_leaves_out_pandas_bins(tmp_path):
+    amounts = [12345678901234567, 12345678901234568, 12345678901234568]
+    frame = pd.DataFrame({"amount": map(Decimal, amounts), "bin": pd.cut([1, 2, 3], 2)})
+    frame.to_feather(tmp_path / "a.feather")
+    printed = command("init", "a.feather", cwd=tmp_path).stdout
+    assert YAML(typ="safe").load(tmp_path / "job.yaml")["schema"] == {"amount": "int"}
+    assert '"bin": left out, as no type fits its own, pandas.interval' in printed
+    with pytest.raises(skewless.SkewlessError, match="Write it again as Parquet"):
+        Read(tmp_path / "a.feather", {"amount": "int"})  # here, pandas has registered its types
 
 
 def test_a_txt_file_is_a_table_if_it_is_regular(tmp_path):

@@ -10,6 +10,7 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.orc
 
+from ....columns.arrays import combine_chunks
 from ....columns.coerce import Cells
 from ....schemas.job import ReadSettings
 from ..base import PEEK_ROWS, Format, Part, Planner, Rows, SourceFile, check_column_count
@@ -55,7 +56,9 @@ class _Batched(Format):
             tables = (pa.table(named_cells(batch)) for batch in batches(schema.names))
             first = list(itertools.islice(_resized(tables, planner.range_bytes), 2))
         planner.has_more = len(first) > 1 or any(len(table) > PEEK_ROWS for table in first)
-        return named_cells(first[0][:PEEK_ROWS] if first else no_rows(schema))
+        if not first:
+            return named_cells(no_rows(schema))
+        return {name: combine_chunks(first[0][name][:PEEK_ROWS]) for name in first[0].column_names}
 
 
 class Arrow(_Batched):
@@ -65,7 +68,10 @@ class Arrow(_Batched):
     def _open(self, stream: BinaryIO) -> _Opened:
         is_file = stream.read(6) == b"ARROW1"
         stream.seek(0)
-        reader = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(stream)
+        try:
+            reader = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(stream)
+        except TypeError:  # once pandas has registered its types, it fails on pd.cut's bins
+            raise pa.ArrowNotImplementedError("one of its extension types won't load") from None
         batches = map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
         return reader.schema, lambda _: map(_validated, batches)
 

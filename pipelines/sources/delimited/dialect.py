@@ -88,7 +88,7 @@ def _with_escapes_settled(
     if syntax.quote and syntax.escape_hint(head) and planner.settings.source.escape is None:
         planner.warnings.append(
             f"{file.name}: it has quotes with a backslash before them, which is read as text; "
-            f'{ESCAPE_FIX}. If that is right, set source.escape: "".'
+            f'{ESCAPE_FIX}. If backslashes are text here, set source.escape: "".'
         )
     return syntax
 

@@ -63,7 +63,9 @@ class Delimited(Format):
                 planner.left_out.append(f"column {number} is left out, as {why}")
         part = replace(part, details=replace(part.details, positions=positions))
         settings = planner.settings.with_schema(dict.fromkeys(positions, ValueType("string")))
-        return _read_carefully(Quotes(part.read(), part.details.syntax), part, settings).columns
+        rows = _read_carefully(Quotes(part.read(), part.details.syntax), part, settings)
+        planner.unreadable += rows.unreadable
+        return rows.columns
 
     def new_data_columns(
         self, files: Sequence[SourceFile], planner: Planner, label_columns: Collection[str]
@@ -164,6 +166,8 @@ def _read_carefully(quotes: Quotes, part: Part, settings: ReadSettings) -> Rows:
             unreadable.append(Unreadable(line, "stray quote", reason, raw))
         else:
             reason = miscounts[counts.item(row)]
+            if not syntax.escape and f"\\{syntax.delimiter}" in raw:
+                reason += "; if a backslash escapes a delimiter, set source.escape: '\\'"
             unreadable.append(Unreadable(line, "wrong cell count", reason, raw))
     records.keep(~is_bad)
     return Rows(

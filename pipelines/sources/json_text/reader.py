@@ -74,7 +74,7 @@ def _first_rows(part: Part, planner: Planner, count: int) -> dict[str, Cells]:
     records = _filled_lines(part)
     planner.has_more |= len(records) > PEEK_ROWS
     records.keep(np.arange(min(len(records), count)))
-    objects = _parse_objects(records, part, planner.settings)[0]
+    objects, planner.unreadable = _parse_objects(records, part, planner.settings)
     paths = leaf_paths(objects)
     check_column_count(len(paths), part.file.name, planner.settings)
     return pick(objects, paths)

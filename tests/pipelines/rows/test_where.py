@@ -43,7 +43,8 @@ def test_random_conditions_pass_the_rows_that_sql_does():
     [
         *("New York", "O'Brien", "'Tis", ">50K", "<=50K", "Washington (DC)", ":)", ":(", "OR"),
         *("Portland OR", "Rock And Roll", "R & D", "a|b", "Home & Garden > Tools", "a?b=c"),
-        *("not sure", "Andorra", "[deleted]", '5" nail', "n"),
+        *("not sure", "Andorra", "[deleted]", '5" nail', "n", "(-inf, 5]", "[1.5, 2]", "[]"),
+        *("Seoul, KR", "Q&amp;", ";)"),
     ],
 )
 def test_text_needs_no_quotes(value):
@@ -95,6 +96,8 @@ def test_brackets_and_words_in_names_and_values(text, same):
         ("(n > 1 or city == a))", "can't follow a bracket"),
         ("Not n > 1", "put `not` before it"),
         ("!(n > 1)", "put `not` before it"),
+        *((f"city != {v}", "write `in` or `not in`") for v in ("[a, b]", "('a', 'b')", "['a']")),
+        *((f"city {rest}", "closes nothing") for rest in ("!= a)", "not in [a, b]]", "!= a;")),
         ("()", "is not a comparison"),
         ("(" * 500, "nests over 100 deep"),
     ],
@@ -111,3 +114,18 @@ def test_a_cell_that_cant_be_read_decides_nothing(tmp_path):
     result = Read(tmp_path / "a.csv", {"a": "int", "b": "int"}, where="not (a == 0 or b == 0)")
     assert (result.columns["a"], [reject.line for reject in result.rejects]) == ([1], [2])
     assert result.ledger.filtered.total() == 2
+
+
+@pytest.mark.parametrize(
+    ("where", "warns"),
+    [
+        *((f"city != Seoul{mark}New York", True) for mark in (", ", " | ", "&", " Or ")),
+        ("n > 0 or city not in [Seoul KR]", True),
+        *((f"city != {value}", False) for value in ("'Seoul, New York'", "Seoul, KR", "Seoul, X")),
+    ],
+)
+def test_several_values_that_are_taken_for_one_give_a_warning(tmp_path, where, warns):
+    (tmp_path / "a.csv").write_text('city,n\nLyon,1\nSeoul,1\nNew York,1\nKR,1\n"Seoul, KR",1\n')
+    warnings = Read(tmp_path / "a.csv", {"city": "string", "n": "int"}, where=where).warnings
+    start = f"{tmp_path}/a.csv:3: this is one of 2 rows with a part of"
+    assert [warning.startswith(start) for warning in warnings] == [True] * warns

@@ -231,3 +231,14 @@ def test_a_stream_of_sparks_has_only_the_files_that_it_committed(tmp_path):
         entry = json.dumps({"path": f"hdfs://host/elsewhere/{name}.parquet", "action": "add"})
         (tmp_path / "_spark_metadata" / batch).write_text(f"v1\n{entry}")
     assert Read(tmp_path, {"x": "int"}).columns == {"x": [1, 3]}
+
+
+def test_a_file_that_another_path_names_is_not_passed_over(tmp_path):
+    pd.DataFrame({"x": [1, 2]}).to_parquet(tmp_path / "a.parquet")
+    (tmp_path / "b.csv").write_text("x\n3\n")
+    assert (
+        'passed over 1 file not named as parquet, such as "b.csv"'
+        in (Read(tmp_path, {"x": "int"}).warnings[0])
+    )
+    both = Read([tmp_path, tmp_path / "b.csv"], {"x": "int"})
+    assert (both.columns["x"], both.warnings) == ([1, 2, 3], [])
