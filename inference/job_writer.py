@@ -156,7 +156,8 @@ def _draft_table(draft: Draft, settings: ReadSettings, sample: Sample, label: st
         raise DataError(f"{file.name}: no type fits {which}. Convert it to plain values.")
     _add_columns(draft, guesses, label, sample)
     read = [guesses[name] for name in sample.columns if name in draft.schema.values]
-    wrong = int(np.any([guess.wrong for guess in read if guess], axis=0).sum())
+    masks = [guess.wrong for guess in read if guess and guess.wrong is not None]
+    wrong = int(np.any(masks, axis=0).sum())
     unreadable = len(sample.unreadable)
     example = next(iter(sample.unreadable), "the notes above say why")
     _note_rejects(draft, settings.source, wrong + unreadable, sample.rows + unreadable, example)
