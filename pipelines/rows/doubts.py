@@ -59,9 +59,9 @@ def doubts_about_conditions(conditions: Iterable[Condition], batch: Batch) -> It
             if len(pieces) < 2:
                 continue
             texts = pa.array([value, *pieces]).cast(column.type)
-            has_whole, *has_pieces = to_bool_array(pc.is_in(texts, column))
+            rows = np.flatnonzero(to_bool_array(pc.is_in(column, texts)))
+            has_whole, *has_pieces = to_bool_array(pc.is_in(texts, column.take(rows)))
             if all(has_pieces) and not has_whole:
-                rows = np.flatnonzero(to_bool_array(pc.is_in(column, texts)))
                 about = f"with a part of {quoted(value)}, which source.where takes for one value"
                 fix = "For several, write `in [a, b]` or `not in [a, b]`. For one, use quotes."
                 yield Doubt(about, len(rows), batch.place(int(rows[0])), fix)
