@@ -34,6 +34,7 @@ class _RowGroup:
     """Within the group."""
     paths: dict[str, str]
     """Of each schema column that the file has."""
+    fetched_as: dict[str, str]
     annotations: dict[str, str]
     batch_rows: int
 
@@ -50,6 +51,7 @@ class Parquet(Format):
         check_column_count(metadata.num_columns, file.name, settings)
         positions = planner.find_columns([column.path for column in columns], file.name)
         paths = {name: columns[position].path for name, position in positions.items()}
+        fetched_as = {name: columns[position].fetched_as for name, position in positions.items()}
         has_paths = any(
             settings.schema[name].base == "image" and is_string(columns[position].cells().type)
             for name, position in positions.items()
@@ -65,7 +67,7 @@ class Parquet(Format):
             step = _IMAGE_PATHS_PER_PART if has_paths else max(rows, 1)
             for start in range(0, rows, step):
                 own = range(start, min(start + step, rows))
-                group = _RowGroup(index, own, paths, annotations, batch_rows)
+                group = _RowGroup(index, own, paths, fetched_as, annotations, batch_rows)
                 yield Part(file, data, 0, size, first + start, group)
             first += rows
 
@@ -74,7 +76,7 @@ class Parquet(Format):
         paths = {name: group.paths[name] for name in settings.schema}
         with _opened(part.data, part.file.name) as parquet:
             start = 0
-            wanted = list(dict.fromkeys(paths.values()))
+            wanted = list(dict.fromkeys(group.fetched_as[name] for name in paths))
             for batch in parquet.iter_batches(
                 group.batch_rows, [group.index], wanted, use_threads=False
             ):

@@ -24,6 +24,8 @@ class Column:
     field: pa.Field
     stored: pa.Array | pa.ChunkedArray
     is_struct: bool
+    fetched_as: str
+    """Its path, or that of the extension type around it, which Arrow reads whole or not at all."""
 
     def cells(self, annotations: Mapping[str, str] | None = None) -> pa.Array:
         """`annotations` has, by path, the types that a file names and Arrow doesn't know."""
@@ -40,14 +42,16 @@ class Column:
 def columns_in(table: pa.Table | pa.RecordBatch) -> list[Column]:
     """A struct is there too, before its fields, so that it can be refused by its type."""
 
-    def walk(path: str, field: pa.Field, stored: pa.Array) -> Iterator[Column]:
+    def walk(path: str, field: pa.Field, stored: pa.Array, whole: str = "") -> Iterator[Column]:
         is_struct = pa.types.is_struct(getattr(stored.type, "storage_type", stored.type))
-        yield Column(path, field, stored, is_struct)
+        if isinstance(stored.type, pa.BaseExtensionType):
+            whole = whole or path
+        yield Column(path, field, stored, is_struct, whole or path)
         if is_struct:
             struct = combine_chunks(stored)
             struct = getattr(struct, "storage", struct)
             for child, array in zip(struct.type, struct.flatten(), strict=True):
-                yield from walk(f"{path}.{child.name}", child, array)
+                yield from walk(f"{path}.{child.name}", child, array, whole)
 
     pairs = zip(table.schema, table.columns, strict=True)
     return [column for field, stored in pairs for column in walk(field.name, field, stored)]

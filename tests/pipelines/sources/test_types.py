@@ -10,6 +10,7 @@ import fastavro
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.feather
 import pyarrow.orc
 import pyarrow.parquet as pq
 import pytest
@@ -266,3 +267,13 @@ def test_a_duration_is_served_as_the_seconds_that_were_stored(run, tmp_path):
     assert pq.read_table(tmp_path / "out/sample.parquet")["x"].to_pylist() == ["90", "0.001"]
     with pytest.raises(skewless.DataError, match=r"Column .x.: its type is pandas.period"):
         output.transform({"x": frame["month"]})
+
+
+def test_an_extension_type_on_a_struct_has_its_fields(tmp_path):
+    spans = pa.array(pd.Series(pd.interval_range(3, 5)))
+    table = pa.table({"span": spans, "trip": pa.StructArray.from_arrays([spans], ["span"])})
+    pq.write_table(table, tmp_path / "a.parquet")
+    pyarrow.feather.write_feather(table, tmp_path / "a.feather")
+    for name in ("a.parquet", "a.feather"):
+        read = Read(tmp_path / name, {"span.left": "int", "trip.span.right": "int"})
+        assert read.columns == {"span.left": [3, 4], "trip.span.right": [4, 5]}
