@@ -1,5 +1,6 @@
 """Every output of format 1 opens, whole. The expected values follow from the rows beside it."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -109,6 +110,19 @@ def test_applied_to_its_own_rows_it_gives_its_own_records(name, tmp_path):
     assert messages(applied) == messages(output)
     assert applied.verify()
     assert output.drift(rows_of(name), source=source).drifted == []
+
+
+def test_a_where_that_is_refused_can_be_replaced(tmp_path):
+    folder = shutil.copytree(FIXTURES / "keyed" / "output", tmp_path / "old")
+    manifest = json.loads((folder / "manifest.json").read_text())
+    manifest["job"]["source"]["where"] = "city != Lyon && fare > 1"
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    output, rows, source = skewless.load(folder), rows_of("keyed"), {"where": "city != Lyon"}
+    assert "match the records" in output.verify()[-1]
+    with pytest.raises(skewless.SkewlessError, match="Write `and` for &&"):
+        output.apply(rows, tmp_path / "out")
+    assert messages(output.apply(rows, tmp_path / "out", source=source)) == messages(output)
+    assert output.drift(rows, source=source).drifted == []
 
 
 def test_apply_rejects_a_label_that_it_never_saw(tmp_path):

@@ -242,3 +242,10 @@ def test_a_file_that_another_path_names_is_not_passed_over(tmp_path):
     )
     both = Read([tmp_path, tmp_path / "b.csv"], {"x": "int"})
     assert (both.columns["x"], both.warnings) == ([1, 2, 3], [])
+
+
+@pytest.mark.parametrize("suffix", WITH_HEADERS)
+def test_a_name_matches_in_any_case(tmp_path, suffix):
+    write(tmp_path / f"a.{suffix}", {"fare": [1]})
+    write(tmp_path / f"b.{suffix}", {"FARE": [2]})
+    assert Read(tmp_path, {"fare": "int"}).columns == {"fare": [1, 2]}
