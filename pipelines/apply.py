@@ -10,7 +10,7 @@ from .new_data import NewData
 from .stages.assemble import Assemble
 from .stages.check_rows import CheckRows
 from .stages.merge import Merge
-from .stages.plan import Plan
+from .stages.plan import add_plan
 from .stages.publish import Describe, Publish
 from .stages.scan import Scan
 from .stages.stage import Chain
@@ -28,7 +28,7 @@ def apply_output(data: NewData, target: Location, launch: Launch) -> None:
         chain, rows = Chain(publisher.work), data.rows(launch, found, publisher.work)
         graph = data.graph(rows, chain)
 
-        ranges = chain.add(Plan(launch.files(found, rows, chain), rows.reading, rows.where))
+        ranges = add_plan(chain, launch.files(found, rows, chain), rows.reading, rows.where)
         summaries = chain.add(Scan(ranges, rows, profiles=data.profiles(rows)))
         chain.add(CheckRows(ranges, summaries, rows, True, data.manifest.label_columns))
         fit = chain.add(Merge(summaries))

@@ -17,7 +17,7 @@ from .launch import Launch
 from .new_data import NewData
 from .stages.check_rows import CheckRows
 from .stages.merge import Merge
-from .stages.plan import Plan
+from .stages.plan import add_plan
 from .stages.scan import Scan
 from .stages.stage import Chain
 from .stages.transform import CountIds
@@ -34,7 +34,7 @@ def drift_from(data: NewData, report: Location | None, launch: Launch) -> Drift:
             chain, rows = Chain(work), _with_optional_columns(data.rows(launch, found, work))
             graph = data.graph(rows, chain)
 
-            ranges = chain.add(Plan(launch.files(found, rows, chain), rows.reading, rows.where))
+            ranges = add_plan(chain, launch.files(found, rows, chain), rows.reading, rows.where)
             summaries = chain.add(Scan(ranges, rows, profiles=data.profiles(rows)))
             chain.add(CheckRows(ranges, summaries, rows, is_new_data=True))
             fit = chain.add(Merge(summaries))

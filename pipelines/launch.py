@@ -26,7 +26,7 @@ from .stages.stage import Artifact, Chain
 if TYPE_CHECKING:
     from .runners.runner import Runner
 
-_SLOW_TO_CHECK_BYTES = 64 << 20
+_LARGE_BYTES, _MANY_FILES = 64 << 20, 256
 
 
 @dataclass
@@ -77,7 +77,7 @@ class Launch:
             if self.data is None:
                 found = find_files(rows.reading, rows.splits, target)
             _check_outside(found, target)
-            is_large = sum(file.size for file in found.files) > _SLOW_TO_CHECK_BYTES
+            is_large = sum(file.size for file in found.files) > _LARGE_BYTES
             if is_large and options.is_local and not has_function:
                 # The import takes seconds on one core, while another can check the files.
                 background.submit(importlib.import_module, "tensorflow")
@@ -90,6 +90,11 @@ class Launch:
             found = SourceFiles(
                 memory.spill(self.data, rows.reading, chain.work.root / "data", split)
             )
+        chain.is_large = (
+            len(found.files) > _MANY_FILES
+            or sum(file.size for file in found.files) > _LARGE_BYTES
+            or rows.reading.source.range_bytes is not None
+        )
         return chain.given("files", found)
 
     def lookup_files(

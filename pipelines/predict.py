@@ -16,7 +16,7 @@ from .jobs import load_job
 from .launch import Launch
 from .new_source import NewSource, source_section
 from .sinks.predictions import ERROR, Predictions
-from .stages.plan import Plan
+from .stages.plan import add_plan
 from .stages.predict import Predict
 from .stages.publish import Publish
 from .stages.stage import Chain
@@ -47,7 +47,7 @@ def predict_files(
         reading = reading.with_schema({n: k for n, k in reading.schema.items() if n in wanted})
         export.copy_tree_to(copy := chain.work.root / "export")  # workers may not see the export
 
-        ranges = chain.add(Plan(launch.files(found, RowSettings(reading), chain), reading))
+        ranges = add_plan(chain, launch.files(found, RowSettings(reading), chain), reading)
         predictions = chain.add(Predict(ranges, copy, reading, kept))
         chain.add(Publish(predictions, publisher))
         runner.run(chain)

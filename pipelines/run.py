@@ -34,7 +34,7 @@ from .stages.check_rows import CheckRows
 from .stages.extension import CompareIds, EarlierFit, with_known_values
 from .stages.known_values import FitKnown
 from .stages.merge import Fit, Merge
-from .stages.plan import Plan
+from .stages.plan import add_plan
 from .stages.publish import Describe, Publish
 from .stages.save_function import Function, FunctionGraph, SaveFunction
 from .stages.save_graph import Roles, SaveGraph
@@ -66,7 +66,7 @@ def add_stages(
     surveyed = chain.given("survey", survey) if function else None
 
     fit = _fit_known(chain, job, plan, known, lookup_files or {})
-    ranges = chain.add(Plan(files, rows.reading, rows.where))
+    ranges = add_plan(chain, files, rows.reading, rows.where)
     summaries, saved = None, None
     for number in range(1, passes + 1):
         profiles = {} if summaries else profile_kinds(job.schema, features, survey.column_uses())
@@ -109,7 +109,7 @@ def _fit_known(
     tables = {}
     for number, (name, table) in enumerate(job.lookups.items()):
         found = chain.given(f"lookup-{number}", files[name])
-        tables[name] = table, chain.add(Plan(found, table.rows.reading, table.rows.where))
+        tables[name] = table, add_plan(chain, found, table.rows.reading, table.rows.where)
     return chain.add(FitKnown(plan, without_rows, tables)) if without_rows or tables else None
 
 

@@ -17,8 +17,8 @@ from skewless.pipelines.jobs import load_job
 from skewless.pipelines.rows.ledger import Ledger
 from skewless.pipelines.rows.reading import read_batches
 from skewless.pipelines.sources.file_search import find_files
-from skewless.pipelines.stages.plan import Plan
-from skewless.pipelines.stages.stage import Chain
+from skewless.pipelines.stages.plan import add_plan
+from skewless.pipelines.stages.stage import Chain, ParallelStage
 from skewless.storage.disk import LocalPath
 from skewless.storage.workspace import Workspace
 
@@ -97,6 +97,17 @@ def trips_job(path, output, **more):
     } | more
 
 
+def run_without_beam(chain):
+    for stage in chain.stages:
+        with tempfile.TemporaryDirectory() as scratch:
+            if isinstance(stage, ParallelStage):
+                tasks = stage.tasks()
+                stage.prepare(scratch)
+                stage.output.save(stage.gather(stage.run(*task) for task in enumerate(tasks)))
+            else:
+                stage.output.save(stage.make(scratch))
+
+
 class Read:
     """A source through planning and reading, without Beam or a graph, so it is quick."""
 
@@ -116,9 +127,10 @@ class Read:
         with tempfile.TemporaryDirectory() as folder:
             chain = Chain(Workspace(LocalPath(folder)))
             files = chain.given("files", find_files(job.rows.reading, job.rows.splits))
-            chain.add(plan := Plan(files, job.rows.reading, job.rows.where))
-            ranges = plan.gather(plan.run(*task) for task in enumerate(plan.tasks()))
-            self.parts = [part for task in ranges.ranges for part in task]
+            planned = add_plan(chain, files, job.rows.reading, job.rows.where)
+            run_without_beam(chain)
+            ranges = planned.load()
+            self.parts = [part for task in ranges.parts.load() for part in task]
             self.detected = next(iter(ranges.detected.values()), {})
             self.skipped_files = ranges.skipped_files
             for batch in read_batches(self.parts, job.rows, self.ledger):

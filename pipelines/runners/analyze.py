@@ -115,7 +115,7 @@ class Analyze(Stage[FunctionGraph]):
 def _list_ranges(ranges: bytes, store_flags: dict[str, Any]) -> list[bytes]:
     use_flags(store_flags)
     with errors_in_transit():
-        return [pickled(parts) for parts in pickle.loads(ranges).load().ranges]
+        return [pickled(parts) for parts in pickle.loads(ranges).load().parts.load()]
 
 
 def _read_train(

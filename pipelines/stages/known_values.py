@@ -31,6 +31,6 @@ class FitKnown(Stage[Fit]):
         for name, (table, planned) in self.lookups.items():
             ranges = planned.load()
             fit.warnings.extend(ranges.warnings)
-            parts = [part for task in ranges.ranges for part in task]
+            parts = [part for task in ranges.parts.load() for part in task]
             add(table.step.fit_key, read_lookup(name, table, parts, fit.warnings.append))
         return fit

@@ -19,7 +19,7 @@ from ..rows.filtering import is_ruled_out
 from ..sources.base import Part, Planner, SourceFile, folded
 from ..sources.file_search import SourceFiles
 from ..sources.registry import formats
-from .stage import Artifact, ParallelStage
+from .stage import Artifact, Chain, ParallelStage
 
 _LEAST_RANGE, _MOST_RANGE = 4 << 20, 16 << 20
 _IMAGE_PATHS_RANGE = 16 << 10
@@ -40,8 +40,8 @@ class _Planned:
 
 @dataclass(frozen=True)
 class Ranges:
-    ranges: list[list[Part]]
-    """What each task of the later stages reads, in the order of the input."""
+    parts: Artifact[list[list[Part]]]
+    """What each task of the later stages reads, in the order of the input. Only this is large."""
     detected: dict[str, dict[str, Any]]
     train_files: list[str]
     """The first two that may hold rows of train, for messages."""
@@ -51,6 +51,15 @@ class Ranges:
     columns: dict[str, ColumnSpec]
     skipped_files: int
     """Those whose partition fails `where`."""
+
+
+def add_plan(
+    chain: Chain,
+    files: Artifact[SourceFiles],
+    settings: ReadSettings,
+    where: tuple[Condition, ...] = (),
+) -> Artifact[Ranges]:
+    return chain.add(Plan(files, settings, where))
 
 
 _Task = tuple[list[SourceFile], int]
@@ -133,8 +142,10 @@ class Plan(ParallelStage[_Task, list[_Planned], Ranges]):
         }
         guessed = list(dict.fromkeys(warning for file in planned for warning in file.warnings))
         empty = [f"{file.file.name} has no rows." for file in planned if not file.parts]
+        ranges: Artifact[list[list[Part]]] = Artifact(self.folder / "parts")
+        ranges.save(_grouped(parts, _range_bytes(found.files, self.settings), _FILES_PER_TASK))
         return Ranges(
-            _grouped(parts, _range_bytes(found.files, self.settings), _FILES_PER_TASK),
+            ranges,
             {file.file.name: file.detected for file in planned},
             list(dict.fromkeys(f.name for f in found.files if f.split in (None, TRAIN)))[:2],
             list(dict.fromkeys(file.split for file in found.files if file.split)),

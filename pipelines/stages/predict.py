@@ -59,7 +59,7 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
 
     def tasks(self) -> list[_Task]:
         """With no rows there is still one file, so that the folder opens as a table."""
-        ranges = self.ranges.load().ranges or [[]]
+        ranges = self.ranges.load().parts.load() or [[]]
         first = next((rows for _, rows in self._read(ranges[0][:1])), None) if self.kept else None
         declared = Description.read(self.export).columns
         types = {

@@ -72,7 +72,7 @@ class Scan(ParallelStage[list[Part], _Scanned, Summaries]):
         return keys
 
     def tasks(self) -> list[list[Part]]:
-        return self.ranges.load().ranges
+        return self.ranges.load().parts.load()
 
     def prepare(self, scratch: str) -> None:
         self._positions = {key: position for position, key in enumerate(self._keys())}

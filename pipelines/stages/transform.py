@@ -75,7 +75,7 @@ class CountIds(ParallelStage[list[Part], Transformed, Statistics]):
     title = "Transforming"
 
     def tasks(self) -> list[list[Part]]:
-        return self.ranges.load().ranges
+        return self.ranges.load().parts.load()
 
     def prepare(self, scratch: str) -> None:
         folder = (self.work.output / GRAPH).on_disk(scratch)

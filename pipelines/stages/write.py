@@ -59,7 +59,7 @@ class Write(ParallelStage[list[Part], _Written, Pieces]):
 
     def tasks(self) -> list[list[Part]]:
         """With enough data, joins ranges so that a piece is a shard, and needs no copying."""
-        ranges = self.ranges.load().ranges
+        ranges = self.ranges.load().parts.load()
         row_bytes = sum(
             len(name)
             + 12
