@@ -40,6 +40,10 @@ class SourceFile:
     partition: Partition = ()
     declared: tuple[str, ...] = ()
     """The columns that its table's log says there are, whether or not this file has them."""
+    version: str | None = None
+    """For data that is no file: what changes whenever the data does."""
+    details: Any = None
+    """For data that is no file: how its format reaches it. It may differ from run to run."""
 
     @property
     def table_columns(self) -> Partition:
@@ -178,6 +182,8 @@ class Format:
     """The height and width of every image, if the format fixes them."""
     takes_name: ClassVar[bool] = False
     """Whether `source.name` picks its data."""
+    takes_table: ClassVar[bool] = False
+    """Whether `source.table` or `source.query` picks its data, which `find` then gives."""
     is_for_files: ClassVar[bool] = True
     is_dataset: ClassVar[bool] = False
     """Whether a folder is one dataset, of which `select` picks the files even among a glob's."""
@@ -200,6 +206,10 @@ class Format:
     def default_path(self) -> str | None:
         """Where `source.name` is looked for."""
         return None
+
+    def find(self, settings: ReadSettings) -> list[SourceFile]:
+        """With `takes_table`: the pieces of the data, which workers read as they would files."""
+        raise NotImplementedError
 
     def one_file(self, location: Location, size: int) -> SourceFile:
         return SourceFile(location, str(location), size, self.name)
