@@ -34,12 +34,16 @@ class Workspace:
         return [name for name, last in names.items() if not last.startswith(".")]
 
     def check(self) -> None:
-        if (self.root / "version").size() is None:
+        try:
+            launcher = (self.root / "version").read().decode()
+        except OSError:
+            if (self.root / "version").size() is not None:
+                raise
             raise JobError(
                 f"{self.root.path}: a worker can't see this folder. Put the data and the output on "
                 "gs:// or s3://, or on a volume that is mounted at the same path everywhere."
-            )
-        if (launcher := (self.root / "version").read().decode()) != VERSION:
+            ) from None
+        if launcher != VERSION:
             raise JobError(
                 f"A worker has skewless {VERSION}, and the launcher {launcher}. "
                 "Install the same on both."

@@ -17,6 +17,10 @@ from ...storage.clients import use_flags
 from ..stages.stage import ParallelStage, Stage, pickled
 from .worker import Worker
 
+_NO_TASK = -1
+_Result = tuple[int, bytes]
+"""A task's index, and what it gave. The runner's shuffle saves a request for each."""
+
 
 class RunStages(beam.PTransform):
     """From a pipeline's start to one element, which comes when the last stage is done."""
@@ -41,16 +45,17 @@ class _RunStage(beam.PTransform):
         self._arguments = (stage.work, zlib.compress(pickled(stage)), dict(store_flags))
 
     def expand(self, signal: Any) -> Any:
-        if self._is_parallel:
-            list_tasks, run = _ListTasks(*self._arguments), _RunTask(*self._arguments)
-            signal = (
-                signal
-                | "List tasks" >> beam.ParDo(list_tasks).with_output_types(tuple[int, bytes])
-                | "Hand out" >> beam.GroupByKey()
-                | "Run" >> beam.ParDo(run).with_output_types(tuple[int, int])
-                | "Wait for all" >> beam.GroupByKey()
-            )
-        return signal | "Finish" >> beam.ParDo(_Finish(*self._arguments)).with_output_types(int)
+        if not self._is_parallel:
+            return signal | "Run" >> beam.ParDo(_Make(*self._arguments)).with_output_types(int)
+        list_tasks, run = _ListTasks(*self._arguments), _RunTask(*self._arguments)
+        return (
+            signal
+            | "List tasks" >> beam.ParDo(list_tasks).with_output_types(tuple[int, bytes])
+            | "Hand out" >> beam.GroupByKey()
+            | "Run" >> beam.ParDo(run).with_output_types(tuple[int, _Result])
+            | "Wait for all" >> beam.GroupByKey()
+            | "Gather" >> beam.ParDo(_Gather(*self._arguments)).with_output_types(int)
+        )
 
 
 class _OnWorker(beam.DoFn):
@@ -70,18 +75,23 @@ class _OnWorker(beam.DoFn):
 class _ListTasks(_OnWorker):
     def process(self, _: Any) -> Iterable[tuple[int, bytes]]:
         # With no tasks at all, the next stage still needs its signal.
-        return list(enumerate(self._worker.list_tasks())) or [(-1, b"")]
+        return list(enumerate(self._worker.list_tasks())) or [(_NO_TASK, b"")]
 
 
 class _RunTask(_OnWorker):
-    def process(self, task: tuple[int, Iterable[bytes]]) -> Iterable[tuple[int, int]]:
+    def process(self, task: tuple[int, Iterable[bytes]]) -> Iterable[tuple[int, _Result]]:
         index, payloads = task
-        if index >= 0:
-            self._worker.run_task(index, next(iter(payloads)))
-        return [(0, index)]
+        result = b"" if index == _NO_TASK else self._worker.run_task(index, next(iter(payloads)))
+        return [(0, (index, result))]
 
 
-class _Finish(_OnWorker):
+class _Gather(_OnWorker):
+    def process(self, results: tuple[int, Iterable[_Result]]) -> Iterable[int]:
+        self._worker.finish({index: result for index, result in results[1] if index != _NO_TASK})
+        return [0]
+
+
+class _Make(_OnWorker):
     def process(self, _: Any) -> Iterable[int]:
         self._worker.finish()
         return [0]

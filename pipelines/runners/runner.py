@@ -40,7 +40,7 @@ class Runner:
                 if not on_launcher:
                     self.run_pipeline(RunStages(list(group), self.options.store_flags))
                     continue
-                for stage in group:
+                for stage in (stage for stage in group if not stage.output.exists()):
                     stage.output.save(stage.make(self.options.scratch))
 
     @contextlib.contextmanager

@@ -8,7 +8,8 @@ import json
 import pickle
 import re
 import threading
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ...schemas import errors
@@ -37,26 +38,46 @@ class Worker:
     def list_tasks(self) -> list[bytes]:
         with errors_in_transit():
             self._work.check()
+            if self._stage.output.exists():
+                return []
             tasks = self._stage.tasks()
-            self._stage.task_count.save(len(tasks))
+            self._stage.note_count(len(tasks))
             return [pickled(task) for task in tasks]
 
-    def run_task(self, index: int, task: bytes) -> None:
+    def run_task(self, index: int, task: bytes) -> bytes:
+        """Returns its result, packed."""
         with errors_in_transit():
             self._work.check()
+            stage = self._stage
+            if stage.keeps_results and stage.result_file(index).size() is not None:
+                return stage.result_file(index).read()
             with self._lock:
                 if self._scratch is None:
                     scratch = Scratch()
-                    self._stage.prepare(scratch.path)
+                    stage.prepare(scratch.path)
                     self._scratch = scratch
-            if not (result := self._stage.result(index)).exists():
-                result.save(self._stage.run(index, pickle.loads(task)))
+            result = zlib.compress(pickled(stage.run(index, pickle.loads(task))), 1)
+            if stage.keeps_results:
+                stage.result_file(index).write(result)
+            return result
 
-    def finish(self) -> None:
+    def finish(self, results: Mapping[int, bytes] | None = None) -> None:
+        """A parallel stage gets its tasks' results, by index."""
         with errors_in_transit(), Scratch() as scratch:
             self._work.check()
-            if not self._stage.output.exists():
-                self._stage.output.save(self._stage.make(scratch))
+            stage = self._stage
+            if stage.output.exists():
+                return
+            stage.output.save(
+                stage.make(scratch) if results is None else stage.gather(_in_order(results))
+            )
+            for folder in stage.spent():
+                with contextlib.suppress(OSError):  # it goes with the workspace at the latest
+                    folder.remove()
+
+
+def _in_order(results: Mapping[int, bytes]) -> Iterator[Any]:
+    return (pickle.loads(zlib.decompress(results[index])) for index in range(len(results)))
 
 
 @contextlib.contextmanager

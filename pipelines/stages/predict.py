@@ -35,8 +35,8 @@ _KEPT_TYPES = {
     "timestamp": pa.timestamp("s", "UTC"),
 }
 
-_Task = tuple[list[Part], dict[str, pa.DataType]]
-"""A range, and the types of the kept columns."""
+_Task = tuple[list[Part], dict[str, pa.DataType], int]
+"""A range, the types of the kept columns, and how many digits a file's number has."""
 
 
 @dataclass
@@ -68,11 +68,10 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
             else _own_type(first.columns[name] if first else [])
             for name in self.kept
         }
-        return [(parts, types) for parts in ranges]
+        return [(parts, types, max(5, len(str(len(ranges))))) for parts in ranges]
 
     def prepare(self, scratch: str) -> None:
         self._export = LoadedExport(self.export)
-        self._tasks = self.task_count.load()
         needed = {name: self.settings.schema[name] for name in self._export.columns}
         self._inputs = RowSettings(self.settings.with_schema(needed))
         self._outputs = {
@@ -81,8 +80,8 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
         }
 
     def run(self, index: int, task: _Task) -> _Written:
-        parts, kept = task
-        written = _Written(f"part-{index:0{max(5, len(str(self._tasks)))}}.parquet")
+        parts, kept, digits = task
+        written = _Written(f"part-{index:0{digits}}.parquet")
         names = [f"output_{key}" if key in (*kept, ERROR) else key for key in self._outputs]
         fields = [*kept.items(), *zip(names, self._outputs.values(), strict=True)]
         schema = pa.schema([*fields, (ERROR, pa.string())])

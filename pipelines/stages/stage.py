@@ -7,7 +7,7 @@ runs twice does no harm, and counts come from committed results rather than from
 from __future__ import annotations
 
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -19,6 +19,8 @@ from ...storage.workspace import Workspace
 T = TypeVar("T")
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+
+_OUTPUT, _COUNT, _DONE = "output", ".tasks", ".done"
 
 
 def pickled(value: Any) -> bytes:
@@ -59,19 +61,38 @@ class Stage(Generic[T]):
 
     @property
     def output(self) -> Artifact[T]:
-        return Artifact(self.folder / "output")
+        return Artifact(self.folder / _OUTPUT)
 
     def make(self, scratch: str) -> T:
         """`scratch` is a local folder."""
         raise NotImplementedError
 
+    def spent(self) -> Iterable[Location]:
+        """The folders of earlier stages that can go once this one has its output."""
+        return ()
+
     def progress(self) -> tuple[int, int | None]:
-        """How many tasks are done, and how many there are, if that is known."""
-        return (1, 1) if self.output.exists() else (0, None)
+        """How many tasks are done, and how many there are, if that is known. One listing tells."""
+        names = self.folder.files()
+        counts = (int(name.removesuffix(_COUNT)) for name in names if name.endswith(_COUNT))
+        if _OUTPUT in names:
+            return (count := next(counts, 1)), count
+        return sum(name.endswith(_DONE) for name in names), next(counts, None)
+
+
+def tells_of_stage(name: str) -> bool:
+    """Whether a file, by its path in a workspace, is one that shows a stage to be done."""
+    return name.endswith((f"/{_OUTPUT}", _COUNT))
 
 
 class ParallelStage(Stage[T], Generic[Task, Result, T]):
-    """One worker lists the tasks, all of them run tasks, and one gathers the results."""
+    """One worker lists the tasks, all of them run tasks, and one gathers the results.
+
+    A task holds its own inputs. Tasks and results go through the runner, so they are kept small.
+    """
+
+    keeps_results: ClassVar[bool] = True
+    """False has every task done again in a later try."""
 
     def tasks(self) -> Sequence[Task]:
         raise NotImplementedError
@@ -86,24 +107,15 @@ class ParallelStage(Stage[T], Generic[Task, Result, T]):
         """The results come in the order of the tasks."""
         raise NotImplementedError
 
-    def make(self, scratch: str) -> T:
-        return self.gather(self.result(index).load() for index in range(self.task_count.load()))
+    def note_count(self, tasks: int) -> None:
+        (self.folder / f"{tasks}{_COUNT}").write(b"")
 
-    @property
-    def task_count(self) -> Artifact[int]:
-        return Artifact(self.folder / "count")
-
-    def result(self, index: int) -> Artifact[Result]:
-        return Artifact(self.folder / f"{index}.done")
+    def result_file(self, index: int) -> Location:
+        return self.folder / f"{index}{_DONE}"
 
     def file(self, name: str) -> Location:
         """A place for a task's other files."""
         return self.work.root / f"{self.name}-files" / name
-
-    def progress(self) -> tuple[int, int | None]:
-        names = self.folder.files()
-        done = sum(name.endswith(".done") for name in names)
-        return done, self.task_count.load() if "count" in names else None
 
 
 @dataclass

@@ -48,8 +48,12 @@ class _Written(Transformed):
     watched: Watched = field(default_factory=Watched)
 
 
+_Task = tuple[list[Part], int]
+"""What it reads, and how many tasks there are."""
+
+
 @dataclass
-class Write(ParallelStage[list[Part], _Written, Pieces]):
+class Write(ParallelStage[_Task, _Written, Pieces]):
     ranges: Artifact[Ranges]
     summaries: Artifact[Summaries]
     graph: Artifact[Graph]
@@ -57,7 +61,11 @@ class Write(ParallelStage[list[Part], _Written, Pieces]):
     settings: OutputSettings
     title = "Writing records"
 
-    def tasks(self) -> list[list[Part]]:
+    def tasks(self) -> list[_Task]:
+        ranges = self._joined_ranges()
+        return [(parts, len(ranges)) for parts in ranges]
+
+    def _joined_ranges(self) -> list[list[Part]]:
         """With enough data, joins ranges so that a piece is a shard, and needs no copying."""
         ranges = self.ranges.load().parts.load()
         row_bytes = sum(
@@ -79,11 +87,11 @@ class Write(ParallelStage[list[Part], _Written, Pieces]):
         self._transformer = Transformer(graph, folder, self.rows, checks_labels=True)
         labels = {name: graph.features[name] for name in graph.roles.labels}
         self._watcher = Watcher(self.rows, labels, by_split)
-        self._tasks = self.task_count.load()
 
-    def run(self, index: int, task: list[Part]) -> _Written:
+    def run(self, index: int, task: _Task) -> _Written:
+        parts, tasks = task
         result, settings = _Written(Ledger(keeps_all=True)), self.settings
-        sampler = Sampler(self.rows, settings.sample_rows, index, self._tasks)
+        sampler = Sampler(self.rows, settings.sample_rows, index, tasks)
         rng = np.random.default_rng([self.rows.splits.seed, index]) if settings.shuffle else None
         writers: dict[str, PieceWriter] = {}
         with contextlib.ExitStack() as files:
@@ -92,7 +100,7 @@ class Write(ParallelStage[list[Part], _Written, Pieces]):
                 result.pieces += [writers.pop(split).close() for split in list(writers)]
                 files.close()
 
-            for batch, fields in self._transformer.transformed(task, result):
+            for batch, fields in self._transformer.transformed(parts, result):
                 split = str(batch.split)
                 if split not in writers:
                     data = self.file(f"{index}-{len(result.pieces) + len(writers)}")

@@ -94,8 +94,8 @@ def test_a_write_that_fails_midway_and_runs_again_gives_every_row_once(tmp_path,
             run_task(self, index, task)
         except RuntimeError:
             run_task(self, index, task)
-        self._stage.result(index).file.remove()  # as if its twin had not finished yet
-        run_task(self, index, task)
+        self._stage.result_file(index).remove()  # as if its twin had not finished yet
+        return run_task(self, index, task)
 
     monkeypatch.setattr(tfrecord.PieceWriter, "add", failing_add)
     monkeypatch.setattr(Worker, "run_task", retried)
@@ -225,10 +225,10 @@ def test_every_stage_can_be_finished_twice(tmp_path, monkeypatch, can_exchange):
     """As when a worker dies just before it commits its result. Publishing must not swap back."""
     finish = Worker.finish
 
-    def twice(self):
-        finish(self)
+    def twice(self, *results):
+        finish(self, *results)
         self._stage.output.file.remove()
-        finish(self)
+        finish(self, *results)
 
     monkeypatch.setattr(Worker, "finish", twice)
     if not can_exchange:
