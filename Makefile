@@ -10,7 +10,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 $(READY): schemas/version.py setup.py pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt --upgrade setuptools -e ".[dev,delta,s3,tfds,integration]"
+	$(BIN)/pip install --quiet -c constraints.txt --upgrade setuptools -e ".[dev,dask,delta,s3,tfds,integration]"
 	touch $@
 
 demo: $(READY)

@@ -43,6 +43,7 @@ setup(
         "uvicorn>=0.38",
     ],
     extras_require={
+        "dask": ["dask>=2026.11", "distributed>=2026.11"],
         "delta": ["deltalake>=1.7"],
         "s3": ["s3fs>=2026.9"],
         "tfds": ["tensorflow-datasets>=4.9", "importlib_resources"],

@@ -1,35 +1,59 @@
 #!/usr/bin/env bash
 # Fetches what tests/runners needs into .tools/, so that the tests can run with no network.
-# Needs Debian or Ubuntu, root, and micromamba. Steps that are done already are passed over.
+# Needs Debian or Ubuntu, root, Go and micromamba. Steps that are done already are passed over.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 tools=$PWD/.tools
 mkdir -p "$tools"
 
-missing=()
-for pair in buildah:buildah debootstrap:debootstrap ip:iproute2 java:default-jre-headless mvn:maven; do
-  command -v "${pair%:*}" > /dev/null || missing+=("${pair#*:}")
-done
-if ((${#missing[@]})); then
-  apt-get update -qq
-  apt-get install -y -qq "${missing[@]}"
-fi
-
-if [ ! -x "$tools/conda/bin/weed" ]; then
-  micromamba create -y -q -p "$tools/conda" -c conda-forge seaweedfs docker-compose
-fi
-
-python scripts/flink.py fetch || echo "Without Beam's job server, the test of a job on Flink is skipped."
-
-# What the image is built from, in place of a registry and a package index.
-if [ ! -d "$tools/base" ]; then
+# The tools, and a base for the image in place of a registry.
+from_debian() {
+  local missing=() pair
+  for pair in buildah:buildah debootstrap:debootstrap ip:iproute2; do
+    command -v "${pair%:*}" > /dev/null || missing+=("${pair#*:}")
+  done
+  if ((${#missing[@]})); then
+    apt-get update -qq
+    apt-get install -y -qq "${missing[@]}" > /dev/null
+  fi
+  [ ! -d "$tools/base" ] || return 0
   rm -rf "$tools/base.draft"
   debootstrap --variant=minbase --include=python3,python3-venv,ca-certificates bookworm "$tools/base.draft" > /dev/null
   mv "$tools/base.draft" "$tools/base"
-fi
-if ! cmp -s constraints.txt "$tools/wheels/constraints.txt"; then
-  rm -rf "$tools/wheels"
-  pip wheel --quiet -c constraints.txt -w "$tools/wheels" setuptools ".[s3]"
-  rm "$tools"/wheels/skewless-*.whl
+}
+
+from_conda() {
+  [ -x "$tools/conda/bin/weed" ] ||
+    micromamba create -y -q -p "$tools/conda" -c conda-forge seaweedfs docker-compose
+}
+
+# Its folder names the version, which must be that of Beam's Python package.
+prism() {
+  local version
+  version=$(sed -n 's/^apache.beam==//p' constraints.txt)
+  [ -x "$tools/prism-$version/prism" ] ||
+    GOBIN=$tools/prism-$version go install "github.com/apache/beam/sdks/v2/go/cmd/prism@v$version"
+}
+
+# For the image, in place of a package index.
+wheels() {
+  ! cmp -s constraints.txt "$tools/wheels/constraints.txt" || return 0
+  rm -rf "$tools/wheels" "$tools/source"
+  # pip builds in the folder that it is given, and other tests may be building in this one.
+  mkdir "$tools/source"
+  cp -r setup.py pyproject.toml README.md schemas skewless "$tools/source"
+  pip wheel --quiet -c constraints.txt -w "$tools/wheels" setuptools "$tools/source[dask,s3]"
+  rm -r "$tools"/wheels/skewless-*.whl "$tools/source"
   cp constraints.txt "$tools/wheels/"
-fi
+}
+
+declare -A steps
+for step in from_debian from_conda prism wheels; do
+  "$step" &
+  steps[$step]=$!
+done
+status=0
+for step in "${!steps[@]}"; do
+  wait "${steps[$step]}" || { echo "$0: the step $step failed." >&2 && status=1; }
+done
+exit "$status"
