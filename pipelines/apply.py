@@ -7,12 +7,12 @@ from ..storage.location import Location
 from ..storage.publishing import publishing
 from .launch import Launch
 from .new_data import NewData
-from .stages.assemble import Assemble
 from .stages.check_rows import CheckRows
-from .stages.merge import Merge
+from .stages.merge import Merge, add_merge
 from .stages.plan import add_plan
 from .stages.publish import Describe, Publish
 from .stages.scan import Scan
+from .stages.shards.assemble import add_shards
 from .stages.stage import Chain
 from .stages.write import Write
 
@@ -31,9 +31,9 @@ def apply_output(data: NewData, target: Location, launch: Launch) -> None:
         ranges = add_plan(chain, launch.files(found, rows, chain), rows.reading, rows.where)
         summaries = chain.add(Scan(ranges, rows, profiles=data.profiles(rows)))
         chain.add(CheckRows(ranges, summaries, rows, True, data.manifest.label_columns))
-        fit = chain.add(Merge(summaries))
+        fit = add_merge(chain, Merge(summaries))
         pieces = chain.add(Write(ranges, summaries, graph, rows, output))
-        shards = chain.add(Assemble(pieces, rows, output))
+        shards = add_shards(chain, pieces, output, rows.splits.seed)
         settings = (data.manifest.job, output, job.drift)
         fitted = chain.given("fitted", (data.manifest, data.reference))
         manifest = chain.add(Describe(ranges, fit, graph, pieces, shards, *settings, fitted=fitted))

@@ -16,7 +16,7 @@ from ..storage.workspace import Workspace
 from .launch import Launch
 from .new_data import NewData
 from .stages.check_rows import CheckRows
-from .stages.merge import Merge
+from .stages.merge import Merge, add_merge
 from .stages.plan import add_plan
 from .stages.scan import Scan
 from .stages.stage import Chain
@@ -37,14 +37,14 @@ def drift_from(data: NewData, report: Location | None, launch: Launch) -> Drift:
             ranges = add_plan(chain, launch.files(found, rows, chain), rows.reading, rows.where)
             summaries = chain.add(Scan(ranges, rows, profiles=data.profiles(rows)))
             chain.add(CheckRows(ranges, summaries, rows, is_new_data=True))
-            fit = chain.add(Merge(summaries))
+            fit = add_merge(chain, Merge(summaries))
             usage = chain.add(CountIds(ranges, graph, rows))
             runner.run(chain)
 
             new = replace(usage.load(), columns=fit.load().profiles).of(TRAIN)
             thresholds = data.job.drift.ignoring(data.manifest.key_columns)
             drift = measure_drift(data.reference, new, graph.load().features, thresholds)
-            drift = replace(drift, rejected=summaries.load().ledger.rejected.total())
+            drift = replace(drift, rejected=summaries.load().ledger.load().rejected.total())
         if report is not None:
             report.make_parents()
             report.write(drift_report(data.manifest, drift).encode(errors="backslashreplace"))

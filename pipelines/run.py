@@ -29,16 +29,16 @@ from ..transforms.user_code.plugins import Plugin, plugin_errors_explained
 from .jobs import load_job
 from .launch import Launch
 from .sources.file_search import SourceFiles
-from .stages.assemble import Assemble
 from .stages.check_rows import CheckRows
 from .stages.extension import CompareIds, EarlierFit, with_known_values
 from .stages.known_values import FitKnown
-from .stages.merge import Fit, Merge
+from .stages.merge import Fit, Merge, add_merge
 from .stages.plan import add_plan
 from .stages.publish import Describe, Publish
 from .stages.save_function import Function, FunctionGraph, SaveFunction
 from .stages.save_graph import Roles, SaveGraph
 from .stages.scan import Scan
+from .stages.shards.assemble import add_shards
 from .stages.stage import Artifact, Chain, Stage
 from .stages.write import Write
 
@@ -77,7 +77,7 @@ def add_stages(
         if summaries is None:
             summaries = scanned
             chain.add(CheckRows(ranges, summaries, rows))
-        fit = chain.add(Merge(scanned, features, plan, known, fit, surveyed))
+        fit = add_merge(chain, Merge(scanned, plan, surveyed, features, known, fit))
         if given and number == survey.phases:
             saved = chain.add(
                 analyze(ranges, rows) if analyze else SaveFunction(ranges, fit, given)
@@ -91,7 +91,7 @@ def add_stages(
     if earlier:
         moved = chain.add(CompareIds(graph, chain.given("earlier", earlier), list(features)))
     pieces = chain.add(Write(ranges, summaries, graph, rows, job.output))
-    shards = chain.add(Assemble(pieces, rows, job.output))
+    shards = add_shards(chain, pieces, job.output, rows.splits.seed)
     manifest = chain.add(
         Describe(ranges, fit, graph, pieces, shards, job.document, job.output, job.drift, moved)
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -93,10 +94,7 @@ class Location(ABC):
                 yield block
 
     def checksum(self) -> str:
-        crc = 0
-        for block in self.blocks():
-            crc = google_crc32c.extend(crc, block)
-        return f"{crc:08x}"
+        return checksum_of(self.blocks())
 
     def copy_to(self, target: Location) -> None:
         """Copies a file."""
@@ -123,6 +121,10 @@ class Location(ABC):
     @abstractmethod
     def on_disk(self, scratch: str) -> str:
         """A local path: if it is remote, to a copy inside `scratch`. A file keeps its name."""
+
+
+def checksum_of(blocks: Iterable[bytes]) -> str:
+    return f"{functools.reduce(google_crc32c.extend, blocks, 0):08x}"
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import pickle
 import tempfile
 from collections.abc import Iterator
@@ -18,6 +19,8 @@ from .summary import Observed, Summary
 
 PARTITIONS = 32
 MEMORY_BYTES = 64 << 20
+_SHARE_SEED = 1000
+"""Unlike that of any level of spilling."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,12 @@ class Counts:
         sums = np.bincount(encoded.indices.to_numpy(), self.counts, len(encoded.dictionary))
         return Counts(encoded.dictionary, sums.astype(self.counts.dtype))
 
+    def by_hash(self, count: int, seed: int) -> Iterator[Counts]:
+        """In this many parts, each of which has all entries of its tokens."""
+        owners = (hash_rows([self.tokens], len(self), seed) % np.uint64(count)).astype(np.uint16)
+        ends = np.cumsum(np.bincount(owners, minlength=count))
+        return map(self.take, np.split(np.argsort(owners, kind="stable"), ends[:-1]))
+
     def top(self, limit: int | None) -> Counts:
         """By count, then by bytes, both descending: the order of tf.Transform's ids."""
         kept = self
@@ -65,14 +74,24 @@ class Counts:
 class TokenCounts(Summary):
     """Counts stay in memory up to `memory_bytes`, then go to temporary files, divided by hash."""
 
-    def __init__(self, memory_bytes: int = MEMORY_BYTES, level: int = 0) -> None:
-        self.memory_bytes = memory_bytes
+    def __init__(
+        self,
+        top_k: int | None = None,
+        min_count: float = -math.inf,
+        memory_bytes: int = MEMORY_BYTES,
+        level: int = 0,
+    ) -> None:
+        """`top_k` and `min_count` say which tokens the fit wants."""
+        self._top_k, self._min_count, self.memory_bytes = top_k, min_count, memory_bytes
+        self._pruned = 0
+        """How many distinct tokens were left out, as the fit can't want them."""
         self.total = 0
         self.token_type: type = str
         """What the values were before they were counted as text."""
         self._level = level
         self._pending: list[Counts] = []
-        self._pending_bytes = 0
+        self.nbytes = 0
+        """Of the counts in memory."""
         self._spill: IO[bytes] | None = None
         self._spilled: list[list[int]] = [[] for _ in range(PARTITIONS)]
 
@@ -90,20 +109,21 @@ class TokenCounts(Summary):
             is_mixed = self.total and self.token_type is not other.token_type
             self.token_type = str if is_mixed else other.token_type
         self.total += other.total
+        self._pruned += other._pruned
         for counts in other._pending:
             self._add(counts)
 
     def _hold(self, *parts: Counts) -> None:
-        self._pending, self._pending_bytes = list(parts), sum(part.nbytes for part in parts)
+        self._pending, self.nbytes = list(parts), sum(part.nbytes for part in parts)
 
     def _add(self, counts: Counts) -> None:
         self._pending.append(counts)
-        self._pending_bytes += counts.nbytes
-        if self._pending_bytes <= self.memory_bytes:
+        self.nbytes += counts.nbytes
+        if self.nbytes <= self.memory_bytes:
             return
         if self._spill is None:
             self._hold(Counts.joined(self._pending).summed())
-            if self._pending_bytes <= self.memory_bytes / 2 or len(self._pending[0]) < 2:
+            if self.nbytes <= self.memory_bytes / 2 or len(self._pending[0]) < 2:
                 return
         self._write_out()
 
@@ -111,13 +131,10 @@ class TokenCounts(Summary):
         if self._spill is None:
             self._spill = tempfile.TemporaryFile()  # noqa: SIM115 - closed by _partitions
         for counts in self._pending:
-            hashes = hash_rows([counts.tokens], len(counts), self._level)
-            owners = (hashes % np.uint64(PARTITIONS)).astype(np.uint8)
-            ends = np.cumsum(np.bincount(owners, minlength=PARTITIONS))
-            groups = np.split(np.argsort(owners, kind="stable"), ends[:-1])
-            for positions, rows in zip(self._spilled, groups, strict=True):
+            parts = counts.by_hash(PARTITIONS, self._level)
+            for positions, part in zip(self._spilled, parts, strict=True):
                 positions.append(self._spill.tell())
-                pickle.dump(counts.take(rows), self._spill, pickle.HIGHEST_PROTOCOL)
+                pickle.dump(part, self._spill, pickle.HIGHEST_PROTOCOL)
         self._hold()
 
     def _partitions(self) -> Iterator[Counts]:
@@ -128,19 +145,40 @@ class TokenCounts(Summary):
         self._write_out()
         with self._spill as spill:
             for positions in self._spilled:
-                partition = TokenCounts(max(self.memory_bytes, MEMORY_BYTES), self._level + 1)
+                room = max(self.memory_bytes, MEMORY_BYTES)
+                partition = TokenCounts(memory_bytes=room, level=self._level + 1)
                 for position in positions:
                     spill.seek(position)
                     partition._add(pickle.load(spill))
                 yield from partition._partitions()
 
-    def most_frequent(self, top_k: int | None, min_count: float = 1) -> tuple[Counts, int]:
+    def divided(self, shares: int) -> Iterator[tuple[int, TokenCounts]]:
+        """Summaries that fit in memory and add up to this one, each with tokens of one share."""
+        for counts in self._partitions():
+            parts = counts.by_hash(shares, _SHARE_SEED) if shares > 1 else [counts]
+            for share, part in enumerate(parts):
+                yield share, self._holding(part, int(part.counts.sum()))
+
+    def pruned(self) -> TokenCounts:
+        """With only what the fit may want. No other summary may have any of its tokens."""
+        kept, distinct = self.most_frequent()
+        summary = self._holding(kept, self.total)
+        summary._pruned = distinct - len(kept)
+        return summary
+
+    def _holding(self, counts: Counts, total: int) -> TokenCounts:
+        summary = TokenCounts()
+        summary.total, summary.token_type = total, self.token_type
+        summary._hold(counts)
+        return summary
+
+    def most_frequent(self) -> tuple[Counts, int]:
         """The tokens in the order of their ids, and how many distinct ones there were in all."""
         kept: list[Counts] = []
-        distinct = 0
+        distinct, top_k = self._pruned, self._top_k
         for counts in self._partitions():
             distinct += len(counts)
-            wanted = counts.counts >= min_count
+            wanted = counts.counts >= self._min_count
             if kept and len(kept[0]) == top_k:  # only what beats the last of the best so far
                 count, token = kept[0].counts[-1], kept[0].tokens[-1]
                 wins_tie = to_bool_array(pc.greater(counts.tokens, token))
@@ -150,9 +188,9 @@ class TokenCounts(Summary):
                 kept = [Counts.joined(kept).top(top_k)]
         return (Counts.joined(kept).top(None) if top_k is None else kept[0]), distinct
 
-    def expected_oov_rise(self, kept: Counts, top_k: int | None, min_count: int) -> float:
+    def expected_oov_rise(self, kept: Counts) -> float:
         """Leave-one-out: how much more often than train a fresh sample is out of vocabulary."""
-        cutoff = kept.counts[-1] if len(kept) == top_k else min_count
+        cutoff = kept.counts[-1] if len(kept) == self._top_k else math.ceil(max(self._min_count, 1))
         return int(kept.counts[kept.counts <= cutoff].sum()) / max(self.total, 1)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ...schemas.errors import DataError, counted, quoted
 from ...schemas.job import RowSettings
 from ...schemas.settings import TRAIN
+from ..rows.ledger import Ledger
 from ..sources import memory
 from .merge import Summaries
 from .plan import Ranges
@@ -23,20 +24,20 @@ class CheckRows(Stage[None]):
 
     def make(self, scratch: str) -> None:
         summaries = self.summaries.load()
+        ledger = summaries.ledger.load()
         try:
-            summaries.ledger.check(self.rows.reading.source.max_rejects)
-            if not any(rows[TRAIN] for rows in summaries.rows):
-                raise self._no_rows(summaries)
+            ledger.check(self.rows.reading.source.max_rejects)
+            if not summaries.rows[TRAIN]:
+                raise self._no_rows(ledger, sorted(summaries.rows))
         except DataError as error:
-            columns = [r.column for r in summaries.ledger.rejects if r.column in self.label_columns]
+            columns = [r.column for r in ledger.rejects if r.column in self.label_columns]
             if not columns:
                 raise
             fix = f"If the new data has no labels, leave out the column {quoted(columns[0])}."
             raise DataError(f"{error} {fix}") from None
 
-    def _no_rows(self, summaries: Summaries) -> DataError:
-        names, ledger = self.ranges.load().train_files or [memory.NAME], summaries.ledger
-        others = sorted({split for rows in summaries.rows for split in rows})
+    def _no_rows(self, ledger: Ledger, others: list[str]) -> DataError:
+        names = self.ranges.load().train_files or [memory.NAME]
         rest = f", the rest in {', '.join(others)}" if others else ""
         if skipped := self.ranges.load().skipped_files:
             rest += f", {counted(skipped, 'file')} skipped by partition"

@@ -26,13 +26,13 @@ from ...schemas.version import VERSION
 from ...storage.publishing import Publisher
 from ..rows.ledger import Ledger
 from ..sinks.predictions import Predictions
-from .assemble import Shards
 from .extension import MovedIds
 from .merge import Fit
 from .plan import Ranges
 from .save_graph import Graph
+from .shards.assemble import Shards
+from .shards.pieces import Pieces
 from .stage import Artifact, Stage
-from .write import Pieces
 
 _LIBRARIES = ("tensorflow", "tensorflow-transform", "apache-beam", "pyarrow", "keras")
 
@@ -67,7 +67,8 @@ class Describe(Stage[Manifest]):
         (output / REPORT).write(run_report(manifest, statistics).encode(errors="backslashreplace"))
         shards = set(manifest.shard_paths)
         others = [name for name in self.work.finished_files() if name not in shards]
-        manifest = replace(manifest, files={name: (output / name).checksum() for name in others})
+        files = {name: pieces.rejects.get(name) or (output / name).checksum() for name in others}
+        manifest = replace(manifest, files=files)
         if fitted is None:
             return replace(manifest, fitted_at=time.time()).with_fit_id(
                 self.graph.load().code_digest

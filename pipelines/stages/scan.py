@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -18,6 +17,7 @@ from ...schemas.job import RowSettings
 from ...schemas.settings import TRAIN
 from ...storage.disk import LocalPath
 from ...summaries.summary import Observed
+from ...summaries.tokens import TokenCounts
 from ...transforms.analyzers.fitting import Phase
 from ...transforms.analyzers.survey import WATCH
 from ...transforms.evaluation import Evaluation
@@ -31,15 +31,22 @@ from ..rows.ledger import Ledger
 from ..rows.observe import Observer
 from ..rows.reading import read_batches
 from ..sources.base import Part
-from .merge import GROUPS, Fit, Key, Summaries
+from .merge import GROUPS, Fit, Key, Sections, SectionWriter, Slot, Summaries, joined
 from .plan import Ranges
 from .save_function import Function, FunctionGraph
-from .stage import Artifact, ParallelStage, pickled
+from .stage import Artifact, ParallelStage
 
-_Scanned = tuple[Ledger, Counter[str]]
-"""What became of a range's rows, and how many good ones each split has."""
 _Summarized = tuple[int, Key, Any]
 """With its position, which picks the task that merges it."""
+
+
+@dataclass
+class _Scanned:
+    ledger: Ledger = field(default_factory=Ledger)
+    rows: Counter[str] = field(default_factory=Counter)
+    """The good ones, by split."""
+    token_bytes: Counter[str] = field(default_factory=Counter)
+    sections: Sections = field(default_factory=dict)
 
 
 @dataclass
@@ -99,9 +106,9 @@ class Scan(ParallelStage[list[Part], _Scanned, Summaries]):
             self._decode = tf.function(self._pixels, autograph=False).get_concrete_function(specs)
 
     def run(self, index: int, task: list[Part]) -> _Scanned:
-        ledger, rows = Ledger(), Counter[str]()
-        with contextlib.ExitStack() as stack:
-            files = [stack.enter_context(self.file(f"{index}-{g}").create()) for g in range(GROUPS)]
+        result = _Scanned()
+        ledger, rows = result.ledger, result.rows
+        with SectionWriter() as writer:
             for batch in read_batches(task, self.rows, ledger, TRAIN if self.first else None):
                 pixels = None
                 if self._images and batch.split == TRAIN:  # so that a corrupt one fits nothing
@@ -116,16 +123,27 @@ class Scan(ParallelStage[list[Part], _Scanned, Summaries]):
                 for position, key, summary in itertools.chain(
                     summaries, self._analyzed(batch, ledger)
                 ):
-                    files[position % GROUPS].write(pickled((key, summary)))
-        return ledger, rows
+                    writer.add(Slot(position % GROUPS), key, summary)
+                    if isinstance(summary, TokenCounts):
+                        result.token_bytes[str(key)] += summary.nbytes
+            result.sections = writer.write(self.file(str(index)))
+        return result
 
     def gather(self, results: Iterator[_Scanned]) -> Summaries:
         scanned = list(results)
-        ledger = Ledger.total(ledger for ledger, _ in scanned)
+        ledger = Ledger.total(each.ledger for each in scanned)
         if self.first:
-            ledger.check_same_values(self.first.load().ledger, TRAIN)
-        rows = [by_split for _, by_split in scanned]
-        return Summaries(self.file(""), self._keys(), list(self.profiles), ledger, rows)
+            ledger.check_same_values(self.first.load().ledger.load(), TRAIN)
+        return Summaries(
+            self.saved("sections", joined(each.sections for each in scanned)),
+            [self.file("")],
+            self._keys(),
+            list(self.profiles),
+            sum((each.token_bytes for each in scanned), Counter()),
+            self.saved("ledger", ledger),
+            sum((each.rows for each in scanned), Counter()),
+            sum(max(each.rows.values(), default=0) for each in scanned),
+        )
 
     def _pixels(self, raw: dict[str, Any]) -> dict[str, Any]:
         """An op that scales an image changes no byte, so these are also its input."""

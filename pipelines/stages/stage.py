@@ -17,6 +17,7 @@ from ...storage.location import Location
 from ...storage.workspace import Workspace
 
 T = TypeVar("T")
+Other = TypeVar("Other")
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
@@ -62,6 +63,12 @@ class Stage(Generic[T]):
     @property
     def output(self) -> Artifact[T]:
         return Artifact(self.folder / _OUTPUT)
+
+    def saved(self, name: str, value: Other) -> Artifact[Other]:
+        """A part of its output that grows with the data, so only those that need it load it."""
+        artifact: Artifact[Other] = Artifact(self.folder / name)
+        artifact.save(value)
+        return artifact
 
     def make(self, scratch: str) -> T:
         """`scratch` is a local folder."""
@@ -113,9 +120,9 @@ class ParallelStage(Stage[T], Generic[Task, Result, T]):
     def result_file(self, index: int) -> Location:
         return self.folder / f"{index}{_DONE}"
 
-    def file(self, name: str) -> Location:
-        """A place for a task's other files."""
-        return self.work.root / f"{self.name}-files" / name
+    def file(self, name: str, kind: str = "") -> Location:
+        """A place for a task's other files. Those of a kind have a folder to themselves."""
+        return self.work.root / f"{self.name}-files{kind and '-'}{kind}" / name
 
 
 @dataclass

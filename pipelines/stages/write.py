@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
-from ...reports.statistics import Statistics
+from ...schemas.errors import DataError
 from ...schemas.job import RowSettings
 from ...schemas.manifest import GRAPH, REJECTS
-from ...schemas.settings import TRAIN, OutputSettings
-from ..rows.ledger import Ledger
+from ...schemas.settings import MAX_SPLITS, TRAIN, OutputSettings
+from ...storage.location import checksum_of
+from ..rows.ledger import Ledger, Reject
+from ..rows.reading import too_many_splits
 from ..rows.sample import Sampler
 from ..rows.watch import Watched, Watcher
 from ..sinks.tfrecord import Piece, PieceWriter, encode
@@ -23,22 +24,13 @@ from ..sources.base import Part
 from .merge import Summaries
 from .plan import Ranges
 from .save_graph import Graph
+from .shards import dealing
+from .shards.pieces import Pieces
 from .stage import Artifact, ParallelStage
 from .transform import Transformed, Transformer, usage_of
 
-SHARD_BYTES = 128 << 20
-_MOST_PIECE_BYTES = 3 * SHARD_BYTES // 2
 _LEAST_TASKS = 6
-
-
-@dataclass(frozen=True)
-class Pieces:
-    by_split: dict[str, list[Piece]]
-    """In the order of the input. A declared split is there even if it has none."""
-    ledger: Ledger
-    usage: Statistics
-    samples: list[Artifact[list[pa.RecordBatch]]]
-    watched: Artifact[Watched]
+_MANY_RANGES = 256
 
 
 @dataclass
@@ -46,6 +38,7 @@ class _Written(Transformed):
     pieces: list[Piece] = field(default_factory=list)
     sample: Artifact[list[pa.RecordBatch]] | None = None
     watched: Watched = field(default_factory=Watched)
+    rejects: dict[str, str] = field(default_factory=dict)
 
 
 _Task = tuple[list[Part], int]
@@ -74,8 +67,10 @@ class Write(ParallelStage[_Task, _Written, Pieces]):
             + (4 if spec.dtype == "float32" else 2) * math.prod(n or 1 for n in spec.shape)
             for name, spec in self.graph.load().features.items()
         )
-        rows = sum(max(by_split.values(), default=0) for by_split in self.summaries.load().rows)
-        count = round(rows * row_bytes / SHARD_BYTES)
+        rows = self.summaries.load().leading_rows
+        count = round(rows * row_bytes / dealing.SHARD_BYTES)
+        if len(ranges) > _MANY_RANGES and not self.settings.shuffle:
+            count = max(count, math.isqrt(len(ranges)))  # few pieces for a shard to read
         if not _LEAST_TASKS <= count < len(ranges):
             return ranges
         groups = np.array_split(np.arange(len(ranges)), count)
@@ -83,7 +78,7 @@ class Write(ParallelStage[_Task, _Written, Pieces]):
 
     def prepare(self, scratch: str) -> None:
         folder = (self.work.output / GRAPH).on_disk(scratch)
-        graph, by_split = self.graph.load(), sum(self.summaries.load().rows, Counter[str]())
+        graph, by_split = self.graph.load(), self.summaries.load().rows
         self._transformer = Transformer(graph, folder, self.rows, checks_labels=True)
         labels = {name: graph.features[name] for name in graph.roles.labels}
         self._watcher = Watcher(self.rows, labels, by_split)
@@ -93,6 +88,7 @@ class Write(ParallelStage[_Task, _Written, Pieces]):
         result, settings = _Written(Ledger(keeps_all=True)), self.settings
         sampler = Sampler(self.rows, settings.sample_rows, index, tasks)
         rng = np.random.default_rng([self.rows.splits.seed, index]) if settings.shuffle else None
+        gzip = settings.compression == "gzip"
         writers: dict[str, PieceWriter] = {}
         with contextlib.ExitStack() as files:
 
@@ -103,38 +99,56 @@ class Write(ParallelStage[_Task, _Written, Pieces]):
             for batch, fields in self._transformer.transformed(parts, result):
                 split = str(batch.split)
                 if split not in writers:
-                    data = self.file(f"{index}-{len(result.pieces) + len(writers)}")
+                    data = self.file(f"{index}-{len(result.pieces) + len(writers)}", split)
                     file = files.enter_context(data.create())
-                    writers[split] = PieceWriter(split, data, file, rng)
+                    writers[split] = PieceWriter(split, data, file, rng, gzip)
                 records = encode(fields, self._transformer.features, settings.record, len(batch))
                 writers[split].add(records, sampler.pick(batch))
                 self._watcher.add(result.watched, batch, fields)
-                if sum(writer.size for writer in writers.values()) > _MOST_PIECE_BYTES:
+                if sum(writer.size for writer in writers.values()) > 3 * dealing.SHARD_BYTES // 2:
                     close_pieces()
             close_pieces()
         if sampler.picked:
             result.sample = Artifact(self.file(f"sample-{index}"))
             result.sample.save(sampler.picked)
-        self._save_rejects(index, result.ledger)
+        result.rejects = self._saved_rejects(index, result.ledger)
         return result
 
     def gather(self, results: Iterator[_Written]) -> Pieces:
         written, ranges = list(results), self.ranges.load()
         ledger = Ledger.total(result.ledger for result in written)
-        ledger.check_same_values(self.summaries.load().ledger)
+        ledger.check_same_values(self.summaries.load().ledger.load())
         ledger.check(self.rows.reading.source.max_rejects)
         declared = (TRAIN, *self.rows.splits.declared, *ranges.file_splits)
         by_split: dict[str, list[Piece]] = {split: [] for split in declared}
         for piece in (piece for result in written for piece in result.pieces):
             by_split.setdefault(piece.split, []).append(piece)
+        self._check_names(by_split)
         samples = [result.sample for result in written if result.sample]
-        watched: Artifact[Watched] = Artifact(self.file("watched"))
-        watched.save(Watched.joined(result.watched for result in written))
-        return Pieces(by_split, ledger, usage_of(self.graph.load(), written), samples, watched)
+        watched = self.saved("watched", Watched.joined(result.watched for result in written))
+        piles = {
+            split: [dealing.Pile(own, range(dealing.shards_and_blocks(own, self.settings)[1]))]
+            for split, own in by_split.items()
+        }
+        rejects = {name: crc for result in written for name, crc in result.rejects.items()}
+        return Pieces(
+            piles, ledger, usage_of(self.graph.load(), written), samples, watched, rejects
+        )
 
-    def _save_rejects(self, index: int, ledger: Ledger) -> None:
-        if ledger.rejects:
-            rejects = sorted(ledger.rejects, key=lambda reject: (reject.file, reject.line))
-            file = self.work.output / REJECTS / f"part-{index:05}.jsonl"
-            file.write(b"".join(reject.json_line() for reject in rejects))
-            ledger.rejects = ledger.first_rejects()
+    def _check_names(self, splits: Collection[str]) -> None:
+        if len(splits) > MAX_SPLITS:
+            raise too_many_splits(self.rows)
+        if len({split.lower() for split in splits}) < len(splits):
+            raise DataError(
+                f"The splits {', '.join(splits)} differ only in case. Give each one spelling."
+            )
+
+    def _saved_rejects(self, index: int, ledger: Ledger) -> dict[str, str]:
+        """The checksum of their file, by its name."""
+        if not ledger.rejects:
+            return {}
+        rejects = sorted(ledger.rejects, key=lambda reject: (reject.file, reject.line))
+        name, lines = f"{REJECTS}/part-{index:05}.jsonl", b"".join(map(Reject.json_line, rejects))
+        (self.work.output / name).write(lines)
+        ledger.rejects = ledger.first_rejects()
+        return {name: checksum_of([lines])}

@@ -15,8 +15,8 @@ import skewless
 from skewless.pipelines.runners.runner import Runner
 from skewless.pipelines.runners.worker import Worker
 from skewless.pipelines.sinks import tfrecord
-from skewless.pipelines.stages import assemble as shards
 from skewless.pipelines.stages import merge, write
+from skewless.pipelines.stages.shards import dealing
 from skewless.storage import publishing as publish
 from support import (
     SKEWLESS,
@@ -61,8 +61,7 @@ def test_there_are_exactly_as_many_shards_as_asked_even_with_fewer_rows(tmp_path
 
 @pytest.mark.parametrize("settings", [{}, {"shuffle": True}, {"shuffle": True, "shards": 2}])
 def test_data_of_many_shards_size(tmp_path, monkeypatch, settings):
-    for module in (write, shards):
-        monkeypatch.setattr(module, "SHARD_BYTES", 8000)
+    monkeypatch.setattr(dealing, "SHARD_BYTES", 8000)
     output = skewless.run(numbers_job(tmp_path, 4000, **settings))
     numbers = scalars(output, "n")
     assert sorted(numbers) == list(range(4000))
@@ -86,7 +85,7 @@ def test_a_write_that_fails_midway_and_runs_again_gives_every_row_once(tmp_path,
         add(self, records, sampled)
         if self._data not in failed:
             failed.add(self._data)
-            self._file.write(b"torn")
+            self._stream.write(b"torn")
             raise ConnectionError
 
     def retried(self, index, task):

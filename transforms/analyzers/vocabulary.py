@@ -64,7 +64,7 @@ class Vocabulary(Analyzer[TokenCounts]):
     is_weighted: bool
 
     def summary(self) -> TokenCounts:
-        return TokenCounts()
+        return TokenCounts(self.top_k, self.threshold or -math.inf)
 
     def summarize(self, inputs: Sequence[Column]) -> TokenCounts:
         tokens = pa.array(inputs[0])
@@ -83,11 +83,10 @@ class Vocabulary(Analyzer[TokenCounts]):
         return summary
 
     def fit(self, summary: TokenCounts) -> dict[str, Any]:
-        kept, distinct = summary.most_frequent(self.top_k, self.threshold or -math.inf)
+        kept, distinct = summary.most_frequent()
         fitted: dict[str, Any] = {"distinct": max(distinct, 1), "kept": max(len(kept), 1)}
         if not self.is_weighted:
-            least = math.ceil(self.threshold) or 1
-            fitted["expected_oov_rise"] = summary.expected_oov_rise(kept, self.top_k, least)
+            fitted["expected_oov_rise"] = summary.expected_oov_rise(kept)
         if self.top_k and not len(kept):  # it then comes even after reserved tokens
             kept = Counts(pa.array([self.file.dummy], pa.large_binary()), np.ones(1, np.int64))
         return fitted | {"file": self.file.asset(kept.tokens, number_texts(kept.counts))}

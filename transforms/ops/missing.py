@@ -91,15 +91,16 @@ class Impute(Op):
         return given.with_base(given.base, ids=given.ids)
 
     def summary(self) -> Summary:
-        kinds = {"mean": Moments, "median": Distribution, "most_frequent": TokenCounts}
-        return kinds[self.strategy]()
+        if self.strategy == "most_frequent":
+            return TokenCounts(top_k=1)
+        return Moments() if self.strategy == "mean" else Distribution()
 
     def fit(self, summary: Any) -> dict[str, Any]:
         if self.strategy == "mean":
             return {"value": summary.mean}
         if self.strategy == "median":
             return {"value": summary.median() if summary.count else 0}
-        top = summary.most_frequent(1)[0].tokens.tolist()
+        top = summary.most_frequent()[0].tokens.tolist()
         return {"value": summary.token_type(top[0].decode(errors="replace")) if top else None}
 
     def least_extent(self, inputs: Sequence[Extent]) -> Extent:

@@ -78,7 +78,7 @@ class Vocabulary(Op):
         return _SharedVocabulary(**options, first_id=int(is_padded))
 
     def summary(self) -> Summary:
-        return TokenCounts()
+        return TokenCounts(self.top_k, self.min_count or 1)
 
     def known_values(self, earlier: Fitted | None, locate: Callable[[str], Location]) -> Any:
         """The tokens that have their ids already."""
@@ -106,12 +106,12 @@ class Vocabulary(Op):
         return self.fit_with(summary, None)
 
     def fit_with(self, summary: TokenCounts, known: pa.Array | None) -> dict[str, Any]:
-        kept, distinct = summary.most_frequent(self.top_k, self.min_count or 1)
+        kept, distinct = summary.most_frequent()
         tokens = kept.tokens
         if known is not None:
             new = tokens[:0] if self.file else tokens.filter(pc.invert(pc.is_in(tokens, known)))
             tokens = pa.concat_arrays([known, new])
-        rise = summary.expected_oov_rise(kept, self.top_k, self.min_count or 1)
+        rise = summary.expected_oov_rise(kept)
         return {
             "size": len(tokens),
             "file": token_asset(tokens),

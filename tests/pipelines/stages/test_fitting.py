@@ -217,10 +217,10 @@ def merged(make, batches):
 def test_token_counts_stay_exact_when_they_spill():
     tokens = [b"t%d" % n for n in np.random.default_rng(1).zipf(1.2, 60_000) % 20_000]
     counts = merged(
-        lambda: TokenCounts(memory_bytes=20_000), np.array_split(np.array(tokens, object), 30)
+        lambda: TokenCounts(3000, memory_bytes=20_000), np.array_split(np.array(tokens, object), 30)
     )
     assert counts._spill is not None
-    top, distinct = counts.most_frequent(3000)
+    top, distinct = counts.most_frequent()
     expected = sorted(Counter(tokens).items(), key=lambda item: (item[1], item[0]), reverse=True)
     assert list(zip(top.tokens.tolist(), top.counts.tolist(), strict=True)) == expected[:3000]
     assert distinct == len(expected)

@@ -1,59 +1,27 @@
-"""Merges a scan's summaries in the order of the input, and fits the ops on them."""
+"""The last round of merging, which fits the ops on their totals."""
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
-import pickle
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...reports.profile import ColumnProfile
-from ...schemas.errors import counted
-from ...schemas.fitting import Fitting
-from ...schemas.graph import Step, ops_of
-from ...schemas.names import safe_names
-from ...schemas.op import Op
-from ...storage.disk import LocalPath
-from ...storage.location import Location
-from ...storage.workspace import Workspace
-from ...summaries.summary import Summary
-from ...summaries.tokens import TokenCounts
-from ...transforms.analyzers.survey import Survey
-from ...transforms.fitted import Asset, FittedSteps
-from ...transforms.ops.registry import is_built_in
-from ...transforms.user_code.contract import checked_fit, update_in_place
-from ..rows.ledger import Ledger
-from .stage import Artifact, ParallelStage
-
-GROUPS = 8
-"""Summaries are merged by this many tasks."""
-_TOKEN_BYTES_PER_TASK = 192 << 20
-
-Key = str | tuple[str, str]
-"""A step's fit_key, an analyzer's key, or a profile's split and column."""
-
-
-@dataclass(frozen=True)
-class Summaries:
-    """What a scan gives."""
-
-    folder: Location
-    """It has a file for each range and group."""
-    steps: list[str]
-    columns: list[str]
-    """The keys of steps and analyzers, and the profiled columns. Each is dealt out in turn."""
-    ledger: Ledger
-    rows: list[Counter[str]]
-    """For each range, its good rows by split."""
-
-    def of_group(self, group: int) -> Iterator[tuple[Key, Summary]]:
-        for index in range(len(self.rows)):
-            with (self.folder / f"{index}-{group}").open() as file, contextlib.suppress(EOFError):
-                while True:
-                    yield pickle.load(file)
+from ....schemas.errors import counted
+from ....schemas.graph import Step, ops_of
+from ....schemas.names import safe_names
+from ....schemas.op import Op
+from ....storage.disk import LocalPath
+from ....storage.location import Location
+from ....storage.workspace import Workspace
+from ....summaries.summary import Summary
+from ....transforms.analyzers.survey import Survey
+from ....transforms.fitted import Asset, FittedSteps
+from ....transforms.ops.registry import is_built_in
+from ....transforms.user_code.contract import checked_fit
+from ..stage import Artifact, Chain
+from .rounds import CountShares, MergeNeighbours, Merging
+from .sections import GROUPS, Key, Section, Slot
 
 
 @dataclass(frozen=True)
@@ -100,47 +68,31 @@ class Fit:
 
 
 @dataclass
-class Merge(ParallelStage[int, dict[Key, dict[str, Any]], Fit]):
-    summaries: Artifact[Summaries]
+class Merge(Merging[list[Section], dict[Key, dict[str, Any]], Fit]):
     features: dict[str, Step] = field(default_factory=dict)
-    fittings: dict[str, Fitting] = field(default_factory=dict)
     known: dict[str, Artifact[Any]] = field(default_factory=dict)
     """By fit_key, the values that are settled already."""
     earlier: Artifact[Fit] | None = None
-    survey: Artifact[Survey] | None = None
     title = "Fitting"
 
-    def tasks(self) -> range:
-        return range(GROUPS)
+    def tasks(self) -> list[list[Section]]:
+        sections = self.summaries.load().sections.load()
+        return [sections.get(Slot(group), []) for group in range(GROUPS)]
 
     def prepare(self, scratch: str) -> None:
-        self._summaries = self.summaries.load()
-        self._ops = {key: fitting.op for key, fitting in self.fittings.items()}
-        self._survey = self.survey.load() if self.survey else Survey()
+        super().prepare(scratch)
         self._stems = _vocabulary_stems(self.features)
 
-    def run(self, index: int, task: int) -> dict[Key, dict[str, Any]]:
-        keys = self._summaries.steps[task::GROUPS]
-        fitters: dict[str, Any] = self._ops | self._survey.analyzers
-        totals: dict[Key, Any] = {key: fitters[key].summary() for key in keys}
-        counters = [total for total in totals.values() if isinstance(total, TokenCounts)]
-        for counter in counters:
-            counter.memory_bytes = min(counter.memory_bytes, _TOKEN_BYTES_PER_TASK // len(counters))
-        for key, summary in self._summaries.of_group(task):
-            if isinstance(summary, ColumnProfile):
-                if key not in totals:
-                    totals[key] = ColumnProfile(summary.kind)
-                totals[key].merge(summary)
-            elif key in self._survey.analyzers:
-                totals[key].merge(summary)
-            else:
-                update_in_place(self._ops[str(key)], totals[key], "merge", summary)
-        results: dict[Key, dict[str, Any]] = {}
-        for key in list(totals):
-            total = totals.pop(key)
-            is_step = isinstance(key, str)
-            results[key] = self._fit(str(key), total) if is_step else total.to_json()
-        return results
+    def run(self, index: int, task: list[Section]) -> dict[Key, dict[str, Any]]:
+        totals = self._merged(index, task)
+        results: dict[Key, dict[str, Any]] = {
+            key: self._fit(key, totals.pop(key) if key in totals else self._empty(key))
+            for key in self._keys_of(index)
+        }
+        return results | {key: profile.to_json() for key, profile in totals.items()}
+
+    def spent(self) -> Iterable[Location]:
+        return self.summaries.load().folders
 
     def gather(self, results: Iterator[dict[Key, dict[str, Any]]]) -> Fit:
         fit = self.earlier.load() if self.earlier else Fit.empty(self.work)
@@ -159,7 +111,8 @@ class Merge(ParallelStage[int, dict[Key, dict[str, Any]], Fit]):
         found = {key: merged.pop(key) for key in survey.analyzers if key in merged}
         fit.analyzed.update(found)
         warnings = [survey.beam_note, *survey.warnings, *(r.get("warning") for r in found.values())]
-        if found and (failed := self.summaries.load().ledger.reasons["preprocessing failed"]):
+        ledger = self.summaries.load().ledger
+        if found and (failed := ledger.load().reasons["preprocessing failed"]):
             rows = counted(failed, "row")
             warnings.append(f"The function fails on {rows} of train, which its analyzers left out.")
         fit.warnings[:] = dict.fromkeys([*fit.warnings, *filter(None, warnings)])
@@ -175,6 +128,13 @@ class Merge(ParallelStage[int, dict[Key, dict[str, Any]], Fit]):
         op, known = self._ops[key], self.known.get(key)
         fitted = op.fit_with(summary, known.load()) if known else op.fit(summary)
         return with_assets_saved(op, fitted, key, Fit.empty(self.work).assets, self._stems.get(key))
+
+
+def add_merge(chain: Chain, last: Merge) -> Artifact[Fit]:
+    """Adds it, after the rounds that much data needs."""
+    for earlier in (MergeNeighbours, CountShares) if chain.is_large else ():
+        last.summaries = chain.add(earlier(last.summaries, last.fittings, last.survey))
+    return chain.add(last)
 
 
 def with_assets_saved(

@@ -1,0 +1,99 @@
+"""Summaries on their way between tasks: a file from each task, with sections for those to come."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import pickle
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ....storage.location import Location
+from ....summaries.summary import Summary
+from ...rows.ledger import Ledger
+from ..stage import Artifact, pickled
+
+GROUPS = 8
+"""Keys are dealt out to this many groups, which are merged side by side."""
+_SECTION_BYTES = 16 << 20
+
+Key = str | tuple[str, str]
+"""A step's fit_key, an analyzer's key, or a profile's split and column."""
+
+
+class Slot(NamedTuple):
+    """What is merged together: a group, or one share of a large vocabulary in it."""
+
+    group: int
+    vocabulary: str = ""
+    share: int = 0
+
+
+class Section(NamedTuple):
+    file: Location
+    start: int
+    end: int
+
+    def summaries(self) -> Iterator[tuple[Key, Summary]]:
+        data = io.BytesIO(self.file.read(self.start, self.end))
+        while data.tell() < self.end - self.start:
+            yield pickle.load(data)
+
+
+Sections = dict[Slot, list[Section]]
+"""Each list is in the order of the input."""
+
+
+def joined(parts: Iterable[Sections]) -> Sections:
+    whole: Sections = {}
+    for slot, sections in (item for part in parts for item in part.items()):
+        whole.setdefault(slot, []).extend(sections)
+    return whole
+
+
+class SectionWriter(contextlib.AbstractContextManager["SectionWriter"]):
+    """Takes summaries in any order of slots, and writes each slot's together."""
+
+    def __init__(self) -> None:
+        self._spool = tempfile.SpooledTemporaryFile(4 * _SECTION_BYTES)  # noqa: SIM115
+        self._spans: dict[Slot, list[tuple[int, int]]] = defaultdict(list)
+
+    def add(self, slot: Slot, key: Key, summary: object) -> None:
+        self._spans[slot].append((self._spool.tell(), self._spool.write(pickled((key, summary)))))
+
+    def write(self, target: Location) -> Sections:
+        sections: Sections = {slot: [] for slot in self._spans}
+        with target.create() as file:
+            for slot, spans in self._spans.items():
+                start = file.tell()
+                for count, (position, size) in enumerate(spans, 1):
+                    self._spool.seek(position)
+                    file.write(self._spool.read(size))
+                    if count == len(spans) or file.tell() - start > _SECTION_BYTES:
+                        sections[slot].append(Section(target, start, start := file.tell()))
+        return sections
+
+    def __exit__(self, *_: object) -> None:
+        self._spool.close()
+
+
+@dataclass(frozen=True)
+class Summaries:
+    """What a scan gives, and each round of merging after it."""
+
+    sections: Artifact[Sections]
+    folders: list[Location]
+    """Those that the sections lie in."""
+    steps: list[str]
+    columns: list[str]
+    """The keys of steps and analyzers, and the profiled columns. Each is dealt out in turn."""
+    token_bytes: Counter[str]
+    """For each vocabulary, the size of its batches' counts, added up."""
+    ledger: Artifact[Ledger]
+    rows: Counter[str]
+    """The good ones, by split."""
+    leading_rows: int
+    """Those in the largest split of each range, added up."""
