@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ..reports.profile import SIZE
 from ..reports.statistics import Statistics
-from ..schemas.job import RowSettings
-from ..schemas.manifest import GRAPH, PIXELS_GRAPH, RAW_METADATA, TRANSFORMED_METADATA
+from ..schemas.job import Job, RowSettings
+from ..schemas.manifest import (
+    GRAPH,
+    PIXELS_GRAPH,
+    RAW_METADATA,
+    TRANSFORMED_METADATA,
+    FeatureSpec,
+    Manifest,
+)
 from ..storage.outputs import OutputFiles
 from ..storage.workspace import Workspace
 from ..transforms.metadata import describe_sequences
@@ -22,6 +29,37 @@ from .stages.stage import Artifact, Chain
 _GRAPH_FOLDERS = (GRAPH, PIXELS_GRAPH, RAW_METADATA, TRANSFORMED_METADATA)
 
 
+def fitted_job(
+    manifest: Manifest,
+    paths: Sequence[str],
+    source: Mapping[str, Any],
+    thresholds: Mapping[str, Any] | None = None,
+) -> Job:
+    """The job that was fitted, for other data. It needs none of the job's own files."""
+    fitted = manifest.job
+    changes = {
+        "source": source_section(fitted.get("source"), paths, source),
+        "splits": None,
+        "plugins": None,
+        "drift": {**(fitted.get("drift") or {}), **(thresholds or {})},
+    }
+    # The saved graph makes the features. One of format 1 needs steps to check the labels.
+    labels = () if manifest.graph_cleans else manifest.label
+    return load_job(fitted | changes, only_features=labels)
+
+
+def stored_features(manifest: Manifest, columns: Collection[str]) -> dict[str, FeatureSpec]:
+    """Those that these columns suffice for. A weight goes only with a label."""
+    features = {
+        name: spec
+        for name, spec in manifest.features.items()
+        if all(column in columns for column in spec.columns)
+    }
+    if manifest.weight and not features.keys() & manifest.label:
+        features.pop(manifest.weight, None)
+    return features
+
+
 class NewData:
     def __init__(
         self,
@@ -32,16 +70,7 @@ class NewData:
     ) -> None:
         """`source` and `thresholds` override the settings of the job that was fitted."""
         self._files, self.root, self.manifest = files, files.root, files.manifest
-        manifest, fitted = files.manifest, files.manifest.job
-        changes = {
-            "source": source_section(fitted.get("source"), paths, source),
-            "splits": None,
-            "plugins": None,
-            "drift": {**(fitted.get("drift") or {}), **(thresholds or {})},
-        }
-        # The saved graph makes the features. One of format 1 needs steps to check the labels.
-        labels = () if manifest.graph_cleans else manifest.label
-        self.job = load_job(fitted | changes, only_features=labels)
+        self.job = fitted_job(files.manifest, paths, source, thresholds)
         with files.unchanged():
             self.reference = Statistics.read(files.root).fitted_on()
 
@@ -68,14 +97,8 @@ class NewData:
                     (self.root / name).copy_to(chain.work.output / name)
         schemas = chain.work.output / TRANSFORMED_METADATA
         describe_sequences(manifest.features, manifest.record, schemas)  # format 1 didn't
-        features = {
-            name: spec
-            for name, spec in manifest.features.items()
-            if set(spec.columns) <= rows.schema.keys()
-        }
+        features = stored_features(manifest, rows.schema)
         labels = tuple(name for name in manifest.label if name in features)
-        if manifest.weight and not labels:
-            features.pop(manifest.weight, None)
         weight = manifest.weight if manifest.weight in features else None
         steps = {name: self.job.features[name] for name in labels if name in self.job.features}
         keys = {column: name for column, name in manifest.keys.items() if name in features}

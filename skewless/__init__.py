@@ -17,6 +17,7 @@ from .schemas.errors import (
 from .schemas.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from . import beam as beam
     from .loaded_export import Export, load_export
     from .output import Output, load, run
     from .schemas.op import Op, WrongInput
@@ -52,6 +53,8 @@ __all__ += ["Asset", "Fitted", "Observed", "Op", "Summary", "ValueType", "Values
 
 
 def __getattr__(name: str) -> Any:
+    if name == "beam":
+        return importlib.import_module(".beam", __name__)
     for module, names in _MODULES.items():
         if name in names:
             return getattr(importlib.import_module(module, __name__), name)
@@ -59,4 +62,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "beam"]
