@@ -51,6 +51,7 @@ def run(arguments: Namespace) -> None:
             output=arguments.output,
             overwrite=arguments.overwrite,
             extend=arguments.extend,
+            resume=arguments.resume,
             verbose=arguments.verbose,
             progress=progress,
         )

@@ -71,6 +71,7 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "--extend", metavar="OLD_OUTPUT", help="keep that output's token ids, and append new tokens"
     )
+    flag(sub, "--resume", "keep finished tasks if it fails, and reuse those of an earlier try")
 
     sub = command("inspect", "show an output's splits, features, fitted values and first rows")
     sub.add_argument(

@@ -8,9 +8,10 @@ from ..storage.publishing import publishing
 from .launch import Launch
 from .new_data import NewData
 from .stages.check_rows import CheckRows
+from .stages.describe import Describe
 from .stages.merge import Merge, add_merge
 from .stages.plan import add_plan
-from .stages.publish import Describe, Publish
+from .stages.publish import add_publishing
 from .stages.scan import Scan
 from .stages.shards.assemble import add_shards
 from .stages.stage import Chain
@@ -37,5 +38,5 @@ def apply_output(data: NewData, target: Location, launch: Launch) -> None:
         settings = (data.manifest.job, output, job.drift)
         fitted = chain.given("fitted", (data.manifest, data.reference))
         manifest = chain.add(Describe(ranges, fit, graph, pieces, shards, *settings, fitted=fitted))
-        chain.add(Publish(manifest, publisher))
+        add_publishing(chain, manifest, publisher)
         runner.run(chain)

@@ -39,6 +39,7 @@ class Launch:
     """From Python, in place of the job's files."""
     verbose: bool = False
     progress: Progress = field(default_factory=Progress)
+    resume: bool = False
 
     @classmethod
     def for_data(

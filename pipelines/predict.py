@@ -18,7 +18,7 @@ from .new_source import NewSource, source_section
 from .sinks.predictions import ERROR, Predictions
 from .stages.plan import add_plan
 from .stages.predict import Predict
-from .stages.publish import Publish
+from .stages.publish import add_publishing
 from .stages.stage import Chain
 
 
@@ -49,7 +49,7 @@ def predict_files(
 
         ranges = add_plan(chain, launch.files(found, RowSettings(reading), chain), reading)
         predictions = chain.add(Predict(ranges, copy, reading, kept))
-        chain.add(Publish(predictions, publisher))
+        add_publishing(chain, predictions, publisher)
         runner.run(chain)
         return predictions.load()
 

@@ -18,7 +18,8 @@ from ..storage.locate import Path, locate
 from ..storage.location import Location, os_errors_explained
 from ..storage.nesting import check_outside
 from ..storage.outputs import OutputFiles
-from ..storage.publishing import Publisher, check_target, publishing
+from ..storage.publishing import publishing
+from ..storage.publishing.publisher import Publisher, check_target
 from ..transforms.analyzers.survey import Survey
 from ..transforms.evaluation import refuse_if_too_wide
 from ..transforms.lazy import import_tft
@@ -30,11 +31,13 @@ from .jobs import load_job
 from .launch import Launch
 from .sources.file_search import SourceFiles
 from .stages.check_rows import CheckRows
+from .stages.describe import Describe
 from .stages.extension import CompareIds, EarlierFit, with_known_values
 from .stages.known_values import FitKnown
 from .stages.merge import Fit, Merge, add_merge
 from .stages.plan import add_plan
-from .stages.publish import Describe, Publish
+from .stages.publish import add_publishing
+from .stages.resume import claim
 from .stages.save_function import Function, FunctionGraph, SaveFunction
 from .stages.save_graph import Roles, SaveGraph
 from .stages.scan import Scan
@@ -95,7 +98,7 @@ def add_stages(
     manifest = chain.add(
         Describe(ranges, fit, graph, pieces, shards, job.document, job.output, job.drift, moved)
     )
-    chain.add(Publish(manifest, publisher))
+    add_publishing(chain, manifest, publisher)
 
 
 def _fit_known(
@@ -128,9 +131,15 @@ def run_job(
         raise JobError(
             f"{job.rows.place}: splits.files can't divide data from Python. Use splits.column."
         )
+    can_resume = launch.data is None and not _has_objects(given, function)
+    if launch.resume and not can_resume:
+        raise JobError(
+            "resume can't tell whether data, a function or an op that is given from Python has "
+            "changed. Put it in a file, or run without resume."
+        )
     with (
         launch.started(job.rows, target, function is not None) as (runner, found),
-        publishing(target, launch.overwrite) as publisher,
+        publishing(target, launch.overwrite, resume=launch.resume) as publisher,
         plugin_errors_explained(),
     ):
         if not isinstance(extend, OutputFiles | None):
@@ -153,6 +162,9 @@ def run_job(
         with extend.unchanged() if extend else contextlib.nullcontext():
             lookup_files = launch.lookup_files(job.lookups, target, runner)
             add_stages(chain, job, files, publisher, earlier, traced, analyze, lookup_files)
+        read = [file for own in (found, *lookup_files.values()) for file in own.files]
+        if can_resume and claim(chain, job, read, function, earlier):
+            launch.progress.note("Resuming an earlier try: its finished tasks are not done again.")
         runner.run(chain)
     classes = {type(op) for _, op in ops_of(*job.features.values())}
     return target.path, [cls for cls in classes if not is_built_in(cls)]
@@ -177,6 +189,12 @@ def _with_function_named(
         name = f"<{getattr(own, '__name__', 'function')}>"
         return {**given, "preprocessing_fn": name}, UserFunction(given=own)
     return given, None
+
+
+def _has_objects(given: Path | Mapping[str, Any], function: UserFunction | None) -> bool:
+    """Whether it has code that is in no file of its own."""
+    plugins = given.get("plugins") or () if isinstance(given, Mapping) else ()
+    return bool(function and function.given) or any(isinstance(own, type) for own in plugins)
 
 
 def _function_of(job: Job, function: UserFunction | None) -> UserFunction | None:

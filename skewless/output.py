@@ -39,16 +39,18 @@ def run(
     extend: Path | Output | None = None,
     verbose: bool = False,
     progress: Progress | None = None,
+    resume: bool = False,
 ) -> Output:
     """Runs a job file, or a dict of the same form, and opens its output.
 
     `data` takes the place of the job's files: a DataFrame, an Arrow table, a dict of arrays, or
     an iterable of dicts. With `extend`, every token of that earlier output keeps its id.
+    With `resume`, finished tasks outlast a failure, and those of an earlier try are reused.
     """
     from .pipelines.launch import Launch
     from .pipelines.run import run_job
 
-    launch = Launch(beam_args or (), overwrite, data, verbose, progress or Progress())
+    launch = Launch(beam_args or (), overwrite, data, verbose, progress or Progress(), resume)
     earlier = extend._files if isinstance(extend, Output) else extend
     path, plugins = run_job(job, output, earlier, launch)
     return load(path, plugins=plugins)

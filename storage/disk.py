@@ -7,7 +7,7 @@ import glob
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import BinaryIO, Self
 
 from .location import NO_ROOM, Location
@@ -62,6 +62,14 @@ class LocalPath(Location):
                 with contextlib.suppress(FileNotFoundError):
                     sizes[path[len(self.path) :].lstrip("/")] = os.path.getsize(path)
         return dict(sorted(sizes.items()))
+
+    def stamps(self, names: Collection[str]) -> dict[str, str]:
+        stamps = {}
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                status = os.stat(f"{self.path}/{name}")
+                stamps[name] = f"{status.st_size} {status.st_mtime_ns}"
+        return stamps
 
     def matches(self, pattern: str) -> dict[str, int]:
         sizes: dict[str, int] = {}

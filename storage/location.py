@@ -6,7 +6,7 @@ import contextlib
 import errno
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import BinaryIO, Self
 
@@ -63,6 +63,10 @@ class Location(ABC):
     @abstractmethod
     def files(self) -> dict[str, int]:
         """The size of every file below this folder, by relative path, sorted."""
+
+    @abstractmethod
+    def stamps(self, names: Collection[str]) -> dict[str, str]:
+        """For those of these files below this folder that exist, what changes when they do."""
 
     @abstractmethod
     def matches(self, pattern: str) -> dict[str, int]:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import fnmatch
 import io
+import os
 import re
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, BinaryIO
 
 from ..schemas.errors import first_line_of
@@ -64,6 +65,11 @@ class ObjectPath(Location):
     def files(self) -> dict[str, int]:
         return self._files_starting("")
 
+    def stamps(self, names: Collection[str]) -> dict[str, str]:
+        listed = self._listing(os.path.commonprefix(list(names)))  # noqa: RUF071 - of keys
+        found = {name: listed[name] for name in names if name in listed}
+        return {name: info.get("ETag") or str(info["generation"]) for name, info in found.items()}
+
     def matches(self, pattern: str) -> dict[str, int]:
         """fsspec's globs don't take in the files of a folder that they match."""
         listed = self._files_starting(re.split(r"[*?[]", pattern)[0])
@@ -102,11 +108,14 @@ class ObjectPath(Location):
         return copy.path
 
     def _files_starting(self, start: str) -> dict[str, int]:
+        return {name: info["size"] for name, info in self._listing(start).items()}
+
+    def _listing(self, start: str) -> dict[str, dict[str, Any]]:
         with self._client() as client:
             found = client.find(self.path, prefix=start, detail=True)
         folder = self.path.partition("://")[2] + "/"
         return {
-            name.removeprefix(folder): info["size"]
+            name.removeprefix(folder): info
             for name, info in sorted(found.items())
             if name.startswith(folder) and info["type"] == "file" and not name.endswith("/")
         }

@@ -1,6 +1,9 @@
 """The folder that a run works in."""
 
+import json
+import time
 from dataclasses import dataclass
+from typing import Any
 
 from ..schemas.errors import JobError
 from ..schemas.version import VERSION
@@ -26,6 +29,25 @@ class Workspace:
     def close(self) -> None:
         """Stops the tasks that have yet to start."""
         (self.root / "version").remove()
+
+    def remove(self) -> None:
+        self._claim.remove()  # first, so that no run resumes from what is half removed
+        self.root.remove()
+
+    @property
+    def _claim(self) -> Location:
+        return self.root / "claim.json"
+
+    def claim(self, about: dict[str, Any]) -> dict[str, Any] | None:
+        """Notes what its tasks are made from, unless an earlier try has: that note is returned."""
+        if self._claim.size() is not None:
+            return json.loads(self._claim.read())
+        self._claim.write(json.dumps(about | {"started_at": time.time()}).encode())
+        return None
+
+    def started_at(self) -> float | None:
+        """None until it is claimed."""
+        return json.loads(self._claim.read())["started_at"] if self._claim.size() else None
 
     def finished_files(self) -> list[str]:
         """The output's own. The drafts of workers that were killed are removed."""

@@ -67,6 +67,7 @@ class Analyze(Stage[FunctionGraph]):
     def make(self, scratch: str) -> FunctionGraph:
         folder = self.folder / "fitted"
         with self.runner.shared_temp(self.work) as temp:
+            (temp / "fitted").remove()  # what an earlier try left half written
             try:
                 with tft_beam.Context(temp_dir=(temp / "temp").path):
                     self._run(temp / "fitted")

@@ -1,129 +1,79 @@
-"""The last stages: the manifest and the report, from what was written; then publishing."""
+"""The last stages: they put the output in its place and, in a store, clear the workspace."""
 
 from __future__ import annotations
 
-import json
-import platform
-import time
-from dataclasses import dataclass, replace
-from importlib import metadata
-from typing import Any
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-from ...reports.html import run_report
-from ...reports.statistics import SplitStatistics
-from ...reports.token_forms import form_warnings
-from ...reports.warnings import find_warnings
-from ...schemas.manifest import (
-    FORMAT_VERSION,
-    REPORT,
-    STATISTICS,
-    Manifest,
-    RowCounts,
-    Split,
-)
-from ...schemas.settings import DriftThresholds, OutputSettings
-from ...schemas.version import VERSION
-from ...storage.publishing import Publisher
-from ..rows.ledger import Ledger
+from ...schemas.manifest import Manifest
+from ...storage.publishing.in_store import StorePublisher
+from ...storage.publishing.publisher import Publisher
 from ..sinks.predictions import Predictions
-from .extension import MovedIds
-from .merge import Fit
-from .plan import Ranges
-from .save_graph import Graph
-from .shards.assemble import Shards
-from .shards.pieces import Pieces
-from .stage import Artifact, Stage
+from .stage import Artifact, Chain, ParallelStage, Stage, tells_of_stage
 
-_LIBRARIES = ("tensorflow", "tensorflow-transform", "apache-beam", "pyarrow", "keras")
+_COPIES_PER_TASK, _REMOVALS_PER_TASK = 8, 1000
+
+_Contents = Artifact[Manifest] | Artifact[Predictions]
 
 
-@dataclass
-class Describe(Stage[Manifest]):
-    ranges: Artifact[Ranges]
-    fit: Artifact[Fit]
-    graph: Artifact[Graph]
-    pieces: Artifact[Pieces]
-    shards: Artifact[Shards]
-    document: dict[str, Any]
-    settings: OutputSettings
-    thresholds: DriftThresholds
-    moved: Artifact[MovedIds] | None = None
-    fitted: Artifact[tuple[Manifest, SplitStatistics]] | None = None
-    """For `apply`, the output that was fitted, and the statistics of its train split."""
-
-    def make(self, scratch: str) -> Manifest:
-        output, pieces = self.work.output, self.pieces.load()
-        manifest = self._manifest(pieces.ledger)
-        fitted, reference = self.fitted.load() if self.fitted else (None, None)
-        fit = self.fit.load()
-        statistics = replace(pieces.usage, columns=fit.profiles, reference=reference)
-        found = [
-            *pieces.watched.load().warnings(manifest, self.settings.shuffle),
-            *(() if fitted else form_warnings(manifest, output)),
-            *find_warnings(manifest, statistics, self.thresholds),
-        ]
-        manifest = replace(manifest, warnings=(*manifest.warnings, *fit.warnings, *found))
-        (output / STATISTICS).write(json.dumps(statistics.to_json()).encode())
-        (output / REPORT).write(run_report(manifest, statistics).encode(errors="backslashreplace"))
-        shards = set(manifest.shard_paths)
-        others = [name for name in self.work.finished_files() if name not in shards]
-        files = {name: pieces.rejects.get(name) or (output / name).checksum() for name in others}
-        manifest = replace(manifest, files=files)
-        if fitted is None:
-            return replace(manifest, fitted_at=time.time()).with_fit_id(
-                self.graph.load().code_digest
-            )
-        return replace(
-            manifest,
-            fit_id=fitted.fit_id,
-            fitted_at=fitted.fitted_at,
-            earlier_fits=fitted.earlier_fits,
-        )
-
-    def _manifest(self, ledger: Ledger) -> Manifest:
-        ranges, graph = self.ranges.load(), self.graph.load()
-        moved = self.moved.load() if self.moved else MovedIds()
-        splits = {
-            name: Split(
-                sum(shard.rows for shard in shards),
-                ledger.rejected[name],
-                ledger.filtered[name],
-                tuple(shards),
-            )
-            for name, shards in self.shards.load().items()
-        }
-        written = sum(split.rows for split in splits.values())
-        rows = RowCounts(ledger.read, written, ledger.rejected.total(), ledger.filtered.total())
-        if rows.read != rows.written + rows.rejected + rows.filtered:
-            raise AssertionError(f"rows are unaccounted for: {rows}")
-        return Manifest(
-            format_version=FORMAT_VERSION,
-            libraries={"skewless": VERSION, "python": platform.python_version()}
-            | {name: metadata.version(name) for name in _LIBRARIES},
-            job=self.document,
-            columns=graph.columns,
-            features=graph.features,
-            label=graph.roles.labels,
-            weight=graph.roles.weight,
-            record=self.settings.record,
-            compression=self.settings.compression,
-            rows=rows,
-            splits=splits,
-            rejects=dict(ledger.reasons.most_common()),
-            detected=ranges.detected,
-            warnings=(*ranges.warnings, *ledger.warnings(), *moved.warnings),
-            extended=moved.ranges,
-            applied=self.fitted is not None,
-            keys=graph.roles.keys,
-            earlier_fits=moved.earlier_fits,
-            skipped_files=ranges.skipped_files,
-        )
+def add_publishing(chain: Chain, manifest: _Contents, publisher: Publisher) -> None:
+    if isinstance(publisher, StorePublisher):
+        chain.add(CopyIntoPlace(manifest, publisher))
+        chain.add(CleanUp(publisher))
+    else:
+        chain.add(Publish(manifest, publisher))
 
 
 @dataclass
 class Publish(Stage[None]):
-    manifest: Artifact[Manifest] | Artifact[Predictions]
+    manifest: _Contents
     publisher: Publisher
 
     def make(self, scratch: str) -> None:
         self.publisher.commit(self.manifest.load())
+
+
+@dataclass
+class CopyIntoPlace(ParallelStage[list[str], None, None]):
+    manifest: _Contents
+    publisher: StorePublisher
+    keeps_results = False  # between two tries, another run may have written there
+
+    def tasks(self) -> list[list[str]]:
+        return _in_runs(self.publisher.begin(self.manifest.load()), _COPIES_PER_TASK)
+
+    def run(self, index: int, task: list[str]) -> None:
+        self.publisher.copy(task)
+
+    def gather(self, results: Iterator[None]) -> None:
+        self.publisher.commit(self.manifest.load())
+
+
+@dataclass
+class CleanUp(ParallelStage[list[str], None, None]):
+    """Leaves the few files by which a stage that is tried again sees that it is done."""
+
+    publisher: StorePublisher
+    keeps_results = False
+
+    def tasks(self) -> list[list[str]]:
+        own = self.work.root.name
+
+        def stays(name: str) -> bool:
+            folder, _, inside = name.partition("/")
+            return folder == own and ("/" not in inside or tells_of_stage(inside))
+
+        names = [name for name in self.publisher.work_files() if not stays(name)]
+        return _in_runs(names, _REMOVALS_PER_TASK)
+
+    def run(self, index: int, task: list[str]) -> None:
+        with contextlib.suppress(OSError):  # the output is whole without it
+            self.publisher.target.remove_files(task)
+
+    def gather(self, results: Iterator[None]) -> None:
+        pass
+
+
+def _in_runs(names: list[str], length: int) -> list[list[str]]:
+    return [names[start : start + length] for start in range(0, len(names), length)]

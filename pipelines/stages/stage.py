@@ -131,13 +131,19 @@ class Chain:
 
     work: Workspace
     stages: list[Stage[Any]] = field(default_factory=list)
+    given_names: list[str] = field(default_factory=list)
     is_large: bool = True
     """False leaves out the stages that only spread the work of much data, as each costs time."""
 
     def given(self, name: str, value: T) -> Artifact[T]:
-        """An artifact from the launcher. In the workspace, it keeps the pipeline small."""
+        """An artifact from the launcher. In the workspace, it keeps the pipeline small.
+
+        A resumed run keeps the one that its finished tasks were made from.
+        """
         artifact: Artifact[T] = Artifact(self.work.root / "given" / name)
-        artifact.save(value)
+        if not artifact.exists():
+            artifact.save(value)
+        self.given_names.append(name)
         return artifact
 
     def add(self, stage: Stage[T]) -> Artifact[T]:

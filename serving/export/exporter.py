@@ -14,7 +14,7 @@ from ...storage.disk import LocalPath
 from ...storage.location import Location
 from ...storage.nesting import check_holds_none, check_outside
 from ...storage.outputs import OutputFiles
-from ...storage.publishing import exchange
+from ...storage.publishing.on_disk import exchange
 from ...storage.scratch import Scratch
 from ..description import DESCRIPTION, SAVED_MODEL, Description
 from .model_files import check_stamp, load_model, local_file, stamp_of, warn_if_older

@@ -17,7 +17,7 @@ from skewless.pipelines.runners.worker import Worker
 from skewless.pipelines.sinks import tfrecord
 from skewless.pipelines.stages import merge, write
 from skewless.pipelines.stages.shards import dealing
-from skewless.storage import publishing as publish
+from skewless.storage.publishing import on_disk
 from support import (
     SKEWLESS,
     command,
@@ -231,7 +231,7 @@ def test_every_stage_can_be_finished_twice(tmp_path, monkeypatch, can_exchange):
 
     monkeypatch.setattr(Worker, "finish", twice)
     if not can_exchange:
-        monkeypatch.setattr(publish, "exchange", lambda *_: False)
+        monkeypatch.setattr(on_disk, "exchange", lambda *_: False)
     skewless.run(numbers_job(tmp_path, 5))
     output = skewless.run(numbers_job(tmp_path, 6), overwrite=True)
     assert scalars(output, "n") == list(range(6))

@@ -111,25 +111,25 @@ class Died(OSError):
 )
 def test_an_overwrite_that_dies_leaves_a_whole_output(s3, home, monkeypatch, method, calls, rows):
     """It dies at one point of publishing after another, with no chance to clean up."""
-    from skewless.storage.publishing import _StorePublisher
+    from skewless.storage.publishing.in_store import StorePublisher
 
     job = trips_job(f"{home}/in", f"{home}/out")
     job["output"]["shards"] = 3
     skewless.run(job)
     job["source"]["where"], job["output"]["shards"] = "id < 100", 2
-    commit, original, count = _StorePublisher.commit, getattr(ObjectPath, method), itertools.count()
+    begin, original, count = StorePublisher.begin, getattr(ObjectPath, method), itertools.count()
 
     def dying(*arguments):
         if next(count) >= calls:
             raise Died("the store died")
         return original(*arguments)
 
-    def commit_and_die(self, manifest):
+    def begin_and_die(self, manifest):
         monkeypatch.setattr(ObjectPath, "remove_files", lambda *_: None)
         monkeypatch.setattr(ObjectPath, method, dying)
-        commit(self, manifest)
+        return begin(self, manifest)
 
-    monkeypatch.setattr(_StorePublisher, "commit", commit_and_die)
+    monkeypatch.setattr(StorePublisher, "begin", begin_and_die)
     with pytest.raises(skewless.SkewlessError, match="the store died"):
         skewless.run(job, overwrite=True)
     monkeypatch.undo()
@@ -142,24 +142,12 @@ def test_an_overwrite_that_dies_leaves_a_whole_output(s3, home, monkeypatch, met
 
 
 def test_publishing_can_be_tried_again(s3, home, monkeypatch):
-    """A first run, which may overwrite nothing, fails once in the middle and once at the end."""
-    from skewless.storage.publishing import _StorePublisher
+    """A first run, which may overwrite nothing, has each step done twice."""
+    from skewless.storage.publishing.in_store import StorePublisher
 
-    commit, copy_to, copies = _StorePublisher.commit, ObjectPath.copy_to, itertools.count()
-
-    def failing_copy(*arguments):
-        if next(copies) == 3:
-            raise Died
-        copy_to(*arguments)
-
-    def retried(self, manifest):
-        monkeypatch.setattr(ObjectPath, "copy_to", failing_copy)
-        with pytest.raises(Died):
-            commit(self, manifest)
-        commit(self, manifest)
-        commit(self, manifest)
-
-    monkeypatch.setattr(_StorePublisher, "commit", retried)
+    for name in ("begin", "copy", "commit"):
+        step = getattr(StorePublisher, name)
+        monkeypatch.setattr(StorePublisher, name, lambda *a, step=step: [step(*a), step(*a)][1])
     output = skewless.run(trips_job(f"{home}/in", f"{home}/out"))
     assert ids(output) == list(range(600))
     assert not any(key.startswith(".") for key in keys(s3, output.path))

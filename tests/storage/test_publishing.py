@@ -11,8 +11,8 @@ import time
 import pytest
 
 import skewless
-from skewless.storage import publishing as publish
 from skewless.storage.disk import LocalPath
+from skewless.storage.publishing import on_disk, publishing
 from support import (
     command,
     numbers_job,
@@ -34,7 +34,7 @@ def test_a_folder_that_is_not_an_output_is_never_replaced(tmp_path, name):
 
 
 def test_an_output_comes_back_if_a_run_died_between_two_renames(tmp_path, monkeypatch):
-    monkeypatch.setattr(publish, "exchange", lambda *_: False)
+    monkeypatch.setattr(on_disk, "exchange", lambda *_: False)
     skewless.run(numbers_job(tmp_path, 5))
     assert skewless.run(numbers_job(tmp_path, 6), overwrite=True).splits == {"train": 6}
     (tmp_path / ".out.skewless-0123abcd").mkdir()
@@ -54,7 +54,7 @@ def test_a_worker_can_not_publish_what_the_launcher_is_removing(tmp_path, monkey
             publisher.commit(output.manifest)
         remove(folder)
 
-    with publish.publishing(LocalPath(output.path), overwrite=True) as publisher:
+    with publishing(LocalPath(output.path), overwrite=True) as publisher:
         monkeypatch.setattr(LocalPath, "remove", remove_as_a_worker_commits)
     assert LocalPath.remove is remove
     assert snapshot(output.path) == before
@@ -66,8 +66,8 @@ import atexit, os, pathlib, signal, sys, tempfile, time
 from skewless.cli.main import console
 from skewless.pipelines.sinks import tfrecord
 from skewless.pipelines.stages import merge, plan, save_graph, scan
-from skewless.pipelines.stages.publish import Describe
-from skewless.storage import publishing as publish
+from skewless.pipelines.stages.describe import Describe
+from skewless.storage.publishing import on_disk
 os.chdir(folder)
 os.dup2(os.open("stderr", os.O_WRONLY | os.O_CREAT), 2)
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -76,7 +76,7 @@ owner, name = {
     "plan": (plan.Plan, "run"), "scan": (scan.Scan, "run"), "fit": (merge.Merge, "run"),
     "graph": (save_graph.SaveGraph, "make"), "write": (tfrecord.PieceWriter, "add"),
     "shards": (tfrecord.ShardWriter, "add"), "report": (Describe, "make"),
-    "publish": (publish, "exchange"),
+    "publish": (on_disk, "exchange"),
 }[phase]
 original = getattr(owner, name)
 def paused(*arguments):
