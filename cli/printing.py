@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -57,9 +56,10 @@ def print_counts(manifest: Manifest) -> None:
     if manifest.rejects:
         reasons = [f"{count:,} {reason}" for reason, count in manifest.rejects.items()]
         print(f"In {REJECTS}/: {', '.join(reasons)}.")
-    for text, files in Counter(map(detected_text, manifest.detected.values())).most_common(5):
-        where = f" ({counted(files, 'file')})" if len(manifest.detected) > 1 else ""
-        print(f"Detected: {text}{where}.")
+    files = sum(group.count for group in manifest.file_groups)
+    for group in sorted(manifest.file_groups, key=lambda group: -group.count)[:5]:
+        where = f" ({counted(group.count, 'file')})" if files > 1 else ""
+        print(f"Detected: {detected_text(manifest.detected[group.names[0]])}{where}.")
 
 
 def print_summary(manifest: Manifest, place: str, seconds: float) -> None:

@@ -33,6 +33,7 @@ STATISTICS = "statistics.json"
 REPORT = "report.html"
 REJECTS = "rejects"
 _SHUFFLE_ROWS, _SHUFFLE_BYTES = 100_000, 256 << 20
+_NAMED_FILES = 20
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,22 @@ class RowCounts:
 
 
 @dataclass(frozen=True)
+class FileGroup:
+    """Source files in which the same settings were detected."""
+
+    count: int
+    names: tuple[str, ...]
+    """Of the first few."""
+
+
+def file_groups(detected: dict[str, dict[str, Any]]) -> tuple[FileGroup, ...]:
+    alike: dict[str, list[str]] = {}
+    for name, settings in detected.items():
+        alike.setdefault(json.dumps(settings, sort_keys=True), []).append(name)
+    return tuple(FileGroup(len(names), tuple(names[:_NAMED_FILES])) for names in alike.values())
+
+
+@dataclass(frozen=True)
 class Manifest:
     format_version: int
     libraries: dict[str, str]
@@ -145,6 +162,7 @@ class Manifest:
     splits: dict[str, Split]
     rejects: dict[str, int] = field(default_factory=dict)
     detected: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For each file that `file_groups` names. The JSON has only the first of each group."""
     warnings: tuple[str, ...] = ()
     files: dict[str, str] = field(default_factory=dict)
     """The CRC32C of every file that is not a shard."""
@@ -165,6 +183,8 @@ class Manifest:
     """The feature that has each row's weight."""
     skipped_files: int = 0
     """Those that `where` ruled out by their partition. `rows` doesn't count their rows."""
+    file_groups: tuple[FileGroup, ...] = ()
+    """The source's files, by how they were read."""
 
     @property
     def schema(self) -> dict[str, ValueType]:
@@ -264,7 +284,9 @@ class Manifest:
         return dataclasses.replace(self, fit_id=digest[:16])
 
     def to_json(self) -> bytes:
-        return (json.dumps(dataclasses.asdict(self), indent=1, ensure_ascii=False) + "\n").encode()
+        firsts = (group.names[0] for group in self.file_groups)
+        data = dataclasses.asdict(self) | {"detected": {n: self.detected[n] for n in firsts}}
+        return (json.dumps(data, indent=1, ensure_ascii=False) + "\n").encode()
 
 
 def parse_manifest(text: bytes, place: str) -> Manifest:
@@ -279,11 +301,16 @@ def parse_manifest(text: bytes, place: str) -> Manifest:
         for path in (manifest.root, *manifest.paths):
             if path.startswith("/") or ".." in path.split("/"):
                 raise ValueError(f"the path {quoted(path)} leaves the output")
+        groups = manifest.file_groups or file_groups(manifest.detected)  # format 1 has no groups
+        named = {name: manifest.detected[g.names[0]] for g in groups for name in g.names}
+        manifest = dataclasses.replace(
+            manifest, detected=manifest.detected | named, file_groups=groups
+        )
         return manifest if manifest.fit_id else _from_format_1(manifest)
     except ValidationError as error:
         first = error.errors()[0]
         cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, LookupError, TypeError) as error:
         cause = str(error)
     raise OutputError(f"{place}: damaged, or not a skewless manifest ({cause}). Run the job again.")
 

@@ -113,6 +113,7 @@ class Describe(Stage[Manifest]):
             splits=splits,
             rejects=dict(ledger.reasons.most_common()),
             detected=ranges.detected,
+            file_groups=ranges.file_groups,
             warnings=(*ranges.warnings, *ledger.warnings(), *moved.warnings),
             extended=moved.ranges,
             applied=self.fitted is not None,

@@ -10,7 +10,7 @@ from typing import Any
 from ...schemas.conditions import Condition
 from ...schemas.errors import DataError, counted, quoted
 from ...schemas.job import ReadSettings
-from ...schemas.manifest import ColumnSpec
+from ...schemas.manifest import ColumnSpec, FileGroup, file_groups
 from ...schemas.names import safe_names
 from ...schemas.settings import TRAIN
 from ...schemas.spelling import Spelling
@@ -43,6 +43,8 @@ class Ranges:
     parts: Artifact[list[list[Part]]]
     """What each task of the later stages reads, in the order of the input. Only this is large."""
     detected: dict[str, dict[str, Any]]
+    """For the first file of each group."""
+    file_groups: tuple[FileGroup, ...]
     train_files: list[str]
     """The first two that may hold rows of train, for messages."""
     file_splits: list[str]
@@ -144,9 +146,12 @@ class Plan(ParallelStage[_Task, list[_Planned], Ranges]):
         empty = [f"{file.file.name} has no rows." for file in planned if not file.parts]
         ranges: Artifact[list[list[Part]]] = Artifact(self.folder / "parts")
         ranges.save(_grouped(parts, _range_bytes(found.files, self.settings), _FILES_PER_TASK))
+        detected = {file.file.name: file.detected for file in planned}
+        groups = file_groups(detected)
         return Ranges(
             ranges,
-            {file.file.name: file.detected for file in planned},
+            {group.names[0]: detected[group.names[0]] for group in groups},
+            groups,
             list(dict.fromkeys(f.name for f in found.files if f.split in (None, TRAIN)))[:2],
             list(dict.fromkeys(file.split for file in found.files if file.split)),
             found.warnings
