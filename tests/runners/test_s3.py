@@ -153,6 +153,30 @@ def test_publishing_can_be_tried_again(s3, home, monkeypatch):
     assert not any(key.startswith(".") for key in keys(s3, output.path))
 
 
+def test_a_run_resumes_unless_its_data_changed(s3, home, monkeypatch):
+    from skewless.pipelines.stages.write import Write
+
+    job, copy_to = trips_job(f"{home}/in", f"{home}/out"), ObjectPath.copy_to
+
+    def dying(source, target):
+        if "/out/train/" in target.path:
+            raise Died("the store died")
+        copy_to(source, target)
+
+    with monkeypatch.context() as patch, pytest.raises(skewless.SkewlessError, match="store died"):
+        patch.setattr(ObjectPath, "copy_to", dying)
+        skewless.run(job, resume=True)
+    file = locate(f"{home}/in") / min(keys(s3, f"{home}/in"))
+    file.write((text := file.read()).replace(b"Seoul", b"Sejon"))
+    with pytest.raises(skewless.JobError, match=f"{file.name} has changed"):
+        skewless.run(job, resume=True)
+    file.write(text)
+    monkeypatch.setattr(Write, "run", None)
+    output = skewless.run(job, resume=True)
+    assert ids(output) == list(range(600))
+    assert not any(key.startswith(".") for key in keys(s3, output.path))
+
+
 def test_beams_flags_count_and_a_new_process_opens_the_output(home, tmp_path):
     job = write_job(tmp_path, trips_job(f"{home}/in", f"{home}/out"))
     flags = ["--s3_access_key_id=dummy", "--s3_secret_access_key=dummy"]

@@ -101,6 +101,18 @@ def test_empty_objects_are_written_copied_and_read(home):
     assert (copy.size(), copy.read(), list(copy.blocks())) == (0, b"", [])
 
 
+def test_a_stamp_changes_with_its_object_and_takes_one_request(proxy, home):
+    folder = locate(home)
+    for name in ("a1", "a2"):
+        (folder / name).write(b"old")
+    before = folder.stamps(["a1", "a2", "a3"])
+    (folder / "a2").write(b"new")
+    proxy.requests.clear()
+    after = folder.stamps(["a1", "a2"])
+    assert len(proxy.requests) == 1
+    assert {name: after[name] == before[name] for name in before} == {"a1": True, "a2": False}
+
+
 @pytest.mark.parametrize(("start", "end"), [(0, 3), (2, None), (4, 4), (8, 99), (10, 12)])
 def test_a_range_is_what_a_slice_gives(home, start, end):
     locate(f"{home}/digits").write(b"0123456789")

@@ -11,6 +11,7 @@ import time
 import pytest
 
 import skewless
+from skewless.pipelines.stages.scan import Scan
 from skewless.storage.disk import LocalPath
 from skewless.storage.publishing import on_disk, publishing
 from support import (
@@ -122,7 +123,7 @@ def paused_run(folder, phase):
 @pytest.mark.parametrize(
     "phase", ["plan", "scan", "fit", "graph", "write", "shards", "report", "publish"]
 )
-def test_kill_9_leaves_the_earlier_output_and_the_next_run_cleans_up(
+def test_kill_9_leaves_the_earlier_output_and_the_next_run_cleans_up_or_resumes(
     tmp_path, earlier, phase, monkeypatch
 ):
     with paused_run(tmp_path, phase) as process:
@@ -132,7 +133,10 @@ def test_kill_9_leaves_the_earlier_output_and_the_next_run_cleans_up(
     assert len(os.listdir(tmp_path / "outputs")) > 1
     abandoned = set(os.listdir(tmp_path / "tmp"))
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "tmp"))
-    assert skewless.run(tmp_path / "job.yaml", overwrite=True).verify()
+    resume = phase in ("fit", "write", "shards", "publish")
+    if resume:
+        monkeypatch.setattr(Scan, "run", None)  # its tasks were all done
+    assert skewless.run(tmp_path / "job.yaml", overwrite=True, resume=resume).verify()
     assert os.listdir(tmp_path / "outputs") == ["out"]
     assert abandoned and abandoned.isdisjoint(os.listdir(tmp_path / "tmp"))
 
