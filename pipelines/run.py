@@ -4,30 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..reports.profile import profile_kinds
 from ..schemas.errors import JobError
 from ..schemas.fitting import Fitting, fittings
-from ..schemas.graph import least_widths, ops_of
+from ..schemas.graph import ops_of
 from ..schemas.job import Job
-from ..storage.disk import LocalPath
 from ..storage.locate import Path, locate
-from ..storage.location import Location, os_errors_explained
-from ..storage.nesting import check_outside
+from ..storage.location import Location
 from ..storage.outputs import OutputFiles
 from ..storage.publishing import publishing
-from ..storage.publishing.publisher import Publisher, check_target
+from ..storage.publishing.publisher import Publisher
 from ..transforms.analyzers.survey import Survey
-from ..transforms.evaluation import refuse_if_too_wide
-from ..transforms.lazy import import_tft
 from ..transforms.ops.registry import is_built_in
-from ..transforms.user_code.first_trace import check_names, first_trace, unusual_inputs
-from ..transforms.user_code.function import UserFunction, find_module
+from ..transforms.user_code.function import UserFunction
 from ..transforms.user_code.plugins import Plugin, plugin_errors_explained
-from .jobs import load_job
+from .checked_job import CheckedJob
 from .launch import Launch
 from .sources.file_search import SourceFiles
 from .stages.check_rows import CheckRows
@@ -123,14 +117,8 @@ def run_job(
     launch: Launch,
 ) -> tuple[str, list[Plugin]]:
     """Returns the output's path, and its ops from plug-ins. The job is checked first of all."""
-    given, function = _with_function_named(given)
-    job = load_job(given)
-    function = _function_of(job, function)
-    target = _target(job, output, None if isinstance(given, Mapping) else given, launch)
-    if launch.data is not None and job.rows.splits.files is not None:
-        raise JobError(
-            f"{job.rows.place}: splits.files can't divide data from Python. Use splits.column."
-        )
+    checked = CheckedJob.of(given, output, launch.overwrite, launch.data is not None)
+    given, job, function, target = checked.given, checked.job, checked.function, checked.target
     can_resume = launch.data is None and not _has_objects(given, function)
     if launch.resume and not can_resume:
         raise JobError(
@@ -144,19 +132,10 @@ def run_job(
     ):
         if not isinstance(extend, OutputFiles | None):
             extend = OutputFiles(locate(extend))
-        earlier, traced, analyze = EarlierFit.of(extend) if extend else None, None, None
-        if function is not None:
-            import_tft()
-            outputs, survey = first_trace(function, job)
-            job = load_job(given, outputs=outputs) if job.awaits_function else job
-            check_names(function, outputs, job)
-            widths = least_widths(job.features) | {n: o.least_width for n, o in outputs.items()}
-            refuse_if_too_wide(widths, job.rows.reading.limits.record_width)
-            if note := unusual_inputs(function, job):
-                launch.progress.note(note)
-            traced = Function(function, survey)
-            if survey.uses_beam:
-                analyze = _through_beam(traced, runner, target, launch)
+        earlier, analyze = EarlierFit.of(extend) if extend else None, None
+        job, traced = checked.traced(launch.progress.note)
+        if traced and traced.survey.uses_beam:
+            analyze = _through_beam(traced, runner, target, launch)
         chain = Chain(publisher.work)
         files = launch.files(found, job.rows, chain)
         with extend.unchanged() if extend else contextlib.nullcontext():
@@ -181,41 +160,7 @@ def _through_beam(
     return functools.partial(Analyze, function=function, runner=runner)
 
 
-def _with_function_named(
-    given: Path | Mapping[str, Any],
-) -> tuple[Path | Mapping[str, Any], UserFunction | None]:
-    """A dict job may hold the function itself."""
-    if isinstance(given, Mapping) and callable(own := given.get("preprocessing_fn")):
-        name = f"<{getattr(own, '__name__', 'function')}>"
-        return {**given, "preprocessing_fn": name}, UserFunction(given=own)
-    return given, None
-
-
 def _has_objects(given: Path | Mapping[str, Any], function: UserFunction | None) -> bool:
     """Whether it has code that is in no file of its own."""
     plugins = given.get("plugins") or () if isinstance(given, Mapping) else ()
     return bool(function and function.given) or any(isinstance(own, type) for own in plugins)
-
-
-def _function_of(job: Job, function: UserFunction | None) -> UserFunction | None:
-    if job.preprocessing_fn:
-        function = function or UserFunction(
-            *find_module(job.preprocessing_fn, job.resolve, job.places["preprocessing_fn"])
-        )
-        function.config = job.document.get("custom_config") or {}
-    return function
-
-
-def _target(job: Job, output: Path | None, job_file: Path | None, launch: Launch) -> Location:
-    if output is None and not job.output.path:
-        raise JobError(
-            f"{job.places['output']}: the job has no output. Add output.path, or pass --output."
-        )
-    target = locate(job.resolve(job.output.path or "") if output is None else output)
-    if isinstance(target, LocalPath):  # a store needs Beam's flags first
-        with os_errors_explained():
-            check_outside(target)
-            check_target(target, launch.overwrite)
-    if job_file is not None and os.path.abspath(job_file).startswith(target.path + "/"):
-        raise JobError(f"{target}: the output would replace the job file in it. Move the job file.")
-    return target

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 import apache_beam as beam
 
 from .output import Output
 from .pipelines.embedded.apply import apply_to
 from .pipelines.embedded.host import label_for
+from .pipelines.embedded.run import run_on
 from .storage.locate import Path, locate
 
-__all__ = ["Apply"]
+__all__ = ["Apply", "Run"]
 
 
 class Apply(beam.PTransform):
@@ -26,3 +30,32 @@ class Apply(beam.PTransform):
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
         return apply_to(rows, self._output)
+
+
+class Run(beam.PTransform):
+    """Fits a job on a bounded PCollection, in place of its files, and writes the output.
+
+    It takes the elements that Apply takes, and the arguments of `skewless.run`. It gives one
+    element, the output's path, once the output is published.
+    """
+
+    def __init__(
+        self,
+        job: Path | Mapping[str, Any],
+        *,
+        output: Path | None = None,
+        overwrite: bool = False,
+        extend: Path | Output | None = None,
+    ) -> None:
+        super().__init__(label_for("Run", output or _name_of(job)))
+        self._job, self._output, self._overwrite = job, output, overwrite
+        self._extend = extend._files if isinstance(extend, Output) else extend
+
+    def expand(self, rows: beam.PCollection) -> beam.PCollection:
+        return run_on(rows, self._job, self._output, self._overwrite, self._extend)
+
+
+def _name_of(job: Path | Mapping[str, Any]) -> object:
+    """A job file's path, or a dict's output. The job is not checked yet."""
+    output = job.get("output") if isinstance(job, Mapping) else job
+    return output.get("path") if isinstance(output, Mapping) else output

@@ -25,7 +25,7 @@ from .host import check_input, use_store_flags
 from .pinned import PinnedFit
 
 _REJECTS = "rejects"
-_BATCH_ROWS, _IMAGE_BATCH_ROWS = 2000, 32
+_BATCH_ROWS, _IMAGE_BATCH_ROWS = 4096, 32
 _loading = threading.Lock()
 
 

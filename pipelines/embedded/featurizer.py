@@ -15,7 +15,7 @@ import numpy as np
 
 from ...columns.arrays import to_bool_array
 from ...columns.coerce import Cells, coerce
-from ...schemas.errors import quoted
+from ...schemas.errors import DataError, quoted
 from ...schemas.job import RowSettings
 from ...schemas.manifest import ASSETS
 from ...storage.disk import LocalPath
@@ -34,9 +34,7 @@ from ..sources.common.objects import cell_getter, numbered
 from .elements import Elements
 from .feature_values import is_finite, row_values
 
-_MOST_ROWS = 500
-"""With more in one call, `surviving` could give up on finding the rows that the graph fails on."""
-_MOST_VALUES = 1 << 20
+_MOST_ROWS, _MOST_VALUES = 4096, 1 << 20
 _BAD_LABELS = {UNSEEN: "is missing, or not in train's vocabulary", MISSING: "has no value"}
 
 
@@ -124,7 +122,14 @@ class Featurizer:
 
     def _features(self, batch: Batch, names: list[str], ledger: Ledger) -> Iterator[Outcome]:
         compute = functools.partial(self._computed, names)
-        batch, computed = surviving(batch, compute, ledger, next(iter(self._images), None))
+        try:
+            batch, computed = surviving(batch, compute, ledger, next(iter(self._images), None))
+        except DataError:  # too many of one batch fail: that stops a run, but not a stream
+            if len(batch) == 1:
+                raise
+            for half in batch.slices(-(-len(batch) // 2)):
+                yield from self._features(half, names, ledger)
+            return
         if computed is None:
             return
         (values, states), good = computed, np.ones(len(batch), bool)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import pickle
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,32 +24,73 @@ NAME = "<data>"
 _BATCH_ROWS = 65_536
 _IMAGE_BATCH_ROWS = 256
 
+Columns = dict[str, Cells]
+
 
 class Memory(Format):
     name = "memory"
     is_for_files = False
 
     def plan(self, file: SourceFile, planner: Planner) -> Iterator[Part]:
-        yield Part(file, file.location, 0, file.size, int(file.location.name))
+        yield Part(file, file.location, 0, file.size, file.details)
 
     def read(self, part: Part, settings: ReadSettings) -> Iterator[Rows]:
-        columns = pickle.loads(part.read())
-        yield numbered({name: columns[name] for name in settings.schema}, part.first_line)
+        first = part.first_line
+        for columns in pickle.loads(part.read()):
+            yield numbered({name: columns[name] for name in settings.schema}, first)
+            first += row_count(columns)
+
+
+@dataclass(frozen=True, order=True)
+class Spilled:
+    """A file of batches."""
+
+    name: str
+    size: int
+    rows: int
 
 
 def spill(
     data: Any, settings: ReadSettings, folder: Location, split: str | None
 ) -> list[SourceFile]:
-    files, first = [], 1
+    batches = enumerate(batches_of(data, settings))
+    return as_files([spill_file([batch], folder / str(n)) for n, batch in batches], folder, split)
+
+
+def batches_of(data: Any, settings: ReadSettings) -> Iterator[Columns]:
     has_images = any(kind.base == "image" for kind in settings.schema.values())
-    for columns in _batches(
-        data, list(settings.schema), _IMAGE_BATCH_ROWS if has_images else _BATCH_ROWS
-    ):
-        payload = pickle.dumps(columns, pickle.HIGHEST_PROTOCOL)
-        (folder / str(first)).write(payload)
-        files.append(SourceFile(folder / str(first), NAME, len(payload), Memory.name, split))
-        first += len(next(iter(columns.values())))
+    return _batches(data, list(settings.schema), _IMAGE_BATCH_ROWS if has_images else _BATCH_ROWS)
+
+
+def spill_file(batches: Iterable[Columns], file: Location) -> Spilled:
+    """Neighbours with the same types are joined, as every batch costs its reader time."""
+    alike = itertools.groupby(batches, lambda b: [getattr(c, "type", None) for c in b.values()])
+    joined = [_joined(list(group)) for _, group in alike]
+    file.write(payload := pickle.dumps(joined, pickle.HIGHEST_PROTOCOL))
+    return Spilled(file.name, len(payload), sum(map(row_count, joined)))
+
+
+def as_files(spilled: Iterable[Spilled], folder: Location, split: str | None) -> list[SourceFile]:
+    """Their rows are numbered as those of one file."""
+    files, first = [], 1
+    for each in spilled:
+        place = folder / each.name
+        files.append(SourceFile(place, NAME, each.size, Memory.name, split, details=first))
+        first += each.rows
     return files
+
+
+def row_count(columns: Columns) -> int:
+    return len(next(iter(columns.values())))
+
+
+def _joined(batches: list[Columns]) -> Columns:
+    def join(parts: list[Cells]) -> Cells:
+        is_arrow = isinstance(parts[0], pa.Array)
+        return pa.concat_arrays(parts) if is_arrow else list(itertools.chain(*parts))
+
+    first, *others = batches
+    return {name: join([batch[name] for batch in batches]) for name in first} if others else first
 
 
 def column_names(data: Any) -> list[str] | None:

@@ -70,9 +70,14 @@ def held_in_store(
         publisher.work.open()
         yield publisher
     finally:
-        with contextlib.suppress(OSError):
-            publisher.work.close()
-            # In the middle of publishing, the workspace may be all that makes the output readable.
-            is_needed = publisher.has_begun and not publisher.has_ended
-            if not (is_needed or (resume and publisher.can_resume)):
-                publisher.work.remove()
+        if not publisher.is_handed_over:
+            _leave(publisher, resume)
+
+
+def _leave(publisher: StorePublisher, resume: bool) -> None:
+    with contextlib.suppress(OSError):
+        publisher.work.close()
+        # In the middle of publishing, the workspace may be all that makes the output readable.
+        is_needed = publisher.has_begun and not publisher.has_ended
+        if not (is_needed or (resume and publisher.can_resume)):
+            publisher.work.remove()

@@ -82,9 +82,10 @@ def held_on_disk(
             (publisher.work.output / publisher.mark).write(b"")
             yield publisher
         finally:
-            if kept := publisher if resume and publisher.can_resume else None:
-                kept.work.close()
-            _clean_up(prefix, target, kept)
+            if not publisher.is_handed_over:
+                if kept := publisher if resume and publisher.can_resume else None:
+                    kept.work.close()
+                _clean_up(prefix, target, kept)
 
 
 def _workspaces(prefix: str) -> list[str]:

@@ -31,6 +31,14 @@ class Publisher:
     overwrite: bool
     work: Workspace
     kind: FolderKind = OUTPUT
+    is_handed_over: bool = False
+
+    def hand_over(self) -> None:
+        """Leaves the workspace open, for a pipeline that runs later and removes it at its end.
+
+        Nothing holds the place meanwhile. So a later run may clear it, and that pipeline fails.
+        """
+        self.is_handed_over = True
 
     @property
     def has_ended(self) -> bool:

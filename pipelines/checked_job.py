@@ -1,0 +1,97 @@
+"""What is checked of a job before any data is read, whoever starts its pipeline."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..schemas.errors import JobError
+from ..schemas.graph import least_widths
+from ..schemas.job import Job
+from ..storage.disk import LocalPath
+from ..storage.locate import Path, locate
+from ..storage.location import Location, os_errors_explained
+from ..storage.nesting import check_outside
+from ..storage.publishing.publisher import check_target
+from ..transforms.evaluation import refuse_if_too_wide
+from ..transforms.lazy import import_tft
+from ..transforms.user_code.first_trace import check_names, first_trace, unusual_inputs
+from ..transforms.user_code.function import UserFunction, find_module
+from .jobs import load_job
+from .stages.save_function import Function
+
+
+@dataclass(frozen=True)
+class CheckedJob:
+    """A job with its function and its output, checked as far as is possible without TensorFlow."""
+
+    given: Path | Mapping[str, Any]
+    job: Job
+    function: UserFunction | None
+    target: Location
+
+    @classmethod
+    def of(
+        cls, given: Path | Mapping[str, Any], output: Path | None, overwrite: bool, has_data: bool
+    ) -> CheckedJob:
+        """With `has_data`, rows from Python take the place of the job's files."""
+        given, function = _with_function_named(given)
+        job = load_job(given)
+        function = _function_of(job, function)
+        target = _target(job, output, None if isinstance(given, Mapping) else given, overwrite)
+        if has_data and job.rows.splits.files is not None:
+            raise JobError(
+                f"{job.rows.place}: splits.files can't divide data from Python. Use splits.column."
+            )
+        return cls(given, job, function, target)
+
+    def traced(self, note: Callable[[str], None]) -> tuple[Job, Function | None]:
+        """Traces the function, if there is one. The job then has the features that use it."""
+        job, function = self.job, self.function
+        if function is None:
+            return job, None
+        import_tft()
+        outputs, survey = first_trace(function, job)
+        job = load_job(self.given, outputs=outputs) if job.awaits_function else job
+        check_names(function, outputs, job)
+        widths = least_widths(job.features) | {n: o.least_width for n, o in outputs.items()}
+        refuse_if_too_wide(widths, job.rows.reading.limits.record_width)
+        if text := unusual_inputs(function, job):
+            note(text)
+        return job, Function(function, survey)
+
+
+def _with_function_named(
+    given: Path | Mapping[str, Any],
+) -> tuple[Path | Mapping[str, Any], UserFunction | None]:
+    """A dict job may hold the function itself."""
+    if isinstance(given, Mapping) and callable(own := given.get("preprocessing_fn")):
+        name = f"<{getattr(own, '__name__', 'function')}>"
+        return {**given, "preprocessing_fn": name}, UserFunction(given=own)
+    return given, None
+
+
+def _function_of(job: Job, function: UserFunction | None) -> UserFunction | None:
+    if job.preprocessing_fn:
+        function = function or UserFunction(
+            *find_module(job.preprocessing_fn, job.resolve, job.places["preprocessing_fn"])
+        )
+        function.config = job.document.get("custom_config") or {}
+    return function
+
+
+def _target(job: Job, output: Path | None, job_file: Path | None, overwrite: bool) -> Location:
+    if output is None and not job.output.path:
+        raise JobError(
+            f"{job.places['output']}: the job has no output. Add output.path, or pass --output."
+        )
+    target = locate(job.resolve(job.output.path or "") if output is None else output)
+    if isinstance(target, LocalPath):  # a store needs Beam's flags first
+        with os_errors_explained():
+            check_outside(target)
+            check_target(target, overwrite)
+    if job_file is not None and os.path.abspath(job_file).startswith(target.path + "/"):
+        raise JobError(f"{target}: the output would replace the job file in it. Move the job file.")
+    return target

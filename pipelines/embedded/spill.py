@@ -1,0 +1,133 @@
+"""From a PCollection of rows to files in the workspace, with each row in just one of them.
+
+Every try at a bundle writes files under new names. A runner passes on the output of one try, so
+the names that arrive are those of committed bundles. Other files are never read.
+"""
+
+from __future__ import annotations
+
+import pickle
+import uuid
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.transforms.window import GlobalWindows
+
+from ...schemas.errors import DataError, JobError
+from ...schemas.job import RowSettings
+from ...schemas.settings import TRAIN
+from ...storage.clients import use_flags
+from ...storage.location import Location, os_errors_explained
+from ...storage.workspace import Workspace
+from ..sources import memory
+from ..sources.file_search import SourceFiles
+from ..stages.stage import Artifact
+from .elements import FORMS, RowElements, is_row, is_table
+
+_BATCH_ROWS = 256
+_FILE_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class Spill:
+    work: Workspace
+    rows: RowSettings
+    store_flags: dict[str, Any]
+
+    @property
+    def folder(self) -> Location:
+        return self.work.root / "data"
+
+    @property
+    def files(self) -> Artifact[SourceFiles]:
+        return Artifact(self.folder / "files")
+
+    def of(self, rows: beam.PCollection) -> beam.PCollection:
+        """One element, which comes when `files` is there."""
+        names = (
+            rows
+            | "Spill" >> beam.ParDo(_Write(self)).with_output_types(tuple[str, int, int])
+            | "One window" >> beam.WindowInto(GlobalWindows())
+        )
+        # As a side input, so that there is a signal even if there are no rows.
+        start = rows.pipeline | "Start" >> beam.Create([self])
+        listing = beam.Map(Spill._save_list, beam.pvalue.AsIter(names)).with_output_types(int)
+        return start | "List files" >> listing
+
+    def check_workspace(self) -> None:
+        use_flags(self.store_flags)
+        try:
+            self.work.check()
+        except JobError:
+            if self.work.root.files():
+                raise
+            raise JobError(
+                f"{self.work.root.path}: a worker can't see this folder. If this pipeline has run "
+                "before, or a later run has taken its output, build it again. Otherwise put the "
+                "output on gs:// or s3://, or on a volume that is mounted at the same path "
+                "everywhere."
+            ) from None
+
+    def _save_list(self, names: Iterable[tuple[str, int, int]]) -> int:
+        with os_errors_explained():
+            self.check_workspace()
+            # A runner may spill all again after a failure. Later stages go on from the first list.
+            if not self.files.exists():
+                spilled = sorted({memory.Spilled(*name) for name in names})
+                split = None if self.rows.splits.divides_rows else TRAIN
+                self.files.save(SourceFiles(memory.as_files(spilled, self.folder, split)))
+        return 0
+
+
+class _Write(beam.DoFn):
+    def __init__(self, spill: Spill) -> None:
+        self._spill = spill
+
+    def start_bundle(self) -> None:
+        self._rows: list[Any] = []
+        self._batches: list[memory.Columns] = []
+        self._written: list[memory.Spilled] = []
+        self._try, self._bytes = uuid.uuid4().hex, 0
+        self._last: Any = None
+
+    def process(self, element: Any, windowed: Any = beam.DoFn.WindowedValueParam) -> None:
+        """It doesn't ask for the window, so a row that is in several comes once."""
+        self._last = windowed
+        if is_row(element):
+            self._rows.append(element)
+            if len(self._rows) < _BATCH_ROWS:
+                return
+        with os_errors_explained():
+            self._take_rows()
+            if is_table(element):
+                for batch in memory.batches_of(element, self._spill.rows.reading):
+                    self._take(batch)
+            elif not is_row(element):
+                raise DataError(f"{memory.NAME}: got a {type(element).__name__}. Give {FORMS}.")
+
+    def finish_bundle(self) -> Iterator[Any]:
+        with os_errors_explained():
+            self._take_rows()
+            self._write_file()
+        for each in self._written:
+            yield self._last.with_value((each.name, each.size, each.rows))
+
+    def _take_rows(self) -> None:
+        if self._rows:
+            rows, self._rows = RowElements(self._rows, self._spill.rows.schema), []
+            self._take({name: rows.cells(name) for name in self._spill.rows.schema})
+
+    def _take(self, batch: memory.Columns) -> None:
+        self._batches.append(batch)
+        self._bytes += len(pickle.dumps(batch, pickle.HIGHEST_PROTOCOL))
+        if self._bytes >= _FILE_BYTES:
+            self._write_file()
+
+    def _write_file(self) -> None:
+        if self._batches:
+            self._spill.check_workspace()
+            file = self._spill.folder / f"{self._try}-{len(self._written):06}"
+            self._written.append(memory.spill_file(self._batches, file))
+            self._batches, self._bytes = [], 0
