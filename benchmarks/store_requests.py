@@ -1,4 +1,4 @@
-"""Counts the requests and bytes of a shuffled job on S3, and prints the rows of docs/scale.md.
+"""Counts the requests and bytes of a shuffled job on S3, and prints the rows of docs/runners.md.
 
 Usage: make bench-store. That runs it in a network namespace with no route out, beside SeaweedFS.
 
@@ -90,7 +90,6 @@ def counting_store() -> Iterator[None]:
     with tempfile.TemporaryDirectory() as folder:
         flags = ["-ip=127.0.0.1", f"-dir={folder}", "-s3", "-volume.max=200"]
         flags.append("-master.volumeSizeLimitMB=64")
-        store = subprocess.Popen([WEED, "server", *flags], cwd=folder, stderr=subprocess.DEVNULL)
         proxy = ThreadingHTTPServer(("127.0.0.1", 0), CountingProxy)
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
         os.environ.update(
@@ -100,6 +99,7 @@ def counting_store() -> Iterator[None]:
             AWS_DEFAULT_REGION="us-east-1",
             AWS_EC2_METADATA_DISABLED="true",
         )
+        store = subprocess.Popen([WEED, "server", *flags], cwd=folder, stderr=subprocess.DEVNULL)
         try:
             time.sleep(20)  # for it to start
             boto3.client("s3", endpoint_url=f"http://{STORE}").create_bucket(Bucket="bench")

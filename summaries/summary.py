@@ -35,4 +35,4 @@ class Summary(ABC):
 
     @abstractmethod
     def merge(self, other: Self) -> None:
-        """Takes in the summary of the next batch."""
+        """Takes in the summary of the next rows: a batch, or many that are merged already."""

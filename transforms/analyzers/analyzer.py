@@ -39,7 +39,7 @@ class Analyzer(Generic[S]):
     """The pass in which its input can be computed, from 1."""
 
     def summary(self) -> S:
-        """An empty one, whose `merge` takes in the next batch's."""
+        """An empty one, whose `merge` takes in that of the next rows."""
         raise NotImplementedError
 
     def summarize(self, inputs: Sequence[Column]) -> S:
