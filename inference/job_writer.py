@@ -16,7 +16,7 @@ from ..columns.python_values import type_of
 from ..pipelines.rows import spellings
 from ..pipelines.rows.images import image_size
 from ..pipelines.sources.base import SourceFile, extension_of, folded
-from ..pipelines.sources.file_search import as_tables, find_files
+from ..pipelines.sources.file_search import as_tables, find_files, source_of
 from ..pipelines.sources.image_folder import class_of, label_warning
 from ..pipelines.sources.registry import formats
 from ..reports.summary_text import detected_text
@@ -42,7 +42,8 @@ def draft_job(
     data: str, label: str | None, given: dict[str, Any], folder: str
 ) -> tuple[str, list[str]]:
     """The job file's text, with paths relative to `folder`; and what was guessed."""
-    source = validate(Source, wrap_document(given | {"path": data}, "--source"), "source")
+    named = source_of([data])
+    source = validate(Source, wrap_document(given | named, "--source"), "source")
     settings = ReadSettings(source, {}, folder=os.getcwd())
     found = find_files(settings, Splits())
     files = as_tables(found.files, settings, label)
@@ -51,7 +52,7 @@ def draft_job(
     path = data if "://" in data or os.path.isabs(data) else os.path.relpath(data, folder)
     draft = Draft()
     draft.schema.comments.append("Only these columns are read.")
-    for key, value in ({"path": path} | given).items():
+    for key, value in (({"path": path} if source.path else named) | given).items():
         draft.source.set(key, value)
     if "format" not in given and (kind.columns or kind.is_dataset):
         draft.source.set("format", file.format)
@@ -67,7 +68,10 @@ def draft_job(
         draft.guesses.append(f"no `splits`, as {draft.why_no_splits}")
     if not draft.label:
         draft.guesses.append("no label: to name one, pass --label COLUMN")
-    stem = re.sub(r"[^\w-]+", "_", os.path.basename(data.rstrip("/")).partition(".")[0]).strip("_")
+    stem = os.path.basename(data.rstrip("/")).partition(".")[0]
+    if source.table_key:
+        stem = (source.table or "query").rpartition(".")[2]
+    stem = re.sub(r"[^\w-]+", "_", stem).strip("_")
     return draft.text(f"out/{stem or 'data'}"), draft.guesses + found.warnings
 
 

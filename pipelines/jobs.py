@@ -72,7 +72,7 @@ def _is_table(root: Entry) -> bool:
     files, found = root.find(["splits", "files", "train", 0])
     path = files.value if len(found) > 2 else path
     if not isinstance(path, str):
-        return True  # data from Python
+        return True  # data from Python, or from a database
     kind = file_formats().get(name) if isinstance(name, str) else by_extension(extension_of(path))
     return kind is not None and not kind.has_examples
 

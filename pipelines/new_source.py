@@ -14,16 +14,18 @@ from ..storage.workspace import Workspace
 from .launch import Launch
 from .sources import memory
 from .sources.base import Planner, folded
-from .sources.file_search import SourceFiles
+from .sources.file_search import SourceFiles, source_of
 from .sources.registry import formats
+
+_OF_THE_FITTED_DATA = ("path", "format", "name", "table", "query", "epoch_unit")
 
 
 def source_section(
     fitted: Mapping[str, Any] | None, paths: Sequence[str], changes: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The job's `source` for these paths. A change to None takes a setting away."""
-    kept = {k: v for k, v in (fitted or {}).items() if k not in ("format", "name", "epoch_unit")}
-    return {k: v for k, v in {**kept, "path": list(paths), **changes}.items() if v is not None}
+    kept = {k: v for k, v in (fitted or {}).items() if k not in _OF_THE_FITTED_DATA}
+    return {k: v for k, v in {**kept, **source_of(paths), **changes}.items() if v is not None}
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from .errors import InvalidSetting, quoted
+from .job_file.table_names import check_names
 from .options import Options, Size, option
 from .spelling import EpochUnit
 
@@ -68,6 +69,10 @@ class Source(Options):
     where: tuple[str, ...] = option((), "Conditions that a row must pass, such as fare > 0.")
     image_shape: tuple[Size, ...] = option((), "[H, W, C] of images kept as raw pixels.")
     name: str | None = option(None, "A TensorFlow Datasets name, such as mnist:3.0.1.")
+    table: str | None = option(None, "A database's table or view, as PROJECT.DATASET.TABLE.")
+    query: str | None = option(None, "A SELECT statement, in place of table.")
+    billing_project: str | None = option(None, "The project that pays for the table or query.")
+    temp_dataset: str | None = option(None, "A dataset to hold a large query's result for a day.")
     range_bytes: int | None = option(None, "How much of a file one task reads.", minimum=1)
 
     def __post_init__(self) -> None:
@@ -94,6 +99,22 @@ class Source(Options):
             except (LookupError, ValueError):
                 message = f"unknown encoding {quoted(self.encoding)}. Try utf-8, cp1252 or cp949."
                 raise InvalidSetting(message, "encoding") from None
+        self._check_table()
+
+    def _check_table(self) -> None:
+        given = [key for key in ("path", "name", "table", "query") if getattr(self, key)]
+        if self.table_key and len(given) > 1:
+            raise InvalidSetting(
+                f"{given[0]} and {given[1]} exclude each other. Keep one.", given[1]
+            )
+        if self.query is not None and not self.query.strip():
+            raise InvalidSetting("the query is empty. Give a SELECT statement.", "query")
+        check_names(self.table, self.billing_project, self.temp_dataset)
+
+    @property
+    def table_key(self) -> str | None:
+        """`table` or `query`, if one of them names the data."""
+        return "table" if self.table else "query" if self.query else None
 
     def epoch_unit_of(self, column: str) -> EpochUnit | None:
         return self.epoch_unit.get(column) if isinstance(self.epoch_unit, dict) else self.epoch_unit
@@ -110,8 +131,8 @@ class Lookup(Source):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.path:
-            raise InvalidSetting("it names no table. Add path.")
+        if not (self.path or self.table_key):
+            raise InvalidSetting("it names no table. Add path, table or query.")
         if not (self.key or self.from_):
             raise InvalidSetting("it needs the table's column of keys. Add key, and from.")
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import glob
 import os
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from ...schemas.errors import DataError, JobError, counted, quoted
 from ...schemas.job import ReadSettings
@@ -15,6 +17,7 @@ from ...storage.locate import locate
 from ...storage.location import Location
 from ...storage.scratch import Scratch
 from .base import Format, Planner, SourceFile, extension_of, folded
+from .bigquery.reader import URL_START, BigQuery
 from .common.compression import Contents
 from .common.lines import TextFile
 from .delimited.dialect import is_regular
@@ -41,6 +44,10 @@ def find_files(
 ) -> SourceFiles:
     """Never looks inside `output`, which may lie within a source folder."""
     source = settings.source
+    if source.table_key:
+        streams = formats()[source.format or BigQuery.name].find(settings)
+        split = None if splits.divides_rows else TRAIN
+        return SourceFiles([replace(file, split=split) for file in streams])
     by_split: dict[str | None, tuple[str, ...]] = {None: source.path}
     if splits.files is not None:
         by_split = dict(splits.files.items())
@@ -48,7 +55,9 @@ def find_files(
         default = formats()[source.format].default_path() if source.format else None
         by_split = {None: (default,) if default else ()}
     if not all(by_split.values()):
-        raise JobError(f"{settings.place}: the job names no data. Add source.path.")
+        takes_table = source.format and formats()[source.format].takes_table
+        keys = "source.table or source.query" if takes_table else "source.path"
+        raise JobError(f"{settings.place}: the job names no data. Add {keys}.")
     found, searched = SourceFiles(), list[_Searched]()
     for split, paths in by_split.items():
         files = [f for path in paths for f in _files_at(path, settings, output, searched)]
@@ -64,6 +73,18 @@ def find_files(
                 f"as {quoted(passed[0])}. To read one, name it in source.path or splits.files."
             )
     return found
+
+
+def source_of(data: Sequence[str]) -> dict[str, Any]:
+    """The `source` that a command's DATA stands for: paths, or the URL of a table."""
+    if not any(path.startswith(URL_START) for path in data):
+        return {"path": list(data)}
+    if len(data) > 1:
+        raise JobError(
+            f"{URL_START} names one table, with no other data. To read several, give a query."
+        )
+    table = data[0].removeprefix(URL_START)
+    return {"format": BigQuery.name, **({"table": table} if table else {})}
 
 
 def _files_at(

@@ -4,26 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Protocol
 
 from ..conditions import Condition, parse_condition
 from ..errors import InvalidSetting, quoted, suggestion
 from ..settings import DriftThresholds, Source, Splits
 from ..value_type import ValueType
 from .document import Entry, Problems
+from .formats import SourceFormat, check_format
 from .names import Schema
 from .validation import mapping, validate
-
-
-class SourceFormat(Protocol):
-    """What a job's checks need to know of a format."""
-
-    @property
-    def columns(self) -> Mapping[str, str]: ...
-    @property
-    def image_size(self) -> tuple[int, int] | None: ...
-    @property
-    def takes_name(self) -> bool: ...
 
 
 class Checks:
@@ -34,9 +23,14 @@ class Checks:
         self._problems.add(self._entries[section].find([key])[0].key_error(message))
 
     def source(self, source: Source, splits: Splits, formats: Mapping[str, SourceFormat]) -> None:
-        if source.format is not None and source.format not in formats:
-            fix = suggestion(source.format, formats)
-            self._refuse("source", "format", f"unknown format {quoted(source.format)}. {fix}")
+        try:
+            check_format(source, formats)
+        except InvalidSetting as problem:
+            self._refuse("source", problem.key, str(problem))
+        kind = formats.get(source.format or "")
+        if splits.files is not None and (source.table_key or (kind and kind.takes_table)):
+            fix = "Use splits.column, with a column that holds each row's split."
+            self._refuse("splits", "files", f"splits.files can't divide a table or a query. {fix}")
         if source.path and splits.files is not None:
             self._refuse(
                 "source", "path", "splits.files names the data already. Remove source.path."

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from ..conditions import parse_condition
-from ..errors import InvalidSetting, JobError, quoted, suggestion
+from ..errors import InvalidSetting, JobError, quoted
 from ..graph import Step
 from ..job import ReadSettings, RowSettings
 from ..settings import Lookup
 from ..value_type import ValueType
 from .document import Entry, Problems
+from .formats import SourceFormat, check_format
 from .validation import mapping, validate
 
 
@@ -56,7 +57,7 @@ class DeclaredLookup:
 
 
 def parse_lookups(
-    entry: Entry, formats: Collection[str], problems: Problems
+    entry: Entry, formats: Mapping[str, SourceFormat], problems: Problems
 ) -> dict[str, DeclaredLookup | None]:
     """One with a mistake has None, so that its uses cause no further errors."""
     lookups: dict[str, DeclaredLookup | None] = {}
@@ -68,12 +69,12 @@ def parse_lookups(
     return lookups
 
 
-def _lookup(name: str, entry: Entry, formats: Collection[str]) -> DeclaredLookup:
+def _lookup(name: str, entry: Entry, formats: Mapping[str, SourceFormat]) -> DeclaredLookup:
     lookup = DeclaredLookup(name, validate(Lookup, entry, f"lookups.{name}"), {}, entry)
-    if (given := lookup.settings.format) is not None and given not in formats:
-        raise lookup.error(
-            "format", f"unknown format {quoted(given)}. {suggestion(given, formats)}"
-        )
+    try:
+        check_format(lookup.settings, formats)
+    except InvalidSetting as problem:
+        raise lookup.error(str(problem.key), str(problem)) from None
     for column, text in lookup.settings.schema.items():
         try:
             lookup.columns[column] = ValueType.parse(text)

@@ -15,9 +15,10 @@ from ..op import ImpliedOps, Op
 from ..settings import TRAIN, DriftThresholds, Limits, OutputSettings, Source, Splits
 from ..value_type import ValueType
 from .chains import named_chains
-from .checks import Checks, SourceFormat
+from .checks import Checks
 from .document import Entry, Problems
 from .features import Linker
+from .formats import SourceFormat
 from .lookups import parse_lookups
 from .names import Names, Undecided
 from .validation import mapping, validate

@@ -18,23 +18,25 @@ from ..common.compression import unpacked
 from ..common.objects import numbered
 from .typed_columns import arrow_errors_explained, columns_in, named_cells, no_rows
 
-_Opened = tuple[pa.Schema, Callable[[list[str]], Iterator[pa.RecordBatch]]]
+Opened = tuple[pa.Schema, Callable[[list[str]], Iterator[pa.RecordBatch]]]
 """A file's schema, and what gives its batches, with at least the named columns."""
 
 
-class _Batched(Format):
-    def _open(self, stream: BinaryIO) -> _Opened:
+class Batched(Format):
+    """Data that comes as a series of batches. A subclass gives `_open`, or else `opened`."""
+
+    def _open(self, stream: BinaryIO) -> Opened:
         raise NotImplementedError
 
     @contextlib.contextmanager
-    def _opened(self, file: SourceFile, planner: Planner) -> Iterator[_Opened]:
+    def opened(self, file: SourceFile, planner: Planner) -> Iterator[Opened]:
         with unpacked(file, planner, self.name).open() as stream, arrow_errors_explained(file.name):
             opened = self._open(stream)
             check_column_count(len(opened[0]), file.name, planner.settings)
             yield opened
 
     def plan(self, file: SourceFile, planner: Planner) -> Iterator[Part]:
-        with self._opened(file, planner) as (schema, batches):
+        with self.opened(file, planner) as (schema, batches):
             found = [column.path for column in columns_in(no_rows(schema))]
             paths = {name: found[at] for name, at in planner.find_columns(found, file.name).items()}
             wanted = [n for n in schema.names if any(p.startswith(n) for p in paths.values())]
@@ -52,7 +54,7 @@ class _Batched(Format):
         yield numbered({name: table[name] for name in settings.schema}, part.first_line, len(table))
 
     def peek(self, file: SourceFile, planner: Planner) -> dict[str, Cells]:
-        with self._opened(file, planner) as (schema, batches):
+        with self.opened(file, planner) as (schema, batches):
             tables = (pa.table(named_cells(batch)) for batch in batches(schema.names))
             first = list(itertools.islice(_resized(tables, planner.range_bytes), 2))
         planner.has_more = len(first) > 1 or any(len(table) > PEEK_ROWS for table in first)
@@ -61,11 +63,11 @@ class _Batched(Format):
         return {name: combine_chunks(first[0][name][:PEEK_ROWS]) for name in first[0].column_names}
 
 
-class Arrow(_Batched):
+class Arrow(Batched):
     name = "arrow"
     extensions = ("arrow", "arrows", "feather", "ipc")
 
-    def _open(self, stream: BinaryIO) -> _Opened:
+    def _open(self, stream: BinaryIO) -> Opened:
         is_file = stream.read(6) == b"ARROW1"
         stream.seek(0)
         try:
@@ -76,11 +78,11 @@ class Arrow(_Batched):
         return reader.schema, lambda _: map(_validated, batches)
 
 
-class Orc(_Batched):
+class Orc(Batched):
     name = "orc"
     extensions = ("orc",)
 
-    def _open(self, stream: BinaryIO) -> _Opened:
+    def _open(self, stream: BinaryIO) -> Opened:
         orc = pyarrow.orc.ORCFile(stream)
         return orc.schema, lambda names: (orc.read_stripe(n, names) for n in range(orc.nstripes))
 
