@@ -20,7 +20,7 @@ import skewless
 from skewless.cli.main import main
 from skewless.pipelines.jobs import load_job
 from skewless.pipelines.sources.base import Planner
-from skewless.pipelines.sources.bigquery import session
+from skewless.pipelines.sources.bigquery import connection, session
 from skewless.pipelines.sources.file_search import find_files
 from skewless.pipelines.sources.registry import formats
 from skewless.storage.disk import LocalPath
@@ -278,6 +278,25 @@ def test_a_worker_needs_no_variable_and_a_second_try_leaves_the_first_whole(
     assert first == sorted(second) == list(range(1, MANY + 1)) != second
 
 
+def test_a_resumed_run_reads_the_rest_of_its_first_session(relay, tmp_path):
+    """Another session may divide the rows among its streams in another way."""
+
+    def only_the_first(responses):
+        if len(relay.reads) > 1:
+            relay.context.abort(grpc.StatusCode.PERMISSION_DENIED, "Refused here")
+        return responses
+
+    source = {"table": "shop.data.many", "range_bytes": 600_000, "where": "n <= 5"}
+    job = {"source": source, "schema": {"n": "int"}, "features": {"n": []}}
+    options = {"beam_args": ["--direct_num_workers=1"], "output": tmp_path / "out", "resume": True}
+    relay.change_rows = only_the_first
+    with pytest.raises(skewless.DataError, match=r"Refused here\. .*Read Session User"):
+        skewless.run(job, **options)
+    relay.change_rows = lambda responses: responses
+    assert skewless.run(job, **options).manifest.rows.read == MANY
+    assert relay.reads[2:] == [relay.reads[1]]
+
+
 def test_a_version_changes_with_the_rows(client):
     def version(**source):
         return found({"n": "int"}, **source)[0][0].version
@@ -456,6 +475,24 @@ def test_without_credentials_the_command_says_how_to_sign_in(tmp_path, servers):
     done = command("run", write_job(tmp_path, job), cwd=tmp_path, env=others | own)
     assert done.returncode == 1 and "Traceback" not in done.stderr
     assert "job.yaml:1: no Google credentials" in done.stderr and "gcloud auth" in done.stderr
+
+
+def test_the_project_that_pays_is_the_jobs_or_the_environments_or_the_tables(tmp_path, monkeypatch):
+    def payer(**source):
+        job = load_job({"source": source, "schema": {"n": "int"}, "features": {"n": []}})
+        unused = connection.Endpoints("https://127.0.0.1:1", None)
+        return connection.api_client(unused, job.rows.reading).project
+
+    user = dict.fromkeys(["client_id", "client_secret", "refresh_token"], "dummy")
+    (tmp_path / "user.json").write_text(json.dumps(user | {"type": "authorized_user"}))
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "user.json"))
+    monkeypatch.delenv("GOOGLE_CLOUD_PROJECT", raising=False)
+    assert payer(table="shop.data.trips") == "shop"
+    with pytest.raises(skewless.JobError, match="no project is named to pay for the query"):
+        payer(query="SELECT 1")
+    monkeypatch.setenv("GOOGLE_CLOUD_PROJECT", "mine")
+    assert payer(table="shop.data.trips") == payer(query="SELECT 1") == "mine"
+    assert payer(table="shop.data.trips", billing_project="payer") == "payer"
 
 
 def test_init_writes_a_job_for_a_table(tmp_path):

@@ -25,7 +25,10 @@ from .session import open_session
 
 URL_START = "bq://"
 _QUERY = "<query>"
-_EXPIRED = "A read session lasts six hours, so run again, with more workers if it took that long."
+_EXPIRED = (
+    "The rows must be copied within the six hours of a read session. "
+    "Run again without --resume, and with more workers if it took that long."
+)
 
 
 @dataclass(frozen=True)
