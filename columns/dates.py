@@ -1,7 +1,5 @@
 """Epoch seconds from the usual spellings of a date. What doesn't parse comes out null."""
 
-from collections import Counter
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -44,16 +42,15 @@ _SPELLINGS = (
 )
 
 
-def order_evidence(cells: pa.Array) -> Counter[str]:
-    """Counts dates like 31/01/2025, like 01/31/2025, and like 03/04/2025."""
-    _, fields = _extract(pc.utf8_trim_whitespace(cells), _YEAR_LAST)
-    first, second = fields["month"], fields["day"]
-    masks = {
-        DAY_FIRST: (first > 12) & (first <= 31) & (second <= 12),
-        MONTH_FIRST: (second > 12) & (second <= 31) & (first <= 12),
-        AMBIGUOUS: (first <= 12) & (second <= 12) & (first != second),
+def order_evidence(cells: pa.Array) -> dict[str, np.ndarray]:
+    """The positions of dates like 31/01/2025, like 01/31/2025, and like 03/04/2025."""
+    matched, fields = _extract(pc.utf8_trim_whitespace(cells), _YEAR_LAST)
+    dated, first, second = np.flatnonzero(matched), fields["month"], fields["day"]
+    return {
+        DAY_FIRST: dated[(first > 12) & (first <= 31) & (second <= 12)],
+        MONTH_FIRST: dated[(second > 12) & (second <= 31) & (first <= 12)],
+        AMBIGUOUS: dated[(first <= 12) & (second <= 12) & (first != second)],
     }
-    return +Counter({name: int(mask.sum()) for name, mask in masks.items()})
 
 
 def are_served(text: pa.Array) -> np.ndarray:

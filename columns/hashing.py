@@ -1,6 +1,7 @@
 """Hashes of Arrow columns. Splits depend on the 64-bit one, so its values never change."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -29,18 +30,35 @@ def hash_rows(columns: Iterable[pa.Array], rows: int, seed: int) -> np.ndarray:
     return hashes
 
 
-def checksum(columns: Iterable[pa.Array], start: int = 0) -> int:
-    """Of whole columns, at about the speed of memory."""
+def checksums(columns: Iterable[pa.Array], bounds: np.ndarray) -> list[int]:
+    """For the rows between each two bounds, whatever the others are. At about memory's speed."""
+    sums = [0] * (len(bounds) - 1)
     for array in columns:
-        if pa.types.is_large_list(array.type):
-            offsets, items = list_parts(array)
-            start = checksum([items], crc32(offsets, start))
-            continue
-        is_number = pa.types.is_primitive(array.type)
-        parts = [array.drop_null().to_numpy()] if is_number else [*binary_parts(array)]
-        for part in parts + ([to_bool_array(array.is_null())] if array.null_count else []):
-            start = crc32(part, start)
-    return start
+        for values, cuts in _buffers(array, bounds):
+            view, stretches = values.data, itertools.pairwise(cuts.tolist())
+            sums = [crc32(view[a:b], crc) for (a, b), crc in zip(stretches, sums, strict=True)]
+    return sums
+
+
+def _buffers(array: pa.Array, bounds: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """All that tells its values, each with the bounds that stand for those of the rows."""
+    if pa.types.is_large_list(array.type):
+        offsets, items = list_parts(array)
+        yield np.diff(offsets), bounds
+        yield from _buffers(items, offsets[bounds])
+        return
+    is_null = to_bool_array(array.is_null()) if array.null_count else np.zeros(len(array), bool)
+    yield is_null, bounds
+    if pa.types.is_primitive(array.type):
+        yield (array.fill_null(0) if array.null_count else array).to_numpy(), bounds
+        return
+    offsets, data = binary_parts(array)
+    lengths = np.diff(offsets)
+    if array.null_count and lengths[is_null].any():  # the bytes of a cell that was made null
+        lengths[is_null] = 0
+        offsets, data = offsets_of(lengths), binary_parts(array.drop_null())[1]
+    yield lengths, bounds
+    yield data, offsets[bounds]
 
 
 def _hash_values(array: pa.Array) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Numbers and booleans from text. What doesn't parse comes out null."""
 
 import re
-from collections import Counter
 
 import numpy as np
 import pyarrow as pa
@@ -27,22 +26,23 @@ def grouping_pattern(decimal: str) -> str:
     return f"{_GAP}|{',' if decimal == '.' else '[.]'}"
 
 
-def decimal_evidence(cells: pa.Array) -> Counter[str]:
-    """Counts the cells that are numbers only with a decimal ".", only with ",", or with both.
+def decimal_evidence(cells: pa.Array) -> dict[str, np.ndarray]:
+    """The positions of the cells that are numbers only with a decimal ".", only with ",", or both.
 
-    "either," counts cells like 1,234 and "either." cells like 1.234.
+    "either," has cells like 1,234 and "either." cells like 1.234.
     """
-    cells = cells.filter(pc.match_substring_regex(cells, "[.,]"))
-    cells = pc.replace_substring(pc.utf8_trim_whitespace(cells), "−", "-")
+    marked = np.flatnonzero(to_bool_array(pc.match_substring_regex(cells, "[.,]")))
+    if not len(marked):
+        return {}
+    cells = pc.replace_substring(pc.utf8_trim_whitespace(cells.take(marked)), "−", "-")
     point, comma = (to_bool_array(pc.match_substring_regex(cells, number_pattern(m))) for m in ".,")
     has_comma = to_bool_array(pc.match_substring(cells, ","))
-    masks = {
-        ".": point & ~comma,
-        ",": comma & ~point,
-        f"{EITHER},": point & comma & has_comma,
-        f"{EITHER}.": point & comma & ~has_comma,
+    return {
+        ".": marked[point & ~comma],
+        ",": marked[comma & ~point],
+        f"{EITHER},": marked[point & comma & has_comma],
+        f"{EITHER}.": marked[point & comma & ~has_comma],
     }
-    return +Counter({name: int(mask.sum()) for name, mask in masks.items()})
 
 
 def parse_floats(cells: pa.Array, decimal: str) -> pa.Array:

@@ -111,7 +111,7 @@ def run_without_beam(chain):
 class Read:
     """A source through planning and reading, without Beam or a graph, so it is quick."""
 
-    def __init__(self, path, schema, limits=None, splits=None, **source):
+    def __init__(self, path, schema, limits=None, splits=None, is_large=True, **source):
         job = {
             "source": {
                 "path": list(map(str, path if isinstance(path, list) else [path])),
@@ -125,7 +125,7 @@ class Read:
         self.columns = {name: [] for name in job.schema}
         self.splits = []
         with tempfile.TemporaryDirectory() as folder:
-            chain = Chain(Workspace(LocalPath(folder)))
+            chain = Chain(Workspace(LocalPath(folder)), is_large=is_large)
             files = chain.given("files", find_files(job.rows.reading, job.rows.splits))
             planned = add_plan(chain, files, job.rows.reading, job.rows.where)
             run_without_beam(chain)

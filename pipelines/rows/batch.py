@@ -30,6 +30,8 @@ class Batch:
     """File, line and raw text, by that index."""
     cells: Callable[[np.ndarray], dict[str, Cells]]
     """As the file holds them, by those indexes."""
+    part_starts: np.ndarray
+    """That index of the first row of each part that was read into it, and then their number."""
     fold_hashes: np.ndarray | None = None
     """For rows of train, if an op needs their folds."""
     key_hashes: np.ndarray | None = None
@@ -49,6 +51,11 @@ class Batch:
         folds, keys = (None if h is None else h[which] for h in (self.fold_hashes, self.key_hashes))
         rows = self.rows[which]
         return replace(self, columns=columns, rows=rows, fold_hashes=folds, key_hashes=keys)
+
+    @property
+    def bounds(self) -> np.ndarray:
+        """The same as `part_starts`, among the rows that it still has."""
+        return np.searchsorted(self.rows, self.part_starts)
 
     def place(self, index: int) -> str:
         return "{}:{}".format(*self.origin(int(self.rows[index])))

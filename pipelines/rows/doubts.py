@@ -15,7 +15,8 @@ from ...columns.coerce import as_written
 from ...schemas.conditions import Condition, Joined
 from ...schemas.errors import quoted
 from ...schemas.job import ReadSettings
-from ..sources.base import Doubt, Part, Rows
+from ..sources.base import Doubt, Rows
+from ..sources.common.bundles import Bundle
 from ..sources.registry import formats
 from .batch import Batch
 
@@ -29,20 +30,18 @@ _LEAST_LINES_ABOVE, _LEAST_ROWS_TO_ADD = 3, 4
 _TWO_DIGIT_YEAR = r"(?i)^\s*([a-z]+\.?,? )?(\d\d?|[a-z]+)[a-z]*[-/., ]+\w+[-/., ]+\d\d($|[t ,])"
 
 
-def doubts_about(batch: Batch, rows: Rows, part: Part, settings: ReadSettings) -> Iterator[Doubt]:
-    """`batch` has the good ones among `rows`."""
-    yield from rows.doubts
+def doubts_about(batch: Batch, bundle: Bundle, settings: ReadSettings) -> Iterator[Doubt]:
+    """`batch` has the good ones among the bundle's rows."""
+    yield from bundle.rows.doubts
     if not len(batch):
         return
     if settings.source.latest_year is None:
-        yield from _future_years(batch, rows, settings)
-    is_table = formats()[part.file.format].has_text_numbers
-    ends_file = part.is_last and batch.rows[-1] == rows.count - 1
-    has_rows_above = ends_file and rows.origin(rows.count - 1)[0] > _LEAST_LINES_ABOVE
-    if is_table and has_rows_above and _ends_in_total(batch, settings):
+        yield from _future_years(batch, bundle.rows, settings)
+    is_table = formats()[bundle.parts[0].file.format].has_text_numbers
+    if is_table and any(part.is_last for part in bundle.parts):
         about = "at the end of a file, with the look of a total"
         fix = "A total is read as data: remove it, or drop it with source.where."
-        yield Doubt(about, 1, batch.place(-1), fix)
+        yield from (Doubt(about, 1, batch.place(n), fix) for n in _totals(batch, bundle, settings))
 
 
 def doubts_about_conditions(conditions: Iterable[Condition], batch: Batch) -> Iterator[Doubt]:
@@ -88,18 +87,29 @@ def _future_years(batch: Batch, rows: Rows, settings: ReadSettings) -> Iterator[
             yield Doubt(about, len(short), batch.place(first), fix)
 
 
-def _ends_in_total(batch: Batch, settings: ReadSettings) -> bool:
-    """Its numbers are sums; or they are large, and no row above it is named so."""
-    lasts, largest, sums = [], [], []
+def _totals(batch: Batch, bundle: Bundle, settings: ReadSettings) -> Iterator[int]:
+    """Files' last rows whose numbers are sums; or are large, where no row above is named so."""
+    filled = np.flatnonzero(np.diff(bounds := batch.bounds))
+    starts, lasts = bounds[filled], bounds[filled + 1] - 1
+    has_numbers, has_zero, has_largest = np.zeros((3, len(filled)), bool)
+    sums = np.zeros(len(filled), int)
     for name, kind in settings.schema.items():
-        column: pa.Array = batch.columns[name]
-        if kind.base in ("int", "float") and not kind.depth and column[-1].is_valid:
-            values = column.cast(pa.float64(), safe=False).drop_null().to_numpy()
-            lasts.append(values[-1])
-            largest.append(values[-1] >= values[:-1].max(initial=-np.inf))
-            is_sum = np.isclose(values[-1], values[:-1].sum(), 1e-6, 0.005)
-            sums.append(is_sum and np.count_nonzero(values[:-1]) >= _LEAST_ROWS_TO_ADD)
-    if sum(sums) >= 2 and all(lasts):
-        return True
-    named = (_TOTAL.search(batch.origin(int(row))[2]) for row in batch.rows[:-_ROWS_ABOVE:-1])
-    return bool(next(named)) and not any(named) and (any(largest) or not lasts)
+        if kind.base in ("int", "float") and not kind.depth:
+            values = np.array(batch.columns[name].cast(pa.float64(), safe=False))  # NaN for null
+            last = values[lasts]
+            values[lasts] = np.nan
+            has_numbers |= ~np.isnan(last)
+            has_zero |= last == 0
+            has_largest |= last >= np.fmax(np.fmax.reduceat(values, starts), -np.inf)
+            values[np.isnan(values)] = 0
+            is_sum = np.isclose(last, np.add.reduceat(values, starts), 1e-6, 0.005)
+            sums += is_sum & (np.add.reduceat(values != 0, starts) >= _LEAST_ROWS_TO_ADD)
+    are_sums = (sums >= 2) & ~has_zero
+    ends_part = batch.rows[lasts] == bundle.bounds[filled + 1] - 1
+    for n in np.flatnonzero(ends_part & (are_sums | has_largest | ~has_numbers)).tolist():
+        rows = batch.rows[starts[n] : lasts[n] + 1][:-_ROWS_ABOVE:-1]
+        line, raw = bundle.rows.origin(int(rows[0]))
+        if bundle.parts[filled[n]].is_last and line > _LEAST_LINES_ABOVE:
+            above = (_TOTAL.search(bundle.rows.origin(int(row))[1]) for row in rows[1:])
+            if are_sums[n] or (_TOTAL.search(raw) and not any(above)):
+                yield int(lasts[n])

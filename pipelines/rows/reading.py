@@ -10,14 +10,16 @@ import pyarrow as pa
 
 from ...columns.arrays import combine_chunks, is_string, to_bool_array
 from ...columns.coerce import Cells, coerce
-from ...columns.hashing import checksum
+from ...columns.hashing import checksums
 from ...schemas.errors import DataError, quoted
 from ...schemas.job import RowSettings
 from ...schemas.settings import MAX_SPLITS, TRAIN, is_split_name
 from ...schemas.spelling import Spelling
 from ..sources.base import Part, Rows
-from ..sources.registry import formats, read_part
+from ..sources.common.bundles import Bundle
+from ..sources.registry import formats
 from .batch import Batch, always
+from .bundling import read_bundles
 from .doubts import doubts_about, doubts_about_conditions
 from .filtering import may_pass
 from .images import with_images
@@ -37,26 +39,37 @@ class _Fault:
 def read_batches(
     parts: Iterable[Part], settings: RowSettings, ledger: Ledger, only: str | None = None
 ) -> Iterator[Batch]:
-    """Enters every row that it leaves out in the ledger, but for those of splits besides `only`."""
-    for part in parts:
-        if only is not None and part.file.split not in (None, only):
-            continue
-        for rows in read_part(part, settings.reading):
-            for batch in good_batches(rows, part, settings, ledger, only):
-                ledger.checksums[part.file.name, batch.split] += checksum(batch.columns.values())
-                yield batch
+    """Enters every row that it leaves out in the ledger, but for those of splits besides `only`.
+
+    A batch may have the rows of many small parts.
+    """
+    wanted = (part for part in parts if only is None or part.file.split in (None, only))
+    for bundle in read_bundles(wanted, settings.reading):
+        for batch in _good_batches(bundle, settings, ledger, only):
+            sums = checksums(batch.columns.values(), batch.bounds)
+            for part, checksum in zip(bundle.parts, sums, strict=True):
+                if checksum:  # that of no rows is 0
+                    ledger.checksums[part.file.name, batch.split] += checksum
+            yield batch
 
 
 def good_batches(
     rows: Rows, part: Part, settings: RowSettings, ledger: Ledger, only: str | None = None
 ) -> Iterator[Batch]:
+    return _good_batches(Bundle.of(part, rows), settings, ledger, only)
+
+
+def _good_batches(
+    bundle: Bundle, settings: RowSettings, ledger: Ledger, only: str | None
+) -> Iterator[Batch]:
+    part = bundle.parts[0]  # with images, it is the only one
     images = {
-        name: _are_paths(rows.columns[name], part)
+        name: _are_paths(bundle.rows.columns[name], part)
         for name, kind in settings.schema.items()
         if kind.base == "image"
     }
-    good = _good_rows(rows, part, settings, ledger)
-    ledger.doubt(doubts_about(good, rows, part, settings.reading))
+    good = _good_rows(bundle, settings, ledger)
+    ledger.doubt(doubts_about(good, bundle, settings.reading))
     for batch in _by_split(good, settings):
         if only in (None, batch.split):
             yield from (
@@ -73,20 +86,21 @@ def _are_paths(cells: Cells, part: Part) -> bool:
     return any(isinstance(cell, str) for cell in cells)
 
 
-def _good_rows(rows: Rows, part: Part, settings: RowSettings, ledger: Ledger) -> Batch:
-    file = part.file
+def _good_rows(bundle: Bundle, settings: RowSettings, ledger: Ledger) -> Batch:
+    rows, split = bundle.rows, bundle.parts[0].file.split
     ledger.read += rows.count + len(rows.unreadable)
     for kind in dict.fromkeys(bad.kind for bad in rows.unreadable):
-        own = [bad for bad in rows.unreadable if bad.kind == kind]
-        rejects = (Reject(file.name, bad.line, None, bad.reason, bad.raw) for bad in own)
-        ledger.reject(kind, [file.split] * len(own), rejects)
+        pairs = zip(bundle.unreadable_in, rows.unreadable, strict=True)
+        own = [pair for pair in pairs if pair[1].kind == kind]
+        rejects = (Reject(part.file.name, bad.line, None, bad.reason, bad.raw) for part, bad in own)
+        ledger.reject(kind, [split] * len(own), rejects)
 
     def origin(row: int) -> tuple[str, int, str]:
-        line, raw = rows.origin(row)
+        file, (line, raw) = bundle.part_of(row).file, rows.origin(row)
         return f"{file.name}/{file.members[row]}" if file.members else file.name, line, raw
 
-    columns, faults = _typed(rows, part, settings)
-    batch = Batch(columns, np.arange(rows.count), file.split, origin, rows.cells)
+    columns, faults = _typed(bundle, settings)
+    batch = Batch(columns, np.arange(rows.count), split, origin, rows.cells, bundle.bounds)
     wrong = {fault.column: fault.rows for fault in faults if fault.kind == "wrong type"}
     ledger.doubt(doubts_about_conditions(settings.where, batch))
     left_out = ~may_pass(settings.where, columns, wrong, rows.count)
@@ -103,17 +117,16 @@ def _good_rows(rows: Rows, part: Part, settings: RowSettings, ledger: Ledger) ->
     return batch[~left_out]
 
 
-def _typed(
-    rows: Rows, part: Part, settings: RowSettings
-) -> tuple[dict[str, pa.Array], list[_Fault]]:
-    columns, faults = {}, []
+def _typed(bundle: Bundle, settings: RowSettings) -> tuple[dict[str, pa.Array], list[_Fault]]:
+    rows, columns, faults = bundle.rows, {}, []
     for name, kind in settings.schema.items():
-        spelling = (part.spellings or {}).get(name, Spelling())
+        spelling = (bundle.parts[0].spellings or {}).get(name, Spelling())
         columns[name], wrong = coerce(rows.columns[name], kind, spelling)
         wrong = wrong | rows.wrong[name] if name in rows.wrong else wrong
         if wrong.any():
             if cause := wrong_as_a_whole(rows.columns[name], kind):
-                raise DataError(f"{part.file.name}: column {quoted(name)}: {cause}.")
+                file = bundle.part_of(int(wrong.argmax())).file
+                raise DataError(f"{file.name}: column {quoted(name)}: {cause}.")
             reason = wrong_type(rows.columns[name], kind, spelling)
             faults.append(_Fault(wrong, "wrong type", name, reason))
         if kind.is_required and columns[name].null_count:
@@ -147,7 +160,7 @@ def _split_faults(batch: Batch, settings: RowSettings) -> list[_Fault]:
 def _split_names(batch: Batch, settings: RowSettings) -> list[str | None]:
     if batch.split is not None:
         return [batch.split] * len(batch)
-    names, codes = assign(settings.splits, batch.columns, len(batch))
+    names, codes = assign(settings.splits, batch.columns, len(batch), bounds=batch.bounds)
     return np.array(names, object)[codes].tolist()
 
 
@@ -158,11 +171,11 @@ def _by_split(batch: Batch, settings: RowSettings) -> Iterator[Batch]:
     needs_folds = settings.has_folds and batch.split in (None, TRAIN)
     if needs_folds or splits.fractions:
         batch = replace(batch, key_hashes=(keys := key_hashes(splits, batch.columns, len(batch))))
-        hashes = fold_hashes(splits, keys) if needs_folds else None
+        hashes = fold_hashes(splits, keys, batch.bounds) if needs_folds else None
     if batch.split is not None:
         yield replace(batch, fold_hashes=hashes)
         return
-    names, codes = assign(splits, batch.columns, len(batch), batch.key_hashes)
+    names, codes = assign(splits, batch.columns, len(batch), batch.key_hashes, batch.bounds)
     if len(names) > MAX_SPLITS + 1:
         raise too_many_splits(settings)
     for code in np.unique(codes).tolist():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 import unicodedata
@@ -16,6 +17,7 @@ from ...schemas.errors import DataError, first_line_of, quoted, suggestion
 from ...schemas.job import ReadSettings
 from ...schemas.spelling import Spelling
 from ...storage.location import Location
+from .common.records import RowRule
 from .common.signatures import format_of
 from .tables.partitions import Partition
 
@@ -71,6 +73,8 @@ class Part:
     """The columns that the file lacks, and the value that all of its rows have."""
     is_last: bool = False
     """Whether it ends its file."""
+    starts_range: bool = False
+    """If so, it is never read as one with the part before it, even by a task that has both."""
 
     @property
     def size(self) -> int:
@@ -78,6 +82,18 @@ class Part:
 
     def read(self) -> bytes:
         return self.data.read(self.start, self.end)
+
+
+@dataclass(frozen=True)
+class Uncut:
+    """The rest of a large text file after its first part, for many tasks to cut."""
+
+    part: Part
+    step: int
+    """The size of the parts to come."""
+    rule: RowRule
+    has_encoding: bool
+    """False if all before it is ASCII. Otherwise it is known to be UTF-8."""
 
 
 @dataclass(slots=True)
@@ -120,6 +136,8 @@ class Rows:
     reread: Callable[[np.ndarray], dict[str, Cells]] | None = None
     """Some rows' cells as the file holds them, if `columns` has them trimmed or parsed."""
     doubts: list[Doubt] = field(default_factory=list)
+    lines: Callable[[], np.ndarray] | None = None
+    """In a format with lines, every row's, counted from 0 in its part."""
 
     def cells(self, rows: np.ndarray) -> dict[str, Cells]:
         reread = self.reread(rows) if self.reread else {}
@@ -149,9 +167,14 @@ class Planner:
     """From `peek`: the columns that it doesn't return, and why."""
     unreadable: list[Unreadable] = field(default_factory=list)
     """From `peek`: the rows that it doesn't return."""
+    may_leave_uncut: bool = False
+    uncut: Uncut | None = None
+    """What `plan` left, if it may."""
 
     def take_partition(self, found: Collection[str]) -> None:
         """A partition gives only the columns that the file doesn't have itself."""
+        if not self.partition:
+            return
         values = {folded(key): value for key, value in self.partition}
         own = set(map(folded, found))
         for name in self.settings.schema:
@@ -260,12 +283,16 @@ def extension_of(name: str) -> str:
     return suffixes[-1].partition("-")[0] if suffixes else ""
 
 
+@functools.lru_cache(1 << 16)
 def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().casefold()
 
 
 def match_columns(wanted: Sequence[str], found: Sequence[str], place: str) -> dict[str, int]:
     """The positions of those that are there: by name, or else ignoring case and outer spaces."""
+    unique = {name: position for position, name in enumerate(found)}
+    if len(unique) == len(found) and all(name in unique for name in wanted):
+        return {name: unique[name] for name in wanted}
     exact: dict[str, list[int]] = {}
     loose: dict[str, list[int]] = {}
     for position, name in enumerate(found):

@@ -1,17 +1,19 @@
 """Lines of text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 import numpy as np
 
 from ...columns.coerce import Cells
 from ...schemas.job import ReadSettings
-from .base import Format, Part, Planner, Rows, SourceFile
-from .common.lines import Records, RowRule, TextFile
+from .base import Part, Planner, Rows, SourceFile
+from .common.bundles import LineFormat
+from .common.lines import TextFile
+from .common.records import Records, RowRule
 
 
-class Text(Format):
+class Text(LineFormat):
     name = "text"
     extensions = ("txt", "text")
     columns: ClassVar = {"line": "string"}
@@ -29,7 +31,16 @@ class Text(Format):
             {"line": records.array()},
             len(records),
             lambda row: records.origin(row, part.first_line),
+            lines=lambda: records.lines,
         )
+
+    def joining_key(self, part: Part, text: bytes) -> str:
+        return self.name
+
+    def read_joined(
+        self, joined: Part, pieces: Sequence[tuple[Part, bytes]], settings: ReadSettings
+    ) -> Rows:
+        return next(self.read(joined, settings))
 
     def peek(self, file: SourceFile, planner: Planner) -> dict[str, Cells]:
         part = self.first_part(file, planner)

@@ -55,6 +55,11 @@ def is_plain_ascii(data: bytes, is_start: bool) -> bool:
     return data.isascii() and not (is_start and b"\0" in data[:_HEAD_BYTES])
 
 
+def sample_start(first: int) -> int:
+    """`first` is the position of the first byte that is not ASCII."""
+    return max(first - _HEAD_BYTES, 0)
+
+
 def _sample(data: bytes) -> bytes:
     """The distinct cells that are not ASCII. Digits and repeats would mislead chardet's models."""
     if b"\0" in data[:_HEAD_BYTES]:
@@ -63,6 +68,6 @@ def _sample(data: bytes) -> bytes:
     end = first + SAMPLE_BYTES
     if end < len(data):  # not in the middle of a character
         end = max(data.rfind(mark, first, end) + 1 for mark in b"\n\r ,") or end
-    cells = re.split(rb"[\x00-\x1f!-/:-?]", data[max(first - _HEAD_BYTES, 0) : end])
+    cells = re.split(rb"[\x00-\x1f!-/:-?]", data[sample_start(first) : end])
     # A line break first, so that a cell that starts with BM or MZ is not taken for a binary file.
     return b"\n" * bool(first) + b"\n".join(dict.fromkeys(c for c in cells if not c.isascii()))

@@ -1,121 +1,49 @@
-"""Cuts text files into parts between rows, and finds the lines in a part."""
+"""Cuts a text file into parts between rows, as it reads the file from its start."""
 
 from __future__ import annotations
 
 import codecs
-import copy
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from ....columns.arrays import binary_array
 from ....schemas.errors import DataError
-from ..base import Part, Planner, SourceFile, row_too_long
+from ..base import Part, Planner, SourceFile, Uncut, row_too_long
+from .blocks import is_worth_blocks
 from .compression import Contents
 from .encoding import SAMPLE_BYTES, exact_codec, guess_encoding, is_plain_ascii
+from .records import MARKS, RowRule, after_last_break, count_lines, first_lines
 
-LF, CR = 10, 13
 _HEAD_BYTES, _HEAD_LINES = 1 << 18, 100
 
 
-def count_lines(data: bytes, end: int | None = None) -> int:
-    """The line breaks: LF, CRLF or CR."""
-    breaks = data.count(b"\n", 0, end)
-    if b"\r" in data:
-        breaks += data.count(b"\r", 0, end) - data.count(b"\r\n", 0, end)
-    return breaks
+def most_in_last_part(size: int) -> int:
+    """A little more than a window of this size, so that a file doesn't end in a tiny part."""
+    return size + size // 8
 
 
-def after_last_break(data: bytes, end: int) -> int:
-    """Where the last whole line before `end` stops. A final CR may be half of a CRLF."""
-    last = data.rfind(b"\n", 0, end)
-    return max(last, data.rfind(b"\r", last + 1, min(end, len(data) - 1))) + 1
-
-
-def escaped_positions(chars: np.ndarray, escape: int) -> np.ndarray:
-    """Of the bytes that follow an escape character which is not itself escaped."""
-    marks = np.flatnonzero(chars[:-1] == escape)
-    run_starts = np.maximum.accumulate(np.where(np.diff(marks, prepend=-2) > 1, marks, 0))
-    return marks[(marks - run_starts) % 2 == 0] + 1
-
-
-class Records:
-    """Where the rows of some text start and end, without their line breaks."""
-
-    def __init__(
-        self, data: bytes, outside: Callable[[np.ndarray], np.ndarray] | None = None
-    ) -> None:
-        self.data = data
-        chars = np.frombuffer(data, np.uint8)
-        breaks = np.flatnonzero((chars == LF) | (chars == CR) if b"\r" in data else chars == LF)
-        is_second = (chars[breaks] == LF) & (chars[breaks - 1] == CR) & (breaks > 0)
-        nexts = (breaks + 1 + np.append(is_second[1:], False)[: len(breaks)])[~is_second]
-        breaks = breaks[~is_second]
-        which = np.flatnonzero(outside(breaks)) if outside else np.arange(len(breaks))
-        self.starts = np.append(0, nexts[which])
-        self.ends = np.append(breaks[which], len(data))
-        self.lines = np.append(0, which + 1)
-        """Counted from 0."""
-        if self.starts[-1] == len(data):
-            self.keep(np.arange(len(self.starts) - 1))
-
-    @classmethod
-    def at(cls, data: bytes, starts: np.ndarray, ends: np.ndarray) -> Records:
-        """For rows that don't end at line breaks."""
-        records = cls(data)
-        records.lines = np.searchsorted(records.starts, starts, "right") - 1
-        records.starts, records.ends = starts, ends
-        return records
-
-    def __len__(self) -> int:
-        return len(self.starts)
-
-    def keep(self, rows: np.ndarray) -> None:
-        self.starts, self.ends, self.lines = self.starts[rows], self.ends[rows], self.lines[rows]
-
-    def some(self, rows: np.ndarray) -> Records:
-        records = copy.copy(self)
-        records.keep(rows)
-        return records
-
-    def raw(self, row: int) -> bytes:
-        return self.data[self.starts.item(row) : self.ends.item(row)]
-
-    def origin(self, row: int, first_line: int) -> tuple[int, str]:
-        return first_line + self.lines.item(row), self.raw(row).decode(errors="backslashreplace")
-
-    def array(self) -> pa.Array:
-        bounds = np.append(np.stack([self.starts, self.ends], 1).ravel(), len(self.data))
-        return binary_array(bounds, self.data).take(np.arange(0, len(bounds) - 1, 2))
-
-    def occurrences(self, positions: np.ndarray) -> np.ndarray:
-        """How many of the sorted positions lie in each row."""
-        return np.searchsorted(positions, self.ends) - np.searchsorted(positions, self.starts)
-
-
-class RowRule:
-    """Where rows end: at every line break, unless a subclass knows of quotes."""
-
-    too_long_hint = ""
-
-    def last_end(self, data: bytes, is_last: bool, place: Callable[[int], str]) -> int:
-        return len(data) if is_last else after_last_break(data, len(data))
-
-    def records(self, data: bytes) -> Records:
-        return Records(data)
+def wider_window(size: int, row_bytes: int) -> int:
+    """For one in which no row ends."""
+    return min(2 * size, max(size, row_bytes) + 2)
 
 
 class TextFile:
     """A file as UTF-8 text, whatever its compression and encoding."""
 
-    def __init__(self, file: SourceFile, planner: Planner, expected: str) -> None:
+    def __init__(
+        self, file: SourceFile, planner: Planner, expected: str, rest: Uncut | None = None
+    ) -> None:
+        """With `rest`, it starts there."""
         self._file, self._planner = file, planner
         self._offset = 0
         self._pending = b""
         self.line = 1
+        if rest:
+            self._offset, self.line, self._step = rest.part.start, rest.part.first_line, rest.step
+            self._is_verbatim, self._chunks = True, file.location.blocks(self._offset)
+            return
         raw = self._raw(expected)
         self._chunks = self._utf8(itertools.chain([next(raw, b"")], raw))
 
@@ -174,7 +102,8 @@ class TextFile:
         settings, size, index = self._planner.settings, self._step, itertools.count()
         while True:
             chunk = b"."
-            while len(self._pending) <= size + size // 8 and (chunk := next(self._chunks, b"")):
+            most = most_in_last_part(size)
+            while len(self._pending) <= most and (chunk := next(self._chunks, b"")):
                 self._pending += chunk
             if not self._pending:
                 return
@@ -183,9 +112,20 @@ class TextFile:
             end = rule.last_end(window, is_last, self.place)
             if len(window) > settings.limits.row_bytes:
                 self._check_lengths(rule, window)
-            size = self._step if end else min(2 * size, max(size, settings.limits.row_bytes) + 2)
+            size = self._step if end else wider_window(size, settings.limits.row_bytes)
             if end:
                 yield self._part(end, next(index), details)
+                if self._leaves_rest(rule, details):
+                    return
+
+    def _leaves_rest(self, rule: RowRule, details: Any) -> bool:
+        file, planner = self._file, self._planner
+        if not (planner.may_leave_uncut and self._is_verbatim and rule.openings()):
+            return False
+        rest = Part(file, file.location, self._offset, file.size, self.line, details)
+        if is_worth_blocks(rest.size, self._step):
+            planner.uncut = Uncut(rest, self._step, rule, "encoding" in planner.detected)
+        return planner.uncut is not None
 
     def _check_lengths(self, rule: RowRule, window: bytes) -> None:
         records, settings = rule.records(window), self._planner.settings
@@ -193,7 +133,7 @@ class TextFile:
             raise row_too_long(self.place(records.starts[long[0]]), settings, rule.too_long_hint)
 
     def _part(self, end: int, index: int, details: Any) -> Part:
-        marks = bytes(mark for mark in b".," if self._pending.find(mark, 0, end) >= 0)
+        marks = bytes(mark for mark in MARKS if self._pending.find(mark, 0, end) >= 0)
         data, start = self._file.location, self._offset
         if not self._is_verbatim:
             data, start = self._planner.scratch / str(index), 0
@@ -238,11 +178,3 @@ class TextFile:
                 f"{self._file.name}: this is not {encoding}: {getattr(error, 'reason', error)}. "
                 "Set source.encoding to the file's own or, if it is that, copy the file again."
             ) from None
-
-
-def first_lines(data: bytes, count: int) -> list[bytes]:
-    """With their line breaks. Splits little more of `data` than it must."""
-    size = 1 << 14
-    while size < len(data) and count_lines(data, size) <= count:
-        size *= 4
-    return data[:size].splitlines(keepends=True)[:count]

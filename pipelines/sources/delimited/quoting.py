@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ....schemas.errors import DataError
-from ..common.lines import CR, LF, Records, RowRule, after_last_break, escaped_positions
+from ..common.records import CR, LF, Records, RowRule, after_last_break, escaped_positions
 
 _SPACE = ord(" ")
 ESCAPE_FIX = "if a backslash escapes a quote, as from Spark, set source.escape: '\\'"
@@ -43,6 +43,16 @@ class Syntax(RowRule):
 
     def records(self, data: bytes) -> Records:
         return Quotes(data, self).records()
+
+    def openings(self) -> tuple[bytes, ...]:
+        return (b"", f"{self.quote}\n".encode()) if self.quote else (b"",)
+
+    def escape_of_breaks(self) -> bytes:
+        return self.escape.encode() * self.escapes_unquoted
+
+    def checked_records(self, data: bytes, is_last: bool) -> Records | None:
+        quotes = Quotes(data, self)
+        return quotes.records() if quotes.unclosed(is_last) is None else None
 
     def escape_hint(self, text: bytes) -> bool:
         """Whether it has a backslash before a quote that is neither doubled nor a cell's last."""

@@ -17,8 +17,10 @@ from ....schemas.errors import counted, quoted
 from ....schemas.job import ReadSettings
 from ....schemas.spelling import MISSING_WORDS
 from ....schemas.value_type import ValueType
-from ..base import Format, Part, Planner, Rows, SourceFile, Unreadable, folded
-from ..common.lines import Records, TextFile
+from ..base import Part, Planner, Rows, SourceFile, Unreadable, folded
+from ..common.bundles import LineFormat, with_last_break
+from ..common.lines import TextFile
+from ..common.records import Records
 from .dialect import Dialect, detect
 from .quoting import ESCAPE_FIX, Quotes
 from .swallowed import swallowed_rows
@@ -27,7 +29,7 @@ _FIRST_BYTES = 1 << 18
 _QUOTE_FIX = 'inside quotes, write a quote as "", or if quotes are text, set source.quote: ""'
 
 
-class Delimited(Format):
+class Delimited(LineFormat):
     name = "csv"
     extensions = ("csv", "tsv", "tab", "psv", "data")
     has_text_numbers = has_text_rows = True
@@ -46,9 +48,29 @@ class Delimited(Format):
         rows.doubts = swallowed_rows(quotes, part, settings)
         yield rows
 
+    def joining_key(self, part: Part, text: bytes) -> Dialect | None:
+        """An escape character at the end would make one row of two files' rows."""
+        escape = part.details.syntax.escape.encode()
+        return None if escape and escape in text[-2:] else part.details
+
+    def read_joined(
+        self, joined: Part, pieces: Sequence[tuple[Part, bytes]], settings: ReadSettings
+    ) -> Rows:
+        quotes = Quotes(data := joined.read(), syntax := joined.details.syntax)
+        rows = _read_clean(data, quotes, joined, settings)
+        rows = rows or _read_carefully(quotes, joined, settings)
+        if quotes.any and len(breaks := quotes.breaks_inside()):  # each file is judged by itself
+            ends = np.cumsum([len(with_last_break(text)) for _, text in pieces])
+            for index in np.unique(np.searchsorted(ends, breaks, "right")).tolist():
+                part, text = pieces[index]
+                rows.doubts += swallowed_rows(Quotes(text, syntax), part, settings)
+        return rows
+
     def first_rows(self, part: Part) -> Part:
-        head = part.data.read(part.start, min(part.end, part.start + _FIRST_BYTES))
-        end = part.details.syntax.last_end(head, len(head) == part.size, str)
+        if part.size <= _FIRST_BYTES:
+            return part
+        head = part.data.read(part.start, part.start + _FIRST_BYTES)
+        end = part.details.syntax.last_end(head, False, str)
         return replace(part, end=part.start + end) if end else part
 
     def peek(self, file: SourceFile, planner: Planner) -> dict[str, Cells]:
@@ -117,6 +139,7 @@ def _read_clean(data: bytes, quotes: Quotes, part: Part, settings: ReadSettings)
         count,
         lambda row: records().origin(row, part.first_line),
         reread=lambda rows: _as_written(records(), rows, dialect, settings),
+        lines=lambda: records().lines,
     )
 
 
@@ -176,6 +199,7 @@ def _read_carefully(quotes: Quotes, part: Part, settings: ReadSettings) -> Rows:
         lambda row: records.origin(row, part.first_line),
         unreadable,
         reread=lambda rows: _as_written(records, rows, dialect, settings),
+        lines=lambda: records.lines,
     )
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from ....schemas.job import ReadSettings
 from ....schemas.spelling import MISSING_WORDS
 from ..base import Doubt, Part
-from .dialect import NUMBER, Dialect
+from .dialect import Dialect
+from .header import NUMBER
 from .quoting import Quotes
 
 _EXAMINED = 100

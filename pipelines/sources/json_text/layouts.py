@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 from ....columns.arrays import binary_array
 from ....schemas.errors import DataError
 from ..base import Planner, damaged, row_too_long
-from ..common.lines import Records, RowRule, TextFile, escaped_positions
+from ..common.lines import TextFile
+from ..common.records import Records, RowRule, escaped_positions
 
 _START_BYTES = 1 << 16
 _AS_LINES = 'Write an object per line, as to_json(orient="records", lines=True) or `jq -c` does.'
@@ -86,6 +87,9 @@ class _Array(RowRule):
         if is_last and closing is None:
             raise damaged(place(len(data)), "the array is never closed")
         return len(data) if is_last else int(commas[-1]) + 1 if len(commas) else 0
+
+    def openings(self) -> tuple[bytes, ...]:
+        return ()
 
     def records(self, data: bytes) -> Records:
         """Their separators become spaces, which leaves what Arrow's parser takes."""

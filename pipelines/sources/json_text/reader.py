@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,6 @@ from ....schemas.job import ReadSettings
 from ....schemas.value_type import ValueType
 from ..base import (
     PEEK_ROWS,
-    Format,
     Part,
     Planner,
     Rows,
@@ -28,8 +27,10 @@ from ..base import (
     check_column_count,
 )
 from ..columnar.typed_columns import named_cells
-from ..common.lines import Records, TextFile
+from ..common.bundles import LineFormat
+from ..common.lines import TextFile
 from ..common.objects import leaf_paths, pick
+from ..common.records import Records
 from .layouts import find_layout
 
 _ARROW_TYPES = {"int": pa.int64(), "float": pa.float64(), "bool": pa.bool_()}
@@ -39,7 +40,7 @@ _KEY_ROWS = 100
 """How many rows show whether a file has a partition's column itself."""
 
 
-class JsonLines(Format):
+class JsonLines(LineFormat):
     name = "jsonl"
     extensions = ("jsonl", "ndjson", "json")
     has_text_rows = True
@@ -64,6 +65,14 @@ class JsonLines(Format):
         for start in range(0, len(records), _SLOW_ROWS):  # one odd row slows only its neighbours
             some = records.some(np.arange(start, min(start + _SLOW_ROWS, len(records))))
             yield _read_with_arrow(some, part, settings) or _read_with_python(some, part, settings)
+
+    def joining_key(self, part: Part, text: bytes) -> str | None:
+        return self.name if part.details.openings() else None
+
+    def read_joined(
+        self, joined: Part, pieces: Sequence[tuple[Part, bytes]], settings: ReadSettings
+    ) -> Rows | None:
+        return _read_with_arrow(_filled_lines(joined), joined, settings)
 
     def peek(self, file: SourceFile, planner: Planner) -> dict[str, Cells]:
         part = self.first_part(file, planner)
@@ -125,7 +134,13 @@ def _read_with_arrow(records: Records, part: Part, settings: ReadSettings) -> Ro
     columns = _parsed(data, settings.schema) or _parsed(*_with_quotes(data, settings.schema))
     if not columns or len(next(iter(columns.values()))) != len(records):
         return None
-    return Rows(columns, len(records), lambda row: records.origin(row, part.first_line), unreadable)
+    return Rows(
+        columns,
+        len(records),
+        lambda row: records.origin(row, part.first_line),
+        unreadable,
+        lines=lambda: records.lines,
+    )
 
 
 def _joined(lines: pa.Array) -> bytes:
