@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -57,7 +58,7 @@ class RowElements:
 
     def cells(self, name: str) -> Cells:
         cells = self._values(name, None)
-        return list(map(_without_beam_times, cells)) if _has_beam_times(cells) else cells
+        return list(map(_usual, cells)) if _may_be_odd(cells) else cells
 
     def lacks(self, name: str) -> np.ndarray:
         return np.array([value is _ABSENT for value in self._values(name, _ABSENT)], bool)
@@ -119,18 +120,21 @@ def _at_path(row: Any, path: str) -> Any:
     return _at_path(row[head], rest) if dot and head in row else _ABSENT
 
 
-def _has_beam_times(cells: Sequence[Any]) -> bool:
+def _may_be_odd(cells: Sequence[Any]) -> bool:
     kinds = set(map(type, cells))
-    if list in kinds and Timestamp not in kinds:
-        return _has_beam_times([item for cell in cells if type(cell) is list for item in cell])
-    return Timestamp in kinds
+    if kinds & {Timestamp, np.ndarray, np.longdouble}:
+        return True
+    lists = (cell for cell in cells if type(cell) is list)
+    return list in kinds and _may_be_odd(list(itertools.chain.from_iterable(lists)))
 
 
-def _without_beam_times(cell: Any) -> Any:
-    """A row with a Beam schema holds a time in Beam's own class."""
+def _usual(cell: Any) -> Any:
+    """Single values in classes that the readers don't know. A Beam schema has its own for times."""
     if type(cell) is list:
-        return list(map(_without_beam_times, cell))
+        return list(map(_usual, cell))
+    if isinstance(cell, np.ndarray) and not cell.ndim:
+        cell = cell[()]
     if isinstance(cell, Timestamp):
         with contextlib.suppress(OverflowError):
             return Timestamp(cell.seconds()).to_utc_datetime(has_tz=True)
-    return cell
+    return float(cell) if isinstance(cell, np.longdouble) else cell

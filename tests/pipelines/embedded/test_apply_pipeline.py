@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 import tensorflow as tf
 from apache_beam.options.pipeline_options import PipelineOptions
-from apache_beam.runners.direct.direct_runner import BundleBasedDirectRunner
+from apache_beam.runners.dask.dask_runner import DaskRunner
 from apache_beam.testing import test_stream
 from apache_beam.testing.util import assert_that, equal_to
 from apache_beam.transforms import trigger, window
@@ -169,9 +169,6 @@ def test_a_large_fit_is_read_by_each_process_and_never_mixed(tmp_path, collect, 
 
 
 def test_mistakes_are_refused_when_the_pipeline_is_built(tmp_path):
-    class DaskRunner(BundleBasedDirectRunner):
-        """Beam's own needs Dask, which is an extra."""
-
     with pytest.raises(skewless.OutputError, match="not a skewless output"):
         _ = beam.Pipeline("FnApiRunner") | beam.Create([]) | skewless.beam.Apply(tmp_path)
     with pytest.raises(skewless.JobError, match="takes a PCollection of rows"):

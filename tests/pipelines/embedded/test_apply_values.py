@@ -20,11 +20,11 @@ import skewless
 from support import ROOT, stored
 
 FORMAT_1 = ROOT / "tests/release/format1"
-TABLE = """id;city;area;fare;start;tags;code;part;at.floor;kind
-a; Seoul ;1;1,5;31/01/2025 10:00;[1, 2];4;train;1;cat
-b;Seoul;2;?;01/02/2025 11:00;[];2;train;2;dog
-c;?;3;4,5;02/02/2025 12:00;[2];1;train;;cat
-d;Lagos;1;3;03/02/2025 13:00;[2, 2, 7, 7];8;train;4;cat
+TABLE = """id;city;area;fare;start;tags;code;part;at.floor;kind;ref
+a; Seoul ;1;1,5;31/01/2025 10:00;[1, 2];4;train;1;cat;r
+b;Seoul;2;?;01/02/2025 11:00;[];2;train;2;dog;
+c;?;3;4,5;02/02/2025 12:00;[2];1;train;;cat;r
+d;Lagos;1;3;03/02/2025 13:00;[2, 2, 7, 7];8;train;4;cat;r
 """
 ROWS = list(csv.DictReader(io.StringIO(TABLE), delimiter=";"))
 ROW = {"id": "n", "city": "Lagos", "area": 2, "fare": 6, "start": "2025-03-04T05:00:00Z"}
@@ -53,7 +53,8 @@ def output(tmp_path_factory):
         "source": {"path": str(folder / "rows.csv"), "missing_values": "?", "where": "area < 9"},
         "schema": {"id": "string", "city": "optional string", "area": "int"}
         | {"fare": "optional float", "start": "timestamp", "tags": "list of int"}
-        | {"code": "string", "at.floor": "optional int", "kind": "string"},
+        | {"code": "string", "at.floor": "optional int", "kind": "string"}
+        | {"ref": "optional string"},
         "splits": {"column": "part"},
         "plugins": [runpy.run_path(str(ROOT / "examples/own_ops.py"))["MaxAbs"]],
         "lookups": {
@@ -71,7 +72,7 @@ def output(tmp_path_factory):
             "floor": {"from": "at.floor", "ops": [{"fill_missing": -1}]},
             "kind": ["vocabulary"],
         },
-        "keys": ["id"],
+        "keys": ["id", "ref"],
         "label": "kind",
         "weight": "balanced",
     }
@@ -92,6 +93,7 @@ def test_a_files_own_text_gives_its_records_and_what_transform_gives(output, app
     assert (columns["fare"], columns["month"]) == ([1.5, 3, 4.5, 3], [1, 2, 2, 2])
     assert columns["city"] == [0, 0, 2, 1]
     assert columns.pop("id") == ["a", "b", "c", "d"]
+    assert columns.pop("ref") == ["r", "", "r", "r"]
     records, transformed = stored(output), output.transform(ROWS)
     assert columns.keys() == transformed.keys()
     del columns["marks"]  # a record has only its indices, and `transform` pads it
@@ -123,6 +125,7 @@ def test_every_kind_of_element_gives_the_same(output, applied):
         {name.upper(): value for name, value in ROW.items()} | {"other": object, 7: 7},
         ROW | {"fare": "6.0", "area": np.int8(2), "tags": np.array([7, 2])},
         ROW | {"fare": decimal.Decimal(6), "tags": "[7, 2]"},
+        ROW | {"fare": np.longdouble(6), "area": np.array(2), "tags": [np.array(7), 2]},
         Trip(**nested | {"at": Place(3)}),
         beam.Row(**nested | {"at": beam.Row(floor=3), "start": Timestamp(1741064400.5)}),
         pa.RecordBatch.from_pylist([nested] * 2),
@@ -130,7 +133,7 @@ def test_every_kind_of_element_gives_the_same(output, applied):
         pa.Table.from_pylist([ROW])[:0],
         pd.DataFrame([ROW], index=[5]),
     ]
-    assert applied(output, elements) == ([FEATURES] * 11, [])
+    assert applied(output, elements) == ([FEATURES] * 12, [])
 
 
 def test_a_row_gives_the_same_whatever_its_neighbours_are(output, applied):
@@ -142,7 +145,12 @@ def test_a_row_gives_the_same_whatever_its_neighbours_are(output, applied):
 
 def test_a_label_a_weight_and_a_key_come_with_the_rows_that_have_them(output, applied):
     no_key = {name: value for name, value in ROW.items() if name != "id"}
-    rows = [ROW | {"id": "a", "kind": "dog"}, ROW | {"id": "b", "kind": None}, ROW, no_key]
+    rows = [
+        ROW | {"id": "a", "kind": "dog"},
+        ROW | {"id": "b", "kind": None},
+        ROW | {"ref": None},
+        no_key,
+    ]
     table = pa.Table.from_pylist([ROW | {"id": "x", "kind": "?"}, ROW | {"id": "y", "kind": "dog"}])
     features, rejects = applied(output, [*rows, table])
     label = {"kind": 1, "kind$weight": 4 / (2 * 1)}
@@ -150,7 +158,9 @@ def test_a_label_a_weight_and_a_key_come_with_the_rows_that_have_them(output, ap
     assert by_id(features) == [
         {name: value for name, value in FEATURES.items() if name != "id"},
         FEATURES | {"id": "a"} | label,
-        *(FEATURES | {"id": key} for key in "bnx"),
+        FEATURES | {"id": "b"},
+        FEATURES | {"ref": ""},
+        FEATURES | {"id": "x"},
         FEATURES | {"id": "y"} | label,
     ]
 

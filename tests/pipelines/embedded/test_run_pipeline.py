@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
-from apache_beam.runners.direct.direct_runner import BundleBasedDirectRunner
+from apache_beam.runners.dask.dask_runner import DaskRunner
 from apache_beam.testing import test_stream
 from apache_beam.transforms import window
 
@@ -74,7 +74,10 @@ def test_two_runs_on_every_kind_of_element_in_sliding_windows_with_every_bundle_
         "output": {"path": "home/first"},
     }
     shutil.copytree(TEXT, home / "first")
-    second = JOB | {"source": {"max_rejects": 0.1}, "preprocessing_fn": preprocessing_fn}
+    second = JOB | {
+        "source": {"max_rejects": 0.1, "where": "n < 30"},
+        "preprocessing_fn": preprocessing_fn,
+    }
 
     with beam.Pipeline("FnApiRunner", PipelineOptions(direct_runner_bundle_repeat=1)) as pipeline:
         rows = pipeline | beam.Create(range(40)) | beam.Map(element)
@@ -98,7 +101,7 @@ def test_two_runs_on_every_kind_of_element_in_sliding_windows_with_every_bundle_
     assert (first.manifest.rows.read, sum(first.splits.values())) == (40, 39)
     assert [reject["column"] for reject in rejects(first)] == ["n"]
     assert first.vocabulary("words") == ["a", "c", "b", "z"]
-    np.testing.assert_allclose(sorted(scalars(second, "unit")), np.linspace(0, 1, 39), atol=1e-6)
+    np.testing.assert_allclose(sorted(scalars(second, "unit")), np.linspace(0, 1, 29), atol=1e-6)
 
 
 def test_a_bundle_that_fails_after_it_spilled_is_tried_again_and_clears_earlier_leftovers(
@@ -149,9 +152,6 @@ def test_a_failure_leaves_the_earlier_output_and_blocks_no_run(home, elements, e
 
 
 def test_mistakes_are_refused_when_the_pipeline_is_built_and_leave_nothing(home):
-    class DaskRunner(BundleBasedDirectRunner):
-        """Beam's own needs Dask, which is an extra."""
-
     def refused(rows, job, error, **arguments):
         with pytest.raises(skewless.SkewlessError, match=error):
             _ = rows | skewless.beam.Run(job, **{"output": home / "out"} | arguments)
