@@ -165,7 +165,8 @@ def print_rows(title: str, few: Counts, many: Counts) -> None:
     }
     figures |= {f"In {name}": lambda each, name=name: each.requests[name] for name in many.requests}
     for name, of in figures.items():
-        print(f"| {name} | {of(few):,} | {of(many):,} | {of(many) / max(of(few), 1):.1f} |")
+        growth = of(many) / max(of(few), 1)
+        print(f"| {name} | {of(few):,} | {of(many):,} | {growth:.1f} |", flush=True)
 
 
 def main() -> None:

@@ -86,6 +86,11 @@ class Location(ABC):
             file.seek(start)
             return file.read() if end is None else file.read(end - start)
 
+    def read_if_there(self) -> bytes | None:
+        with contextlib.suppress(FileNotFoundError):
+            return self.read()
+        return None
+
     def write(self, data: bytes) -> None:
         with self.create() as file:
             file.write(data)

@@ -37,6 +37,11 @@ class ObjectPath(Location):
                 raise
         return b""  # a store refuses a range that starts past the end
 
+    def read_if_there(self) -> bytes | None:
+        with self._client() as client, contextlib.suppress(FileNotFoundError):
+            return client.cat_file(self.path)
+        return None
+
     def blocks(self, start: int = 0, end: int | None = None) -> Iterator[bytes]:
         if end is None:
             with self._client() as client:

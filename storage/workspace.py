@@ -40,14 +40,15 @@ class Workspace:
 
     def claim(self, about: dict[str, Any]) -> dict[str, Any] | None:
         """Notes what its tasks are made from, unless an earlier try has: that note is returned."""
-        if self._claim.size() is not None:
-            return json.loads(self._claim.read())
+        if earlier := self._claim.read_if_there():
+            return json.loads(earlier)
         self._claim.write(json.dumps(about | {"started_at": time.time()}).encode())
         return None
 
     def started_at(self) -> float | None:
         """None until it is claimed."""
-        return json.loads(self._claim.read())["started_at"] if self._claim.size() else None
+        claimed = self._claim.read_if_there()
+        return json.loads(claimed)["started_at"] if claimed else None
 
     def finished_files(self) -> list[str]:
         """The output's own. The drafts of workers that were killed are removed."""
@@ -56,16 +57,12 @@ class Workspace:
         return [name for name, last in names.items() if not last.startswith(".")]
 
     def check(self) -> None:
-        try:
-            launcher = (self.root / "version").read().decode()
-        except OSError:
-            if (self.root / "version").size() is not None:
-                raise
+        if (version := (self.root / "version").read_if_there()) is None:
             raise JobError(
                 f"{self.root.path}: a worker can't see this folder. Put the data and the output on "
                 "gs:// or s3://, or on a volume that is mounted at the same path everywhere."
-            ) from None
-        if launcher != VERSION:
+            )
+        if (launcher := version.decode()) != VERSION:
             raise JobError(
                 f"A worker has skewless {VERSION}, and the launcher {launcher}. "
                 "Install the same on both."

@@ -49,8 +49,8 @@ class Worker:
         with errors_in_transit():
             self._work.check()
             stage = self._stage
-            if stage.keeps_results and stage.result_file(index).size() is not None:
-                return stage.result_file(index).read()
+            if stage.keeps_results and (saved := stage.result_file(index).read_if_there()):
+                return saved
             with self._lock:
                 if self._scratch is None:
                     scratch = Scratch()
