@@ -10,6 +10,7 @@ import contextlib
 import http.client
 import os
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -22,6 +23,7 @@ from typing import Any
 
 import boto3
 import numpy as np
+from botocore.exceptions import BotoCoreError, ClientError
 
 import skewless
 from skewless.pipelines.runners.worker import Worker
@@ -101,12 +103,23 @@ def counting_store() -> Iterator[None]:
         )
         store = subprocess.Popen([WEED, "server", *flags], cwd=folder, stderr=subprocess.DEVNULL)
         try:
-            time.sleep(20)  # for it to start
-            boto3.client("s3", endpoint_url=f"http://{STORE}").create_bucket(Bucket="bench")
+            wait_for_bucket()
             yield
         finally:
             store.kill()
             store.wait()
+
+
+def wait_for_bucket() -> None:
+    client = boto3.client("s3", endpoint_url=f"http://{STORE}")
+    for _ in range(100):
+        with contextlib.suppress(BotoCoreError, ClientError):
+            if not client.list_buckets()["Buckets"]:
+                client.create_bucket(Bucket="bench")
+            client.put_object(Bucket="bench", Key="ready", Body=b"ready")
+            return
+        time.sleep(1)
+    raise SystemExit("SeaweedFS did not start.")
 
 
 def as_a_task(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -139,6 +152,7 @@ def measured(ranges: int, files: int) -> Counts:
         "output": {"path": f"{home}/out", "shuffle": True, "shards": ranges // RANGES_PER_SHARD},
     }
     result = counts = Counts()
+    print(f"Running {home}", file=sys.stderr)
     output = skewless.run(job, ["--direct_num_workers=1"])
     counts = Counts()
     batches = output.dataset("train", batch_size=10_000, shuffle=False)

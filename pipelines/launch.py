@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ..schemas.errors import JobError
-from ..schemas.job import LookupTable, RowSettings
+from ..schemas.job import Job, RowSettings
 from ..schemas.settings import TRAIN
 from ..storage.locate import locate
 from ..storage.location import Location, os_errors_explained
@@ -98,16 +98,19 @@ class Launch:
         )
         return chain.given("files", found)
 
-    def lookup_files(
-        self, lookups: Mapping[str, LookupTable], target: Location, runner: Runner
-    ) -> dict[str, SourceFiles]:
-        found = {}
-        for name, table in lookups.items():
-            runner.options.check(_places(table.rows), target)
-            found[name] = find_files(table.rows.reading, table.rows.splits, target)
-            _check_outside(found[name], target)
-            check_size(name, table, sum(file.size for file in found[name].files), "in its files")
-        return found
+
+def lookup_files(
+    job: Job, target: Location, check_places: Callable[[list[Location], Location], None] | None
+) -> dict[str, SourceFiles]:
+    """`check_places` refuses those that workers can't see."""
+    found = {}
+    for name, table in job.lookups.items():
+        if check_places:
+            check_places(_places(table.rows), target)
+        found[name] = find_files(table.rows.reading, table.rows.splits, target)
+        _check_outside(found[name], target)
+        check_size(name, table, sum(file.size for file in found[name].files), "in its files")
+    return found
 
 
 def _check_outside(found: SourceFiles, target: Location) -> None:

@@ -22,7 +22,7 @@ from ..transforms.ops.registry import is_built_in
 from ..transforms.user_code.function import UserFunction
 from ..transforms.user_code.plugins import Plugin, plugin_errors_explained
 from .checked_job import CheckedJob
-from .launch import Launch
+from .launch import Launch, lookup_files
 from .sources.file_search import SourceFiles
 from .stages.check_rows import CheckRows
 from .stages.describe import Describe
@@ -51,7 +51,7 @@ def add_stages(
     earlier: EarlierFit | None = None,
     function: Function | None = None,
     analyze: Callable[..., Stage[FunctionGraph]] | None = None,
-    lookup_files: Mapping[str, SourceFiles] | None = None,
+    side_tables: Mapping[str, SourceFiles] | None = None,
 ) -> None:
     """`analyze` makes the stage for a function whose analyzers need tf.Transform's pipeline."""
     job, known = with_known_values(job, earlier, chain)
@@ -62,7 +62,7 @@ def add_stages(
     given = chain.given("function", function) if function else None
     surveyed = chain.given("survey", survey) if function else None
 
-    fit = _fit_known(chain, job, plan, known, lookup_files or {})
+    fit = _fit_known(chain, job, plan, known, side_tables or {})
     ranges = add_plan(chain, files, rows.reading, rows.where)
     summaries, saved = None, None
     for number in range(1, passes + 1):
@@ -139,9 +139,9 @@ def run_job(
         chain = Chain(publisher.work)
         files = launch.files(found, job.rows, chain)
         with extend.unchanged() if extend else contextlib.nullcontext():
-            lookup_files = launch.lookup_files(job.lookups, target, runner)
-            add_stages(chain, job, files, publisher, earlier, traced, analyze, lookup_files)
-        read = [file for own in (found, *lookup_files.values()) for file in own.files]
+            lookups = lookup_files(job, target, runner.options.check)
+            add_stages(chain, job, files, publisher, earlier, traced, analyze, lookups)
+        read = [file for own in (found, *lookups.values()) for file in own.files]
         if can_resume and claim(chain, job, read, function, earlier):
             launch.progress.note("Resuming an earlier try: its finished tasks are not done again.")
         runner.run(chain)

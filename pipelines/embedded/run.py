@@ -20,10 +20,9 @@ from ...storage.publishing import publishing
 from ...storage.workspace import Workspace
 from ...transforms.user_code.plugins import plugin_errors_explained
 from ..checked_job import CheckedJob
-from ..rows.lookup_table import check_size
+from ..launch import lookup_files
 from ..run import add_stages
 from ..runners.chain import RunStages
-from ..sources.file_search import SourceFiles, find_files
 from ..stages.extension import EarlierFit
 from ..stages.save_function import Function
 from ..stages.stage import Chain
@@ -56,14 +55,15 @@ def run_on(
         _check_analyzers(job, function)
         if not isinstance(extend, OutputFiles | None):
             extend = OutputFiles(locate(extend))
-        earlier, lookups = EarlierFit.of(extend) if extend else None, _lookup_files(job, target)
+        earlier = EarlierFit.of(extend) if extend else None
+        lookups = lookup_files(job, target, check_places=None)
         with publishing(target, overwrite) as publisher:
             chain, spill = Chain(publisher.work), Spill(publisher.work, job.rows, flags)
             with extend.unchanged() if extend else contextlib.nullcontext():
                 add_stages(chain, job, spill.files, publisher, earlier, function, None, lookups)
             done = (
                 spill.of(rows)
-                | "Stages" >> _StagesAfter(chain.stages, flags)
+                | "Stages" >> RunStages(chain.stages, flags)
                 # Apart from the last stage, which needs the workspace if it is tried again.
                 | "Published" >> beam.Reshuffle()
                 | "Clean up" >> beam.Map(_clean_up, publisher.work, flags, target.path)
@@ -71,15 +71,6 @@ def run_on(
             publisher.hand_over()
     others.append(target)
     return done
-
-
-class _StagesAfter(RunStages):
-    """They start when one element comes, rather than with the pipeline."""
-
-    def expand(self, signal: Any) -> Any:
-        for name, step in self._steps:
-            signal |= name >> step
-        return signal
 
 
 def _clean_up(_: Any, work: Workspace, store_flags: dict[str, Any], path: str) -> str:
@@ -106,15 +97,3 @@ def _check_analyzers(job: Job, function: Function | None) -> None:
             f"{job.places['preprocessing_fn']}: {cause} That takes a pipeline of its own, which "
             "skewless.beam.Run can't start. Write the rows to files, and use `skewless run`."
         )
-
-
-def _lookup_files(job: Job, target: Location) -> dict[str, SourceFiles]:
-    found = {}
-    for name, table in job.lookups.items():
-        found[name] = find_files(table.rows.reading, table.rows.splits, target)
-        if any(target.holds(file.location) for file in found[name].files):
-            raise JobError(
-                f"{target}: the output would replace a lookup in it. Choose another path."
-            )
-        check_size(name, table, sum(file.size for file in found[name].files), "in its files")
-    return found

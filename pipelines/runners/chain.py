@@ -23,14 +23,15 @@ _Result = tuple[int, bytes]
 
 
 class RunStages(beam.PTransform):
-    """From a pipeline's start to one element, which comes when the last stage is done."""
+    """From a pipeline's start, or one element, to one that comes when the last stage is done."""
 
     def __init__(self, stages: Sequence[Stage[Any]], store_flags: Mapping[str, Any]) -> None:
         super().__init__()
         self._steps = [(stage.name, _RunStage(stage, store_flags)) for stage in stages]
 
     def expand(self, start: Any) -> Any:
-        signal = start | "Start" >> beam.Create([0])
+        is_begun = isinstance(start, beam.PCollection)
+        signal = start if is_begun else start | "Start" >> beam.Create([0])
         for name, step in self._steps:
             signal |= name >> step
         return signal
