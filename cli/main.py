@@ -48,11 +48,13 @@ def build_parser() -> argparse.ArgumentParser:
         sub.add_argument("--source", action="append", default=[], metavar="KEY=VALUE", help=text)
 
     def reads_new_data(sub: argparse.ArgumentParser) -> None:
-        sub.add_argument("data", metavar="DATA", nargs="+", help="raw files, globs or folders")
+        sub.add_argument(
+            "data", metavar="DATA", nargs="+", help="raw files, globs, folders or bq://TABLE"
+        )
         source_settings(sub)
 
     sub = command("init", "write a job file for some data", opens_output=False)
-    sub.add_argument("data", metavar="DATA", help="a file, glob or folder")
+    sub.add_argument("data", metavar="DATA", help="a file, glob or folder, or bq://TABLE")
     sub.add_argument("--label", metavar="COLUMN", help="the column to predict")
     sub.add_argument(
         "-o",

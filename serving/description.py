@@ -21,6 +21,8 @@ TYPED, TEXT, EXAMPLES = "serving_default", "serve_text", "serve_examples"
 """The signatures."""
 PARTS = {TYPED: "from_columns", TEXT: "from_text", EXAMPLES: "from_examples"}
 """The half of each that makes the features. `verify` calls it, to name a feature that differs."""
+_OF_THE_DATA = ("path", "table", "query", "billing_project", "temp_dataset", "where")
+"""The settings of `source` that say which rows were read, and not how they are written."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Description:
             keys=list(manifest.keys),
             label_columns=sorted(manifest.label_columns),
             formats=manifest.formats,
-            source={key: value for key, value in source.items() if key not in ("path", "where")},
+            source={key: value for key, value in source.items() if key not in _OF_THE_DATA},
             limits=manifest.job.get("limits") or {},
         )
 

@@ -63,7 +63,6 @@ def _s3_client(flags: dict[str, Any]) -> Any:
 
 
 def _gcs_client(flags: dict[str, Any]) -> Any:
-    import google.auth.impersonated_credentials
     from gcsfs.core import GCSFileSystem
 
     class Gcs(ExactNames, GCSFileSystem):
@@ -72,11 +71,17 @@ def _gcs_client(flags: dict[str, Any]) -> Any:
             """Once it is signed in, this decides only whether deletes go in batches."""
             return hasattr(self, "credentials") or super().on_google
 
-    token = None
-    if accounts := flags.get("impersonate_service_account"):
-        *delegates, account = accounts.split(",")
-        scopes = ["https://www.googleapis.com/auth/cloud-platform"]
-        token = google.auth.impersonated_credentials.Credentials(
-            google.auth.default(scopes)[0], account, scopes, delegates
-        )
-    return Gcs(token=token, **_UNCACHED)
+    return Gcs(token=impersonated(flags), **_UNCACHED)
+
+
+def impersonated(flags: Mapping[str, Any]) -> Any:
+    """Google's credentials for Beam's flag. None leaves it to a client to find the default ones."""
+    if not (accounts := flags.get("impersonate_service_account")):
+        return None
+    import google.auth.impersonated_credentials
+
+    *delegates, account = accounts.split(",")
+    scopes = ["https://www.googleapis.com/auth/cloud-platform"]
+    return google.auth.impersonated_credentials.Credentials(
+        google.auth.default(scopes)[0], account, scopes, delegates
+    )

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from ....schemas.errors import JobError, quoted
 from ....schemas.job import ReadSettings
 from ....schemas.job_file.table_names import table_parts
-from ....storage.clients import current_flags
+from ....storage.clients import current_flags, impersonated
 
 API_VARIABLE = "BIGQUERY_EMULATOR_HOST"
 STORAGE_VARIABLE = "BIGQUERY_STORAGE_EMULATOR_HOST"
@@ -63,7 +63,7 @@ def api_client(endpoints: Endpoints, settings: ReadSettings) -> Any:
     if _is_plain(endpoints.api):
         project = project or os.environ.get("GOOGLE_CLOUD_PROJECT") or of_table or _EMULATOR_PROJECT
         return bigquery.Client(project, AnonymousCredentials(), client_options=options)
-    credentials = _impersonated()
+    credentials = impersonated(current_flags())
     try:
         return bigquery.Client(project, credentials, client_options=options)
     except (OSError, DefaultCredentialsError) as error:  # the environment names no project
@@ -85,7 +85,9 @@ def storage_client(endpoints: Endpoints) -> Any:
     address = urlsplit(endpoints.storage).netloc if endpoints.storage else None
     if not _is_plain(endpoints.storage):
         options = {"api_endpoint": address}
-        return storage.BigQueryReadClient(credentials=_impersonated(), client_options=options)
+        return storage.BigQueryReadClient(
+            credentials=impersonated(current_flags()), client_options=options
+        )
     channel = grpc.insecure_channel(address, [("grpc.max_receive_message_length", -1)])
     transport = storage.BigQueryReadClient.get_transport_class("grpc")
     return storage.BigQueryReadClient(transport=transport(channel=channel))
@@ -96,16 +98,3 @@ def storage_retry(seconds: float) -> Any:
 
     passing = retry.if_exception_type(exceptions.ServiceUnavailable, exceptions.DeadlineExceeded)
     return retry.Retry(passing, timeout=seconds)
-
-
-def _impersonated() -> Any:
-    """None leaves it to the client to find the default credentials."""
-    if not (accounts := current_flags().get("impersonate_service_account")):
-        return None
-    import google.auth.impersonated_credentials
-
-    *delegates, account = accounts.split(",")
-    scopes = ["https://www.googleapis.com/auth/cloud-platform"]
-    return google.auth.impersonated_credentials.Credentials(
-        google.auth.default(scopes)[0], account, scopes, delegates
-    )
