@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import data
+import source_files
 from clients import started
 from measure import Measured, measure
 
@@ -54,8 +55,8 @@ class Cases:
         self._check_rows(f"{name}/train/*", rows)
         return measured
 
-    def _probe(self, *arguments: object) -> tuple[dict[str, Any], Measured]:
-        measured = measure(sys.executable, HERE / "probes.py", *arguments)
+    def _probe(self, *arguments: object, of: str = "probes.py") -> tuple[dict[str, Any], Measured]:
+        measured = measure(sys.executable, HERE / of, *arguments)
         return json.loads(measured.printed.splitlines()[-1]), measured
 
     def _vocabulary(self, output: str, name: str) -> bytes:
@@ -200,6 +201,46 @@ class Cases:
             self._check_rows(f"bad-{fault}/train/*", rows - rejected)
             ratio = f"{ours.cpu_seconds / clean.cpu_seconds:.1f} times the CPU time"
             yield f"3M rows, {rejected:,} rejected for a {fault}", ours, f"clean: {clean}", ratio
+
+    def _files(self, extension: str) -> Iterator[Row]:
+        counts = (20, 2000, 20_000)
+        jobs = {f"files-{n}": source_files.trips(self.folder, extension, n) for n in counts}
+        few, *runs = _medians(*(functools.partial(self._ours, *job) for job in jobs.items()))
+        for count, ours in zip(counts[1:], runs, strict=True):
+            outputs = self.folder / "files-20", self.folder / f"files-{count}"
+            found, _ = self._probe("differing", *outputs, of="source_files.py")
+            if found != {"values": 0, "rows": source_files.TRIPS}:
+                raise SystemExit(f"{count:,} files gave other records than 20: {found}.")
+            wall, cpu = ours.seconds / few.seconds, ours.cpu_seconds / few.cpu_seconds
+            ratio = f"{wall:.1f} times as long, {cpu:.1f} times the CPU time"
+            yield f"200,000 rows in {count:,} .{extension} files", ours, f"20 files: {few}", ratio
+
+    def files(self) -> Iterator[Row]:
+        return self._files("csv")
+
+    def other_files(self) -> Iterator[Row]:
+        yield from self._files("jsonl")
+        yield from self._files("parquet")
+
+    def planning(self) -> Iterator[Row]:
+        """The longest path is the CPU time that no number of workers would shorten."""
+        for title, job in [
+            ("1 GB of clicks", data.clicks(self.folder, 4 * MILLION)),
+            ("1 GB with quoted line breaks", source_files.notes(self.folder)),
+        ]:
+            (path := self.folder / "planning.yaml").write_text(json.dumps(job))
+            _, ours, one = (  # the first brings the file into the cache
+                self._probe("plan", path, way, of="source_files.py")[0]
+                for way in ("in-one-pass", "in-parallel", "in-one-pass")
+            )
+            own, other = (
+                f"{r['seconds']:.1f} s, {r['cpu_seconds']:.1f} CPU s" for r in (ours, one)
+            )
+            result = (
+                f"longest path {ours['longest_path']:.2f} s against {one['longest_path']:.2f} s; "
+                f"cuts {'identical' if ours['cuts'] == one['cuts'] else 'DIFFERENT'}"
+            )
+            yield f"Planning {title}", own, f"one pass: {other}", result
 
     def images(self) -> Iterator[Row]:
         job = data.photos(self.folder)
