@@ -6,6 +6,7 @@ it tell which, so it is surveyed both ways.
 
 from __future__ import annotations
 
+import functools
 import re
 from dataclasses import dataclass
 
@@ -14,7 +15,7 @@ import numpy as np
 from ....schemas.errors import DataError
 from ..base import Uncut
 from .encoding import SAMPLE_BYTES, exact_codec, guess_encoding, sample_start
-from .records import CR, MARKS, Records, count_lines
+from .records import CR, MARKS, RowRule, count_lines
 
 _LEAST_BYTES = 1 << 18
 _LEAST_BLOCKS = 3
@@ -23,7 +24,7 @@ _KEPT_ENDS, _MORE_PER_STEP = 128, 4
 """Each cut falls short of a step by a piece of a row, so later ones lie further from the grid."""
 
 ROW_END = np.dtype([("at", "i8"), ("lines", "u4"), ("is_cr", "?"), ("marks", "?", len(MARKS))])
-"""The position after a row's line break; the block's lines up to there; whether that break is a
+"""The position after a row's line break; the survey's lines up to there; whether that break is a
 lone CR; and which decimal marks occur since the end that was kept before it."""
 
 
@@ -41,18 +42,20 @@ class Block:
 
 @dataclass(frozen=True)
 class RowEnds:
-    """A block's rows, if it starts in a certain state."""
+    """The rows in some lines, if the first starts in a certain state."""
 
     kept: np.ndarray
     """Of ROW_END. They include its last."""
     first_row_end: int
-    """Before its line break, or at the end of the block if the row goes on."""
+    """Before its line break, or at the end of the lines if the row goes on."""
     last_marks: np.ndarray
     """Which decimal marks occur after its last row end."""
 
 
 @dataclass(frozen=True)
 class Survey:
+    """Of some whole lines."""
+
     start: int
     end: int
     lines: int
@@ -60,7 +63,7 @@ class Survey:
     is_utf8: bool | None
     """By its first text that is not ASCII. None if it has none, or the encoding is known."""
     by_state: list[RowEnds | None]
-    """For each of the rule's openings. None where that makes an error of the block."""
+    """For each of the rule's openings that it may start in. None where that makes an error."""
 
 
 def _block_bytes(step: int) -> int:
@@ -77,24 +80,40 @@ def blocks_of(uncut: Uncut, keeps_near_ends: bool) -> list[Block]:
     return [Block(uncut, *bounds, keeps_near_ends) for bounds in zip(starts, ends, strict=True)]
 
 
-def survey(block: Block, row_bytes: int) -> Survey | None:
-    """None if no line starts in the block."""
+def survey(block: Block, row_bytes: int) -> list[Survey]:
+    """Of its stretches, end to end. There is none if no line starts in the block."""
     start, data, is_last = _whole_lines(block, row_bytes)
-    if not data:
-        return None
-    rule, by_state = block.uncut.rule, []
-    for opening in rule.openings():
-        records = rule.checked_records(opening + data, is_last)
-        ends = None
-        if records is not None:
-            lengths = records.ends - np.maximum(records.starts, len(opening))
-            if lengths.max() <= row_bytes:
-                ends = _row_ends(block, start - len(opening), opening, records)
-        by_state.append(ends)
-    is_utf8 = None
-    if not (block.uncut.has_encoding or data.isascii()):
-        is_utf8 = _is_utf8(block.uncut, start + int(np.argmax(np.frombuffer(data, "u1") > 0x7F)))
-    return Survey(start, start + len(data), count_lines(data), is_last, is_utf8, by_state)
+    openings = block.uncut.rule.openings()
+    meeting = _meeting(data, block.uncut.rule)
+    stretches = [(0, data, openings, is_last)]
+    if meeting:
+        stretches = [(0, data[:meeting], openings, False)]
+        stretches.append((meeting, data[meeting:], openings[:1], is_last))
+    return [
+        Survey(
+            start + offset,
+            start + offset + len(text),
+            count_lines(text),
+            ends_file,
+            _is_utf8(block.uncut, start + offset, text),
+            [_row_ends(block, start + offset, text, own, ends_file, row_bytes) for own in states],
+        )
+        for offset, text, states, ends_file in stretches
+        if text
+    ]
+
+
+def _meeting(data: bytes, rule: RowRule) -> int | None:
+    """An early row end of every state without an error. What follows is surveyed just once."""
+    quote = data.find(rule.openings()[-1][:1]) if len(rule.openings()) > 1 else -1
+    end = _line_start(data, quote + _AHEAD_BYTES, rule.escape_of_breaks()) if quote >= 0 else None
+    starts = [
+        records.starts[1:] - len(opening)
+        for opening in (rule.openings() if end else ())
+        if (records := rule.checked_records(opening + data[:end], False)) is not None
+    ]
+    common = functools.reduce(np.intersect1d, starts) if starts else []
+    return int(common[0]) if len(common) else None
 
 
 def _whole_lines(block: Block, row_bytes: int) -> tuple[int, bytes, bool]:
@@ -123,9 +142,16 @@ def _line_start(data: bytes, position: int, escape: bytes) -> int | None:
     return found.end() if found and found.end() < len(data) else None  # a last CR may get an LF
 
 
-def _row_ends(block: Block, origin: int, opening: bytes, records: Records) -> RowEnds:
-    """`origin` is the position in the file that the records count from."""
-    data, uncut = records.data, block.uncut
+def _row_ends(
+    block: Block, start: int, text: bytes, opening: bytes, is_last: bool, row_bytes: int
+) -> RowEnds | None:
+    if opening and opening[:1] not in text:  # the quote stays open
+        marks = np.array([mark in text for mark in MARKS])
+        return None if is_last else RowEnds(np.zeros(0, ROW_END), start + len(text), marks)
+    data, uncut, origin = opening + text, block.uncut, start - len(opening)
+    records = uncut.rule.checked_records(data, is_last)
+    if records is None or (records.ends - records.starts)[1:].max(initial=0) > row_bytes:
+        return None
     ends, lines = records.starts[1:], records.lines[1:]
     if records.ends[-1] < len(data):
         last_lines = records.lines[-1] + count_lines(data[records.starts[-1] :])
@@ -145,8 +171,11 @@ def _row_ends(block: Block, origin: int, opening: bytes, records: Records) -> Ro
     return RowEnds(kept, origin + int(records.ends[0]), marks[-1].copy())
 
 
-def _is_utf8(uncut: Uncut, first: int) -> bool:
+def _is_utf8(uncut: Uncut, position: int, text: bytes) -> bool | None:
     """From the same sample as a pass through the file takes, which reads it in chunks."""
+    if uncut.has_encoding or text.isascii():
+        return None
+    first = position + int(np.argmax(np.frombuffer(text, np.uint8) > 0x7F))
     chunk = max(uncut.step, SAMPLE_BYTES)
     start = max(sample_start(first), first - first % chunk)
     try:

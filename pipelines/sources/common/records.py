@@ -110,6 +110,7 @@ class RowRule:
 
     def openings(self) -> tuple[bytes, ...]:
         """For each state that a line may start in, text that leads to it. Between rows is first.
+        Any other lasts at least until its first character occurs.
 
         With none, rows can be found only from the start of the file.
         """

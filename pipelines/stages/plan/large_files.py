@@ -20,7 +20,7 @@ from .ranges import Ranges, ranges_of
 _MOST_STEPS_WITH_NEAR_ENDS = 1024
 """The row ends that it takes to cut as a single pass does grow as the square of the steps."""
 
-_Surveyed = tuple[int, Survey | None]
+_Surveyed = tuple[int, list[Survey]]
 """With its file's position."""
 
 
@@ -50,7 +50,7 @@ class CutFiles(ParallelStage[tuple[int, Block], _Surveyed, Started]):
         has_near_ends = _keeps_near_ends(started)
         surveys: dict[int, list[Survey]] = {position: [] for position in started.unfinished}
         for position, found in results:
-            surveys[position] += [found] if found else []
+            surveys[position] += found
         planner = Planner(self.settings, started.size.bytes, self.folder)
         for position, file in started.unfinished.items():
             if file.uncut and is_utf8(surveys[position]):

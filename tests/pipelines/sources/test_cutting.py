@@ -24,6 +24,7 @@ BREAKS = ["\n", "\r\n", "\r"]
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     monkeypatch.setattr(blocks, "_LEAST_BYTES", 1)
+    monkeypatch.setattr(blocks, "_AHEAD_BYTES", 8)
 
 
 def plan(path, is_large, schema=TWO, limits=None, **source):
