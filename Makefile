@@ -6,7 +6,7 @@ FOLDERS = $(shell $(PYTHON) -c 'import runpy; print(*runpy.run_path("schemas/ver
 EXAMPLES := test_examples.py test_install.py
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test test-examples test-oracle test-runners test-browser lint bench constraints
+.PHONY: demo test test-examples test-oracle runner-tools test-runners test-browser lint bench constraints
 
 $(READY): schemas/version.py setup.py pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -26,9 +26,11 @@ test-examples: $(READY)
 test-oracle: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile tests/oracle
 
-# Linux, as root. Only the first line needs a network.
-test-runners: $(READY)
+# Linux, as root. This needs a network, and the tests then have none.
+runner-tools: $(READY)
 	scripts/setup-runner-tests.sh
+
+test-runners: runner-tools
 	unshare --net sh -c 'ip link set lo up && exec $(BIN)/pytest -rs tests/runners'
 
 test-browser: $(READY)

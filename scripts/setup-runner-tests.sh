@@ -27,12 +27,13 @@ from_conda() {
     micromamba create -y -q -p "$tools/conda" -c conda-forge seaweedfs docker-compose
 }
 
-# Its folder names the version, which must be that of Beam's Python package.
-prism() {
-  local version
-  version=$(sed -n 's/^apache.beam==//p' constraints.txt)
-  [ -x "$tools/prism-$version/prism" ] ||
-    GOBIN=$tools/prism-$version go install "github.com/apache/beam/sdks/v2/go/cmd/prism@v$version"
+# Prism, and the boot program of Beam's Python image, in the version of Beam's Python package.
+from_go() {
+  local version module=github.com/apache/beam/sdks/v2
+  version=$(sed -n 's/^apache-beam==//p' constraints.txt)
+  [ "$(cat "$tools/beam/version" 2> /dev/null)" != "$version" ] || return 0
+  GOBIN=$tools/beam go install "$module/go/cmd/prism@v$version" "$module/python/container@v$version"
+  echo "$version" > "$tools/beam/version"
 }
 
 # For the image, in place of a package index.
@@ -48,7 +49,7 @@ wheels() {
 }
 
 declare -A steps
-for step in from_debian from_conda prism wheels; do
+for step in from_debian from_conda from_go wheels scripts/setup-bigquery-emulator.sh; do
   "$step" &
   steps[$step]=$!
 done

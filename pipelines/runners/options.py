@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import os
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
 from apache_beam.options.pipeline_options import PipelineOptions
@@ -15,11 +16,15 @@ from ...schemas.errors import JobError, quoted, suggestion
 from ...storage.clients import STORE_FLAGS, use_flags
 from ...storage.disk import LocalPath
 from ...storage.location import Location
+from . import dask_cluster, job_server
 from .wheel import build_wheel
 
 _LOCAL_RUNNERS = ("", "direct", "fnapi", "switchingdirect")
-_RUNNER_NAMES = ("DirectRunner", "DataflowRunner", "FlinkRunner", "PortableRunner", "SparkRunner")
-_OWN_FLAGS = ("output", "overwrite", "extend", "keep", "source", "verbose")
+_RUNNER_NAMES = [
+    f"{name}Runner"
+    for name in ("Direct", "Dask", "Dataflow", "Flink", "Portable", "Prism", "Spark")
+]
+_OWN_FLAGS = ("output", "overwrite", "extend", "keep", "resume", "source", "verbose")
 
 
 class RunnerOptions:
@@ -28,12 +33,22 @@ class RunnerOptions:
         self._given = _parsed(self._flags)
         runner = (self._given["runner"] or "").rpartition(".")[2].lower().removesuffix("runner")
         self.is_local = runner in _LOCAL_RUNNERS
+        self.dask: dask_cluster.DaskCluster | None = None
         self._is_dataflow = "dataflow" in runner
         self._runner = runner
         self._job_name = self._given["job_name"] or f"skewless-{uuid.uuid4().hex[:8]}"
         self._pipelines = 0
         self.temp_location: str | None = self._given["temp_location"]
-        if self.is_local:
+        self._is_prepared = False
+        if runner == "dask":
+            dask_cluster.import_dask()
+            self._given = _parsed(self._flags)
+            self._refuse_unknown_flags()
+            self.dask = dask_cluster.DaskCluster(self._given)
+        elif for_dask := [flag for flag in self._flags if flag.startswith("--dask_")]:
+            raise JobError(f"{for_dask[0].partition('=')[0]} needs --runner=DaskRunner. Add it.")
+        elif self.is_local:
+            self._refuse_unknown_flags()
             self._use_all_cores()
         else:
             try:
@@ -48,9 +63,10 @@ class RunnerOptions:
         if not self.is_local:  # as in Beam, workers act as their own account
             self.store_flags.pop("impersonate_service_account", None)
 
-    def _use_all_cores(self) -> None:
-        """DirectRunner would download Prism; FnApiRunner is the engine that it falls back on."""
-        known = [f"--{name}" for name in (*self._given, *_OWN_FLAGS)]
+    def _refuse_unknown_flags(self) -> None:
+        """Only a job server has flags that Beam's Python side doesn't know."""
+        names = self._given.keys() - dask_cluster.FLAGS.values()
+        known = [f"--{name}" for name in (*names, *dask_cluster.FLAGS, *_OWN_FLAGS)]
         unknown = (
             sorted(_parsed(self._flags, keep_unknown=True).keys() - self._given.keys())
             if self._flags
@@ -62,6 +78,9 @@ class RunnerOptions:
                 f"unknown flag --{unknown[0]}. "
                 + (f"Did you mean {near[0]}?" if near else "See --help.")
             )
+
+    def _use_all_cores(self) -> None:
+        """DirectRunner would download Prism; FnApiRunner is the engine that it falls back on."""
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         self._flags = [f"--direct_num_workers={cores}", *self._flags, "--runner=FnApiRunner"]
 
@@ -69,8 +88,17 @@ class RunnerOptions:
         """Refuses, before anything is submitted, what the workers could not do."""
         if self.is_local:
             return
-        if self._is_dataflow:
-            self._check_dataflow()
+        if self.dask:
+            self.dask.check_sees(places)
+        else:
+            if self._is_dataflow:
+                self._check_dataflow()
+            self._check_not_local([*places, output])
+        if not self._is_prepared:
+            self._prepare()
+            self._is_prepared = True
+
+    def _check_not_local(self, places: Iterable[Location]) -> None:
         environment = (self._given["environment_type"] or "").upper()
         in_process = self._runner == "prism" or (
             self._runner == "flink" and self._given["flink_master"] in ("[auto]", "[local]")
@@ -78,18 +106,33 @@ class RunnerOptions:
         is_isolated = (
             self._is_dataflow or environment == "DOCKER" or not (environment or in_process)
         )
-        for place in (*places, output):
+        for place in places:
             if is_isolated and isinstance(place, LocalPath):
                 volume = ", or use --environment_type=EXTERNAL with a shared volume"
                 raise JobError(
                     f"{place}: a local path, which the workers of {self._given['runner']} can't "
                     f"see. Put it on gs:// or s3://{'' if self._is_dataflow else volume}."
                 )
+
+    def _prepare(self) -> None:
+        if self.dask:
+            self.dask.check_installations()
+            return
+        if not self._is_dataflow:
+            job_server.check(self._given)
+            self._flags.append(job_server.NO_DEADLINE)
         if not self._given["sdk_container_image"] or self._given["setup_file"]:
             self._flags.append(f"--extra_package={build_wheel(self.scratch)}")
 
     def check_shared_temp(self, output: Location) -> None:
         """For tf.Transform's own pipeline."""
+        if self.dask:
+            raise JobError(
+                "preprocessing_fn: its analyzers need tf.Transform's own pipeline, which Beam's "
+                "DaskRunner gets wrong. That is so with `analyzers: beam`, a vocabulary with "
+                "labels or key_fn, an approximate vocabulary and a ptransform_analyzer. Do without "
+                "these, or use another runner."
+            )
         places = (output.path, self.temp_location or "s3:")
         if not self.is_local and all(place.startswith("s3:") for place in places):
             raise JobError(
@@ -117,6 +160,18 @@ class RunnerOptions:
             )
         if self._given["sdk_container_image"] and self._given["sdk_location"] == "default":
             self._flags.append("--sdk_location=container")
+
+    @contextlib.contextmanager
+    def engine(self) -> Iterator[Any]:
+        """Around one pipeline. Gives its runner, or None for the one that the flags name."""
+        if self.dask:
+            with self.dask.runner() as runner:
+                yield runner
+        elif self.is_local or self._is_dataflow:
+            yield None
+        else:
+            with job_server.in_use():
+                yield None
 
     def for_next_pipeline(self) -> PipelineOptions:
         self._pipelines += 1

@@ -35,6 +35,8 @@ class Runner:
 
     def run(self, chain: Chain) -> None:
         """As one pipeline, unless a stage starts one of its own."""
+        if self.options.dask:
+            self.options.dask.check_sees([chain.work.root])
         with self._watching(chain):
             for on_launcher, group in itertools.groupby(chain.stages, lambda s: s.on_launcher):
                 if not on_launcher:
@@ -90,18 +92,21 @@ class Runner:
     def run_pipeline(self, transform: beam.PTransform, runner: str | None = None) -> None:
         result = None
         try:
-            pipeline = beam.Pipeline(runner, self.options.for_next_pipeline())
-            _ = pipeline | "skewless" >> transform
-            result = pipeline.run()
-            if link := self.options.console_link(result):
-                self._progress.note(link)
-            state = result.wait_until_finish()
+            with self.options.engine() as engine:
+                pipeline = beam.Pipeline(runner or engine, self.options.for_next_pipeline())
+                _ = pipeline | "skewless" >> transform
+                result = pipeline.run()
+                if link := self.options.console_link(result):
+                    self._progress.note(link)
+                state = result.wait_until_finish()
         except KeyboardInterrupt:
             if result is not None and not self.options.is_local:
                 result.cancel()
                 time.sleep(1)
             raise
         except Exception as error:
+            if isinstance(error, SkewlessError) and not self.options.is_local:
+                raise
             last_line = (str(error).strip() or repr(error)).splitlines()[-1]
             cause = last_line.partition(" [while running")[0].strip()[:500].rstrip(".")
             raise arrived_error(str(error)) or PipelineFailed(

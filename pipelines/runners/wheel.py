@@ -6,25 +6,17 @@ It works from the imported files, so it needs no checkout, no build tool and no 
 import base64
 import contextlib
 import hashlib
-import importlib
 import os
 import re
 import zipfile
 from importlib import metadata
-from pathlib import Path
 
-from ...schemas.version import FOLDERS, VERSION
-
-_SUFFIXES = (".py", ".typed", ".css", ".js", ".jinja")
+from ...schemas.version import VERSION
+from .installation import own_files
 
 
 def build_wheel(folder: str) -> str:
-    files: dict[str, bytes] = {}
-    for name in ("", *FOLDERS):
-        root = Path(importlib.import_module(f"skewless.{name}".rstrip(".")).__path__[0])
-        for path in sorted(root.rglob("*") if name else root.iterdir()):
-            if path.suffix in _SUFFIXES:
-                files[Path("skewless", name, path.relative_to(root)).as_posix()] = path.read_bytes()
+    files = own_files()
     info = f"skewless-{VERSION}.dist-info"
     header = ["Metadata-Version: 2.1", "Name: skewless", f"Version: {VERSION}"]
     files[f"{info}/METADATA"] = "\n".join(

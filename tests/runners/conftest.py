@@ -8,7 +8,10 @@ import socket
 import subprocess
 import sys
 import time
+import uuid
 from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+from types import SimpleNamespace
 
 import boto3
 import botocore
@@ -17,6 +20,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 import skewless
+from skewless.storage.locate import locate
 from support import ROOT, serving, stored, trips, trips_job, write_csv, write_job
 
 MODULE = """
@@ -83,7 +87,13 @@ class Servers(contextlib.ExitStack):
             "--environment_type=EXTERNAL",
         ]
 
-    def worker_pool(self, *wrapper):
+    def prism(self):
+        """Gives its job endpoint."""
+        port = self.free_port()
+        self.start(port, ROOT / ".tools/beam/prism", f"--job_port={port}", "--serve_http=false")
+        return f"localhost:{port}"
+
+    def worker_pool(self, *wrapper, boot=None):
         """Its workers are processes of their own, in another folder than the user's module."""
         port = self.free_port()
         self.start(
@@ -95,9 +105,16 @@ class Servers(contextlib.ExitStack):
             "--service_port",
             port,
             "--use_process",
+            *([f"--container_executable={boot}"] if boot else []),
             cwd="/",
         )
         return [f"--environment_config=localhost:{port}"]
+
+
+@pytest.fixture
+def own_servers():
+    with Servers() as started:
+        yield started
 
 
 @pytest.fixture(scope="module")
@@ -185,41 +202,55 @@ def gcs(lasting_servers, tmp_path_factory):
         yield
 
 
-@pytest.fixture
-def job_with_function(tmp_path):
-    (tmp_path / "module.py").write_text(MODULE)
-    (tmp_path / "naming.py").write_text("PREFIX = 'own_'")
-    source = {"path": write_csv(tmp_path / "trips.csv", trips()), "range_bytes": 8000}
+def write_job_with_function(folder):
+    """Built-in ops, a lookup and a preprocessing_fn, on more than 32 ranges."""
+    (folder / "module.py").write_text(MODULE)
+    (folder / "naming.py").write_text("PREFIX = 'own_'")
+    source = {"path": write_csv(folder / "trips.csv", trips()), "range_bytes": 1400}
     job = trips_job("", "remote", source=source, preprocessing_fn="module.py:preprocessing_fn")
-    cities = write_csv(tmp_path / "cities.csv", {"city": ["Seoul", "Lagos"], "people": [9, 16]})
+    cities = write_csv(folder / "cities.csv", {"city": ["Seoul", "Lagos"], "people": [9, 16]})
     job["lookups"] = {"cities": {"path": cities, "key": "city", "schema": {"people": "int"}}}
     job["features"] |= {
         "crowd": {"expr": "id / cities.people", "ops": [{"z_score": {"per": "stops"}}]},
         "rate": {"from": "own_id", "ops": ["target_encode"]},
     }
-    return write_job(tmp_path, job | {"weight": "balanced"})
+    return write_job(folder, job | {"weight": "balanced"})
 
 
 @pytest.fixture
-def assert_same_as_local(job_with_function, tmp_path):
-    def check():
-        remote, local = (
-            skewless.load(tmp_path / "remote"),
-            skewless.run(job_with_function, output=tmp_path / "local"),
-        )
+def job_with_function(tmp_path):
+    return write_job_with_function(tmp_path)
+
+
+@pytest.fixture
+def job_on_s3(s3, job_with_function, tmp_path):
+    """The same job, with its data and its output below `home`. Its module stays local."""
+    home, job = f"s3://tests/{uuid.uuid4().hex}", json.loads(job_with_function.read_text())
+    for table, name in [(job["source"], "trips.csv"), (job["lookups"]["cities"], "cities.csv")]:
+        table["path"] = f"{home}/{name}"
+        locate(tmp_path / name).copy_to(locate(table["path"]))
+    job["output"]["path"] = f"{home}/out"
+    return SimpleNamespace(file=write_job(tmp_path, job), home=home, output=f"{home}/out")
+
+
+@pytest.fixture(scope="session")
+def local_output(tmp_path_factory):
+    """Of that job, from a run with no flags."""
+    return skewless.run(write_job_with_function(tmp_path_factory.mktemp("local")))
+
+
+@pytest.fixture
+def assert_same_as_local(local_output, tmp_path):
+    def check(path=tmp_path / "remote"):
+        locate(path).copy_tree_to(locate(tmp_path / "fetched"))
+        remote, local = skewless.load(tmp_path / "fetched"), local_output
         assert (remote.splits, remote.manifest.features) == (local.splits, local.manifest.features)
+        assert sum(remote.splits.values()) == 2000
         for split in local.splits:
             assert stored(remote, split) == stored(local, split)
         for name in ("own", "city"):
-            assert (
-                len(
-                    {
-                        (tmp_path / side / "transform_fn/assets" / name).read_bytes()
-                        for side in ("remote", "local")
-                    }
-                )
-                == 1
-            )
+            files = [Path(side.path, "transform_fn/assets", name) for side in (remote, local)]
+            assert files[0].read_bytes() == files[1].read_bytes()
         assert "match the records" in remote.verify()[-2]
 
     return check

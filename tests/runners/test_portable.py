@@ -23,25 +23,6 @@ def flags(servers, job_service):
     return [*job_service, *servers.worker_pool()]
 
 
-def test_separate_workers_give_what_a_local_run_does(
-    flags, job_with_function, assert_same_as_local, tmp_path
-):
-    done = command("run", job_with_function, *flags)
-    assert done.returncode == 0, done.stderr
-    assert_same_as_local()
-    done = command("drift", tmp_path / "remote", tmp_path / "trips.csv", *flags)
-    assert (done.returncode, "No drift" in done.stdout) == (0, True), done.stderr
-    done = command(
-        "apply",
-        tmp_path / "remote",
-        tmp_path / "trips.csv",
-        "--output",
-        tmp_path / "applied",
-        *flags,
-    )
-    assert "2,000 written" in done.stdout, done.stderr
-
-
 def test_predict_runs_on_workers_that_can_not_see_the_export(
     servers, job_service, trips_output, tmp_path
 ):
