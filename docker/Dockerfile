@@ -1,23 +1,25 @@
 # One image as launcher and as Beam worker. From the repository's root:
 #   docker build -f docker/Dockerfile -t skewless .
 #
-# BASE needs Python 3.11 with venv. Dataflow and Flink's worker pool start workers through Beam's
-# boot program, which the default base has in /opt/apache/beam.
+# BASE needs Python 3.11 with venv, and setpriv. Dataflow and Flink's worker pool start workers
+# through Beam's boot program, which the default base has in /opt/apache/beam.
 ARG BASE=docker.io/apache/beam_python3.11_sdk:2.76.0
 FROM ${BASE}
 
 ARG PIP_ARGS=""
 RUN useradd --create-home --uid 1000 skewless \
-    && install -d -o skewless /opt/venv /data /var/opt/google /opt/apache/beam-venv
+    && install -d -o skewless /opt/venv /data /opt/apache/beam-venv
 USER skewless
 ENV PATH=/opt/venv/bin:$PATH \
     RUN_PYTHON_SDK_IN_DEFAULT_ENVIRONMENT=1
 
 COPY --chown=skewless . /tmp/source
 RUN python3 -m venv /opt/venv \
-    && pip install --quiet --no-cache-dir ${PIP_ARGS} -c /tmp/source/constraints.txt "/tmp/source[s3]" \
+    && pip install --quiet --no-cache-dir ${PIP_ARGS} -c /tmp/source/constraints.txt "/tmp/source[dask,s3]" \
     && rm -rf /tmp/source
 
+# The entrypoint goes back to that user for everything but Beam's boot program.
+USER root
 COPY docker/entrypoint.sh /usr/local/bin/entrypoint
 WORKDIR /data
 ENTRYPOINT ["/usr/local/bin/entrypoint"]

@@ -34,7 +34,7 @@ services:
     network_mode: service:taskmanager
 
   jobserver:
-    image: docker.io/apache/beam_flink2.2_job_server:2.76.0
+    image: docker.io/apache/beam_flink_job_server:2.76.0-flink2.2
     command: [--flink-master=jobmanager:8081, --job-host=jobserver, --artifacts-dir=/tmp/beam-artifact-staging]
     depends_on: [jobmanager]
     volumes: ["artifacts:/tmp/beam-artifact-staging"]

@@ -1,12 +1,19 @@
-"""Builds and runs our image with buildah. The compose files are checked, and not run."""
+"""Builds and runs our image with buildah, on Debian with Beam's real boot program.
+
+The compose files are checked, and not run.
+"""
 
 import json
 import os
+import re
+import shlex
 import subprocess
 
+import apache_beam
 import pytest
 
 import skewless
+from skewless.pipelines.runners import installation
 from support import ROOT, command, scalars, trips, trips_job, write_csv, write_job
 
 
@@ -20,14 +27,15 @@ def call(*arguments, **options):
 def in_image(tools, tmp_path_factory):
     """Gives the command that runs the image's entrypoint, with a folder mounted at its own path."""
     store = tmp_path_factory.mktemp("images")
-    buildah = ["buildah", "--storage-driver=vfs", f"--root={store}/root", f"--runroot={store}/run"]
+    buildah = ["buildah", f"--root={store}/root", f"--runroot={store}/run"]
     base = call(*buildah, "from", "scratch")
     call(*buildah, "add", base, tools / "base", "/")
+    call(*buildah, "add", base, tools / "beam/container", "/opt/apache/beam/boot")
     call(*buildah, "config", "--env", "PATH=/usr/sbin:/usr/bin:/sbin:/bin", base)
     call(*buildah, "commit", "--rm", base, "base")
     arguments = [
         "--build-arg=BASE=localhost/base",
-        "--build-arg=PIP_ARGS=--no-index --find-links /wheels",
+        "--build-arg=PIP_ARGS=--no-compile --no-index --find-links /wheels",
         f"--volume={tools}/wheels:/wheels:ro",
     ]
     call(
@@ -45,11 +53,12 @@ def in_image(tools, tmp_path_factory):
     )
     container = call(*buildah, "from", "--pull-never", "skewless")
     config = json.loads(call(*buildah, "inspect", "--type=image", "skewless"))["OCIv1"]["config"]
-    yield lambda folder: [
+    yield lambda folder, *options: [
         *buildah,
         "run",
         "--isolation=chroot",
         f"--volume={folder}:{folder}",
+        *options,
         container,
         "--",
         *config["Entrypoint"],
@@ -72,14 +81,51 @@ def test_the_image_launches_a_job_and_not_as_root(in_image, job, tmp_path):
     assert skewless.load(tmp_path / "out").verify()
 
 
-def test_the_image_works_as_a_beam_worker(in_image, servers, job, tmp_path):
-    servers.start(50000, *in_image(tmp_path), "--worker_pool")
-    done = command(
-        "run", job, *servers.job_service(), "--environment_config=localhost:50000", umask=0
-    )
+def test_the_image_can_be_a_dask_worker_for_this_checkout(in_image, tmp_path):
+    *container, entrypoint = in_image(tmp_path, "--user=1234")
+    assert call(*container, entrypoint, "dask", "--version").startswith("dask, version")
+    script = f"import json, {installation.__name__} as here; print(json.dumps(here.describe()))"
+    assert installation.difference(json.loads(call(*container, "python", "-c", script))) is None
+
+
+@pytest.fixture(scope="module")
+def job_service(servers):
+    return servers.job_service()
+
+
+def test_the_worker_pool_installs_our_wheel_and_not_as_root(
+    in_image, job_service, own_servers, job, tmp_path
+):
+    *container, entrypoint = in_image(tmp_path)
+    own_servers.start(50000, *container, entrypoint, "--worker_pool")
+    flags = [*job_service, "--environment_config=localhost:50000"]
+    done = command("run", job, *flags, umask=0, timeout=600)
     assert done.returncode == 0, done.stderr
+    assert "/staged/skewless-" in call(*container, "pip", "freeze")
     assert scalars(tmp_path / "out", "id") == list(range(100))
     assert next((tmp_path / "out/train").iterdir()).stat().st_uid == 1000
+
+
+def test_a_base_without_the_boot_program_has_a_worker_pool(in_image, own_servers, tmp_path):
+    """`start` fails if the command ends before it listens."""
+    hidden = f"--volume={tmp_path}:/opt/apache/beam"
+    own_servers.start(50000, *in_image(tmp_path, hidden), "--worker_pool")
+
+
+def test_the_boot_program_can_write_to_the_folder_that_dataflow_gives_it(
+    in_image, job_service, own_servers, job, tmp_path
+):
+    """A pool starts the image as Dataflow does: with Beam's boot flags, and a folder of root's."""
+    (tmp_path / "google").mkdir(0o755)
+    image = shlex.join(in_image(tmp_path, f"--volume={tmp_path}/google:/var/opt/google"))
+    worker = tmp_path / "worker.sh"
+    worker.write_text(f'#!/bin/sh\nexec {image} "$@" --semi_persist_dir=/var/opt/google')
+    worker.chmod(0o755)
+    pool = own_servers.worker_pool(boot=worker)
+    done = command("run", job, *job_service, *pool, "--sdk_container_image=skewless", timeout=600)
+    assert done.returncode == 0, done.stderr
+    assert scalars(tmp_path / "out", "id") == list(range(100))
+    assert list((tmp_path / "google/staged").iterdir())
 
 
 def compose(tools, name):
@@ -94,6 +140,8 @@ def test_the_compose_files_are_valid(tools):
     flink = compose(tools, "compose.flink.yaml")
     assert flink["launcher"]["volumes"] == flink["workers"]["volumes"]
     assert flink["workers"]["volumes"][0]["source"] == "/srv/data"
+    flink_version = re.fullmatch(r".*/flink:([\d.]+)-java17", flink["jobmanager"]["image"])[1]
+    assert flink["jobserver"]["image"].endswith(f":{apache_beam.__version__}-flink{flink_version}")
     assert flink["workers"]["network_mode"] == "service:taskmanager"
     assert (
         compose(tools, "compose.serving.yaml")["serving"]["volumes"][0]["target"] == "/models/model"
