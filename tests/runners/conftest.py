@@ -59,13 +59,24 @@ class Servers(contextlib.ExitStack):
         with socket.create_server(("127.0.0.1", 0)) as server:
             return server.getsockname()[1]
 
+    @staticmethod
+    def answers(port):
+        with contextlib.suppress(OSError), socket.create_connection(("localhost", port), 1):
+            return True
+        return False
+
     def start(self, port, *command, **options):
+        for _ in range(100):  # an earlier server may take a moment to die
+            if not self.answers(port):
+                break
+            time.sleep(0.1)
+        assert not self.answers(port), f"port {port} is taken"
         process = subprocess.Popen(list(map(str, command)), start_new_session=True, **options)
         self.callback(process.wait)
         self.callback(os.killpg, process.pid, signal.SIGKILL)
         for _ in range(1200):
             assert process.poll() is None, f"{command} ended"
-            with contextlib.suppress(OSError), socket.create_connection(("localhost", port), 1):
+            if self.answers(port):
                 return
             time.sleep(0.1)
         raise TimeoutError(command)
