@@ -199,6 +199,7 @@ def test_new_data_may_be_a_file_a_table_or_a_query(fitted, client, tmp_path, rel
     assert drift.drifted == ["fare"]
 
     table.export(None, export := tmp_path / "export")
+    assert "table" not in json.loads((export / "assets.extra/skewless.json").read_text())["source"]
     for name, data in (("of_file", file), ("of_table", url)):
         assert not main(["predict", str(export), data, "--output", str(tmp_path / name)])
     of_file, of_table = (
