@@ -6,7 +6,7 @@ FOLDERS = $(shell $(PYTHON) -c 'import runpy; print(*runpy.run_path("schemas/ver
 EXAMPLES := test_examples.py test_install.py
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test test-examples test-oracle runner-tools test-runners test-browser lint bench constraints
+.PHONY: demo test test-examples test-oracle runner-tools test-runners test-browser lint bench bench-store constraints
 
 $(READY): schemas/version.py setup.py pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -47,6 +47,9 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python benchmarks/run.py $(CASES)
+
+bench-store: runner-tools
+	unshare --net sh -c 'ip link set lo up && exec $(BIN)/python benchmarks/store_requests.py'
 
 constraints: $(READY)
 	$(BIN)/pip freeze --all --exclude-editable --exclude pip > constraints.txt

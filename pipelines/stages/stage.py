@@ -6,6 +6,7 @@ runs twice does no harm, and counts come from committed results rather than from
 
 from __future__ import annotations
 
+import itertools
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -21,7 +22,8 @@ Other = TypeVar("Other")
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-_OUTPUT, _COUNT, _DONE = "output", ".tasks", ".done"
+_OUTPUT, _COUNT = "output", ".tasks"
+_MOST_LISTED = 200
 
 
 def pickled(value: Any) -> bytes:
@@ -79,12 +81,8 @@ class Stage(Generic[T]):
         return ()
 
     def progress(self) -> tuple[int, int | None]:
-        """How many tasks are done, and how many there are, if that is known. One listing tells."""
-        names = self.folder.files()
-        counts = (int(name.removesuffix(_COUNT)) for name in names if name.endswith(_COUNT))
-        if _OUTPUT in names:
-            return (count := next(counts, 1)), count
-        return sum(name.endswith(_DONE) for name in names), next(counts, None)
+        """How many tasks are done, and how many there are, if that is known."""
+        return (1, 1) if _OUTPUT in self.folder.files() else (0, None)
 
 
 def tells_of_stage(name: str) -> bool:
@@ -118,7 +116,22 @@ class ParallelStage(Stage[T], Generic[Task, Result, T]):
         (self.folder / f"{tasks}{_COUNT}").write(b"")
 
     def result_file(self, index: int) -> Location:
-        return self.folder / f"{index}{_DONE}"
+        """Its digits are reversed, so that a prefix lists every tenth, or every hundredth."""
+        return self._results / f"{f'{index:06}'[::-1]}.done"
+
+    @property
+    def _results(self) -> Location:
+        return self.work.root / f"{self.name}-results"
+
+    def progress(self) -> tuple[int, int | None]:
+        """Of many tasks it lists a sample, as it is asked again and again."""
+        names = self.folder.files()
+        counts = (int(name.removesuffix(_COUNT)) for name in names if name.endswith(_COUNT))
+        if (count := next(counts, None)) is None or _OUTPUT in names:
+            return count or 0, count
+        zeros = next(n for n in itertools.count() if count <= _MOST_LISTED * 10**n)
+        done = len(self._results.matches(f"{'0' * zeros}*.done")) * 10**zeros
+        return min(done, count - bool(zeros)), count
 
     def file(self, name: str, kind: str = "") -> Location:
         """A place for a task's other files. Those of a kind have a folder to themselves."""

@@ -13,7 +13,9 @@ from skewless.pipelines.runners.worker import Worker
 from skewless.pipelines.sinks import tfrecord
 from skewless.pipelines.stages.merge import rounds
 from skewless.pipelines.stages.shards import dealing, mix
+from skewless.pipelines.stages.stage import Chain, ParallelStage
 from skewless.storage.disk import LocalPath
+from skewless.storage.workspace import Workspace
 from support import numbers_job, scalars, snapshot, write_csv
 
 ONE_WORKER = ["--direct_num_workers=1"]
@@ -134,6 +136,18 @@ def test_few_rows_from_many_ranges_take_few_reads(tmp_path, reads):
     assert scalars(skewless.run(job, ONE_WORKER), "n") == list(range(1200))
     assert len(reads["Scan"]) > 256
     assert max(map(len, reads["Assemble"])) ** 2 <= len(reads["Scan"])
+
+
+@pytest.mark.parametrize(("tasks", "done", "shown"), [(9, 4, 4), (900, 451, 460), (900, 900, 899)])
+def test_the_progress_of_many_tasks_is_told_from_a_sample(tmp_path, tasks, done, shown):
+    Chain(Workspace(LocalPath(str(tmp_path)))).add(stage := ParallelStage())
+    assert stage.progress() == (0, None)
+    stage.note_count(tasks)
+    for index in range(done):
+        stage.result_file(index).write(b"")
+    assert stage.progress() == (shown, tasks)
+    stage.output.save(None)
+    assert stage.progress() == (tasks, tasks)
 
 
 @pytest.mark.parametrize("settings", [{}, {"shards": 3}, {"shuffle": True}])
