@@ -12,6 +12,7 @@ from ....schemas.errors import DataError
 from ..common.records import CR, LF, Records, RowRule, after_last_break, escaped_positions
 
 _SPACE = ord(" ")
+_SHORT_BYTES = 1 << 14
 ESCAPE_FIX = "if a backslash escapes a quote, as from Spark, set source.escape: '\\'"
 
 
@@ -26,6 +27,8 @@ class Syntax(RowRule):
     too_long_hint = "Look for an unclosed quote there. "
 
     def last_end(self, data: bytes, is_last: bool, place: Callable[[int], str]) -> int:
+        if is_last and len(data) < _SHORT_BYTES and self._is_well_quoted(data):
+            return len(data)
         quotes = Quotes(data, self)
         if (opened := quotes.unclosed(is_last)) is not None:
             hint = f" Or, {ESCAPE_FIX}." * (not self.escape and f"\\{self.quote}".encode() in data)
@@ -40,6 +43,15 @@ class Syntax(RowRule):
         while end and not quotes.outside(np.array([end - 1]))[0]:
             end = after_last_break(quotes.masked, quotes.opening_before(end))
         return end
+
+    def _is_well_quoted(self, data: bytes) -> bool:
+        """Whether all quotes plainly enclose whole cells. On short text, it beats NumPy."""
+        if not self.quote or (self.escape and self.escape.encode() in data):
+            return False
+        quote, in_cell = re.escape(self.quote), rf"[^{re.escape(self.delimiter)}\r\n]"
+        text = f"[^{quote}]*+"
+        cell = f"(?<!{in_cell})(?:{quote}{text}{quote})++(?!{in_cell})"
+        return bool(re.fullmatch(f"{text}(?:{cell}{text})*+".encode(), data))
 
     def records(self, data: bytes) -> Records:
         return Quotes(data, self).records()
