@@ -73,7 +73,7 @@ def run(job: str, way: str) -> dict[str, float]:
 
     tune_memory()
     from skewless.pipelines import run as run_module
-    from skewless.pipelines.stages import publish
+    from skewless.pipelines.stages import describe
     from skewless.reports.usage import IdCounter
 
     with contextlib.ExitStack() as patches:
@@ -82,8 +82,8 @@ def run(job: str, way: str) -> dict[str, float]:
                 (run_module, "profile_kinds", {}),
                 (IdCounter, "add", None),
                 (IdCounter, "to_json", {}),
-                (publish, "find_warnings", []),
-                (publish, "run_report", ""),
+                (describe, "find_warnings", []),
+                (describe, "run_report", ""),
             ]:
                 patches.enter_context(mock.patch.object(owner, name, lambda *_, r=result: r))
         return {"rows": skewless.run(job).splits["train"]}

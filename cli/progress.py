@@ -35,7 +35,7 @@ class _Lines(Progress):
 
     def update(self, phase: str, done: int, total: int | None) -> None:
         """A line when a phase ends, and at each quarter of a long one."""
-        state = (phase, 4 * done // total if total else 4 * (total == 0))
+        state = (phase, 4 * done // total if total else 0)
         if state != self._shown and (state[1] == 4 or (state[1] and (total or 0) >= 40)):
             self.note(f"{phase}: {done}/{total} ({time.monotonic() - self._start:.1f} s)")
         self._shown = state

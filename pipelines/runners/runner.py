@@ -54,7 +54,8 @@ class Runner:
             with contextlib.suppress(OSError):
                 while pending:
                     done, total = pending[0].progress()
-                    self._progress.update(str(pending[0].title), done, total)
+                    if total != 0:
+                        self._progress.update(str(pending[0].title), done, total)
                     if done != total:
                         break
                     pending.pop(0)

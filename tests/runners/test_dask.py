@@ -87,7 +87,7 @@ def fetched(url, folder):
 
 def finished_stage(request):
     """The stage of which this request finishes a task, if it does."""
-    match = re.search(r"/(\d+-\w+)/\d+\.done$", request.path)
+    match = re.search(r"/(\d+-\w+)-results/\d+\.done$", request.path)
     return match[1] if match and request.method == "PUT" else ""
 
 
