@@ -21,7 +21,7 @@ import skewless
 from skewless.cli.main import main
 from skewless.schemas.version import FOLDERS
 from skewless.storage.locate import locate
-from support import ROOT, SKEWLESS, command, stored, trips, trips_job, write_csv, write_job
+from support import ROOT, SKEWLESS, stored, trips, trips_job, write_csv, write_job
 
 NOWHERE = "--dask_client_address=tcp://127.0.0.1:1"
 GRAPH = "/output/transform_fn/saved_model.pb"
@@ -107,8 +107,7 @@ def test_three_hosts_give_what_a_local_run_does_though_one_is_killed(
         return any(request is each for each in killed)
 
     requests = hosts.watch(kill_the_last_to_write)
-    done = command("run", job_on_s3.file, *cluster.flags)
-    assert done.returncode == 0, done.stderr
+    assert main(["run", str(job_on_s3.file), *cluster.flags]) == 0
     assert_same_as_local(job_on_s3.output)
 
     [lost] = killed
@@ -119,6 +118,7 @@ def test_three_hosts_give_what_a_local_run_does_though_one_is_killed(
     wide = {stage: ips for stage, ips in tasks.items() if len(ips) >= 32}
     assert {stage.partition("-")[2] for stage in wide} >= {"Scan", "Write"}
     assert all(set(ips) == everyone for ips in wide.values())
+    # Each process loads the graph once for all of its tasks.
     writing = requests[
         : requests.index(next(r for r in requests if "-Assemble/" in r.path and r.method == "PUT"))
     ]

@@ -24,8 +24,7 @@ def test_the_request_that_flink_runner_sends(servers, job_with_function, assert_
     flags = ["--runner=FlinkRunner", f"--job_endpoint={endpoint}", "--parallelism=8"]
     flags += ["--environment_type=EXTERNAL", pool, "--job_name=trips"]
     flags += ["--job_server_timeout=5"]  # which is no limit on the job
-    done = command("run", job_with_function, *flags, timeout=600)
-    assert done.returncode == 0, done.stderr
+    skewless.run(job_with_function, beam_args=flags)
     assert_same_as_local()
 
     with grpc.insecure_channel(endpoint) as channel:
