@@ -23,6 +23,7 @@ from ..transforms.user_code.function import UserFunction
 from ..transforms.user_code.plugins import Plugin, plugin_errors_explained
 from .checked_job import CheckedJob
 from .launch import Launch, lookup_files
+from .runners import installation
 from .sources.file_search import SourceFiles
 from .stages.check_rows import CheckRows
 from .stages.describe import Describe
@@ -142,7 +143,7 @@ def run_job(
             lookups = lookup_files(job, target, runner.options.check)
             add_stages(chain, job, files, publisher, earlier, traced, analyze, lookups)
         read = [file for own in (found, *lookups.values()) for file in own.files]
-        if can_resume and claim(chain, job, read, function, earlier):
+        if can_resume and claim(chain, job, read, function, earlier, installation.describe()):
             launch.progress.note("Resuming an earlier try: its finished tasks are not done again.")
         runner.run(chain)
     classes = {type(op) for _, op in ops_of(*job.features.values())}

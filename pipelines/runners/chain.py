@@ -1,4 +1,4 @@
-"""Stages as one PTransform. Its shape does not depend on the job's columns or on the data.
+"""Stages as one PTransform. Its shape does not depend on the job's columns.
 
 It is a single chain, with no tagged outputs and nothing yielded from `finish_bundle`, since
 Beam's Dask runner silently gets anything else wrong.
@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.utils import shared
 
 from ...storage.clients import use_flags
+from ...storage.workspace import Workspace
 from ..stages.stage import ParallelStage, Stage, pickled
 from .worker import Worker
 
@@ -27,72 +29,81 @@ class RunStages(beam.PTransform):
 
     def __init__(self, stages: Sequence[Stage[Any]], store_flags: Mapping[str, Any]) -> None:
         super().__init__()
-        self._steps = [(stage.name, _RunStage(stage, store_flags)) for stage in stages]
+        self._stages, self._flags = list(map(_Packed.of, stages)), dict(store_flags)
 
     def expand(self, start: Any) -> Any:
         is_begun = isinstance(start, beam.PCollection)
         signal = start if is_begun else start | "Start" >> beam.Create([0])
-        for name, step in self._steps:
-            signal |= name >> step
-        return signal
+        waiting: list[_Packed] = []
+        for stage in self._stages:
+            if not stage.is_parallel:
+                waiting.append(stage)
+                continue
+            listing = beam.ParDo(_Advance(waiting, stage, self._flags))
+            running = beam.ParDo(_RunTask(stage, self._flags))
+            signal = (
+                signal
+                | f"Up to {stage.name}" >> listing.with_output_types(tuple[int, bytes])
+                | f"Hand out {stage.name}" >> beam.GroupByKey()
+                | stage.name >> running.with_output_types(tuple[int, _Result])
+                | f"Wait for {stage.name}" >> beam.GroupByKey()
+            )
+            waiting = [stage]
+        ending = beam.ParDo(_Advance(waiting, None, self._flags))
+        return signal | "To the end" >> ending.with_output_types(int)
 
 
-class _RunStage(beam.PTransform):
-    """From one element that says "go", to one that says "done"."""
+@dataclass(frozen=True)
+class _Packed:
+    """A stage, which a worker unpickles only after checking its own version."""
 
-    def __init__(self, stage: Stage[Any], store_flags: Mapping[str, Any]) -> None:
-        super().__init__()
-        self._is_parallel = isinstance(stage, ParallelStage)
-        self._arguments = (stage.work, zlib.compress(pickled(stage)), dict(store_flags))
+    name: str
+    is_parallel: bool
+    work: Workspace
+    data: bytes
 
-    def expand(self, signal: Any) -> Any:
-        if not self._is_parallel:
-            return signal | "Run" >> beam.ParDo(_Make(*self._arguments)).with_output_types(int)
-        list_tasks, run = _ListTasks(*self._arguments), _RunTask(*self._arguments)
-        return (
-            signal
-            | "List tasks" >> beam.ParDo(list_tasks).with_output_types(tuple[int, bytes])
-            | "Hand out" >> beam.GroupByKey()
-            | "Run" >> beam.ParDo(run).with_output_types(tuple[int, _Result])
-            | "Wait for all" >> beam.GroupByKey()
-            | "Gather" >> beam.ParDo(_Gather(*self._arguments)).with_output_types(int)
-        )
+    @classmethod
+    def of(cls, stage: Stage[Any]) -> _Packed:
+        data = zlib.compress(pickled(stage))
+        return cls(stage.name, isinstance(stage, ParallelStage), stage.work, data)
+
+    def worker(self) -> Worker:
+        return Worker(self.work, zlib.decompress(self.data))
 
 
-class _OnWorker(beam.DoFn):
-    def __init__(self, work: Any, stage: bytes, store_flags: dict[str, Any]) -> None:
-        self._work, self._stage, self._store_flags = work, stage, store_flags
+class _Advance(beam.DoFn):
+    """All that one worker does between two rounds of tasks.
+
+    It gathers the last round's results, runs the stages that have no tasks, and lists those of the
+    next. They share a step, as Beam takes long to build each.
+    """
+
+    def __init__(
+        self, to_finish: list[_Packed], to_list: _Packed | None, store_flags: dict[str, Any]
+    ) -> None:
+        self._to_finish, self._to_list, self._store_flags = to_finish, to_list, store_flags
+
+    def process(self, signal: Any) -> Iterable[Any]:
+        use_flags(self._store_flags)
+        for stage in self._to_finish:
+            results = {n: r for n, r in signal[1] if n != _NO_TASK} if stage.is_parallel else None
+            stage.worker().finish(results)
+        if self._to_list is None:
+            return [0]
+        # With no tasks at all, the next stage still needs its signal.
+        return list(enumerate(self._to_list.worker().list_tasks())) or [(_NO_TASK, b"")]
+
+
+class _RunTask(beam.DoFn):
+    def __init__(self, stage: _Packed, store_flags: dict[str, Any]) -> None:
+        self._stage, self._store_flags = stage, store_flags
         self._shared = shared.Shared()
 
     def setup(self) -> None:
-        self._worker = self._shared.acquire(
-            lambda: Worker(self._work, zlib.decompress(self._stage))
-        )
+        self._worker = self._shared.acquire(self._stage.worker)
 
-    def start_bundle(self) -> None:
-        use_flags(self._store_flags)
-
-
-class _ListTasks(_OnWorker):
-    def process(self, _: Any) -> Iterable[tuple[int, bytes]]:
-        # With no tasks at all, the next stage still needs its signal.
-        return list(enumerate(self._worker.list_tasks())) or [(_NO_TASK, b"")]
-
-
-class _RunTask(_OnWorker):
     def process(self, task: tuple[int, Iterable[bytes]]) -> Iterable[tuple[int, _Result]]:
+        use_flags(self._store_flags)
         index, payloads = task
         result = b"" if index == _NO_TASK else self._worker.run_task(index, next(iter(payloads)))
         return [(0, (index, result))]
-
-
-class _Gather(_OnWorker):
-    def process(self, results: tuple[int, Iterable[_Result]]) -> Iterable[int]:
-        self._worker.finish({index: result for index, result in results[1] if index != _NO_TASK})
-        return [0]
-
-
-class _Make(_OnWorker):
-    def process(self, _: Any) -> Iterable[int]:
-        self._worker.finish()
-        return [0]

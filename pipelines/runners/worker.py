@@ -61,7 +61,7 @@ class Worker:
                 stage.result_file(index).write(result)
             return result
 
-    def finish(self, results: Mapping[int, bytes] | None = None) -> None:
+    def finish(self, results: Mapping[int, bytes] | None) -> None:
         """A parallel stage gets its tasks' results, by index."""
         with errors_in_transit(), Scratch() as scratch:
             self._work.check()

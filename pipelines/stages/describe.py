@@ -35,11 +35,6 @@ from .stage import Artifact, Stage
 _LIBRARIES = ("tensorflow", "tensorflow-transform", "apache-beam", "pyarrow", "keras")
 
 
-def library_versions() -> dict[str, str]:
-    own = {"skewless": VERSION, "python": platform.python_version()}
-    return own | {name: metadata.version(name) for name in _LIBRARIES}
-
-
 @dataclass
 class Describe(Stage[Manifest]):
     ranges: Artifact[Ranges]
@@ -101,7 +96,8 @@ class Describe(Stage[Manifest]):
             raise AssertionError(f"rows are unaccounted for: {rows}")
         return Manifest(
             format_version=FORMAT_VERSION,
-            libraries=library_versions(),
+            libraries={"skewless": VERSION, "python": platform.python_version()}
+            | {name: metadata.version(name) for name in _LIBRARIES},
             job=self.document,
             columns=graph.columns,
             features=graph.features,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,6 @@ from ...storage.location import Location
 from ...transforms.user_code.function import UserFunction
 from ...transforms.user_code.modules import imported
 from ..sources.base import SourceFile
-from .describe import library_versions
 from .extension import EarlierFit
 from .stage import Chain
 
@@ -26,13 +25,15 @@ def claim(
     files: list[SourceFile],
     function: UserFunction | None,
     earlier: EarlierFit | None,
+    installed: Mapping[str, str],
 ) -> bool:
     """Whether the workspace has the work of an earlier try. Any other work there is refused."""
     code = (sorted(function.sources.items()), function.inputs) if function else None
     # An op's own file, such as a vocabulary's, is hashed into the name of what is given.
     shape = (chain.work.root.path, chain.given_names, [stage.name for stage in chain.stages])
     now: dict[str, Any] = {
-        "libraries": library_versions(),
+        # Another try may have another runner.
+        "installed": {k: v for k, v in installed.items() if k not in ("dask", "distributed")},
         "job": _digest(job.document, code, _plugin_sources(job), earlier and earlier.fits),
         "data": _stamps(files),
         "stages": _digest(shape),
@@ -46,9 +47,9 @@ def claim(
 
 
 def _difference(before: dict[str, Any], now: dict[str, Any]) -> str | None:
-    for name, version in now["libraries"].items():
-        if (was := before["libraries"].get(name)) != version:
-            return f"it had another version of {name}: {was}, not {version}"
+    for name, version in now["installed"].items():
+        if (was := before["installed"].get(name)) != version:
+            return f"it had another version of {name}: {was!s:.12}, not {version:.12}"
     if before["job"] != now["job"]:
         return "it was of another job: the job file, its code or the output to extend has changed"
     for name in (*now["data"], *before["data"]):

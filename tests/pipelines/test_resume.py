@@ -6,7 +6,7 @@ import os
 import pytest
 
 import skewless
-from skewless.pipelines.stages import describe
+from skewless.pipelines.runners import installation
 from skewless.pipelines.stages.scan import Scan
 from skewless.pipelines.stages.write import Write
 from support import command, numbers_job, scalars, write_csv, write_job
@@ -121,7 +121,8 @@ def test_other_work_is_refused_and_kept(tmp_path, monkeypatch):
     check_refused("b.csv is new")
     (tmp_path / "in/b.csv").unlink()
     with monkeypatch.context() as patch:
-        patch.setattr(describe, "VERSION", "99.0")
+        newer = installation.describe() | {"skewless": "99.0"}
+        patch.setattr(installation, "describe", lambda: newer)
         check_refused("another version of skewless")
 
     done = command("run", path, "--resume")
