@@ -4,9 +4,12 @@ BIN := .venv/bin
 READY := .venv/ready
 FOLDERS = $(shell $(PYTHON) -c 'import runpy; print(*runpy.run_path("schemas/version.py")["FOLDERS"])')
 EXAMPLES := test_examples.py test_install.py
+WITHOUT_S3 := $(patsubst %,tests/runners/test_%.py,bigquery dataflow docker portable)
+OFFLINE := unshare --net sh -c 'ip link set lo up && exec "$$@"' sh
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test test-examples test-oracle runner-tools test-runners test-browser lint bench bench-store constraints
+.PHONY: demo test test-examples test-oracle runner-tools test-runners
+.PHONY: runners-with-s3 runners-without-s3 test-browser lint bench bench-store constraints
 
 $(READY): schemas/version.py setup.py pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -30,8 +33,15 @@ test-oracle: $(READY)
 runner-tools: $(READY)
 	scripts/setup-runner-tests.sh
 
+# In two halves, side by side. Only one has S3, as two SeaweedFS servers would share their sockets.
 test-runners: runner-tools
-	unshare --net sh -c 'ip link set lo up && exec $(BIN)/pytest -rs tests/runners'
+	$(MAKE) -j 2 --keep-going --output-sync runners-with-s3 runners-without-s3
+
+runners-with-s3:
+	$(OFFLINE) $(BIN)/pytest -rs tests/runners $(addprefix --ignore ,$(WITHOUT_S3))
+
+runners-without-s3:
+	$(OFFLINE) $(BIN)/pytest -rs $(WITHOUT_S3)
 
 test-browser: $(READY)
 	$(BIN)/pytest tests/browser
@@ -49,7 +59,7 @@ bench: $(READY)
 	$(BIN)/python benchmarks/run.py $(CASES)
 
 bench-store: runner-tools
-	unshare --net sh -c 'ip link set lo up && exec $(BIN)/python benchmarks/store_requests.py'
+	$(OFFLINE) $(BIN)/python benchmarks/store_requests.py
 
 constraints: $(READY)
 	$(BIN)/pip freeze --all --exclude-editable --exclude pip > constraints.txt

@@ -136,15 +136,13 @@ def as_a_task(method: Callable[..., Any]) -> Callable[..., Any]:
     return counted
 
 
-def measured(ranges: int, files: int) -> Counts:
+def measured(ranges: int) -> Counts:
     global counts
     rows, rng = ranges * ROWS_PER_RANGE, np.random.default_rng(0)
     lines = list(map(ROW.format, range(rows), rng.zipf(1.2, rows) % 10**6, rng.random(rows) * 100))
     lines[::500] = [line.replace(".", "x") for line in lines[::500]]  # rejects
-    home, step = f"s3://bench/{ranges}-{files}", rows // files
-    for first in range(0, rows, step):
-        text = "n,word,x\n" + "".join(lines[first : first + step])
-        locate(f"{home}/in/{first:07}.csv").write(text.encode())
+    home = f"s3://bench/{ranges}"
+    locate(f"{home}/in/rows.csv").write(("n,word,x\n" + "".join(lines)).encode())
     job = {
         "source": {"path": f"{home}/in", "range_bytes": RANGE_BYTES + 10},
         "schema": {"n": "int", "word": "string", "x": "float"},
@@ -167,15 +165,14 @@ def measured(ranges: int, files: int) -> Counts:
     return result
 
 
-def print_rows(title: str, few: Counts, many: Counts) -> None:
-    print(f"\n| {title} | {SIZES[0]:,} ranges | {SIZES[1]:,} ranges | Growth |")
+def print_rows(few: Counts, many: Counts) -> None:
+    print(f"| | {SIZES[0]:,} ranges | {SIZES[1]:,} ranges | Growth |")
+    busiest = " and ".join(each.most(False)[0] for each in (few, many))
     figures: dict[str, Callable[[Counts], int]] = {
         "Requests": lambda each: each.requests.total(),
         "Bytes": lambda each: each.bytes,
         "Requests by the launcher": lambda each: each.most(True)[1],
-        f"Most by one task ({few.most(False)[0]}, {many.most(False)[0]})": lambda each: each.most(
-            False
-        )[1],
+        f"Most by one task, in {busiest}": lambda each: each.most(False)[1],
     }
     figures |= {f"In {name}": lambda each, name=name: each.requests[name] for name in many.requests}
     for name, of in figures.items():
@@ -187,8 +184,7 @@ def main() -> None:
     for name in ("list_tasks", "run_task", "finish"):
         setattr(Worker, name, as_a_task(getattr(Worker, name)))
     with counting_store():
-        print_rows("One file", *(measured(ranges, 1) for ranges in SIZES))
-        print_rows("A file per range", *(measured(ranges, ranges) for ranges in SIZES))
+        print_rows(*map(measured, SIZES))
 
 
 if __name__ == "__main__":
