@@ -33,7 +33,7 @@ WEED = Path(__file__).parent.parent / ".tools/conda/bin/weed"
 STORE = "127.0.0.1:8333"
 SIZES = (200, 2000)
 ROWS_PER_RANGE, RANGES_PER_SHARD = 100, 8
-"""A range of 16 MB of clicks gives about an eighth of a shard."""
+"""As for ranges of 16 MB whose records are as large, and shards of 128 MB."""
 ROW = "{:07},w{:06},{:09.3f}\n"
 RANGE_BYTES = ROWS_PER_RANGE * len(ROW.format(0, 0, 0))
 LAUNCHER = ("launcher", 0)
