@@ -48,7 +48,7 @@ def claim(
 
 def _difference(before: dict[str, Any], now: dict[str, Any]) -> str | None:
     for name, version in now["installed"].items():
-        if (was := before["installed"].get(name)) != version:
+        if (was := before.get("installed", {}).get(name)) != version:
             return f"it had another version of {name}: {was!s:.12}, not {version:.12}"
     if before["job"] != now["job"]:
         return "it was of another job: the job file, its code or the output to extend has changed"

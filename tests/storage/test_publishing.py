@@ -133,7 +133,7 @@ def test_kill_9_leaves_the_earlier_output_and_the_next_run_cleans_up_or_resumes(
     assert len(os.listdir(tmp_path / "outputs")) > 1
     abandoned = set(os.listdir(tmp_path / "tmp"))
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "tmp"))
-    resume = phase in ("fit", "write", "shards", "publish")
+    resume = phase in ("write", "shards", "publish")
     if resume:
         monkeypatch.setattr(Scan, "run", None)  # its tasks were all done
     assert skewless.run(tmp_path / "job.yaml", overwrite=True, resume=resume).verify()
