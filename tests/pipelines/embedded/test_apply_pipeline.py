@@ -8,7 +8,6 @@ import sys
 import apache_beam as beam
 import pyarrow as pa
 import pytest
-import tensorflow as tf
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.dask.dask_runner import DaskRunner
 from apache_beam.testing import test_stream
@@ -113,13 +112,13 @@ def test_on_a_stream_results_keep_their_panes_and_wait_for_no_windows_end(collec
 
 @pytest.mark.usefixtures("fresh_process")
 def test_on_a_stream_each_graph_loads_once_and_takes_rows_in_batches(collect, monkeypatch):
-    loads, batches, load, call = [], [], tf.saved_model.load, SavedTransform.__call__
+    loads, batches, load, call = [], [], SavedTransform.__init__, SavedTransform.__call__
 
     def counted_call(graph, raw):
         batches.extend([len(raw["fare"])] if "fare" in raw else [])
         return call(graph, raw)
 
-    monkeypatch.setattr(tf.saved_model, "load", lambda path: loads.append(path) or load(path))
+    monkeypatch.setattr(SavedTransform, "__init__", lambda *given: loads.append(1) or load(*given))
     monkeypatch.setattr(SavedTransform, "__call__", counted_call)
     stream = test_stream.TestStream()
     for label in ({}, {"kind": "cat"}, {}):
