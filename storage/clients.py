@@ -33,6 +33,15 @@ def use_flags(flags: Mapping[str, Any]) -> None:
     _latest_flags = _this_thread.flags = frozenset(flags.items())
 
 
+def use_beam_flags(given: Mapping[str, Any], shares_account: bool = False) -> dict[str, Any]:
+    """Uses the stores' among Beam's parsed flags, and gives those that workers need.
+
+    As in Beam, workers act as their own account, unless they run in the launcher.
+    """
+    use_flags(flags := {flag: given[flag] for flag in STORE_FLAGS if given.get(flag)})
+    return {k: v for k, v in flags.items() if shares_account or k != "impersonate_service_account"}
+
+
 def current_flags() -> dict[str, Any]:
     return dict(getattr(_this_thread, "flags", _latest_flags))
 

@@ -218,6 +218,19 @@ def serve(folder, signature="serving_default", **request):
         return session.run({key: tensor.name for key, tensor in found.outputs.items()}, feeds)
 
 
+def send_answer(handler, status, headers, data, cut=False):
+    """As a proxy passes one on. With `cut`, half of its body is lost."""
+    handler.send_response_only(status)
+    headers = {key.lower(): value for key, value in headers.items()}
+    if handler.command != "HEAD":
+        headers["content-length"] = len(data)
+    for key in headers.keys() - {"transfer-encoding", "connection"}:
+        handler.send_header(key, headers[key])
+    handler.end_headers()
+    handler.wfile.write(data[: len(data) // 2] if cut else data)
+    handler.close_connection = cut
+
+
 @contextlib.contextmanager
 def serving(handler):
     """An HTTP server on loopback, with its address in `url`."""

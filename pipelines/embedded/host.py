@@ -5,7 +5,7 @@ from typing import Any
 import apache_beam as beam
 
 from ...schemas.errors import JobError
-from ...storage.clients import STORE_FLAGS, use_flags
+from ...storage.clients import use_beam_flags
 
 
 def check_input(rows: Any, transform: str, command: str) -> None:
@@ -25,11 +25,7 @@ def check_input(rows: Any, transform: str, command: str) -> None:
 
 def use_store_flags(pipeline: beam.Pipeline) -> dict[str, Any]:
     """Has this thread reach stores by the pipeline's options. Gives those that workers need."""
-    given = pipeline.options.get_all_options()
-    flags = {flag: given[flag] for flag in STORE_FLAGS if given.get(flag)}
-    use_flags(flags)
-    # As in Beam, workers act as their own account.
-    return {flag: value for flag, value in flags.items() if flag != "impersonate_service_account"}
+    return use_beam_flags(pipeline.options.get_all_options())
 
 
 def label_for(transform: str, place: object) -> str:

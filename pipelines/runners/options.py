@@ -13,7 +13,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.runner import create_runner
 
 from ...schemas.errors import JobError, quoted, suggestion
-from ...storage.clients import STORE_FLAGS, use_flags
+from ...storage.clients import use_beam_flags
 from ...storage.disk import LocalPath
 from ...storage.location import Location
 from . import dask_cluster, job_server
@@ -58,10 +58,7 @@ class RunnerOptions:
                     f"unknown runner {quoted(self._given['runner'])}. "
                     f"{suggestion(self._given['runner'], _RUNNER_NAMES)}"
                 ) from None
-        self.store_flags = {flag: self._given[flag] for flag in STORE_FLAGS if self._given[flag]}
-        use_flags(self.store_flags)
-        if not self.is_local:  # as in Beam, workers act as their own account
-            self.store_flags.pop("impersonate_service_account", None)
+        self.store_flags = use_beam_flags(self._given, shares_account=self.is_local)
 
     def _refuse_unknown_flags(self) -> None:
         """Only a job server has flags that Beam's Python side doesn't know."""

@@ -15,6 +15,8 @@ from types import SimpleNamespace
 
 from distributed import Client
 
+from support import send_answer
+
 HERE = "10.77.0.1"
 DASK = [sys.executable, "-m", "dask"]
 # Runs in new network and mount namespaces, and plugs them into the test's bridge.
@@ -56,14 +58,7 @@ class Gateway(BaseHTTPRequestHandler):
             store.request(self.command, self.path, body, headers)
             answer = store.getresponse()
             data = answer.read()
-        self.send_response_only(answer.status)
-        headers = {key.lower(): value for key, value in answer.getheaders()}
-        if self.command != "HEAD":
-            headers["content-length"] = len(data)
-        for key in headers.keys() - {"transfer-encoding", "connection"}:
-            self.send_header(key, headers[key])
-        self.end_headers()
-        self.wfile.write(data)
+        send_answer(self, answer.status, dict(answer.getheaders()), data)
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = forward
 

@@ -16,7 +16,7 @@ import pytest
 
 from skewless.storage.clients import client_for, use_flags
 from skewless.storage.locate import locate
-from support import Read, serving
+from support import Read, send_answer, serving
 
 EMPTY_PAGES = {
     "s3": b'<ListBucketResult xmlns="http://s3.amazonaws.com/doc/2006-03-01/"><KeyCount>0'
@@ -58,17 +58,7 @@ class Proxy(BaseHTTPRequestHandler):
         return self.answer(answer.status, dict(answer.getheaders()), data, fault == "cut")
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = handle_any
-
-    def answer(self, status, headers, data, cut=False):
-        self.send_response_only(status)
-        headers = {key.lower(): value for key, value in headers.items()}
-        if self.command != "HEAD":
-            headers["content-length"] = len(data)
-        for key in headers.keys() - {"transfer-encoding", "connection"}:
-            self.send_header(key, headers[key])
-        self.end_headers()
-        self.wfile.write(data[: len(data) // 2] if cut else data)
-        self.close_connection = cut
+    answer = send_answer
 
 
 @pytest.fixture(params=["s3", "gs"])

@@ -99,8 +99,7 @@ class _Round(Merging[_Run, tuple[Slot, Sections], Summaries]):
 class MergeNeighbours(_Round):
     """Merges runs of neighbouring ranges, and splits large vocabularies by hash.
 
-    With runs as long as they are many, no task of this round or a later one reads more than the
-    square root of the sections.
+    Runs are as long as they are many, so a task reads about the square root of the sections.
     """
 
     def tasks(self) -> list[_Run]:

@@ -98,6 +98,5 @@ class StartPlan(_EachFile[Started]):
             return Started(
                 ranges_of(planned, found, self.settings, self.folder / "parts"), {}, size
             )
-        finished: Artifact[dict[int, Planned]] = Artifact(self.folder / "finished")
-        finished.save({n: file for n, file in enumerate(planned) if file.is_finished})
+        finished = self.saved("finished", {n: f for n, f in enumerate(planned) if f.is_finished})
         return Started(finished, unfinished, size)
