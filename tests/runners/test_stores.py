@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler
@@ -135,6 +136,7 @@ def test_only_the_bytes_asked_for_are_read(proxy, home):
     assert (file.read(5 << 20, (5 << 20) + 10), received(proxy)) == (data[5 << 20 :][:10], 10)
     assert (b"".join(file.blocks(7, 107)), received(proxy)) == (data[7:107], 100)
     with file.open() as stream:
+        time.sleep(1)  # gcsfs asks for the size in two ways at once, and waits for only one
         received(proxy)
         assert stream.read(12) == data[:12]
         stream.seek(-8, io.SEEK_END)
