@@ -93,6 +93,11 @@ class Step:
     def needs_function(self) -> bool:
         return any(source.startswith(OUTPUT) for source in self.sources)
 
+    @property
+    def keeps_text(self) -> bool:
+        """Whether neither bytes nor an output of the preprocessing_fn go into it."""
+        return not self.needs_function and all(step.type.base != "bytes" for step in walk([self]))
+
     def own_path(self) -> list[Step]:
         """The steps that its values came through as first inputs, back to where they began."""
         path = [self]

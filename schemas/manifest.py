@@ -13,6 +13,7 @@ from typing import Any, Literal
 from pydantic import TypeAdapter, ValidationError
 
 from .errors import JobError, OutputError, quoted, suggestion
+from .settings import Compression, OutputFormat
 from .spelling import Spelling
 from .value_type import ValueType
 
@@ -84,6 +85,8 @@ class FeatureSpec:
     padded: bool = False
     """Whether id 0 stands for padding, and the tokens' ids are one higher."""
     ops: tuple[FittedOp, ...] = ()
+    is_utf8: bool = False
+    """Whether its strings are sure to be text: not made from bytes, nor by users' code."""
 
     @property
     def is_variable_list(self) -> bool:
@@ -157,7 +160,7 @@ class Manifest:
     features: dict[str, FeatureSpec]
     label: tuple[str, ...]
     record: Literal["example", "sequence_example"]
-    compression: Literal["none", "gzip"]
+    compression: Compression
     rows: RowCounts
     splits: dict[str, Split]
     rejects: dict[str, int] = field(default_factory=dict)
@@ -185,6 +188,8 @@ class Manifest:
     """Those that `where` ruled out by their partition. `rows` doesn't count their rows."""
     file_groups: tuple[FileGroup, ...] = ()
     """The source's files, by how they were read."""
+    format: OutputFormat = "tfrecord"
+    """Of the shards."""
 
     @property
     def schema(self) -> dict[str, ValueType]:
@@ -255,7 +260,7 @@ class Manifest:
         """How many records, or windows of them, the loader shuffles among by default."""
         info = self.split(split)
         size = sum(shard.bytes for shard in info.shards) / info.rows * window
-        size *= 4 if self.compression == "gzip" else 1
+        size *= 1 if self.compression == "none" else 4
         return max(1, min(_SHUFFLE_ROWS, int(_SHUFFLE_BYTES / size)))
 
     def with_fit_id(self, code_digest: str | None) -> Manifest:
@@ -271,7 +276,15 @@ class Manifest:
         parts: list[Any] = [code_digest, assets if code_digest else None]
         for name in sorted({*self.inputs, *self.label}):
             spec = self.features[name]
-            parts.append([name, dataclasses.astuple(dataclasses.replace(spec, ops=()))])
+            form = [
+                spec.dtype,
+                spec.shape,
+                spec.layout,
+                spec.columns,
+                spec.cardinality,
+                spec.padded,
+            ]
+            parts.append([name, [*form, ()]])
             for column in (self.columns[column] for column in spec.columns):
                 spelling = column.spelling
                 parts.append([column.type, spelling.trim, sorted(spelling.missing_values)])
@@ -332,4 +345,10 @@ def _from_format_1(manifest: Manifest) -> Manifest:
         columns[name] = dataclasses.replace(manifest.columns[name], spelling=spelling)
     has_code = manifest.job.get("preprocessing_fn")
     code_digest = manifest.files.get(f"{GRAPH}/saved_model.pb") if has_code else None
-    return dataclasses.replace(manifest, columns=columns).with_fit_id(code_digest)
+    features = dict(manifest.features)
+    for name, spec in () if has_code else manifest.features.items():
+        has_bytes = any(columns[column].kind.base == "bytes" for column in spec.columns)
+        features[name] = dataclasses.replace(spec, is_utf8=spec.dtype == "string" and not has_bytes)
+    return dataclasses.replace(manifest, columns=columns, features=features).with_fit_id(
+        code_digest
+    )

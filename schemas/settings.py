@@ -15,6 +15,8 @@ from .job_file.table_names import check_names
 from .options import Options, Size, option
 from .spelling import EpochUnit
 
+OutputFormat = Literal["tfrecord", "parquet"]
+Compression = Literal["none", "gzip", "snappy", "zstd"]
 TRAIN = "train"
 MAX_SPLITS = 100
 _TAKEN_FOLDERS = {"transform_fn", "transformed_metadata", "metadata", "pixels_fn", "rejects"}
@@ -211,10 +213,31 @@ class OutputSettings(Options):
     shards: int | None = option(
         None, "Files per split; by default about 128 MB each.", minimum=1, maximum=99_999
     )
-    compression: Literal["none", "gzip"] = "none"
+    compression: Compression | None = option(
+        None, "By default none for TFRecords, and snappy for Parquet."
+    )
     shuffle: bool = option(False, "A seeded shuffle across all shards of each split.")
     record: Literal["example", "sequence_example"] = "example"
     sample_rows: int = option(1000, "Raw rows kept for `verify`; 0 keeps none.", minimum=0)
+    format: OutputFormat = option("tfrecord", "The format of the shards.")
+
+    def __post_init__(self) -> None:
+        if self.format == "parquet" and self.record != "example":
+            raise InvalidSetting(
+                f"record: {self.record} is for TFRecords; Parquet keeps lists in list columns. "
+                "Remove record, or use format: tfrecord.",
+                "record",
+            )
+        if self.format == "tfrecord" and self.codec not in ("none", "gzip"):
+            raise InvalidSetting(
+                f"TFRecords can't be compressed with {self.codec}. Give gzip or none, or add "
+                "format: parquet.",
+                "compression",
+            )
+
+    @property
+    def codec(self) -> Compression:
+        return self.compression or ("snappy" if self.format == "parquet" else "none")
 
 
 @dataclass(frozen=True)

@@ -117,8 +117,9 @@ class Features:
             saved_op(step.key, op, self.fitted[step.fit_key], step.key not in own)
             for step, op in ops_of(last)
         )
+        is_utf8 = dtype == "string" and last.keeps_text and not any(op.plugin for op in ops)
         return FeatureSpec(
-            dtype, shape, layout, last.columns, values.cardinality, values.padded, ops
+            dtype, shape, layout, last.columns, values.cardinality, values.padded, ops, is_utf8
         )
 
 

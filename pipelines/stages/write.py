@@ -19,7 +19,8 @@ from ..rows.ledger import Ledger, Reject
 from ..rows.reading import too_many_splits
 from ..rows.sample import Sampler
 from ..rows.watch import Watched, Watcher
-from ..sinks.tfrecord import Piece, PieceWriter, encode
+from ..sinks.base import Piece, PieceWriter
+from ..sinks.registry import sink_for
 from ..sources.base import Part
 from .merge import Summaries
 from .plan import Ranges
@@ -61,12 +62,7 @@ class Write(ParallelStage[_Task, _Written, Pieces]):
     def _joined_ranges(self) -> list[list[Part]]:
         """With enough data, joins ranges so that a piece is a shard, and needs no copying."""
         ranges = self.ranges.load().parts.load()
-        row_bytes = sum(
-            len(name)
-            + 12
-            + (4 if spec.dtype == "float32" else 2) * math.prod(n or 1 for n in spec.shape)
-            for name, spec in self.graph.load().features.items()
-        )
+        row_bytes = sink_for(self.graph.load().features, self.settings).row_bytes()
         rows = self.summaries.load().leading_rows
         count = round(rows * row_bytes / dealing.SHARD_BYTES)
         if len(ranges) > _MANY_RANGES and not self.settings.shuffle:
@@ -80,6 +76,7 @@ class Write(ParallelStage[_Task, _Written, Pieces]):
         folder = (self.work.output / GRAPH).on_disk(scratch)
         graph, by_split = self.graph.load(), self.summaries.load().rows
         self._transformer = Transformer(graph, folder, self.rows, checks_labels=True)
+        self._sink = sink_for(graph.features, self.settings)
         labels = {name: graph.features[name] for name in graph.roles.labels}
         self._watcher = Watcher(self.rows, labels, by_split)
 
@@ -88,7 +85,6 @@ class Write(ParallelStage[_Task, _Written, Pieces]):
         result, settings = _Written(Ledger(keeps_all=True)), self.settings
         sampler = Sampler(self.rows, settings.sample_rows, index, tasks)
         rng = np.random.default_rng([self.rows.splits.seed, index]) if settings.shuffle else None
-        gzip = settings.compression == "gzip"
         writers: dict[str, PieceWriter] = {}
         with contextlib.ExitStack() as files:
 
@@ -101,9 +97,8 @@ class Write(ParallelStage[_Task, _Written, Pieces]):
                 if split not in writers:
                     data = self.file(f"{index}-{len(result.pieces) + len(writers)}", split)
                     file = files.enter_context(data.create())
-                    writers[split] = PieceWriter(split, data, file, rng, gzip)
-                records = encode(fields, self._transformer.features, settings.record, len(batch))
-                writers[split].add(records, sampler.pick(batch))
+                    writers[split] = PieceWriter(self._sink, split, data, file, rng)
+                writers[split].add(self._sink.encode(fields, len(batch)), sampler.pick(batch))
                 self._watcher.add(result.watched, batch, fields)
                 if sum(writer.size for writer in writers.values()) > 3 * dealing.SHARD_BYTES // 2:
                     close_pieces()
@@ -131,9 +126,9 @@ class Write(ParallelStage[_Task, _Written, Pieces]):
             for split, own in by_split.items()
         }
         rejects = {name: crc for result in written for name, crc in result.rejects.items()}
-        return Pieces(
-            piles, ledger, usage_of(self.graph.load(), written), samples, watched, rejects
-        )
+        graph = self.graph.load()
+        sink = self.saved("sink", sink_for(graph.features, self.settings))
+        return Pieces(piles, sink, ledger, usage_of(graph, written), samples, watched, rejects)
 
     def _check_names(self, splits: Collection[str]) -> None:
         if len(splits) > MAX_SPLITS:

@@ -4,20 +4,30 @@ from __future__ import annotations
 
 import gzip
 import zlib
-from collections.abc import Collection, Iterator
-from typing import Any
+from collections.abc import Collection
+from typing import Any, BinaryIO, TypeAlias
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from ...columns.tfrecord import DamagedRecord, read_records
 from ...schemas.errors import quoted
 from ...schemas.manifest import ASSETS, Manifest, Shard
 from ...storage.location import Location
 from ...transforms.ops.registry import last_making
+from ...transforms.tables import table_schema
 
 Problems = dict[str, str]
 """A message for each thing that is wrong, however many rows show it."""
 
 Place = tuple[str, int]
 """A shard's path, and a record's position in it."""
+
+Record: TypeAlias = bytes | pa.RecordBatch
+"""A TFRecord's contents, or one row of Parquet."""
+
+_Read = tuple[int, dict[int, Record]]
+"""How many records a shard has, and the wanted ones by their position."""
 
 
 def check_files(root: Location, manifest: Manifest) -> Problems:
@@ -35,7 +45,7 @@ def check_files(root: Location, manifest: Manifest) -> Problems:
             state = "is missing" if file.size() is None else "has changed since it was written"
             problems[name] = f"{name}{role} {state}."
     for name, split in manifest.splits.items():
-        present = {f"{name}/{n}" for n in (root / name).files() if ".tfrecord" in n}
+        present = {f"{name}/{n}" for n in (root / name).files() if f".{manifest.format}" in n}
         for stray in present - {shard.path for shard in split.shards}:
             problems[stray] = f"{stray} is not in the manifest."
         if split.rows != sum(shard.rows for shard in split.shards):
@@ -47,31 +57,57 @@ def check_files(root: Location, manifest: Manifest) -> Problems:
 
 def check_shards(
     root: Location, manifest: Manifest, wanted: Collection[Place]
-) -> tuple[Problems, dict[Place, bytes]]:
+) -> tuple[Problems, dict[Place, Record]]:
     """Reads every record, and keeps the wanted ones of the shards that are whole."""
     problems, kept = {}, {}
     for shard in (shard for split in manifest.splits.values() for shard in split.shards):
         numbers = {number for path, number in wanted if path == shard.path}
-        records = enumerate(_records(root / shard.path, shard, manifest.compression))
         try:
-            kept.update({(shard.path, n): record for n, record in records if n in numbers})
+            records = _records(root / shard.path, shard, manifest, numbers)
+            kept.update({(shard.path, number): record for number, record in records.items()})
         except (DamagedRecord, EOFError, zlib.error, gzip.BadGzipFile) as error:
             problems[shard.path] = f"{shard.path} is damaged: {error}."
     return problems, kept
 
 
-def _records(file: Location, shard: Shard, compression: str) -> Iterator[bytes]:
+def _records(
+    file: Location, shard: Shard, manifest: Manifest, wanted: set[int]
+) -> dict[int, Record]:
     if (size := file.size()) is None:
         raise DamagedRecord("it is missing")
     if size != shard.bytes:
         raise DamagedRecord(f"it has {size:,} bytes, and {shard.bytes:,} were written")
     if file.checksum() != shard.crc32c:
         raise DamagedRecord("its checksum is not the one that was written")
-    rows = 0
+    read = _read_parquet if manifest.format == "parquet" else _read_tfrecords
     with file.open() as stream:
-        plain: Any = gzip.GzipFile(fileobj=stream) if compression == "gzip" else stream
-        for record in read_records(plain):
-            rows += 1
-            yield record
+        rows, kept = read(stream, manifest, wanted)
     if rows != shard.rows:
         raise DamagedRecord(f"it has {rows:,} rows, and the manifest says {shard.rows:,}")
+    return kept
+
+
+def _read_tfrecords(stream: BinaryIO, manifest: Manifest, wanted: set[int]) -> _Read:
+    plain: Any = gzip.GzipFile(fileobj=stream) if manifest.compression == "gzip" else stream
+    rows, kept = 0, {}
+    for record in read_records(plain):
+        if rows in wanted:
+            kept[rows] = record
+        rows += 1
+    return rows, kept
+
+
+def _read_parquet(stream: BinaryIO, manifest: Manifest, wanted: set[int]) -> _Read:
+    rows, kept = 0, {}
+    try:
+        file = pq.ParquetFile(stream)
+        if not file.schema_arrow.equals(table_schema(manifest.features)):
+            raise DamagedRecord("its columns are not those of the manifest's features")
+        for number in range(file.num_row_groups):
+            for batch in file.read_row_group(number).to_batches():
+                for n in (n for n in wanted if rows <= n < rows + len(batch)):
+                    kept[n] = batch.take([n - rows])
+                rows += len(batch)
+    except (pa.ArrowException, OSError) as error:
+        raise DamagedRecord(str(error).strip().partition("\n")[0].rstrip(".")) from None
+    return rows, kept

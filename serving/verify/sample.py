@@ -25,11 +25,12 @@ from ...schemas.spelling import MISSING_WORDS
 from ...transforms.raw import raw_tensors
 from ...transforms.records import parse_records
 from ...transforms.saved import SavedTransform
+from ...transforms.tables import to_tensors
 from ...transforms.writing import Writing
 from ..batches import batch_slices
 from ..requests import spelled
 from .differences import Difference
-from .integrity import Place
+from .integrity import Place, Record
 
 _BATCH_ROWS, _BATCH_BYTES = 256, 16 << 20
 _FEW_ROWS = 8
@@ -48,12 +49,12 @@ class Sample:
     cells: dict[str, pa.Array]
     """As the file held them."""
     places: list[Place]
-    records: Mapping[Place, bytes]
+    records: Mapping[Place, Record]
     fold_hashes: np.ndarray | None
     """If train's records have out-of-fold features. It is -1 for a row of another split."""
 
     @classmethod
-    def of(cls, table: pa.Table, records: Mapping[Place, bytes], manifest: Manifest) -> Sample:
+    def of(cls, table: pa.Table, records: Mapping[Place, Record], manifest: Manifest) -> Sample:
         """Of the rows whose record is whole."""
         table = table.filter(np.array([place in records for place in places_in(table)], bool))
         arrays = dict(zip(table.column_names, map(combine_chunks, table.columns), strict=True))
@@ -83,7 +84,7 @@ class Sample:
     def batches(self) -> Iterator[Sample]:
         if not len(self):
             return
-        largest = max(len(self.records[place]) for place in self.places)
+        largest = max(_size(self.records[place]) for place in self.places)
         fits = 0 if self.manifest.has_images else _BATCH_BYTES // largest
         most_rows = min(max(fits, _FEW_ROWS), _BATCH_ROWS)
         for rows in batch_slices(list(self.values.values()), most_rows):
@@ -91,8 +92,10 @@ class Sample:
 
     @functools.cached_property
     def stored(self) -> dict[str, tf.Tensor]:
-        records = tf.constant([self.records[place] for place in self.places])
-        return parse_records(records, self.manifest.features, self.manifest.record)
+        records, manifest = [self.records[place] for place in self.places], self.manifest
+        if manifest.format == "parquet":
+            return to_tensors(pa.concat_batches(records), manifest.features)
+        return parse_records(tf.constant(records), manifest.features, manifest.record)
 
     def served(self, graph: SavedTransform) -> dict[str, tf.Tensor]:
         """What serving must give: the records, but with out-of-fold features from all of train."""
@@ -114,6 +117,10 @@ class Sample:
                 [a != b for a, b in zip(values.tolist(), wanted.tolist(), strict=True)]
             )
         return wrong | _other_dates(cells, column) if column.kind.base == "timestamp" else wrong
+
+
+def _size(record: Record) -> int:
+    return len(record) if isinstance(record, bytes) else record.get_total_buffer_size()
 
 
 def _other_dates(cells: pa.Array, column: ColumnSpec) -> np.ndarray:

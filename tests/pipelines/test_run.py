@@ -14,7 +14,7 @@ import tensorflow as tf
 import skewless
 from skewless.pipelines.runners.runner import Runner
 from skewless.pipelines.runners.worker import Worker
-from skewless.pipelines.sinks import tfrecord
+from skewless.pipelines.sinks import base
 from skewless.pipelines.stages import merge, write
 from skewless.pipelines.stages.shards import dealing
 from skewless.storage.publishing import on_disk
@@ -79,13 +79,13 @@ def test_data_of_many_shards_size(tmp_path, monkeypatch, settings):
 
 def test_a_write_that_fails_midway_and_runs_again_gives_every_row_once(tmp_path, monkeypatch):
     """The local runner has no retries, so this adds a cluster's, and repeats each bundle."""
-    add, run_task, failed = tfrecord.PieceWriter.add, Worker.run_task, set()
+    add, run_task, failed = base.PieceWriter.add, Worker.run_task, set()
 
     def failing_add(self, records, sampled):
         add(self, records, sampled)
         if self._data not in failed:
             failed.add(self._data)
-            self._stream.write(b"torn")
+            self._writer._put(b"torn")
             raise ConnectionError
 
     def retried(self, index, task):
@@ -96,7 +96,7 @@ def test_a_write_that_fails_midway_and_runs_again_gives_every_row_once(tmp_path,
         self._stage.result_file(index).remove()  # as if its twin had not finished yet
         return run_task(self, index, task)
 
-    monkeypatch.setattr(tfrecord.PieceWriter, "add", failing_add)
+    monkeypatch.setattr(base.PieceWriter, "add", failing_add)
     monkeypatch.setattr(Worker, "run_task", retried)
     output = skewless.run(
         numbers_job(tmp_path, 1000, shards=3), ["--direct_runner_bundle_repeat=1"]

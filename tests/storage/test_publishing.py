@@ -65,7 +65,7 @@ def test_a_worker_can_not_publish_what_the_launcher_is_removing(tmp_path, monkey
 PAUSED = """
 import atexit, os, pathlib, signal, sys, tempfile, time
 from skewless.cli.main import console
-from skewless.pipelines.sinks import tfrecord
+from skewless.pipelines.sinks import base
 from skewless.pipelines.stages import merge, plan, save_graph, scan
 from skewless.pipelines.stages.describe import Describe
 from skewless.storage.publishing import on_disk
@@ -75,8 +75,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 tempfile.tempdir, sys.argv[1:] = os.path.abspath("tmp"), ["run", "job.yaml", "--overwrite"]
 owner, name = {
     "plan": (plan.Plan, "run"), "scan": (scan.Scan, "run"), "fit": (merge.Merge, "run"),
-    "graph": (save_graph.SaveGraph, "make"), "write": (tfrecord.PieceWriter, "add"),
-    "shards": (tfrecord.ShardWriter, "add"), "report": (Describe, "make"),
+    "graph": (save_graph.SaveGraph, "make"), "write": (base.PieceWriter, "add"),
+    "shards": (base.Writer, "add"), "report": (Describe, "make"),
     "publish": (on_disk, "exchange"),
 }[phase]
 original = getattr(owner, name)

@@ -1,4 +1,4 @@
-"""Assembles pieces into shards: of equal size, in input order or shuffled, gzipped or not."""
+"""Assembles pieces into shards: of equal size, in input order or shuffled."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 from ....schemas.manifest import SAMPLE, Shard
 from ....schemas.settings import OutputSettings
 from ...rows.sample import sample_file
-from ...sinks.tfrecord import ShardWriter, Slice, shard_name
+from ...sinks.base import Sink, Slice
 from ..stage import Artifact, Chain, ParallelStage
 from .dealing import Pile, dealt, equal_runs, runs_of_shard_size, shards_and_blocks
 from .mix import ROUNDS, Mix
@@ -28,13 +28,14 @@ class _ShardPlan(NamedTuple):
     path: str
     blocks: list[list[Slice]]
     """In a shuffle, each is put in random order."""
+    sink: Artifact[Sink]
 
 
 def add_shards(
     chain: Chain, pieces: Artifact[Pieces], settings: OutputSettings, seed: int
 ) -> Artifact[Shards]:
     for number in range(1, ROUNDS + 1) if settings.shuffle and chain.is_large else ():
-        pieces = chain.add(Mix(pieces, settings, seed, number))
+        pieces = chain.add(Mix(pieces, seed, number))
     return chain.add(Assemble(pieces, settings, seed))
 
 
@@ -46,13 +47,13 @@ class Assemble(ParallelStage[_ShardPlan, _Assembled, Shards]):
     title = "Writing shards"
 
     def tasks(self) -> list[_ShardPlan]:
-        plans, gzip = [], self.settings.compression == "gzip"
-        for split, piles in self.pieces.load().by_split.items():
+        plans, pieces = [], self.pieces.load()
+        suffix = pieces.sink.load().suffix
+        for split, piles in pieces.by_split.items():
             shards = self._blocks_by_shard(piles)
-            plans += [
-                _ShardPlan(split, f"{split}/{shard_name(number, len(shards), gzip)}", blocks)
-                for number, blocks in enumerate(shards)
-            ]
+            for number, blocks in enumerate(shards):
+                path = f"{split}/part-{number:05}-of-{len(shards):05}{suffix}"
+                plans.append(_ShardPlan(split, path, blocks, pieces.sink))
         return plans
 
     def _blocks_by_shard(self, piles: list[Pile]) -> list[list[list[Slice]]]:
@@ -78,7 +79,7 @@ class Assemble(ParallelStage[_ShardPlan, _Assembled, Shards]):
             return task.split, whole, {name: row for row, name in piece.sampled.items()}
         rows, sampled = 0, {}
         with target.create() as file:
-            shard = ShardWriter(file, self.settings.compression == "gzip")
+            shard = task.sink.load().writer(file)
             for slices in task.blocks:
                 size = sum(s.end - s.start for s in slices)
                 order = rng.permutation(size) if rng else None

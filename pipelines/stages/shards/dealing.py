@@ -10,7 +10,7 @@ import numpy as np
 
 from ....columns.arrays import offsets_of
 from ....schemas.settings import OutputSettings
-from ...sinks.tfrecord import Piece, Slice
+from ...sinks.base import Piece, Slice
 
 SHARD_BYTES = 128 << 20
 

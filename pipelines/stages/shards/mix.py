@@ -14,9 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....schemas.settings import OutputSettings
 from ....storage.location import Location
-from ...sinks.tfrecord import Piece, PieceWriter, Slice
+from ...sinks.base import Piece, PieceWriter, Sink, Slice
 from ..stage import Artifact, ParallelStage
 from . import dealing
 from .dealing import Pile, dealt
@@ -30,33 +29,36 @@ ROUNDS = 2
 class _Mixture(NamedTuple):
     blocks: range
     slices: list[Slice]
+    sink: Artifact[Sink]
 
 
 @dataclass
 class Mix(ParallelStage[_Mixture, tuple[range, Piece], Pieces]):
     pieces: Artifact[Pieces]
-    settings: OutputSettings
     seed: int
     number: int
     """From 1."""
 
     def tasks(self) -> list[_Mixture]:
         tasks: list[_Mixture] = []
-        for piles in self.pieces.load().by_split.values():
+        given = self.pieces.load()
+        for piles in given.by_split.values():
             widest = max(max(len(pile.pieces), len(pile.blocks)) for pile in piles)
             rounds = next(n for n in itertools.count(1) if widest <= FAN_IN**n)
             if (rounds := min(rounds, ROUNDS - self.number + 2)) > 1:
-                tasks += (task for pile in piles if pile.pieces for task in _tasks(pile, rounds))
+                for pile in (pile for pile in piles if pile.pieces):
+                    tasks += _tasks(pile, rounds, given.sink)
         return tasks
 
     def run(self, index: int, task: _Mixture) -> tuple[range, Piece]:
         split = task.slices[0].piece.split
-        data = self.file(str(index), split)
+        data, sink = self.file(str(index), split), task.sink.load()
         rng = np.random.default_rng([self.seed, index, 1 + self.number])
         with data.create() as file:
-            writer = PieceWriter(split, data, file, rng, self.settings.compression == "gzip")
+            writer = PieceWriter(sink, split, data, file, rng)
             for some in task.slices:
-                writer.add(some.records(), some.sampled())
+                for number, records in enumerate(sink.read(some)):
+                    writer.add(records, {} if number else some.sampled())
             return task.blocks, writer.close()
 
     def gather(self, results: Iterator[tuple[range, Piece]]) -> Pieces:
@@ -70,7 +72,7 @@ class Mix(ParallelStage[_Mixture, tuple[range, Piece], Pieces]):
         return _folders(self.pieces.load()) - _folders(self.output.load())
 
 
-def _tasks(pile: Pile, rounds: int) -> Iterator[_Mixture]:
+def _tasks(pile: Pile, rounds: int, sink: Artifact[Sink]) -> Iterator[_Mixture]:
     """`rounds` are still to come, this one and assembling among them."""
     pieces, blocks = pile.pieces, pile.blocks
     fan_in = math.ceil(len(pieces) ** (1 / rounds))
@@ -84,7 +86,7 @@ def _tasks(pile: Pile, rounds: int) -> Iterator[_Mixture]:
     for bounds, slices in zip(itertools.pairwise(edges), dealt(pile, edges), strict=True):
         for first in firsts:
             if own := [s for s in slices[first : first + fan_in] if s.start < s.end]:
-                yield _Mixture(range(*bounds), own)
+                yield _Mixture(range(*bounds), own, sink)
 
 
 def _folders(pieces: Pieces) -> set[Location]:

@@ -7,6 +7,7 @@ import pyarrow as pa
 from ....reports.statistics import Statistics
 from ...rows.ledger import Ledger
 from ...rows.watch import Watched
+from ...sinks.base import Sink
 from ..stage import Artifact
 from .dealing import Pile
 
@@ -15,6 +16,7 @@ from .dealing import Pile
 class Pieces:
     by_split: dict[str, list[Pile]]
     """A declared split is there even if it has no rows. Only a shuffle makes several piles."""
+    sink: Artifact[Sink]
     ledger: Ledger
     usage: Statistics
     samples: list[Artifact[list[pa.RecordBatch]]]

@@ -1,0 +1,135 @@
+"""Parquet pieces and shards. A slice of a piece is read from the row groups that hold it."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ...columns.arrays import offsets_of
+from ...storage.location import Location
+from ...transforms.tables import item_type, table_schema, to_batch
+from .base import Fields, Sink, Slice, Writer
+
+GROUP_ROWS, GROUP_BYTES = 1 << 16, 16 << 20
+"""A row group ends at whichever comes first. The bytes are those in memory."""
+_SHUFFLED_SHARE = 4
+"""A shuffle reads thin slices of a piece, so its row groups are smaller by this factor."""
+_DICTIONARY_BYTES = 1 << 17
+"""Past this, a column's values hardly repeat, and the rest of them are written plain."""
+_BUFFER_BYTES = 1 << 20
+_TEXT_BYTES = 16
+
+
+class ParquetSink(Sink):
+    """Its records are structs, with a field for each column."""
+
+    @property
+    def suffix(self) -> str:
+        return ".parquet"
+
+    @functools.cached_property
+    def schema(self) -> pa.Schema:
+        return table_schema(self.features)
+
+    def row_bytes(self) -> int:
+        total = 0
+        for spec in self.features.values():
+            if spec.dtype == "string":
+                item = _TEXT_BYTES
+            else:
+                item = 1 if spec.layout == "image" else item_type(spec).byte_width
+            total += item * (
+                1 if spec.layout == "sparse" else math.prod(n or 1 for n in spec.shape)
+            )
+        return total
+
+    def encode(self, fields: Fields, rows: int) -> pa.Array:
+        return to_batch(fields, self.features, self.schema, rows).to_struct_array()
+
+    def size_of(self, records: pa.Array) -> int:
+        return records.nbytes
+
+    def read(self, some: Slice) -> Iterator[pa.Array]:
+        with some.piece.data.open() as stream:
+            file = pq.ParquetFile(stream)
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            starts = offsets_of(np.array([group.num_rows for group in groups])).tolist()
+            for number, start in enumerate(starts[:-1]):
+                low, high = max(some.start, start), min(some.end, starts[number + 1])
+                if low < high:
+                    table = file.read_row_group(number, use_threads=False).cast(self.schema)
+                    for batch in table.slice(low - start, high - low).to_batches():
+                        records = batch.to_struct_array()
+                        # A copy of a slice lets the rest of its row group go.
+                        yield records if len(batch) == len(table) else pa.concat_arrays([records])
+
+    def writer(self, file: BinaryIO, piece: Location | None = None) -> Writer:
+        return _Writer(self, file, _SHUFFLED_SHARE if piece and self.settings.shuffle else 1)
+
+
+class _Outbox(list[bytes]):
+    """What Arrow writes to. It can't fail, not even when an abandoned writer adds its footer."""
+
+    closed = False
+
+    def write(self, data: bytes | pa.Buffer) -> None:
+        self.append(bytes(data))
+
+    def close(self) -> None:
+        pass
+
+
+class _Writer(Writer):
+    def __init__(self, sink: ParquetSink, file: BinaryIO, share: int) -> None:
+        super().__init__(sink, file)
+        self._most_rows, self._most_bytes = -(-GROUP_ROWS // share), -(-GROUP_BYTES // share)
+        self._waiting: list[pa.RecordBatch] = []
+        self._rows = self._bytes = 0
+        self._outbox = _Outbox()
+        # Unbuffered, Arrow would wait for the interpreter's lock at every page.
+        self._stream = pa.BufferedOutputStream(pa.PythonFile(self._outbox, "w"), _BUFFER_BYTES)
+        compression = sink.settings.codec
+        self._parquet = pq.ParquetWriter(
+            self._stream,
+            sink.schema,
+            compression=compression,
+            compression_level=1 if compression in ("gzip", "zstd") else None,
+            dictionary_pagesize_limit=_DICTIONARY_BYTES,
+            write_statistics=False,
+        )
+
+    def write(self, records: pa.Array) -> None:
+        batch = pa.RecordBatch.from_struct_array(records)
+        row_bytes = records.nbytes / len(records)
+        while len(batch):
+            fitting = (self._most_bytes - self._bytes) / row_bytes
+            rows = min(len(batch), self._most_rows - self._rows, math.ceil(fitting))
+            self._waiting.append(batch[:rows])
+            self._rows += rows
+            self._bytes += math.ceil(rows * row_bytes)
+            batch = batch[rows:]
+            if self._rows == self._most_rows or self._bytes >= self._most_bytes:
+                self._end_group()
+
+    def close(self) -> None:
+        if self._waiting:
+            self._end_group()
+        self._parquet.close()
+        self._stream.close()
+        self._empty_outbox()
+
+    def _end_group(self) -> None:
+        self._parquet.write_table(pa.Table.from_batches(self._waiting), self._rows)
+        self._waiting, self._rows, self._bytes = [], 0, 0
+        self._empty_outbox()
+
+    def _empty_outbox(self) -> None:
+        for data in self._outbox:
+            self._put(data)
+        self._outbox.clear()
