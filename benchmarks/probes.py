@@ -112,6 +112,18 @@ def loader(path: str) -> dict[str, float]:
     return rates
 
 
+def batches(path: str) -> dict[str, float]:
+    """Rows per second of one epoch, shuffled as for training: by the clock, and of CPU time."""
+    output = skewless.load(path)
+    epoch = output.batches("train", 256)
+    start, cpu_start = time.perf_counter(), time.process_time()
+    rows = sum(len(labels) for _, labels in epoch)
+    seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
+    if rows != output.splits["train"]:
+        sys.exit(f"batches gave {rows:,} rows of {output.splits['train']:,}.")
+    return {"rows": rows, "rate": rows / seconds, "cpu_rate": rows / cpu_seconds}
+
+
 def _clicks_model(output: skewless.Output) -> Any:
     import keras
 

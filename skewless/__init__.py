@@ -15,6 +15,7 @@ from .schemas.errors import (
     VerificationError,
 )
 from .schemas.version import VERSION as __version__
+from .training import processes as _processes  # noqa: F401 - it watches for forks from now on
 
 if TYPE_CHECKING:
     from . import beam as beam
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from .schemas.value_type import ValueType
     from .summaries.summary import Observed, Summary
     from .training.augment import Augment
+    from .training.batches import Batches
     from .transforms.fitted import Asset, Fitted
     from .transforms.values import Values
 
@@ -34,12 +36,14 @@ _MODULES = {
     ".schemas.value_type": ("ValueType",),
     ".summaries.summary": ("Observed", "Summary"),
     ".training.augment": ("Augment",),
+    ".training.batches": ("Batches",),
     ".transforms.fitted": ("Asset", "Fitted"),
     ".transforms.values": ("Values",),
 }
 
 __all__ = [
     "Augment",
+    "Batches",
     "Export",
     "Output",
     "SkewlessWarning",

@@ -18,12 +18,15 @@ from .storage.outputs import OutputFiles
 if TYPE_CHECKING:
     import keras
     import numpy as np
+    import pandas as pd
+    import pyarrow as pa
     import tensorflow as tf
 
     from .reports.drift import Drift
     from .storage.location import Location
     from .training.augment import Augment
-    from .training.inputs import Lists
+    from .training.batches import Batches
+    from .training.options import Lists
     from .transforms.ops.registry import Ops
     from .transforms.saved import ModelInputs, SavedTransform
     from .transforms.user_code.plugins import Plugin
@@ -77,6 +80,10 @@ class Output:
         self.manifest: Manifest = self._files.manifest
         self._plugins = [plugins] if isinstance(plugins, str | os.PathLike) else list(plugins)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the graphs and plug-ins that it has loaded; a copy loads its own."""
+        return {name: vars(self)[name] for name in ("_files", "path", "manifest", "_plugins")}
+
     def __repr__(self) -> str:
         return f"skewless.Output({self.path!r}, splits={self.splits})"
 
@@ -119,13 +126,61 @@ class Output:
         Unshuffled, rows come in the order in which they were written. docs/training.md has each
         option.
         """
-        from .training.loader import Loader, LoaderOptions
+        from .training.loader import Loader, worker_and_batch_size
+        from .training.options import LoaderOptions
+
+        pair, batch_size = worker_and_batch_size(worker, batch_size)
+        options = LoaderOptions(
+            *(batch_size, shuffle, shuffle_buffer, seed, repeat, drop_remainder),
+            *(features, lists, pair, cache, window, window_shift),
+        )
+        return Loader(self._files, self._model_inputs).dataset(split, options, augment)
+
+    def batches(
+        self,
+        split: str = "train",
+        batch_size: int = 256,
+        *,
+        shuffle: bool | None = None,
+        shuffle_buffer: int | None = None,
+        seed: int | None = None,
+        repeat: bool | int | None = False,
+        drop_remainder: bool = False,
+        features: Sequence[str] | None = None,
+        lists: Lists | None = None,
+        worker: tuple[int, int] | None = None,
+    ) -> Batches:
+        """As `dataset`, in NumPy. Only images need TensorFlow. See docs/frameworks.md.
+
+        It has a length, and each loop over it is a new epoch. A torch DataLoader takes it as it is.
+        """
+        from .training.batches import Batches
+        from .training.options import LoaderOptions
 
         options = LoaderOptions(
-            *(batch_size, shuffle, shuffle_buffer, seed, repeat, cache, drop_remainder),
-            *(features, lists, augment, window, window_shift, worker),
+            *(batch_size, shuffle, shuffle_buffer, seed, repeat, drop_remainder),
+            *(features, lists, worker),
         )
-        return Loader(self._files, self._model_inputs).dataset(split, options)
+        return Batches(self._files, split, options)
+
+    def to_arrow(self, split: str = "train", features: Sequence[str] | None = None) -> pa.Table:
+        """The whole split in memory, in the order written, with the types that Parquet stores.
+
+        It has every stored feature, with the label, the weight and the keys; or only `features`.
+        """
+        from .training.options import named_features
+        from .training.shards import ShardReader
+
+        names = list(self.manifest.features) if features is None else features
+        if not (specs := named_features(self.manifest, names)):
+            raise JobError("features is empty. Name some, or leave it out for all of them.")
+        return ShardReader(self._files, specs).table(split)
+
+    def to_pandas(
+        self, split: str = "train", features: Sequence[str] | None = None
+    ) -> pd.DataFrame:
+        """As `to_arrow`. A cell of a vector or of a list is a NumPy array."""
+        return self.to_arrow(split, features).to_pandas()
 
     def keras_inputs(
         self, *, lists: Lists | None = None, window: int | None = None

@@ -21,6 +21,11 @@ class OutputFiles:
         self.root = folder / self.manifest.root
         self._copies: dict[str, str] = {}
 
+    def __getstate__(self) -> dict[str, object]:
+        """Local copies end with this object, so another process makes its own."""
+        state = {name: value for name, value in vars(self).items() if name != "_scratch"}
+        return state | {"_copies": {}}
+
     @property
     def changed_message(self) -> str:
         return (

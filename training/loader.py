@@ -4,52 +4,36 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
 
-from ..schemas.errors import JobError, OutputError, quoted
-from ..schemas.manifest import Manifest, Shard
-from ..schemas.settings import TRAIN
+from ..schemas.errors import JobError, quoted
+from ..schemas.manifest import FeatureSpec, Manifest, Shard
 from ..storage.outputs import OutputFiles
 from ..transforms.records import parse_records
 from ..transforms.saved import ModelInputs
+from ..transforms.tables import to_tensors
 from .augment import Augment
-from .inputs import Lists, is_padded
+from .cache import CachingReader
+from .epochs import LANES, Epochs, window_starts
+from .options import LoaderOptions, Selection, is_training
+from .shards import ShardReader, check_sizes
+from .shares import is_by_file
+from .streams import sliced
 
-_PARALLEL_FILES = 8
 _READ_BYTES = 1 << 20
+_unconverted = tf.autograph.experimental.do_not_convert
 
 
-@dataclass(frozen=True)
-class LoaderOptions:
-    """See `Output.dataset`."""
-
-    batch_size: int
-    shuffle: bool | None
-    shuffle_buffer: int | None
-    seed: int | None
-    repeat: bool | int | None
-    cache: bool | str | os.PathLike[str]
-    drop_remainder: bool
-    features: Sequence[str] | None
-    lists: Lists | None
-    augment: Augment | None
-    window: int | None
-    window_shift: int
-    worker: tuple[int, int] | tf.distribute.InputContext | None
-
-    def __post_init__(self) -> None:
-        for name in ("batch_size", "shuffle_buffer", "window", "window_shift"):
-            value = getattr(self, name)
-            if (value is not None or name == "batch_size") and not (
-                hasattr(value, "__index__") and value > 0
-            ):
-                raise JobError(f"{name} is {value!r}. Give a whole number above 0.")
-        if self.augment and not isinstance(self.augment, Augment):
-            raise JobError(f"augment is {self.augment!r}. Give skewless.Augment(flip=True, ...).")
+def worker_and_batch_size(worker: Any, batch_size: int) -> tuple[Any, int]:
+    """An InputContext tells which worker this is, and divides the batch among the replicas."""
+    if not isinstance(worker, tf.distribute.InputContext):
+        return worker, batch_size
+    pair = worker.input_pipeline_id, worker.num_input_pipelines
+    return pair, worker.get_per_replica_batch_size(batch_size)
 
 
 @dataclass
@@ -61,76 +45,103 @@ class Loader:
     def manifest(self) -> Manifest:
         return self.files.manifest
 
-    def dataset(self, split: str, options: LoaderOptions) -> tf.data.Dataset:
-        is_training = split == TRAIN and not self.manifest.applied
-        shuffle = is_training if options.shuffle is None else options.shuffle
-        index, workers, batch_size = _worker(options)
-        records, count = self._records(split, options, index, workers, shuffle)
-        if options.cache:
-            records = records.cache(self._cache_file(split, options, (index, workers, shuffle)))
-        if shuffle and count:
-            usual = self.manifest.shuffle_buffer(split, options.window or 1)
-            records = records.shuffle(options.shuffle_buffer or usual, options.seed)
-        batches = records.batch(batch_size, options.drop_remainder)
-        length = count // batch_size if options.drop_remainder else -(-count // batch_size)
-        batches = batches.apply(tf.data.experimental.assert_cardinality(length))
-        if options.repeat is not False:
-            batches = batches.repeat(None if options.repeat is True else options.repeat)
-        parse = self._parser(options, options.augment if is_training else None)
-        if options.augment and is_training:
-            seed = None if options.seed is None else options.seed * workers + index
-            seeds = tf.data.Dataset.random(seed, rerandomize_each_iteration=True).batch(2)
-            batches = tf.data.Dataset.zip(batches, seeds)
-        dataset = batches.map(tf.autograph.experimental.do_not_convert(parse), tf.data.AUTOTUNE)
-        settings = tf.data.Options()
-        # Shards need not divide evenly among workers, so tf.distribute should divide the batches.
-        policy = tf.data.experimental.AutoShardPolicy
-        settings.experimental_distribute.auto_shard_policy = (
-            policy.OFF if workers > 1 else policy.DATA
-        )
-        return dataset.prefetch(tf.data.AUTOTUNE).with_options(settings)
-
-    def _records(
-        self, split: str, options: LoaderOptions, index: int, workers: int, shuffle: bool
-    ) -> tuple[tf.data.Dataset, int]:
-        """This worker's serialized records or windows of them, and how many there are."""
-        shards = self.manifest.split(split).shards
-        if (
-            options.window
-            and (self.manifest.job.get("output") or {}).get("shuffle")
-            and not self.manifest.applied
-        ):
+    def dataset(
+        self, split: str, options: LoaderOptions, augment: Augment | None
+    ) -> tf.data.Dataset:
+        manifest = self.manifest
+        if augment and not isinstance(augment, Augment):
+            raise JobError(f"augment is {augment!r}. Give skewless.Augment(flip=True, ...).")
+        is_out_of_order = (manifest.job.get("output") or {}).get("shuffle") and not manifest.applied
+        if options.window and is_out_of_order:
             raise JobError(
                 "Windows need rows in input order, and this output is shuffled. "
                 "Run the job with output.shuffle: false."
             )
-        by_file = len(shards) % workers == 0 and not options.window
+        selection = Selection(manifest, options)
+        if manifest.format == "parquet":
+            batches, length = self._table_batches(split, options, selection.specs)
+        else:
+            batches, length = self._record_batches(split, options)
+        batches = batches.apply(tf.data.experimental.assert_cardinality(length))
+        if options.epochs != 1:
+            batches = batches.repeat(options.epochs)
+        augment = augment if is_training(manifest, split) else None
+        parse = self._parser(options, selection, augment)
+        if augment:
+            seed = None if options.seed is None else options.seed * options.workers + options.index
+            seeds = tf.data.Dataset.random(seed, rerandomize_each_iteration=True).batch(2)
+            batches = tf.data.Dataset.zip(batches, seeds)
+        dataset = batches.map(_unconverted(parse), tf.data.AUTOTUNE)
+        settings = tf.data.Options()
+        # Shards need not divide evenly among workers, so tf.distribute should divide the batches.
+        policy = tf.data.experimental.AutoShardPolicy
+        settings.experimental_distribute.auto_shard_policy = (
+            policy.OFF if options.workers > 1 else policy.DATA
+        )
+        return dataset.prefetch(tf.data.AUTOTUNE).with_options(settings)
+
+    def _table_batches(
+        self, split: str, options: LoaderOptions, specs: Mapping[str, FeatureSpec]
+    ) -> tuple[tf.data.Dataset, int]:
+        """An epoch's batches of stored tensors, and how many. Arrow does all the work on rows."""
+        files, cache = self.files, options.cache
+        reader = CachingReader(files, specs, cache) if cache else ShardReader(files, specs)
+        epochs, rows = Epochs(reader, split, options), options.batch_size * (options.window or 1)
+        # Each call of Python is dear, so tf.data cuts large chunks up where it is able to.
+        is_dense = all(spec.layout in ("dense", "image") for spec in specs.values())
+
+        def tensors(seed: int) -> Iterator[dict[str, Any]]:
+            chunks = epochs.chunks([seed])
+            return (to_tensors(c, specs) for c in (chunks if is_dense else sliced(chunks, rows)))
+
+        signature = _stored_spec(specs, rows if options.drop_remainder and not is_dense else None)
+
+        def epoch(seed: tf.Tensor) -> tf.data.Dataset:
+            return tf.data.Dataset.from_generator(tensors, args=[seed], output_signature=signature)
+
+        # TensorFlow draws each epoch's seed, so its global seed counts as it does for records.
+        seeds = tf.data.Dataset.random(options.seed, rerandomize_each_iteration=True)
+        batches = seeds.take(1).flat_map(_unconverted(epoch))
+        if is_dense:
+            batches = batches.rebatch(rows, options.drop_remainder)
+        return batches, epochs.batch_count
+
+    def _record_batches(self, split: str, options: LoaderOptions) -> tuple[tf.data.Dataset, int]:
+        """An epoch's batches of serialized records, and how many."""
+        shuffle = options.shuffles(self.manifest, split)
+        records, count = self._records(split, options, shuffle)
+        if options.cache:
+            share = (options.index, options.workers, shuffle)
+            records = records.cache(self._cache_file(split, options, share))
+        if shuffle and count:
+            usual = self.manifest.shuffle_buffer(split, options.window or 1)
+            records = records.shuffle(options.shuffle_buffer or usual, options.seed)
+        return records.batch(options.batch_size, options.drop_remainder), options.batch_count(count)
+
+    def _records(
+        self, split: str, options: LoaderOptions, shuffle: bool
+    ) -> tuple[tf.data.Dataset, int]:
+        """This worker's serialized records or windows of them, and how many there are."""
+        shards, index, workers = self.manifest.split(split).shards, options.index, options.workers
+        by_file = is_by_file(shards, workers) and not options.window
         shards = shards[index::workers] if by_file else shards
         count = sum(shard.rows for shard in shards)
         records = self._read(shards, shuffle and by_file, options.seed)
         if size := options.window:
             windows = records.window(size, options.window_shift, drop_remainder=True)
-            records = windows.flat_map(
-                tf.autograph.experimental.do_not_convert(lambda w: w.batch(size, True))
-            )
-            count = max(0, (count - size) // options.window_shift + 1)
-        if not by_file:
-            records, count = records.shard(workers, index), len(range(index, count, workers))
-        return records, count
+            records = windows.flat_map(_unconverted(lambda w: w.batch(size, True)))
+            return records.shard(workers, index), len(window_starts(count, options))
+        if by_file:
+            return records, count
+        return records.shard(workers, index), len(range(index, count, workers))
 
     def _read(self, shards: Sequence[Shard], mixed: bool, seed: int | None) -> tf.data.Dataset:
         compression = "GZIP" if self.manifest.compression == "gzip" else ""
         root = self.files.root
         is_foreign = root.path.startswith("s3:")
-        with self.files.unchanged():
-            for shard in () if "://" in root.path else shards:
-                if (root / shard.path).size() != shard.bytes:
-                    raise OutputError(
-                        f"{root / shard.path}: missing, or not the size that was written. "
-                        "Run the job again."
-                    )
+        check_sizes(self.files, shards)
 
-        @tf.autograph.experimental.do_not_convert
+        @_unconverted
         def read(path: tf.Tensor) -> tf.data.Dataset:
             if is_foreign:
                 path = tf.numpy_function(
@@ -144,7 +155,7 @@ class Loader:
         files = tf.data.Dataset.from_tensor_slices(paths)
         if not mixed or len(paths) == 1:
             return files.flat_map(read)
-        cycle = min(len(paths), _PARALLEL_FILES)
+        cycle = min(len(paths), LANES)
         # Handing records between threads costs more than reading them plain from a disk.
         is_slow = compression or "://" in root.path
         threads = min(cycle, os.cpu_count() or 1) if is_slow else None
@@ -159,23 +170,21 @@ class Loader:
         tf.io.gfile.makedirs(folder := os.fspath(options.cache))
         return f"{folder}/{split}-{hashlib.sha256(repr(contents).encode()).hexdigest()[:16]}"
 
-    def _parser(self, options: LoaderOptions, augment: Augment | None) -> Callable[..., Any]:
-        manifest = self.manifest
-        names = [n for n in options.features or manifest.inputs if n not in manifest.training_only]
-        specs = {name: manifest.feature(name) for name in (*names, *manifest.training_only)}
-        padded = [name for name, spec in specs.items() if is_padded(name, spec, options.lists)]
-        margins = {
-            n: augment.margins(n, specs[n]) for n in names if augment and specs[n].layout == "image"
-        }
+    def _parser(
+        self, options: LoaderOptions, selection: Selection, augment: Augment | None
+    ) -> Callable[..., Any]:
+        manifest, specs = self.manifest, selection.specs
+        images = [name for name in selection.inputs if specs[name].layout == "image"]
+        margins = {name: augment.margins(name, specs[name]) for name in images if augment}
         if augment and not margins:
             raise JobError("augment needs an image feature, and this output has none. Remove it.")
 
-        def parse(records: tf.Tensor, seed: tf.Tensor | None = None) -> Any:
-            stored = parse_records(
-                tf.reshape(records, [-1]) if options.window else records, specs, manifest.record
-            )
+        def parse(stored: Any, seed: tf.Tensor | None = None) -> Any:
+            if manifest.format == "tfrecord":
+                records = tf.reshape(stored, [-1]) if options.window else stored
+                stored = parse_records(records, specs, manifest.record)
             batch = self.model_inputs(stored, specs)
-            for name in padded:
+            for name in selection.padded:
                 batch[name] = padded_batch(batch[name])
             for name, margin in margins.items():
                 batch[name] = augment and augment.apply(batch[name], margin, seed)
@@ -184,16 +193,19 @@ class Loader:
                     name: _in_windows(name, tensor, options.window)
                     for name, tensor in batch.items()
                 }
-            features, labels = ({n: batch[n] for n in some} for some in (names, manifest.label))
-            if not labels:
-                return features
-            pair = features, labels if len(labels) > 1 else labels[manifest.label[0]]
             if manifest.weight is None:
-                return pair
+                return selection.arranged(batch, None)
             weights = tf.cast(batch[manifest.weight], tf.float32)
-            return *pair, tf.reshape(weights, [-1, options.window] if options.window else [-1])
+            shape = [-1, options.window] if options.window else [-1]
+            return selection.arranged(batch, tf.reshape(weights, shape))
 
         return parse
+
+
+def _stored_spec(specs: Mapping[str, FeatureSpec], rows: int | None) -> Any:
+    """The types and shapes that parsing so many records would give."""
+    records = tf.data.Dataset.from_tensors("").batch(rows or 1, rows is not None)
+    return records.map(_unconverted(lambda r: parse_records(r, specs, "example"))).element_spec
 
 
 def _unchanged_check(files: OutputFiles) -> tf.data.Dataset:
@@ -202,7 +214,7 @@ def _unchanged_check(files: OutputFiles) -> tf.data.Dataset:
     """
     opened = tf.fingerprint([files.manifest_bytes])
 
-    @tf.autograph.experimental.do_not_convert
+    @_unconverted
     def check(path: tf.Tensor) -> tf.Tensor:
         is_same = tf.reduce_all(tf.fingerprint([tf.io.read_file(path)]) == opened)
         with tf.control_dependencies([tf.Assert(is_same, [files.changed_message])]):
@@ -229,19 +241,3 @@ def _in_windows(name: str, tensor: Any, size: int) -> Any:
         return tf.RaggedTensor.from_uniform_row_length(tensor, size)
     windows = tf.reshape(tensor, tf.concat([[-1, size], tf.shape(tensor)[1:]], 0))
     return tf.ensure_shape(windows, [None, size, *tensor.shape[1:]])
-
-
-def _worker(options: LoaderOptions) -> tuple[int, int, int]:
-    """This worker's index, the number of workers, and its batch size."""
-    worker = options.worker or (0, 1)
-    if isinstance(worker, tf.distribute.InputContext):
-        return (
-            worker.input_pipeline_id,
-            worker.num_input_pipelines,
-            worker.get_per_replica_batch_size(options.batch_size),
-        )
-    if not 0 <= worker[0] < worker[1]:
-        raise JobError(
-            f"worker is {worker}. Give (index, count), with the index from 0 to count - 1."
-        )
-    return worker[0], worker[1], options.batch_size

@@ -1,0 +1,161 @@
+"""Shards of either format as Arrow batches, all of one fit, or an error that names the shard."""
+
+from __future__ import annotations
+
+import contextlib
+import gzip
+import itertools
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..columns.tfrecord import DamagedRecord, read_records
+from ..schemas.errors import OutputError, first_line_of
+from ..schemas.manifest import FeatureSpec, Shard
+from ..storage.disk import LocalPath
+from ..storage.outputs import OutputFiles
+from ..transforms.tables import table_schema
+from .shares import Stretch, share_of
+
+_PARSED_BYTES = 4 << 20
+
+
+class Block(NamedTuple):
+    """What is read in one go: a row group of Parquet, or a whole file of TFRecords."""
+
+    stretch: Stretch
+    start: int
+    """The first row's position in the shard."""
+    group: int = 0
+    footer: pq.FileMetaData | None = None
+
+
+def check_sizes(files: OutputFiles, shards: Iterable[Shard]) -> None:
+    """On a disk, it costs nothing to fail before training starts."""
+    with files.unchanged():
+        for shard in shards if isinstance(files.root, LocalPath) else ():
+            _check_size(files, shard)
+
+
+def _check_size(files: OutputFiles, shard: Shard) -> None:
+    if (files.root / shard.path).size() != shard.bytes:
+        raise OutputError(
+            f"{files.root / shard.path}: missing, or not the size that was written. "
+            "Run the job again."
+        )
+
+
+class ShardReader:
+    def __init__(self, files: OutputFiles, features: Mapping[str, FeatureSpec]) -> None:
+        self.files, self.features, self.schema = files, features, table_schema(features)
+        self._checked: set[Shard] = set()
+
+    def table(self, split: str) -> pa.Table:
+        shards = self.files.manifest.split(split).shards
+        check_sizes(self.files, shards)
+        blocks = (block for stretch in share_of(shards) for block in self.blocks(stretch))
+        return pa.Table.from_batches(itertools.chain(*map(self.read, blocks)), self.schema)
+
+    def blocks(self, stretch: Stretch) -> list[Block]:
+        """Those that hold any of its rows, in order."""
+        if not stretch.rows:
+            return []
+        with self._reading(stretch.shard):
+            _check_size(self.files, stretch.shard)
+            if self.files.manifest.format == "tfrecord":
+                return [Block(stretch, 0)]
+            self._check_contents(stretch.shard)
+            with self._parquet(stretch.shard) as file:
+                footer = file.metadata
+            sizes = (footer.row_group(n).num_rows for n in range(footer.num_row_groups))
+            edges = [0, *itertools.accumulate(sizes)]
+            _check_rows(edges[-1], stretch.shard.rows)
+        return [
+            Block(stretch, start, group, footer)
+            for group, (start, stop) in enumerate(itertools.pairwise(edges))
+            if range(stop - start)[stretch.between(start, stop)]
+        ]
+
+    def read(self, block: Block) -> Iterator[pa.RecordBatch]:
+        """The block's rows that are in its stretch."""
+        batches = self._records(block.stretch) if block.footer is None else self._group(block)
+        while True:
+            with self._reading(block.stretch.shard):
+                batch = next(batches, None)
+            if batch is None:
+                return
+            yield batch
+
+    def _check_contents(self, shard: Shard) -> None:
+        """A changed byte in Parquet may pass for another value. Stores check their own bytes."""
+        file = self.files.root / shard.path
+        if isinstance(file, LocalPath) and shard not in self._checked:
+            if file.checksum() != shard.crc32c:
+                raise DamagedRecord("its checksum is not the one that was written")
+            self._checked.add(shard)
+
+    def _group(self, block: Block) -> Iterator[pa.RecordBatch]:
+        names = self.schema.names
+        with self._parquet(block.stretch.shard, block.footer) as file:
+            table = file.read_row_group(block.group, names, use_threads=False)
+            _check_rows(len(table), file.metadata.row_group(block.group).num_rows)
+        table = table[block.stretch.between(block.start, block.start + len(table))]
+        yield from table.select(names).cast(self.schema).to_batches()
+
+    @contextlib.contextmanager
+    def _parquet(self, shard: Shard, footer: Any = None) -> Iterator[pq.ParquetFile]:
+        file = self.files.root / shard.path
+        is_local = isinstance(file, LocalPath)
+        with pa.OSFile(file.path) if is_local else file.open() as stream:
+            # From a store, neighbouring columns come in one request.
+            yield pq.ParquetFile(
+                stream, metadata=footer, pre_buffer=not is_local, page_checksum_verification=True
+            )
+
+    def _records(self, stretch: Stretch) -> Iterator[pa.RecordBatch]:
+        from .example_tables import ExampleDecoder
+
+        manifest, rows = self.files.manifest, stretch.rows
+        decode, count = ExampleDecoder(self.features, manifest.record), 0
+        with (self.files.root / stretch.shard.path).open() as file:
+            plain: Any = gzip.GzipFile(fileobj=file) if manifest.compression == "gzip" else file
+            wanted = itertools.islice(read_records(plain), rows.start, rows.stop, rows.step)
+            for records in _bundled(wanted):
+                count += len(records)
+                yield decode(records)
+        _check_rows(count, len(rows))
+
+    @contextlib.contextmanager
+    def _reading(self, shard: Shard) -> Iterator[None]:
+        file = self.files.root / shard.path
+        with self.files.unchanged():
+            try:
+                yield
+            except MemoryError:  # Arrow's own is also an ArrowException
+                raise
+            except (OSError, pa.ArrowException, DamagedRecord, EOFError, zlib.error) as error:
+                # Arrow and gzip report damage as an OSError too, but without the system's words.
+                if cause := getattr(error, "strerror", None):
+                    raise OutputError(f"{file}: can't be read: {cause}.") from None
+                raise OutputError(
+                    f"{file}: damaged ({first_line_of(error)}). Run the job again."
+                ) from None
+
+
+def _check_rows(found: int, written: int) -> None:
+    if found != written:
+        raise DamagedRecord(f"it gives {found:,} rows, where {written:,} were written")
+
+
+def _bundled(records: Iterable[bytes]) -> Iterator[list[bytes]]:
+    bundle, size = [], 0
+    for record in records:
+        bundle.append(record)
+        if (size := size + len(record)) >= _PARSED_BYTES:
+            yield bundle
+            bundle, size = [], 0
+    if bundle:
+        yield bundle
