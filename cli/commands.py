@@ -67,8 +67,7 @@ def inspect(arguments: Namespace) -> None:
             dataclasses.asdict(output.manifest) | {"first_rows": rows, "first_rows_tokens": tokens}
         )
         return
-    print(f"Fit {output.fit_id}\n\nSplits")
-    printing.print_counts(output.manifest)
+    printing.print_splits(output.manifest)
     print("\nFeatures")
     printing.print_features(output.manifest)
     if rows:

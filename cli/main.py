@@ -19,7 +19,7 @@ _INTERRUPTED = 130
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="skewless",
-        description="From raw data to TFRecords and a serving model that cannot disagree.",
+        description="From raw data to TFRecords or Parquet, and a serving model that agrees.",
         epilog="Exit status: 0 for success, 1 for bad data or a failed check, "
         "2 for a bad command line or job file.",
     )

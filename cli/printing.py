@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from rich.cells import cell_len
 
-from ..reports.summary_text import detected_text, fitted_text, op_text, type_text
+from ..reports.summary_text import detected_text, fitted_text, format_text, op_text, type_text
 from ..schemas.errors import brief, counted, printable, quoted, shortened
 from ..schemas.manifest import REJECTS, REPORT, Manifest
 from ..schemas.spelling import UNIT_NAMES
@@ -60,6 +60,11 @@ def print_counts(manifest: Manifest) -> None:
     for group in sorted(manifest.file_groups, key=lambda group: -group.count)[:5]:
         where = f" ({counted(group.count, 'file')})" if files > 1 else ""
         print(f"Detected: {detected_text(manifest.detected[group.names[0]])}{where}.")
+
+
+def print_splits(manifest: Manifest) -> None:
+    print(f"Fit {manifest.fit_id}\n\nSplits, as {format_text(manifest)}")
+    print_counts(manifest)
 
 
 def print_summary(manifest: Manifest, place: str, seconds: float) -> None:

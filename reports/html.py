@@ -15,7 +15,7 @@ from ..schemas.manifest import Manifest
 from .drift import Drift, Profile, describe, histogram
 from .profile import CATEGORY
 from .statistics import SplitStatistics, Statistics
-from .summary_text import fitted_text, op_text, type_text
+from .summary_text import fitted_text, format_text, op_text, type_text
 
 _BINS = 24
 _TOP_VALUES = 7
@@ -63,6 +63,7 @@ def _render(
         "printable": printable,
         "op_text": op_text,
         "fitted_text": fitted_text,
+        "format_text": format_text,
         "type_text": type_text,
     }
     warned = "\n".join(warnings)

@@ -3,9 +3,14 @@
 from typing import Any
 
 from ..schemas.errors import quoted
-from ..schemas.manifest import FeatureSpec, FittedOp
+from ..schemas.manifest import FeatureSpec, FittedOp, Manifest
 from ..schemas.spelling import UNIT_NAMES
 from ..transforms.ops.registry import restore
+
+
+def format_text(manifest: Manifest) -> str:
+    name = {"tfrecord": "TFRecords", "parquet": "Parquet"}[manifest.format]
+    return name if manifest.compression == "none" else f"{name} with {manifest.compression}"
 
 
 def type_text(spec: FeatureSpec) -> str:

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import hashlib
 import json
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -87,6 +88,11 @@ class FeatureSpec:
     ops: tuple[FittedOp, ...] = ()
     is_utf8: bool = False
     """Whether its strings are sure to be text: not made from bytes, nor by users' code."""
+
+    @property
+    def width(self) -> int:
+        """How many values a row has, if a varying length counts as 1."""
+        return 1 if self.layout == "sparse" else math.prod(size or 1 for size in self.shape)
 
     @property
     def is_variable_list(self) -> bool:
@@ -259,9 +265,12 @@ class Manifest:
     def shuffle_buffer(self, split: str, window: int = 1) -> int:
         """How many records, or windows of them, the loader shuffles among by default."""
         info = self.split(split)
-        size = sum(shard.bytes for shard in info.shards) / info.rows * window
+        size = sum(shard.bytes for shard in info.shards) / info.rows
         size *= 1 if self.compression == "none" else 4
-        return max(1, min(_SHUFFLE_ROWS, int(_SHUFFLE_BYTES / size)))
+        if self.format == "parquet":  # whose encodings can shrink a vector to almost nothing
+            specs = self.features.values()
+            size = max(size, sum(s.width * (1 if s.layout == "image" else 4) for s in specs))
+        return max(1, min(_SHUFFLE_ROWS, int(_SHUFFLE_BYTES / (size * window))))
 
     def with_fit_id(self, code_digest: str | None) -> Manifest:
         """The id is a hash of all that turns a raw value into a feature, and of nothing else.

@@ -16,7 +16,7 @@ from .images.pixels import SIZE_SUFFIX
 from .lazy import Tensor, tf
 from .raw import to_tensor
 
-_INTS = ("int8", "int16", "int32", "int64")
+_NARROW = (pa.int8(), pa.int16(), pa.int32())
 _WITHOUT_PARQUET = "or use output.format: tfrecord"
 
 
@@ -30,8 +30,8 @@ def item_type(spec: FeatureSpec) -> pa.DataType:
     if spec.dtype == "string":
         return pa.string() if spec.is_utf8 else pa.binary()
     if spec.dtype == "int64" and spec.cardinality is not None:
-        holding = (name for name in _INTS if spec.cardinality - 1 <= np.iinfo(name).max)
-        return pa.type_for_alias(next(holding, "int64"))
+        holding = (kind for kind in _NARROW if spec.cardinality <= 1 << (kind.bit_width - 1))
+        return next(holding, pa.int64())
     return pa.type_for_alias(spec.dtype)
 
 
@@ -98,9 +98,9 @@ def _items(name: str, spec: FeatureSpec, values: np.ndarray | pa.Array) -> pa.Ar
     # NumPy's cast and bounds take a fraction of the time of Arrow's checked cast.
     narrow = values.astype(kind.to_pandas_dtype(), copy=False)
     if narrow is not values and len(values):
-        limits = np.iinfo(narrow.dtype)
+        limit = 1 << (kind.bit_width - 1)
         for bound in (values.min(), values.max()):
-            if not limits.min <= bound <= limits.max:
+            if not -limit <= bound < limit:
                 raise JobError(
                     f"Feature {quoted(name)} has the id {bound}, but its cardinality is "
                     f"{spec.cardinality}, so Parquet stores it as {kind}. Make the plug-in or "

@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...columns.arrays import offsets_of
+from ...schemas.manifest import FeatureSpec
 from ...storage.location import Location
 from ...transforms.tables import item_type, table_schema, to_batch
 from .base import Fields, Sink, Slice, Writer
@@ -20,7 +21,7 @@ GROUP_ROWS, GROUP_BYTES = 1 << 16, 16 << 20
 """A row group ends at whichever comes first. The bytes are those in memory."""
 _SHUFFLED_SHARE = 4
 """A shuffle reads thin slices of a piece, so its row groups are smaller by this factor."""
-_DICTIONARY_BYTES = 1 << 17
+_DICTIONARY_BYTES = 1 << 16
 """Past this, a column's values hardly repeat, and the rest of them are written plain."""
 _BUFFER_BYTES = 1 << 20
 _TEXT_BYTES = 16
@@ -37,17 +38,28 @@ class ParquetSink(Sink):
     def schema(self) -> pa.Schema:
         return table_schema(self.features)
 
+    @functools.cached_property
+    def options(self) -> dict[str, Any]:
+        """As deltas, ids take the same room as with a dictionary, and half the time."""
+        ids, others = [], []
+        for name, spec in self.features.items():
+            if spec.cardinality is not None and spec.dtype == "int64" and not spec.shape:
+                ids.append(name)
+            elif spec.layout != "image":
+                others.append(self.schema.field(name))
+        paths, codec = _leaf_paths(pa.schema(others)), self.settings.codec
+        return {
+            "column_encoding": dict.fromkeys(ids, "DELTA_BINARY_PACKED"),
+            "use_dictionary": paths,
+            "dictionary_pagesize_limit": _DICTIONARY_BYTES,
+            "write_statistics": paths,
+            "write_page_checksum": True,
+            "compression": codec,
+            "compression_level": 1 if codec in ("gzip", "zstd") else None,
+        }
+
     def row_bytes(self) -> int:
-        total = 0
-        for spec in self.features.values():
-            if spec.dtype == "string":
-                item = _TEXT_BYTES
-            else:
-                item = 1 if spec.layout == "image" else item_type(spec).byte_width
-            total += item * (
-                1 if spec.layout == "sparse" else math.prod(n or 1 for n in spec.shape)
-            )
-        return total
+        return sum(map(_value_bytes, self.features.values()))
 
     def encode(self, fields: Fields, rows: int) -> pa.Array:
         return to_batch(fields, self.features, self.schema, rows).to_struct_array()
@@ -57,13 +69,13 @@ class ParquetSink(Sink):
 
     def read(self, some: Slice) -> Iterator[pa.Array]:
         with some.piece.data.open() as stream:
-            file = pq.ParquetFile(stream)
+            file = pq.ParquetFile(stream, pre_buffer=False, page_checksum_verification=True)
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             starts = offsets_of(np.array([group.num_rows for group in groups])).tolist()
             for number, start in enumerate(starts[:-1]):
                 low, high = max(some.start, start), min(some.end, starts[number + 1])
                 if low < high:
-                    table = file.read_row_group(number, use_threads=False).cast(self.schema)
+                    table = file.read_row_group(number, use_threads=False)
                     for batch in table.slice(low - start, high - low).to_batches():
                         records = batch.to_struct_array()
                         # A copy of a slice lets the rest of its row group go.
@@ -71,6 +83,20 @@ class ParquetSink(Sink):
 
     def writer(self, file: BinaryIO, piece: Location | None = None) -> Writer:
         return _Writer(self, file, _SHUFFLED_SHARE if piece and self.settings.shuffle else 1)
+
+
+def _value_bytes(spec: FeatureSpec) -> int:
+    """A list counts as one item."""
+    if spec.layout == "image":
+        return spec.width
+    return spec.width * (_TEXT_BYTES if spec.dtype == "string" else item_type(spec).byte_width)
+
+
+def _leaf_paths(schema: pa.Schema) -> list[str]:
+    """The names by which Parquet's options know its columns, those inside lists too."""
+    footer = pa.BufferOutputStream()
+    pq.write_metadata(schema, footer)
+    return [column.path for column in pq.read_metadata(footer.getvalue()).schema]
 
 
 class _Outbox(list[bytes]):
@@ -94,15 +120,7 @@ class _Writer(Writer):
         self._outbox = _Outbox()
         # Unbuffered, Arrow would wait for the interpreter's lock at every page.
         self._stream = pa.BufferedOutputStream(pa.PythonFile(self._outbox, "w"), _BUFFER_BYTES)
-        compression = sink.settings.codec
-        self._parquet = pq.ParquetWriter(
-            self._stream,
-            sink.schema,
-            compression=compression,
-            compression_level=1 if compression in ("gzip", "zstd") else None,
-            dictionary_pagesize_limit=_DICTIONARY_BYTES,
-            write_statistics=False,
-        )
+        self._parquet = pq.ParquetWriter(self._stream, sink.schema, **sink.options)
 
     def write(self, records: pa.Array) -> None:
         batch = pa.RecordBatch.from_struct_array(records)

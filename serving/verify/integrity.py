@@ -100,7 +100,7 @@ def _read_tfrecords(stream: BinaryIO, manifest: Manifest, wanted: set[int]) -> _
 def _read_parquet(stream: BinaryIO, manifest: Manifest, wanted: set[int]) -> _Read:
     rows, kept = 0, {}
     try:
-        file = pq.ParquetFile(stream)
+        file = pq.ParquetFile(stream, pre_buffer=False)
         if not file.schema_arrow.equals(table_schema(manifest.features)):
             raise DamagedRecord("its columns are not those of the manifest's features")
         for number in range(file.num_row_groups):

@@ -44,6 +44,13 @@ def error_of(tmp_path, text):
         ("  city: []\noutput:\n  shards: two", 9, "must be a whole number"),
         ("  city: []\noutput:\n  shards: 0", 9, "must be at least 1"),
         ("  city: []\noutput: {compression: zip}", 8, 'Did you mean "gzip"?'),
+        ("  city: []\noutput: {format: parqet}", 8, 'Did you mean "parquet"?'),
+        ("  city: []\noutput:\n  shards: 2\n  compression: zstd", 10, "or add format: parquet"),
+        (
+            "  city: []\noutput:\n  format: parquet\n  record: sequence_example",
+            10,
+            "record: sequence_example is for TFRecords",
+        ),
         ("  city: [vocabulary: {topk: 5}]", 7, 'Did you mean "top_k"?'),
         ("  city: [one_hot]", 7, "Put vocabulary, hash or bucketize before it."),
         ("  city: [vocabulary, one_hot, z_score]", 7, "can't follow one_hot"),

@@ -1,0 +1,137 @@
+"""Every command that writes or checks records, on Parquet."""
+
+import json
+import shutil
+from pathlib import Path
+
+import apache_beam as beam
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+import skewless
+import skewless.beam
+from skewless.cli.main import main
+from skewless.pipelines.sinks import parquet
+from skewless.pipelines.stages.shards import assemble, dealing, mix
+from skewless.storage.disk import LocalPath
+from support import numbers_job, scalars, trips, trips_job, write_csv
+
+SHARD = "train/part-00001-of-00003.parquet"
+
+
+def numbers(path, name="n", split="train"):
+    return pq.read_table(f"{path}/{split}")[name].to_pylist()
+
+
+@pytest.fixture(scope="module")
+def output(tmp_path_factory):
+    """The twin of `trips_output`."""
+    folder = tmp_path_factory.mktemp("parquet")
+    job = trips_job(write_csv(folder / "trips.csv", trips()), folder / "out")
+    job["output"] |= {"shards": 3, "format": "parquet"}
+    return skewless.run(job)
+
+
+def test_it_has_the_splits_and_shards_of_its_twin(output, trips_output):
+    assert (output.manifest.format, output.manifest.compression) == ("parquet", "snappy")
+    assert (trips_output.manifest.format, trips_output.manifest.compression) == ("tfrecord", "none")
+    for name, split in trips_output.manifest.splits.items():
+        assert numbers(output.path, "id", name) == scalars(trips_output, "id", name)
+        files = sorted(Path(output.path, name).iterdir())
+        assert [pq.read_metadata(f).num_rows for f in files] == [s.rows for s in split.shards]
+
+
+def test_a_shuffle_in_rounds_has_the_order_of_its_twin(tmp_path, monkeypatch):
+    monkeypatch.setattr(mix, "FAN_IN", 3)
+    monkeypatch.setattr(parquet, "GROUP_ROWS", 200)
+    job = numbers_job(tmp_path, 2500, shuffle=True, shards=2)
+    twin = skewless.run(job, output=tmp_path / "twin")
+    job["output"]["format"] = "parquet"
+    output = skewless.run(job)
+    assert numbers(output.path) == scalars(twin, "n") != list(range(2500))
+    assert "rows through the saved graph" in output.verify()[-1]
+
+
+def test_a_resumed_run_links_pieces_of_a_shards_size(tmp_path, monkeypatch):
+    def fail(*_):
+        raise ConnectionError("the disk fell off")
+
+    monkeypatch.setattr(dealing, "SHARD_BYTES", 8 * 500)
+    job = numbers_job(tmp_path, 3000, format="parquet")
+    job["source"]["range_bytes"] = 500
+    with monkeypatch.context() as patch, pytest.raises(skewless.SkewlessError, match="fell off"):
+        patch.setattr(assemble.Assemble, "run", fail)
+        skewless.run(job, resume=True)
+    assert not (tmp_path / "out").exists()
+    pieces = {file.stat().st_ino for file in tmp_path.glob(".out*/*Write-files-train/*")}
+    monkeypatch.setattr(parquet.ParquetSink, "writer", fail)
+    output = skewless.run(job, resume=True)
+    assert {file.stat().st_ino for file in (tmp_path / "out/train").iterdir()} == pieces
+    assert (len(pieces), numbers(output.path)) == (6, list(range(3000)))
+    assert "rows through the saved graph" in output.verify()[-1]
+
+
+def test_apply_keeps_the_format(output, tmp_path):
+    new = trips(50, seed=1)
+    del new["tipped"]
+    applied = output.apply(write_csv(tmp_path / "new.csv", new), tmp_path / "applied")
+    table = pq.read_table(f"{applied.path}/train")
+    assert (applied.manifest.format, table["id"].to_pylist()) == ("parquet", list(range(50)))
+    assert table.schema == pq.read_table(f"{output.path}/train").drop_columns("tipped").schema
+    ids = {"Seoul": 0, "Busan": 1, "New York": 2, "Lagos": 3, None: 4}
+    assert table["city"].to_pylist() == [ids[city] for city in new["city"]]
+
+
+def test_a_step_of_a_beam_pipeline_writes_it(tmp_path):
+    job = {"schema": {"n": "int"}, "features": {"n": []}}
+    job["output"] = {"path": str(tmp_path / "out"), "format": "parquet"}
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        _ = pipeline | beam.Create([{"n": n} for n in range(9)]) | skewless.beam.Run(job)
+    assert sorted(numbers(tmp_path / "out")) == list(range(9))
+
+
+def test_the_commands_take_it(output, tmp_path, capsys):
+    assert main(["export", output.path, "--to", str(tmp_path / "export")]) == 0
+    assert main(["verify", output.path, "--export", str(tmp_path / "export")]) == 0
+    assert main(["inspect", output.path, "--rows", "0"]) == 0
+    shown = capsys.readouterr().out
+    assert "serve_examples" in shown.partition("checksums match")[2]
+    assert "Splits, as Parquet with snappy" in shown
+    assert "Parquet with snappy" in Path(output.path, "report.html").read_text()
+
+
+def rewrite(folder, change):
+    """Changes a shard, and its size and checksum in the manifest with it."""
+    change(file := folder / SHARD)
+    manifest = json.loads((folder / "manifest.json").read_text())
+    about = {"bytes": file.stat().st_size, "crc32c": LocalPath(str(file)).checksum()}
+    manifest["splits"]["train"]["shards"][1] |= about
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+
+
+def changing(change):
+    return lambda folder: rewrite(folder, lambda f: pq.write_table(change(pq.read_table(f)), f))
+
+
+def with_other_fares(table):
+    place = table.column_names.index("fare")
+    return table.set_column(place, table.field(place), [np.asarray(table["fare"]) + 1])
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda folder: (folder / SHARD).unlink(), f"{SHARD} is damaged: it is missing"),
+        (lambda folder: (folder / SHARD).write_bytes(b"PAR1"), f"{SHARD} is damaged: it has 4 b"),
+        (lambda folder: (folder / "train/a.parquet").touch(), "a.parquet is not in the manifest"),
+        (lambda folder: rewrite(folder, lambda f: f.write_bytes(b"x" * 99)), "damaged: Parquet"),
+        (changing(lambda table: table[1:]), "rows, and the manifest says"),
+        (changing(lambda table: table.drop_columns("id")), "its columns are not those of"),
+        (changing(with_other_fares), f'Feature "fare": the saved graph gives .*{SHARD}'),
+    ],
+)
+def test_verify_names_what_is_wrong_with_a_shard(output, tmp_path, damage, words):
+    damage(folder := shutil.copytree(output.path, tmp_path / "copy"))
+    with pytest.raises(skewless.VerificationError, match=words):
+        skewless.load(folder).verify()
