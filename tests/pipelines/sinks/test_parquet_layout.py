@@ -1,6 +1,7 @@
 """One job with every layout, written as Parquet and as its twin in TFRecords."""
 
 import io
+import json
 from pathlib import Path
 
 import duckdb
@@ -14,11 +15,12 @@ import tensorflow as tf
 from PIL import Image
 
 import skewless
+from skewless.schemas.manifest import parse_manifest
 from skewless.transforms.records import parse_records
-from skewless.transforms.tables import to_tensors
-from support import shard_records, stored
+from skewless.transforms.tables import table_schema, to_tensors
+from support import ROOT, shard_records, stored
 
-ROWS = 40
+ROWS = 14
 FUNCTION = """
 import tensorflow as tf
 
@@ -36,6 +38,18 @@ def preprocessing_fn(inputs):
         "grid": tf.SparseTensor(indices, steps.values, [steps.dense_shape[0], 3, 2]),
     }
 """
+
+
+class Same(skewless.Op):
+    name = "same"
+
+    def result(self, given):
+        return given
+
+    def apply(self, x, fitted):
+        return x
+
+
 TYPES = {
     "n": pa.int64(),
     "x": pa.float32(),
@@ -46,6 +60,7 @@ TYPES = {
     "of_2_to_the_32": pa.int64(),
     "city": pa.string(),
     "blob": pa.binary(),
+    "plugged": pa.binary(),
     "one_hot": pa.list_(pa.float32(), 4),
     "words": pa.list_(pa.string()),
     "word_ids": pa.list_(pa.int8()),
@@ -101,9 +116,11 @@ def twins(tmp_path_factory):
         },
         "splits": {"fractions": {"train": 1, "empty": 0}},
         "preprocessing_fn": str(folder / "own.py"),
+        "plugins": [Same],
         "features": {
             **{name: [] for name in ("n", "x", "flag", "city", "blob", "photo")},
             **{name: {"from": "n", "ops": [{"hash": size}]} for name, size in hashed.items()},
+            "plugged": {"from": "city", "ops": ["same"]},
             "one_hot": {"from": "city", "ops": ["vocabulary", "one_hot"]},
             "words": {"from": "text", "ops": ["tokenize"]},
             "word_ids": {"from": "words", "ops": ["vocabulary"]},
@@ -151,7 +168,6 @@ def test_it_has_the_twins_values_in_the_twins_order(twins, table):
         "pairs$ragged_values": columns.pop("pairs"),
     }
     assert {name: list(map(flat, values)) for name, values in columns.items()} == records
-    assert twins[0].fit_id == twins[1].fit_id
 
 
 def test_values_keep_their_nesting(table):
@@ -190,6 +206,16 @@ def test_pandas_polars_and_duckdb_open_a_splits_folder(twins, table, split):
         relation = connection.read_parquet(folder)
         assert relation.columns == table.column_names
         assert [dict(zip(relation.columns, r, strict=True)) for r in relation.fetchall()] == wanted
+
+
+@pytest.mark.parametrize(("kind", "wanted"), [("string", pa.string()), ("bytes", pa.binary())])
+def test_text_in_a_manifest_of_format_1_is_told_by_its_column(kind, wanted):
+    old = json.loads((ROOT / "tests/release/format1/keyed/output/manifest.json").read_bytes())
+    old["columns"]["note"]["type"] = kind
+    old["features"]["note"] |= {"dtype": "string", "cardinality": None, "ops": []}
+    manifest = parse_manifest(json.dumps(old).encode(), "manifest.json")
+    assert manifest.format == "tfrecord"
+    assert table_schema(manifest.features).field("note").type == wanted
 
 
 def test_verify_replays_every_layout(twins):

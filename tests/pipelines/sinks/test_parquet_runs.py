@@ -17,8 +17,6 @@ from skewless.pipelines.stages.shards import assemble, dealing, mix
 from skewless.storage.disk import LocalPath
 from support import numbers_job, scalars, trips, trips_job, write_csv
 
-SHARD = "train/part-00001-of-00003.parquet"
-
 
 def numbers(path, name="n", split="train"):
     return pq.read_table(f"{path}/{split}")[name].to_pylist()
@@ -36,6 +34,7 @@ def output(tmp_path_factory):
 def test_it_has_the_splits_and_shards_of_its_twin(output, trips_output):
     assert (output.manifest.format, output.manifest.compression) == ("parquet", "snappy")
     assert (trips_output.manifest.format, trips_output.manifest.compression) == ("tfrecord", "none")
+    assert output.fit_id == trips_output.fit_id
     for name, split in trips_output.manifest.splits.items():
         assert numbers(output.path, "id", name) == scalars(trips_output, "id", name)
         files = sorted(Path(output.path, name).iterdir())
@@ -69,7 +68,10 @@ def test_a_resumed_run_links_pieces_of_a_shards_size(tmp_path, monkeypatch):
     output = skewless.run(job, resume=True)
     assert {file.stat().st_ino for file in (tmp_path / "out/train").iterdir()} == pieces
     assert (len(pieces), numbers(output.path)) == (6, list(range(3000)))
-    assert "rows through the saved graph" in output.verify()[-1]
+    shards = output.manifest.splits["train"].shards
+    assert [s.crc32c for s in shards] == [
+        LocalPath(f"{output.path}/{s.path}").checksum() for s in shards
+    ]
 
 
 def test_apply_keeps_the_format(output, tmp_path):
@@ -94,44 +96,42 @@ def test_a_step_of_a_beam_pipeline_writes_it(tmp_path):
 def test_the_commands_take_it(output, tmp_path, capsys):
     assert main(["export", output.path, "--to", str(tmp_path / "export")]) == 0
     assert main(["verify", output.path, "--export", str(tmp_path / "export")]) == 0
-    assert main(["inspect", output.path, "--rows", "0"]) == 0
+    assert main(["inspect", output.path, "--rows", "2"]) == 0
     shown = capsys.readouterr().out
     assert "serve_examples" in shown.partition("checksums match")[2]
     assert "Splits, as Parquet with snappy" in shown
+    assert '"Seoul"' in shown.partition("First rows of train")[2]
     assert "Parquet with snappy" in Path(output.path, "report.html").read_text()
 
 
-def rewrite(folder, change):
-    """Changes a shard, and its size and checksum in the manifest with it."""
-    change(file := folder / SHARD)
+def test_verify_names_what_is_wrong_with_each_shard(output, tmp_path):
+    folder = shutil.copytree(output.path, tmp_path / "copy")
     manifest = json.loads((folder / "manifest.json").read_text())
-    about = {"bytes": file.stat().st_size, "crc32c": LocalPath(str(file)).checksum()}
-    manifest["splits"]["train"]["shards"][1] |= about
+    shards = [shard for split in manifest["splits"].values() for shard in split["shards"]]
+    files = [folder / shard["path"] for shard in shards]
+    tables = list(map(pq.read_table, files))
+    files[0].unlink()
+    files[1].write_bytes(b"PAR1")
+    files[2].write_bytes(b"x" * 99)
+    pq.write_table(tables[3][1:], files[3])
+    pq.write_table(tables[4].drop_columns("id"), files[4])
+    fares = np.asarray(tables[5]["fare"]) + 1
+    pq.write_table(tables[5].set_column(2, tables[5].field("fare"), [fares]), files[5])
+    for shard, file in zip(shards[2:], files[2:], strict=True):  # so that their contents are read
+        shard |= {"bytes": file.stat().st_size, "crc32c": LocalPath(str(file)).checksum()}
     (folder / "manifest.json").write_text(json.dumps(manifest))
+    (folder / "train/more.parquet").touch()
 
-
-def changing(change):
-    return lambda folder: rewrite(folder, lambda f: pq.write_table(change(pq.read_table(f)), f))
-
-
-def with_other_fares(table):
-    place = table.column_names.index("fare")
-    return table.set_column(place, table.field(place), [np.asarray(table["fare"]) + 1])
-
-
-@pytest.mark.parametrize(
-    ("damage", "words"),
-    [
-        (lambda folder: (folder / SHARD).unlink(), f"{SHARD} is damaged: it is missing"),
-        (lambda folder: (folder / SHARD).write_bytes(b"PAR1"), f"{SHARD} is damaged: it has 4 b"),
-        (lambda folder: (folder / "train/a.parquet").touch(), "a.parquet is not in the manifest"),
-        (lambda folder: rewrite(folder, lambda f: f.write_bytes(b"x" * 99)), "damaged: Parquet"),
-        (changing(lambda table: table[1:]), "rows, and the manifest says"),
-        (changing(lambda table: table.drop_columns("id")), "its columns are not those of"),
-        (changing(with_other_fares), f'Feature "fare": the saved graph gives .*{SHARD}'),
-    ],
-)
-def test_verify_names_what_is_wrong_with_a_shard(output, tmp_path, damage, words):
-    damage(folder := shutil.copytree(output.path, tmp_path / "copy"))
-    with pytest.raises(skewless.VerificationError, match=words):
+    with pytest.raises(skewless.VerificationError) as caught:
         skewless.load(folder).verify()
+    causes = [
+        "it is missing",
+        "it has 4 bytes",
+        "Parquet magic bytes not found",
+        f"it has {len(tables[3]) - 1} rows, and the manifest says {len(tables[3])}",
+        "its columns are not those of the manifest's features",
+    ]
+    for shard, cause in zip(shards, causes, strict=False):
+        caught.match(f"{shard['path']} is damaged: {cause}")
+    caught.match(f'Feature "fare": the saved graph gives .*{shards[5]["path"]}')
+    caught.match("train/more.parquet is not in the manifest")
