@@ -30,6 +30,7 @@ class Batches:
         self._files, self._split, self._options = files, split, options
         self._selection = Selection(files.manifest, options)
         self._epochs = Epochs(ShardReader(files, self._selection.specs), split, options)
+        self._dense = {n: s for n, s in self._selection.specs.items() if s.layout == "dense"}
         self._seed = secrets.randbits(64) if options.seed is None else options.seed
         self._loops = 0
         # If a DataLoader's worker asks for it, that code has chosen the worker's share itself.
@@ -58,23 +59,31 @@ class Batches:
         return self._loop([self._seed, self._loops, info.seed - info.id], info.id, info.num_workers)
 
     def _loop(self, seed: list[int], part: int, parts: int) -> Iterator[Any]:
-        """Part by part where it can. Otherwise each part reads all rows, and they take turns."""
-        count, size = self._epochs.batch_count, self._options.batch_size
-        own = (part, parts) if self._epochs.is_divisible and count >= parts else (0, 1)
-        turns = itertools.cycle([n == part for n in range(parts)] if own[1] == 1 else [True])
-        epochs = itertools.islice(itertools.count(), self._options.epochs if count else 0)
-        specs, pixels = self._selection.specs, self._pixels_graph()
-        dense = {name: spec for name, spec in specs.items() if spec.layout == "dense"}
-        for chunk in (c for epoch in epochs for c in self._epochs.chunks([*seed, epoch], *own)):
-            arrays = {name: to_numpy(chunk[name], spec, False) for name, spec in dense.items()}
-            for start in itertools.compress(range(0, len(chunk), size), turns):
-                rows = slice(start, start + size)
-                values = {name: array[rows] for name, array in arrays.items()}
-                if len(dense) < len(specs):
-                    values |= self._other_values(chunk[rows], pixels)
-                weight = self._selection.weight
-                weights = values[weight].astype(np.float32).ravel() if weight else None
-                yield self._selection.arranged(values, weights)
+        """The batches of one of a DataLoader's workers, or with one part, all of them."""
+        count, pixels = self._epochs.batch_count, self._pixels_graph()
+        if self._epochs.is_divisible and count >= parts:
+            own, turns = (part, parts), itertools.cycle([True])
+        else:  # Each reads every row, and they take turns, so the DataLoader keeps the order.
+            own, turns = (0, 1), itertools.cycle(n == part for n in range(parts))
+        for epoch in itertools.islice(itertools.count(), self._options.epochs if count else 0):
+            for chunk in self._epochs.chunks([*seed, epoch], *own):
+                yield from self._batches(chunk, turns, pixels)
+
+    def _batches(self, chunk: pa.RecordBatch, turns: Iterator[bool], pixels: Any) -> Iterator[Any]:
+        """Dense features are converted once for the chunk, and a batch gets views of them."""
+        selection, size = self._selection, min(self._options.batch_size, len(chunk))
+        dense, starts = self._dense, range(0, len(chunk), size)
+        stacks = (
+            to_numpy(chunk[name], spec, False).reshape(len(starts), size, *spec.shape)
+            for name, spec in dense.items()
+        )
+        for start, *views in itertools.compress(zip(starts, *stacks, strict=True), turns):
+            values = dict(zip(dense, views, strict=True))
+            if len(dense) < len(selection.specs):
+                values |= self._other_values(chunk.slice(start, size), pixels)
+            weight = selection.weight
+            weights = values[weight].astype(np.float32).ravel() if weight else None
+            yield selection.arranged(values, weights)
 
     def _other_values(self, batch: pa.RecordBatch, pixels: Any) -> dict[str, np.ndarray]:
         """Those whose shape depends on the batch, or that would be too large for a whole chunk."""

@@ -20,7 +20,7 @@ def to_numpy(column: pa.Array, spec: FeatureSpec, is_padded: bool) -> np.ndarray
 def _flat(items: pa.Array, dtype: str) -> np.ndarray:
     if dtype == "string":  # as in TensorFlow, bytes
         return np.array(items.cast(pa.large_binary()).to_numpy(zero_copy_only=False))
-    return items.to_numpy().astype(dtype)
+    return np.from_dlpack(items).astype(dtype)  # `to_numpy` would import pandas in each worker
 
 
 def _nested(column: pa.Array, shape: Shape, dtype: str) -> np.ndarray:

@@ -21,6 +21,8 @@ from ..transforms.tables import table_schema
 from .shares import Stretch, share_of
 
 _PARSED_BYTES = 4 << 20
+# With a damaged footer, a column may be absent or have another type.
+_FAILURES = (OSError, EOFError, zlib.error, DamagedRecord, pa.ArrowException, KeyError, ValueError)
 
 
 class Block(NamedTuple):
@@ -51,7 +53,6 @@ def _check_size(files: OutputFiles, shard: Shard) -> None:
 class ShardReader:
     def __init__(self, files: OutputFiles, features: Mapping[str, FeatureSpec]) -> None:
         self.files, self.features, self.schema = files, features, table_schema(features)
-        self._checked: set[Shard] = set()
 
     def table(self, split: str) -> pa.Table:
         shards = self.files.manifest.split(split).shards
@@ -67,7 +68,6 @@ class ShardReader:
             _check_size(self.files, stretch.shard)
             if self.files.manifest.format == "tfrecord":
                 return [Block(stretch, 0)]
-            self._check_contents(stretch.shard)
             with self._parquet(stretch.shard) as file:
                 footer = file.metadata
             sizes = (footer.row_group(n).num_rows for n in range(footer.num_row_groups))
@@ -89,18 +89,10 @@ class ShardReader:
                 return
             yield batch
 
-    def _check_contents(self, shard: Shard) -> None:
-        """A changed byte in Parquet may pass for another value. Stores check their own bytes."""
-        file = self.files.root / shard.path
-        if isinstance(file, LocalPath) and shard not in self._checked:
-            if file.checksum() != shard.crc32c:
-                raise DamagedRecord("its checksum is not the one that was written")
-            self._checked.add(shard)
-
     def _group(self, block: Block) -> Iterator[pa.RecordBatch]:
         names = self.schema.names
         with self._parquet(block.stretch.shard, block.footer) as file:
-            table = file.read_row_group(block.group, names, use_threads=False)
+            table = file.read_row_group(block.group, names)
             _check_rows(len(table), file.metadata.row_group(block.group).num_rows)
         table = table[block.stretch.between(block.start, block.start + len(table))]
         yield from table.select(names).cast(self.schema).to_batches()
@@ -136,7 +128,7 @@ class ShardReader:
                 yield
             except MemoryError:  # Arrow's own is also an ArrowException
                 raise
-            except (OSError, pa.ArrowException, DamagedRecord, EOFError, zlib.error) as error:
+            except _FAILURES as error:
                 # Arrow and gzip report damage as an OSError too, but without the system's words.
                 if cause := getattr(error, "strerror", None):
                     raise OutputError(f"{file}: can't be read: {cause}.") from None

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 Stream = Iterator[pa.RecordBatch]
 
-_CHUNK_ROWS, _CHUNK_BYTES = 1 << 14, 8 << 20
+_CHUNK_ROWS, _CHUNK_BYTES = 1 << 13, 8 << 20
 """Enough to spread the cost of a call, and little enough to copy freely."""
 _POOL_BYTES = 256 << 20
 
@@ -27,11 +28,11 @@ def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
     return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
 
 
-def _taken(batch: pa.RecordBatch, starts: np.ndarray, width: int) -> Stream:
-    """The runs of `width` rows that begin at `starts`, a chunk at a time."""
-    step = max(1, _chunk_rows(batch) // width)
-    for first in range(0, len(starts), step):
-        yield batch.take((starts[first : first + step, None] + np.arange(width)).ravel())
+def _taken(batch: pa.RecordBatch, starts: np.ndarray, width: int) -> pa.RecordBatch:
+    """The runs of `width` rows that begin at `starts`."""
+    rows = (starts[:, None] + np.arange(width)).ravel()
+    indices = pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)])  # no pandas
+    return pc.take(batch, indices, boundscheck=False)
 
 
 def sliced(batches: Iterable[pa.RecordBatch], rows: int) -> Stream:
@@ -56,8 +57,10 @@ def windows(batches: Stream, size: int, starts: range) -> Stream:
     before = 0
     for batch in batches:
         rows = _joined([*held, batch])
-        ready = range(starts.start, min(starts.stop, before + len(rows) - size + 1), starts.step)
-        yield from _taken(rows, np.arange(ready.start, ready.stop, ready.step) - before, size)
+        ready = np.arange(starts.start, before + len(rows) - size + 1, starts.step) - before
+        step = max(1, _chunk_rows(rows) // size)
+        for first in range(0, len(ready), step):
+            yield _taken(rows, ready[first : first + step], size)
         starts = starts[len(ready) :]
         passed = max(0, len(rows) - size + 1)
         held, before = [rows.slice(passed)], before + passed
@@ -73,21 +76,22 @@ def shuffled(
     held: list[pa.RecordBatch] = []
     count = 0
 
-    def drawn(kept: int) -> Stream:
+    def drawn(kept: int) -> pa.RecordBatch:
         pool = _joined(held)
         held.clear()
-        starts = rng.permutation(len(pool) // width) * width
-        yield from _taken(pool, starts[kept:], width)
-        held.extend(_taken(pool, starts[:kept], width))
+        # In one go, as each column then stays in the processor's cache while it is gathered.
+        pool = _taken(pool, rng.permutation(len(pool) // width) * width, width)
+        held.append(pool.slice(0, kept * width))
+        return pool.slice(kept * width)
 
     for batch in batches:
         if is_capped and not count:
             capacity = min(capacity, max(2, _fitting(batch, _POOL_BYTES) // width))
         held.append(batch)
         if (count := count + len(batch) // width) > capacity:
-            yield from drawn(count := capacity // 2)
-    if held:
-        yield from drawn(0)
+            yield drawn(count := capacity // 2)
+    if count:
+        yield drawn(0)
 
 
 def in_multiples(batches: Stream, rows: int, drop_remainder: bool) -> Stream:
@@ -95,11 +99,13 @@ def in_multiples(batches: Stream, rows: int, drop_remainder: bool) -> Stream:
     held: list[pa.RecordBatch] = []
     count = 0
     for batch in batches:
-        held.append(batch)
-        if (count := count + len(batch)) >= rows:
-            ready, count = _joined(held), count % rows
-            step = max(1, _chunk_rows(ready) // rows) * rows
-            yield from sliced([ready.slice(0, len(ready) - count)], step)
-            held = [ready.slice(len(ready) - count)] if count else []
+        if count and count + len(batch) >= rows:  # only the batch that straddles is copied
+            yield _joined([*held, batch.slice(0, rows - count)])
+            batch, held, count = batch.slice(rows - count), [], 0
+        if whole := len(batch) // rows * rows:
+            yield from sliced([batch.slice(0, whole)], max(1, _chunk_rows(batch) // rows) * rows)
+        if whole < len(batch):
+            held.append(batch.slice(whole))
+            count += len(batch) - whole
     if count and not drop_remainder:
         yield _joined(held)

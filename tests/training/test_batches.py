@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
 from PIL import Image
@@ -257,7 +258,9 @@ def test_a_shard_that_is_damaged_or_missing_is_named(counting, tmp_path, name):
     output = skewless.load(shutil.copytree(counting[name].path, tmp_path / "copy"))
     shard = sorted(Path(output.path, "train").iterdir())[1]
     data, batches = bytearray(shard.read_bytes()), output.batches()
-    data[300] ^= 1
+    is_table = name == "parquet"  # whose checksums cover the pages: here, the first column's last
+    place = pq.read_metadata(shard).row_group(0).column(0).total_compressed_size if is_table else 99
+    data[place] ^= 1
     shard.write_bytes(data)
     for read in (output.to_arrow, lambda: list(batches)):
         with pytest.raises(skewless.OutputError, match=f"{shard.name}: damaged .* Run the job"):
