@@ -3,12 +3,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 FOLDERS = $(shell $(PYTHON) -c 'import runpy; print(*runpy.run_path("schemas/version.py")["FOLDERS"])')
-EXAMPLES := test_examples.py test_install.py
+EXAMPLES := test_examples.py test_install.py test_torch.py
 WITHOUT_S3 := $(patsubst %,tests/runners/test_%.py,bigquery dataflow docker portable)
 OFFLINE := unshare --net sh -c 'ip link set lo up && exec "$$@"' sh
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test test-examples test-oracle runner-tools test-runners
+.PHONY: demo test torch test-examples test-oracle runner-tools test-runners
 .PHONY: runners-with-s3 runners-without-s3 test-browser lint bench bench-store constraints
 
 $(READY): schemas/version.py setup.py pyproject.toml constraints.txt
@@ -22,7 +22,10 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile $(addprefix --ignore tests/,oracle runners browser $(EXAMPLES))
 
-test-examples: $(READY)
+torch: $(READY)
+	scripts/setup-torch.sh
+
+test-examples: torch
 	$(BIN)/pytest -n 2 $(addprefix tests/,$(EXAMPLES))
 
 # Against tf.Transform's own pipeline, which is slow.

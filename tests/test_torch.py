@@ -1,0 +1,179 @@
+"""Real PyTorch, from `make torch`. It runs in its own processes, as it clashes with TensorFlow."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import skewless
+from support import ROOT, write_csv
+
+TORCH = ROOT / ".tools/torch"
+ROWS = 5_003
+
+
+def with_torch(*arguments):
+    assert (TORCH / "pins.txt").exists(), "PyTorch is not installed. Run `make torch`."
+    path = os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), str(TORCH)]))
+    line = [sys.executable, "-W", "error:The given NumPy array", *map(str, arguments)]
+    done = subprocess.run(
+        line, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": path}, timeout=600
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("script", ["torch", "trees"])
+def test_an_example_learns_and_predicts_on_raw_rows(tmp_path, script):
+    """A tip follows the fare and the company together, so a model needs numbers and ids."""
+    rng = np.random.default_rng(0)
+    fares, generous = rng.uniform(3, 50, 4000).round(2), rng.random(4000) < 0.5
+    is_big = fares > np.where(generous, 12, 38)
+    trips = {name: rng.integers(1, 9, 4000) for name in ("trip_miles", "trip_seconds")}
+    trips |= {"fare": fares, "company": np.where(generous, "Kind", "Mean"), "tips": 5 * is_big}
+    trips |= {"pickup_community_area": [8] * 4000, "payment_type": ["Credit Card"] * 4000}
+    (tmp_path / "data/taxi").mkdir(parents=True)
+    write_csv(tmp_path / "data/taxi/trips.csv", trips)
+    output = skewless.run(shutil.copy(ROOT / "examples/taxi_parquet.yaml", tmp_path))
+    assert output.manifest.format == "parquet"
+    rows = [{"fare": 25, "company": company} for company in ("Kind", "Mean")]
+    rows += json.loads((ROOT / "examples/taxi_rows.json").read_text())
+    (tmp_path / "rows.json").write_text(json.dumps(rows))
+
+    printed = with_torch(ROOT / f"examples/train_{script}.py", output.path, tmp_path / "rows.json")
+    by_fare_alone = max(np.mean((fares > edge) == is_big) for edge in range(50))
+    assert float(re.search(r"eval accuracy: (.*)", printed)[1]) > 0.95 > 0.8 > by_fare_alone
+    kind, mean, dear, cheap = map(float, re.search(r"chances: \[(.*)\]", printed)[1].split())
+    assert min(kind, dear) > 0.8 > 0.2 > max(mean, cheap)
+
+
+def test_the_loaders_in_the_docs_give_every_row(trips_output):
+    snippets = re.findall(r"```python3\n(.*?)```", (ROOT / "docs/frameworks.md").read_text(), re.S)
+    count = "print(sum(len(label) for _, label in loader))\n"
+    code = f"import skewless\noutput = skewless.load({trips_output.path!r})\n"
+    printed = with_torch("-c", code + "".join(snippet + count for snippet in snippets))
+    assert printed.split() == [str(trips_output.splits["train"])] * 2
+
+
+LOADERS = """
+import json, sys
+import skewless
+
+parquet, records, photos = map(skewless.load, sys.argv[1:])
+early = parquet.batches(seed=0, batch_size=100)
+assert "torch" not in sys.modules
+
+import torch
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+
+class Own(IterableDataset):
+    def __init__(self, output):
+        self.output = output
+
+    def __iter__(self):
+        info = get_worker_info()
+        return iter(self.output.batches(batch_size=100, worker=(info.id, info.num_workers)))
+
+
+def loader(dataset, start="fork", persistent_workers=False):
+    options = {"multiprocessing_context": start, "persistent_workers": persistent_workers}
+    return DataLoader(dataset, batch_size=None, num_workers=2, timeout=300, **options)
+
+
+def epochs(dataset, *options, count=2):
+    torch.manual_seed(0)
+    batches = loader(dataset, *options)
+    return [[batch["n"].tolist() for batch in batches] for _ in range(count)]
+
+
+def batches(output=parquet, **options):
+    return output.batches(batch_size=100, **{"seed": 0, "shuffle_buffer": 500} | options)
+
+
+if __name__ == "__main__":
+    seen = {
+        "made before the import": epochs(early),
+        "fork": epochs(batches()),
+        "fork again": epochs(batches()),
+        "unseeded": epochs(batches(seed=None)),
+        "persistent fork": epochs(batches(), "fork", True),
+        "spawn": epochs(batches(), "spawn"),
+        "persistent spawn": epochs(batches(), "spawn", True),
+        "own": epochs(Own(parquet)),
+        "own, persistent": epochs(Own(parquet), "fork", True),
+        "own, spawn": epochs(Own(parquet), "spawn", True),
+        "ranks": [epochs(batches(worker=(rank, 2)), count=1)[0] for rank in (0, 1)],
+        "in order": epochs(batches(shuffle=False), count=1),
+        "whole batches": epochs(batches(drop_remainder=True), count=1),
+        "length": len(loader(batches())),
+    }
+    assert "tensorflow" not in sys.modules
+
+    def pixels(start):
+        return [images["image"].mean().item() for images, _ in loader(photos.batches(), start)]
+
+    seen["images"] = pixels("fork")
+    next(iter(records.dataset()))
+    seen["records"] = epochs(batches(records))
+    try:
+        pixels("fork")
+    except skewless.JobError as error:
+        seen["images after TensorFlow"] = str(error)
+    seen["images, spawn"] = pixels("spawn")
+    print(json.dumps(seen))
+"""
+
+
+def test_a_data_loader_gives_each_row_once_and_in_a_new_order_each_epoch(run, tmp_path):
+    outputs = [
+        run({"n": np.arange(ROWS)}, {"n": "int"}, {"n": []}, {"format": name, "shards": 3}, name)
+        for name in ("parquet", "tfrecord")
+    ]
+    (tmp_path / "photos/grey").mkdir(parents=True)
+    Image.new("RGB", (2, 2), (7, 7, 7)).save(tmp_path / "photos/grey/a.png")
+    job = {
+        "source": {"path": str(tmp_path / "photos")},
+        "schema": {"image": "image", "label": "string"},
+        "features": {"image": [], "label": ["vocabulary"]},
+        "label": "label",
+        "output": {"path": str(tmp_path / "images"), "format": "parquet"},
+    }
+    outputs.append(skewless.run(job))
+    (tmp_path / "loaders.py").write_text(LOADERS)
+    seen = json.loads(with_torch(tmp_path / "loaders.py", *(output.path for output in outputs)))
+
+    def rows(*epochs):
+        return [n for epoch in epochs for batch in epoch for n in batch]
+
+    assert seen.pop("images") == seen.pop("images, spawn") == [7]
+    assert 'multiprocessing_context="spawn"' in seen.pop("images after TensorFlow")
+    assert rows(*seen.pop("in order")) == sorted(rows(*seen.pop("ranks"))) == list(range(ROWS))
+    assert len(set(rows(*seen.pop("whole batches")))) == ROWS // 100 * 100
+    assert seen.pop("length") == len(seen["fork"][0]) == -(-ROWS // 100)
+    assert seen["fork"] == seen["fork again"] != seen["unseeded"]
+    assert seen["persistent fork"] == seen["persistent spawn"]
+    for way, (first, second) in seen.items():
+        assert sorted(rows(first)) == sorted(rows(second)) == list(range(ROWS)), way
+        assert rows(first) != rows(second), way
+
+
+TRITON_FIRST = """
+import triton
+import sys, torch, skewless
+
+job = {"schema": {"x": "float"}, "features": {"x": ["z_score"]}}
+output = skewless.run(job, data={"x": [1, 3]}, output=sys.argv[1])
+torch.optim.Adam(torch.nn.Linear(1, 1).parameters())
+print(output.transform({"x": [3]})["x"])
+"""
+
+
+def test_with_triton_imported_first_an_optimizer_may_follow_a_run(tmp_path):
+    assert with_torch("-c", TRITON_FIRST, tmp_path / "out") == "[1.]\n"
