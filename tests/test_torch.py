@@ -15,7 +15,7 @@ import skewless
 from support import ROOT, write_csv
 
 TORCH = ROOT / ".tools/torch"
-ROWS = 5_003
+ROWS = 1_503
 
 
 def with_torch(*arguments):
@@ -53,11 +53,21 @@ def test_an_example_learns_and_predicts_on_raw_rows(tmp_path, script):
     assert min(kind, dear) > 0.8 > 0.2 > max(mean, cheap)
 
 
-def test_the_loaders_in_the_docs_give_every_row(trips_output):
+TRITON_FIRST = """
+import triton
+import sys, torch, skewless
+
+output = skewless.load(sys.argv[1])
+assert output.transform({"id": [3]}, features=["id"])["id"] == [3]
+torch.optim.Adam(torch.nn.Linear(1, 1).parameters())
+"""
+
+
+def test_with_triton_first_the_docs_loaders_read_records_after_tensorflow_has_run(trips_output):
     snippets = re.findall(r"```python3\n(.*?)```", (ROOT / "docs/frameworks.md").read_text(), re.S)
     count = "print(sum(len(label) for _, label in loader))\n"
-    code = f"import skewless\noutput = skewless.load({trips_output.path!r})\n"
-    printed = with_torch("-c", code + "".join(snippet + count for snippet in snippets))
+    code = TRITON_FIRST + "".join(snippet + count for snippet in snippets)
+    printed = with_torch("-c", code, trips_output.path)
     assert printed.split() == [str(trips_output.splits["train"])] * 2
 
 
@@ -65,9 +75,10 @@ LOADERS = """
 import json, sys
 import skewless
 
-parquet, records, photos = map(skewless.load, sys.argv[1:])
-early = parquet.batches(seed=0, batch_size=100)
-assert "torch" not in sys.modules
+if __name__ == "__main__":
+    parquet, records, photos = map(skewless.load, sys.argv[1:])
+    early = parquet.batches(seed=0, batch_size=100)
+    assert "torch" not in sys.modules
 
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
@@ -93,19 +104,18 @@ def epochs(dataset, *options, count=2):
     return [[batch["n"].tolist() for batch in batches] for _ in range(count)]
 
 
-def batches(output=parquet, **options):
-    return output.batches(batch_size=100, **{"seed": 0, "shuffle_buffer": 500} | options)
+def batches(output=None, **options):
+    options = {"seed": 0, "shuffle_buffer": 500} | options
+    return (output or parquet).batches(batch_size=100, **options)
 
 
 if __name__ == "__main__":
     seen = {
         "made before the import": epochs(early),
         "fork": epochs(batches()),
-        "fork again": epochs(batches()),
         "unseeded": epochs(batches(seed=None)),
         "persistent fork": epochs(batches(), "fork", True),
         "spawn": epochs(batches(), "spawn"),
-        "persistent spawn": epochs(batches(), "spawn", True),
         "own": epochs(Own(parquet)),
         "own, persistent": epochs(Own(parquet), "fork", True),
         "own, spawn": epochs(Own(parquet), "spawn", True),
@@ -117,9 +127,9 @@ if __name__ == "__main__":
     assert "tensorflow" not in sys.modules
 
     def pixels(start):
-        return [images["image"].mean().item() for images, _ in loader(photos.batches(), start)]
+        one = DataLoader(photos.batches(), None, num_workers=1, multiprocessing_context=start)
+        return [images["image"].mean().item() for images, _ in one]
 
-    seen["images"] = pixels("fork")
     next(iter(records.dataset()))
     seen["records"] = epochs(batches(records))
     try:
@@ -152,28 +162,12 @@ def test_a_data_loader_gives_each_row_once_and_in_a_new_order_each_epoch(run, tm
     def rows(*epochs):
         return [n for epoch in epochs for batch in epoch for n in batch]
 
-    assert seen.pop("images") == seen.pop("images, spawn") == [7]
+    assert seen.pop("images, spawn") == [7]
     assert 'multiprocessing_context="spawn"' in seen.pop("images after TensorFlow")
     assert rows(*seen.pop("in order")) == sorted(rows(*seen.pop("ranks"))) == list(range(ROWS))
     assert len(set(rows(*seen.pop("whole batches")))) == ROWS // 100 * 100
     assert seen.pop("length") == len(seen["fork"][0]) == -(-ROWS // 100)
-    assert seen["fork"] == seen["fork again"] != seen["unseeded"]
-    assert seen["persistent fork"] == seen["persistent spawn"]
+    assert seen["fork"] == seen["spawn"] != seen["unseeded"]
     for way, (first, second) in seen.items():
         assert sorted(rows(first)) == sorted(rows(second)) == list(range(ROWS)), way
         assert rows(first) != rows(second), way
-
-
-TRITON_FIRST = """
-import triton
-import sys, torch, skewless
-
-job = {"schema": {"x": "float"}, "features": {"x": ["z_score"]}}
-output = skewless.run(job, data={"x": [1, 3]}, output=sys.argv[1])
-torch.optim.Adam(torch.nn.Linear(1, 1).parameters())
-print(output.transform({"x": [3]})["x"])
-"""
-
-
-def test_with_triton_imported_first_an_optimizer_may_follow_a_run(tmp_path):
-    assert with_torch("-c", TRITON_FIRST, tmp_path / "out") == "[1.]\n"

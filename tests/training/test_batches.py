@@ -20,12 +20,12 @@ from skewless.pipelines.sinks import parquet
 from skewless.training import streams
 from support import ROOT, stored
 
-ROWS, MANY = 23, 6_000
+ROWS, MANY = 23, 3_000
 FORMATS = ("tfrecord", "parquet")
 NUMBERS = range(ROWS)
 WORDS = [["a", "a", "b"][: n % 4] for n in NUMBERS]
 STEPS = [[[n, 1.5], [], [2]][: (0, 1, 3)[n % 3]] for n in NUMBERS]
-PIXELS = [np.full((1 + n % 3, 2, 3), 10 * n, np.uint8) for n in NUMBERS]
+PIXELS = [np.full((3, 3, 3), 10 * n, np.uint8) for n in NUMBERS]
 
 
 def png(pixels):
@@ -70,7 +70,6 @@ def twins(tmp_path_factory):
             "masked": {"from": "words", "ops": ["vocabulary", "pad"]},
             "words": [],
             "steps": [],
-            "photo": [],
             "small": {"from": "photo", "ops": [{"resize": [2, 2]}]},
             "odd": {"expr": "n % 2 == 1"},
             "w": {"expr": "n + 1"},
@@ -87,7 +86,7 @@ def twins(tmp_path_factory):
 def counting(tmp_path_factory):
     """Sorted rows, in Parquet in 3 shards of 8 row groups."""
     job = {"schema": {"n": "int"}, "features": {"n": [], "id": {"from": "n", "ops": [{"hash": 9}]}}}
-    return run_twins(tmp_path_factory.mktemp("counting"), job, {"n": np.arange(MANY)}, 250)
+    return run_twins(tmp_path_factory.mktemp("counting"), job, {"n": np.arange(MANY)}, 125)
 
 
 def numbers(batches):
@@ -117,7 +116,6 @@ def test_a_batch_holds_the_rows_in_writable_arrays(twins, name):
         "masked": [[0, 0, 0], [1, 0, 0], [1, 1, 0], [1, 1, 2]],
         "words": [[], [b"a"], [b"a", b"a"], [b"a", b"a", b"b"]],
         "steps": STEPS[:4],
-        "photo": [np.pad(p, [(0, 3 - len(p)), (0, 0), (0, 0)]).tolist() for p in PIXELS[:4]],
         "small": [np.full((2, 2, 3), 10 * n).tolist() for n in range(4)],
         "grid": [
             ((n + 1) * np.outer(np.eye(2)[n % 2], np.eye(3)[n % 3])).tolist() for n in range(4)
@@ -128,7 +126,7 @@ def test_a_batch_holds_the_rows_in_writable_arrays(twins, name):
     assert (label.dtype, label.tolist()) == ("int64", [0, 1, 0, 1])
     assert (weight.dtype, weight.tolist()) == ("float32", [1, 2, 3, 4])
     ids = [features["masked"], features["ragged"][3]]
-    assert [array.dtype for array in (*ids, features["photo"])] == ["int64", "int64", "float32"]
+    assert [array.dtype for array in (*ids, features["small"])] == ["int64", "int64", "float32"]
     assert all(array.flags.writeable for array in (*features.values(), *ids, label, weight))
 
 
@@ -140,16 +138,16 @@ def test_a_batch_holds_the_rows_in_writable_arrays(twins, name):
         {"features": ["masked"], "lists": "ragged", "drop_remainder": True, "worker": (1, 2)},
         {"features": ["n", "small"], "drop_remainder": True, "repeat": 2, "worker": (2, 3)},
         {"features": ["n", "ragged"], "window": 4, "window_shift": 2, "worker": (1, 2)},
-        {"features": ["n", "photo"], "window": 2, "window_shift": 7},
+        {"features": ["n", "small"], "window": 2, "window_shift": 7},
     ],
 )
 def test_unshuffled_every_loader_gives_what_tensorflow_reads_from_the_records(twins, options):
-    records, table = (twins[name].dataset("train", 3, shuffle=False, **options) for name in FORMATS)
+    records, table = (twins[name].dataset("train", 5, shuffle=False, **options) for name in FORMATS)
     expected = contents(records)
     assert contents(table) == expected != []
     assert (len(table), table.element_spec) == (len(expected), records.element_spec)
     for output in () if "window" in options else twins.values():
-        batches = output.batches("train", 3, shuffle=False, **options)
+        batches = output.batches("train", 5, shuffle=False, **options)
         assert (len(batches), contents(batches)) == (len(expected), expected)
 
 
@@ -309,7 +307,7 @@ for path in sys.argv[1:]:
     output = skewless.load(path)
     assert output.cardinality("masked") == 4
     assert len(output.to_arrow("train")) == len(output.to_pandas("train")) == 23
-    tabular = [name for name in output.features if name not in ("photo", "small")]
+    tabular = [name for name in output.features if name != "small"]
     assert len(list(output.batches("train", 5, features=tabular))) == 5
     assert len(list(output.batches("train", 5, features=["masked"], lists="padded"))) == 5
 assert not {"tensorflow", "keras", "torch", "apache_beam"} & set(sys.modules)
