@@ -57,7 +57,10 @@ def is_binary(kind: pa.DataType) -> bool:
 
 def to_bool_array(array: pa.Array) -> np.ndarray:
     """A boolean array as NumPy's, with null as false."""
-    return (array.fill_null(False) if array.null_count else array).to_numpy(zero_copy_only=False)
+    array = combine_chunks(array.fill_null(False) if array.null_count else array)
+    bits = np.frombuffer(array.buffers()[1] or b"", np.uint8)  # Arrow unpacks them far slower
+    unpacked = np.unpackbits(bits[array.offset // 8 :], None, array.offset % 8 + len(array), "little")
+    return unpacked[array.offset % 8 :].view(bool)
 
 
 def nullified(array: pa.Array, mask: np.ndarray) -> pa.Array:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from .arrays import offsets_of, ranges
 from .wire import Segment, delimited, grouped, joined, varints
 
 _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3
@@ -23,6 +24,22 @@ class Field:
 
     def row_offsets(self, rows: int) -> np.ndarray:
         return np.arange(rows + 1) * self.width if self.offsets is None else self.offsets
+
+    def take(self, rows: np.ndarray) -> "Field":
+        if self.offsets is not None:
+            lengths = np.diff(self.offsets)[rows]
+            return Field(self.values.take(ranges(self.offsets[rows], lengths)[0]), offsets_of(lengths))
+        if isinstance(self.values, np.ndarray) and self.width > 1:
+            return Field(self.values.reshape(-1, self.width)[rows].ravel(), width=self.width)
+        if self.width != 1:
+            rows = (rows[:, None] * self.width + np.arange(self.width)).ravel()
+        return Field(self.values.take(rows), width=self.width)
+
+    def slice(self, start: int, end: int) -> "Field":
+        if self.offsets is None:
+            return Field(self.values[start * self.width : end * self.width], width=self.width)
+        offsets = self.offsets[start : end + 1]
+        return Field(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,8 @@ def apply_output(data: NewData, target: Location, launch: Launch) -> None:
         graph = data.graph(rows, chain)
 
         ranges = add_plan(chain, launch.files(found, rows, chain), rows.reading, rows.where)
-        summaries = chain.add(Scan(ranges, rows, profiles=data.profiles(rows)))
+        scan = Scan(ranges, rows, profiles=data.profiles(rows), sample_rows=output.sample_rows)
+        summaries = chain.add(scan)
         chain.add(CheckRows(ranges, summaries, rows, True, data.manifest.label_columns))
         fit = add_merge(chain, Merge(summaries))
         pieces = chain.add(Write(ranges, summaries, graph, rows, output))

@@ -38,7 +38,7 @@ def drift_from(data: NewData, report: Location | None, launch: Launch) -> Drift:
             summaries = chain.add(Scan(ranges, rows, profiles=data.profiles(rows)))
             chain.add(CheckRows(ranges, summaries, rows, is_new_data=True))
             fit = add_merge(chain, Merge(summaries))
-            usage = chain.add(CountIds(ranges, graph, rows))
+            usage = chain.add(CountIds(summaries, graph, rows))
             runner.run(chain)
 
             new = replace(usage.load(), columns=fit.load().profiles).of(TRAIN)

@@ -69,8 +69,14 @@ def add_stages(
     for number in range(1, passes + 1):
         profiles = {} if summaries else profile_kinds(job.schema, features, survey.column_uses())
         to_analyze = given if survey.in_phase(number) else None
+        sample_rows = 0 if summaries else job.output.sample_rows
+        earlier_passes = (fit, summaries, saved, to_analyze)
         scanned = chain.add(
-            Scan(ranges, rows, features, plan, profiles, number, fit, summaries, saved, to_analyze)
+            Scan(
+                *(ranges, rows, features, plan, profiles, number, *earlier_passes),
+                has_function=function is not None,
+                sample_rows=sample_rows,
+            )
         )
         if summaries is None:
             summaries = scanned

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from ..columns.distinct import plain
 from ..columns.hashing import hash_rows
 from ..schemas.errors import quoted
 from ..schemas.settings import TRAIN
@@ -34,7 +35,7 @@ class HashedRows:
         picked = np.flatnonzero(hashes <= _share(all_rows) * 2.0**64)
         distinct, first, counts = np.unique(hashes[picked], return_index=True, return_counts=True)
         rows = picked[first]
-        cells = [hash_rows([c.take(rows)], len(rows), 0) for c in columns[:_MOST_COLUMNS]]
+        cells = [hash_rows([plain(c.take(rows))], len(rows), 0) for c in columns[:_MOST_COLUMNS]]
         return cls(split, distinct, counts, np.stack(cells, 1).astype(np.uint32))
 
     @classmethod

@@ -16,6 +16,7 @@ from ..schemas.errors import OutputError
 
 COPY_BYTES = 1 << 20
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_MOST_LISTINGS = 64
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,24 @@ class Location(ABC):
     @abstractmethod
     def on_disk(self, scratch: str) -> str:
         """A local path: if it is remote, to a copy inside `scratch`. A file keeps its name."""
+
+
+def stamps_of(files: Iterable[Location]) -> dict[str, str]:
+    """By path. It takes a listing for each folder; or, if they are many, one for each bucket."""
+    folders: dict[Location, list[str]] = {}
+    for file in files:
+        folders.setdefault(file.parent, []).append(file.path)
+    if len(folders) > _MOST_LISTINGS:
+        roots: dict[Location, list[str]] = {}
+        for folder, paths in folders.items():
+            bucket = "/".join(folder.path.split("/")[:3])
+            roots.setdefault(replace(folder, path=bucket), []).extend(paths)
+        folders = roots
+    return {
+        f"{folder.path}/{name}": stamp
+        for folder, paths in folders.items()
+        for name, stamp in folder.stamps([path[len(folder.path) + 1 :] for path in paths]).items()
+    }
 
 
 def checksum_of(blocks: Iterable[bytes]) -> str:

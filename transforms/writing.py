@@ -116,6 +116,13 @@ class Writing:
     def __init__(self, graph: SavedTransform) -> None:
         self._module: Any = getattr(graph.module, "writing", None)
 
+    @property
+    def columns(self) -> set[str]:
+        """Those that `in_folds` and `tallies` read."""
+        functions = [f for own in getattr(self._module, "tallies", {}).values() for f in own.values()]
+        functions += [self._module.in_folds] if hasattr(self._module, "in_folds") else []
+        return set().union(*map(_inputs, functions))
+
     def label_checks(self, labels: Iterable[str]) -> dict[str, Callable[[Raw], Tensor]]:
         """For each of these labels that can be bad, a function to each row's state."""
         saved = getattr(self._module, "labels", {})

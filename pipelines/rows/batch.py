@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,7 @@ from ...transforms.lazy import tf
 from .ledger import Ledger, Reject
 
 T = TypeVar("T")
+Rows = TypeVar("Rows", bound="Batch")
 
 _MOST_GRAPH_FAILURES = 500
 
@@ -40,7 +41,7 @@ class Batch:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, which: slice | np.ndarray) -> Batch:
+    def __getitem__(self, which: slice | np.ndarray) -> Self:
         if isinstance(which, slice):
             columns = {name: array[which] for name, array in self.columns.items()}
         elif which.dtype == bool and which.all():
@@ -60,7 +61,7 @@ class Batch:
     def place(self, index: int) -> str:
         return "{}:{}".format(*self.origin(int(self.rows[index])))
 
-    def slices(self, size: int) -> Iterator[Batch]:
+    def slices(self, size: int) -> Iterator[Self]:
         size = -(-len(self) // -(-len(self) // size))  # even ones
         return (self[start : start + size] for start in range(0, len(self), size))
 
@@ -78,7 +79,7 @@ class Batch:
         kind: str,
         column: str | None,
         reason: Callable[[int], str],
-    ) -> Batch:
+    ) -> Self:
         """Rejects the marked rows, and returns the others."""
         if not bad.any():
             return self
@@ -93,8 +94,8 @@ def always(reason: str) -> Callable[[int], str]:
 
 
 def surviving(
-    batch: Batch, function: Callable[[Batch], T], ledger: Ledger, image_column: str | None
-) -> tuple[Batch, T | None]:
+    batch: Rows, function: Callable[[Rows], T], ledger: Ledger, image_column: str | None
+) -> tuple[Rows, T | None]:
     """Runs a graph. If it fails, rejects just the rows that it fails on, and runs the rest."""
     try:
         return batch, function(batch)
@@ -110,7 +111,7 @@ def surviving(
 
 
 def _find_failures(
-    batch: Batch, start: int, function: Callable[[Batch], T], failures: dict[int, str]
+    batch: Rows, start: int, function: Callable[[Rows], T], failures: dict[int, str]
 ) -> None:
     try:
         function(batch)

@@ -72,30 +72,33 @@ class Ledger:
     def first_rejects(self) -> list[Reject]:
         return sorted(self.rejects, key=lambda reject: (reject.file, reject.line))[:SHOWN_REJECTS]
 
+    def add(self, other: Ledger) -> None:
+        self.read += other.read
+        self.rejected += other.rejected
+        self.filtered += other.filtered
+        self.reasons += other.reasons
+        self.checksums.update(other.checksums)
+        self.doubt(other.doubts.values())
+        self.rejects += other.rejects
+        if not self.keeps_all:
+            self.rejects = self.first_rejects()
+
     @classmethod
     def total(cls, ledgers: Iterable[Ledger]) -> Ledger:
         total = cls()
         for ledger in ledgers:
-            total.read += ledger.read
-            total.rejected += ledger.rejected
-            total.filtered += ledger.filtered
-            total.reasons += ledger.reasons
-            total.checksums.update(ledger.checksums)
-            total.doubt(ledger.doubts.values())
-            total.rejects += ledger.rejects
-            total.rejects = total.first_rejects()
+            total.add(ledger)
         return total
 
-    def check_same_values(self, earlier: Ledger, only: str | None = None) -> None:
-        """Whether this pass, over all splits or `only` one, read what an earlier pass did."""
-        keys = [key for key in (*earlier.checksums, *self.checksums) if only in (None, key[1])]
+    def check_same_values(self, earlier: Ledger) -> None:
+        """Whether this pass read what an earlier one did."""
+        keys = [*earlier.checksums, *self.checksums]
         changed = [key for key in keys if earlier.checksums[key] != self.checksums[key]]
-        if changed or (only is None and self.read != earlier.read):
+        if changed or self.read != earlier.read:
             file = next((file for file, _ in changed or keys), "The source")
             raise DataError(
-                f"{file}: the data changed during the run, so the fit would not "
-                "be that of the records. Nothing was published. Run the job again when nothing "
-                "writes to the data."
+                f"{file}: the data changed during the run, so the records might mix two versions "
+                "of it. Nothing was published. Run the job again when nothing writes to the data."
             )
 
     def check(self, max_share: float) -> None:

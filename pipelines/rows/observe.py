@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...columns.arrays import parents_of, to_bool_array
+from ...columns.distinct import Distinct, is_encoded, plain
 from ...schemas.graph import FOLDS, Step
 from ...schemas.value_type import ValueType
 from ...summaries.summary import Observed
@@ -22,7 +23,7 @@ from ...transforms.fitted import FittedSteps
 from ...transforms.raw import from_tensor, raw_tensors, rows_per_call
 from ...transforms.saved import SavedTransform
 from ...transforms.values import Values
-from .batch import Batch
+from .parsed import ParsedBatch
 
 _WIDER = {pa.float32(): pa.float64(), pa.large_string(): pa.large_binary()}
 
@@ -39,7 +40,7 @@ class _Computed:
 class Observer:
     def __init__(
         self,
-        batch: Batch,
+        batch: ParsedBatch,
         schema: Mapping[str, ValueType],
         fitted: FittedSteps,
         function: SavedTransform | None,
@@ -50,12 +51,11 @@ class Observer:
 
     def counted(self, name: str) -> tuple[pa.Array, np.ndarray]:
         """A column's distinct values and their counts. Lists and images count once each."""
-        column, kind = self._batch.columns[name], self._schema[name]
-        if kind.depth or kind.base == "image":
+        if not is_encoded(column := self._batch.columns[name]):
             return column, np.ones(len(column), np.int64)
         if name not in self._counted:
-            counts = pc.value_counts(column)
-            self._counted[name] = counts.field(0), counts.field(1).to_numpy()
+            values, _, counts = Distinct.of(column)
+            self._counted[name] = values, counts
         return self._counted[name]
 
     def inputs_of(self, steps: Iterable[Step]) -> Iterator[tuple[Step, Observed]]:
@@ -78,7 +78,8 @@ class Observer:
                 yield step, _observed(inputs, weights, bool(step.op and step.op.observes_missing))
 
     def _column(self, name: str) -> pa.Array:
-        return pa.array(self._batch.fold_hashes) if name == FOLDS else self._batch.columns[name]
+        batch = self._batch
+        return pa.array(batch.fold_hashes) if name == FOLDS else plain(batch.columns[name])
 
     def _computed(self, group: list[Step], columns: dict[str, pa.Array]) -> dict[str, _Computed]:
         """The inputs of these steps, by key."""

@@ -71,8 +71,12 @@ class Sampler:
 
 
 def sample_file(batches: list[pa.RecordBatch], places: Mapping[str, tuple[str, int]]) -> bytes:
-    """As Parquet, with each row's shard and its record's position there in place of its id."""
+    """As Parquet, with each row's shard and its record's position there in place of its id.
+
+    A row that was rejected after it was picked has no place, and is left out.
+    """
     table, file = pa.Table.from_batches(batches), io.BytesIO()
+    table = table.filter(pc.is_in(table[_ID], pa.array(list(places))))
     paths, records = zip(*(places[name] for name in table[_ID].to_pylist()), strict=True)
     table = table.drop_columns(_ID).append_column(SAMPLE_SHARD, [paths])
     pq.write_table(table.append_column(SAMPLE_RECORD, [records]), file)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from ...columns.distinct import plain
 from ...columns.examples import Field
 from ...columns.hashing import hash_rows
 from ...reports.labels import LabelBatch, leak_warnings, order_warnings
@@ -59,10 +60,10 @@ class Watcher:
         if columns := [batch.columns[name] for name in self._compared]:
             hashes = batch.key_hashes
             if hashes is None or self._has_images:
-                hashes = hash_rows(columns, len(batch), 0)
+                hashes = hash_rows(map(plain, columns), len(batch), 0)
             split = str(batch.split)
             watched.hashed.append(HashedRows.sampled(split, columns, hashes, self._all_rows))
         for name, made_from in self._labels.items() if batch.split == TRAIN else ():
-            own = {column: batch.columns[column] for column in made_from}
+            own = {column: plain(batch.columns[column]) for column in made_from}
             label = LabelBatch.of(fields[name][name], own, len(batch), self._train_rows)
             watched.labels.setdefault(name, []).append(label)

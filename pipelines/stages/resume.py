@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Any
 
 from ...schemas.errors import JobError
 from ...schemas.job import Job
-from ...storage.location import Location
+from ...storage.location import Location, stamps_of
 from ...transforms.user_code.function import UserFunction
 from ...transforms.user_code.modules import imported
 from ..sources.base import SourceFile
 from .extension import EarlierFit
 from .stage import Chain
-
-_MOST_LISTINGS = 64
 
 
 def claim(
@@ -81,26 +78,8 @@ def _stamps(files: list[SourceFile]) -> dict[str, str]:
         members.setdefault(file.location, []).extend(
             file.location / m for m in file.members or [""]
         )
-    found = _listed(member for own in members.values() for member in own)
+    found = stamps_of(member for own in members.values() for member in own)
     return {file.name: file.version for file in files if file.version is not None} | {
         location.path: _digest([(member.path, found.get(member.path)) for member in own])
         for location, own in members.items()
-    }
-
-
-def _listed(files: Iterable[Location]) -> dict[str, str]:
-    """A listing for each folder; or, if they are many, one for each bucket."""
-    folders: dict[Location, list[str]] = {}
-    for file in files:
-        folders.setdefault(file.parent, []).append(file.path)
-    if len(folders) > _MOST_LISTINGS:
-        roots: dict[Location, list[str]] = {}
-        for folder, paths in folders.items():
-            bucket = "/".join(folder.path.split("/")[:3])
-            roots.setdefault(replace(folder, path=bucket), []).extend(paths)
-        folders = roots
-    return {
-        f"{folder.path}/{name}": stamp
-        for folder, paths in folders.items()
-        for name, stamp in folder.stamps([path[len(folder.path) + 1 :] for path in paths]).items()
     }

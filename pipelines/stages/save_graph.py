@@ -57,6 +57,7 @@ class Graph:
     """A hash of the graph, if it has users' code, which no op's fitted values describe."""
     label_steps: dict[str, Step] = field(default_factory=dict)
     """For a graph of format 1, which can't check labels itself."""
+    has_function: bool = True
 
     @property
     def schema(self) -> dict[str, ValueType]:
@@ -94,7 +95,7 @@ class SaveGraph(Stage[Graph]):
         digest = function.digest if function else None
         if any(spec.has_plugin for spec in specs.values()):
             digest = SavedTransform((built / GRAPH).path).digest()
-        return Graph(columns, specs, self.roles, digest)
+        return Graph(columns, specs, self.roles, digest, has_function=function is not None)
 
     def _save_features(
         self,

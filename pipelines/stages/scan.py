@@ -1,15 +1,21 @@
-"""A pass over the data that gathers what fitting needs and, the first time, column profiles."""
+"""A pass over the data that gathers what fitting needs.
+
+The first also profiles the columns, picks the sample, and keeps the parsed rows for later stages.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from ...columns.distinct import plain
 from ...reports.profile import ColumnProfile
 from ...schemas.fitting import Fitting
 from ...schemas.graph import Step
@@ -20,24 +26,26 @@ from ...summaries.summary import Observed
 from ...summaries.tokens import TokenCounts
 from ...transforms.analyzers.fitting import Phase
 from ...transforms.analyzers.survey import WATCH
-from ...transforms.evaluation import Evaluation
 from ...transforms.fitted import FittedSteps
-from ...transforms.images.pixels import pixel_bytes
-from ...transforms.lazy import tf
-from ...transforms.raw import from_tensor, raw_tensors
 from ...transforms.user_code.contract import empty_summary, update_in_place
 from ..rows.batch import Batch, surviving
 from ..rows.ledger import Ledger
 from ..rows.observe import Observer
+from ..rows.parsed import ParsedBatch, ParsedRange
 from ..rows.reading import read_batches
-from ..sources.base import Part
+from ..rows.sample import Sampler
+from .decoding import ImageDecoder, Pixels
 from .merge import GROUPS, Fit, Key, Sections, SectionWriter, Slot, Summaries, joined
+from .parsed_ranges import ParsedRanges
 from .plan import Ranges
 from .save_function import Function, FunctionGraph
 from .stage import Artifact, ParallelStage
 
 _Summarized = tuple[int, Key, Any]
 """With its position, which picks the task that merges it."""
+_Batches = Generator[tuple[ParsedBatch, Pixels], None, None]
+_Task = tuple[ParsedRange, int]
+"""Its range, and how many there are."""
 
 
 @dataclass
@@ -47,10 +55,11 @@ class _Scanned:
     """The good ones, by split."""
     token_bytes: Counter[str] = field(default_factory=Counter)
     sections: Sections = field(default_factory=dict)
+    sample: Artifact[list[pa.RecordBatch]] | None = None
 
 
 @dataclass
-class Scan(ParallelStage[list[Part], _Scanned, Summaries]):
+class Scan(ParallelStage[_Task, _Scanned, Summaries]):
     ranges: Artifact[Ranges]
     rows: RowSettings
     features: dict[str, Step] = field(default_factory=dict)
@@ -61,11 +70,13 @@ class Scan(ParallelStage[list[Part], _Scanned, Summaries]):
     """A later pass fits the steps that follow a fitted one, with `fit` from the passes before."""
     fit: Artifact[Fit] | None = None
     first: Artifact[Summaries] | None = None
-    """The first pass, which must have read the same rows."""
+    """The first pass, whose parsed rows it reads."""
     function: Artifact[FunctionGraph] | None = None
     """The preprocessing_fn, once it is fitted."""
     to_analyze: Artifact[Function] | None = None
     """Until then, if it has analyzers in this pass."""
+    has_function: bool = False
+    sample_rows: int = 0
 
     @property
     def title(self) -> str:  # type: ignore[override]
@@ -78,8 +89,16 @@ class Scan(ParallelStage[list[Part], _Scanned, Summaries]):
             keys += sorted(analyzers, key=lambda key: key.endswith(WATCH))
         return keys
 
-    def tasks(self) -> list[list[Part]]:
-        return self.ranges.load().parts.load()
+    def _parsed(self) -> ParsedRanges:
+        if self.first:
+            return self.first.load().parsed
+        stamps: Artifact[dict[str, str]] = Artifact(self.folder / "stamps")
+        return ParsedRanges(self.ranges.load().parts, self.file("", "parsed"), stamps)
+
+    def tasks(self) -> list[_Task]:
+        (parsed := self._parsed()).note_stamps()
+        ranges = parsed.listed()
+        return [(each, len(ranges)) for each in ranges]
 
     def prepare(self, scratch: str) -> None:
         self._positions = {key: position for position, key in enumerate(self._keys())}
@@ -100,24 +119,22 @@ class Scan(ParallelStage[list[Part], _Scanned, Summaries]):
         if self.to_analyze:
             fitting = self.to_analyze.load().fitting(self.ranges.load(), fit, scratch)
             self._phase = Phase(fitting, self.number, scratch)
-        self._images = [step for step in self.features.values() if step.type.base == "image"]
-        if self._images:
-            specs = {step.columns[0]: tf.TensorSpec([None], tf.string) for step in self._images}
-            self._decode = tf.function(self._pixels, autograph=False).get_concrete_function(specs)
+        self._images = ImageDecoder(
+            {} if self.first else self.features, self.rows.schema, self._fitted, self.has_function
+        )
 
-    def run(self, index: int, task: list[Part]) -> _Scanned:
-        result = _Scanned()
-        ledger, rows = result.ledger, result.rows
-        with SectionWriter() as writer:
-            for batch in read_batches(task, self.rows, ledger, TRAIN if self.first else None):
-                pixels = None
-                if self._images and batch.split == TRAIN:  # so that a corrupt one fits nothing
-                    column = self._images[0].columns[0]
-                    batch, pixels = surviving(batch, self._decoded, ledger, column)
-                if not len(batch):
-                    continue
-                rows[str(batch.split)] += len(batch)
-                summaries: Iterable[_Summarized] = self._summaries(batch, pixels or {})
+    def run(self, index: int, task: _Task) -> _Scanned:
+        result, (own, ranges) = _Scanned(), task
+        ledger, sampler = result.ledger, Sampler(self.rows, self.sample_rows, index, ranges)
+        batches: _Batches = (
+            ((batch, {}) for batch in own.batches(self.rows, ledger, TRAIN))
+            if self.first
+            else self._read_and_kept(own, sampler, ledger)
+        )
+        with SectionWriter() as writer, contextlib.closing(batches):
+            for batch, pixels in batches:
+                result.rows[str(batch.split)] += len(batch)
+                summaries: Iterable[_Summarized] = self._summaries(batch, pixels)
                 if self._function:  # a row that it fails on fits nothing, and is rejected later
                     summaries = surviving(batch, self._listed, ledger, None)[1] or []
                 for position, key, summary in itertools.chain(
@@ -127,13 +144,24 @@ class Scan(ParallelStage[list[Part], _Scanned, Summaries]):
                     if isinstance(summary, TokenCounts):
                         result.token_bytes[str(key)] += summary.nbytes
             result.sections = writer.write(self.file(str(index)))
+        if sampler.picked:
+            result.sample = self.saved(f"sample-{index}", sampler.picked)
         return result
+
+    def _read_and_kept(self, own: ParsedRange, sampler: Sampler, ledger: Ledger) -> _Batches:
+        with own.writer() as writer:
+            reading = writer.index.ledger
+            for number, read in enumerate(read_batches(own.parts, self.rows, reading)):
+                good, pixels = self._images.decoded(read, reading)
+                if len(good):
+                    batch = ParsedBatch.of(good, self.rows.schema, sampler.pick(good))
+                    writer.add(number, self._images.with_small_pixels(batch, pixels))
+                    yield batch, pixels
+        ledger.add(reading)
 
     def gather(self, results: Iterator[_Scanned]) -> Summaries:
         scanned = list(results)
         ledger = Ledger.total(each.ledger for each in scanned)
-        if self.first:
-            ledger.check_same_values(self.first.load().ledger.load(), TRAIN)
         return Summaries(
             self.saved("sections", joined(each.sections for each in scanned)),
             [self.file("")],
@@ -143,29 +171,22 @@ class Scan(ParallelStage[list[Part], _Scanned, Summaries]):
             self.saved("ledger", ledger),
             sum((each.rows for each in scanned), Counter()),
             sum(max(each.rows.values(), default=0) for each in scanned),
+            self._parsed(),
+            [each.sample for each in scanned if each.sample],
         )
-
-    def _pixels(self, raw: dict[str, Any]) -> dict[str, Any]:
-        """An op that scales an image changes no byte, so these are also its input."""
-        evaluation = Evaluation(raw, self._fitted)
-        values = {step.key: evaluation.values(step) for step in self._images}
-        return {key: pixel_bytes(v.flat, v.image)[0] for key, v in values.items() if v.image}
-
-    def _decoded(self, batch: Batch) -> dict[str, Any]:
-        columns = {step.columns[0]: batch.columns[step.columns[0]] for step in self._images}
-        return self._decode(raw_tensors(columns, self.rows.schema))
 
     def _analyzed(self, batch: Batch, ledger: Ledger) -> Iterator[_Summarized]:
         """A row that the function fails on is left out, and is rejected when it is written."""
         if (phase := self._phase) and batch.split == TRAIN:
+            batch = replace(batch, columns={name: plain(a) for name, a in batch.columns.items()})
             for rows in batch.slices(phase.rows_per_call(batch.columns)):
                 _, found = surviving(rows, lambda good: phase.summaries(good.columns), ledger, None)
                 yield from ((self._positions[key], key, s) for key, s in (found or {}).items())
 
-    def _listed(self, batch: Batch) -> list[_Summarized]:
+    def _listed(self, batch: ParsedBatch) -> list[_Summarized]:
         return list(self._summaries(batch, {}))
 
-    def _summaries(self, batch: Batch, pixels: dict[str, Any]) -> Iterator[_Summarized]:
+    def _summaries(self, batch: ParsedBatch, pixels: Pixels) -> Iterator[_Summarized]:
         observer = Observer(batch, self.rows.schema, self._fitted, self._function)
         for position, (name, kind) in enumerate(self.profiles.items()):
             profile = ColumnProfile.of(kind, *observer.counted(name))
@@ -173,7 +194,7 @@ class Scan(ParallelStage[list[Part], _Scanned, Summaries]):
         if batch.split != TRAIN:
             return
         of_images = (
-            (step, Observed(from_tensor(pixels[step.key]), np.ones(len(batch), np.int64)))
+            (step, Observed(pixels[step.key], np.ones(len(batch), np.int64)))
             for step in self._to_fit
             if step.key in pixels
         )

@@ -6,12 +6,13 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from ...columns.arrays import any_item
+from ...columns.distinct import Distinct, is_encoded, plain
 from ...columns.examples import Field
 from ...reports.statistics import Statistics
 from ...reports.usage import IdCounter
@@ -19,18 +20,17 @@ from ...schemas.errors import JobError, quoted
 from ...schemas.job import RowSettings
 from ...schemas.manifest import GRAPH
 from ...storage.disk import LocalPath
-from ...transforms.lazy import tf
+from ...transforms.lazy import Tensor, tf
 from ...transforms.ops.registry import is_made_by_ops, restore
 from ...transforms.raw import raw_tensors, rows_per_call
 from ...transforms.records import to_fields
 from ...transforms.saved import SavedTransform
 from ...transforms.writing import MISSING, UNSEEN, Tallies, Writing, format_1_label_checks
-from ..rows.batch import Batch, always, surviving
+from ..rows.batch import always, surviving
 from ..rows.ledger import Ledger
-from ..rows.reading import read_batches
-from ..sources.base import Part
+from ..rows.parsed import ParsedBatch, ParsedRange
 from ..sources.common.objects import as_json
-from .plan import Ranges
+from .merge import Summaries
 from .save_graph import Graph
 from .stage import Artifact, ParallelStage
 
@@ -66,29 +66,58 @@ def usage_of(graph: Graph, results: Sequence[Transformed]) -> Statistics:
 
 
 @dataclass
-class CountIds(ParallelStage[list[Part], Transformed, Statistics]):
+class CountIds(ParallelStage[ParsedRange, Transformed, Statistics]):
     """Transforms rows only to count their ids."""
 
-    ranges: Artifact[Ranges]
+    summaries: Artifact[Summaries]
     graph: Artifact[Graph]
     rows: RowSettings
     title = "Transforming"
 
-    def tasks(self) -> list[list[Part]]:
-        return self.ranges.load().parts.load()
+    def tasks(self) -> list[ParsedRange]:
+        return self.summaries.load().parsed.listed()
 
     def prepare(self, scratch: str) -> None:
         folder = (self.work.output / GRAPH).on_disk(scratch)
         self._transformer = Transformer(self.graph.load(), folder, self.rows, checks_labels=False)
 
-    def run(self, index: int, task: list[Part]) -> Transformed:
+    def run(self, index: int, task: ParsedRange) -> Transformed:
         result = Transformed(Ledger())
-        for _ in self._transformer.transformed(task, result):
+        for _ in self._transformer.transformed([task], result):
             pass
         return result
 
     def gather(self, results: Iterator[Transformed]) -> Statistics:
         return usage_of(self.graph.load(), list(results))
+
+
+@dataclass
+class _Computed:
+    """What one call of the graph gave."""
+
+    fields: Fields
+    indexes: dict[str, np.ndarray]
+    """For a feature that was computed on a column's distinct values, each row's place in them."""
+    tallies: Tallies
+
+    def of_rows(self, start: int, end: int) -> Fields:
+        return {
+            name: {key: self._rows(name, field, start, end) for key, field in own.items()}
+            for name, own in self.fields.items()
+        }
+
+    def values(self, name: str, rows: int) -> Field:
+        return self._rows(name, next(iter(self.fields[name].values())), 0, rows)
+
+    def _rows(self, name: str, field: Field, start: int, end: int) -> Field:
+        indexes = self.indexes.get(name)
+        return field.slice(start, end) if indexes is None else field.take(indexes[start:end])
+
+
+def _columns_read_alone(graph: Graph) -> set[str]:
+    """Those that no feature reads beside another column, so that their length may differ."""
+    joined = {c for spec in graph.features.values() if len(spec.columns) > 1 for c in spec.columns}
+    return set() if graph.has_function else graph.columns.keys() - joined
 
 
 class Transformer:
@@ -108,60 +137,98 @@ class Transformer:
             if spec.has_plugin or not is_made_by_ops(spec)
         }
         width = sum(math.prod(size or 1 for size in spec.shape) for spec in self.features.values())
-        self._rows = max(1, min(_MOST_ROWS, _MOST_VALUES // width))
+        self._most_rows = max(1, _MOST_VALUES // width)
+        self._by_value, self._counted = _columns_read_alone(graph), self._writing.columns
 
-    def transformed(self, task: list[Part], result: Transformed) -> Iterator[tuple[Batch, Fields]]:
-        ledger = result.ledger
-        image = next(
-            (name for name, kind in self._settings.schema.items() if kind.base == "image"), None
-        )
-        for batch in self._batches(task, ledger):
-            for label in self._checks:
-                batch = self._with_good_labels(batch, label, ledger, image) if len(batch) else batch
-            if not len(batch):
-                continue
-            batch, computed = surviving(batch, self._computed, ledger, image)
-            while computed:
-                (fields, tallies), split = computed, str(batch.split)
-                finite = self._with_finite_outputs(batch, fields, ledger)
-                if len(finite) == len(batch):
-                    self._counter.add(result.counts.setdefault(split, {}), fields)
-                    result.tallies.setdefault(split, Counter()).update(tallies)
-                    yield batch, fields
-                    break
-                batch, computed = finite, self._computed(finite) if len(finite) else None
+    def transformed(
+        self, task: list[ParsedRange], result: Transformed
+    ) -> Iterator[tuple[ParsedBatch, Fields]]:
+        """In batches that are small enough to encode."""
+        for read in (b for each in task for b in each.batches(self._settings, result.ledger)):
+            columns = {n: a if n in self._by_value else plain(a) for n, a in read.columns.items()}
+            size = min(_MOST_ROWS, self._most_rows, read.rows_per_call)
+            # The fewer calls, the fewer times the graph sees a value. Each must fit in memory.
+            per_call = min(self._most_rows, rows_per_call(columns, self._schema))
+            for given in replace(read, columns=columns).slices(
+                per_call if per_call >= len(read) else size
+            ):
+                yield from self._written(given, size, result)
 
-    def _batches(self, task: list[Part], ledger: Ledger) -> Iterator[Batch]:
-        """Small enough that neither the graph's input nor its output takes much memory."""
-        for whole in read_batches(task, self._settings, ledger):
-            yield from whole.slices(min(self._rows, rows_per_call(whole.columns, self._schema)))
+    def _written(
+        self, batch: ParsedBatch, size: int, result: Transformed
+    ) -> Iterator[tuple[ParsedBatch, Fields]]:
+        batch, computed = self._good_rows(batch, result.ledger)
+        if computed is None:
+            return
+        start, split = 0, str(batch.split)
+        result.tallies.setdefault(split, Counter()).update(computed.tallies)
+        for some in batch.slices(size):
+            fields = computed.of_rows(start, start := start + len(some))
+            self._counter.add(result.counts.setdefault(split, {}), fields)
+            yield some, fields
 
-    def _computed(self, batch: Batch) -> tuple[Fields, Tallies]:
-        raw = raw_tensors(batch.columns, self._schema)
-        outputs = self._graph(raw)
+    def _good_rows(
+        self, batch: ParsedBatch, ledger: Ledger
+    ) -> tuple[ParsedBatch, _Computed | None]:
+        schema = self._settings.schema
+        image = next((name for name, kind in schema.items() if kind.base == "image"), None)
+        for label in self._checks:
+            batch = self._with_good_labels(batch, label, ledger, image) if len(batch) else batch
+        if not len(batch):
+            return batch, None
+        batch, computed = surviving(batch, self._computed, ledger, image)
+        while computed:
+            finite = self._with_finite_outputs(batch, computed, ledger)
+            if len(finite) == len(batch):
+                break
+            batch, computed = finite, self._computed(finite) if len(finite) else None
+        return batch, computed
+
+    def _computed(self, batch: ParsedBatch) -> _Computed:
+        distinct = {name: Distinct.of(a) for name, a in batch.columns.items() if is_encoded(a)}
+        given = {
+            name: distinct[name].values if name in distinct else array
+            for name, array in batch.columns.items()
+            if name not in batch.pixels.values()
+        }
+        raw = raw_tensors(given, self._schema)
+        outputs = self._graph(raw) if raw else {}
+        counted = {name: plain(batch.columns[name]) for name in self._counted & distinct.keys()}
+        whole = raw | raw_tensors(counted, self._schema)
+        folded = {}
         if batch.fold_hashes is not None:
-            outputs |= self._writing.in_folds(raw, batch.fold_hashes)
-        for name, maker in self._makers.items():
-            tensor = outputs[name]
-            if not isinstance(tensor, tf.SparseTensor) and tensor.shape[0] != len(batch):
-                raise JobError(
-                    f"Feature {quoted(name)} has {tensor.shape[0]} rows for {len(batch)} rows of "
-                    f"input. Make the {maker} keep a row per row."
-                )
-        tallies = self._writing.tallies(raw)
+            outputs |= (folded := self._writing.in_folds(whole, batch.fold_hashes))
+        result = _Computed({}, {}, self._writing.tallies(whole))
+        for name, spec in self.features.items():
+            if name in batch.pixels:
+                result.fields[name] = {name: Field(batch.columns[batch.pixels[name]])}
+                continue
+            rows = len(batch)
+            if name not in folded and spec.columns and (own := distinct.get(spec.columns[0])):
+                rows, result.indexes[name] = len(own.values), own.indexes
+            self._check_length(name, outputs[name], rows)
+            result.fields |= to_fields(outputs, {name: spec}, rows)
         if self._weight in self.features:
-            weights = outputs[self._weight].numpy()
-            tallies["weights", self._weight, "negative"] = int((weights < 0).sum())
-            tallies["weights", self._weight, "positive"] = int((weights > 0).sum())
-        return to_fields(outputs, self.features, len(batch)), tallies
+            weights = result.values(self._weight, len(batch)).values
+            result.tallies["weights", self._weight, "negative"] = int((weights < 0).sum())
+            result.tallies["weights", self._weight, "positive"] = int((weights > 0).sum())
+        return result
+
+    def _check_length(self, name: str, tensor: Tensor, rows: int) -> None:
+        maker = self._makers.get(name)
+        if maker and not isinstance(tensor, tf.SparseTensor) and tensor.shape[0] != rows:
+            raise JobError(
+                f"Feature {quoted(name)} has {tensor.shape[0]} rows for {rows} rows of "
+                f"input. Make the {maker} keep a row per row."
+            )
 
     def _with_good_labels(
-        self, batch: Batch, label: str, ledger: Ledger, image: str | None
-    ) -> Batch:
+        self, batch: ParsedBatch, label: str, ledger: Ledger, image: str | None
+    ) -> ParsedBatch:
         names = self.features[label].columns
 
-        def states_of(rows: Batch) -> np.ndarray:
-            raw = raw_tensors({name: rows.columns[name] for name in names}, self._schema)
+        def states_of(rows: ParsedBatch) -> np.ndarray:
+            raw = raw_tensors({name: plain(rows.columns[name]) for name in names}, self._schema)
             return self._checks[label](raw).numpy()
 
         batch, states = surviving(batch, states_of, ledger, image)
@@ -175,11 +242,11 @@ class Transformer:
         is_missing = states[states != UNSEEN] == MISSING
         return batch.without(is_missing, ledger, "missing label", None, always(text))
 
-    def _with_finite_outputs(self, batch: Batch, fields: Fields, ledger: Ledger) -> Batch:
+    def _with_finite_outputs(self, batch: ParsedBatch, computed: _Computed, ledger: Ledger) -> ParsedBatch:
         """Built-in ops give no NaN or infinity, but a user's function can."""
         for name, spec in self.features.items():
             if spec.dtype == "float32" and not spec.ops and spec.layout != "image":
-                values = next(iter(fields[name].values()))
+                values = computed.values(name, len(batch))
                 bad = any_item(~np.isfinite(values.values), values.row_offsets(len(batch)))
                 if bad.any():
                     reason = f"preprocessing_fn gives NaN or infinity for {quoted(name)}"

@@ -11,9 +11,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from ....storage.location import Location
 from ....summaries.summary import Summary
 from ...rows.ledger import Ledger
+from ..parsed_ranges import ParsedRanges
 from ..stage import Artifact, pickled
 
 GROUPS = 8
@@ -97,3 +100,6 @@ class Summaries:
     """The good ones, by split."""
     leading_rows: int
     """Those in the largest split of each range, added up."""
+    parsed: ParsedRanges
+    samples: list[Artifact[list[pa.RecordBatch]]]
+    """The rows that `verify` replays, from the tasks that picked some."""
