@@ -242,7 +242,9 @@ class Transformer:
         is_missing = states[states != UNSEEN] == MISSING
         return batch.without(is_missing, ledger, "missing label", None, always(text))
 
-    def _with_finite_outputs(self, batch: ParsedBatch, computed: _Computed, ledger: Ledger) -> ParsedBatch:
+    def _with_finite_outputs(
+        self, batch: ParsedBatch, computed: _Computed, ledger: Ledger
+    ) -> ParsedBatch:
         """Built-in ops give no NaN or infinity, but a user's function can."""
         for name, spec in self.features.items():
             if spec.dtype == "float32" and not spec.ops and spec.layout != "image":

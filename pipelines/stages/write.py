@@ -1,27 +1,25 @@
-"""Reads a range, runs the saved graph, encodes, and writes pieces: all in one task."""
+"""Reads parsed ranges, runs the saved graph, encodes, and writes pieces: all in one task."""
 
 from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
-import pyarrow as pa
 
 from ...schemas.errors import DataError
 from ...schemas.job import RowSettings
 from ...schemas.manifest import GRAPH, REJECTS
 from ...schemas.settings import MAX_SPLITS, TRAIN, OutputSettings
-from ...storage.location import checksum_of
+from ...storage.location import Location, checksum_of
 from ..rows.ledger import Ledger, Reject
+from ..rows.parsed import ParsedRange
 from ..rows.reading import too_many_splits
-from ..rows.sample import Sampler
 from ..rows.watch import Watched, Watcher
 from ..sinks.base import Piece, PieceWriter
 from ..sinks.registry import sink_for
-from ..sources.base import Part
 from .merge import Summaries
 from .plan import Ranges
 from .save_graph import Graph
@@ -37,17 +35,12 @@ _MANY_RANGES = 256
 @dataclass
 class _Written(Transformed):
     pieces: list[Piece] = field(default_factory=list)
-    sample: Artifact[list[pa.RecordBatch]] | None = None
     watched: Watched = field(default_factory=Watched)
     rejects: dict[str, str] = field(default_factory=dict)
 
 
-_Task = tuple[list[Part], int]
-"""What it reads, and how many tasks there are."""
-
-
 @dataclass
-class Write(ParallelStage[_Task, _Written, Pieces]):
+class Write(ParallelStage[list[ParsedRange], _Written, Pieces]):
     ranges: Artifact[Ranges]
     summaries: Artifact[Summaries]
     graph: Artifact[Graph]
@@ -55,22 +48,17 @@ class Write(ParallelStage[_Task, _Written, Pieces]):
     settings: OutputSettings
     title = "Writing records"
 
-    def tasks(self) -> list[_Task]:
-        ranges = self._joined_ranges()
-        return [(parts, len(ranges)) for parts in ranges]
-
-    def _joined_ranges(self) -> list[list[Part]]:
+    def tasks(self) -> list[list[ParsedRange]]:
         """With enough data, joins ranges so that a piece is a shard, and needs no copying."""
-        ranges = self.ranges.load().parts.load()
+        ranges = (summaries := self.summaries.load()).parsed.watched()
         row_bytes = sink_for(self.graph.load().features, self.settings).row_bytes()
-        rows = self.summaries.load().leading_rows
-        count = round(rows * row_bytes / dealing.SHARD_BYTES)
+        count = round(summaries.leading_rows * row_bytes / dealing.SHARD_BYTES)
         if len(ranges) > _MANY_RANGES and not self.settings.shuffle:
             count = max(count, math.isqrt(len(ranges)))  # few pieces for a shard to read
         if not _LEAST_TASKS <= count < len(ranges):
-            return ranges
+            return [[each] for each in ranges]
         groups = np.array_split(np.arange(len(ranges)), count)
-        return [[part for index in group for part in ranges[index]] for group in groups]
+        return [[ranges[index] for index in group] for group in groups]
 
     def prepare(self, scratch: str) -> None:
         folder = (self.work.output / GRAPH).on_disk(scratch)
@@ -80,10 +68,8 @@ class Write(ParallelStage[_Task, _Written, Pieces]):
         labels = {name: graph.features[name] for name in graph.roles.labels}
         self._watcher = Watcher(self.rows, labels, by_split)
 
-    def run(self, index: int, task: _Task) -> _Written:
-        parts, tasks = task
+    def run(self, index: int, task: list[ParsedRange]) -> _Written:
         result, settings = _Written(Ledger(keeps_all=True)), self.settings
-        sampler = Sampler(self.rows, settings.sample_rows, index, tasks)
         rng = np.random.default_rng([self.rows.splits.seed, index]) if settings.shuffle else None
         writers: dict[str, PieceWriter] = {}
         with contextlib.ExitStack() as files:
@@ -92,34 +78,30 @@ class Write(ParallelStage[_Task, _Written, Pieces]):
                 result.pieces += [writers.pop(split).close() for split in list(writers)]
                 files.close()
 
-            for batch, fields in self._transformer.transformed(parts, result):
+            for batch, fields in self._transformer.transformed(task, result):
                 split = str(batch.split)
                 if split not in writers:
                     data = self.file(f"{index}-{len(result.pieces) + len(writers)}", split)
                     file = files.enter_context(data.create())
                     writers[split] = PieceWriter(self._sink, split, data, file, rng)
-                writers[split].add(self._sink.encode(fields, len(batch)), sampler.pick(batch))
+                writers[split].add(self._sink.encode(fields, len(batch)), batch.sampled())
                 self._watcher.add(result.watched, batch, fields)
                 if sum(writer.size for writer in writers.values()) > 3 * dealing.SHARD_BYTES // 2:
                     close_pieces()
             close_pieces()
-        if sampler.picked:
-            result.sample = Artifact(self.file(f"sample-{index}"))
-            result.sample.save(sampler.picked)
         result.rejects = self._saved_rejects(index, result.ledger)
         return result
 
     def gather(self, results: Iterator[_Written]) -> Pieces:
         written, ranges = list(results), self.ranges.load()
         ledger = Ledger.total(result.ledger for result in written)
-        ledger.check_same_values(self.summaries.load().ledger.load())
         ledger.check(self.rows.reading.source.max_rejects)
         declared = (TRAIN, *self.rows.splits.declared, *ranges.file_splits)
         by_split: dict[str, list[Piece]] = {split: [] for split in declared}
         for piece in (piece for result in written for piece in result.pieces):
             by_split.setdefault(piece.split, []).append(piece)
         self._check_names(by_split)
-        samples = [result.sample for result in written if result.sample]
+        samples = self.summaries.load().samples
         watched = self.saved("watched", Watched.joined(result.watched for result in written))
         piles = {
             split: [dealing.Pile(own, range(dealing.shards_and_blocks(own, self.settings)[1]))]
@@ -129,6 +111,9 @@ class Write(ParallelStage[_Task, _Written, Pieces]):
         graph = self.graph.load()
         sink = self.saved("sink", sink_for(graph.features, self.settings))
         return Pieces(piles, sink, ledger, usage_of(graph, written), samples, watched, rejects)
+
+    def spent(self) -> Iterable[Location]:
+        return [self.summaries.load().parsed.folder]
 
     def _check_names(self, splits: Collection[str]) -> None:
         if len(splits) > MAX_SPLITS:

@@ -98,7 +98,8 @@ class Assemble(ParallelStage[_ShardPlan, _Assembled, Shards]):
         for split, shard, sampled in results:
             shards.setdefault(split, []).append(shard)
             places.update({name: (shard.path, row) for name, row in sampled.items()})
-        if batches := [batch for sample in self.pieces.load().samples for batch in sample.load()]:
+        if places:
+            batches = [batch for sample in self.pieces.load().samples for batch in sample.load()]
             (self.work.output / SAMPLE).write(sample_file(batches, places))
         return shards
 
