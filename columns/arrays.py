@@ -58,11 +58,9 @@ def is_binary(kind: pa.DataType) -> bool:
 def to_bool_array(array: pa.Array) -> np.ndarray:
     """A boolean array as NumPy's, with null as false."""
     array = combine_chunks(array.fill_null(False) if array.null_count else array)
-    bits = np.frombuffer(array.buffers()[1] or b"", np.uint8)  # Arrow unpacks them far slower
-    unpacked = np.unpackbits(
-        bits[array.offset // 8 :], None, array.offset % 8 + len(array), "little"
-    )
-    return unpacked[array.offset % 8 :].view(bool)
+    first, skipped = divmod(array.offset, 8)
+    bits = np.frombuffer(array.buffers()[1] or b"", np.uint8)[first:]  # Arrow unpacks them slowly
+    return np.unpackbits(bits, None, skipped + len(array), "little")[skipped:].view(bool)
 
 
 def nullified(array: pa.Array, mask: np.ndarray) -> pa.Array:

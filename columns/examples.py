@@ -28,9 +28,8 @@ class Field:
     def take(self, rows: np.ndarray) -> "Field":
         if self.offsets is not None:
             lengths = np.diff(self.offsets)[rows]
-            return Field(
-                self.values.take(ranges(self.offsets[rows], lengths)[0]), offsets_of(lengths)
-            )
+            items, _ = ranges(self.offsets[rows], lengths)
+            return Field(self.values.take(items), offsets_of(lengths))
         if isinstance(self.values, np.ndarray) and self.width > 1:
             return Field(self.values.reshape(-1, self.width)[rows].ravel(), width=self.width)
         if self.width != 1:

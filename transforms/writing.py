@@ -119,9 +119,7 @@ class Writing:
     @property
     def columns(self) -> set[str]:
         """Those that `in_folds` and `tallies` read."""
-        functions = [
-            f for own in getattr(self._module, "tallies", {}).values() for f in own.values()
-        ]
+        functions = tf.nest.flatten(getattr(self._module, "tallies", {}))
         functions += [self._module.in_folds] if hasattr(self._module, "in_folds") else []
         return set().union(*map(_inputs, functions))
 

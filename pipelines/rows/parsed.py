@@ -50,7 +50,7 @@ class ParsedBatch(Batch):
             for name, array in batch.columns.items()
         }
         return cls(
-            **(vars(batch) | {"columns": columns}),
+            **vars(replace(batch, columns=columns)),
             rows_per_call=rows_per_call(batch.columns, schema),
             sample_ids={batch.rows.item(row): name for row, name in sampled.items()},
         )
