@@ -174,10 +174,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def console() -> None:
     """The installed command. It has the process to itself."""
-    from .process import run_and_leave, tune_memory
+    from .process import run_and_leave, tune_imports, tune_memory
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     tune_memory()
+    tune_imports()
     run_and_leave(main)

@@ -11,7 +11,9 @@ import tempfile
 from collections.abc import Callable
 from typing import NoReturn
 
+from ..schemas.private_apis import TENSORFLOWS_EXTRAS
 from ..storage.scratch import Scratch
+from ..transforms.lazy import skipped_by_tensorflow
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -26,6 +28,12 @@ def tune_memory() -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+
+
+def tune_imports() -> None:
+    skipped_by_tensorflow.update(TENSORFLOWS_EXTRAS)
+    # While one thread imports, another would wait 5 ms for the interpreter after each call to Arrow.
+    sys.setswitchinterval(0.001)
 
 
 def run_and_leave(command: Callable[[], int]) -> NoReturn:

@@ -57,10 +57,14 @@ def is_binary(kind: pa.DataType) -> bool:
 
 def to_bool_array(array: pa.Array) -> np.ndarray:
     """A boolean array as NumPy's, with null as false."""
-    array = combine_chunks(array.fill_null(False) if array.null_count else array)
-    first, skipped = divmod(array.offset, 8)
-    bits = np.frombuffer(array.buffers()[1] or b"", np.uint8)[first:]  # Arrow unpacks them slowly
-    return np.unpackbits(bits, None, skipped + len(array), "little")[skipped:].view(bool)
+    array = combine_chunks(array)
+    (valid, values), (first, skipped) = array.buffers(), divmod(array.offset, 8)
+
+    def unpacked(bits: pa.Buffer | None) -> np.ndarray:  # several times quicker than Arrow's cast
+        own = np.frombuffer(bits or b"", np.uint8)[first:]
+        return np.unpackbits(own, None, skipped + len(array), "little")[skipped:].view(bool)
+
+    return unpacked(values) & unpacked(valid) if array.null_count else unpacked(values)
 
 
 def nullified(array: pa.Array, mask: np.ndarray) -> pa.Array:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +15,7 @@ from ..schemas.settings import TRAIN
 from ..storage.locate import locate
 from ..storage.location import Location, os_errors_explained
 from ..storage.scratch import Scratch
+from ..transforms.lazy import import_tensorflow
 from .logs import quiet_dependencies
 from .progress import Progress
 from .rows.lookup_table import check_size
@@ -81,7 +81,7 @@ class Launch:
             is_large = sum(file.size for file in found.files) > _LARGE_BYTES
             if is_large and options.is_local and not has_function:
                 # The import takes seconds on one core, while another can check the files.
-                background.submit(importlib.import_module, "tensorflow")
+                background.submit(import_tensorflow)
             yield Runner(options, self.progress), found
 
     def files(self, found: SourceFiles, rows: RowSettings, chain: Chain) -> Artifact[SourceFiles]:

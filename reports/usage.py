@@ -22,6 +22,7 @@ class IdCounter:
         self._features = features
         self._vocabularies: dict[str, Mapping[str, Any] | None] = {}
         """For each feature that is counted, its vocabulary's fitted values; None for buckets."""
+        self._first_ids = {name: first_id(spec) for name, spec in features.items()}
         for name, spec in features.items():
             source, ids = id_source(spec)
             if ids == "buckets" and (spec.cardinality or 0) > _MOST_BUCKETS:
@@ -32,7 +33,8 @@ class IdCounter:
     def add(self, totals: dict[str, Any], fields: Mapping[str, Mapping[str, Field]]) -> None:
         for name, vocabulary in self._vocabularies.items():
             values = next(iter(fields[name].values())).values
-            totals[name] = totals.get(name, 0) + _counts(values, self._features[name], vocabulary)
+            counts = _counts(values, self._features[name], self._first_ids[name], vocabulary)
+            totals[name] = totals.get(name, 0) + counts
 
     def to_json(self, parts: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
         """From the totals of one split in each task."""
@@ -45,9 +47,9 @@ class IdCounter:
 
 
 def _counts(
-    values: np.ndarray, spec: FeatureSpec, vocabulary: Mapping[str, Any] | None
+    values: np.ndarray, spec: FeatureSpec, first: int, vocabulary: Mapping[str, Any] | None
 ) -> np.ndarray:
-    first, width = first_id(spec), spec.cardinality or 0
+    width = spec.cardinality or 0
     tokens = vocabulary["size"] if vocabulary else None
     if spec.dtype == "float32":  # a vector, in which an id counts once per row
         vectors = values.reshape(-1, width) if width else np.zeros((0, 0))

@@ -6,6 +6,8 @@ tf.Transform's are in transforms/analyzers/tft_internals.py.
 from typing import Any
 
 ARCHIVE_ATTRIBUTE = "skewless"
+TENSORFLOWS_EXTRAS = ("keras.src.optimizers", "jax")
+"""TensorFlow imports these, and with them Keras and SciPy, in a `try`. They take half its time."""
 
 
 def attach_to_archive(archive: Any, module: Any) -> None:

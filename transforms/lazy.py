@@ -2,9 +2,27 @@
 
 import importlib
 import os
+import sys
+import threading
 from typing import Any
 
 _LEGACY_KERAS = "TF_USE_LEGACY_KERAS"
+_IMPORTING = threading.Lock()
+
+skipped_by_tensorflow: set[str] = set()
+"""Modules that TensorFlow would import with itself, and does without. The command sets them."""
+
+
+def import_tensorflow() -> None:
+    """Whoever needs a skipped module can import it afterwards."""
+    with _IMPORTING:
+        hidden = set() if "tensorflow" in sys.modules else skipped_by_tensorflow - set(sys.modules)
+        sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+        try:
+            importlib.import_module("tensorflow")
+        finally:
+            for name in hidden:
+                del sys.modules[name]
 
 
 class LazyModule:
@@ -14,6 +32,7 @@ class LazyModule:
     def __getattr__(self, attribute: str) -> Any:
         if attribute.startswith("__"):  # pickle and doctest probe for these
             raise AttributeError(attribute)
+        import_tensorflow()
         if self._name.startswith("tensorflow_transform"):
             import_tft()
         value = getattr(importlib.import_module(self._name), attribute)

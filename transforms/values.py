@@ -108,7 +108,7 @@ def from_raw(raw: Tensor, kind: ValueType) -> Values:
         return Values(raw, image=ImagePlan(size=kind.size))
     if kind.depth:
         values = _lists(raw, kind)
-    elif kind.optional:
+    elif isinstance(raw, tf.SparseTensor):
         values = _optional(raw)
     else:
         values = Values(raw, is_missing(raw))

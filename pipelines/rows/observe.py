@@ -7,7 +7,7 @@ it by its count. It uses the same TensorFlow ops as the graph.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,7 @@ from ...schemas.value_type import ValueType
 from ...summaries.summary import Observed
 from ...transforms.evaluation import Evaluation, check_takes, function_outputs
 from ...transforms.fitted import FittedSteps
+from ...transforms.ops.registry import is_built_in
 from ...transforms.raw import from_tensor, raw_tensors, rows_per_call
 from ...transforms.saved import SavedTransform
 from ...transforms.values import Values
@@ -47,6 +48,11 @@ class Observer:
     ) -> None:
         self._batch, self._fitted, self._function = batch, fitted, function
         self._schema = {**schema, FOLDS: ValueType("int")}
+        # "" and NaN say what is missing, which spares the making of a sparse tensor.
+        self._dense_schema = {
+            name: kind if kind.is_integer else replace(kind, optional=False)
+            for name, kind in self._schema.items()
+        }
         self._counted: dict[str, tuple[pa.Array, np.ndarray]] = {}
 
     def counted(self, name: str) -> tuple[pa.Array, np.ndarray]:
@@ -84,19 +90,17 @@ class Observer:
     def _computed(self, group: list[Step], columns: dict[str, pa.Array]) -> dict[str, _Computed]:
         """The inputs of these steps, by key."""
         steps = {given.key: given for step in group for given in step.fit_inputs}
-        results: dict[str, _Computed] = {}
-        parts: dict[str, list[_Computed]] = {}
-        for key, step in steps.items():
-            if step.op or step.type.depth:
-                parts[key] = []
-            else:  # nothing to compute, so no TensorFlow
-                values = columns[step.sources[0]]
-                values = values.cast(_WIDER.get(values.type, values.type))
-                results[key] = _Computed(values, to_bool_array(values.is_valid()))
+        direct = {key: step for key, step in steps.items() if _only_fills(step)}
+        results = {
+            key: self._filled(step, columns[step.sources[0]]) for key, step in direct.items()
+        }
+        parts: dict[str, list[_Computed]] = {key: [] for key in steps if key not in direct}
         size, rows = rows_per_call(columns, self._schema), len(next(iter(columns.values())))
+        needs_function = any(step.needs_function for step in steps.values())
         for start in range(0, rows if parts else 0, size):
-            raw = raw_tensors({n: a.slice(start, size) for n, a in columns.items()}, self._schema)
-            if self._function and any(step.needs_function for step in steps.values()):
+            some = {name: array.slice(start, size) for name, array in columns.items()}
+            raw = raw_tensors(some, self._schema if needs_function else self._dense_schema)
+            if self._function and needs_function:
                 raw |= function_outputs(self._function(raw))
             evaluation = Evaluation(raw, self._fitted)
             for key, so_far in parts.items():
@@ -104,6 +108,29 @@ class Observer:
             for step in (step for step in group if step.inputs[0].op):
                 check_takes(step, step.inputs[0], evaluation.values(step.inputs[0]))
         return results | {key: _joined(so_far) for key, so_far in parts.items()}
+
+    def _filled(self, step: Step, column: pa.Array) -> _Computed:
+        """Only a missing value needs TensorFlow, and just once."""
+
+        def of_missing() -> _Computed:
+            raw = raw_tensors({step.sources[0]: pa.nulls(1, column.type)}, self._schema)
+            return _in_arrow(step, Evaluation(raw, self._fitted).values(step), 0)
+
+        values = column.cast(_WIDER.get(column.type, column.type))
+        if step.op and values.null_count:
+            fill = self._fitted[step.key].once("of a missing value", of_missing)
+            values = values.fill_null(fill.values[0]) if fill.present[0] else values
+        return _Computed(values, to_bool_array(values.is_valid()))
+
+
+def _only_fills(step: Step) -> bool:
+    """Whether it is a column of single values, with nothing changed but the missing ones."""
+    if step.op is None:
+        return not step.type.depth
+    given = step.inputs[0]
+    is_fill = step.op.missing_becomes == "fill" and is_built_in(type(step.op))
+    keeps_type = step.type.base == given.type.base != "bool"  # a bool's ids need their cardinality
+    return is_fill and keeps_type and _only_fills(given)
 
 
 def _in_arrow(step: Step, x: Values, first_row: int) -> _Computed:

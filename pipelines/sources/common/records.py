@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -12,11 +12,19 @@ from ....columns.arrays import binary_array
 
 LF, CR = 10, 13
 MARKS = b".,"
+_STRETCH_BYTES = 1 << 20
+
+
+def _stretches(chars: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each with its start. Their masks stay in the processor's cache."""
+    starts = range(0, max(len(chars), 1), _STRETCH_BYTES)
+    return ((start, chars[start : start + _STRETCH_BYTES]) for start in starts)
 
 
 def count_lines(data: bytes, end: int | None = None) -> int:
     """The line breaks: LF, CRLF or CR."""
-    breaks = data.count(b"\n", 0, end)
+    chars = np.frombuffer(data, np.uint8)[:end]
+    breaks = sum(int(np.count_nonzero(some == LF)) for _, some in _stretches(chars))
     if b"\r" in data:
         breaks += data.count(b"\r", 0, end) - data.count(b"\r\n", 0, end)
     return breaks
