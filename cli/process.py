@@ -32,7 +32,7 @@ def tune_memory() -> None:
 
 def tune_imports() -> None:
     skipped_by_tensorflow.update(TENSORFLOWS_EXTRAS)
-    # While one thread imports, another would wait 5 ms for the interpreter after each call to Arrow.
+    # While one thread imports, another would wait 5 ms after each of its calls to Arrow.
     sys.setswitchinterval(0.001)
 
 
