@@ -16,6 +16,9 @@ from .arrays import binary_array, binary_parts
 
 Segment: TypeAlias = bytes | np.ndarray | pa.Array
 
+_CACHED_BYTES, _LEAST_ROWS = 1 << 20, 256
+"""Rows are filled in a few at a time, so that each column finds them in the processor's cache."""
+
 
 def varints(values: np.ndarray) -> np.ndarray:
     """Protobuf varints, each padded to the widest. Parsers read padded varints as equal."""
@@ -72,13 +75,18 @@ def _filled(segments: list[Segment], rows: int) -> pa.Array:
     template = b"".join(s if isinstance(s, bytes) else bytes(s.shape[1]) for s in segments)
     width = len(template)
     buffer = pa.allocate_buffer(rows * width)  # Arrow's pool reuses pages; malloc would not
-    np.frombuffer(buffer, np.uint8).reshape(rows, width)[:] = np.frombuffer(template, np.uint8)
-    start = 0
+    matrix, start, columns = np.frombuffer(buffer, np.uint8).reshape(rows, width), 0, []
     for segment in segments:
         size = len(segment) if isinstance(segment, bytes) else segment.shape[1]
         if isinstance(segment, np.ndarray) and size and rows:
             cell = f"u{size}" if size in (1, 2, 4, 8) else f"V{size}"
             target: np.ndarray = np.ndarray(rows, cell, buffer, start, (width,))
-            target[:] = np.ascontiguousarray(segment).view(cell).ravel()
+            columns.append((target, np.ascontiguousarray(segment).view(cell).ravel()))
         start += size
+    step = max(_CACHED_BYTES // max(width, 1), _LEAST_ROWS)
+    for first in range(0, rows, step):
+        some = slice(first, first + step)
+        matrix[some] = np.frombuffer(template, np.uint8)
+        for target, cells in columns:
+            target[some] = cells[some]
     return binary_array(np.arange(rows + 1) * width, buffer)
