@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from isal.isal_zlib import crc32
 
-from .arrays import binary_parts, list_parts, offsets_of, parents_of, to_bool_array
+from .arrays import binary_array, binary_parts, list_parts, offsets_of, parents_of, to_bool_array
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _WORD_MASKS = np.array([(1 << 8 * n) - 1 for n in range(9)], np.uint64)
@@ -74,14 +74,30 @@ def _hash_values(array: pa.Array) -> np.ndarray:
     return np.where(to_bool_array(array.is_null()), _GOLDEN, hashes) if array.null_count else hashes
 
 
+def to_words(tokens: pa.Array) -> np.ndarray | None:
+    """Each as a uint64, if none has more than 8 bytes, or a zero byte."""
+    offsets, data = binary_parts(tokens)
+    if (lengths := np.diff(offsets)).max(initial=0) > 8 or not data.all():
+        return None
+    return _words_at(data, offsets[:-1], lengths)
+
+
+def from_words(words: np.ndarray) -> pa.Array:
+    chars = words.astype("<u8", copy=False).view(np.uint8)
+    return binary_array(offsets_of(np.searchsorted(_WORD_MASKS, words)), chars[chars != 0])
+
+
+def _words_at(data: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    padded = np.concatenate([data, np.zeros(8, np.uint8)])
+    return np.ndarray(len(data) + 1, "<u8", padded, strides=(1,))[starts] & _WORD_MASKS[lengths]
+
+
 def _hash_bytes(array: pa.Array) -> np.ndarray:
     offsets, data = binary_parts(array)
-    padded = np.concatenate([data, np.zeros(8, np.uint8)])
-    word_at = np.ndarray(len(data) + 1, "<u8", padded, strides=(1,))
     word_offsets = offsets_of((np.diff(offsets) + 7) // 8)
     owners = parents_of(word_offsets)
     starts = offsets[owners] + 8 * (np.arange(len(owners)) - word_offsets[owners])
-    words = word_at[starts] & _WORD_MASKS[np.minimum(offsets[owners + 1] - starts, 8)]
+    words = _words_at(data, starts, np.minimum(offsets[owners + 1] - starts, 8))
     return _fold(words, word_offsets) + np.diff(offsets).astype(np.uint64)
 
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..columns.arrays import as_tokens, to_bool_array
-from ..columns.hashing import hash_rows
+from ..columns.hashing import from_words, hash_rows, to_words
 from .summary import Observed, Summary
 
 PARTITIONS = 32
@@ -51,6 +51,23 @@ class Counts:
         encoded = self.tokens.dictionary_encode()
         sums = np.bincount(encoded.indices.to_numpy(), self.counts, len(encoded.dictionary))
         return Counts(encoded.dictionary, sums.astype(self.counts.dtype))
+
+    @classmethod
+    def merged(cls, parts: list[Counts]) -> Counts:
+        """Each token once. A hash table of many rare tokens misses the processor's cache at every
+        one, so those that fit into a number are sorted instead.
+        """
+        whole = cls.joined(parts)
+        is_single = whole.counts == 1
+        are_rare = whole.counts.dtype == np.int64 and is_single.sum() * 2 > len(whole)
+        if not are_rare or (words := to_words(whole.tokens)) is None:
+            return whole.summed()
+        distinct, sums = np.unique(words, return_counts=True)
+        order = np.argsort(others := words[~is_single])  # a search in order is quicker too
+        np.add.at(
+            sums, np.searchsorted(distinct, others[order]), whole.counts[~is_single][order] - 1
+        )
+        return cls(from_words(distinct), sums)
 
     def by_hash(self, count: int, seed: int) -> Iterator[Counts]:
         """In this many parts, each of which has all entries of its tokens."""
@@ -122,7 +139,7 @@ class TokenCounts(Summary):
         if self.nbytes <= self.memory_bytes:
             return
         if self._spill is None:
-            self._hold(Counts.joined(self._pending).summed())
+            self._hold(Counts.merged(self._pending))
             if self.nbytes <= self.memory_bytes / 2 or len(self._pending[0]) < 2:
                 return
         self._write_out()
@@ -140,7 +157,7 @@ class TokenCounts(Summary):
     def _partitions(self) -> Iterator[Counts]:
         """The final counts, in parts that share no token."""
         if self._spill is None:
-            yield Counts.joined(self._pending).summed()
+            yield Counts.merged(self._pending)
             return
         self._write_out()
         with self._spill as spill:
