@@ -102,5 +102,9 @@ class NewData:
         weight = manifest.weight if manifest.weight in features else None
         steps = {name: self.job.features[name] for name in labels if name in self.job.features}
         keys = {column: name for column, name in manifest.keys.items() if name in features}
-        graph = Graph(manifest.columns, features, Roles(labels, weight, keys), label_steps=steps)
+        roles, has_function = (
+            Roles(labels, weight, keys),
+            bool(manifest.job.get("preprocessing_fn")),
+        )
+        graph = Graph(manifest.columns, features, roles, None, steps, has_function)
         return chain.given("graph", graph)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, ClassVar, NamedTuple
 
 import google_crc32c
 import numpy as np
@@ -57,6 +57,8 @@ class Sink(ABC):
 
     features: Mapping[str, FeatureSpec]
     settings: OutputSettings
+    joins_by_copying: ClassVar[bool] = False
+    """Whether a shard is its pieces' bytes, end to end."""
 
     @property
     @abstractmethod

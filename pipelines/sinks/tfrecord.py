@@ -26,6 +26,8 @@ _FRAME_BYTES = 1 << 20
 class TfRecordSink(Sink):
     """Its records are framed, as the file holds them."""
 
+    joins_by_copying = True
+
     @property
     def is_gzip(self) -> bool:
         return self.settings.codec == "gzip"

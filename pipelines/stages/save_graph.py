@@ -57,7 +57,7 @@ class Graph:
     """A hash of the graph, if it has users' code, which no op's fitted values describe."""
     label_steps: dict[str, Step] = field(default_factory=dict)
     """For a graph of format 1, which can't check labels itself."""
-    has_function: bool = True
+    has_function: bool = False
 
     @property
     def schema(self) -> dict[str, ValueType]:

@@ -28,7 +28,6 @@ from .shards.pieces import Pieces
 from .stage import Artifact, ParallelStage
 from .transform import Transformed, Transformer, usage_of
 
-_LEAST_TASKS = 6
 _MANY_RANGES = 256
 
 
@@ -51,11 +50,12 @@ class Write(ParallelStage[list[ParsedRange], _Written, Pieces]):
     def tasks(self) -> list[list[ParsedRange]]:
         """With enough data, joins ranges so that a piece is a shard, and needs no copying."""
         ranges = (summaries := self.summaries.load()).parsed.watched()
-        row_bytes = sink_for(self.graph.load().features, self.settings).row_bytes()
-        count = round(summaries.leading_rows * row_bytes / dealing.SHARD_BYTES)
+        sink = sink_for(self.graph.load().features, self.settings)
+        total = summaries.leading_rows * sink.row_bytes()
+        count = round(total / dealing.shard_bytes(total, sink))
         if len(ranges) > _MANY_RANGES and not self.settings.shuffle:
             count = max(count, math.isqrt(len(ranges)))  # few pieces for a shard to read
-        if not _LEAST_TASKS <= count < len(ranges):
+        if not dealing.LEAST_TASKS <= count < len(ranges):
             return [[each] for each in ranges]
         groups = np.array_split(np.arange(len(ranges)), count)
         return [[ranges[index] for index in group] for group in groups]

@@ -48,19 +48,23 @@ class Assemble(ParallelStage[_ShardPlan, _Assembled, Shards]):
 
     def tasks(self) -> list[_ShardPlan]:
         plans, pieces = [], self.pieces.load()
-        suffix = pieces.sink.load().suffix
+        sink = pieces.sink.load()
         for split, piles in pieces.by_split.items():
-            shards = self._blocks_by_shard(piles)
+            shards = self._blocks_by_shard(piles, sink)
             for number, blocks in enumerate(shards):
-                path = f"{split}/part-{number:05}-of-{len(shards):05}{suffix}"
+                path = f"{split}/part-{number:05}-of-{len(shards):05}{sink.suffix}"
                 plans.append(_ShardPlan(split, path, blocks, pieces.sink))
         return plans
 
-    def _blocks_by_shard(self, piles: list[Pile]) -> list[list[list[Slice]]]:
+    def _blocks_by_shard(self, piles: list[Pile], sink: Sink) -> list[list[list[Slice]]]:
         pieces = [piece for pile in piles for piece in pile.pieces]
         count, blocks = shards_and_blocks(pieces, self.settings)
         if not self.settings.shuffle:
-            runs = equal_runs(pieces, count) if self.settings.shards else runs_of_shard_size(pieces)
+            runs = (
+                equal_runs(pieces, count)
+                if self.settings.shards
+                else runs_of_shard_size(pieces, sink)
+            )
             return [[run] for run in runs]
         by_block: list[list[Slice]] = [[] for _ in range(blocks)]
         for pile in piles:

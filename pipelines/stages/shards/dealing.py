@@ -10,9 +10,11 @@ import numpy as np
 
 from ....columns.arrays import offsets_of
 from ....schemas.settings import OutputSettings
-from ...sinks.base import Piece, Slice
+from ...sinks.base import Piece, Sink, Slice
 
 SHARD_BYTES = 128 << 20
+LEAST_TASKS = 6
+"""Ranges are not joined into fewer tasks of writing."""
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,19 @@ def shards_and_blocks(pieces: Sequence[Piece], settings: OutputSettings) -> tupl
     return shards, shards * max(1, round(size / shards / SHARD_BYTES))
 
 
-def runs_of_shard_size(pieces: Sequence[Piece]) -> list[list[Slice]]:
+def shard_bytes(total: int, sink: Sink) -> int:
+    """Where joining pieces means encoding them again, shards are as small as a task's piece."""
+    if sink.joins_by_copying or sink.settings.shuffle or sink.settings.shards:
+        return SHARD_BYTES
+    return min(max(total // LEAST_TASKS, SHARD_BYTES // 8), SHARD_BYTES)
+
+
+def runs_of_shard_size(pieces: Sequence[Piece], sink: Sink) -> list[list[Slice]]:
     """A piece joins the ones before it if that brings them nearer to a shard's size."""
     runs: list[list[Slice]] = [[]]
-    size = 0
+    size, wanted = 0, shard_bytes(sum(piece.bytes for piece in pieces), sink)
     for piece in pieces:
-        if size and size + piece.bytes / 2 > SHARD_BYTES:
+        if size and size + piece.bytes / 2 > wanted:
             runs.append([])
             size = 0
         runs[-1].append(Slice(piece, 0, piece.rows))
