@@ -17,6 +17,7 @@ from unittest import mock
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.parquet as pq
 
 import skewless
 
@@ -34,11 +35,6 @@ def _read_clicks(path: str) -> pa.Table:
     return pyarrow.csv.read_csv(
         path, convert_options=pyarrow.csv.ConvertOptions(column_types=types)
     )
-
-
-def parse(path: str) -> dict[str, float]:
-    """pyarrow alone, on all cores: the best of three."""
-    return {"seconds": min(_seconds(lambda: _read_clicks(path)) for _ in range(3))}
 
 
 def agreement(ours: str, source: str, baseline: str) -> dict[str, float]:
@@ -59,6 +55,42 @@ def agreement(ours: str, source: str, baseline: str) -> dict[str, float]:
         "z_gap": max(float(np.abs(got[n] - expected[n]).max()) for n in got if n.endswith("_z")),
         "ids_differing": sum(int(np.sum(got[n] != expected[n])) for n in got if n.endswith("_id")),
     }
+
+
+def agreement_with_polars(ours: str, table: str) -> dict[str, Any]:
+    """Both sides' rows, and their first row group. Unseen tokens hash to other buckets."""
+    output, theirs = skewless.load(ours), pq.ParquetFile(table)
+    got = pq.ParquetFile(f"{ours}/{output.manifest.shard_paths[0]}").read_row_group(0)
+    expected = next(theirs.iter_batches(len(got)))
+    gaps, differing = [], 0
+    for name in got.column_names:
+        own, other = (side[name][: len(expected)].to_numpy() for side in (got, expected))
+        if name.endswith("_z"):
+            gaps.append(float(np.abs(own - other).max()))
+        elif name.endswith("_id"):
+            size = output.fitted(name)["vocabulary"]["size"]
+            differing += int(np.sum(np.minimum(own, size) != np.minimum(other, size)))
+    rows = [output.splits["train"], theirs.metadata.num_rows]
+    return {"rows": rows, "z_gap": max(gaps), "ids_differing": differing}
+
+
+def parsed_bytes(job: str, output: str) -> dict[str, int]:
+    """Of the parsed ranges, just before the run removes them, and of the source."""
+    from skewless.pipelines.stages.write import Write
+
+    sizes, spent = {}, Write.spent
+
+    def measured(stage: Write) -> Any:
+        ranges = stage.summaries.load().parsed
+        sizes["parsed"] = sum(ranges.folder.files().values())
+        sizes["source"] = sum(
+            {p.file.name: p.file.size for own in ranges.parts.load() for p in own}.values()
+        )
+        return spent(stage)
+
+    with mock.patch.object(Write, "spent", measured):
+        skewless.run(job, output=output, overwrite=True)
+    return sizes
 
 
 def count(shards: str) -> dict[str, float]:

@@ -9,119 +9,35 @@ import json
 import shutil
 import statistics
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import data
 import source_files
 from clients import started
-from measure import Measured, measure
-
-Row = tuple[str, object, object, str]
-
-HERE = Path(__file__).parent
-ONE_WORKER = ("--direct_num_workers=1", "--direct_running_mode=in_memory")
-"""With more, as threads or as processes, Beam's local runner loses some of tf.Transform's rows."""
-MILLION = 1_000_000
-KERAS_SECONDS = 600
+from measure import Measured
+from rivals import Rivals
+from runs import HERE, MILLION, Row, medians
 
 
-class Cases:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-
-    def _ours(self, name: str, job: data.Job, **output: Any) -> Measured:
-        path = self.folder / f"{name}.yaml"
-        path.write_text(json.dumps(job | {"output": {"path": name, **output}}))
-        shutil.rmtree(self.folder / name, ignore_errors=True)
-        return measure(sys.executable, "-m", "skewless", "run", path)
-
-    def _plain(self, script: str, job: data.Job, rows: int) -> Measured:
-        source, output = job["source"]["path"], self.folder / "plain"
-        shutil.rmtree(output, ignore_errors=True)
-        measured = measure(sys.executable, HERE / script, source, output, *ONE_WORKER)
-        self._check_rows("plain/train*", rows)
-        return measured
-
-    def _check_rows(self, shards: str, rows: int) -> None:
-        if (found := self._probe("count", self.folder / shards)[0]["records"]) != rows:
-            raise SystemExit(f"{shards} has {found:,} records, and not {rows:,}.")
-
-    def _function(self, name: str, rows: int) -> Measured:
-        """The baseline's own module, as it is."""
-        own = {"features": None, "preprocessing_fn": str(HERE / "plain_tft.py")}
-        measured = self._ours(name, data.clicks(self.folder, rows) | own)
-        self._check_rows(f"{name}/train/*", rows)
-        return measured
-
-    def _probe(self, *arguments: object, of: str = "probes.py") -> tuple[dict[str, Any], Measured]:
-        measured = measure(sys.executable, HERE / of, *arguments)
-        return json.loads(measured.printed.splitlines()[-1]), measured
-
-    def _vocabulary(self, output: str, name: str) -> bytes:
-        return (self.folder / output / "transform_fn/assets" / name).read_bytes()
-
-    @functools.cached_property
-    def _clicks(self) -> data.Job:
-        return data.clicks(self.folder, MILLION)
-
-    @functools.cached_property
-    def _million(self) -> Measured:
-        """The median of three runs, as the other cases are set against it."""
-        return _medians(lambda: self._ours("clicks", self._clicks))[0]
-
-    @property
-    def _million_paths(self) -> tuple[Path, str]:
-        """That run's output and its source."""
-        assert self._million
-        return self.folder / "clicks", self._clicks["source"]["path"]
-
-    def _beside_million(self, title: str, ours: Measured) -> Row:
-        ratio = ours.seconds / self._million.seconds
-        return title, ours, "the 1M run", f"{ratio:.1f} times as long"
-
-    def clicks(self) -> Iterator[Row]:
-        built_in = self._million
-        self._check_rows("clicks/train/*", MILLION)
-        function = _medians(lambda: self._function("function", MILLION))[0]
-        plain = self._plain("plain_tft.py", self._clicks, MILLION)
-        source = self._clicks["source"]["path"]
-        for title, name, ours, suffix in [
-            ("built-in ops", "clicks", built_in, "_id"),
-            ("a `preprocessing_fn`", "function", function, ""),
-        ]:
-            same = sum(
-                self._vocabulary(name, f"C{i}{suffix}") == self._vocabulary("plain", f"C{i}")
-                for i in range(1, 27)
-            )
-            found, _ = self._probe("agreement", self.folder / name, source, self.folder / "plain")
-            yield (
-                f"Clicks, 1M rows, {title}",
-                ours,
-                plain,
-                f"{_faster(ours, plain)}; {same} of 26 vocabularies identical; "
-                f"{found['ids_differing']} ids differ; z-scores within {found['z_gap']:.1e}",
-            )
-        yield self._beside_million("The same function", function)
-
-    def small(self) -> Iterator[Row]:
-        job = data.clicks(self.folder, 1000)
-        ours, plain = self._ours("small", job), self._plain("plain_tft.py", job, 1000)
-        yield "Clicks, 1,000 rows", ours, plain, _faster(ours, plain)
-
+class Cases(Rivals):
     def large(self) -> Iterator[Row]:
-        ten = self._ours("large", data.clicks(self.folder, 10 * MILLION))
-        shutil.rmtree(self.folder / "large")
-        yield self._beside_million("Clicks, 10M rows", ten)
         function = self._function("large", 10 * MILLION)
         shutil.rmtree(self.folder / "large")
-        ratio = f"{function.seconds / ten.seconds:.1f} times as long"
-        yield "Clicks, 10M rows, a `preprocessing_fn`", function, "built-in ops", ratio
-        further = (ten.seconds - self._million.seconds) / 9
-        parse = self._probe("parse", self._clicks["source"]["path"])[0]["seconds"]
-        ratio = f"{further / parse:.1f} times as long"
-        yield "Each further million", f"{further:.1f} s", f"pyarrow parses in {parse:.2f} s", ratio
+        yield self._beside_million("Clicks, 10M rows, a `preprocessing_fn`", function)
+
+    def workspace(self) -> Iterator[Row]:
+        for title, job in [
+            ("1M clicks", self._clicks),
+            ("200,000 documents", data.documents(self.folder)),
+            ("20,000 photos", data.photos(self.folder)),
+        ]:
+            (path := self.folder / "workspace.yaml").write_text(json.dumps(job))
+            found, _ = self._probe("parsed_bytes", path, self.folder / "workspace")
+            parsed, source = found["parsed"] / 1e6, found["source"] / 1e6
+            share = f"{parsed / source:.0%} of its size"
+            yield f"Parsed ranges of {title}", f"{parsed:.0f} MB", f"source: {source:.0f} MB", share
 
     def options(self) -> Iterator[Row]:
         for title, setting in [("gzip", {"compression": "gzip"}), ("shuffle", {"shuffle": True})]:
@@ -165,7 +81,7 @@ class Cases:
             "count": ("key", "count"),
             "rate": ("key", "target_encode"),
         }
-        many, few = _medians(
+        many, few = medians(
             lambda: self._keyed(MILLION, 100_000, ops), lambda: self._keyed(MILLION, 1000, ops)
         )
         ratio = f"{many.seconds / few.seconds:.1f} times as long"
@@ -173,15 +89,6 @@ class Cases:
         many, few = (self._keyed(2 * MILLION, n, {"rate": ops["rate"]}) for n in (MILLION, 1000))
         ratio = f"{many.seconds / few.seconds:.1f} times as long"
         yield "`target_encode`, 2M rows, 1M keys", many, f"1,000 keys: {few}", ratio
-
-    def text(self) -> Iterator[Row]:
-        job = data.documents(self.folder)
-        ours, plain = _medians(
-            lambda: self._ours("text", job), lambda: self._plain("plain_tft_text.py", job, 200_000)
-        )
-        is_same = self._vocabulary("text", "text") == self._vocabulary("plain", "text")
-        result = f"{_faster(ours, plain)}; vocabulary {'identical' if is_same else 'DIFFERENT'}"
-        yield "200,000 documents", ours, plain, result
 
     def long_text(self) -> Iterator[Row]:
         for op in ("tfidf", "multi_hot"):
@@ -193,7 +100,7 @@ class Cases:
     def rejects(self) -> Iterator[Row]:
         rows, faults = 3 * MILLION, (None, "type", "cell")
         jobs = {f"bad-{fault}": data.with_bad_rows(self.folder, fault, rows) for fault in faults}
-        clean, *runs = _medians(*(functools.partial(self._ours, *job) for job in jobs.items()))
+        clean, *runs = medians(*(functools.partial(self._ours, *job) for job in jobs.items()))
         self._check_rows("bad-None/train/*", rows)
         for fault, ours in zip(faults[1:], runs, strict=True):
             files = (self.folder / f"bad-{fault}/rejects").iterdir()
@@ -205,7 +112,7 @@ class Cases:
     def _files(self, extension: str) -> Iterator[Row]:
         counts = (20, 2000, 20_000)
         jobs = {f"files-{n}": source_files.trips(self.folder, extension, n) for n in counts}
-        few, *runs = _medians(*(functools.partial(self._ours, *job) for job in jobs.items()))
+        few, *runs = medians(*(functools.partial(self._ours, *job) for job in jobs.items()))
         for count, ours in zip(counts[1:], runs, strict=True):
             outputs = self.folder / "files-20", self.folder / f"files-{count}"
             found, _ = self._probe("differing", *outputs, of="source_files.py")
@@ -244,7 +151,7 @@ class Cases:
 
     def images(self) -> Iterator[Row]:
         job = data.photos(self.folder)
-        ours, plain = _medians(
+        ours, plain = medians(
             lambda: self._ours("images", job),
             lambda: self._probe("decode_images", job["source"]["path"], data.PHOTO_SIDE)[1],
         )
@@ -263,6 +170,10 @@ class Cases:
         ours, plain = rates["ours"], rates["plain"]
         result = f"{ours / plain:.1f} times faster"
         yield "`dataset()`", f"{ours:,.0f} rows/s", f"{plain:,.0f} rows/s", result
+        self._ours("parquet", self._clicks, format="parquet")
+        rate = self._probe("batches", self.folder / "parquet")[0]["rate"]
+        result = f"{rate / ours:.1f} times faster"
+        yield "`batches()` on Parquet", f"{rate:,.0f} rows/s", "`dataset()` on TFRecords", result
 
     def latency(self) -> Iterator[Row]:
         milliseconds, _ = self._probe("latency", *self._million_paths)
@@ -290,35 +201,9 @@ class Cases:
                 ratio = f"{own.median / other.median:.1f} times as long"
                 yield f"`serve`: clients {clients}, rows {rows}", own, other, ratio
 
-    def keras(self) -> Iterator[Row]:
-        """On 1M rows, or on as many as a short trial says it manages in ten minutes."""
-
-        def timed(rows: int) -> Measured:
-            paths = data.clicks(self.folder, rows)["source"]["path"], self.folder / "keras.tfrecord"
-            return measure(sys.executable, HERE / "plain_keras.py", *paths)
-
-        start, trial = timed(1000).seconds, timed(50_000).seconds
-        manages = 49_000 * (KERAS_SECONDS - start) / max(trial - start, 1)
-        rows = min(MILLION, int(round(manages, -4)))
-        plain = timed(rows)
-        job = data.clicks(self.folder, rows)
-        ours = self._million if rows == MILLION else self._ours("option", job)
-        yield f"Clicks, {rows:,} rows, against Keras layers", ours, plain, _faster(ours, plain)
-
-
-def _medians(*cases: Callable[[], Measured]) -> list[Measured]:
-    """Three runs of each, in turns."""
-    rounds = [[case() for case in cases] for _ in range(3)]
-    return [sorted(runs, key=lambda run: run.seconds)[1] for runs in zip(*rounds, strict=True)]
-
-
-def _faster(ours: Measured, baseline: Measured) -> str:
-    wall, cpu = baseline.seconds / ours.seconds, baseline.cpu_seconds / ours.cpu_seconds
-    return f"{wall:.1f} times faster, {cpu:.1f} times less CPU"
-
 
 def main() -> None:
-    names = [name for name in vars(Cases) if not name.startswith("_")]
+    names = [name for name in (*vars(Rivals), *vars(Cases)) if not name.startswith("_")]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "cases", nargs="*", metavar="CASE", help=f"any of {', '.join(names)}; by default all"

@@ -2,6 +2,7 @@ import json
 import os
 import pty
 import subprocess
+import sys
 
 import pytest
 
@@ -22,6 +23,22 @@ def test_a_run_is_quiet_and_ends_with_a_summary(tmp_path):
     assert all(
         line.endswith(" s)") or line.startswith("warning: ") for line in done.stderr.splitlines()
     )
+
+
+def test_the_command_imports_tensorflow_without_keras_and_jax():
+    script = """
+import sys
+from skewless.cli.process import tune_imports
+from skewless.transforms.lazy import tf
+
+tune_imports()
+print(int(tf.add(1, 2)), [name for name in sys.modules if name.startswith(("keras", "jax"))])
+from tensorflow.keras.optimizers import SGD
+import jax
+print(SGD is tf.keras.optimizers.SGD)
+"""
+    done = subprocess.run([sys.executable, "-P", "-c", script], capture_output=True, text=True)
+    assert done.stdout.splitlines() == ["3 []", "True"], done.stderr
 
 
 def test_a_terminal_gets_a_bar_per_phase(tmp_path):

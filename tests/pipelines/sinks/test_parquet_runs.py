@@ -52,11 +52,12 @@ def test_a_shuffle_in_rounds_has_the_order_of_its_twin(tmp_path, monkeypatch):
     assert "rows through the saved graph" in output.verify()[-1]
 
 
-def test_a_resumed_run_links_pieces_of_a_shards_size(tmp_path, monkeypatch):
+@pytest.mark.parametrize("shard_rows", [500, 3000])
+def test_a_resumed_run_links_pieces_of_a_shards_size(tmp_path, monkeypatch, shard_rows):
     def fail(*_):
         raise ConnectionError("the disk fell off")
 
-    monkeypatch.setattr(dealing, "SHARD_BYTES", 8 * 500)
+    monkeypatch.setattr(dealing, "SHARD_BYTES", 8 * shard_rows)
     job = numbers_job(tmp_path, 3000, format="parquet")
     job["source"]["range_bytes"] = 500
     with monkeypatch.context() as patch, pytest.raises(skewless.SkewlessError, match="fell off"):
