@@ -66,6 +66,8 @@ class Op(Options):
     """Whether, under --extend, other fitted values are only newer data, as a lookup's table is."""
     observes_missing: ClassVar[bool] = False
     """Whether its summary gets the missing values too, as nulls."""
+    works_by_word: ClassVar[bool] = False
+    """Whether it gives the same words for a text as for the parts between its spaces."""
     pads: ClassVar[bool] = False
     is_for_chains: ClassVar[bool] = True
     """False for an op that a key of the job file stands for, such as `expr`."""

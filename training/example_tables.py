@@ -17,8 +17,8 @@ from ..transforms.images.pixels import SIZE_SUFFIX
 from ..transforms.records import (
     RAGGED_VALUES,
     SPARSE_VALUES,
-    _index_key,
     has_steps,
+    index_key,
     row_lengths_key,
 )
 from ..transforms.tables import table_schema, to_batch
@@ -58,7 +58,7 @@ def _keys(name: str, spec: FeatureSpec) -> dict[str, str]:
     if spec.layout == "image":
         return {name: "string"} | ({name + SIZE_SUFFIX: "int64"} if None in spec.shape else {})
     if spec.layout == "sparse":
-        axes = (_index_key(name, axis) for axis in range(len(spec.shape)))
+        axes = (index_key(name, axis) for axis in range(len(spec.shape)))
         return {name + SPARSE_VALUES: spec.dtype} | dict.fromkeys(axes, "int64")
     if spec.layout == "ragged":
         deepest = max(level for level, size in enumerate(spec.shape) if size is None)

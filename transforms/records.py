@@ -21,7 +21,7 @@ def row_lengths_key(name: str, level: int) -> str:
     return f"{name}$row_lengths_{level}"
 
 
-def _index_key(name: str, axis: int) -> str:
+def index_key(name: str, axis: int) -> str:
     return f"{name}$sparse_indices_{axis}"
 
 
@@ -58,7 +58,7 @@ def _fields(name: str, spec: FeatureSpec, outputs: Mapping[str, Tensor], rows: i
     if spec.layout == "list":
         return {name: values}
     axes = range(len(spec.shape))
-    index_fields = {_index_key(name, axis): Field(indices[:, axis + 1], offsets) for axis in axes}
+    index_fields = {index_key(name, axis): Field(indices[:, axis + 1], offsets) for axis in axes}
     return {name + SPARSE_VALUES: values} | index_fields
 
 
@@ -113,7 +113,7 @@ def _example_spec(name: str, spec: FeatureSpec) -> dict[str, Any]:
     if spec.layout == "dense":
         return {name: tf.io.FixedLenFeature(spec.shape, spec.dtype)}
     if spec.layout == "sparse":
-        keys = [_index_key(name, axis) for axis in range(len(spec.shape))]
+        keys = [index_key(name, axis) for axis in range(len(spec.shape))]
         size = [-1 if size is None else size for size in spec.shape]
         return {name: tf.io.SparseFeature(keys, name + SPARSE_VALUES, spec.dtype, size, True)}
     ragged = tf.io.RaggedFeature

@@ -31,16 +31,22 @@ def may_pass(
     rows: int,
 ) -> np.ndarray:
     """A cell that can't be read, or a column that is not there, rules no row out."""
+    masks = (_may_pass(condition, columns, wrong, rows) for condition in conditions)
+    return np.logical_and.reduce([np.ones(rows, bool), *masks])
 
-    def mask(condition: Condition) -> np.ndarray:
-        if isinstance(condition, Joined):
-            combine = np.logical_and if condition.word == "and" else np.logical_or
-            return combine.reduce([mask(part) for part in condition.parts])
-        if condition.column not in columns:
-            return np.ones(rows, bool)
-        return _passes(condition, columns[condition.column]) | wrong.get(condition.column, False)
 
-    return np.logical_and.reduce([np.ones(rows, bool), *map(mask, conditions)])
+def _may_pass(
+    condition: Condition,
+    columns: Mapping[str, pa.Array],
+    wrong: Mapping[str, np.ndarray],
+    rows: int,
+) -> np.ndarray:
+    if isinstance(condition, Joined):
+        combine = np.logical_and if condition.word == "and" else np.logical_or
+        return combine.reduce([_may_pass(part, columns, wrong, rows) for part in condition.parts])
+    if condition.column not in columns:
+        return np.ones(rows, bool)
+    return _passes(condition, columns[condition.column]) | wrong.get(condition.column, False)
 
 
 def is_ruled_out(

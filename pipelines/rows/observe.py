@@ -1,7 +1,8 @@
 """What the steps that are to be fitted see of a batch.
 
 To fit `z_score` after `log1p`, the scan applies `log1p` to each distinct value once, and weights
-it by its count. It uses the same TensorFlow ops as the graph.
+it by its count. To count a text's words, it applies `lower` and `tokenize` to each distinct part
+between its spaces. It uses the same TensorFlow ops as the graph.
 """
 
 from __future__ import annotations
@@ -13,11 +14,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...columns.arrays import parents_of, to_bool_array
+from ...columns.arrays import list_parts, parents_of, to_bool_array
 from ...columns.distinct import Distinct, is_encoded, plain
-from ...schemas.graph import FOLDS, Step
+from ...schemas.graph import FOLDS, Step, walk
 from ...schemas.value_type import ValueType
 from ...summaries.summary import Observed
+from ...summaries.tokens import Counts, TokenCounts
 from ...transforms.evaluation import Evaluation, check_takes, function_outputs
 from ...transforms.fitted import FittedSteps
 from ...transforms.ops.registry import is_built_in
@@ -66,14 +68,16 @@ class Observer:
 
     def inputs_of(self, steps: Iterable[Step]) -> Iterator[tuple[Step, Observed]]:
         """Steps on the same columns share the work of the steps before them."""
-        groups: dict[tuple[str, ...], list[Step]] = {}
+        groups: dict[tuple[tuple[str, ...], bool], list[Step]] = {}
         for step in steps:
             read = [name for given in step.fit_inputs for name in given.columns]
             read += [FOLDS] * any(FOLDS in given.sources for given in step.fit_inputs)
-            groups.setdefault(tuple(dict.fromkeys(read)), []).append(step)
-        for names, group in groups.items():
+            groups.setdefault((tuple(dict.fromkeys(read)), _counts_words(step)), []).append(step)
+        for (names, counts_words), group in groups.items():
             if len(names) == 1:
                 values, weights = self.counted(names[0])
+                if counts_words:
+                    values, weights = _between_spaces(values, weights)
                 columns = {names[0]: values}
             else:
                 columns = {name: self._column(name) for name in names}
@@ -121,6 +125,23 @@ class Observer:
             fill = self._fitted[step.key].once("of a missing value", of_missing)
             values = values.fill_null(fill.values[0]) if fill.present[0] else values
         return _Computed(values, to_bool_array(values.is_valid()))
+
+
+def _counts_words(step: Step) -> bool:
+    """Whether it is fitted on the counts of a text's words, whichever rows they are in."""
+    if not (step.op and step.inputs[0].type.depth) or len(step.fit_inputs) > 1:
+        return False
+    source, *steps = walk(step.inputs)
+    is_text = source.type.base == "string" and not (source.type.depth or source.needs_function)
+    by_word = all(each.op and each.op.works_by_word for each in steps)
+    return is_text and by_word and type(step.op.summary()) is TokenCounts
+
+
+def _between_spaces(texts: pa.Array, weights: np.ndarray) -> tuple[pa.Array, np.ndarray]:
+    """The distinct parts of the texts, and their counts. They are far fewer than the words."""
+    offsets, parts = list_parts(pc.split_pattern(texts.fill_null(""), " "))
+    counts = Counts(parts, np.repeat(weights, np.diff(offsets))).summed()
+    return counts.tokens, counts.counts
 
 
 def _only_fills(step: Step) -> bool:

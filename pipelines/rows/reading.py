@@ -16,10 +16,10 @@ from ...schemas.job import RowSettings
 from ...schemas.settings import MAX_SPLITS, TRAIN, is_split_name
 from ...schemas.spelling import Spelling
 from ..sources.base import Part, Rows
+from ..sources.bundling import read_bundles
 from ..sources.common.bundles import Bundle
 from ..sources.registry import formats
 from .batch import Batch, always
-from .bundling import read_bundles
 from .doubts import doubts_about, doubts_about_conditions
 from .filtering import may_pass
 from .images import with_images

@@ -29,12 +29,12 @@ from ...transforms.analyzers.survey import WATCH
 from ...transforms.fitted import FittedSteps
 from ...transforms.user_code.contract import empty_summary, update_in_place
 from ..rows.batch import Batch, surviving
+from ..rows.decoding import ImageDecoder, Pixels
 from ..rows.ledger import Ledger
 from ..rows.observe import Observer
 from ..rows.parsed import ParsedBatch, ParsedRange
 from ..rows.reading import read_batches
 from ..rows.sample import Sampler
-from .decoding import ImageDecoder, Pixels
 from .merge import GROUPS, Fit, Key, Sections, SectionWriter, Slot, Summaries, joined
 from .parsed_ranges import ParsedRanges
 from .plan import Ranges

@@ -38,6 +38,7 @@ class Lower(_StringOp):
     """Lower case, in every script."""
 
     name = "lower"
+    works_by_word = True
 
     def change(self, strings: Tensor) -> Tensor:
         return tf.strings.lower(strings, encoding="utf-8")

@@ -60,6 +60,7 @@ class Tokenize(Op):
 
     name = "tokenize"
     reads_as = "text"
+    works_by_word = True
     missing_becomes = "value"
 
     def result(self, given: ValueType) -> ValueType:

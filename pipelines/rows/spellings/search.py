@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from ....columns import epochs
 from ....schemas.job import ReadSettings
 from ...sources.base import Part
+from ...sources.bundling import read_bundles
 from ...sources.common.bundles import Bundle
 from ...sources.registry import formats
-from ..bundling import read_bundles
 from .clues import CELLS, FIRST_ROWS, Clues, add_time_clues, are_among_first, clues_in
 from .evidence import MARKS, ORDERS, Evidence, given_unit, has_decimal_mark, leader
 

@@ -7,6 +7,7 @@ it tell which, so it is surveyed both ways.
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from dataclasses import dataclass
 
@@ -161,11 +162,8 @@ def _row_ends(
     is_kept = later < (_KEPT_ENDS + _MORE_PER_STEP * steps if block.keeps_near_ends else 1)
     ends, kept = ends[is_kept], np.zeros(is_kept.sum(), ROW_END)
     bounds, chars = np.append(len(opening), ends), np.frombuffer(data, np.uint8)
-    marks = np.zeros((len(bounds), len(MARKS)), bool)
-    filled = bounds[bounds < len(data)]
-    for column, mark in enumerate(MARKS):
-        if mark in data:
-            marks[: len(filled), column] = np.logical_or.reduceat(chars == mark, filled)
+    stretches = list(itertools.pairwise([*bounds.tolist(), len(data)]))
+    marks = np.array([[data.find(mark, *own) >= 0 for mark in MARKS] for own in stretches])
     kept["at"], kept["lines"] = origin + ends, lines[is_kept] - count_lines(opening)
     kept["is_cr"], kept["marks"] = chars[ends - 1] == CR, marks[:-1]
     return RowEnds(kept, origin + int(records.ends[0]), marks[-1].copy())

@@ -59,7 +59,13 @@ class Records:
     ) -> None:
         self.data = data
         chars = np.frombuffer(data, np.uint8)
-        breaks = np.flatnonzero((chars == LF) | (chars == CR) if b"\r" in data else chars == LF)
+        has_cr = b"\r" in data
+        breaks = np.concatenate(
+            [
+                start + np.flatnonzero((some == LF) | (some == CR) if has_cr else some == LF)
+                for start, some in _stretches(chars)
+            ]
+        )
         is_second = (chars[breaks] == LF) & (chars[breaks - 1] == CR) & (breaks > 0)
         nexts = (breaks + 1 + np.append(is_second[1:], False)[: len(breaks)])[~is_second]
         breaks = breaks[~is_second]

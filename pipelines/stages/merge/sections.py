@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import pickle
 import tempfile
@@ -13,8 +14,11 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from ....reports.profile import ColumnProfile
 from ....storage.location import Location
+from ....summaries.by_key import PerKey
 from ....summaries.summary import Summary
+from ....summaries.tokens import TokenCounts
 from ...rows.ledger import Ledger
 from ..parsed_ranges import ParsedRanges
 from ..stage import Artifact, pickled
@@ -22,6 +26,9 @@ from ..stage import Artifact, pickled
 GROUPS = 8
 """Keys are dealt out to this many groups, which are merged side by side."""
 _SECTION_BYTES = 16 << 20
+_OWN_TYPES = (ColumnProfile, PerKey, TokenCounts)
+"""They hold none of a user's classes, so they can do without cloudpickle, which is slower."""
+_pickled_plainly = functools.partial(pickle.dumps, protocol=pickle.HIGHEST_PROTOCOL)
 
 Key = str | tuple[str, str]
 """A step's fit_key, an analyzer's key, or a profile's split and column."""
@@ -65,7 +72,8 @@ class SectionWriter(contextlib.AbstractContextManager["SectionWriter"]):
         self._spans: dict[Slot, list[tuple[int, int]]] = defaultdict(list)
 
     def add(self, slot: Slot, key: Key, summary: object) -> None:
-        self._spans[slot].append((self._spool.tell(), self._spool.write(pickled((key, summary)))))
+        data = (_pickled_plainly if type(summary) in _OWN_TYPES else pickled)((key, summary))
+        self._spans[slot].append((self._spool.tell(), self._spool.write(data)))
 
     def write(self, target: Location) -> Sections:
         sections: Sections = {slot: [] for slot in self._spans}

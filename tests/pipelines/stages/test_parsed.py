@@ -1,11 +1,16 @@
 """A run parses its source once, and gives the graph no more than it needs."""
 
+import functools
+import gc
 import json
 import os
+import re
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 from PIL import Image
 
@@ -16,7 +21,7 @@ from skewless.pipelines.stages.merge import Merge
 from skewless.pipelines.stages.scan import Scan
 from skewless.transforms.cleaning import flat_values
 from skewless.transforms.saved import SavedTransform
-from support import numbers_job, rejects, scalars, stored, write_csv
+from support import Read, numbers_job, rejects, scalars, stored, write_csv
 
 
 @pytest.fixture
@@ -157,3 +162,36 @@ def test_an_image_that_resize_makes_small_is_decoded_once(tmp_path, given, sides
     pixels = [own for split in output.splits for own in scalars(output, f"p{sides[0]}", split)]
     assert sorted(pixels) == [bytes([grey]) * 3 * sides[0] ** 2 for grey in range(8)]
     assert all(output.splits.values())
+
+
+def test_words_that_are_counted_between_spaces_are_those_of_the_whole_texts(tmp_path):
+    parts = ["ΟΔΟΣ", "Σ", "ΣΑΣ.", "a,b", "A\tb", "İ", "x_1", "-", "", "서울\u3000Ü"]
+    rng = np.random.default_rng(0)
+    texts = [" ".join(rng.choice(parts, rng.integers(0, 4))) for _ in range(500)]
+    job = {
+        "source": {"path": write_csv(tmp_path / "a.csv", {"n": range(500), "t": texts})},
+        "schema": {"t": "optional string"},
+        "features": {"t": ["lower", "tokenize", "vocabulary"]},
+        "output": {"path": str(tmp_path / "out")},
+    }
+    counts = Counter(word for text in texts for word in re.findall(r"[\w\u0307]+", text.lower()))
+    expected = sorted(counts, key=lambda word: (counts[word], word.encode()), reverse=True)
+    assert skewless.run(job).vocabulary("t") == expected
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+def test_a_range_is_freed_without_the_garbage_collector(tmp_path, suffix):
+    """The command collects seldom, so a reference cycle would hold gigabytes."""
+    frame, path = pd.DataFrame({"n": range(50_000)}), tmp_path / f"a.{suffix}"
+    frame["word"] = "a word"
+    writers = {"csv": frame.to_csv, "parquet": frame.to_parquet}
+    writers.get(suffix, functools.partial(frame.to_json, orient="records", lines=True))(path)
+    gc.collect()
+    gc.disable()
+    try:
+        before = pa.total_allocated_bytes()
+        read = Read(path, {"n": "int", "word": "string"}, where="n > 1 or n < 1")
+        assert len(read.splits) == 49_999
+        assert pa.total_allocated_bytes() - before < 50_000
+    finally:
+        gc.enable()

@@ -18,9 +18,9 @@ from ...transforms.fitted import FittedSteps
 from ...transforms.images.pixels import pixel_bytes
 from ...transforms.lazy import tf
 from ...transforms.raw import from_tensor, raw_tensors
-from ..rows.batch import Batch, surviving
-from ..rows.ledger import Ledger
-from ..rows.parsed import ParsedBatch
+from .batch import Batch, surviving
+from .ledger import Ledger
+from .parsed import ParsedBatch
 
 _MOST_KEPT_PIXELS = 256 * 256
 

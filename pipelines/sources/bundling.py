@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from ...columns.arrays import parents_of
 from ...schemas.job import ReadSettings
-from ..sources.base import Part
-from ..sources.common.bundles import Bundle, read_together
-from ..sources.registry import formats, read_part
-from ..sources.tables.partitions import as_cells
+from .base import Part
+from .common.bundles import Bundle, read_together
+from .registry import formats, read_part
+from .tables.partitions import as_cells
 
 _SMALL_BYTES, _MOST_BYTES = 1 << 20, 16 << 20
 
