@@ -35,8 +35,8 @@ class TracedTransform:
         def of_node(node: Any) -> str:
             parts: list[Any] = [node.op]
             for key, value in sorted(node.attr.items()):
-                if value.HasField("func"):
-                    parts.append(sorted(map(of_node, bodies[value.func.name])))
+                if called := [value.func] if value.HasField("func") else value.list.func:
+                    parts += [sorted(map(of_node, bodies[each.name])) for each in called]
                 elif not key.startswith("_") and key != "shared_name":
                     parts.append(value.SerializeToString(deterministic=True))
             return _hash(parts)

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 import skewless
 from skewless.cli.main import main
+from skewless.transforms.traced import TracedTransform
 from support import serve, small_model, trips, trips_job, write_csv
 
 
@@ -100,3 +101,17 @@ def test_the_fit_id_covers_a_preprocessing_fn(tmp_path):
     first = fit_id([1, 3])
     assert fit_id([3, 1]) == first
     assert first not in (fit_id([1, 5]), fit_id([1, 3], factor=3))
+
+
+def test_a_graphs_digest_follows_its_branches_and_not_their_names():
+    """An image's decoder is such a branch, and each trace names it anew."""
+
+    def digest(factor):
+        def function(raw):
+            return {"y": tf.switch_case(raw["n"], [lambda: raw["n"], lambda: raw["n"] * factor])}
+
+        traced = tf.function(function, autograph=False)
+        concrete = traced.get_concrete_function({"n": tf.TensorSpec([], tf.int32)})
+        return TracedTransform(concrete).digest()
+
+    assert digest(2) == digest(2) != digest(3)
