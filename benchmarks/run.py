@@ -208,7 +208,7 @@ def main() -> None:
     parser.add_argument(
         "cases", nargs="*", metavar="CASE", help=f"any of {', '.join(names)}; by default all"
     )
-    parser.add_argument("--folder", type=Path, default=Path("out/bench"), help="needs 20 GB")
+    parser.add_argument("--folder", type=Path, default=Path("out/bench"), help="needs 25 GB")
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - set(names):
         parser.error(f"unknown case {unknown.pop()}")
