@@ -74,7 +74,6 @@ class Rivals(Runs):
         yield self._beside_release("Clicks, 1M rows", self._clicks)
         yield self._beside_release("Clicks, 10M rows", data.clicks(self.folder, 10 * MILLION))
         yield self._beside_release("200,000 documents", data.documents(self.folder))
-        yield self._beside_release("20,000 photos", data.photos(self.folder))
 
     def clicks(self) -> Iterator[Row]:
         built_in = self._million
