@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from operator import attrgetter
+from typing import Any
 
 from ...schemas.errors import DataError, counted, json_string, printable, quoted
 from ..sources.base import Doubt
@@ -49,6 +51,14 @@ class Ledger:
     checksums: Counter[tuple[str, str | None]] = field(default_factory=Counter)
     """Of the good rows' values, by file and split. They add up, however tasks divide the file."""
     doubts: dict[str, Doubt] = field(default_factory=dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Rejects wait in the workspace for Write, and pickle is quicker with a list per field."""
+        columns = [list(map(attrgetter(own.name), self.rejects)) for own in fields(Reject)]
+        return vars(self) | {"rejects": columns}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, rejects=list(map(Reject, *state["rejects"])))
 
     def doubt(self, doubts: Iterable[Doubt]) -> None:
         for doubt in doubts:
