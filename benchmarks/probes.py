@@ -75,7 +75,7 @@ def agreement_with_polars(ours: str, table: str) -> dict[str, Any]:
 
 
 def parsed_bytes(job: str, output: str) -> dict[str, int]:
-    """Of the parsed ranges, just before the run removes them, and of the source."""
+    """Of the parsed ranges, just before the run removes them."""
     from skewless.pipelines.stages.write import Write
 
     sizes, spent = {}, Write.spent
@@ -83,9 +83,6 @@ def parsed_bytes(job: str, output: str) -> dict[str, int]:
     def measured(stage: Write) -> Any:
         ranges = stage.summaries.load().parsed
         sizes["parsed"] = sum(ranges.folder.files().values())
-        sizes["source"] = sum(
-            {p.file.name: p.file.size for own in ranges.parts.load() for p in own}.values()
-        )
         return spent(stage)
 
     with mock.patch.object(Write, "spent", measured):

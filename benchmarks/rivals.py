@@ -11,7 +11,7 @@ from pathlib import Path
 
 import data
 from measure import Measured, measure
-from runs import HERE, MILLION, Row, Runs, faster, medians
+from runs import HERE, MILLION, Row, Runs, faster, medians, megabytes
 
 RELEASE = "e7ca093"
 KERAS_SECONDS = 600
@@ -30,7 +30,7 @@ class Rivals(Runs):
             found, _ = self._probe("agreement_with_polars", self.folder / "parquet", table)
             if found["rows"] != [rows, rows]:
                 raise SystemExit(f"Of {rows:,} rows, the two sides wrote {found['rows']}.")
-            sizes = _megabytes(self.folder / "parquet/train"), table.stat().st_size / 1e6
+            sizes = megabytes(self.folder / "parquet/train"), megabytes(table)
             yield (
                 f"Clicks to Parquet, {rows:,} rows",
                 f"{ours}; {sizes[0]:.1f} MB",
@@ -52,7 +52,7 @@ class Rivals(Runs):
             subprocess.run([*install, installed, source], check=True)
         return installed
 
-    def _beside_release(self, title: str, job: data.Job) -> Row:
+    def _beside_release(self, title: str, job: data.Job, runs: int) -> Row:
         shards = {}
 
         def run(name: str, *environment: str) -> Measured:
@@ -63,7 +63,7 @@ class Rivals(Runs):
             return measured
 
         variable = f"PYTHONPATH={self._release}"
-        ours, released = medians(lambda: run("today"), lambda: run("released", variable))
+        ours, released = medians(lambda: run("today"), lambda: run("released", variable), runs=runs)
         first, second = shards.values()
         result = (
             f"{faster(ours, released)}; shards {'identical' if first == second else 'DIFFERENT'}"
@@ -71,9 +71,8 @@ class Rivals(Runs):
         return title, ours, f"{RELEASE}: {released}", result
 
     def release(self) -> Iterator[Row]:
-        yield self._beside_release("Clicks, 1M rows", self._clicks)
-        yield self._beside_release("Clicks, 10M rows", data.clicks(self.folder, 10 * MILLION))
-        yield self._beside_release("200,000 documents", data.documents(self.folder))
+        yield self._beside_release("Clicks, 1M rows", self._clicks, 3)
+        yield self._beside_release("Clicks, 10M rows", data.clicks(self.folder, 10 * MILLION), 1)
 
     def clicks(self) -> Iterator[Row]:
         built_in = self._million
@@ -127,7 +126,3 @@ class Rivals(Runs):
         job = data.clicks(self.folder, rows)
         ours = self._million if rows == MILLION else self._ours("option", job)
         yield f"Clicks, {rows:,} rows, against Keras layers", ours, plain, faster(ours, plain)
-
-
-def _megabytes(folder: Path) -> float:
-    return sum(file.stat().st_size for file in folder.iterdir()) / 1e6

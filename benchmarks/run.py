@@ -18,7 +18,7 @@ import source_files
 from clients import started
 from measure import Measured
 from rivals import Rivals
-from runs import HERE, MILLION, Row, medians
+from runs import HERE, MILLION, Row, medians, megabytes
 
 
 class Cases(Rivals):
@@ -35,7 +35,7 @@ class Cases(Rivals):
         ]:
             (path := self.folder / "workspace.yaml").write_text(json.dumps(job))
             found, _ = self._probe("parsed_bytes", path, self.folder / "workspace")
-            parsed, source = found["parsed"] / 1e6, found["source"] / 1e6
+            parsed, source = found["parsed"] / 1e6, megabytes(Path(job["source"]["path"]))
             share = f"{parsed / source:.0%} of its size"
             yield f"Parsed ranges of {title}", f"{parsed:.0f} MB", f"source: {source:.0f} MB", share
 

@@ -76,12 +76,18 @@ class Runs:
         return title, ours, "the 1M run", f"{ratio:.1f} times as long"
 
 
-def medians(*cases: Callable[[], Measured]) -> list[Measured]:
-    """Three runs of each, in turns."""
-    rounds = [[case() for case in cases] for _ in range(3)]
-    return [sorted(runs, key=lambda run: run.seconds)[1] for runs in zip(*rounds, strict=True)]
+def medians(*cases: Callable[[], Measured], runs: int = 3) -> list[Measured]:
+    """The cases take turns."""
+    rounds = [[case() for case in cases] for _ in range(runs)]
+    by_case = zip(*rounds, strict=True)
+    return [sorted(own, key=lambda run: run.seconds)[runs // 2] for own in by_case]
 
 
 def faster(ours: Measured, baseline: Measured) -> str:
     wall, cpu = baseline.seconds / ours.seconds, baseline.cpu_seconds / ours.cpu_seconds
     return f"{wall:.1f} times faster, {cpu:.1f} times less CPU"
+
+
+def megabytes(path: Path) -> float:
+    """Of a file, or of all files in a folder."""
+    return sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file()) / 1e6
