@@ -11,9 +11,11 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 .PHONY: demo test torch test-examples test-oracle runner-tools test-runners
 .PHONY: runners-with-s3 runners-without-s3 test-browser lint bench bench-store constraints
 
+# pip would compile on one core, and the packages' own tests too. A few files aren't Python 3.
 $(READY): schemas/version.py setup.py pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt --upgrade setuptools -e ".[dev,dask,delta,s3,tfds,integration]"
+	$(BIN)/pip install --quiet --no-compile -c constraints.txt --upgrade setuptools -e ".[dev,dask,delta,s3,tfds,integration]"
+	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests/|_test\.py$$' .venv/lib $(FOLDERS) || true
 	touch $@
 
 demo: $(READY)
