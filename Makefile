@@ -66,5 +66,6 @@ bench: $(READY)
 bench-store: runner-tools
 	$(OFFLINE) $(BIN)/python benchmarks/store_requests.py
 
+# Beam asks for another google-apitools from Python 3.13 on.
 constraints: $(READY)
-	$(BIN)/pip freeze --all --exclude-editable --exclude pip > constraints.txt
+	$(BIN)/pip freeze --all --exclude-editable --exclude pip --exclude google-apitools > constraints.txt

@@ -15,7 +15,7 @@ PACKAGES = {"skewless": "skewless"} | {
 setup(
     packages=list(PACKAGES),
     package_dir=PACKAGES,
-    package_data={"skewless": ["py.typed"], "skewless.reports": ["*.css", "*.js", "*.jinja"]},
+    package_data={"skewless": ["py.typed"], "skewless.reports": ["templates/*"]},
     install_requires=[
         "absl-py>=1",
         "apache-beam[gcp]>=2.76,<3",
@@ -53,9 +53,14 @@ setup(
             "build",
             "duckdb",
             "import-linter",
+            "ipykernel",
             "jax",
             "jsonschema",
+            "mkdocs<2",
+            "mkdocs-material",
+            "mkdocstrings[python]",
             "mypy",
+            "nbclient",
             "polars",
             "pytest",
             "pytest-xdist",

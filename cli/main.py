@@ -8,7 +8,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from ..schemas.errors import SkewlessError, printable
+from ..schemas.errors import SkewlessError, naming_flags, printable
 from ..schemas.version import VERSION
 from .logs import command_logs
 
@@ -160,7 +160,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments.beam_args = arguments_for_beam
     commands = importlib.import_module(".commands", __package__)
     try:
-        with command_logs(arguments.verbose):
+        with command_logs(arguments.verbose), naming_flags():
             return getattr(commands, arguments.command)(arguments) or 0
     except SkewlessError as error:
         if arguments.verbose and error.__cause__:

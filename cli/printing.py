@@ -8,8 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from rich.cells import cell_len
 
-from ..reports.summary_text import detected_text, fitted_text, format_text, op_text, type_text
-from ..schemas.errors import brief, counted, printable, quoted, shortened
+from ..reports.summary_text import (
+    detected_text,
+    fitted_text,
+    format_text,
+    op_text,
+    role_text,
+    type_text,
+)
+from ..schemas.errors import brief, counted, one_line, printable, quoted, shortened
 from ..schemas.manifest import REJECTS, REPORT, Manifest
 from ..schemas.spelling import UNIT_NAMES
 
@@ -23,7 +30,7 @@ _MOST_WARNINGS = 10
 
 def print_table(rows: Iterable[Sequence[str]], align: str) -> None:
     """`align` has < or > for each column."""
-    cells = [[printable(cell).replace("\n", "\\n") for cell in row] for row in rows]
+    cells = [[one_line(cell) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
@@ -121,9 +128,7 @@ def print_features(manifest: Manifest) -> None:
             f"{op_text(op)}: {text}" if (text := fitted_text(op)) else op_text(op)
             for op in spec.ops
         ] or [""]
-        role = " (label)" * (name in manifest.label) + " (weight)" * (name == manifest.weight)
-        role += " (key)" * (name in manifest.keys.values())
-        rows.append((name + role, type_text(spec), steps[0]))
+        rows.append((name + role_text(name, manifest), type_text(spec), steps[0]))
         rows += [("", "", step) for step in steps[1:]]
     print_table(rows, "<<<")
     renamed = [
@@ -173,11 +178,7 @@ def print_drift(drift: Drift) -> None:
             )
         )
     print_table(rows, "<><>>><")
-    verdict = "No drift"
-    if drift.drifted:
-        verdict = f"{len(drift.drifted)} of {counted(len(drift.columns), 'column')} drifted"
-    rejected = f" ({drift.rejected:,} more were rejected)" if drift.rejected else ""
-    print(f"{verdict}, in {counted(drift.rows, 'row')}{rejected}.")
+    print(drift.verdict)
 
 
 def _size(size: float) -> str:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ..schemas.errors import JobError
+from ..schemas.errors import JobError, argument
 from ..storage.location import Location
 from ..storage.publishing import publishing
 from .launch import Launch
@@ -20,7 +20,10 @@ from .stages.write import Write
 
 def apply_output(data: NewData, target: Location, launch: Launch) -> None:
     if target.resolved().holds(data.root.resolved()):
-        raise JobError(f"{target}: that is the fitted output itself. Give --output another path.")
+        raise JobError(
+            f"{target}: that is the fitted output itself. "
+            f"Give {argument('--output', '`output`')} another path."
+        )
     job, output = data.job, replace(data.job.output, shuffle=False)
     with (
         launch.started(job.rows, target) as (runner, found),

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..schemas.errors import JobError
+from ..schemas.errors import JobError, argument
 from ..schemas.graph import least_widths
 from ..schemas.job import Job
 from ..storage.disk import LocalPath
@@ -25,27 +25,42 @@ from .stages.save_function import Function
 
 @dataclass(frozen=True)
 class CheckedJob:
-    """A job with its function and its output, checked as far as is possible without TensorFlow."""
+    """A job with its function, checked as far as is possible without TensorFlow."""
 
     given: Path | Mapping[str, Any]
     job: Job
     function: UserFunction | None
-    target: Location
 
     @classmethod
-    def of(
-        cls, given: Path | Mapping[str, Any], output: Path | None, overwrite: bool, has_data: bool
-    ) -> CheckedJob:
+    def of(cls, given: Path | Mapping[str, Any], has_data: bool) -> CheckedJob:
         """With `has_data`, rows from Python take the place of the job's files."""
         given, function = _with_function_named(given)
         job = load_job(given)
         function = _function_of(job, function)
-        target = _target(job, output, None if isinstance(given, Mapping) else given, overwrite)
         if has_data and job.rows.splits.files is not None:
             raise JobError(
                 f"{job.rows.place}: splits.files can't divide data from Python. Use splits.column."
             )
-        return cls(given, job, function, target)
+        return cls(given, job, function)
+
+    def target(self, output: Path | None, overwrite: bool) -> Location:
+        """Where the output goes, if it may go there."""
+        given, job = self.given, self.job
+        if output is None and not job.output.path:
+            raise JobError(
+                f"{job.places['output']}: the job has no output. Add output.path, or pass "
+                f"{argument('--output', 'output=PATH')}."
+            )
+        target = locate(job.resolve(job.output.path or "") if output is None else output)
+        if isinstance(target, LocalPath):  # a store needs Beam's flags first
+            with os_errors_explained():
+                check_outside(target)
+                check_target(target, overwrite)
+        if not isinstance(given, Mapping) and target.holds(LocalPath(os.path.abspath(given))):
+            raise JobError(
+                f"{target}: the output would replace the job file in it. Move the job file."
+            )
+        return target
 
     def traced(self, note: Callable[[str], None]) -> tuple[Job, Function | None]:
         """Traces the function, if there is one. The job then has the features that use it."""
@@ -80,18 +95,3 @@ def _function_of(job: Job, function: UserFunction | None) -> UserFunction | None
         )
         function.config = job.document.get("custom_config") or {}
     return function
-
-
-def _target(job: Job, output: Path | None, job_file: Path | None, overwrite: bool) -> Location:
-    if output is None and not job.output.path:
-        raise JobError(
-            f"{job.places['output']}: the job has no output. Add output.path, or pass --output."
-        )
-    target = locate(job.resolve(job.output.path or "") if output is None else output)
-    if isinstance(target, LocalPath):  # a store needs Beam's flags first
-        with os_errors_explained():
-            check_outside(target)
-            check_target(target, overwrite)
-    if job_file is not None and os.path.abspath(job_file).startswith(target.path + "/"):
-        raise JobError(f"{target}: the output would replace the job file in it. Move the job file.")
-    return target

@@ -44,7 +44,9 @@ def drift_from(data: NewData, report: Location | None, launch: Launch) -> Drift:
             new = replace(usage.load(), columns=fit.load().profiles).of(TRAIN)
             thresholds = data.job.drift.ignoring(data.manifest.key_columns)
             drift = measure_drift(data.reference, new, graph.load().features, thresholds)
-            drift = replace(drift, rejected=summaries.load().ledger.load().rejected.total())
+            rejected = summaries.load().ledger.load().rejected.total()
+            types = {name: column.type for name, column in data.manifest.columns.items()}
+            drift = replace(drift, rejected=rejected, types=types)
         if report is not None:
             report.make_parents()
             report.write(drift_report(data.manifest, drift).encode(errors="backslashreplace"))

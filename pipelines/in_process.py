@@ -73,7 +73,7 @@ def transform_columns(
             f"The graph fails on these rows: {cause_of(error)}. "
             "Check the values; an image is its encoded bytes."
         ) from None
-    return {name: _plain(tensor) for name, tensor in outputs.items()}
+    return {name: plain_values(tensor) for name, tensor in outputs.items()}
 
 
 def predict_columns(data: Any, export: LoadedExport) -> dict[str, np.ndarray]:
@@ -211,7 +211,7 @@ def _first_failure(
     return start, cause_of(error)
 
 
-def _plain(tensor: Any) -> Any:
+def plain_values(tensor: Any) -> Any:
     if isinstance(tensor, tf.RaggedTensor):
         return tensor.to_list()
     return np.asarray(

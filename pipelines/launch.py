@@ -17,7 +17,7 @@ from ..storage.location import Location, os_errors_explained
 from ..storage.scratch import Scratch
 from ..transforms.lazy import import_tensorflow
 from .logs import quiet_dependencies
-from .progress import Progress
+from .progress import Progress, default_progress
 from .rows.lookup_table import check_size
 from .sources import memory
 from .sources.file_search import SourceFiles, find_files
@@ -54,7 +54,11 @@ class Launch:
         items = data if isinstance(data, list | tuple) else [data]
         are_paths = bool(items) and all(isinstance(item, str | os.PathLike) for item in items)
         launch = cls(
-            beam_args or (), overwrite, None if are_paths else data, verbose, progress or Progress()
+            beam_args or (),
+            overwrite,
+            None if are_paths else data,
+            verbose,
+            progress or default_progress(),
         )
         return [os.fspath(item) for item in items] if are_paths else [], launch
 
@@ -100,7 +104,9 @@ class Launch:
 
 
 def lookup_files(
-    job: Job, target: Location, check_places: Callable[[list[Location], Location], None] | None
+    job: Job,
+    target: Location,
+    check_places: Callable[[list[Location], Location], None] | None = None,
 ) -> dict[str, SourceFiles]:
     """`check_places` refuses those that workers can't see."""
     found = {}

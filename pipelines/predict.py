@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..schemas.errors import DataError, JobError, quoted, warn
+from ..schemas.errors import DataError, JobError, argument, quoted, warn
 from ..schemas.job import ReadSettings, RowSettings
 from ..serving.description import Description
 from ..storage.location import Location
@@ -64,12 +64,16 @@ def _settings(
         "limits": about.limits,
         "features": dict.fromkeys(about.features),
     }
-    return replace(load_job(job, only_features=()).rows.reading, place="--source")
+    reading = load_job(job, only_features=()).rows.reading
+    return replace(reading, place=argument("--source", "source"))
 
 
 def _present(kept: Sequence[str], asked_for: Sequence[str], reading: ReadSettings) -> list[str]:
     for name in (name for name in kept if name not in reading.schema):
         if name in asked_for:
-            raise DataError(f"--keep: the data has no column {quoted(name)}. Check its name.")
+            raise DataError(
+                f"{argument('--keep', 'keep')}: the data has no column {quoted(name)}. "
+                "Check its name."
+            )
         warn(f"The data lacks the key {quoted(name)}, so the predictions do too.")
     return [name for name in kept if name in reading.schema]

@@ -13,14 +13,14 @@ from typing import Any
 
 import numpy as np
 
+from ..schemas.errors import counted
 from ..schemas.manifest import FeatureSpec
 from ..schemas.settings import DriftThresholds
 from ..summaries.buckets import bucket_starts
 from ..transforms.ops.registry import id_source
-from .profile import CATEGORY
+from .profile import CATEGORY, Profile, histogram
+from .rendering import render
 from .statistics import SplitStatistics
-
-Profile = Mapping[str, Any]
 
 FALSE_ALARMS = 1e-3
 """The chance of any alarm, over all columns, when nothing has changed."""
@@ -30,31 +30,59 @@ _CHECKS_PER_COLUMN = 4
 
 @dataclass(frozen=True)
 class ColumnDrift:
+    """How one column of new data differs from train."""
+
     metric: str
     """jensen_shannon or l_infinity."""
     distance: float | None
     """None if either side has no values."""
     missing_change: float
+    """The new share of missing values, less train's."""
     oov_rate: float | None
+    """The share of values that are out of vocabulary. None if it has no vocabulary."""
     out_of_range: float | None
+    """The share of numbers outside train's range. None for a category."""
     alarms: tuple[str, ...]
     """The measures that are above their thresholds, by the thresholds' names."""
 
 
 @dataclass(frozen=True)
 class Drift:
+    """What `Output.drift` returns. A notebook shows it as a table."""
+
     rows: int
+    """How many new rows were compared."""
     columns: dict[str, ColumnDrift]
+    """The measures of each column."""
     thresholds: DriftThresholds
     reference: SplitStatistics = field(repr=False)
     new: SplitStatistics = field(repr=False)
     rejected: int = 0
+    """How many more rows could not be read."""
+    types: dict[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def drifted(self) -> list[str]:
+        """The columns with an alarm."""
         return [name for name, column in self.columns.items() if column.alarms]
 
+    @property
+    def sides(self) -> dict[str, SplitStatistics]:
+        return {"train": self.reference, "new data": self.new}
+
+    @property
+    def verdict(self) -> str:
+        found = "No drift"
+        if self.drifted:
+            found = f"{len(self.drifted)} of {counted(len(self.columns), 'column')} drifted"
+        rejected = f" ({self.rejected:,} more were rejected)" if self.rejected else ""
+        return f"{found}, in {counted(self.rows, 'row')}{rejected}."
+
+    def _repr_html_(self) -> str:
+        return render("drift.jinja", drift=self)
+
     def to_json(self) -> dict[str, Any]:
+        """What `skewless drift --json` prints."""
         return {
             "rows": self.rows,
             "rejected": self.rejected,
@@ -182,12 +210,6 @@ class _Pair:
             rate - expected,
             self._differ(expected, rate, (self.old["rows"], self.new["rows"])),
         )
-
-
-def histogram(profile: Profile, edges: np.ndarray) -> np.ndarray:
-    """The share of values below the first edge, between each two, and from the last on."""
-    bins = np.searchsorted(edges, profile["values"], "right")
-    return np.bincount(bins, profile["weights"], len(edges) + 1) / max(profile["count"], 1)
 
 
 def _evidence(shares: np.ndarray, sizes: tuple[int, int]) -> float:

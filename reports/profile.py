@@ -20,7 +20,11 @@ from ..summaries.tokens import Counts
 NUMBER, CATEGORY, SIZE = "number", "category", "size"
 """How a column is profiled. Images, bytes and free text are profiled by their size in bytes."""
 
+Profile = Mapping[str, Any]
+"""A ColumnProfile as statistics.json has it."""
+
 _POINTS = 256
+_LEAST_POINTS_IN_BATCH, _MOST_POINTS, _ALL_POINTS = 512, 1 << 14, 1 << 17
 _TOP_IN_BATCH, _TOP_IN_MERGE, _TOP_KEPT = 500, 4000, 100
 _VALUE_BYTES = 120
 
@@ -49,18 +53,23 @@ def profile_kinds(
     return kinds
 
 
+def points_for(profiles: int) -> int:
+    """How many distinct values each of this many profiles keeps, so that a wide table is cheap."""
+    return min(max(_ALL_POINTS // max(profiles, 1), _LEAST_POINTS_IN_BATCH), _MOST_POINTS)
+
+
 class ColumnProfile(Summary):
-    def __init__(self, kind: str) -> None:
-        self.kind = kind
-        self.rows = self.missing = self.count = 0
+    def __init__(self, kind: str, points: int = _MOST_POINTS) -> None:
+        self.kind, self._points = kind, points
+        self.rows = self.missing = self.count = self.zeros = 0
         self._moments = Moments()
-        self._distribution = Distribution(exact=2 * _POINTS, points=2 * _POINTS)
+        self._distribution = Distribution(exact=_MOST_POINTS // 8)
         self._top: list[Counts] = []
 
     @classmethod
-    def of(cls, kind: str, values: pa.Array, weights: np.ndarray) -> ColumnProfile:
+    def of(cls, kind: str, values: pa.Array, weights: np.ndarray, points: int) -> ColumnProfile:
         """From a batch's values, with the number of rows that each stands for."""
-        profile = cls(kind)
+        profile = cls(kind, points)
         profile.rows = int(weights.sum())
         if is_list(values.type):
             profile.missing = int(weights[np.diff(list_parts(values)[0]) == 0].sum())
@@ -92,12 +101,14 @@ class ColumnProfile(Summary):
             values.cast(pa.float64() if pa.types.is_floating(values.type) else pa.int64()), weights
         )
         self._moments.observe(numbers)
-        self._distribution.observe(numbers)
+        self.zeros = int(weights[numbers.values.to_numpy() == 0].sum())
+        self._distribution.observe_sample(numbers, self._points)
 
     def merge(self, other: Self) -> None:
         self.rows += other.rows
         self.missing += other.missing
         self.count += other.count
+        self.zeros += other.zeros
         self._moments.merge(other._moments)
         self._distribution.merge(other._distribution)
         self._top += other._top
@@ -119,8 +130,10 @@ class ColumnProfile(Summary):
                 )
             }
         moments, distribution = self._moments, self._distribution
+        result |= {"median": distribution.quantile(0.5), "is_exact": distribution.is_exact}
         distribution.pool(_POINTS)
         return result | {
+            "zeros": self.zeros,
             "min": moments.min,
             "max": moments.max,
             "mean": moments.mean,
@@ -128,3 +141,9 @@ class ColumnProfile(Summary):
             "values": distribution.values.tolist(),
             "weights": distribution.weights.tolist(),
         }
+
+
+def histogram(profile: Profile, edges: np.ndarray) -> np.ndarray:
+    """The share of values below the first edge, between each two, and from the last on."""
+    bins = np.searchsorted(edges, profile["values"], "right")
+    return np.bincount(bins, profile["weights"], len(edges) + 1) / max(profile["count"], 1)

@@ -1,4 +1,4 @@
-"""statistics.json: column profiles, the use of ids, and the counts behind warnings, by split."""
+"""statistics.json: profiles of columns and features, the use of ids, and other counts, by split."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ..schemas.manifest import STATISTICS
 from ..storage.location import Location
 
 SplitStatistics = dict[str, dict[str, Any]]
-"""Under "columns", "features" and "lookups", what one split has for each."""
+"""Under "columns", "features", "lookups" and "distributions", what one split has for each."""
 
 
 @dataclass
@@ -23,11 +23,12 @@ class Statistics:
     lookups: dict[str, dict[str, Any]] = field(default_factory=dict)
     expressions: dict[str, dict[str, Any]] = field(default_factory=dict)
     weights: dict[str, dict[str, Any]] = field(default_factory=dict)
+    distributions: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The features' profiles. Format 1 has none."""
 
     def of(self, split: str) -> SplitStatistics:
-        return {
-            key: getattr(self, key).get(split, {}) for key in ("columns", "features", "lookups")
-        }
+        keys = ("columns", "features", "lookups", "distributions")
+        return {key: getattr(self, key).get(split, {}) for key in keys}
 
     def fitted_on(self) -> SplitStatistics:
         return self.reference or self.of("train")

@@ -24,6 +24,12 @@ def type_text(spec: FeatureSpec) -> str:
     )
 
 
+def role_text(name: str, manifest: Manifest) -> str:
+    """What follows the name of a feature that is no input of a model."""
+    role = " (label)" * (name in manifest.label) + " (weight)" * (name == manifest.weight)
+    return role + " (key)" * (name in manifest.keys.values())
+
+
 def op_text(op: FittedOp) -> str:
     options = restore(op).describe_options(op.options)
     return f"{op.op}({options})" if options else op.op

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,10 @@ class IdCounter:
                 continue
             if source and ids != "codes" and not source.fitted.get("hides_oov"):
                 self._vocabularies[name] = source.fitted if ids == "tokens" else None
+
+    @property
+    def names(self) -> Collection[str]:
+        return self._vocabularies.keys()
 
     def add(self, totals: dict[str, Any], fields: Mapping[str, Mapping[str, Field]]) -> None:
         for name, vocabulary in self._vocabularies.items():

@@ -10,8 +10,8 @@ from ..schemas.errors import counted, quoted
 from ..schemas.manifest import Manifest
 from ..schemas.settings import TRAIN, DriftThresholds
 from ..transforms.ops.registry import is_made_by_ops, restore
-from .drift import Profile, describe, measure_drift
-from .profile import CATEGORY, NUMBER
+from .drift import describe, measure_drift
+from .profile import CATEGORY, NUMBER, Profile
 from .statistics import Statistics
 
 _HIGH_OOV = 0.2

@@ -1,18 +1,27 @@
 """Errors that users can fix, and the wording of values in them. No traceback is printed."""
 
+import contextlib
 import difflib
+import inspect
+import itertools
 import json
+import traceback
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 _MOST_ITEMS = 10
 json_string = json.encoder.encode_basestring
+_names_flags = False
 
 
 class SkewlessError(Exception):
     """A problem with the user's input. Its message names the place, the cause and the fix."""
 
     exit_status = 1
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows. Our own frames would only bury the message."""
+        return [printable(f"{type(self).__name__}: {self}")]
 
 
 class JobError(SkewlessError):
@@ -34,11 +43,15 @@ class VerificationError(SkewlessError):
 
 
 class SkewlessWarning(UserWarning):
-    """From `export`, `verify` and `predict`. A run keeps its warnings in the manifest."""
+    """From `preview`, `export`, `verify` and `predict`. A run's warnings are in its manifest."""
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, SkewlessWarning, stacklevel=2)
+    """It is shown at the user's own line."""
+    frames = traceback.walk_stack(inspect.currentframe())
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
+    ours = itertools.takewhile(lambda name: name.startswith(("skewless.", "contextlib")), modules)
+    warnings.warn(message, SkewlessWarning, stacklevel=1 + len(list(ours)))
 
 
 class InvalidSetting(ValueError):
@@ -47,6 +60,22 @@ class InvalidSetting(ValueError):
     def __init__(self, message: str, key: str | None = None) -> None:
         super().__init__(message)
         self.key = key
+
+
+def argument(flag: str, in_python: str) -> str:
+    """For a message: an argument as its reader would write it."""
+    return flag if _names_flags else in_python
+
+
+@contextlib.contextmanager
+def naming_flags() -> Iterator[None]:
+    """For the command line. It holds in all threads, as a local run's workers are threads."""
+    global _names_flags
+    _names_flags = True
+    try:
+        yield
+    finally:
+        _names_flags = False
 
 
 def quoted(value: object, limit: int = 80) -> str:
@@ -64,6 +93,11 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def one_line(text: str) -> str:
+    """As `printable`, with line breaks escaped too."""
+    return printable(text).replace("\n", "\\n")
 
 
 def suggestion(word: object, choices: Iterable[str], otherwise: str = "") -> str:

@@ -28,6 +28,10 @@ class ReadSettings:
     fitted: dict[str, Spelling] = field(default_factory=dict)
     """For new data, how each column was written in the data that was fitted on."""
 
+    @property
+    def has_images(self) -> bool:
+        return any(kind.base == "image" for kind in self.schema.values())
+
     def resolve(self, path: str) -> str:
         if "://" in path:
             return path
@@ -51,6 +55,8 @@ class RowSettings:
     """Where `splits` stands in the job file."""
     has_folds: bool = False
     """Whether an op needs the fold of each row of train."""
+    first_rows: int | None = None
+    """For `preview`: a range ends after this many good rows, or this many of each split's files."""
 
     @property
     def schema(self) -> dict[str, ValueType]:

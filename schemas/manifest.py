@@ -229,14 +229,14 @@ class Manifest:
     @property
     def label_columns(self) -> set[str]:
         """Those that only a label or the weight needs."""
-        return self._columns_of(self.training_only) - self._columns_of(self.inputs)
+        return self.columns_of(self.training_only) - self.columns_of(self.inputs)
 
     @property
     def key_columns(self) -> set[str]:
         """Those that are nothing but keys."""
-        return self.keys.keys() - self._columns_of([*self.inputs, *self.training_only])
+        return self.keys.keys() - self.columns_of([*self.inputs, *self.training_only])
 
-    def _columns_of(self, features: Iterable[str]) -> set[str]:
+    def columns_of(self, features: Iterable[str]) -> set[str]:
         return {column for name in features for column in self.features[name].columns}
 
     @property

@@ -67,9 +67,7 @@ class Description:
     def read(cls, export: Location) -> Description:
         file = export / DESCRIPTION
         if file.size() is None:
-            fix = (
-                export.suggest_child(DESCRIPTION) or "Give the folder that `skewless export` wrote."
-            )
+            fix = export.suggest_child(DESCRIPTION) or "Give the folder that `export` wrote."
             raise JobError(f"{export}: not an export of skewless. {fix}")
         try:
             found = TypeAdapter(cls).validate_json(file.read())

@@ -4,7 +4,12 @@ The names here are the public ones. Each is imported on first use, so `import sk
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
+
+# Python that starts in a clone imports this folder, and there the subpackages lie beside it.
+if not os.path.isdir(os.path.join(__path__[0], "schemas")):
+    __path__.append(os.path.dirname(__path__[0]))
 
 from .schemas.errors import (
     DataError,
@@ -21,6 +26,9 @@ if TYPE_CHECKING:
     from . import beam as beam
     from .loaded_export import Export, load_export
     from .output import Output, load, run
+    from .pipelines.progress import Progress
+    from .previewing import preview
+    from .reports.drift import ColumnDrift, Drift
     from .schemas.op import Op, WrongInput
     from .schemas.value_type import ValueType
     from .summaries.summary import Observed, Summary
@@ -32,6 +40,9 @@ if TYPE_CHECKING:
 _MODULES = {
     ".loaded_export": ("Export", "load_export"),
     ".output": ("Output", "load", "run"),
+    ".pipelines.progress": ("Progress",),
+    ".previewing": ("preview",),
+    ".reports.drift": ("ColumnDrift", "Drift"),
     ".schemas.op": ("Op", "WrongInput"),
     ".schemas.value_type": ("ValueType",),
     ".summaries.summary": ("Observed", "Summary"),
@@ -42,18 +53,33 @@ _MODULES = {
 }
 
 __all__ = [
+    "Asset",
     "Augment",
     "Batches",
+    "ColumnDrift",
+    "DataError",
+    "Drift",
     "Export",
+    "Fitted",
+    "JobError",
+    "Observed",
+    "Op",
     "Output",
+    "OutputError",
+    "Progress",
+    "SkewlessError",
     "SkewlessWarning",
+    "Summary",
+    "ValueType",
+    "Values",
+    "VerificationError",
+    "WrongInput",
     "__version__",
     "load",
     "load_export",
+    "preview",
     "run",
 ]
-__all__ += ["DataError", "JobError", "OutputError", "SkewlessError", "VerificationError"]
-__all__ += ["Asset", "Fitted", "Observed", "Op", "Summary", "ValueType", "Values", "WrongInput"]
 
 
 def __getattr__(name: str) -> Any:

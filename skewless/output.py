@@ -8,7 +8,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from .pipelines.progress import Progress
+from .pipelines.progress import Progress, default_progress
 from .schemas.errors import JobError, OutputError, quoted
 from .schemas.manifest import ASSETS, Manifest
 from .storage.locate import Path, locate
@@ -53,7 +53,9 @@ def run(
     from .pipelines.launch import Launch
     from .pipelines.run import run_job
 
-    launch = Launch(beam_args or (), overwrite, data, verbose, progress or Progress(), resume)
+    launch = Launch(
+        beam_args or (), overwrite, data, verbose, progress or default_progress(), resume
+    )
     earlier = extend._files if isinstance(extend, Output) else extend
     path, plugins = run_job(job, output, earlier, launch)
     return load(path, plugins=plugins)
@@ -86,6 +88,17 @@ class Output:
 
     def __repr__(self) -> str:
         return f"skewless.Output({self.path!r}, splits={self.splits})"
+
+    def _repr_html_(self) -> str:
+        from .reports.html import output_summary
+        from .reports.statistics import Statistics
+
+        statistics = Statistics()
+        with contextlib.suppress(OutputError):  # once it is overwritten, only the charts are lost
+            found = Statistics.read(self._files.root)
+            self._files.check_unchanged()
+            statistics = found
+        return output_summary(str(self._files.folder), self.manifest, statistics)
 
     @property
     def splits(self) -> dict[str, int]:

@@ -67,7 +67,7 @@ class OutputFiles:
         folder, file = self.folder, self.manifest_file
         try:
             if file.size() is None:
-                fix = folder.suggest_child(MANIFEST) or "Give the folder that `skewless run` wrote."
+                fix = folder.suggest_child(MANIFEST) or "Give the folder that `run` wrote."
                 raise OutputError(
                     f"{folder}: not a skewless output, as it has no {MANIFEST}. {fix}"
                 )

@@ -1,5 +1,6 @@
 """A distribution of numbers: exact while it has few distinct values, and close after that."""
 
+import zlib
 from typing import Any, Self
 
 import numpy as np
@@ -21,25 +22,43 @@ class Distribution(Summary):
         self.weights: np.ndarray = np.empty(0, np.int64)
         self.max = -np.inf
         """Pooling loses it from the values."""
+        self.is_exact = True
 
     @property
     def count(self) -> int:
         return int(self.weights.sum())
 
     def observe(self, observed: Observed) -> None:
-        self._set(observed.values.to_numpy(), observed.weights)
-        if len(self.values):
-            self.max = float(self.values[-1])
+        self._take(observed)
         if len(self.values) > self._exact:
             self.pool(self._points)
+
+    def observe_sample(self, observed: Observed, points: int) -> None:
+        """As `observe`, but of more distinct values it keeps this many, at even ranks.
+
+        Where those start depends on the batch, so that the errors of many batches cancel out.
+        """
+        self._take(observed)
+        if len(self.values) > points:
+            step, start = self.count / points, zlib.crc32(self.values.tobytes()) / 2**32
+            ranks = ((np.arange(points) + start) * step).astype(np.int64)
+            picked = np.searchsorted(np.cumsum(self.weights), ranks, "right")
+            edges = np.rint(np.arange(points + 1) * step).astype(np.int64)
+            self._set(self.values[picked], np.diff(edges))
+            self.is_exact = False
 
     def merge(self, other: Self) -> None:
         values = np.concatenate([self.values, other.values]) if self.count else other.values
         self._set(values, np.concatenate([self.weights, other.weights]))
-        self.max = max(self.max, other.max)
+        self.max, self.is_exact = max(self.max, other.max), self.is_exact and other.is_exact
         # Far more room than a batch has, so that errors don't pile up over many merges.
         if len(self.values) > 8 * self._exact:
             self.pool(2 * self._exact)
+
+    def _take(self, observed: Observed) -> None:
+        self._set(observed.values.to_numpy(), observed.weights)
+        if len(self.values):
+            self.max = float(self.values[-1])
 
     def _set(self, values: np.ndarray, weights: np.ndarray) -> None:
         order = np.argsort(values, kind="stable")
@@ -48,7 +67,7 @@ class Distribution(Summary):
 
     def pool(self, points: int) -> None:
         if len(self.values) > points:
-            step = self.count / points
+            step, self.is_exact = self.count / points, False
             cells = (np.cumsum(self.weights) - self.weights) // step
             self._group((cells[1:] != cells[:-1]) | (self.weights[1:] >= step))
 

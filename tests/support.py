@@ -18,7 +18,7 @@ from skewless.pipelines.rows.ledger import Ledger
 from skewless.pipelines.rows.reading import read_batches
 from skewless.pipelines.sources.file_search import find_files
 from skewless.pipelines.stages.plan import add_plan
-from skewless.pipelines.stages.stage import Chain, ParallelStage
+from skewless.pipelines.stages.stage import Chain
 from skewless.storage.disk import LocalPath
 from skewless.storage.workspace import Workspace
 
@@ -97,17 +97,6 @@ def trips_job(path, output, **more):
     } | more
 
 
-def run_without_beam(chain):
-    for stage in chain.stages:
-        with tempfile.TemporaryDirectory() as scratch:
-            if isinstance(stage, ParallelStage):
-                tasks = stage.tasks()
-                stage.prepare(scratch)
-                stage.output.save(stage.gather(stage.run(*task) for task in enumerate(tasks)))
-            else:
-                stage.output.save(stage.make(scratch))
-
-
 class Read:
     """A source through planning and reading, without Beam or a graph, so it is quick."""
 
@@ -128,7 +117,7 @@ class Read:
             chain = Chain(Workspace(LocalPath(folder)), is_large=is_large)
             files = chain.given("files", find_files(job.rows.reading, job.rows.splits))
             planned = add_plan(chain, files, job.rows.reading, job.rows.where)
-            run_without_beam(chain)
+            chain.run_in_this_thread(folder)
             ranges = planned.load()
             self.parts = [part for task in ranges.parts.load() for part in task]
             self.detected = next(iter(ranges.detected.values()), {})

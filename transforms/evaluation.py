@@ -91,7 +91,9 @@ class Features:
         self.images: dict[str, ImagePlan] = {}
 
     def __call__(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        evaluation = Evaluation(inputs, self.fitted)
+        return self.of(Evaluation(inputs, self.fitted))
+
+    def of(self, evaluation: Evaluation) -> dict[str, Tensor]:
         outputs = {}
         for name, step in self._features.items():
             values = evaluation.values(step)

@@ -52,7 +52,7 @@ def writing_module(
 
     served, module = set(map(id, fitted.resources())), tf.Module()
     module.labels = {
-        name: trace([features[name]], functools.partial(_label_states, features[name]))
+        name: trace([features[name]], functools.partial(label_states, features[name]))
         for name in labels
         if name in features and _checked_steps(features[name])
     }
@@ -88,7 +88,8 @@ def _with_gaps(last: Step) -> list[Step]:
     return path if first.op and first.op.rejects_missing_labels() and is_kept_missing else []
 
 
-def _label_states(label: Step, evaluation: Evaluation) -> Tensor:
+def label_states(label: Step, evaluation: Evaluation) -> Tensor:
+    """Each row's state, or just GOOD if the label can't be bad."""
     states = GOOD
     for step, state in _checked_steps(label):
         x = evaluation.values(step)
@@ -164,6 +165,6 @@ def format_1_label_checks(
     fitted = FittedSteps(values, assets)
 
     def check(label: Step, raw: Raw) -> Tensor:
-        return _label_states(label, Evaluation(raw, fitted))
+        return label_states(label, Evaluation(raw, fitted))
 
     return {n: functools.partial(check, last) for n, last in labels.items() if _checked_steps(last)}

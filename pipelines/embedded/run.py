@@ -47,8 +47,8 @@ def run_on(
             "it a bounded one. For a stream, fit first, and then use skewless.beam.Apply."
         )
     flags = use_store_flags(rows.pipeline)
-    checked = CheckedJob.of(given, output, overwrite, has_data=True)
-    target, others = checked.target, _targets.setdefault(rows.pipeline, [])
+    checked = CheckedJob.of(given, has_data=True)
+    target, others = checked.target(output, overwrite), _targets.setdefault(rows.pipeline, [])
     _check_apart(target, others)
     with os_errors_explained(), plugin_errors_explained():
         job, function = checked.traced(logging.getLogger("skewless").warning)
@@ -56,7 +56,7 @@ def run_on(
         if not isinstance(extend, OutputFiles | None):
             extend = OutputFiles(locate(extend))
         earlier = EarlierFit.of(extend) if extend else None
-        lookups = lookup_files(job, target, check_places=None)
+        lookups = lookup_files(job, target)
         with publishing(target, overwrite) as publisher:
             chain, spill = Chain(publisher.work), Spill(publisher.work, job.rows, flags)
             with extend.unchanged() if extend else contextlib.nullcontext():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -44,8 +46,8 @@ def read_batches(
     A batch may have the rows of many small parts.
     """
     wanted = (part for part in parts if only is None or part.file.split in (None, only))
-    for bundle in read_bundles(wanted, settings.reading):
-        for batch in _good_batches(bundle, settings, ledger, only):
+    for bundle, good in _first_good_rows(wanted, settings, ledger):
+        for batch in _batches(bundle, good, settings, ledger, only):
             sums = checksums(batch.columns.values(), batch.bounds)
             for part, checksum in zip(bundle.parts, sums, strict=True):
                 if checksum:  # that of no rows is 0
@@ -53,14 +55,26 @@ def read_batches(
             yield batch
 
 
-def good_batches(
-    rows: Rows, part: Part, settings: RowSettings, ledger: Ledger, only: str | None = None
-) -> Iterator[Batch]:
-    return _good_batches(Bundle.of(part, rows), settings, ledger, only)
+def good_batches(rows: Rows, part: Part, settings: RowSettings, ledger: Ledger) -> Iterator[Batch]:
+    bundle = Bundle.of(part, rows)
+    return _batches(bundle, _good_rows(bundle, settings, ledger), settings, ledger, None)
 
 
-def _good_batches(
-    bundle: Bundle, settings: RowSettings, ledger: Ledger, only: str | None
+def _first_good_rows(
+    parts: Iterable[Part], settings: RowSettings, ledger: Ledger
+) -> Iterator[tuple[Bundle, Batch]]:
+    """All of them, unless the settings have `first_rows`."""
+    for _, own in itertools.groupby(parts, lambda part: part.file.split):
+        room = settings.first_rows or sys.maxsize
+        for bundle in read_bundles(own, settings.reading):
+            good = _good_rows(bundle, settings, ledger)
+            yield bundle, good[:room] if room < len(good) else good
+            if (room := room - len(good)) <= 0:
+                break
+
+
+def _batches(
+    bundle: Bundle, good: Batch, settings: RowSettings, ledger: Ledger, only: str | None
 ) -> Iterator[Batch]:
     part = bundle.parts[0]  # with images, it is the only one
     images = {
@@ -68,7 +82,6 @@ def _good_batches(
         for name, kind in settings.schema.items()
         if kind.base == "image"
     }
-    good = _good_rows(bundle, settings, ledger)
     ledger.doubt(doubts_about(good, bundle, settings.reading))
     for batch in _by_split(good, settings):
         if only in (None, batch.split):

@@ -48,7 +48,7 @@ class Watcher:
         self._all_rows, self._train_rows = by_split.total(), by_split[TRAIN]
         self._labels = {n: spec.columns for n, spec in labels.items() if spec.layout == "dense"}
         splits = rows.splits
-        self._has_images = any(kind.base == "image" for kind in rows.schema.values())
+        self._has_images = rows.reading.has_images
         # Copies of an image are in files of different names.
         unlike = (splits.column, "path" if self._has_images else None)
         may_cross = self._train_rows < self._all_rows and not (splits.by or splits.time)

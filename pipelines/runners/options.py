@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.runner import create_runner
 
-from ...schemas.errors import JobError, quoted, suggestion
+from ...schemas.errors import JobError, argument, quoted, suggestion
 from ...storage.clients import use_beam_flags
 from ...storage.disk import LocalPath
 from ...storage.location import Location
@@ -71,9 +71,10 @@ class RunnerOptions:
         )
         if unknown:
             near = difflib.get_close_matches(f"--{unknown[0]}", known, n=1, cutoff=0.75)
+            otherwise = argument("See --help.", "Give only Beam's pipeline options.")
             raise JobError(
-                f"unknown flag --{unknown[0]}. "
-                + (f"Did you mean {near[0]}?" if near else "See --help.")
+                f"{argument('', 'beam_args: ')}unknown flag --{unknown[0]}. "
+                + (f"Did you mean {near[0]}?" if near else otherwise)
             )
 
     def _use_all_cores(self) -> None:

@@ -6,11 +6,12 @@ import contextlib
 import itertools
 import threading
 import time
+import traceback
 from collections.abc import Iterator
 
 import apache_beam as beam
 
-from ...schemas.errors import SkewlessError
+from ...schemas.errors import SkewlessError, argument
 from ...storage.clients import current_flags, use_flags
 from ...storage.disk import LocalPath
 from ...storage.locate import locate
@@ -26,6 +27,10 @@ from .worker import arrived_error
 
 class PipelineFailed(SkewlessError):
     """For a cause that is not one of ours."""
+
+    def _render_traceback_(self) -> list[str]:
+        """Here the frames of the cause are what a reader needs."""
+        return traceback.format_exception(self)
 
 
 class Runner:
@@ -111,7 +116,8 @@ class Runner:
             last_line = (str(error).strip() or repr(error)).splitlines()[-1]
             cause = last_line.partition(" [while running")[0].strip()[:500].rstrip(".")
             raise arrived_error(str(error)) or PipelineFailed(
-                f"The pipeline failed: {cause}. Run with --verbose for the whole log."
+                f"The pipeline failed: {cause}. "
+                f"Run with {argument('--verbose', 'verbose=True')} for the whole log."
             ) from error
         if state not in (None, "DONE"):
             raise PipelineFailed(

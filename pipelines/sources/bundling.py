@@ -45,7 +45,7 @@ def _runs(
     parts: Iterable[Part], settings: ReadSettings, supplied: _Supplier
 ) -> Iterator[list[Part]]:
     # An image's path counts from its table's folder, and the image costs far more than the table.
-    has_images = any(kind.base == "image" for kind in settings.schema.values())
+    has_images = settings.has_images
     run: list[Part] = []
     run_traits, size = None, 0
     for part in parts:

@@ -57,9 +57,11 @@ def spill(
     return as_files([spill_file([batch], folder / str(n)) for n, batch in batches], folder, split)
 
 
-def batches_of(data: Any, settings: ReadSettings) -> Iterator[Columns]:
-    has_images = any(kind.base == "image" for kind in settings.schema.values())
-    return _batches(data, list(settings.schema), _IMAGE_BATCH_ROWS if has_images else _BATCH_ROWS)
+def batches_of(
+    data: Any, settings: ReadSettings, most_rows: int = _BATCH_ROWS
+) -> Iterator[Columns]:
+    size = _IMAGE_BATCH_ROWS if settings.has_images else _BATCH_ROWS
+    return _batches(data, list(settings.schema), min(size, most_rows))
 
 
 def spill_file(batches: Iterable[Columns], file: Location) -> Spilled:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ...schemas.errors import JobError, quoted
+from ...schemas.errors import JobError, argument, quoted
 from ...schemas.fitting import Fitting, fittings
 from ...schemas.graph import Step, salted, walk
 from ...schemas.job import Job
@@ -65,7 +65,8 @@ class EarlierFit:
         if any(fitted != found[0] for fitted in found):
             raise JobError(
                 f"the features that share {quoted(name)} had several {fitting.op.name} fits in the "
-                "output to extend, so their ids can't all be kept. Run without --extend."
+                "output to extend, so their ids can't all be kept. "
+                f"Run without {argument('--extend', '`extend`')}."
             )
         return found[0] if found else None
 

@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any
 
-from ...schemas.errors import JobError
+from ...schemas.errors import JobError, argument
 from ...schemas.job import Job
 from ...storage.location import Location, stamps_of
 from ...transforms.user_code.function import UserFunction
@@ -38,7 +38,7 @@ def claim(
     if (before := chain.work.claim(now)) and (cause := _difference(before, now)):
         raise JobError(
             f"{chain.work.root}: this unfinished run can't be resumed, as {cause}. "
-            "Run without --resume to start over."
+            f"Run without {argument('--resume', 'resume=True')} to start over."
         )
     return before is not None
 

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...columns.distinct import plain
-from ...reports.profile import ColumnProfile
+from ...reports.profile import ColumnProfile, points_for
 from ...schemas.fitting import Fitting
 from ...schemas.graph import Step
 from ...schemas.job import RowSettings
@@ -189,7 +189,9 @@ class Scan(ParallelStage[_Task, _Scanned, Summaries]):
     def _summaries(self, batch: ParsedBatch, pixels: Pixels) -> Iterator[_Summarized]:
         observer = Observer(batch, self.rows.schema, self._fitted, self._function)
         for position, (name, kind) in enumerate(self.profiles.items()):
-            profile = ColumnProfile.of(kind, *observer.counted(name))
+            profile = ColumnProfile.of(
+                kind, *observer.counted(name), points_for(len(self.profiles))
+            )
             yield position, (str(batch.split), name), profile
         if batch.split != TRAIN:
             return

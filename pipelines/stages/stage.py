@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import pickle
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
@@ -163,3 +164,14 @@ class Chain:
         stage.work, stage.name = self.work, f"{len(self.stages) + 1}-{type(stage).__name__}"
         self.stages.append(stage)
         return stage.output
+
+    def run_in_this_thread(self, scratch: str) -> None:
+        """For so few rows that starting Beam would take longer than the work."""
+        for stage in self.stages:
+            own = tempfile.mkdtemp(dir=scratch)
+            if isinstance(stage, ParallelStage):
+                tasks = stage.tasks()
+                stage.prepare(own)
+                stage.output.save(stage.gather(itertools.starmap(stage.run, enumerate(tasks))))
+            else:
+                stage.output.save(stage.make(own))

@@ -1,4 +1,4 @@
-"""Runs the saved graph over ranges, and counts how its ids are used."""
+"""Runs the saved graph over ranges, and gathers statistics of the features that it gives."""
 
 from __future__ import annotations
 
@@ -14,12 +14,14 @@ import numpy as np
 from ...columns.arrays import any_item
 from ...columns.distinct import Distinct, is_encoded, plain
 from ...columns.examples import Field
+from ...reports.distributions import FeatureProfiler, Profiles, merged_profiles
 from ...reports.statistics import Statistics
 from ...reports.usage import IdCounter
 from ...schemas.errors import JobError, quoted
 from ...schemas.job import RowSettings
-from ...schemas.manifest import GRAPH
+from ...schemas.manifest import ASSETS, GRAPH
 from ...storage.disk import LocalPath
+from ...storage.location import Location
 from ...transforms.lazy import Tensor, tf
 from ...transforms.ops.registry import is_made_by_ops, restore
 from ...transforms.raw import raw_tensors, rows_per_call
@@ -48,15 +50,19 @@ class Transformed:
     counts: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By split, for an IdCounter."""
     tallies: dict[str, Counter[tuple[str, str, str]]] = field(default_factory=dict)
-    """By split."""
+    profiles: dict[str, Profiles] = field(default_factory=dict)
+    """Both are by split."""
 
 
-def usage_of(graph: Graph, results: Sequence[Transformed]) -> Statistics:
+def usage_of(graph: Graph, results: Sequence[Transformed], output: Location) -> Statistics:
     """Without the columns' profiles."""
     counter, usage = IdCounter(graph.features), Statistics()
     for split in dict.fromkeys(split for result in results for split in result.counts):
         usage.features[split] = counter.to_json(
             [r.counts[split] for r in results if split in r.counts]
+        )
+        usage.distributions[split] = merged_profiles(
+            (result.profiles.get(split, {}) for result in results), graph.features, output / ASSETS
         )
     for split, tallies in (item for result in results for item in result.tallies.items()):
         for (section, name, what), count in tallies.items():
@@ -67,7 +73,7 @@ def usage_of(graph: Graph, results: Sequence[Transformed]) -> Statistics:
 
 @dataclass
 class CountIds(ParallelStage[ParsedRange, Transformed, Statistics]):
-    """Transforms rows only to count their ids."""
+    """Transforms rows only for the statistics of their features."""
 
     summaries: Artifact[Summaries]
     graph: Artifact[Graph]
@@ -79,7 +85,8 @@ class CountIds(ParallelStage[ParsedRange, Transformed, Statistics]):
 
     def prepare(self, scratch: str) -> None:
         folder = (self.work.output / GRAPH).on_disk(scratch)
-        self._transformer = Transformer(self.graph.load(), folder, self.rows, checks_labels=False)
+        graph, by_split = self.graph.load(), self.summaries.load().rows
+        self._transformer = Transformer(graph, folder, self.rows, by_split, checks_labels=False)
 
     def run(self, index: int, task: ParsedRange) -> Transformed:
         result = Transformed(Ledger())
@@ -88,7 +95,7 @@ class CountIds(ParallelStage[ParsedRange, Transformed, Statistics]):
         return result
 
     def gather(self, results: Iterator[Transformed]) -> Statistics:
-        return usage_of(self.graph.load(), list(results))
+        return usage_of(self.graph.load(), list(results), self.work.output)
 
 
 @dataclass
@@ -123,10 +130,20 @@ def _columns_read_alone(graph: Graph) -> set[str]:
 class Transformer:
     """The saved graph in `folder`, with the checks on the rows that go through it."""
 
-    def __init__(self, graph: Graph, folder: str, rows: RowSettings, checks_labels: bool) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        folder: str,
+        rows: RowSettings,
+        by_split: Counter[str],
+        checks_labels: bool,
+    ) -> None:
         self.features, self._schema, self._settings = graph.features, graph.schema, rows
         self._graph, self._counter = SavedTransform(folder), IdCounter(graph.features)
         self._writing, self._checks, self._weight = Writing(self._graph), {}, graph.roles.weight
+        keys, self._by_split = graph.roles.keys.values(), by_split
+        unkeyed = {name: spec for name, spec in graph.features.items() if name not in keys}
+        self._profiler = FeatureProfiler(unkeyed, graph.roles.labels, self._counter.names)
         if checks_labels:
             assets = LocalPath(folder) / "assets"
             self._checks = self._writing.label_checks(graph.roles.labels)
@@ -165,6 +182,8 @@ class Transformer:
         for some in batch.slices(size):
             fields = computed.of_rows(start, start := start + len(some))
             self._counter.add(result.counts.setdefault(split, {}), fields)
+            profiles = result.profiles.setdefault(split, {})
+            self._profiler.add(profiles, fields, len(some), self._by_split[split])
             yield some, fields
 
     def _good_rows(

@@ -63,7 +63,7 @@ class Write(ParallelStage[list[ParsedRange], _Written, Pieces]):
     def prepare(self, scratch: str) -> None:
         folder = (self.work.output / GRAPH).on_disk(scratch)
         graph, by_split = self.graph.load(), self.summaries.load().rows
-        self._transformer = Transformer(graph, folder, self.rows, checks_labels=True)
+        self._transformer = Transformer(graph, folder, self.rows, by_split, checks_labels=True)
         self._sink = sink_for(graph.features, self.settings)
         labels = {name: graph.features[name] for name in graph.roles.labels}
         self._watcher = Watcher(self.rows, labels, by_split)
@@ -110,7 +110,8 @@ class Write(ParallelStage[list[ParsedRange], _Written, Pieces]):
         rejects = {name: crc for result in written for name, crc in result.rejects.items()}
         graph = self.graph.load()
         sink = self.saved("sink", sink_for(graph.features, self.settings))
-        return Pieces(piles, sink, ledger, usage_of(graph, written), samples, watched, rejects)
+        usage = usage_of(graph, written, self.work.output)
+        return Pieces(piles, sink, ledger, usage, samples, watched, rejects)
 
     def spent(self) -> Iterable[Location]:
         return [self.summaries.load().parsed.folder]

@@ -8,7 +8,7 @@ from typing import Any
 
 import keras
 
-from ...schemas.errors import OutputError, quoted, warn
+from ...schemas.errors import OutputError, argument, quoted, warn
 from ...schemas.manifest import GRAPH, PIXELS_GRAPH, Manifest
 from ...storage.disk import LocalPath
 from ...storage.location import Location
@@ -98,7 +98,8 @@ def _check_target(target: Location, overwrite: bool) -> None:
     if not overwrite:
         raise OutputError(
             f"{target}: there is a model here already. "
-            "Export to a new version's folder, or pass --overwrite."
+            "Export to a new version's folder, or pass "
+            f"{argument('--overwrite', 'overwrite=True')}."
         )
     check_holds_none(target)
 

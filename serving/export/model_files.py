@@ -14,7 +14,7 @@ from typing import Any
 
 import keras
 
-from ...schemas.errors import JobError, quoted, warn
+from ...schemas.errors import JobError, argument, quoted, warn
 from ...storage.disk import LocalPath
 from ...storage.locate import locate
 from ...storage.location import Location
@@ -97,13 +97,13 @@ def check_stamp(stamp: str, shown: str, files: OutputFiles, features: Collection
     if stamp not in manifest.earlier_fits:
         cause = f"{files.folder} holds the fit {manifest.fit_id}, whose ids and scales may differ"
     elif moved := [name for name in features if name in manifest.earlier_fits[stamp]]:
-        cause = f"--extend did not keep the ids of feature {quoted(moved[0])}"
+        cause = f"the run that extended it did not keep the ids of feature {quoted(moved[0])}"
     else:
         return
     raise JobError(
         f"{shown}: it was trained on another fit, {stamp}, and {cause}. Train it on this output "
         "and save it with output.save_model, or export it with its own output. To export it "
-        "anyway, pass --allow-other-fit (in Python, allow_other_fit=True)."
+        f"anyway, pass {argument('--allow-other-fit', 'allow_other_fit=True')}."
     )
 
 

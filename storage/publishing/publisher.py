@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, TypeVar
 
-from ...schemas.errors import OutputError
+from ...schemas.errors import OutputError, argument
 from ..disk import LocalPath
 from ..location import Location
 from ..nesting import OUTPUT, WORK, FolderKind, check_holds_none, read_marker
@@ -88,6 +88,7 @@ def check_target(target: Location, overwrite: bool, kind: FolderKind = OUTPUT) -
         )
     if not overwrite:
         raise OutputError(
-            f"{target}: there is an output here already. Pass --overwrite to replace it."
+            f"{target}: there is an output here already. "
+            f"Pass {argument('--overwrite', 'overwrite=True')} to replace it."
         )
     check_holds_none(target)

@@ -100,7 +100,7 @@ def test_other_work_is_refused_and_kept(tmp_path, monkeypatch):
     fail(path)
 
     def check_refused(cause):
-        with pytest.raises(skewless.JobError, match=f"{cause}.*Run without --resume"):
+        with pytest.raises(skewless.JobError, match=f"{cause}.*Run without resume=True"):
             skewless.run(path, resume=True)
 
     for name, old, new, cause in [

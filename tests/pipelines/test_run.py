@@ -36,7 +36,7 @@ from support import (
 def test_a_rerun_with_fewer_shards_leaves_each_row_once_and_in_order(tmp_path):
     skewless.run(numbers_job(tmp_path, 1000, shards=3))
     job = numbers_job(tmp_path, 1000, shards=2, compression="gzip")
-    with pytest.raises(skewless.OutputError, match="Pass --overwrite"):
+    with pytest.raises(skewless.OutputError, match="Pass overwrite=True"):
         skewless.run(job)
     output = skewless.run(job, overwrite=True)
     assert sorted(os.listdir(tmp_path / "out/train")) == [

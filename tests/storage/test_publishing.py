@@ -40,7 +40,7 @@ def test_an_output_comes_back_if_a_run_died_between_two_renames(tmp_path, monkey
     assert skewless.run(numbers_job(tmp_path, 6), overwrite=True).splits == {"train": 6}
     (tmp_path / ".out.skewless-0123abcd").mkdir()
     (tmp_path / "out").rename(tmp_path / ".out.skewless-0123abcd/earlier")
-    with pytest.raises(skewless.OutputError, match="Pass --overwrite"):
+    with pytest.raises(skewless.OutputError, match="Pass overwrite=True"):
         skewless.run(numbers_job(tmp_path, 7))
     assert skewless.load(tmp_path / "out").splits == {"train": 6}
 

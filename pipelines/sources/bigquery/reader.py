@@ -27,7 +27,7 @@ URL_START = "bq://"
 _QUERY = "<query>"
 _EXPIRED = (
     "The rows must be copied within the six hours of a read session. "
-    "Run again without --resume, and with more workers if it took that long."
+    "Start a new run, not a resumed one, and with more workers if it took that long."
 )
 
 

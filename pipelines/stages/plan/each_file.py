@@ -8,6 +8,7 @@ from typing import ClassVar, TypeVar
 
 from ....schemas.conditions import Condition
 from ....schemas.job import ReadSettings
+from ....storage.location import Location
 from ...rows.filtering import is_ruled_out
 from ...sources.base import Planner, SourceFile, folded
 from ...sources.file_search import SourceFiles
@@ -24,6 +25,32 @@ _Task = tuple[list[SourceFile], int]
 _PEEK_BYTES = 1 << 16
 
 
+def needed_files(
+    files: list[SourceFile], where: tuple[Condition, ...], settings: ReadSettings, scratch: Location
+) -> list[SourceFile]:
+    """Without those that `where` rules out by their partition."""
+
+    def passing(without: set[str]) -> list[SourceFile]:
+        ruled_out = {
+            partition: is_ruled_out(
+                tuple(pair for pair in partition if folded(pair[0]) not in without),
+                where,
+                settings,
+            )
+            for partition in {file.partition for file in files}
+        }
+        return [file for file in files if not ruled_out[file.partition]]
+
+    kept = passing(set()) if where else files
+    if len(kept) == len(files):
+        return files
+    # Files may have a partition's column themselves, with finer values, and theirs count.
+    example = next((file for file in (*kept, *files) if file.size and file.partition), files[0])
+    planner = Planner(settings.with_schema({}), _PEEK_BYTES, scratch)
+    own = formats()[example.format].peek(example, planner) if example.size else {}
+    return passing(set(map(folded, own)))
+
+
 @dataclass
 class _EachFile(ParallelStage[_Task, list[Planned], T]):
     files: Artifact[SourceFiles]
@@ -35,32 +62,8 @@ class _EachFile(ParallelStage[_Task, list[Planned], T]):
     def tasks(self) -> list[_Task]:
         files = self.files.load().files
         size = RangeSize.of(files, self.settings)
-        return [
-            (group, size.bytes) for group in size.grouped(self._needed(files), lambda f: f.size)
-        ]
-
-    def _needed(self, files: list[SourceFile]) -> list[SourceFile]:
-        """Without those that `where` rules out by their partition."""
-
-        def passing(without: set[str]) -> list[SourceFile]:
-            ruled_out = {
-                partition: is_ruled_out(
-                    tuple(pair for pair in partition if folded(pair[0]) not in without),
-                    self.where,
-                    self.settings,
-                )
-                for partition in {file.partition for file in files}
-            }
-            return [file for file in files if not ruled_out[file.partition]]
-
-        kept = passing(set()) if self.where else files
-        if len(kept) == len(files):
-            return files
-        # Files may have a partition's column themselves, with finer values, and theirs count.
-        example = next((file for file in (*kept, *files) if file.size and file.partition), files[0])
-        planner = Planner(self.settings.with_schema({}), _PEEK_BYTES, self.work.root / "partition")
-        own = formats()[example.format].peek(example, planner) if example.size else {}
-        return passing(set(map(folded, own)))
+        needed = needed_files(files, self.where, self.settings, self.work.root / "partition")
+        return [(group, size.bytes) for group in size.grouped(needed, lambda f: f.size)]
 
     def run(self, index: int, task: _Task) -> list[Planned]:
         copies = self.work.root / f"{self.name}-copy-{index}"

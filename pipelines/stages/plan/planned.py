@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -33,13 +34,17 @@ def plan_files(
     range_bytes: int,
     copies: Location,
     finishes: bool,
+    most_bytes: float = math.inf,
 ) -> list[Planned]:
-    """Unless it `finishes` them, it leaves to other tasks what they can do of a large file."""
+    """Unless it `finishes` them, it leaves to other tasks what they can do of a large file.
+
+    A file's plan ends with the part that reaches `most_bytes`.
+    """
     planned = []
     for number, file in enumerate(files):
         scratch = copies.parent / f"{copies.name}-{number}"
         planner = Planner(settings, range_bytes, scratch, may_leave_uncut=not finishes)
-        planned.append(_planned(file, planner))
+        planned.append(_planned(file, planner, most_bytes))
     search([(f.evidence, f.parts if finishes else f.parts[:1]) for f in planned], settings)
     finished = [file for file in planned if file.is_finished]
     for own, evidence in zip(finished, shared(f.evidence for f in finished), strict=True):
@@ -47,11 +52,15 @@ def plan_files(
     return planned
 
 
-def _planned(file: SourceFile, planner: Planner) -> Planned:
+def _planned(file: SourceFile, planner: Planner, most_bytes: float) -> Planned:
     kind, planner.partition = formats()[file.format], file.table_columns
     if kind.columns:
         planner.find_columns(list(kind.columns), file.name)
-    parts = list(kind.plan(file, planner)) if file.size else []
+    parts = []
+    for part in kind.plan(file, planner) if file.size else ():
+        parts.append(part)
+        if (most_bytes := most_bytes - part.size) <= 0:
+            break
     if planner.supplied:
         parts = [replace(part, supplied=planner.supplied) for part in parts]
     return Planned(

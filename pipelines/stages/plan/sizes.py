@@ -44,8 +44,7 @@ class RangeSize:
 def _range_bytes(files: Sequence[SourceFile], settings: ReadSettings) -> int:
     if settings.source.range_bytes:
         return settings.source.range_bytes
-    has_images = any(kind.base == "image" for kind in settings.schema.values())
-    if has_images and any(formats()[file.format].has_text_rows for file in files):
+    if settings.has_images and any(formats()[file.format].has_text_rows for file in files):
         return _IMAGE_PATHS_RANGE
     # Each range costs a little per column, so wide tables get longer ones.
     most = _MOST_RANGE * (2 if len(settings.schema) > 200 else 1)

@@ -15,7 +15,7 @@ from skewless.pipelines.stages.plan import add_plan, large_files
 from skewless.pipelines.stages.stage import Chain
 from skewless.storage.disk import LocalPath
 from skewless.storage.workspace import Workspace
-from support import Read, run_without_beam
+from support import Read
 
 TWO = {"a": "optional string", "b": "optional string"}
 BREAKS = ["\n", "\r\n", "\r"]
@@ -36,7 +36,7 @@ def plan(path, is_large, schema=TWO, limits=None, **source):
         files = chain.given("files", find_files(rows.reading, rows.splits))
         planned = add_plan(chain, files, rows.reading)
         try:
-            run_without_beam(chain)
+            chain.run_in_this_thread(folder)
         except skewless.DataError as error:
             return str(error), None
         ranges = planned.load()

@@ -1,0 +1,88 @@
+"""`preview`: a job fitted on its first rows, by a run's own stages but without Beam."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from ...schemas.errors import JobError, counted, warn
+from ...schemas.job import Job
+from ...storage.disk import LocalPath
+from ...storage.locate import Path
+from ...storage.location import Location, os_errors_explained
+from ...storage.scratch import Scratch
+from ...storage.workspace import Workspace
+from ...transforms.user_code.plugins import plugin_errors_explained
+from ..checked_job import CheckedJob
+from ..fitting import Analysis, add_fitting, through_beam
+from ..launch import lookup_files
+from ..logs import quiet_dependencies
+from ..progress import Progress
+from ..stages.extension import with_known_values
+from ..stages.save_function import Function
+from ..stages.stage import Chain
+from .evaluation import Evaluator
+from .first_rows import read_first_rows
+from .frame import as_frame
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ROWS, _IMAGE_ROWS = 1000, 32
+
+
+def preview_job(given: Path | Mapping[str, Any], data: Any, rows: int | None) -> pd.DataFrame:
+    if rows is not None and (not isinstance(rows, int) or rows < 1):
+        raise JobError(f"rows is {rows!r}. Give a whole number of 1 or more.")
+    checked = CheckedJob.of(given, has_data=data is not None)
+    with (
+        quiet_dependencies(),
+        os_errors_explained(),
+        plugin_errors_explained(),
+        Scratch() as scratch,
+    ):
+        chain = Chain(Workspace(LocalPath(scratch) / "work"), is_large=False)
+        chain.work.open()
+        job, function = checked.traced(warn)
+        job, known = with_known_values(job, None, chain)
+        job = _for_first_rows(job, rows)
+        first = read_first_rows(job.rows, data, chain.work.root)
+
+        ranges, tables = chain.given("ranges", first.ranges), lookup_files(job, chain.work.output)
+        analyze = _analysis(function, chain.work.output, scratch)
+        _, fitted, saved = add_fitting(
+            chain, job, ranges, known, function, analyze, tables, for_output=False
+        )
+        chain.run_in_this_thread(scratch)
+
+        fit, graph = fitted.load(), saved.load() if saved else None
+        evaluator = Evaluator(job, fit, graph, scratch)
+        batch, features = evaluator.features(first.batch, first.ledger)
+
+    ledger = first.ledger
+    for warning in (*first.ranges.warnings, *ledger.warnings(), *fit.warnings):
+        warn(warning)
+    if ledger.rejects:
+        warn(
+            f"The preview leaves out {counted(ledger.rejected.total(), 'bad row')} of the "
+            f"{ledger.read:,} that it read. The first: {ledger.first_rejects()[0]}"
+        )
+    return as_frame(job, first, batch, features, data)
+
+
+def _for_first_rows(job: Job, rows: int | None) -> Job:
+    """Among so few rows, the share of rejects says little, so they only get a warning."""
+    reading = job.rows.reading.with_source(max_rejects=1)
+    rows = rows or (_IMAGE_ROWS if reading.has_images else _ROWS)
+    return replace(job, rows=replace(job.rows, reading=reading, first_rows=rows))
+
+
+def _analysis(function: Function | None, target: Location, scratch: str) -> Analysis | None:
+    if not (function and function.survey.uses_beam):
+        return None
+    from ..runners.options import RunnerOptions
+    from ..runners.runner import Runner
+
+    silent = Progress()
+    return through_beam(function, Runner(RunnerOptions((), scratch), silent), target, silent)
