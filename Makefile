@@ -3,13 +3,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 FOLDERS = $(shell $(PYTHON) -c 'import runpy; print(*runpy.run_path("schemas/version.py")["FOLDERS"])')
-EXAMPLES := test_examples.py test_install.py test_torch.py
+EXAMPLES := test_examples.py test_install.py test_torch.py test_tutorial.py
 WITHOUT_S3 := $(patsubst %,tests/runners/test_%.py,bigquery dataflow docker portable)
 OFFLINE := unshare --net sh -c 'ip link set lo up && exec "$$@"' sh
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: demo test torch test-examples test-oracle runner-tools test-runners
-.PHONY: runners-with-s3 runners-without-s3 test-browser lint bench bench-store constraints
+.PHONY: runners-with-s3 runners-without-s3 test-browser linked lint docs bench bench-store constraints
 
 # pip would compile on one core, and the packages' own tests too. A few files aren't Python 3.
 $(READY): schemas/version.py setup.py pyproject.toml constraints.txt
@@ -51,14 +51,20 @@ runners-without-s3:
 test-browser: $(READY)
 	$(BIN)/pytest tests/browser
 
-# mypy and import-linter read the package in its installed shape, through links.
-lint: $(READY)
+# mypy, import-linter and mkdocstrings read the package in its installed shape, through links.
+linked:
+	rm -rf build/linked/skewless && mkdir -p build/linked/skewless
+	ln -s $(addprefix $(CURDIR)/,$(FOLDERS) $(wildcard skewless/*.py)) build/linked/skewless/
+
+lint: $(READY) linked
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	rm -rf build/mypy && mkdir -p build/mypy/skewless
-	ln -s $(addprefix $(CURDIR)/,$(FOLDERS) $(wildcard skewless/*.py)) build/mypy/skewless/
-	cd build/mypy && mypy --config-file ../../pyproject.toml -p skewless
-	cd build/mypy && lint-imports --no-cache --config ../../pyproject.toml
+	cd build/linked && mypy --config-file ../../pyproject.toml -p skewless
+	cd build/linked && lint-imports --no-cache --config ../../pyproject.toml
+
+# It fails on a link or an anchor that leads nowhere.
+docs: $(READY) linked
+	$(BIN)/mkdocs build
 
 bench: $(READY)
 	$(BIN)/python benchmarks/run.py $(CASES)

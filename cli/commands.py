@@ -13,12 +13,28 @@ from argparse import Namespace
 from typing import Any
 
 from .. import output as api
+from ..columns.arrays import as_text
 from ..schemas.errors import JobError, printable, quoted
 from ..schemas.job_file.document import parse_document
 from ..storage.locate import locate
 from ..storage.location import os_errors_explained
 from . import printing
 from .progress import shown_progress
+
+
+def demo_data(arguments: Namespace) -> None:
+    from .demo_data import demo_files
+
+    with os_errors_explained():
+        tables = {locate(arguments.to) / name: table for name, table in demo_files().items()}
+        contents = {file: table.to_csv(index=False).encode() for file, table in tables.items()}
+        for file, data in contents.items():
+            if file.read_if_there() not in (None, data):
+                raise JobError(f"{file}: it exists already, with other data. Name another folder.")
+        for file, data in contents.items():
+            file.make_parents()
+            file.write(data)
+            print(printable(f"Wrote {len(tables[file]):,} made-up trips to {file}"))
 
 
 def init(arguments: Namespace) -> None:
@@ -115,7 +131,7 @@ def _plain(value: Any) -> Any:
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list):
         return [_plain(item) for item in value]
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
+    return as_text(value) if isinstance(value, bytes) else value
 
 
 def export(arguments: Namespace) -> None:
@@ -127,6 +143,7 @@ def export(arguments: Namespace) -> None:
         arguments.to,
         overwrite=arguments.overwrite,
         allow_other_fit=arguments.allow_other_fit,
+        verbose=arguments.verbose,
     )
     printing.print_export(Description.read(locate(arguments.to)), arguments.to)
 

@@ -53,6 +53,9 @@ def build_parser() -> argparse.ArgumentParser:
         )
         source_settings(sub)
 
+    sub = command("demo-data", "write made-up taxi trips to try skewless on", opens_output=False)
+    sub.add_argument("to", metavar="DIR", nargs="?", default=".", help="where to write them (.)")
+
     sub = command("init", "write a job file for some data", opens_output=False)
     sub.add_argument("data", metavar="DATA", help="a file, glob or folder, or bq://TABLE")
     sub.add_argument("--label", metavar="COLUMN", help="the column to predict")
@@ -161,7 +164,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = importlib.import_module(".commands", __package__)
     try:
         with command_logs(arguments.verbose), naming_flags():
-            return getattr(commands, arguments.command)(arguments) or 0
+            return getattr(commands, arguments.command.replace("-", "_"))(arguments) or 0
     except SkewlessError as error:
         if arguments.verbose and error.__cause__:
             sys.excepthook(type(error.__cause__), error.__cause__, error.__cause__.__traceback__)

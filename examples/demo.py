@@ -3,12 +3,9 @@
 Usage: demo.py [FOLDER]
 """
 
-import csv
 import subprocess
 import sys
 from pathlib import Path
-
-import numpy as np
 
 import skewless
 
@@ -33,29 +30,12 @@ output:
 """
 
 
-def write_trips(path: Path, rows: int = 20_000) -> None:
-    rng = np.random.default_rng(0)
-    cities = rng.choice(
-        ["Seoul", "Busan", "Chicago", "Lagos", ""], rows, p=[0.4, 0.2, 0.2, 0.15, 0.05]
-    )
-    miles = rng.lognormal(1, 0.7, rows).round(1)
-    fares = (3 + 2.2 * miles + rng.random(rows)).round(2)
-    tipped = rng.logistic(size=rows) < 3 * (cities == "Chicago") + 0.3 * (fares - 12)
-    known_fares = np.where(rng.random(rows) < 0.05, "", fares.astype(str))
-    with path.open("w", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(["city", "fare", "miles", "tipped"])
-        writer.writerows(zip(cities, known_fares, miles, tipped, strict=True))
-
-
 def main(folder: str = "out/demo") -> None:
     home = Path(folder)
-    home.mkdir(parents=True, exist_ok=True)
-    write_trips(home / "trips.csv")
+    command = [sys.executable, "-m", "skewless"]
+    subprocess.run([*command, "demo-data", home], check=True)
     (home / "job.yaml").write_text(JOB)
-    subprocess.run(
-        [sys.executable, "-m", "skewless", "run", home / "job.yaml", "--overwrite"], check=True
-    )
+    subprocess.run([*command, "run", home / "job.yaml", "--overwrite"], check=True)
 
     import train_table
 

@@ -7,6 +7,8 @@ from typing import Any
 
 from ..schemas.errors import printable
 
+_CELL = "text-align:left;padding:0.1em 0.6em"
+
 
 class Progress:
     """Gets a run's progress, from another thread. This one ignores it; subclass it to show it."""
@@ -48,7 +50,7 @@ class _NotebookBars(Progress):
                 f"{done:,}/{total:,}",
             )
         cells = (html.escape(phase), bar, count, f"{self._last - self._started:.0f} s")
-        row = "<tr>" + "".join(f'<td style="text-align:left">{cell}</td>' for cell in cells)
+        row = "<tr>" + "".join(f'<td style="{_CELL}">{cell}</td>' for cell in cells)
         if self._rows.get(phase) != row:
             self._rows[phase] = row
             self._show()

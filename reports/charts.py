@@ -37,7 +37,9 @@ class Bar:
 
 
 def percent(share: float) -> str:
-    return "0%" if share == 0 else "<0.1%" if share < 0.001 else f"{share:.1%}"
+    if share in (0, 1):
+        return f"{share:.0%}"
+    return "<0.1%" if share < 0.001 else f"{min(share, 0.999):.1%}"
 
 
 def histogram_of(profiles: Profiles, kind: str = "") -> Histogram | None:

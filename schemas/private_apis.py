@@ -3,11 +3,24 @@
 tf.Transform's are in transforms/analyzers/tft_internals.py.
 """
 
+import contextlib
+import threading
+from collections.abc import Iterator
 from typing import Any
 
 ARCHIVE_ATTRIBUTE = "skewless"
 TENSORFLOWS_EXTRAS = ("keras.src.optimizers", "jax")
 """TensorFlow imports these, and with them Keras and SciPy, in a `try`. They take half its time."""
+_PATCHING_BEAM = threading.RLock()
+
+
+@contextlib.contextmanager
+def without_interactive_beam() -> Iterator[None]:
+    """In IPython, Beam labels steps by their cell, and its import for that fails with pandas 3."""
+    from unittest import mock
+
+    with _PATCHING_BEAM, mock.patch("apache_beam.pipeline.alter_label_if_ipython"):
+        yield
 
 
 def attach_to_archive(archive: Any, module: Any) -> None:

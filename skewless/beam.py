@@ -17,11 +17,11 @@ __all__ = ["Apply", "Run"]
 
 
 class Apply(beam.PTransform):
-    """Rows through a fitted output's graph: a PCollection with a dict of features for each.
+    """Runs a fitted output's graph on a PCollection, and gives a dict of features for each row.
 
     It takes dicts, Rows, NamedTuples, Arrow batches or DataFrames, bounded or not. Each result has
     its row's window, timestamp and pane. The result's `rejects` is a PCollection of the bad rows,
-    as {"row": ..., "column": ..., "reason": ...}. Every row is in one of the two.
+    as dicts of `row`, `column` and `reason`. Every row is in one of the two.
     """
 
     def __init__(self, output: Path | Output) -> None:

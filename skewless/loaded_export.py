@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def load_export(path: Path) -> Export:
-    """Opens what `export` wrote: a folder, or a gs:// or s3:// URL. It needs no output."""
+    """Opens what `export` wrote, in a folder or at a gs:// or s3:// URL. It needs no output."""
     return Export(path)
 
 
@@ -36,7 +36,7 @@ class Export:
 
     @property
     def fit_id(self) -> str | None:
-        """That of the output that it was made from. None if a format 1 release made it."""
+        """The fit id of the output that it was made from. None if version 0.1.0 made it."""
         return self._loaded.description.fit_id
 
     @property
@@ -45,9 +45,13 @@ class Export:
         return dict(self._loaded.description.types)
 
     def predict(self, data: Any) -> dict[str, np.ndarray]:
-        """{output: array} for a list of dicts, a dict of lists, a DataFrame or an Arrow table.
+        """Returns an array for each of the model's outputs. A single output is "predictions".
 
-        A row that a run would have rejected raises a DataError, which names it and its column.
+        Args:
+            data: A list of dicts, a dict of lists, a DataFrame or an Arrow table.
+
+        Raises:
+            DataError: A run would have rejected a row. The message names the row and its column.
         """
         return predict_columns(data, self._loaded)
 
@@ -63,9 +67,15 @@ class Export:
         verbose: bool = False,
         progress: Progress | None = None,
     ) -> Predictions:
-        """As `skewless predict`. The result has the counts `rows` and `errors`.
+        """Writes a prediction for every row as Parquet, as [predict](serving.md#predict) does.
 
-        `data` and `source` are as for `Output.apply`.
+        The other arguments are those of `Output.apply`.
+
+        Args:
+            keep: Columns to copy into the result, beside the job's keys.
+
+        Returns:
+            The counts `rows` and `errors`, and the `paths` of the files.
         """
         from .pipelines.launch import Launch
         from .pipelines.predict import predict_files

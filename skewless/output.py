@@ -8,6 +8,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from .pipelines.logs import quiet_dependencies
 from .pipelines.progress import Progress, default_progress
 from .schemas.errors import JobError, OutputError, quoted
 from .schemas.manifest import ASSETS, Manifest
@@ -44,11 +45,24 @@ def run(
     progress: Progress | None = None,
     resume: bool = False,
 ) -> Output:
-    """Runs a job file, or a dict of the same form, and opens its output.
+    """Fits a job on its train split, writes every split's records, and opens the output.
 
-    `data` takes the place of the job's files: a DataFrame, an Arrow table, a dict of arrays, or
-    an iterable of dicts. With `extend`, every token of that earlier output keeps its id.
-    With `resume`, finished tasks outlast a failure, and those of an earlier try are reused.
+    Args:
+        job: A [job file](job-file.md), or a dict of the same form.
+        beam_args: Flags for Beam, such as `["--runner=DaskRunner"]`. See [Runners](runners.md).
+        output: A folder or a URL, in place of the job's `output.path`.
+        overwrite: Whether to replace an earlier output there.
+        data: Rows to use in place of the job's files: a DataFrame, an Arrow table, a dict of
+            arrays, or an iterable of dicts.
+        extend: An earlier output, whose tokens keep their ids.
+        verbose: Whether to show the logs of Beam and TensorFlow.
+        progress: Receives the run's progress. By default, a notebook shows bars.
+        resume: Whether to keep finished tasks after a failure, and reuse those of an earlier try.
+
+    Raises:
+        JobError: The job or an argument is wrong.
+        DataError: The data can't be read, or too many of its rows are bad.
+        OutputError: The output exists already, or can't be written.
     """
     from .pipelines.launch import Launch
     from .pipelines.run import run_job
@@ -62,18 +76,25 @@ def run(
 
 
 def load(path: Path, *, plugins: Sequence[Plugin] = ()) -> Output:
-    """Opens the output of an earlier run: a folder, or a gs:// or s3:// URL.
+    """Opens the output of an earlier run.
 
-    Only `decode` needs `plugins`, and only for a feature that has a plug-in's op.
+    Args:
+        path: A folder, or a gs:// or s3:// URL.
+        plugins: The job's [plug-ins](plugins.md). Only `decode` needs them, and only for a feature
+            that has a plug-in's op.
     """
     return Output(path, plugins=plugins)
 
 
 class Output:
-    """Records, the graph that wrote them, and what was fitted.
+    """What a run wrote: the records, the graph that made them, and the fitted values.
 
-    It never mixes two fits. Once another run has overwritten its folder, what it hasn't loaded
-    yet gives an error.
+    A notebook shows it as a table of its features. It never mixes two fits: once another run has
+    overwritten its folder, anything that it hasn't loaded yet raises an OutputError.
+
+    Attributes:
+        path: Its folder or URL.
+        manifest: Its [manifest](output-format.md#the-manifest), with the run's `warnings`.
     """
 
     def __init__(self, path: Path, *, plugins: Sequence[Plugin] = ()) -> None:
@@ -107,12 +128,12 @@ class Output:
 
     @property
     def features(self) -> list[str]:
-        """Their names, without the label, the weight and the keys."""
+        """The names of a model's inputs: all features but the label, the weight and the keys."""
         return list(self.manifest.inputs)
 
     @property
     def fit_id(self) -> str:
-        """Equal for equal fits. `save_model` and `export` record it."""
+        """A hash of the fit, which `save_model` and `export` record. Equal fits share it."""
         return self.manifest.fit_id
 
     def dataset(
@@ -133,11 +154,26 @@ class Output:
         window_shift: int = 1,
         worker: tuple[int, int] | tf.distribute.InputContext | None = None,
     ) -> tf.data.Dataset:
-        """Batches of (features, label), with the weight third if the job has one; or of features.
+        """Reads a split as a `tf.data.Dataset` of known length.
 
-        Its length is known. Only train is shuffled by default, and only train is augmented.
-        Unshuffled, rows come in the order in which they were written. docs/training.md has each
-        option.
+        A batch is `(features, label)`, with the weight third if the job has one. If the job has no
+        label, it is only `features`.
+
+        Args:
+            split: The split to read.
+            batch_size: The rows in a batch.
+            shuffle: By default, only train is shuffled. Other rows come in the order written.
+            shuffle_buffer: The rows to shuffle among. By default 100,000, or 256 MB of them.
+            seed: Makes the order and the augmentation reproducible.
+            repeat: A number of epochs, or True to repeat forever.
+            cache: True to cache in memory, or a folder to cache in.
+            drop_remainder: Whether to drop a short last batch.
+            features: Reads only these, with the label and the weight.
+            lists: `"ragged"` or `"padded"`, for lists of [varying length](training.md#inputs).
+            augment: How to augment the images of train.
+            window: Gives sliding windows of this many rows, as `[batch, window, ...]`.
+            window_shift: The rows from the start of one window to the start of the next.
+            worker: Reads only this worker's [share](training.md#workers): `(index, count)`.
         """
         from .training.loader import Loader, worker_and_batch_size
         from .training.options import LoaderOptions
@@ -163,9 +199,9 @@ class Output:
         lists: Lists | None = None,
         worker: tuple[int, int] | None = None,
     ) -> Batches:
-        """As `dataset`, in NumPy. Only images need TensorFlow. See docs/frameworks.md.
+        """Reads a split as NumPy arrays, for [PyTorch or JAX](frameworks.md).
 
-        It has a length, and each loop over it is a new epoch. A torch DataLoader takes it as it is.
+        The arguments and the batches' form are those of `dataset`. Only images need TensorFlow.
         """
         from .training.batches import Batches
         from .training.options import LoaderOptions
@@ -177,9 +213,11 @@ class Output:
         return Batches(self._files, split, options)
 
     def to_arrow(self, split: str = "train", features: Sequence[str] | None = None) -> pa.Table:
-        """The whole split in memory, in the order written, with the types that Parquet stores.
+        """Reads a whole split into memory, in the order written, with the types that Parquet has.
 
-        It has every stored feature, with the label, the weight and the keys; or only `features`.
+        Args:
+            split: The split to read.
+            features: Reads only these. By default all, with the label, the weight and the keys.
         """
         from .training.options import named_features
         from .training.shards import ShardReader
@@ -198,13 +236,13 @@ class Output:
     def keras_inputs(
         self, *, lists: Lists | None = None, window: int | None = None
     ) -> dict[str, keras.KerasTensor]:
-        """A keras.Input per feature, without the label, for batches made with the same options."""
+        """Returns a `keras.Input` for each of `features`. Pass the options that `dataset` gets."""
         from .training.inputs import keras_inputs
 
         return keras_inputs(self.manifest.inputs, lists, window)
 
     def cardinality(self, feature: str) -> int:
-        """One more than the feature's largest possible id: an Embedding's `input_dim`."""
+        """Returns one more than the feature's largest possible id: an Embedding's `input_dim`."""
         cardinality = self.manifest.feature(feature).cardinality
         if cardinality is None:
             self._refuse_if_from_function(
@@ -218,17 +256,22 @@ class Output:
         return cardinality
 
     def transform(self, data: Any, features: Sequence[str] | None = None) -> dict[str, Any]:
-        """Raw columns through the saved graph: {feature: array}, as a served model gets them.
+        """Runs the saved graph on raw rows, and returns each feature as a served model gets it.
 
-        With `features`, it asks only for the columns that those need. Otherwise the label and the
-        weight come too if their columns are given. A list of varying length is a list of lists.
+        Args:
+            data: A dict of lists, a list of dicts, a DataFrame or an Arrow table.
+            features: Makes only these, and asks only for the columns that they need. By default
+                it makes all, and the label and the weight too if their columns are given.
+
+        Returns:
+            An array for each feature, or a list of lists if its length varies.
         """
         from .pipelines.in_process import transform_columns
 
         return transform_columns(data, features, self.manifest, *self._graphs)
 
     def fitted(self, feature: str) -> dict[str, dict[str, Any]]:
-        """By op, the fitted values as plain objects. An op's second use is under "name_2"."""
+        """Returns a feature's fitted values by op. An op's second use is under "NAME_2"."""
         from .transforms.fitted import Fitted
         from .transforms.ops.registry import restore
 
@@ -242,7 +285,7 @@ class Output:
         return values
 
     def vocabulary(self, feature: str) -> list[str] | list[int]:
-        """The tokens in the order of their ids. Where id 0 is padding, the first one's id is 1."""
+        """Returns the tokens in order of id. Where id 0 is padding, the first token has id 1."""
         from .transforms.fitted import Fitted
         from .transforms.ops.common.token_files import tokens_of
         from .transforms.ops.registry import last_making
@@ -259,9 +302,12 @@ class Output:
             return tokens_of(Fitted(op.fitted, self._assets))
 
     def decode(self, feature: str, values: Any, *, keys: Any = None) -> np.ndarray:
-        """Ids back to tokens, with None for OOV and padding; scaled numbers back to their units.
+        """Turns ids back into tokens, and scaled numbers back into their own units.
 
-        A feature that is fitted `per` a column needs each row's value of it, as `keys`.
+        Args:
+            feature: The feature whose ops to undo. It may be the label, to decode predictions.
+            values: Its values. An id that is padding or out of vocabulary gives None.
+            keys: For a feature that is fitted `per` a column, each row's raw value of that column.
         """
         from .transforms.decode import decode
         from .transforms.user_code.plugins import plugin_errors_explained
@@ -286,18 +332,34 @@ class Output:
         *,
         overwrite: bool = False,
         allow_other_fit: bool = False,
+        verbose: bool = False,
     ) -> None:
-        """Writes one self-contained SavedModel that takes raw values. See docs/serving.md.
+        """Writes one self-contained SavedModel that takes raw values. See [Serving](serving.md).
 
-        With no model, it gives the features.
+        Args:
+            model: A Keras model or a .keras file. With None, the export returns the features.
+            path: Where to write it, such as `serving/1`.
+            overwrite: Whether to replace an earlier export there.
+            allow_other_fit: Whether to accept a model that is stamped with another fit.
+            verbose: Whether to show TensorFlow's logs.
         """
         from .serving.export.exporter import export
 
-        with os_errors_explained():
+        with os_errors_explained(), contextlib.nullcontext() if verbose else quiet_dependencies():
             export(model, self._files, locate(path), overwrite, allow_other_fit)
 
     def verify(self, export: Path | None = None) -> list[str]:
-        """Checks the files, and replays the sample. Raises VerificationError on any difference."""
+        """Checks the files, and that the sample of raw rows still gives the stored records.
+
+        Args:
+            export: An export to send the sample through too.
+
+        Returns:
+            A line for each check that passed.
+
+        Raises:
+            VerificationError: Something differs. The message has a line for each finding.
+        """
         from .serving.verify.verifier import verify
 
         with os_errors_explained():
@@ -320,10 +382,14 @@ class Output:
         verbose: bool = False,
         progress: Progress | None = None,
     ) -> Output:
-        """Writes new raw data through this output's graph, with no refit. The label may be absent.
+        """Writes new raw data through this output's graph, with no refit, as another output.
 
-        `data` is a path, a list of paths, or what `run` takes as `data`. `source` overrides the
-        job's settings for reading it.
+        The other arguments are those of `run`.
+
+        Args:
+            data: A path, a list of paths, or what `run` takes as `data`. It needs no label.
+            output: Where to write.
+            source: Settings that override the job's [source](sources.md), such as `encoding`.
         """
         from .pipelines.apply import apply_output
         from .pipelines.launch import Launch
@@ -345,7 +411,15 @@ class Output:
         verbose: bool = False,
         progress: Progress | None = None,
     ) -> Drift:
-        """Compares new raw data with train. The result's `drifted` lists the columns in alarm."""
+        """Compares new raw data with the train split, column by column.
+
+        The other arguments are those of `apply`.
+
+        Args:
+            data: A path, a list of paths, or what `run` takes as `data`.
+            thresholds: Values that override the job's [drift thresholds](new-data.md#drift).
+            report: A file to write an HTML report to.
+        """
         from .pipelines.drift import drift_from
         from .pipelines.launch import Launch
         from .pipelines.new_data import NewData

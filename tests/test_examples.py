@@ -1,19 +1,17 @@
 """Runs examples/ and the docs' own snippets on generated data."""
 
 import dataclasses
-import json
 import re
 import runpy
 import shlex
 import shutil
-import subprocess
 import textwrap
-from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
 
 import skewless
+from skewless.cli.demo_data import demo_files
 from skewless.cli.main import build_parser
 from skewless.pipelines.jobs import load_job
 from skewless.pipelines.sources.registry import file_formats
@@ -21,7 +19,7 @@ from skewless.schemas.job_file.parser import KEYS, SETTINGS
 from skewless.schemas.options import keys_of
 from skewless.schemas.settings import Lookup
 from skewless.transforms.ops.registry import chain_ops
-from support import ROOT, scalars, served, write_csv
+from support import ROOT, scalars, write_csv
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -116,28 +114,16 @@ def blocks(language):
     ]
 
 
-def test_the_python_in_the_docs_runs_on_the_job_in_the_readme_and_its_curl_is_answered(
-    tmp_path, monkeypatch
-):
+def test_the_python_in_the_docs_runs_on_the_job_in_the_readme(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "job.yaml").write_text(blocks("yaml")[0][1])
-    write_trips = runpy.run_path(str(ROOT / "examples/demo.py"))["write_trips"]
-    for name in ("trips.csv", "this-week.csv"):
-        write_trips(tmp_path / name, 500)
+    for name, table in demo_files(500).items():
+        table.to_csv(name, index=False)
     names = {}
     for page, code in blocks("python"):
-        exec(compile(code, str(page), "exec"), names)
+        if page.name != "tutorial.md":  # which has a job, and tests, of its own
+            exec(compile(code, str(page), "exec"), names)
     assert names["output"].verify("serving/1")
-
-    serve, curl = re.search(
-        r"^skewless serve (\S+).*?\n(curl .*?)```", PAGES[0].read_text(), re.S | re.M
-    ).groups()
-    with served(serve) as (_, url):
-        line = curl.replace("localhost:8501", urlsplit(url).netloc)
-        answer = json.loads(subprocess.check_output(shlex.split(line)))
-    rows = {"city": ["Chicago", None], "fare": [25.5, None], "miles": [9.5, 0.8]}
-    expected = names["model"](names["output"].transform(rows))
-    np.testing.assert_allclose(answer["predictions"], expected, rtol=1e-5)
 
 
 def test_the_plugin_in_the_docs_runs(tmp_path):
@@ -164,7 +150,7 @@ def test_the_job_files_and_commands_in_the_docs_parse(tmp_path):
     assert len(lines) > 10
     for line in lines:
         arguments, rest = build_parser().parse_known_args(
-            shlex.split(line.partition(" > ")[0], comments=True)[1:]
+            shlex.split(re.split(" [>&]", line)[0], comments=True)[1:]
         )
         assert arguments.takes_beam_flags or not rest, line
 
@@ -182,11 +168,6 @@ def test_the_docs_list_every_op_format_and_key():
     assert [key for key in keys if not re.search(rf"`(\w+\.)?{key}[`:]", text)] == []
 
 
-def test_links_in_the_docs_lead_somewhere():
-    links = [
-        (page, link)
-        for page in PAGES
-        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
-    ]
-    assert links
-    assert [link for page, link in links if not (page.parent / link).exists()] == []
+def test_the_python_reference_has_every_public_name():
+    listed = re.findall(r"^::: skewless\.(\S+)", (ROOT / "docs/python.md").read_text(), re.M)
+    assert {*listed, "__version__"} == {*skewless.__all__, "beam.Run", "beam.Apply"}

@@ -76,3 +76,11 @@ def test_an_installed_skewless_runs_a_job(tmp_path, repository, way):
         env=os.environ | {"PYTHONPATH": path},
     )
     assert "Read 50 rows: 50 written" in printed
+
+
+def test_python_that_starts_in_a_clone_imports_the_clone():
+    """There, the folder skewless/ hides an installed copy."""
+    code = "import skewless.schemas.job as job; print(job.__file__)"
+    path = {"PYTHONPATH": os.pathsep.join(site.getsitepackages())}
+    printed = call(sys.executable, "-S", "-c", code, cwd=ROOT, env=os.environ | path)
+    assert printed.strip() == str(ROOT / "schemas/job.py")

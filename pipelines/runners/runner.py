@@ -12,6 +12,7 @@ from collections.abc import Iterator
 import apache_beam as beam
 
 from ...schemas.errors import SkewlessError, argument
+from ...schemas.private_apis import without_interactive_beam
 from ...storage.clients import current_flags, use_flags
 from ...storage.disk import LocalPath
 from ...storage.locate import locate
@@ -100,7 +101,8 @@ class Runner:
         try:
             with self.options.engine() as engine:
                 pipeline = beam.Pipeline(runner or engine, self.options.for_next_pipeline())
-                _ = pipeline | "skewless" >> transform
+                with without_interactive_beam():
+                    _ = pipeline | "skewless" >> transform
                 result = pipeline.run()
                 if link := self.options.console_link(result):
                     self._progress.note(link)

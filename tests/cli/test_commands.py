@@ -136,3 +136,13 @@ def test_a_slip_gets_its_fix(trips_output, tmp_path, monkeypatch, capsys, argume
     )
     assert main(arguments.split()) in (1, 2)
     assert words in capsys.readouterr().err
+
+
+def test_demo_data_can_be_written_twice_but_never_over_other_data(tmp_path, capsys):
+    assert main(["demo-data", str(tmp_path / "a")]) == main(["demo-data", str(tmp_path / "a")]) == 0
+    assert (tmp_path / "a/trips.csv").read_text().count("\n") == 20_001
+    (tmp_path / "this-week.csv").write_text("mine")
+    assert main(["demo-data", str(tmp_path)]) == 2
+    assert "this-week.csv: it exists already" in capsys.readouterr().err
+    assert (tmp_path / "this-week.csv").read_text() == "mine"
+    assert not (tmp_path / "trips.csv").exists()

@@ -87,7 +87,7 @@ def profiled(**columns):
         kind = "category" if values.dtype.kind == "i" else "number"
         total = ColumnProfile(kind)
         distinct, counts = np.unique(values, return_counts=True)
-        total.merge(ColumnProfile.of(kind, pa.array(distinct, from_pandas=True), counts))
+        total.merge(ColumnProfile.of(kind, pa.array(distinct, from_pandas=True), counts, 1 << 14))
         profiles[name] = total.to_json()
     return {"columns": profiles, "features": {}}
 
