@@ -50,9 +50,21 @@ def test_700_columns_with_hostile_names_stay_text_and_can_be_filtered(run, page)
     assert card.locator("h3 bdi").text_content() == HOSTILE[0]
     assert sorted(card.locator("td bdi").all_text_contents()) == sorted(HOSTILE)
     assert page.locator("tr[data-name]:visible").count() == 1
+    assert page.locator("figure:visible li").all_text_contents() == [HOSTILE[0]] * 2
     assert (page.evaluate("window.hacked"), page.locator("img").count(), requests, errors) == (
         None,
         0,
         [url],
         [],
     )
+
+
+def test_what_a_notebook_shows_keeps_hostile_names_as_text(run, page):
+    data = dict.fromkeys(HOSTILE, HOSTILE * 20)
+    features = {name: ["vocabulary"] for name in HOSTILE}
+    output = run(data, dict.fromkeys(HOSTILE, "string"), features, label=HOSTILE[0])
+    for shown in (output, output.drift(data)):
+        page.set_content(shown._repr_html_())
+        assert page.locator("b > bdi").all_text_contents() == HOSTILE
+        assert set(page.locator(".top bdi").all_text_contents()) == set(HOSTILE)
+        assert (page.evaluate("window.hacked"), page.locator("img, script").count()) == (None, 0)
