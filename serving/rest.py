@@ -99,8 +99,10 @@ class RestApi:
         return {names[0]: data} if is_bare else data
 
     def _run_examples(self, data: Any) -> dict[str, np.ndarray]:
-        examples = []
-        for row, item in enumerate(data.get("examples", []) if isinstance(data, dict) else data):
+        items, examples = data.get("examples") if isinstance(data, dict) else data, []
+        if not (isinstance(items, list) and items):
+            raise DataError(f'{EXAMPLES} takes one input. Send a list of rows as "examples".')
+        for row, item in enumerate(items):
             try:
                 examples.append(base64.b64decode(item.get("examples", item)["b64"], validate=True))
             except (AttributeError, LookupError, TypeError, ValueError):

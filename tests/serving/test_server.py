@@ -114,6 +114,8 @@ def test_it_takes_tf_examples(address):
     request = {"signature_name": "serve_examples", "instances": [{"b64": b64(record)}]}
     (row,) = ask(address, request)[1]["predictions"]
     assert (row["price_usd"], row["start"]) == (2.5, 2)
+    request = {"signature_name": "serve_examples", "inputs": {"examples": [{"b64": b64(record)}]}}
+    assert ask(address, request)[1]["outputs"]["price_usd"] == [2.5]
 
 
 @pytest.mark.parametrize(
@@ -150,6 +152,11 @@ def test_a_bad_row_gets_a_400_with_its_number_and_column(address, change, messag
         ({"inputs": {"start": [1, 2], "price_usd": 1}}, "price_usd"),
         ({"instances": [ROW], "signature_name": "serve_txt"}, "serve_text"),
         ({"instances": [{"b64": "/w=="}], "signature_name": "serve_examples"}, "tf.Examples"),
+        ({"inputs": {"example": [{"b64": ""}]}, "signature_name": "serve_examples"}, '"examples"'),
+        (
+            {"inputs": {"examples": 3, "other": [1]}, "signature_name": "serve_examples"},
+            '"examples"',
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
