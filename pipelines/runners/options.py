@@ -24,7 +24,11 @@ _RUNNER_NAMES = [
     f"{name}Runner"
     for name in ("Direct", "Dask", "Dataflow", "Flink", "Portable", "Prism", "Spark")
 ]
-_OWN_FLAGS = ("output", "overwrite", "extend", "keep", "resume", "source", "verbose")
+_OWN_FLAGS = (
+    *("output", "overwrite", "extend", "keep", "resume", "source", "verbose"),
+    *("job", "json", "report"),
+)
+"""Those of the commands that pass other flags to Beam, to suggest for a misspelt one."""
 
 
 class RunnerOptions:
