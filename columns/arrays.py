@@ -1,5 +1,8 @@
 """Views between Arrow arrays and NumPy, and the Arrow type of each column type."""
 
+import itertools
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -94,6 +97,13 @@ def ranges(starts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndar
     offsets = offsets_of(lengths)
     owners = parents_of(offsets)
     return np.arange(len(owners)) + (starts - offsets[:-1])[owners], owners
+
+
+def nested_lists(items: list, levels: Sequence[np.ndarray]) -> list:
+    """The items in Python lists. `levels` has the offsets of each depth, outermost first."""
+    for offsets in reversed(levels):
+        items = [items[start:end] for start, end in itertools.pairwise(offsets)]
+    return items
 
 
 def list_parts(lists: pa.Array) -> tuple[np.ndarray, pa.Array]:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ..columns.arrays import nested_lists, parents_of
 from ..schemas.errors import JobError, quoted
 from ..schemas.manifest import Manifest
 from ..schemas.value_type import ValueType
@@ -17,31 +18,26 @@ def decode(
     name: str, manifest: Manifest, values: Any, keys: Any, assets: Location, plugins: Ops
 ) -> Any:
     """Undoes the ops from the last to the first. Ragged values come back as lists."""
-    if hasattr(values, "flat_values"):
-        rows = decode(name, manifest, values.flat_values, None, assets, plugins).tolist()
-        for splits in reversed(values.nested_row_splits):
-            rows = [
-                rows[start:end]
-                for start, end in zip(splits.numpy(), splits.numpy()[1:], strict=False)
-            ]
-        return rows
-    spec, result = manifest.feature(name), np.asarray(values)
+    levels = [splits.numpy() for splits in getattr(values, "nested_row_splits", ())]
+    spec, result = manifest.feature(name), np.asarray(values.flat_values if levels else values)
     moved_ids = spec.cardinality is not None and not first_token_id(spec)
     for step in reversed(spec.own_ops):
         op, extra = restore(step, plugins), dict[str, Any](moved_ids=moved_ids)
         if keys is not None and (column := op.key_column()):
             kind = manifest.schema.get(column, ValueType("int"))
             texts = [_key_text(key, column, kind) for key in np.asarray(keys, object).ravel()]
-            if len(texts) != len(result):
-                raise JobError(
-                    f"There are {len(texts)} keys for {len(result)} rows. Give one for each."
-                )
-            extra["row_keys"] = np.array(texts, object).reshape(-1, *[1] * (result.ndim - 1))
+            rows = len(levels[0]) - 1 if levels else len(result)
+            if len(texts) != rows:
+                raise JobError(f"There are {len(texts)} keys for {rows} rows. Give one for each.")
+            row_keys = np.array(texts, object)
+            for offsets in levels:  # each item of a list has the key of its row
+                row_keys = row_keys[parents_of(offsets)]
+            extra["row_keys"] = row_keys.reshape(-1, *[1] * (result.ndim - 1))
         try:
             result = op.invert(result, Fitted(step.fitted | extra, assets))
         except JobError as error:
             raise JobError(f"Feature {quoted(name)}: {error}") from None
-    return result
+    return nested_lists(result.tolist(), levels) if levels else result
 
 
 def _key_text(key: Any, column: str, kind: ValueType) -> str | None:

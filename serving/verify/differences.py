@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+
+from ...columns.arrays import nested_lists
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,8 @@ def by_row(tensor: tf.Tensor) -> Any:
         return [[indices[mask, 1:], values[mask]] for mask in masks]
     if not isinstance(tensor, tf.RaggedTensor):
         return tensor.numpy()
-    lists = tensor.flat_values.numpy().tolist()  # `to_list` would run an op for each inner list
-    for splits in reversed(tensor.nested_row_splits):
-        lists = [lists[start:end] for start, end in itertools.pairwise(splits.numpy())]
-    return lists
+    items = tensor.flat_values.numpy().tolist()  # `to_list` would run an op for each inner list
+    return nested_lists(items, [splits.numpy() for splits in tensor.nested_row_splits])
 
 
 def _same(a: Any, b: Any, tolerance: float) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
+import tensorflow as tf
 
 import skewless
 from skewless.summaries.moments import Moments
@@ -177,6 +178,19 @@ def test_a_key_may_be_a_feature_and_its_ints_may_be_huge(run):
     output = run(data, {"k": "string", "n": "optional int"}, features)
     assert (scalars(output, "z"), scalars(output, "b")) == ([-1, 1, -1, 1, 0], [0, 1, 0, 1, 2])
     assert output.decode("z", [1.0], keys=["b"]).tolist() == [5]
+
+
+def test_lists_are_decoded_with_the_key_of_their_row(run):
+    data = {"k": ["a", "b"], "flat": [[1, 3], [10, 30]], "deep": [[[1], [3]], [[10, 30]]]}
+    schema = {"k": "string", "flat": "list of float", "deep": "list of list of float"}
+    output = run(data, schema, {name: [{"z_score": {"per": "k"}}] for name in ("flat", "deep")})
+    # Key a has the mean 2 and the deviation 1, and key b has 20 and 10.
+    keys, flat = ["b", "b", "a"], tf.ragged.constant([[1.0, -1.0], [], [2.0]])
+    assert output.decode("flat", flat, keys=keys) == [[30, 10], [], [4]]
+    deep = tf.ragged.constant([[[1.0], [], [0.0, 2.0]], [], [[-1.0]]])
+    assert output.decode("deep", deep, keys=keys) == [[[30], [], [20, 40]], [], [[1]]]
+    with pytest.raises(skewless.JobError, match="4 keys for 3 rows"):
+        output.decode("deep", deep, keys=[*keys, "a"])
 
 
 def test_a_given_vocabulary_file_sets_the_ids(run, tmp_path):
