@@ -161,6 +161,18 @@ def test_a_call_of_python_is_named_as_unfit_to_serve(run):
     assert "only this process can verify or serve it" in output.manifest.warnings[0]
 
 
+def test_a_call_of_python_is_found_inside_a_loop(run):
+    def function(inputs):
+        def one(x):
+            return tf.reshape(tf.numpy_function(np.abs, [x], tf.float32), [])
+
+        return {"y": tf.map_fn(one, tf.reshape(inputs["x"], [-1]))}
+
+    output = run({"x": [1, -2]}, {"x": "float"}, None, preprocessing_fn=function)
+    assert scalars(output, "y") == [1, 2]
+    assert "only this process can verify or serve it" in "".join(output.manifest.warnings)
+
+
 def surveyed(function, tmp_path):
     specs = {"x": tf.TensorSpec([None], tf.float32), "key": tf.TensorSpec([None], tf.string)}
     raw, outputs = {}, {}

@@ -10,6 +10,7 @@ from typing import Any
 from ...schemas.errors import JobError, quoted
 from ..cleaning import flat_values
 from ..lazy import Tensor, tf
+from ..saved import calls_python
 from .analyzer import Analyzer
 from .dataflow import Dependencies, ancestors, before_rounding, parents
 from .tft_internals import TracedAnalyzer, analyzers_in, id_ranges
@@ -92,7 +93,7 @@ def survey(
             f"{' and '.join(others)} can't run in skewless's own scan, so all of the function's "
             "analyzers run through tft_beam.AnalyzeDataset, which is several times slower."
         )
-    if any("PyFunc" in op.type for op in graph.get_operations()):
+    if calls_python(graph.as_graph_def()):
         found.warnings.append(
             "The function calls Python, as tft.apply_pyfunc does, and no saved graph can hold "
             "that: only this process can verify or serve it. Write that step in TensorFlow ops."
