@@ -21,7 +21,10 @@ class Tfds(TFRecords):
     takes_name = is_dataset = has_side_files = True
 
     def owns(self, names: Iterable[str]) -> bool:
-        return any(name.endswith(INFO_FILE) for name in names)
+        """Hugging Face's datasets have a file of the same name, but beside Arrow files."""
+        paths = [name.rpartition("/") for name in names]
+        with_info = {folder for folder, _, file in paths if file == INFO_FILE}
+        return bool(with_info - {folder for folder, _, file in paths if file.endswith(".arrow")})
 
     def default_path(self) -> str:
         return os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")

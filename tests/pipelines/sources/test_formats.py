@@ -251,6 +251,22 @@ def test_data_from_python(run, data):
     assert stored(output) == {"n": [[1], [0], [3]], "s": [[b"a"], [b"?"], [b"b"]]}
 
 
+def test_a_file_named_like_that_of_tfds_does_not_make_a_folder_tfds(tmp_path):
+    pq.write_table(pa.table({"id": [1, 2]}), tmp_path / "data.parquet")
+    (tmp_path / "my_dataset_info.json").write_text("{}")
+    assert Read(tmp_path, {"id": "int"}).columns == {"id": [1, 2]}
+
+
+def test_a_folder_that_hugging_face_saved_is_read_as_arrow(tmp_path):
+    table, shard = pa.table({"id": [1, 2]}), "data-00000-of-00001.arrow"
+    with pa.ipc.new_stream(tmp_path / shard, table.schema) as writer:
+        writer.write_table(table)
+    info = {"features": {"id": {"dtype": "int64", "_type": "Value"}}}
+    (tmp_path / "dataset_info.json").write_text(json.dumps(info))
+    (tmp_path / "state.json").write_text(json.dumps({"_data_files": [{"filename": shard}]}))
+    assert Read(tmp_path, {"id": "int"}).columns == {"id": [1, 2]}
+
+
 def test_a_prepared_tfds_dataset_keeps_its_splits(tmp_path):
     import tensorflow_datasets as tfds
 
@@ -281,12 +297,12 @@ def test_a_prepared_tfds_dataset_keeps_its_splits(tmp_path):
         download_config=tfds.download.DownloadConfig(try_download_gcs=False)
     )
     sources = [
-        {"path": str(tmp_path / "tfds"), "name": "tiny"},
+        {"path": str(tmp_path / "tfds"), "format": "tfds", "name": "tiny"},
         {"path": str(tmp_path / "tfds/tiny/1.0.0")},
     ]
     for source in sources:
         job = {
-            "source": {"format": "tfds", **source},
+            "source": source,
             "schema": {"image": "image", "label": "int"},
             "features": {"image": [], "label": []},
         }
