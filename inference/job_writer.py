@@ -254,22 +254,22 @@ def _guess_columns(draft: Draft, settings: ReadSettings, sample: Sample) -> dict
         if delimiter:
             marks.add(name, spread, ValueType("float"))
     source, guesses = settings.source, {}
-    doubts: dict[str, tuple[Any, str]] = {}  # by key: the value chosen, and an ambiguous cell
+    doubts: dict[str, tuple[Any, str | None]] = {}  # by key: the choice, and an ambiguous cell
     for name, cells in columns.items():
         decimal = source.decimal or marks.leader(name, spellings.MARKS)
         order = dates.leader(name, spellings.ORDERS)
-        may_be_comma = delimiter == ";" and marks.doubt(name) and marks.counts[name]["either,"]
+        may_be_comma = delimiter == ";" and marks.doubt(name) and "either," in marks.of(name).counts
         spelling = Spelling(
             decimal or ("," if may_be_comma else "."),
-            source.day_first or order == "day",
+            order == "day" if source.day_first is None else source.day_first,
             source.missing_values,
         )
         guess = guesses[name] = guess_column(name, cells, spelling, sample.is_partial)
         base = guess.kind.base if guess else None
         if base == "timestamp" and source.day_first is None and not order and dates.doubt(name):
-            doubts.setdefault("day_first", (False, dates.examples[name]))
+            doubts.setdefault("day_first", (False, dates.of(name).example))
         if base in ("int", "float") and not decimal and marks.doubt(name):
-            doubts.setdefault("decimal", (spelling.decimal, marks.examples[name]))
+            doubts.setdefault("decimal", (spelling.decimal, marks.of(name).example))
     for key, (value, cell) in doubts.items():
         if key not in draft.source.values:
             draft.check(key, value, f"{quoted(cell)} is ambiguous")

@@ -93,6 +93,16 @@ def test_init_on_a_file_with_no_header_and_on_an_ambiguous_one(tmp_path, capsys)
     assert 'CHECK day_first: false, as "03/04/2025" is ambiguous' in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(("day_first", "kind"), [(True, "timestamp"), (False, "string")])
+def test_init_reads_dates_in_the_order_that_it_is_given(tmp_path, day_first, kind):
+    days = [f"{13 + n % 5}/03/2025" for n in range(30)]  # there is no 13th month
+    write_csv(tmp_path / "a.csv", {"n": [n % 7 for n in range(30)], "day": days})
+    text, _ = draft_job(str(tmp_path / "a.csv"), None, {"day_first": day_first}, "")
+    schema = YAML(typ="safe").load(text)["schema"]
+    assert schema["day"] == kind
+    assert not Read(tmp_path / "a.csv", schema, day_first=day_first).rejects
+
+
 def test_init_recognises_an_image_folder(tmp_path):
     for number in range(6):
         (folder := tmp_path / "photos" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -32,14 +31,6 @@ class Evidence:
 
     def of(self, name: str) -> Clues:
         return self.columns.get(name, _NO_CLUES)
-
-    @property
-    def counts(self) -> dict[str, Counter[str]]:
-        return {name: Counter(clues.counts) for name, clues in self.columns.items()}
-
-    @property
-    def examples(self) -> dict[str, str]:
-        return {name: clues.example for name, clues in self.columns.items() if clues.example}
 
     def add(self, name: str, cells: Cells, kind: ValueType) -> None:
         self.note(name, clues_in(cells, kind, np.array([0, len(cells)]))[0])
