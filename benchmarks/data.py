@@ -17,26 +17,26 @@ Job = dict[str, Any]
 PHOTO_SIDE = 128
 
 
-def _draft(path: Path) -> Path:
+def draft_of(path: Path) -> Path:
     return path.with_name(f"draft-{path.name}")
 
 
 def _write_csv(path: Path, blocks: Any) -> None:
-    with _draft(path).open("wb") as file:
+    with draft_of(path).open("wb") as file:
         for index, table in enumerate(blocks):
             pyarrow.csv.write_csv(
                 table,
                 file,
                 pyarrow.csv.WriteOptions(include_header=not index, quoting_style="none"),
             )
-    _draft(path).rename(path)
+    draft_of(path).rename(path)
 
 
 def clicks(folder: Path, rows: int) -> Job:
     path = folder / f"clicks-{rows}.csv"
     if not path.exists():
-        make_clicks.main(rows, str(_draft(path)), 0)
-        _draft(path).rename(path)
+        make_clicks.write(rows, draft_of(path))
+        draft_of(path).rename(path)
     job = YAML(typ="safe").load(Path(__file__).with_name("clicks.yaml"))
     return job | {"source": {"path": str(path)}}
 
@@ -151,10 +151,10 @@ def photos(folder: Path) -> Job:
             smooth = np.asarray(coarse.resize((width, height), Image.Resampling.BICUBIC))
             grainy = (smooth + rng.normal(0, 12, (height, width, 1))).clip(0, 255).astype(np.uint8)
             Image.fromarray(grainy).save(encoded := io.BytesIO(), "JPEG", quality=90)
-            (home := _draft(path) / f"class{number % 10}").mkdir(parents=True, exist_ok=True)
+            (home := draft_of(path) / f"class{number % 10}").mkdir(parents=True, exist_ok=True)
             for copy in range(40):
                 (home / f"{number}-{copy}.jpg").write_bytes(encoded.getvalue())
-        _draft(path).rename(path)
+        draft_of(path).rename(path)
     return {
         "source": {"path": str(path), "format": "images"},
         "features": {

@@ -142,15 +142,15 @@ def loader(path: str) -> dict[str, float]:
 
 
 def batches(path: str) -> dict[str, float]:
-    """Rows per second of one epoch, shuffled as for training: by the clock, and of CPU time."""
+    """Rows per second of one epoch, shuffled as for training."""
     output = skewless.load(path)
     epoch = output.batches("train", 256)
-    start, cpu_start = time.perf_counter(), time.process_time()
+    start = time.perf_counter()
     rows = sum(len(labels) for _, labels in epoch)
-    seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
+    seconds = time.perf_counter() - start
     if rows != output.splits["train"]:
         sys.exit(f"batches gave {rows:,} rows of {output.splits['train']:,}.")
-    return {"rows": rows, "rate": rows / seconds, "cpu_rate": rows / cpu_seconds}
+    return {"rate": rows / seconds}
 
 
 def _clicks_model(output: skewless.Output) -> Any:

@@ -1,4 +1,4 @@
-"""The same jobs by other means: Polars, the last release, tf.Transform and Keras layers."""
+"""The same jobs by other means: Polars, the first release, tf.Transform and Keras layers."""
 
 import functools
 import json

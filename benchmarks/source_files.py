@@ -17,8 +17,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
-
-Job = dict[str, Any]
+from data import Job, draft_of
 
 TRIPS = 200_000
 
@@ -46,7 +45,7 @@ def trips(folder: Path, extension: str, files: int) -> Job:
                 "tipped": rng.integers(0, 2, TRIPS),
             }
         )
-        (draft := folder / f"draft-{path.name}").mkdir(exist_ok=True)
+        (draft := draft_of(path)).mkdir(exist_ok=True)
         for number in range(files):
             own = table.slice(number * TRIPS // files, TRIPS // files)
             _write(own, draft / f"{number:05}.{extension}")
@@ -74,7 +73,7 @@ def notes(folder: Path) -> Job:
     if not path.exists():
         words = np.array(["plain ", "words, ", 'a 5" nail ', "and more\n", "on and on and on "])
         texts = pa.array(["".join(rng.choice(words, rng.integers(5, 40))) for _ in range(10_000)])
-        draft = folder / "draft-notes.csv"
+        draft = draft_of(path)
         with pyarrow.csv.CSVWriter(draft, pa.schema({"n": "int64", "note": "string"})) as writer:
             for _ in range(50):
                 picked = rng.integers(0, len(texts), 100_000)
