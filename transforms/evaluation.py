@@ -1,4 +1,4 @@
-"""Compiles a job's features into one preprocessing_fn."""
+"""Evaluates a job's steps on tensors, and traces and saves the graph of its features."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .fitted import FittedSteps
 from .images.pixels import SIZE_SUFFIX, pixel_bytes
 from .lazy import Tensor, tf
 from .ops.registry import is_built_in, saved_op
-from .raw import raw_spec
+from .raw import raw_signature
 from .saved import SavedTransform
 from .user_code.contract import checked_apply, refuse_python_calls
 from .values import ImagePlan, Values, from_output, from_raw
@@ -82,7 +82,7 @@ def function_outputs(outputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 class Features:
-    """The preprocessing_fn of the built-in ops. Calling it also fills in `specs` and `images`."""
+    """The function from raw columns to features. Calling it also fills in `specs` and `images`."""
 
     def __init__(self, features: Mapping[str, Step], fitted: FittedSteps) -> None:
         self._features = features
@@ -131,8 +131,7 @@ def traced(function: Callable[..., Any], schema: Mapping[str, ValueType]) -> Any
     def transform_fn(inputs: dict[str, Tensor]) -> Any:
         return function(inputs)
 
-    specs = {name: raw_spec(kind) for name, kind in schema.items()}
-    return tf.function(transform_fn, autograph=False).get_concrete_function(specs)
+    return tf.function(transform_fn, autograph=False).get_concrete_function(raw_signature(schema))
 
 
 def save_traced(

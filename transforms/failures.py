@@ -1,9 +1,10 @@
-"""Reads TensorFlow's long error messages."""
+"""Makes a graph fail on a bad row, and reads TensorFlow's long error messages."""
 
 import contextlib
 from collections.abc import Iterator
 
-from .lazy import tf
+from ..columns.arrays import as_text
+from .lazy import Tensor, tf
 
 
 def cause_of(error: Exception) -> str:
@@ -20,5 +21,11 @@ def readable_failures() -> Iterator[None]:
     try:
         yield
     except UnicodeDecodeError as error:
-        message = error.object.decode(errors="backslashreplace")
-        raise tf.errors.InvalidArgumentError(None, None, message) from None
+        raise tf.errors.InvalidArgumentError(None, None, as_text(error.object)) from None
+
+
+def require(holds: Tensor, problem: str, tensor: Tensor) -> Tensor:
+    """`tensor`, if all of `holds` is true. Otherwise the graph fails, and the row is rejected."""
+    check = tf.raw_ops.Assert(condition=tf.reduce_all(holds), data=[problem])
+    with tf.control_dependencies([check]):
+        return tf.identity(tensor)

@@ -34,6 +34,10 @@ def raw_spec(kind: ValueType) -> Any:
     return tf.TensorSpec([None], raw_dtype(kind))
 
 
+def raw_signature(schema: Mapping[str, ValueType]) -> dict[str, Any]:
+    return {name: raw_spec(kind) for name, kind in schema.items()}
+
+
 def rows_per_call(columns: Mapping[str, pa.Array], schema: Mapping[str, ValueType]) -> int:
     """Text grows sevenfold as tokens, so a megabyte of it is quickest. Images gain from more."""
     fits = (

@@ -95,10 +95,9 @@ def feature_spec(features: Mapping[str, FeatureSpec], record: str) -> tuple[dict
     lists: dict[str, Any] = {}
     for name, spec in features.items():
         if has_steps(spec, record):
-            is_nested = len(spec.shape) == 2
             lists[name] = (
                 tf.io.RaggedFeature(spec.dtype, row_splits_dtype=tf.int64)
-                if is_nested or spec.is_variable_list
+                if spec.is_variable_list
                 else tf.io.FixedLenSequenceFeature([], spec.dtype)
             )
         else:

@@ -9,6 +9,7 @@ from .failures import readable_failures
 from .images.pixels import SIZE_SUFFIX, image_features
 from .lazy import Tensor, tf
 from .traced import TracedTransform, owners_of
+from .values import sparse_to_ragged
 
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
@@ -47,7 +48,7 @@ class SavedTransform(TracedTransform):
         """
         raw = {name: raw[name] for name in self.specs if name in raw}
         graph, needs = self._function.graph, self.columns_by_output()
-        kept = {op for op, columns in self._columns_by_op().items() if columns <= raw.keys()}
+        kept = {op.name for op, columns in self._columns_by_op().items() if columns <= raw.keys()}
         whole = graph.as_graph_def()
         copy = tf.compat.v1.GraphDef(versions=whole.versions, library=whole.library)
         copy.node.extend(node for node in whole.node if node.name in kept)
@@ -90,8 +91,7 @@ class ModelInputs:
             sizes = [stored[name + SIZE_SUFFIX]] if None in spec.shape else []
             return tf.ensure_shape(function(tensor, *sizes), [None, *spec.shape])
         if spec.layout == "list" and isinstance(tensor, tf.SparseTensor):
-            rows, count = tensor.indices[:, 0], tensor.dense_shape[0]
-            return tf.RaggedTensor.from_value_rowids(tensor.values, rows, count, validate=False)
+            return sparse_to_ragged(tensor)
         return tensor
 
 

@@ -155,9 +155,8 @@ def to_tensors(batch: pa.RecordBatch, features: Mapping[str, FeatureSpec]) -> di
         elif spec.layout == "dense":
             tensors[name] = _dense_tensor(column, spec.shape)
         else:
-            offsets, items = list_parts(column)
-            inner = _inner_tensor(items, spec.shape[1:])
-            tensors[name] = tf.RaggedTensor.from_row_splits(inner, offsets, validate=False)
+            # Parsing a record gives a ragged first level, even where its length is fixed.
+            tensors[name] = _inner_tensor(column, (None, *spec.shape[1:]))
     return tensors
 
 

@@ -23,7 +23,7 @@ class TracedTransform:
         graph, sources = self._function.graph, self._columns_by_op()
         columns: dict[str, set[str]] = {}
         for name, tensor in zip(owners_of(self.output_specs()), graph.outputs, strict=True):
-            columns.setdefault(name, set()).update(sources[tensor.op.name])
+            columns.setdefault(name, set()).update(sources[tensor.op])
         return {name: tuple(sorted(found)) for name, found in columns.items()}
 
     def digest(self) -> str:
@@ -45,7 +45,7 @@ class TracedTransform:
         hashes: dict[Any, str] = {}
         for op in graph.get_operations():
             inputs = [(hashes[tensor.op], tensor.value_index) for tensor in op.inputs]
-            own = [of_node(op.node_def), captured.get(op), sorted(columns[op.name])]
+            own = [of_node(op.node_def), captured.get(op), sorted(columns[op])]
             hashes[op] = _hash([own, inputs])
         variables = [variable.numpy().tobytes() for variable in graph.variables]
         return _hash([[hashes[tensor.op] for tensor in graph.outputs], sorted(variables)])
@@ -60,14 +60,19 @@ class TracedTransform:
             if value.dtype != tf.resource
         }
 
-    def _columns_by_op(self) -> dict[str, set[str]]:
+    def _columns_by_op(self) -> dict[Any, set[str]]:
         graph = self._function.graph
         owners = dict(zip((t.op for t in graph.inputs), owners_of(self.specs), strict=False))
-        sources: dict[str, set[str]] = {}
-        for op in graph.get_operations():  # inputs come before the ops that use them
-            own = {owners[op]} if op in owners else set()
-            sources[op.name] = own.union(*(sources.get(t.op.name, ()) for t in op.inputs))
-        return sources
+        return columns_by_op(graph, owners)
+
+
+def columns_by_op(graph: Any, owners: Mapping[Any, str]) -> dict[Any, set[str]]:
+    """The raw columns that each op is computed from. `owners` has the column of each input's op."""
+    sources: dict[Any, set[str]] = {}
+    for op in graph.get_operations():  # inputs come before the ops that use them
+        own = {owners[op]} if op in owners else set()
+        sources[op] = own.union(*(sources.get(tensor.op, ()) for tensor in op.inputs))
+    return sources
 
 
 def _without_folder(value: Tensor) -> Tensor:

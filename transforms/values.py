@@ -29,7 +29,7 @@ class Values:
     cardinality: int | None = None
     padded: bool = False
     other_inputs: tuple[Values, ...] = ()
-    """The op's other inputs: a cross's other columns, or the key of `per`."""
+    """The op's inputs after the first, such as a cross's other columns or the key of `per`."""
     image: ImagePlan | None = None
     first_id: int = 0
     """1 if the ids leave 0 to padding already, as those of a shared vocabulary may."""
@@ -78,6 +78,12 @@ class ImagePlan:
     size: tuple[int, int] | None = None
     scale: Callable[[Tensor], Tensor] | None = None
     """Records hold bytes, so this is applied to floats, later, by `pixels_fn`."""
+
+
+def sparse_to_ragged(lists: Tensor) -> Tensor:
+    """As `RaggedTensor.from_sparse`, without its checks. The indices must be in order."""
+    rows, count = lists.indices[:, 0], lists.dense_shape[0]
+    return tf.RaggedTensor.from_value_rowids(lists.values, rows, count, validate=False)
 
 
 def list_of_each_item(splits: Tensor) -> Tensor:
@@ -153,8 +159,7 @@ def _optional(raw: Tensor) -> Values:
 def _lists(raw: Tensor, kind: ValueType) -> Values:
     """Drops what a serving request can't tell from padding, so that training drops it too."""
     if kind.depth == 1:
-        rows = raw.dense_shape[0]
-        raw = tf.RaggedTensor.from_value_rowids(raw.values, raw.indices[:, 0], rows, validate=False)
+        raw = sparse_to_ragged(raw)
     values = Values(raw.flat_values, splits=tuple(raw.nested_row_splits))
     if (missing := is_missing(values.flat)) is not None:
         values = values.keeping(tf.logical_not(missing))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ..lazy import Tensor, tf
+from ..traced import columns_by_op
 
 _VALUES_INPUT = {"Identity": 0, "Reshape": 0, "Squeeze": 0, "ExpandDims": 0, "SparseToDense": 2}
 """Ops that only move values, and the input that has them."""
@@ -20,23 +21,13 @@ class Dependencies:
 
     def __init__(self, graph: Any, inputs: Mapping[str, Any]) -> None:
         self._names = list(inputs)
-        self._masks = {
-            tensor.op: 1 << position
-            for position, value in enumerate(inputs.values())
-            for tensor in components(value)
-        }
-        for op in graph.get_operations():  # inputs come before the ops that use them
-            mask = self._masks.get(op, 0)
-            for tensor in op.inputs:
-                mask |= self._masks[tensor.op]
-            self._masks[op] = mask
+        owners = {tensor.op: name for name, value in inputs.items() for tensor in components(value)}
+        self._by_op = columns_by_op(graph, owners)
 
     def columns(self, value: Any) -> tuple[str, ...]:
-        """For a tensor of any kind, or a list of them."""
-        mask = 0
-        for tensor in components(value):
-            mask |= self._masks[tensor.op]
-        return tuple(name for position, name in enumerate(self._names) if mask >> position & 1)
+        """For a tensor of any kind, or a list of them. They come in the order of the inputs."""
+        found = {name for tensor in components(value) for name in self._by_op[tensor.op]}
+        return tuple(name for name in self._names if name in found)
 
 
 def parents(op: Any) -> list[Any]:

@@ -14,7 +14,7 @@ from ...schemas.manifest import ColumnSpec
 from ..cleaning import cleaned
 from ..failures import readable_failures
 from ..lazy import Tensor, tf
-from ..raw import packed, raw_spec, raw_tensors, rows_per_call, unpacked
+from ..raw import packed, raw_signature, raw_tensors, rows_per_call, unpacked
 from ..traced import TracedTransform
 from ..user_code.function import UserFunction
 from . import tft_internals
@@ -68,7 +68,7 @@ class Fitting:
             for name, result in self.survey.results.items()
             if result.analyzer in self.fitted
         }
-        return {name: raw_spec(kind) for name, kind in self.schema.items()}, results, scratch
+        return raw_signature(self.schema), results, scratch
 
     def _traced(
         self, raw: dict[str, Any], clean: dict[str, Any]

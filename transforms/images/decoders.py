@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ..failures import require
 from ..lazy import Tensor, tf
 
 _HEAD_BYTES = 66
@@ -179,6 +180,4 @@ def _starts(data: Tensor, prefix: bytes) -> Tensor:
 
 
 def _checked(value: Tensor, is_good: Tensor, problem: str) -> Tensor:
-    check = tf.raw_ops.Assert(condition=is_good, data=[tf.constant(f"the image is {problem}")])
-    with tf.control_dependencies([check]):
-        return tf.identity(value)
+    return require(is_good, f"the image is {problem}", value)

@@ -52,7 +52,6 @@ class Expr(_Origin):
     """A missing input, a float that is not finite, or an int that overflows gives missing."""
 
     name = "expr"
-    joins_columns = True
     missing_becomes = "value"
     text: str
     tree: Node | None = field(default=None, repr=False)

@@ -13,7 +13,7 @@ from ..analyzers import tft_internals
 from ..analyzers.dataflow import Dependencies
 from ..analyzers.survey import Survey, survey
 from ..lazy import tf
-from ..raw import raw_spec
+from ..raw import raw_signature
 from .function import UserFunction
 from .inputs import spec_of
 
@@ -84,8 +84,7 @@ def _traced(
         outputs.update(function(inputs, schema))
         return outputs
 
-    specs = {name: raw_spec(kind) for name, kind in schema.items()}
-    return _Trace(tft_internals.trace(recording, specs, scratch), raw, outputs)
+    return _Trace(tft_internals.trace(recording, raw_signature(schema), scratch), raw, outputs)
 
 
 def _forms_asked_for(error: Exception, raw: Mapping[str, Any]) -> dict[str, str]:

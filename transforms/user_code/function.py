@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...schemas.errors import JobError, SkewlessError, quoted, suggestion
+from ...schemas.errors import JobError, SkewlessError, first_line_of, quoted, suggestion
 from ...schemas.value_type import ValueType
 from ...storage.scratch import Scratch
 from ..analyzers.tft_internals import awaits_results
@@ -156,7 +156,7 @@ def _problem(error: Exception, keys: list[str]) -> str:
     """`keys` are those of the function's inputs and of its custom_config."""
     if isinstance(error, AbsentName):
         return str(error)
-    cause = (str(error).strip().splitlines() or [""])[0].rstrip(".")
+    cause = first_line_of(error)
     fix = "Fix the function."
     if isinstance(error, KeyError):
         fix = "A column that the function reads must be in schema, and a setting in custom_config."

@@ -8,9 +8,10 @@ from typing import Any
 
 from ...schemas.errors import counted
 from ...schemas.value_type import ValueType
+from ..failures import require
 from ..lazy import Tensor, tf
 from ..raw import raw_dtype
-from ..values import from_raw, is_missing, list_sums
+from ..values import from_raw, is_missing, list_sums, sparse_to_ragged
 
 
 def spec_of(kind: ValueType, form: str) -> Any:
@@ -54,19 +55,9 @@ def _ragged(raw: Tensor, kind: ValueType) -> Any:
         values = from_raw(raw, kind)
         return values.ragged(tf.cast(values.flat, raw.dtype))
     if kind.optional:
-        present = _present(raw)
-        rows, count = present.indices[:, 0], present.dense_shape[0]
-        return tf.RaggedTensor.from_value_rowids(present.values, rows, count, validate=False)
+        return sparse_to_ragged(_present(raw))
     splits = tf.range(tf.size(raw, tf.int64) + 1)
     return tf.RaggedTensor.from_row_splits(raw, splits, validate=False)
-
-
-def _require(holds: Tensor, problem: str, tensor: Tensor) -> Tensor:
-    """The graph fails on a row for which it doesn't hold, so that row is rejected."""
-    with tf.control_dependencies(
-        [tf.raw_ops.Assert(condition=tf.reduce_all(holds), data=[problem])]
-    ):
-        return tf.identity(tensor)
 
 
 def _dense(name: str, spec: Any, lists: Any) -> Tensor:
@@ -76,7 +67,7 @@ def _dense(name: str, spec: Any, lists: Any) -> Tensor:
         fits |= tf.equal(lengths, 0)
     default = None if spec.default_value is None else tf.reshape(spec.default_value, [-1])[0]
     problem = f"the schema wants {counted(size, 'value')} in column {name}"
-    values = _require(fits, problem, lists.values)
+    values = require(fits, problem, lists.values)
     default = None if default is None else tf.cast(default, lists.dtype)
     rows = lists.with_values(values).to_tensor(default, shape=[None, size])
     return tf.reshape(rows, [-1, *spec.shape])
@@ -85,7 +76,7 @@ def _dense(name: str, spec: Any, lists: Any) -> Tensor:
 def _sparse(spec: Any, values: Any, positions: list[Any]) -> Tensor:
     same_lengths = [tf.equal(each.row_lengths(), values.row_lengths()) for each in positions]
     problem = f"column {spec.value_key} and its indices differ in length"
-    rows = _require(tf.stack(same_lengths), problem, values.to_sparse().indices[:, 0])
+    rows = require(tf.stack(same_lengths), problem, values.to_sparse().indices[:, 0])
     indices = tf.stack([rows, *(each.values for each in positions)], 1)
     return tf.sparse.reorder(tf.SparseTensor(indices, values.values, [values.nrows(), *spec.size]))
 
@@ -94,14 +85,14 @@ def _divided(lists: Any, lengths: Any) -> Any:
     """Each row's items in lists: all of one length, or with that row's lengths."""
     problem = "a ragged column's values don't fill its inner lists"
     if isinstance(lengths, int):
-        splits = _require(tf.equal(lists.row_splits % lengths, 0), problem, lists.row_splits)
+        splits = require(tf.equal(lists.row_splits % lengths, 0), problem, lists.row_splits)
         if isinstance(lists.values, tf.Tensor):
             inner = tf.reshape(lists.values, [-1, lengths, *lists.values.shape[1:]])
         else:
             inner = tf.RaggedTensor.from_uniform_row_length(lists.values, lengths, validate=False)
         return tf.RaggedTensor.from_row_splits(inner, splits // lengths, validate=False)
     fills = tf.equal(list_sums(lengths.values, lengths.row_splits), lists.row_lengths())
-    sizes = _require(fills, problem, lengths.values)
+    sizes = require(fills, problem, lengths.values)
     return lengths.with_values(
         tf.RaggedTensor.from_row_lengths(lists.values, sizes, validate=False)
     )

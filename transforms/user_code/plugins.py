@@ -7,7 +7,7 @@ import dataclasses
 import os
 from collections.abc import Iterator, Sequence
 
-from ...schemas.errors import JobError, SkewlessError, quoted
+from ...schemas.errors import JobError, SkewlessError, first_line_of, quoted
 from ...schemas.op import Op
 from ..ops.registry import is_built_in, ops_in
 from .contract import check_members
@@ -58,5 +58,5 @@ def plugin_errors_explained() -> Iterator[None]:
     except Exception as error:
         if isinstance(error, SkewlessError) or not (place := last_own_line(error)):
             raise
-        cause = (str(error).strip().splitlines() or [""])[0].rstrip(".")
+        cause = first_line_of(error)
         raise JobError(f"{place}: {type(error).__name__}: {cause}. Fix the plug-in.") from error

@@ -1,5 +1,6 @@
 """A time zone as a table of its changes of offset, which a graph can hold."""
 
+import bisect
 import functools
 import itertools
 import zoneinfo
@@ -40,14 +41,14 @@ def changes_of(name: str) -> np.ndarray:
             (datetime.fromtimestamp(moment, zone).utcoffset() or timedelta()).total_seconds()
         )
 
+    def has_changed(moment: int) -> bool:
+        return offset(moment) != changes[-1][1]
+
     changes = [(np.iinfo(np.int64).min, offset(_FIRST))]
     for before, after in itertools.pairwise(range(_FIRST, _RULES_ONLY + _CYCLE + _STRIDE, _STRIDE)):
-        if offset(after) != changes[-1][1]:
-            while after - before > 1:
-                middle = (before + after) // 2
-                is_before = offset(middle) == changes[-1][1]
-                before, after = (middle, after) if is_before else (before, middle)
-            changes.append((after, offset(after)))
+        if has_changed(after):
+            moment = before + bisect.bisect_left(range(before, after), True, key=has_changed)
+            changes.append((moment, offset(moment)))
     return np.array(changes, np.int64).T
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from ....schemas.errors import brief, counted
-from ....schemas.op import WrongInput
 from ....schemas.value_type import ValueType
 from ....summaries.by_key import CountByKey
 from ....summaries.summary import Summary
@@ -61,8 +60,8 @@ class Balanced(KeyTableOp):
     is_for_chains = False
 
     def result(self, given: ValueType) -> ValueType:
-        if given.depth or not (given.is_text or given.is_integer):
-            raise WrongInput("one class per row", "")
+        needs.single(given)
+        needs.token(given)
         return ValueType("float")
 
     def summary(self) -> Summary:
