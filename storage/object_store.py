@@ -108,7 +108,6 @@ class ObjectPath(Location):
             self.copy_tree_to(copy)
         else:
             copy /= self.name
-            copy.make_parents()
             self.copy_to(copy)
         return copy.path
 

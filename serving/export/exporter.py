@@ -14,7 +14,7 @@ from ...storage.disk import LocalPath
 from ...storage.location import Location
 from ...storage.nesting import check_holds_none, check_outside
 from ...storage.outputs import OutputFiles
-from ...storage.publishing.on_disk import exchange
+from ...storage.publishing.on_disk import swap_in
 from ...storage.scratch import Scratch
 from ..description import DESCRIPTION, SAVED_MODEL, Description
 from .model_files import check_stamp, load_model, local_file, stamp_of, warn_if_older
@@ -108,10 +108,7 @@ def _publish(draft: LocalPath, target: Location, overwrite: bool) -> None:
     """A model server never sees half of it. In a store, it sees no model until the last file."""
     _check_target(target, overwrite)
     if isinstance(target, LocalPath):
-        if not (os.path.exists(target.path) and exchange(draft.path, target.path)):
-            if os.path.exists(target.path):
-                os.replace(target.path, (draft.parent / "earlier").path)
-            os.replace(draft.path, target.path)
+        swap_in(draft.path, target.path, (draft.parent / "earlier").path)
         return
     (draft / DESCRIPTION).copy_to(target / DESCRIPTION)
     (target / SAVED_MODEL).remove()

@@ -39,12 +39,16 @@ class _DiskPublisher(Publisher):
     def _swap(self, manifest: Contents) -> None:
         check_target(self.target, self.overwrite, self.kind)
         (self.work.output / self.kind.marker).write(manifest.to_json())
-        new, target = self.work.output.path, self.target.path
-        if not os.path.exists(target):
-            os.rename(new, target)
-        elif not exchange(new, target):
-            os.rename(target, (self.work.root / "earlier").path)
-            os.rename(new, target)
+        swap_in(self.work.output.path, self.target.path, (self.work.root / "earlier").path)
+
+
+def swap_in(new: str, target: str, aside: str) -> None:
+    """Puts the folder `new` at `target`. What was there ends up at `new`, or else at `aside`."""
+    if not os.path.exists(target):
+        os.rename(new, target)
+    elif not exchange(new, target):
+        os.rename(target, aside)
+        os.rename(new, target)
 
 
 def exchange(first: str, second: str) -> bool:

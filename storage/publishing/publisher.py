@@ -30,7 +30,7 @@ class Publisher:
     target: Location
     overwrite: bool
     work: Workspace
-    kind: FolderKind = OUTPUT
+    kind: FolderKind
     is_handed_over: bool = False
 
     def hand_over(self) -> None:
