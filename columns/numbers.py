@@ -10,7 +10,6 @@ from .arrays import binary_parts, nullified, to_bool_array
 
 TRUE = ("true", "t", "yes", "y", "1", "1.0", "on")
 FALSE = ("false", "f", "no", "n", "0", "0.0", "off")
-EITHER = "either"
 NOT_FINITE = r"(?i)^[-+]?(inf|infinity|nan)$"
 _GAP = "[ '’\u00a0\u202f\u2009]"
 _EXPONENT = r"([eE][-+]?\d+)?"
@@ -40,8 +39,8 @@ def decimal_evidence(cells: pa.Array) -> dict[str, np.ndarray]:
     return {
         ".": marked[point & ~comma],
         ",": marked[comma & ~point],
-        f"{EITHER},": marked[point & comma & has_comma],
-        f"{EITHER}.": marked[point & comma & ~has_comma],
+        "either,": marked[point & comma & has_comma],
+        "either.": marked[point & comma & ~has_comma],
     }
 
 
@@ -63,13 +62,14 @@ def parse_ints(cells: pa.Array, decimal: str) -> pa.Array:
             return cells.cast(pa.int64())
         except pa.ArrowInvalid:
             pass
-    plain = pc.replace_substring_regex(_plain(cells, decimal), r"^\+|\.0*$", "")
-    is_digits = to_bool_array(pc.match_substring_regex(plain, r"^-?0*\d{1,19}$"))
-    digits = nullified(plain, ~is_digits).cast(pa.decimal128(38, 0))
+    plain = _plain(cells, decimal)
+    bare = pc.replace_substring_regex(plain, r"^\+|\.0*$", "")
+    is_digits = to_bool_array(pc.match_substring_regex(bare, r"^-?0*\d{1,19}$"))
+    digits = nullified(bare, ~is_digits).cast(pa.decimal128(38, 0))
     bounds = (pa.scalar(bound).cast(digits.type) for bound in (-(2**63), 2**63 - 1))
     fits = pc.and_(pc.greater_equal(digits, next(bounds)), pc.less_equal(digits, next(bounds)))
     exact = nullified(digits, ~to_bool_array(fits)).cast(pa.int64())
-    rest = nullified(_plain(cells, decimal), is_digits).cast(pa.float64())
+    rest = nullified(plain, is_digits).cast(pa.float64())
     return pc.coalesce(exact, whole_numbers(rest))
 
 

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 from ..schemas.errors import JobError
 from ..schemas.job import Job, RowSettings
-from ..schemas.settings import TRAIN
 from ..storage.locate import locate
 from ..storage.location import Location, os_errors_explained
 from ..storage.scratch import Scratch
@@ -91,7 +90,7 @@ class Launch:
     def files(self, found: SourceFiles, rows: RowSettings, chain: Chain) -> Artifact[SourceFiles]:
         """The first artifact. Data from Python is written to the workspace, as files."""
         if self.data is not None:
-            split = None if rows.splits.divides_rows else TRAIN
+            split = rows.splits.default_split
             found = SourceFiles(
                 memory.spill(self.data, rows.reading, chain.work.root / "data", split)
             )

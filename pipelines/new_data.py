@@ -77,7 +77,7 @@ class NewData:
     def rows(self, launch: Launch, found: SourceFiles, work: Workspace) -> RowSettings:
         """Without the columns that the data lacks and that no input of a model needs."""
         manifest, rows = self.manifest, self.job.rows
-        needed = {column for spec in manifest.inputs.values() for column in spec.columns}
+        needed = manifest.columns_of(manifest.inputs)
         source = NewSource(
             rows.reading, manifest.columns, manifest.formats, needed, manifest.label_columns
         )

@@ -5,7 +5,7 @@ from typing import Any
 from google.protobuf import text_format
 from tensorflow_metadata.proto.v0 import schema_pb2
 
-from ..schemas.errors import JobError, quoted
+from ..schemas.errors import JobError, first_line_of, quoted
 from ..storage.location import Location
 from ..transforms.analyzers.tft_internals import feature_specs
 from ..transforms.lazy import tf
@@ -28,7 +28,7 @@ def read_tfx_schema(
         text = file.read().decode("utf-8-sig")
         schema = text_format.Parse(text, schema_pb2.Schema(), allow_unknown_extension=True)
     except (text_format.ParseError, UnicodeDecodeError) as error:
-        cause = str(error).partition("\n")[0][:300].rstrip(".")
+        cause = first_line_of(error)[:300]
         raise JobError(f"{file}: {cause}. Give a TFX Schema in protobuf's text format.") from None
     features = {feature.name: feature for feature in schema.feature}
     for name in (name for name, each in features.items() if each.type == schema_pb2.STRUCT):

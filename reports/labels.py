@@ -76,7 +76,7 @@ def order_warnings(manifest: Manifest, labels: Mapping[str, Sequence[LabelBatch]
 
 def leak_warnings(manifest: Manifest, labels: Mapping[str, Sequence[LabelBatch]]) -> Iterator[str]:
     """A target is not among a feature's columns, as no row is encoded with its own."""
-    used = {column for spec in manifest.inputs.values() for column in spec.columns}
+    used = manifest.columns_of(manifest.inputs)
     telling = {
         column
         for name in manifest.label

@@ -45,8 +45,7 @@ def _where(split: str, manifest: Manifest) -> str:
 
 
 def _columns(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
-    used = {column for spec in manifest.features.values() for column in spec.columns}
-    used -= manifest.key_columns
+    used = manifest.columns_of(manifest.features) - manifest.key_columns
     where, schema = _where(TRAIN, manifest), manifest.schema
     for name, profile in statistics.columns.get(TRAIN, {}).items():
         kind, column = schema[name], f"Column {quoted(name)}"

@@ -9,7 +9,7 @@ import traceback
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 
-_MOST_ITEMS = 10
+_MOST_ITEMS, _MOST_NAMES = 10, 3
 json_string = json.encoder.encode_basestring
 _names_flags = False
 
@@ -113,10 +113,10 @@ def suggestion(word: object, choices: Iterable[str], otherwise: str = "") -> str
     return f"Choose from: {printable(', '.join(names))}{', …' if len(by_lower) > 30 else '.'}"
 
 
-def listed(names: Sequence[str], most: int = 3) -> str:
+def listed(names: Sequence[str]) -> str:
     """The first few in quotes, and how many more there are."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(quoted(name) for name in names[:most]) + more
+    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(quoted(name) for name in names[:_MOST_NAMES]) + more
 
 
 def first_line_of(cause: object) -> str:

@@ -14,7 +14,7 @@ from typing import Any, Literal
 from pydantic import TypeAdapter, ValidationError
 
 from .errors import JobError, OutputError, quoted, suggestion
-from .settings import Compression, OutputFormat
+from .settings import Compression, OutputFormat, RecordKind
 from .spelling import Spelling
 from .value_type import ValueType
 
@@ -165,7 +165,7 @@ class Manifest:
     columns: dict[str, ColumnSpec]
     features: dict[str, FeatureSpec]
     label: tuple[str, ...]
-    record: Literal["example", "sequence_example"]
+    record: RecordKind
     compression: Compression
     rows: RowCounts
     splits: dict[str, Split]

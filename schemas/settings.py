@@ -16,6 +16,7 @@ from .options import Options, Size, option
 from .spelling import EpochUnit
 
 OutputFormat = Literal["tfrecord", "parquet"]
+RecordKind = Literal["example", "sequence_example"]
 Compression = Literal["none", "gzip", "snappy", "zstd"]
 TRAIN = "train"
 MAX_SPLITS = 100
@@ -197,6 +198,11 @@ class Splits(Options):
         return bool(self.fractions or self.column or self.time)
 
     @property
+    def default_split(self) -> str | None:
+        """For data that is in no split's own files. None if each row's values decide."""
+        return None if self.divides_rows else TRAIN
+
+    @property
     def declared(self) -> tuple[str, ...]:
         """The splits that exist even if they get no rows."""
         if self.time:
@@ -217,7 +223,7 @@ class OutputSettings(Options):
         None, "By default none for TFRecords, and snappy for Parquet."
     )
     shuffle: bool = option(False, "A seeded shuffle across all shards of each split.")
-    record: Literal["example", "sequence_example"] = "example"
+    record: RecordKind = "example"
     sample_rows: int = option(1000, "Raw rows kept for `verify`; 0 keeps none.", minimum=0)
     format: OutputFormat = option("tfrecord", "The format of the shards.")
 

@@ -46,7 +46,7 @@ class Description:
     @classmethod
     def of(cls, manifest: Manifest, features: Sequence[str], has_model: bool) -> Description:
         """With no path, and no cell of the data."""
-        used = {column for name in features for column in manifest.features[name].columns}
+        used = manifest.columns_of(features)
         inputs = {name: column for name, column in manifest.columns.items() if name in used}
         source = manifest.job.get("source") or {}
         return cls(

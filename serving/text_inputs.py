@@ -8,6 +8,7 @@ import tensorflow as tf
 from ..columns.coerce import listed_numbers, listed_values
 from ..schemas.manifest import ColumnSpec
 from ..schemas.spelling import MISSING_WORDS, UNIT_NAMES, Spelling
+from ..schemas.value_type import ValueType
 from ..transforms.cleaning import is_in, trimmed
 from .text_parsing import parse, parse_floats, without_white_space
 from .typed_inputs import Columns, packed, refusing
@@ -78,4 +79,4 @@ def _wanted(column: ColumnSpec) -> str:
     if base == "image":
         return "a JPEG, PNG, GIF, BMP or WebP"
     mark = " with a decimal comma" if spelling.decimal == "," else ""
-    return f"{'an' if base == 'int' else 'a'} {base}{mark}"
+    return ValueType(base).with_article() + mark

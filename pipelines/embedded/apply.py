@@ -19,7 +19,7 @@ from ...storage.disk import LocalPath
 from ...storage.location import Location, os_errors_explained
 from ...storage.outputs import OutputFiles
 from ...storage.scratch import Scratch
-from .elements import FORMS, RowElements, TableElement, is_row, is_table
+from .elements import FORMS, Elements, RowElements, TableElement, is_row, is_table
 from .featurizer import Featurizer, Outcome, Rejected
 from .host import check_input, use_store_flags
 from .pinned import PinnedFit
@@ -123,11 +123,7 @@ class _Featurize(beam.DoFn):
         if rows:
             elements = RowElements([each.element for each in rows], featurizer.columns)
             for index, outcome in featurizer.outcomes(elements):
-                if isinstance(outcome, Rejected):
-                    yield from self._reject(elements.row(index), outcome, rows[index])
-                else:
-                    for place in rows[index].places:
-                        yield WindowedValue(outcome, *place)
+                yield from self._emit(elements, index, outcome, rows[index])
 
     def _of_table(self, source: _Waiting) -> Iterator[Any]:
         featurizer = self._loaded.featurizer
@@ -139,11 +135,14 @@ class _Featurize(beam.DoFn):
             table, rejected = TableElement(source.element, []), Rejected(None, str(error)[:-1])
             outcomes = ((index, rejected) for index in range(len(table)))
         for index, outcome in outcomes:
-            if isinstance(outcome, Rejected):
-                yield from self._reject(table.row(index), outcome, source)
-            else:
-                for place in source.places:
-                    yield WindowedValue(outcome, *place)
+            yield from self._emit(table, index, outcome, source)
+
+    def _emit(
+        self, elements: Elements, index: int, outcome: dict[str, Any] | Rejected, source: _Waiting
+    ) -> Iterator[Any]:
+        if isinstance(outcome, Rejected):
+            return self._reject(elements.row(index), outcome, source)
+        return (WindowedValue(outcome, *place) for place in source.places)
 
     def _reject(self, row: Any, rejected: Rejected, source: _Waiting) -> Iterator[Any]:
         self._loaded.warn_once(rejected)

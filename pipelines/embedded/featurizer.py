@@ -6,7 +6,6 @@ What a row gives never depends on the other rows of its batch, as a runner picks
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -31,11 +30,11 @@ from ..rows.wrong_cells import wrong_as_a_whole
 from ..sources import memory
 from ..sources.base import Part, Rows, SourceFile
 from ..sources.common.objects import cell_getter, numbered
+from ..stages.transform import not_finite_reasons, unseen_label_reason
 from .elements import Elements
 from .feature_values import is_finite, row_values
 
 _MOST_ROWS, _MOST_VALUES = 4096, 1 << 20
-_BAD_LABELS = {UNSEEN: "is missing, or not in train's vocabulary", MISSING: "has no value"}
 
 
 @dataclass(frozen=True)
@@ -59,9 +58,9 @@ class Featurizer:
         steps = {name: job.features[name] for name in manifest.label if name in job.features}
         self._label_checks |= format_1_label_checks(steps, manifest.features, files.root / ASSETS)
 
-        used = {column for spec in manifest.features.values() for column in spec.columns}
+        used = manifest.columns_of(manifest.features)
         self.columns = {name: spec for name, spec in manifest.columns.items() if name in used}
-        self._needed = {column for spec in manifest.inputs.values() for column in spec.columns}
+        self._needed = manifest.columns_of(manifest.inputs)
         self._images = [name for name, spec in self.columns.items() if spec.kind.base == "image"]
         self._reading = job.rows.reading
         # An image's relative path starts beside this file, so from the worker's current folder.
@@ -69,7 +68,7 @@ class Featurizer:
         file = SourceFile(place, memory.NAME, 0, memory.Memory.name, "new")
         spellings = {name: spec.spelling for name, spec in self.columns.items()}
         self._part = Part(file, place, 0, 0, spellings=spellings)
-        width = sum(math.prod(n or 1 for n in spec.shape) for spec in manifest.features.values())
+        width = sum(spec.width for spec in manifest.features.values())
         self._most_rows = max(1, min(_MOST_ROWS, _MOST_VALUES // width))
 
     def outcomes(self, elements: Elements) -> Iterator[Outcome]:
@@ -160,14 +159,11 @@ class Featurizer:
         """What would keep a row out of the records, once the graph has run."""
         features = self._manifest.features
         for label, own in states.items():
-            for state, problem in _BAD_LABELS.items():
-                column = features[label].columns[0] if state == UNSEEN else None
-                yield own == state, column, f"label {quoted(label)} {problem}"
-        for name, spec in features.items():
-            may_overflow = spec.dtype == "float32" and not spec.ops and spec.layout != "image"
-            if name in values and may_overflow:
-                bad = ~np.fromiter(map(is_finite, values[name]), bool)
-                yield bad, None, f"preprocessing_fn gives NaN or infinity for {quoted(name)}"
+            yield own == UNSEEN, features[label].columns[0], unseen_label_reason(label)
+            yield own == MISSING, None, f"label {quoted(label)} has no value"
+        for name, reason in not_finite_reasons(features).items():
+            if name in values:
+                yield ~np.fromiter(map(is_finite, values[name]), bool), None, reason
 
 
 def _are_text(cells: Cells) -> np.ndarray:

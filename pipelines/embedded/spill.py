@@ -17,7 +17,6 @@ from apache_beam.transforms.window import GlobalWindows
 
 from ...schemas.errors import DataError, JobError
 from ...schemas.job import RowSettings
-from ...schemas.settings import TRAIN
 from ...storage.clients import use_flags
 from ...storage.location import Location, os_errors_explained
 from ...storage.workspace import Workspace
@@ -76,7 +75,7 @@ class Spill:
             # A runner may spill all again after a failure. Later stages go on from the first list.
             if not self.files.exists():
                 spilled = sorted({memory.Spilled(*name) for name in names})
-                split = None if self.rows.splits.divides_rows else TRAIN
+                split = self.rows.splits.default_split
                 self.files.save(SourceFiles(memory.as_files(spilled, self.folder, split)))
         return 0
 

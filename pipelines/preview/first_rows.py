@@ -86,7 +86,7 @@ def _in_files(settings: RowSettings, folder: Location) -> Iterator[_Try]:
 
 def _in_memory(data: Any, settings: RowSettings, folder: Location) -> Iterator[_Try]:
     """It takes from an iterator only what a try needs."""
-    rows, split = settings.first_rows or 0, None if settings.splits.divides_rows else TRAIN
+    rows, split = settings.first_rows or 0, settings.splits.default_split
     if hasattr(data, "iloc"):  # or all of its objects would be converted
         data = data.iloc[: rows * _SCALES[-1]]
     batches, spilled = memory.batches_of(data, settings.reading, rows), list[memory.Spilled]()

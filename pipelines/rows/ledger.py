@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
@@ -80,7 +81,7 @@ class Ledger:
             self.rejects = self.first_rejects()
 
     def first_rejects(self) -> list[Reject]:
-        return sorted(self.rejects, key=lambda reject: (reject.file, reject.line))[:SHOWN_REJECTS]
+        return heapq.nsmallest(SHOWN_REJECTS, self.rejects, key=attrgetter("file", "line"))
 
     def add(self, other: Ledger) -> None:
         self.read += other.read

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import pyarrow as pa
 
 from ...columns import epochs
+from ...columns.arrays import as_text
 from ...columns.coerce import Cells
 from ...columns.logical_types import refusal
 from ...columns.python_values import Unfit, type_of
@@ -28,7 +29,7 @@ def wrong_type(cells: Cells, kind: ValueType, spelling: Spelling) -> Callable[[i
         if isinstance(value, str):
             text = value
         elif isinstance(value, bytes):
-            text = value.decode(errors="backslashreplace")
+            text = as_text(value)
             if kind.base == "string" and not kind.depth:
                 fix = "set source.encoding to the file's own, or declare it as bytes"
                 return f"{quoted(text)} does not decode as text; {fix}"

@@ -28,7 +28,7 @@ from ...schemas.value_type import ValueType
 from ...storage.clients import use_flags
 from ...storage.location import Location
 from ...transforms.cleaning import cleaned
-from ...transforms.raw import raw_spec
+from ...transforms.raw import raw_signature
 from ...transforms.saved import SavedTransform
 from ...transforms.user_code.function import UserFunction
 from ..rows.ledger import Ledger
@@ -89,7 +89,7 @@ class Analyze(Stage[FunctionGraph]):
 
     def _analyzers(self, target: Location) -> beam.PTransform:
         function, whole = self.function.code, self.rows.schema
-        specs = {name: raw_spec(kind) for name, kind in whole.items()}
+        specs = raw_signature(whole)
         needed = tft.get_analyze_input_columns(lambda inputs: function(inputs, whole), specs)
         schema = {name: whole[name] for name in sorted(needed or list(whole)[:1])}
         config = TensorAdapterConfig(

@@ -41,12 +41,7 @@ class DaskRunner(dask_runner.DaskRunner):
                 f"{error.last_worker.address}. See its log. If it ran out of memory, give the "
                 "workers more, or fewer threads."
             ) from error
-        return _Done(PipelineState.DONE)
-
-
-class _Done(PipelineResult):
-    def wait_until_finish(self, duration: int | None = None) -> str:
-        return self.state
+        return PipelineResult(PipelineState.DONE)
 
 
 @dataclass

@@ -45,7 +45,7 @@ class SourceFile:
     version: str | None = None
     """For data that is no file: what changes whenever the data does."""
     details: Any = None
-    """For data that is no file: how its format reaches it. It may differ from run to run."""
+    """What its format needs to read it, such as a BigQuery stream. It may differ between runs."""
 
     @property
     def table_columns(self) -> Partition:

@@ -46,8 +46,7 @@ def find_files(
     source = settings.source
     if source.table_key:
         streams = formats()[source.format or BigQuery.name].find(settings)
-        split = None if splits.divides_rows else TRAIN
-        return SourceFiles([replace(file, split=split) for file in streams])
+        return SourceFiles([replace(file, split=splits.default_split) for file in streams])
     by_split: dict[str | None, tuple[str, ...]] = {None: source.path}
     if splits.files is not None:
         by_split = dict(splits.files.items())
@@ -67,10 +66,10 @@ def find_files(
             found.files.append(replace(file, split=own_split))
     read = {(f.location / member).path for f in found.files for member in f.members or [""]}
     for folder, kind, names in searched:
-        if passed := [name for name in names if (folder / name).path not in read]:
+        if skipped := [name for name in names if (folder / name).path not in read]:
             found.warnings.append(
-                f"{folder}: passed over {counted(len(passed), 'file')} not named as {kind}, such "
-                f"as {quoted(passed[0])}. To read one, name it in source.path or splits.files."
+                f"{folder}: skipped {counted(len(skipped), 'file')} not named as {kind}, such "
+                f"as {quoted(skipped[0])}. To read one, name it in source.path or splits.files."
             )
     return found
 

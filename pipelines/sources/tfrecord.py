@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from google.protobuf.message import DecodeError
 
-from ...columns.arrays import any_item, list_parts, offsets_of
+from ...columns.arrays import any_item, list_parts
 from ...columns.coerce import Cells
 from ...columns.tfrecord import (
     FOOTER,
@@ -151,7 +151,7 @@ def _unwrapped(lists: pa.Array, extra: int, depth: int) -> tuple[pa.Array, np.nd
         return lists, np.zeros(len(lists), bool)
     if depth or extra > 1:
         items, wrong = _unwrapped(items, 1, 0)
-        lists = pa.LargeListArray.from_arrays(offsets_of(np.diff(offsets)), items)
+        lists = pa.LargeListArray.from_arrays(offsets, items)
         lists, too_long = _unwrapped(lists, extra - 1, 0)
         return lists, too_long | any_item(wrong, offsets)
     return items.take(pa.array(offsets[:-1], mask=np.diff(offsets) == 0)), np.diff(offsets) > 1

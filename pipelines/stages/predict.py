@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ...columns.arrays import arrow_type, combine_chunks, is_binary, is_list, is_string
+from ...columns.arrays import arrow_type, combine_chunks, is_binary, is_string, leaves
 from ...columns.coerce import Cells, as_written, coerce
 from ...schemas.errors import DataError, JobError, quoted
 from ...schemas.job import ReadSettings, RowSettings
@@ -177,7 +177,8 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
 
 
 def _has_value(values: pa.Array) -> bool:
-    return _has_value(values.flatten()) if is_list(values.type) else values.null_count < len(values)
+    items = leaves(values)
+    return items.null_count < len(items)
 
 
 def _declared_type(kind: ValueType) -> pa.DataType:

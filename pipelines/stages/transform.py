@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,7 +18,7 @@ from ...reports.statistics import Statistics
 from ...reports.usage import IdCounter
 from ...schemas.errors import JobError, quoted
 from ...schemas.job import RowSettings
-from ...schemas.manifest import ASSETS, GRAPH
+from ...schemas.manifest import ASSETS, GRAPH, FeatureSpec
 from ...storage.disk import LocalPath
 from ...storage.location import Location
 from ...transforms.lazy import Tensor, tf
@@ -153,7 +152,8 @@ class Transformer:
             for name, spec in self.features.items()
             if spec.has_plugin or not is_made_by_ops(spec)
         }
-        width = sum(math.prod(size or 1 for size in spec.shape) for spec in self.features.values())
+        self._not_finite_reasons = not_finite_reasons(self.features)
+        width = sum(spec.width for spec in self.features.values())
         self._most_rows = max(1, _MOST_VALUES // width)
         self._by_value, self._counted = _columns_read_alone(graph), self._writing.columns
 
@@ -255,7 +255,7 @@ class Transformer:
             return batch
         reason: Callable[[int], str] = functools.partial(_unseen_label, batch.columns[names[0]])
         if any(restore(op).replaces_values for op in self.features[label].ops):
-            reason = always(f"label {quoted(label)} is missing, or not in train's vocabulary")
+            reason = always(unseen_label_reason(label))
         batch = batch.without(states == UNSEEN, ledger, "unseen label", names[0], reason)
         text = f"the expr of label {quoted(label)} has no value; drop such rows with source.where"
         is_missing = states[states != UNSEEN] == MISSING
@@ -264,15 +264,28 @@ class Transformer:
     def _with_finite_outputs(
         self, batch: ParsedBatch, computed: _Computed, ledger: Ledger
     ) -> ParsedBatch:
-        """Built-in ops give no NaN or infinity, but a user's function can."""
-        for name, spec in self.features.items():
-            if spec.dtype == "float32" and not spec.ops and spec.layout != "image":
-                values = computed.values(name, len(batch))
-                bad = any_item(~np.isfinite(values.values), values.row_offsets(len(batch)))
-                if bad.any():
-                    reason = f"preprocessing_fn gives NaN or infinity for {quoted(name)}"
-                    return batch.without(bad, ledger, "not finite", None, always(reason))
+        for name, reason in self._not_finite_reasons.items():
+            values = computed.values(name, len(batch))
+            bad = any_item(~np.isfinite(values.values), values.row_offsets(len(batch)))
+            if bad.any():
+                return batch.without(bad, ledger, "not finite", None, always(reason))
         return batch
+
+
+def not_finite_reasons(features: Mapping[str, FeatureSpec]) -> dict[str, str]:
+    """For each feature that may be NaN or infinite, the reason for rejecting such a row.
+
+    Built-in ops give neither, but a user's function can.
+    """
+    return {
+        name: f"preprocessing_fn gives NaN or infinity for {quoted(name)}"
+        for name, spec in features.items()
+        if spec.dtype == "float32" and not spec.ops and spec.layout != "image"
+    }
+
+
+def unseen_label_reason(label: str) -> str:
+    return f"label {quoted(label)} is missing, or not in train's vocabulary"
 
 
 def _unseen_label(cells: Any, row: int) -> str:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from ..errors import counted, quoted
+from ..value_type import ValueType
 from .syntax import DATE_IN_QUOTES
 from .tree import CONSTANT, Node
 
@@ -127,4 +128,4 @@ def _common(name: str, bases: Sequence[str], first: int = 0) -> str:
 
 
 def _with_article(base: str) -> str:
-    return base if base == "bytes" else f"{'an' if base[0] == 'i' else 'a'} {base}"
+    return ValueType(base).with_article()

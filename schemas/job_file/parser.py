@@ -50,7 +50,7 @@ class Catalogue:
     ops: Mapping[str, type[Op]]
     implied: ImpliedOps
     formats: Mapping[str, SourceFormat]
-    outputs: Mapping[str, FunctionOutput] | None = None
+    outputs: Mapping[str, FunctionOutput] | None
     """Those of its preprocessing_fn, once that has been traced."""
 
 
@@ -59,7 +59,7 @@ def parse_job(
     folder: str,
     catalogue: Catalogue,
     problems: Problems,
-    only_features: Collection[str] | None = None,
+    only_features: Collection[str] | None,
 ) -> Job:
     """`problems` has those that were found in reading the file."""
     given, formats = mapping(root, "the job"), catalogue.formats

@@ -14,7 +14,7 @@ from typing import Any
 
 import keras
 
-from ...schemas.errors import JobError, argument, quoted, warn
+from ...schemas.errors import JobError, argument, first_line_of, quoted, warn
 from ...storage.disk import LocalPath
 from ...storage.locate import locate
 from ...storage.location import Location
@@ -52,7 +52,7 @@ def load_model(path: Any, shown: Any, **options: Any) -> keras.Model:
     try:
         return keras.saving.load_model(path, compile=False, **options)
     except Exception as error:  # Keras raises several kinds, and so may a custom layer
-        cause = str(error).strip().split("\n")[0].split(". ")[0][:200]
+        cause = first_line_of(error).split(". ")[0][:200]
         fix = (
             "Write its custom layers in keras.ops, with a get_config."
             if options

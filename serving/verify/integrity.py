@@ -11,14 +11,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...columns.tfrecord import DamagedRecord, read_records
-from ...schemas.errors import quoted
+from ...schemas.errors import first_line_of, quoted
 from ...schemas.manifest import ASSETS, Manifest, Shard
 from ...storage.location import Location
 from ...transforms.ops.registry import last_making
 from ...transforms.tables import table_schema
 
 Problems = dict[str, str]
-"""A message for each thing that is wrong, however many rows show it."""
+"""A message for each file or split that is wrong, by its path."""
 
 Place = tuple[str, int]
 """A shard's path, and a record's position in it."""
@@ -109,5 +109,5 @@ def _read_parquet(stream: BinaryIO, manifest: Manifest, wanted: set[int]) -> _Re
                     kept[n] = batch.take([n - rows])
                 rows += len(batch)
     except (pa.ArrowException, OSError) as error:
-        raise DamagedRecord(str(error).strip().partition("\n")[0].rstrip(".")) from None
+        raise DamagedRecord(first_line_of(error)) from None
     return rows, kept

@@ -14,6 +14,7 @@ from skewless.columns.examples import Field
 from skewless.columns.hashing import hash_rows
 from skewless.reports.labels import LabelBatch, leak_warnings, order_warnings
 from skewless.reports.overlap import HashedRows, overlap_warnings
+from skewless.schemas.manifest import Manifest
 from support import Read
 
 RNG = np.random.default_rng(0)
@@ -153,8 +154,9 @@ def test_a_label_that_is_in_order_past_the_buffer(label, warns):
 
 def leaks(label, columns, inputs):
     specs = {name: SimpleNamespace(columns=(name,)) for name in inputs}
-    features = {"y": SimpleNamespace(columns=tuple(columns))}
+    features = specs | {"y": SimpleNamespace(columns=tuple(columns))}
     manifest = SimpleNamespace(label=["y"], features=features, inputs=specs)
+    manifest.columns_of = lambda names: Manifest.columns_of(manifest, names)
     found = leak_warnings(manifest, {"y": label_batches(label * 1, **columns)})
     return [warning.split('"')[1] for warning in found]
 

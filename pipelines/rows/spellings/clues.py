@@ -71,9 +71,9 @@ class _Items:
         return zip(files.tolist(), values.tolist(), strict=True)
 
 
-def are_among_first(bounds: np.ndarray, most: int) -> np.ndarray:
+def are_among_first(bounds: np.ndarray) -> np.ndarray:
     """For items that lie between these bounds, whether each is among the first of its stretch."""
-    return np.arange(bounds[-1]) < np.repeat(bounds[:-1] + most, np.diff(bounds))
+    return np.arange(bounds[-1]) < np.repeat(bounds[:-1] + FIRST_ROWS, np.diff(bounds))
 
 
 def clues_in(cells: Cells, kind: ValueType, bounds: np.ndarray) -> list[Clues]:
@@ -107,7 +107,7 @@ def add_time_clues(
         text = _Items(pc.utf8_trim_whitespace(text.values), text.bounds)
         text = text.where(~to_bool_array(pc.is_in(text.values, pa.array(listed, text.values.type))))
         others = text.where(~dates.are_served(text.values))
-        others = others.where(are_among_first(others.bounds, FIRST_ROWS))
+        others = others.where(are_among_first(others.bounds))
         for order in (True, False):
             parsed = dates.parse_timestamps(others.values, Spelling(day_first=order))
             for file, example in others.firsts(np.flatnonzero(to_bool_array(parsed.is_valid()))):

@@ -86,7 +86,7 @@ def answers(
 def _clues(bundle: Bundle, name: str, settings: ReadSettings, first_rows_only: bool) -> list[Clues]:
     cells, bounds, kind = bundle.rows.columns[name], bundle.bounds, settings.schema[name]
     if first_rows_only and np.diff(bounds).max() > FIRST_ROWS:
-        rows = np.flatnonzero(are_among_first(bounds, FIRST_ROWS))
+        rows = np.flatnonzero(are_among_first(bounds))
         cells = cells[:FIRST_ROWS] if len(bundle.parts) == 1 else pc.take(cells, rows)
         bounds = np.searchsorted(rows, bounds)
     found = clues_in(cells, kind, bounds)

@@ -1,4 +1,4 @@
-"""Rows that are Python objects or Arrow structs: dotted paths, and their raw text."""
+"""Rows and cells as Python objects: dotted paths, and the raw text of a row with no line."""
 
 import base64
 import functools

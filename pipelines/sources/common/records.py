@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from ....columns.arrays import binary_array
+from ....columns.arrays import as_text, binary_array
 
 LF, CR = 10, 13
 MARKS = b".,"
@@ -100,7 +100,7 @@ class Records:
         return self.data[self.starts.item(row) : self.ends.item(row)]
 
     def origin(self, row: int, first_line: int) -> tuple[int, str]:
-        return first_line + self.lines.item(row), self.raw(row).decode(errors="backslashreplace")
+        return first_line + self.lines.item(row), as_text(self.raw(row))
 
     def array(self) -> pa.Array:
         bounds = np.append(np.stack([self.starts, self.ends], 1).ravel(), len(self.data))

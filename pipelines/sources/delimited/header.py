@@ -85,7 +85,7 @@ def rows_in(lines: list[str], syntax: Syntax) -> Iterator[_Row]:
         {"quotechar": syntax.quote} if syntax.quote else {"quoting": csv.QUOTE_NONE}
     )
     quoting |= {"escapechar": syntax.escape or None}
-    skips = syntax.trim and syntax.delimiter != " "
+    skips = bool(syntax.padding)
     for start, line in enumerate(lines):
         if any(mark and mark in line for mark in (syntax.quote, syntax.escape)):
             reader = csv.reader(

@@ -26,6 +26,11 @@ class Syntax(RowRule):
     """Whether the escape character works outside quotes too."""
     too_long_hint = "Look for an unclosed quote there. "
 
+    @property
+    def padding(self) -> bytes:
+        """What is trimmed from around a cell. A space that divides cells never is."""
+        return b" " if self.trim and self.delimiter != " " else b""
+
     def last_end(self, data: bytes, is_last: bool, place: Callable[[int], str]) -> int:
         if is_last and len(data) < _SHORT_BYTES and self._is_well_quoted(data):
             return len(data)
@@ -69,9 +74,7 @@ class Syntax(RowRule):
     def escape_hint(self, text: bytes) -> bool:
         """Whether it has a backslash before a quote that is neither doubled nor a cell's last."""
         quote, delimiter = (re.escape(mark).encode() for mark in (self.quote, self.delimiter))
-        return not self.escape and bool(
-            re.search(rb"\\%b[^%b%b\r\n]" % (quote, quote, delimiter), text)
-        )
+        return bool(re.search(rb"\\%b[^%b%b\r\n]" % (quote, quote, delimiter), text))
 
 
 class Quotes:
@@ -90,7 +93,7 @@ class Quotes:
         self.has_plain_escapes = False
         if syntax.escape and syntax.escape.encode() in data:
             self._mask_escaped()
-        self._trims = syntax.trim and syntax.delimiter != " " and b" " in data
+        self._trims = bool(syntax.padding) and b" " in data
         self._opens = self._closes = self.strays = np.empty(0, np.int64)
         """`strays` are closing quotes with more text after them in the cell."""
         if syntax.quote and syntax.quote.encode() in data:

@@ -126,11 +126,7 @@ def _read_clean(data: bytes, quotes: Quotes, part: Part, settings: ReadSettings)
     @functools.cache
     def records() -> Records:
         found = quotes.records()
-        found.keep(
-            ~_is_blank(
-                found, b" " if dialect.syntax.trim and dialect.syntax.delimiter != " " else b""
-            )
-        )
+        found.keep(~_is_blank(found, dialect.syntax.padding))
         return found
 
     count = len(next(iter(columns.values())))
@@ -166,8 +162,7 @@ def _arrow_type(name: str, data: bytes, part: Part, settings: ReadSettings) -> p
 def _read_carefully(quotes: Quotes, part: Part, settings: ReadSettings) -> Rows:
     dialect: Dialect = part.details
     syntax, width = dialect.syntax, len(dialect.names)
-    records = quotes.records()
-    padding = b" " if syntax.trim and syntax.delimiter != " " else b""
+    records, padding = quotes.records(), syntax.padding
     # Where every column is optional, an empty row can be a row of missing values.
     if any(kind.is_required for kind in settings.schema.values()):
         records.keep(~_is_blank(records, padding + (syntax.delimiter + syntax.quote).encode()))

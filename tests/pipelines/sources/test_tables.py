@@ -237,7 +237,7 @@ def test_a_file_that_another_path_names_is_not_passed_over(tmp_path):
     pd.DataFrame({"x": [1, 2]}).to_parquet(tmp_path / "a.parquet")
     (tmp_path / "b.csv").write_text("x\n3\n")
     assert (
-        'passed over 1 file not named as parquet, such as "b.csv"'
+        'skipped 1 file not named as parquet, such as "b.csv"'
         in (Read(tmp_path, {"x": "int"}).warnings[0])
     )
     both = Read([tmp_path, tmp_path / "b.csv"], {"x": "int"})
