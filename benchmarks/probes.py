@@ -5,12 +5,14 @@ Usage: probes.py NAME [ARGUMENT...]
 
 import contextlib
 import glob
+import importlib
 import json
 import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -101,14 +103,16 @@ def run(job: str, way: str) -> dict[str, float]:
     from skewless.cli.process import tune_memory
 
     tune_memory()
-    from skewless.pipelines import run as run_module
+    from skewless.pipelines import fitting
     from skewless.pipelines.stages import describe
+    from skewless.reports.distributions import FeatureProfiler
     from skewless.reports.usage import IdCounter
 
     with contextlib.ExitStack() as patches:
         if way == "without":
             for owner, name, result in [
-                (run_module, "profile_kinds", {}),
+                (fitting, "profile_kinds", {}),
+                (FeatureProfiler, "add", None),
                 (IdCounter, "add", None),
                 (IdCounter, "to_json", {}),
                 (describe, "find_warnings", []),
@@ -116,6 +120,23 @@ def run(job: str, way: str) -> dict[str, float]:
             ]:
                 patches.enter_context(mock.patch.object(owner, name, lambda *_, r=result: r))
         return {"rows": skewless.run(job).splits["train"]}
+
+
+def preview(job: str, folder: str) -> dict[str, float]:
+    """A process's first preview, and then a run on the same rows, both after their imports."""
+    settings = json.loads(Path(job).read_text())
+    for module in ("tensorflow", "skewless.previewing", "skewless.pipelines.runners.runner"):
+        importlib.import_module(module)
+    if settings.get("preprocessing_fn"):
+        importlib.import_module("tensorflow_transform")
+    frames: list[Any] = []
+    seconds = _seconds(lambda: frames.append(skewless.preview(settings)))
+    rows = frames[0][[f"{n} (raw)" if f"{n} (raw)" in frames[0] else n for n in settings["schema"]]]
+    rows.columns = list(settings["schema"])
+    run_seconds = _seconds(lambda: skewless.run(settings, data=rows, output=folder, overwrite=True))
+    if skewless.load(folder).manifest.rows.written != len(rows):
+        raise SystemExit("The run left out some of the preview's rows.")
+    return {"rows": len(rows), "preview": seconds, "run": run_seconds}
 
 
 def loader(path: str) -> dict[str, float]:

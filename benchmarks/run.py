@@ -55,6 +55,20 @@ class Cases(Rivals):
         ratio = f"{full / bare:.2f} times as long"
         yield "The report's statistics", f"{full:.1f} s", f"{bare:.1f} s without them", ratio
 
+    def preview(self) -> Iterator[Row]:
+        function = {"features": None, "preprocessing_fn": str(HERE / "plain_tft.py")}
+        for title, job in [
+            ("1M clicks", self._clicks),
+            ("200,000 documents", data.documents(self.folder)),
+            ("700 columns", data.wide(self.folder)),
+            ("1M clicks, a `preprocessing_fn`", self._clicks | function),
+        ]:
+            (path := self.folder / "preview.yaml").write_text(json.dumps(job))
+            tries = [self._probe("preview", path, self.folder / "preview")[0] for _ in range(3)]
+            ours, run = (statistics.median(t[way] for t in tries) for way in ("preview", "run"))
+            baseline = f"a run on its {tries[0]['rows']:,} rows: {run:.1f} s"
+            yield f"Preview of {title}", f"{ours:.2f} s", baseline, f"{run / ours:.1f} times faster"
+
     def wide(self) -> Iterator[Row]:
         ours = self._ours("wide", data.wide(self.folder))
         yield self._beside_million("700 columns, 50,000 rows", ours)

@@ -1,6 +1,7 @@
 """Views between Arrow arrays and NumPy, and the Arrow type of each column type."""
 
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -104,6 +105,13 @@ def nested_lists(items: list, levels: Sequence[np.ndarray]) -> list:
     for offsets in reversed(levels):
         items = [items[start:end] for start, end in itertools.pairwise(offsets)]
     return items
+
+
+def is_finite(value: list | np.ndarray | float) -> bool:
+    """Whether every number in it is. Its lists may differ in length."""
+    if isinstance(value, list):
+        return all(map(is_finite, value))
+    return bool(np.isfinite(value).all()) if isinstance(value, np.ndarray) else math.isfinite(value)
 
 
 def list_parts(lists: pa.Array) -> tuple[np.ndarray, pa.Array]:

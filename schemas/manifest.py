@@ -92,7 +92,12 @@ class FeatureSpec:
     @property
     def width(self) -> int:
         """How many values a row has, if a varying length counts as 1."""
-        return 1 if self.layout == "sparse" else math.prod(size or 1 for size in self.shape)
+        return 1 if self.layout == "sparse" else self.dense_width
+
+    @property
+    def dense_width(self) -> int:
+        """As `width`, but a sparse feature counts in full, for code that may make it dense."""
+        return math.prod(size or 1 for size in self.shape)
 
     @property
     def is_variable_list(self) -> bool:

@@ -1,6 +1,5 @@
 """From the graph's tensors to a plain value for each row."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -34,7 +33,3 @@ def _dense_rows(tensor: Tensor, spec: FeatureSpec) -> list[Any]:
         own = tuple(slice(size or end) for size, end in zip(spec.shape, ends, strict=True))
         rows.append(dense[own].tolist())
     return rows
-
-
-def is_finite(value: Any) -> bool:
-    return all(map(is_finite, value)) if isinstance(value, list) else math.isfinite(value)

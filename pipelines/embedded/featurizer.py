@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ...columns.arrays import to_bool_array
+from ...columns.arrays import is_finite, to_bool_array
 from ...columns.coerce import Cells, coerce
 from ...schemas.errors import DataError, quoted
 from ...schemas.job import RowSettings
@@ -32,7 +32,7 @@ from ..sources.base import Part, Rows, SourceFile
 from ..sources.common.objects import cell_getter, numbered
 from ..stages.transform import not_finite_reasons, unseen_label_reason
 from .elements import Elements
-from .feature_values import is_finite, row_values
+from .feature_values import row_values
 
 _MOST_ROWS, _MOST_VALUES = 4096, 1 << 20
 
@@ -68,7 +68,7 @@ class Featurizer:
         file = SourceFile(place, memory.NAME, 0, memory.Memory.name, "new")
         spellings = {name: spec.spelling for name, spec in self.columns.items()}
         self._part = Part(file, place, 0, 0, spellings=spellings)
-        width = sum(spec.width for spec in manifest.features.values())
+        width = sum(spec.dense_width for spec in manifest.features.values())
         self._most_rows = max(1, min(_MOST_ROWS, _MOST_VALUES // width))
 
     def outcomes(self, elements: Elements) -> Iterator[Outcome]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...schemas.errors import quoted
+from ...columns.arrays import is_finite
+from ...schemas.errors import JobError, quoted
 from ...schemas.graph import FOLDS
 from ...schemas.job import Job
 from ...schemas.manifest import FeatureSpec
@@ -24,6 +25,9 @@ from ..rows.batch import Batch, always, surviving
 from ..rows.ledger import Ledger
 from ..stages.merge import Fit
 from ..stages.save_function import FunctionGraph
+from ..stages.transform import not_finite_reasons, unseen_label_reason
+
+_MOST_VALUES = 100_000_000
 
 
 class Feature(NamedTuple):
@@ -38,20 +42,36 @@ class Evaluator:
         self._function = function.loaded(scratch) if function else None
         self._function_specs = function.features if function else {}
 
+    @property
+    def _specs(self) -> dict[str, FeatureSpec]:
+        """Those of the ops are known once a row has been evaluated."""
+        return self._features.specs | self._function_specs
+
     def features(self, batch: Batch, ledger: Ledger) -> tuple[Batch, dict[str, Feature]]:
-        """Of the rows that the graph doesn't fail on, and whose labels are good."""
+        """Of the rows that a run would not reject."""
         job = self._job
         image = next((name for name, kind in job.schema.items() if kind.base == "image"), None)
+        surviving(batch[:1], self._evaluated, Ledger(), image)
+        self._check_size(len(batch))
         while len(batch):
             batch, result = surviving(batch, self._evaluated, ledger, image)
             if result is None:
                 break
             evaluation, outputs = result
-            if (good := self._with_good_labels(batch, evaluation, ledger)) is batch:
-                specs = self._features.specs | self._function_specs
-                return batch, {n: Feature(s, self._values(n, s, outputs)) for n, s in specs.items()}
-            batch = good
+            found = {n: Feature(s, self._values(n, s, outputs)) for n, s in self._specs.items()}
+            if (fault := next(self._faults(evaluation, found), None)) is None:
+                return batch, found
+            batch = batch.without(fault[0], ledger, "bad result", None, always(fault[1]))
         return batch, {}
+
+    def _check_size(self, rows: int) -> None:
+        widths = {name: spec.dense_width for name, spec in self._specs.items()}
+        if rows > 1 and rows * (width := sum(widths.values())) > _MOST_VALUES:
+            raise JobError(
+                f"A row has {width:,} values, most of them in feature "
+                f"{quoted(max(widths, key=widths.__getitem__))}, and a preview holds up to "
+                f"{_MOST_VALUES:,}. Ask for fewer than these {rows:,} rows, with `rows`."
+            )
 
     @readable_failures()
     def _evaluated(self, batch: Batch) -> tuple[Evaluation, dict[str, Tensor]]:
@@ -62,13 +82,18 @@ class Evaluator:
         evaluation = Evaluation(inputs, self._features.fitted)
         return evaluation, self._features.of(evaluation) | outputs
 
-    def _with_good_labels(self, batch: Batch, evaluation: Evaluation, ledger: Ledger) -> Batch:
+    def _faults(
+        self, evaluation: Evaluation, found: Mapping[str, Feature]
+    ) -> Iterator[tuple[np.ndarray, str]]:
+        """For each check that some rows fail: which, and the reason."""
         for name in (name for name in self._job.labels if name in self._job.features):
-            states = label_states(self._job.features[name], evaluation)
-            if (is_bad := np.asarray(states) != GOOD).any():
-                reason = f"label {quoted(name)} is missing, or not in train's vocabulary"
-                return batch.without(is_bad, ledger, "bad label", None, always(reason))
-        return batch
+            if (
+                bad := np.asarray(label_states(self._job.features[name], evaluation)) != GOOD
+            ).any():
+                yield bad, unseen_label_reason(name)
+        for name, reason in not_finite_reasons(self._specs).items():
+            if (bad := ~np.fromiter(map(is_finite, found[name].values), bool)).any():
+                yield bad, reason
 
     def _values(self, name: str, spec: FeatureSpec, outputs: Mapping[str, Tensor]) -> Any:
         if plan := self._features.images.get(name):

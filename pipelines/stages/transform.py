@@ -153,7 +153,7 @@ class Transformer:
             if spec.has_plugin or not is_made_by_ops(spec)
         }
         self._not_finite_reasons = not_finite_reasons(self.features)
-        width = sum(spec.width for spec in self.features.values())
+        width = sum(spec.dense_width for spec in self.features.values())
         self._most_rows = max(1, _MOST_VALUES // width)
         self._by_value, self._counted = _columns_read_alone(graph), self._writing.columns
 

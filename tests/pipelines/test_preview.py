@@ -135,10 +135,29 @@ def test_a_functions_features_are_shown(analyzers):
     np.testing.assert_allclose(frame["z"].tolist(), z_scores([1, 3, 8]), atol=1e-6)
 
 
+def test_rows_that_a_run_would_reject_for_their_results_are_left_out():
+    job = {
+        "schema": {"x": "float", "y": "string"},
+        "preprocessing_fn": lambda inputs: {"inverse": 1 / inputs["x"]},
+        "features": {"y": [{"vocabulary": {"top_k": 1}}]},
+        "label": "y",
+    }
+    with pytest.warns(skewless.SkewlessWarning, match="2 bad rows.*NaN or infinity"):
+        frame = skewless.preview(job, {"x": [2, 0, 4, 5], "y": list("aaab")})
+    assert frame["inverse"].to_dict() == {0: 0.5, 2: 0.25}
+
+
 @pytest.mark.parametrize(
     ("more", "data", "rows", "error", "message"),
     [
         ({}, {"x": [1]}, 0, skewless.JobError, "rows is 0. Give a whole number"),
+        (
+            {"schema": {"x": "int"}, "features": {"x": [{"hash": 1_000_000}, "one_hot"]}},
+            {"x": range(1000)},
+            None,
+            skewless.JobError,
+            'has 1,000,00[01] values, most of them in feature "x"',
+        ),
         ({}, None, None, skewless.JobError, "source"),
         ({}, {"x": ["a", "b"]}, None, skewless.DataError, '2 rejected.*\n.*"a" is not a float'),
         (
