@@ -27,6 +27,10 @@ def add_label(draft: Draft, guess: Guess) -> ValueType:
         draft.source.set(
             "where", [*_given_conditions(draft), condition], "drops the rows without a label"
         )
+        draft.guesses.append(
+            f"source.where drops the rows without a label: {guess.values.null_count:,} of the "
+            f"{len(guess.values):,} that were read"
+        )
     ops: Ops = []
     if kind.is_text:
         mark, classes = guess.separator, guess.present

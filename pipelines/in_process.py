@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import difflib
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -65,7 +66,9 @@ def transform_columns(
         column = manifest.columns[name]
         if column.spelling.decimal == "," and coerce(cells, column.kind, column.spelling)[1].any():
             column = replace(column, spelling=replace(column.spelling, decimal="."))  # "12.5"
-        arrays[name] = _values(cells, name, column, may_be_missing=not column.kind.is_integer)
+        arrays[name] = _values(cells, name, column)
+        if column.kind.is_required and column.kind.is_integer and arrays[name].null_count:
+            raise _no_value(arrays[name], name)
     try:
         outputs = model_inputs(graph(raw_tensors(arrays, manifest.schema)), features)
     except tf.errors.InvalidArgumentError as error:
@@ -90,7 +93,9 @@ def predict_columns(data: Any, export: LoadedExport) -> dict[str, np.ndarray]:
     arrays = _read_together(cells, export.columns)
     for name, column in export.columns.items():
         if name not in arrays:
-            arrays[name] = _values(cells[name], name, column, may_be_missing=False)
+            arrays[name] = _values(cells[name], name, column)
+            if column.kind.is_required and arrays[name].null_count:
+                raise _no_value(arrays[name], name, _misspelt(name, data, export.columns))
         if column.type == "image":
             arrays[name] = _images(arrays[name], name, export)
     try:
@@ -102,7 +107,7 @@ def predict_columns(data: Any, export: LoadedExport) -> dict[str, np.ndarray]:
 
 
 def _cells(data: Any, columns: Mapping[str, ColumnSpec]) -> dict[str, Cells]:
-    """A column that is left out is missing in every row. Other keys are passed over."""
+    """A column that is left out is missing in every row. Other keys are ignored."""
     if isinstance(data, list | tuple):
         for row in (row for row, item in enumerate(data) if not isinstance(item, Mapping)):
             raise DataError(f"Row {row}: it is not an object. Give each column's name and value.")
@@ -166,7 +171,20 @@ def _read_together(
     return arrays
 
 
-def _values(cells: Cells, name: str, column: ColumnSpec, may_be_missing: bool) -> pa.Array:
+def _misspelt(name: str, data: Any, columns: Mapping[str, ColumnSpec]) -> str | None:
+    """A key of the data that names no column, but is close to this one."""
+    keys = memory.column_names(data) or {str(key) for key in set().union(*data)}
+    known = {key for own in _names(keys, columns).values() for key in own}
+    return next(iter(difflib.get_close_matches(name, sorted(set(keys) - known), n=1)), None)
+
+
+def _no_value(values: pa.Array, name: str, misspelt: str | None = None) -> DataError:
+    row = int(to_bool_array(values.is_null()).argmax())
+    fix = f"Is {quoted(misspelt)} a misspelling of it?" if misspelt else "Give one."
+    return DataError(f"Row {row}: column {quoted(name)} is not optional, and has no value. {fix}")
+
+
+def _values(cells: Cells, name: str, column: ColumnSpec) -> pa.Array:
     kind = column.kind
     values, wrong = coerce(cells, kind, column.spelling)
     if wrong.any():
@@ -176,11 +194,6 @@ def _values(cells: Cells, name: str, column: ColumnSpec, may_be_missing: bool) -
         raise DataError(
             f"Row {row}: column {quoted(name)}: {wrong_type(cells, kind, column.spelling)(row)}. "
             f"Give {_WANTED.get(kind.base) or kind.with_article()}."
-        )
-    if kind.is_required and values.null_count and not may_be_missing:
-        row = int(to_bool_array(values.is_null()).argmax())
-        raise DataError(
-            f"Row {row}: column {quoted(name)} is not optional, and has no value. Give one."
         )
     return values
 

@@ -33,8 +33,14 @@ def load_job(
             classes = [plugin for plugin in given if isinstance(plugin, type)]
             job = {**job, "plugins": [plugin for plugin in given if plugin not in classes]}
         root, folder = wrap_document(job), os.getcwd()
-    else:
+    elif isinstance(job, str | os.PathLike) and not _is_job_text(job):
         root, folder = _read(os.fspath(job), problems), os.path.dirname(os.path.abspath(job))
+    else:
+        found = "the text of a job" if isinstance(job, str) else f"of type {type(job).__name__}"
+        raise JobError(
+            f"`job` is {found}. Give the path of a job file, or a dict of the same form. "
+            "Rows go in `data`."
+        )
     specs = _with_tfx_schema(root, folder)
     entry = mapping(root, "the job").get("plugins", Entry(None, root.place))
     with contextlib.ExitStack() as imported:
@@ -49,6 +55,10 @@ def load_job(
         catalogue = Catalogue({**chain_ops(), **own}, implied_ops(), file_formats(), outputs)
         parsed = parse_job(root, folder, catalogue, problems, only_features)
     return dataclasses.replace(parsed, input_specs=specs)
+
+
+def _is_job_text(job: Path) -> bool:
+    return isinstance(job, str) and "\n" in job and not os.path.exists(job)
 
 
 def _with_tfx_schema(root: Entry, folder: str) -> dict[str, Any] | None:

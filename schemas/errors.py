@@ -100,7 +100,9 @@ def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n")
 
 
-def suggestion(word: object, choices: Iterable[str], otherwise: str = "") -> str:
+def suggestion(
+    word: object, choices: Iterable[str], otherwise: str = "", lead: str = "Choose from"
+) -> str:
     """The fix for an unknown name: the nearest choice, or else `otherwise` or the choices."""
     by_lower = {choice.lower(): choice for choice in choices}
     if near := difflib.get_close_matches(str(word).lower(), by_lower, n=1):
@@ -110,7 +112,7 @@ def suggestion(word: object, choices: Iterable[str], otherwise: str = "") -> str
     if not by_lower:
         return "There are none to choose from."
     names = [shortened(name, 40) for name in list(by_lower.values())[:30]]
-    return f"Choose from: {printable(', '.join(names))}{', …' if len(by_lower) > 30 else '.'}"
+    return f"{lead}: {printable(', '.join(names))}{', …' if len(by_lower) > 30 else '.'}"
 
 
 def listed(names: Sequence[str]) -> str:

@@ -264,7 +264,10 @@ class Manifest:
 
     def split(self, name: str) -> Split:
         if name not in self.splits:
-            raise JobError(f"There is no split {quoted(name)}. {suggestion(name, self.splits)}")
+            is_undivided = len(self.splits) == 1 and not self.applied
+            otherwise = "Every row is in train. To divide them, add `splits` to the job."
+            fix = suggestion(name, self.splits, otherwise * is_undivided)
+            raise JobError(f"There is no split {quoted(name)}. {fix}")
         return self.splits[name]
 
     def shuffle_buffer(self, split: str, window: int = 1) -> int:

@@ -119,5 +119,6 @@ async def _refusal(_: Request, error: Any) -> Response:
 
 
 def _json(value: Any, status: int = 200) -> Response:
-    """As in TF Serving, a NaN is written bare."""
-    return Response(json.dumps(value) + "\n", status, media_type="application/json")
+    """As in TF Serving, a NaN is written bare. Names stay readable in any script."""
+    body = (json.dumps(value, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
+    return Response(body, status, media_type="application/json")

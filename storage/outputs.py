@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Iterator
 
 from ..schemas.errors import OutputError
@@ -68,9 +69,9 @@ class OutputFiles:
         try:
             if file.size() is None:
                 fix = folder.suggest_child(MANIFEST) or "Give the folder that `run` wrote."
-                raise OutputError(
-                    f"{folder}: not a skewless output, as it has no {MANIFEST}. {fix}"
-                )
+                is_absent = isinstance(folder, LocalPath) and not os.path.exists(folder.path)
+                cause = "it doesn't exist" if is_absent else f"it has no {MANIFEST}"
+                raise OutputError(f"{folder}: not a skewless output, as {cause}. {fix}")
             return file.read()
         except OSError as error:
             raise OutputError(f"{file}: can't be read: {error.strerror or error}.") from None

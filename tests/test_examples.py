@@ -1,6 +1,7 @@
 """Runs examples/ and the docs' own snippets on generated data."""
 
 import dataclasses
+import json
 import re
 import runpy
 import shlex
@@ -12,7 +13,7 @@ import pytest
 
 import skewless
 from skewless.cli.demo_data import demo_files
-from skewless.cli.main import build_parser
+from skewless.cli.main import build_parser, main
 from skewless.pipelines.jobs import load_job
 from skewless.pipelines.sources.registry import file_formats
 from skewless.schemas.job_file.parser import KEYS, SETTINGS
@@ -97,13 +98,35 @@ def test_an_example_trains_exports_and_verifies(tmp_path, capsys, job, script, w
     assert "serve_examples, in a Session: features and predictions match" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("label", ["amount", "tags"])
+def test_the_table_script_takes_what_init_drafts_for_a_small_file(tmp_path, monkeypatch, label):
+    """With no eval, lists that may be empty, and a label in the thousands or of several classes."""
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    rows = [
+        {"x": x, "seen": ["a", "b"][: n % 3], "sizes": [0.5] * (n % 2), "amount": 5000 + 100 * x}
+        | {"tags": "high|odd" if x > 0 else "low|odd"}
+        for n, x in enumerate(rng.normal(size=60))
+    ]
+    (tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert main(["init", "t.jsonl", "--label", label]) == 0
+    output = skewless.run("job.yaml")
+    runpy.run_path(str(ROOT / "examples/train_table.py"))["main"](output.path, "60")
+    found = skewless.load_export("out/t-serving/1").predict(rows)["predictions"]
+    if label == "amount":  # guessing the mean would be 80 off
+        assert np.abs(found[:, 0] - [row["amount"] for row in rows]).mean() < 30
+    else:
+        is_high = found[:, output.vocabulary("tags").index("high")] > 0.5
+        assert np.mean(is_high == [row["x"] > 0 for row in rows]) > 0.85
+
+
 def test_the_demo_predicts_from_raw_values(tmp_path, capsys, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
     runpy.run_path(str(ROOT / "examples/demo.py"))["main"](str(tmp_path))
     likely, unlikely = map(
         float, re.search(r"chance of a tip: \[(.*)\]", capsys.readouterr().out)[1].split()
     )
-    assert likely > 0.8 > 0.3 > unlikely
+    assert likely > 0.9 > 0.5 > unlikely
 
 
 def blocks(language):
@@ -150,7 +173,7 @@ def test_the_job_files_and_commands_in_the_docs_parse(tmp_path):
     assert len(lines) > 10
     for line in lines:
         arguments, rest = build_parser().parse_known_args(
-            shlex.split(re.split(" [>&]", line)[0], comments=True)[1:]
+            shlex.split(re.sub(r" (&.*|> \S+)$", "", line), comments=True)[1:]
         )
         assert arguments.takes_beam_flags or not rest, line
 

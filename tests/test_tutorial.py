@@ -76,7 +76,7 @@ def test_the_notebook_runs_and_shows_tables_bars_and_short_errors(port):
 
     assert "<th>fare (raw)</th>" in pages("preview(")[0]
     bars, summary = pages('run("job.yaml", overwrite')
-    assert re.search(r'Writing records<td[^>]*><progress value="(\d+)" max="\1">', bars)
+    assert re.search(r'Writing records</td><td[^>]*><progress value="(\d+)" max="\1">', bars)
     assert "<bdi>per_mile</bdi>" in summary
     bars, drift = pages("output.drift")
     assert "<progress" in bars

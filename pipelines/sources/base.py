@@ -315,7 +315,8 @@ def no_column(
     name: str, wanted: Collection[str], found: Iterable[str], place: str, hint: str = ""
 ) -> DataError:
     unused = [other for other in found if other not in wanted]
-    fix = suggestion(name, unused) if unused else "Add it to the data."
+    lead = "Add it to the data, or use one of the columns that the job doesn't read"
+    fix = suggestion(name, unused, lead=lead) if unused else "Add it to the data."
     return DataError(f"{place}: there is no column {quoted(name)}. {fix}{hint}")
 
 

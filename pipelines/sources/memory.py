@@ -99,7 +99,7 @@ def column_names(data: Any) -> list[str] | None:
     """None for an iterable of rows."""
     if isinstance(data, pa.Table | pa.RecordBatch):
         return [column.path for column in columns_in(data)]
-    if isinstance(data, Mapping) or hasattr(data, "iloc"):
+    if isinstance(data, Mapping) or (hasattr(data, "iloc") and data.ndim == 2):
         return [str(name) for name in data]
     return None
 
@@ -151,7 +151,8 @@ def _batches(data: Any, names: list[str], size: int) -> Iterator[dict[str, Cells
     data = data() if callable(data) else data
     if isinstance(data, str | bytes) or not isinstance(data, Iterable):
         raise JobError(
-            "data must be a DataFrame, an Arrow table, a dict of arrays, or an iterable of dicts."
+            "data must be a DataFrame, an Arrow table, a dict of arrays, or an iterable of dicts. "
+            "To read a file, name it in the job's source.path."
         )
     for is_row, items in itertools.groupby(data, lambda item: isinstance(item, Mapping)):
         while is_row and (rows := list(itertools.islice(items, size))):
@@ -159,7 +160,8 @@ def _batches(data: Any, names: list[str], size: int) -> Iterator[dict[str, Cells
         for table in () if is_row else items:
             if column_names(table) is None:
                 raise DataError(
-                    f"{NAME}: got a {type(table).__name__}. Yield a dict per row, or whole tables."
+                    f"{NAME}: it has an item of type {type(table).__name__}. Give a table, or an "
+                    "iterable of tables or of a dict per row."
                 )
             yield from _batches(table, names, size)
 

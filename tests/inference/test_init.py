@@ -299,3 +299,9 @@ def test_init_knows_list_cells(tmp_path):
     job, _, found = drafted(write_csv(tmp_path / "a.csv", columns))
     kinds = ["list of string", "list of int", "list of list of float", "string"]
     assert (list(job["schema"].values()), found) == (kinds, columns)
+
+
+def test_it_says_how_many_rows_lack_the_label(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y\n1,5\n2,\n4,7\n")
+    _, guesses = draft_job(str(tmp_path / "a.csv"), "y", {}, "")
+    assert "source.where drops the rows without a label: 1 of the 3 that were read" in guesses

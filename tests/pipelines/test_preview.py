@@ -172,3 +172,18 @@ def test_rows_that_a_run_would_reject_for_their_results_are_left_out():
 def test_a_preview_that_cannot_be_made_says_why(more, data, rows, error, message):
     with pytest.raises(error, match=message):
         skewless.preview(SCALED | more, data, rows=rows)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([pd.DataFrame({"x": [1]}), SCALED], "`job` is of type DataFrame. .* Rows go in `data`"),
+        (["schema:\n  x: float\n"], "`job` is the text of a job"),
+        ([SCALED, pd.Series([1.5])], "it has an item of type float. Give a table"),
+        ([SCALED, "a.csv"], "name it in the job's source.path"),
+        ([SCALED, {"other": [1]}], "columns that the job doesn't read: other"),
+    ],
+)
+def test_arguments_of_the_wrong_kind_are_named(arguments, message):
+    with pytest.raises(skewless.SkewlessError, match=message):
+        skewless.preview(*arguments)

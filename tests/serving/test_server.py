@@ -7,6 +7,7 @@ import json
 import math
 import signal
 import socket
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
@@ -123,6 +124,10 @@ def test_it_takes_tf_examples(address):
     [
         ({"price (usd)": "cheap"}, 'column "price (usd)": "cheap" is not a float'),
         ({"price (usd)": None}, 'column "price (usd)" is not optional, and has no value'),
+        (
+            {"price (usd)": None, "price (eur)": 1},
+            'column "price (usd)" is not optional, and has no value. Is "price (eur)" a miss',
+        ),
         ({"city": ["Seoul"]}, 'column "city": '),
         ({"id": 1.5}, 'column "id": "1.5" is not an int'),
         ({"start": "2025-02-30"}, 'column "start": "2025-02-30" is not a timestamp'),
@@ -137,6 +142,12 @@ def test_it_takes_tf_examples(address):
 def test_a_bad_row_gets_a_400_with_its_number_and_column(address, change, message):
     status, answer = ask(address, {"instances": [ROW, ROW, ROW | change, ROW]})
     assert (status, answer["error"][: 7 + len(message)]) == (400, f"Row 2: {message}")
+
+
+def test_text_in_an_answer_is_readable_utf_8(address):
+    body = json.dumps({"instances": [ROW | {"price (usd)": "만 원"}]})
+    url = f"http://{address}/v1/models/model:predict"
+    assert "만 원".encode() in subprocess.check_output(["curl", "-s", url, "-d", body])
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import skewless
-from support import scalars, shard_records
+from support import ROOT, scalars, shard_records
 
 
 def ids(dataset):
@@ -63,7 +63,11 @@ def test_mistakes_name_the_fix(trips_output):
             lambda: trips_output.transform({"id": [1], "city": ["a"], "fare": ["x"], "stops": [1]}),
             '"x" is not a float',
         ),
-        (lambda: skewless.load("nowhere"), "not a skewless output"),
+        (lambda: skewless.load("nowhere"), "not a skewless output, as it doesn't exist"),
+        (
+            lambda: skewless.load(ROOT / "tests/release/format1/text/output").dataset("eval"),
+            "add `splits` to the job",
+        ),
     ]:
         with pytest.raises(skewless.SkewlessError, match=words):
             call()
