@@ -117,7 +117,7 @@ class Writer(ABC):
             self.write_in_order([own for some in slices for own in self._sink.read(some)], order)
 
     def _put(self, data: bytes | np.ndarray) -> None:
-        self._file.write(data)  # type: ignore[arg-type]
+        self._file.write(data)  # type: ignore[arg-type, unused-ignore]
         self.size, self.crc = self.size + len(data), google_crc32c.extend(self.crc, data)
 
 
