@@ -29,8 +29,13 @@ class ReadSettings:
     """For new data, how each column was written in the data that was fitted on."""
 
     @property
+    def image_column(self) -> str | None:
+        """The first, if there are several."""
+        return next((name for name, kind in self.schema.items() if kind.base == "image"), None)
+
+    @property
     def has_images(self) -> bool:
-        return any(kind.base == "image" for kind in self.schema.values())
+        return self.image_column is not None
 
     def resolve(self, path: str) -> str:
         if "://" in path:

@@ -49,8 +49,7 @@ class Evaluator:
 
     def features(self, batch: Batch, ledger: Ledger) -> tuple[Batch, dict[str, Feature]]:
         """Of the rows that a run would not reject."""
-        job = self._job
-        image = next((name for name, kind in job.schema.items() if kind.base == "image"), None)
+        image = self._job.rows.reading.image_column
         surviving(batch[:1], self._evaluated, Ledger(), image)
         self._check_size(len(batch))
         while len(batch):
@@ -87,9 +86,8 @@ class Evaluator:
     ) -> Iterator[tuple[np.ndarray, str]]:
         """For each check that some rows fail: which, and the reason."""
         for name in (name for name in self._job.labels if name in self._job.features):
-            if (
-                bad := np.asarray(label_states(self._job.features[name], evaluation)) != GOOD
-            ).any():
+            bad = np.asarray(label_states(self._job.features[name], evaluation)) != GOOD
+            if bad.any():
                 yield bad, unseen_label_reason(name)
         for name, reason in not_finite_reasons(self._specs).items():
             if (bad := ~np.fromiter(map(is_finite, found[name].values), bool)).any():

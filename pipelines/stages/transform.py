@@ -189,8 +189,7 @@ class Transformer:
     def _good_rows(
         self, batch: ParsedBatch, ledger: Ledger
     ) -> tuple[ParsedBatch, _Computed | None]:
-        schema = self._settings.schema
-        image = next((name for name, kind in schema.items() if kind.base == "image"), None)
+        image = self._settings.reading.image_column
         for label in self._checks:
             batch = self._with_good_labels(batch, label, ledger, image) if len(batch) else batch
         if not len(batch):
