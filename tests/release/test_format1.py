@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
+from release.outputs import opened, rows_of, train_batch
 
 import skewless
 from skewless.cli.main import main
@@ -42,19 +43,6 @@ DECODED = {
     "function": ("word", ["a", "b", "a"]),
 }
 NAMES = [*EXPECTED, "images"]
-
-
-def opened(name):
-    return skewless.load(FIXTURES / name / "output")
-
-
-def rows_of(name):
-    return next((FIXTURES / name).glob("rows*"))
-
-
-def train_batch(output):
-    batch = next(iter(output.dataset(shuffle=False)))
-    return batch[0] | {output.manifest.label[0]: batch[1]} if output.manifest.label else batch
 
 
 def messages(output):

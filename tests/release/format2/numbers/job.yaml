@@ -1,0 +1,8 @@
+source:
+  path: rows.jsonl
+schema:
+  size: string
+features:
+  size: [vocabulary]
+output:
+  path: output
