@@ -106,9 +106,9 @@ def plan(job: str, way: str) -> dict[str, Any]:
 
     tune_memory()
     from skewless.pipelines.jobs import load_job
-    from skewless.pipelines.sources.file_search import find_files
     from skewless.pipelines.stages.plan import add_plan
     from skewless.pipelines.stages.stage import Chain
+    from skewless.sources.file_search import find_files
     from skewless.storage.disk import LocalPath
     from skewless.storage.workspace import Workspace
 

@@ -136,7 +136,7 @@ def _plain(value: Any) -> Any:
 
 def export(arguments: Namespace) -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"  # a .keras file loads under any
-    from ..serving.description import Description
+    from ..runtime.description import Description
 
     api.load(arguments.folder).export(
         arguments.model,
@@ -149,9 +149,9 @@ def export(arguments: Namespace) -> None:
 
 
 def serve(arguments: Namespace) -> None:
-    from ..pipelines.in_process import predict_columns
+    from ..runtime.export import LoadedExport
+    from ..runtime.python_rows import predict_columns
     from ..serving import server
-    from ..serving.loaded import LoadedExport
     from ..serving.rest import MODEL, RestApi
 
     with os_errors_explained():

@@ -23,7 +23,7 @@ from ..schemas.spelling import UNIT_NAMES
 if TYPE_CHECKING:
     from ..pipelines.sinks.predictions import Predictions
     from ..reports.drift import Drift
-    from ..serving.description import Description
+    from ..runtime.description import Description
 
 _MOST_WARNINGS = 10
 

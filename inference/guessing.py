@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 from ..columns.arrays import is_binary, is_list, is_string, leaves, to_bool_array
 from ..columns.coerce import Cells, as_written, coerce
 from ..columns.logical_types import bases_of
-from ..pipelines.rows.images import image_size
-from ..pipelines.sources.image_folder import ImageFolder
+from ..runtime.images import image_size
 from ..schemas.errors import counted, quoted
 from ..schemas.spelling import MISSING_WORDS, Spelling
 from ..schemas.value_type import ValueType
+from ..sources.image_folder import ImageFolder
 
 _BAD_CELLS = 0.003
 """A column is still a number or a date with this share of cells that are not."""

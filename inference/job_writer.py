@@ -13,13 +13,8 @@ import pyarrow as pa
 from ..columns.coerce import Cells
 from ..columns.logical_types import type_name
 from ..columns.python_values import type_of
-from ..pipelines.rows import spellings
-from ..pipelines.rows.images import image_size
-from ..pipelines.sources.base import SourceFile, extension_of, folded
-from ..pipelines.sources.file_search import as_tables, find_files, source_of
-from ..pipelines.sources.image_folder import class_of, label_warning
-from ..pipelines.sources.registry import formats
 from ..reports.summary_text import detected_text
+from ..runtime.images import image_size
 from ..schemas.errors import DataError, JobError, counted, printable, quoted, suggestion
 from ..schemas.job import ReadSettings
 from ..schemas.job_file.document import wrap_document
@@ -27,6 +22,11 @@ from ..schemas.job_file.validation import validate
 from ..schemas.settings import Source, Splits
 from ..schemas.spelling import Spelling
 from ..schemas.value_type import ValueType
+from ..sources import spellings
+from ..sources.base import SourceFile, extension_of, folded
+from ..sources.file_search import as_tables, find_files, source_of
+from ..sources.image_folder import class_of, label_warning
+from ..sources.registry import formats
 from .draft import Draft
 from .guessing import Guess, guess_column, missing_words_in
 from .sampling import Sample, sample_files

@@ -12,11 +12,11 @@ import pyarrow as pa
 from ..columns.arrays import combine_chunks, is_list
 from ..columns.coerce import Cells, as_written
 from ..columns.logical_types import bases_of, type_name
-from ..pipelines.sources.base import Planner, SourceFile, folded
-from ..pipelines.sources.registry import formats
 from ..schemas.errors import DataError, counted, listed, quoted
 from ..schemas.job import ReadSettings
 from ..schemas.value_type import ValueType
+from ..sources.base import Planner, SourceFile, folded
+from ..sources.registry import formats
 from ..storage.disk import LocalPath
 from ..storage.scratch import Scratch
 

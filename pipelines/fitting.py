@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from ..reports.profile import profile_kinds
 from ..schemas.fitting import Fitting, fittings
 from ..schemas.job import Job
+from ..sources.file_search import SourceFiles
 from ..storage.location import Location
 from ..transforms.analyzers.survey import Survey
 from .progress import Progress
-from .sources.file_search import SourceFiles
 from .stages.check_rows import CheckRows
 from .stages.known_values import FitKnown
 from .stages.merge import Fit, Merge, Summaries, add_merge

@@ -12,13 +12,13 @@ from ..schemas.job_file.document import Entry, Problems, parse_document, size_li
 from ..schemas.job_file.json_schema import job_schema
 from ..schemas.job_file.parser import SETTINGS, Catalogue, parse_job
 from ..schemas.job_file.validation import mapping, validate
+from ..sources.base import extension_of
+from ..sources.file_search import by_extension
+from ..sources.registry import file_formats
 from ..storage.locate import Path, locate
 from ..storage.location import os_errors_explained
 from ..transforms.ops.registry import chain_ops, implied_ops
 from ..transforms.user_code.plugins import Plugin, plugin_ops
-from .sources.base import extension_of
-from .sources.file_search import by_extension
-from .sources.registry import file_formats
 
 
 def load_job(

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from ..schemas.errors import JobError
 from ..schemas.job import Job, RowSettings
+from ..sources import memory
+from ..sources.file_search import SourceFiles, find_files
 from ..storage.locate import locate
 from ..storage.location import Location, os_errors_explained
 from ..storage.scratch import Scratch
@@ -18,8 +20,6 @@ from ..transforms.lazy import import_tensorflow
 from .logs import quiet_dependencies
 from .progress import Progress, default_progress
 from .rows.lookup_table import check_size
-from .sources import memory
-from .sources.file_search import SourceFiles, find_files
 from .stages.stage import Artifact, Chain
 
 if TYPE_CHECKING:

@@ -16,13 +16,13 @@ from ..schemas.manifest import (
     FeatureSpec,
     Manifest,
 )
+from ..sources.file_search import SourceFiles
 from ..storage.outputs import OutputFiles
 from ..storage.workspace import Workspace
 from ..transforms.metadata import describe_sequences
 from .jobs import load_job
 from .launch import Launch
 from .new_source import NewSource, source_section
-from .sources.file_search import SourceFiles
 from .stages.save_graph import Graph, Roles
 from .stages.stage import Artifact, Chain
 

@@ -10,12 +10,12 @@ from typing import Any
 from ..schemas.job import ReadSettings
 from ..schemas.manifest import ColumnSpec
 from ..schemas.settings import TRAIN
+from ..sources import memory
+from ..sources.base import Planner, folded
+from ..sources.file_search import SourceFiles, source_of
+from ..sources.registry import formats
 from ..storage.workspace import Workspace
 from .launch import Launch
-from .sources import memory
-from .sources.base import Planner, folded
-from .sources.file_search import SourceFiles, source_of
-from .sources.registry import formats
 
 _OF_THE_FITTED_DATA = ("path", "format", "name", "table", "query", "epoch_unit")
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ..runtime.description import Description
 from ..schemas.errors import DataError, JobError, argument, quoted, warn
 from ..schemas.job import ReadSettings, RowSettings
-from ..serving.description import Description
 from ..storage.location import Location
 from ..storage.nesting import PREDICTIONS
 from ..storage.publishing import publishing

@@ -9,6 +9,7 @@ from typing import Any
 from ..schemas.errors import JobError
 from ..schemas.graph import ops_of
 from ..schemas.job import Job
+from ..sources.file_search import SourceFiles
 from ..storage.locate import Path, locate
 from ..storage.outputs import OutputFiles
 from ..storage.publishing import publishing
@@ -20,7 +21,6 @@ from .checked_job import CheckedJob
 from .fitting import Analysis, add_fitting, through_beam
 from .launch import Launch, lookup_files
 from .runners import installation
-from .sources.file_search import SourceFiles
 from .stages.describe import Describe
 from .stages.extension import CompareIds, EarlierFit, with_known_values
 from .stages.plan import add_plan

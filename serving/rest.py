@@ -13,10 +13,10 @@ import tensorflow as tf
 from google.protobuf import json_format
 
 from ..columns.python_values import JSON_DECODER
+from ..runtime.description import EXAMPLES, TYPED
+from ..runtime.export import LoadedExport
 from ..schemas.errors import DataError, quoted, suggestion
 from ..transforms.failures import cause_of
-from .description import EXAMPLES, TYPED
-from .loaded import LoadedExport
 
 MODEL = "model"
 _FORMS = 'Send {"instances": [ROW, ...]}, or {"inputs": {COLUMN: [VALUE, ...], ...}}.'

@@ -17,13 +17,6 @@ from ..transforms.values import is_missing
 Columns = Mapping[str, ColumnSpec]
 
 
-def typed_dtype(kind: ValueType) -> str:
-    """A missing value, or padding, is "" or NaN. An int has no NaN, hence float64."""
-    if not kind.is_integer:
-        return raw_dtype(kind)
-    return "float64" if not kind.is_required else "bool" if kind.base == "bool" else "int64"
-
-
 def from_typed(inputs: Mapping[str, tf.Tensor], columns: Columns) -> dict[str, tf.Tensor]:
     raw = {}
     for name, column in columns.items():

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from .pipelines.in_process import predict_columns
 from .pipelines.progress import Progress
-from .serving.loaded import LoadedExport
+from .runtime.export import LoadedExport
+from .runtime.python_rows import predict_columns
 from .storage.locate import Path, locate
 from .storage.location import os_errors_explained
 

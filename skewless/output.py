@@ -266,7 +266,7 @@ class Output:
         Returns:
             An array for each feature, or a list of lists if its length varies.
         """
-        from .pipelines.in_process import transform_columns
+        from .runtime.python_rows import transform_columns
 
         return transform_columns(data, features, self.manifest, *self._graphs)
 

@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 
 from skewless.pipelines.jobs import load_job
-from skewless.pipelines.rows.ledger import Ledger
-from skewless.pipelines.rows.reading import read_batches
-from skewless.pipelines.sources.file_search import find_files
 from skewless.pipelines.stages.plan import add_plan
 from skewless.pipelines.stages.stage import Chain
+from skewless.runtime.ledger import Ledger
+from skewless.runtime.reading import read_batches
+from skewless.sources.file_search import find_files
 from skewless.storage.disk import LocalPath
 from skewless.storage.workspace import Workspace
 

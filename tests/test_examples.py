@@ -15,10 +15,10 @@ import skewless
 from skewless.cli.demo_data import demo_files
 from skewless.cli.main import build_parser, main
 from skewless.pipelines.jobs import load_job
-from skewless.pipelines.sources.registry import file_formats
 from skewless.schemas.job_file.parser import KEYS, SETTINGS
 from skewless.schemas.options import keys_of
 from skewless.schemas.settings import Lookup
+from skewless.sources.registry import file_formats
 from skewless.transforms.ops.registry import chain_ops
 from support import ROOT, scalars, write_csv
 

@@ -93,7 +93,7 @@ class Toml(Format):
     ("file", "code", "data", "ops", "expected"),
     [
         ("transforms/ops/times.py", NEW_OP, "a.csv", [{"times": 3}], [3, 9]),
-        ("pipelines/sources/toml.py", NEW_SOURCE, "a.toml", ["z_score"], [-1, 1]),
+        ("sources/toml.py", NEW_SOURCE, "a.toml", ["z_score"], [-1, 1]),
     ],
     ids=["op", "source"],
 )

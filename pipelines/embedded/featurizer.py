@@ -14,22 +14,22 @@ import numpy as np
 
 from ...columns.arrays import is_finite, to_bool_array
 from ...columns.coerce import Cells, coerce
+from ...runtime.batch import Batch, always, surviving
+from ...runtime.ledger import Ledger
+from ...runtime.reading import good_batches
+from ...runtime.typed_rows import wrong_as_a_whole
 from ...schemas.errors import DataError, quoted
 from ...schemas.job import RowSettings
 from ...schemas.manifest import ASSETS
+from ...sources import memory
+from ...sources.base import Part, Rows, SourceFile
+from ...sources.common.objects import cell_getter, numbered
 from ...storage.disk import LocalPath
 from ...storage.outputs import OutputFiles
 from ...transforms.raw import raw_tensors, rows_per_call
 from ...transforms.saved import load_graphs
 from ...transforms.writing import MISSING, UNSEEN, Writing, format_1_label_checks
 from ..new_data import fitted_job, stored_features
-from ..rows.batch import Batch, always, surviving
-from ..rows.ledger import Ledger
-from ..rows.reading import good_batches
-from ..rows.wrong_cells import wrong_as_a_whole
-from ..sources import memory
-from ..sources.base import Part, Rows, SourceFile
-from ..sources.common.objects import cell_getter, numbered
 from ..stages.transform import not_finite_reasons, unseen_label_reason
 from .elements import Elements
 from .feature_values import row_values

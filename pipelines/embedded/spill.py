@@ -17,11 +17,11 @@ from apache_beam.transforms.window import GlobalWindows
 
 from ...schemas.errors import DataError, JobError
 from ...schemas.job import RowSettings
+from ...sources import memory
+from ...sources.file_search import SourceFiles
 from ...storage.clients import use_flags
 from ...storage.location import Location, os_errors_explained
 from ...storage.workspace import Workspace
-from ..sources import memory
-from ..sources.file_search import SourceFiles
 from ..stages.stage import Artifact
 from .elements import FORMS, RowElements, is_row, is_table
 

@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...columns.arrays import is_finite
+from ...runtime.batch import Batch, always, surviving
+from ...runtime.ledger import Ledger
+from ...runtime.python_rows import plain_values
 from ...schemas.errors import JobError, quoted
 from ...schemas.graph import FOLDS
 from ...schemas.job import Job
@@ -20,9 +23,6 @@ from ...transforms.raw import raw_tensors
 from ...transforms.saved import ModelInputs
 from ...transforms.values import ImagePlan
 from ...transforms.writing import GOOD, label_states
-from ..in_process import plain_values
-from ..rows.batch import Batch, always, surviving
-from ..rows.ledger import Ledger
 from ..stages.merge import Fit
 from ..stages.save_function import FunctionGraph
 from ..stages.transform import not_finite_reasons, unseen_label_reason

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ...runtime.batch import Batch
+from ...runtime.ledger import Ledger
+from ...runtime.reading import read_batches
 from ...schemas.errors import DataError, counted
 from ...schemas.job import RowSettings
 from ...schemas.settings import TRAIN
+from ...sources import memory
+from ...sources.base import SourceFile
+from ...sources.file_search import SourceFiles, find_files
 from ...storage.location import Location
-from ..rows.batch import Batch
-from ..rows.ledger import Ledger
-from ..rows.reading import read_batches
-from ..sources import memory
-from ..sources.base import SourceFile
-from ..sources.file_search import SourceFiles, find_files
 from ..stages.plan.each_file import needed_files
 from ..stages.plan.planned import Planned, plan_files
 from ..stages.plan.ranges import Ranges, ranges_of

@@ -10,9 +10,9 @@ import pandas as pd
 import pyarrow as pa
 
 from ...columns.arrays import as_text
+from ...runtime.batch import Batch
 from ...schemas.job import Job
 from ...schemas.value_type import ValueType
-from ..rows.batch import Batch
 from .evaluation import Feature
 from .first_rows import FirstRows
 

@@ -10,6 +10,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from ...runtime.batch import Batch, surviving
+from ...runtime.ledger import Ledger
 from ...schemas.graph import Step
 from ...schemas.settings import TRAIN
 from ...schemas.value_type import ValueType
@@ -18,8 +20,6 @@ from ...transforms.fitted import FittedSteps
 from ...transforms.images.pixels import pixel_bytes
 from ...transforms.lazy import tf
 from ...transforms.raw import from_tensor, raw_tensors
-from .batch import Batch, surviving
-from .ledger import Ledger
 from .parsed import ParsedBatch
 
 _MOST_KEPT_PIXELS = 256 * 256

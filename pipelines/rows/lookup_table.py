@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...columns.arrays import to_bool_array
+from ...runtime.ledger import Ledger
+from ...runtime.reading import read_batches
 from ...schemas.errors import DataError, counted, quoted
 from ...schemas.job import LookupTable
-from ..sources.base import Part
-from .ledger import Ledger
-from .reading import read_batches
+from ...sources.base import Part
 
 
 def check_size(name: str, table: LookupTable, size: int, where: str) -> None:

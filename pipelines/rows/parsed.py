@@ -18,14 +18,14 @@ import pyarrow as pa
 
 from ...columns.coerce import Cells
 from ...columns.distinct import dictionary_encoded
+from ...runtime.batch import Batch
+from ...runtime.ledger import Ledger
+from ...runtime.reading import read_batches
 from ...schemas.job import RowSettings
 from ...schemas.value_type import ValueType
+from ...sources.base import Part
 from ...storage.location import Location
 from ...transforms.raw import rows_per_call
-from ..sources.base import Part
-from .batch import Batch
-from .ledger import Ledger
-from .reading import read_batches
 
 _ROW_ARRAYS = ("rows", "fold_hashes", "key_hashes")
 

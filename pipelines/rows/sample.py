@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ...columns.coerce import as_written
+from ...runtime.batch import Batch
 from ...schemas.job import RowSettings
 from ...schemas.manifest import SAMPLE_FOLD, SAMPLE_RECORD, SAMPLE_SHARD, SAMPLE_VALUE
-from .batch import Batch
 
 _ID = "$id"
 _MOST_TASKS = 16

@@ -11,10 +11,10 @@ from ...columns.examples import Field
 from ...columns.hashing import hash_rows
 from ...reports.labels import LabelBatch, leak_warnings, order_warnings
 from ...reports.overlap import HashedRows, overlap_warnings
+from ...runtime.batch import Batch
 from ...schemas.job import RowSettings
 from ...schemas.manifest import FeatureSpec, Manifest
 from ...schemas.settings import TRAIN
-from .batch import Batch
 
 
 @dataclass

@@ -20,6 +20,8 @@ from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx_bsl.public.tfxio import TensorAdapterConfig
 
 from ...columns.arrays import arrow_type, offsets_of, to_bool_array
+from ...runtime.ledger import Ledger
+from ...runtime.reading import read_batches
 from ...schemas.errors import JobError
 from ...schemas.job import RowSettings
 from ...schemas.manifest import GRAPH, ColumnSpec
@@ -31,8 +33,6 @@ from ...transforms.cleaning import cleaned
 from ...transforms.raw import raw_signature
 from ...transforms.saved import SavedTransform
 from ...transforms.user_code.function import UserFunction
-from ..rows.ledger import Ledger
-from ..rows.reading import read_batches
 from ..stages.plan import Ranges
 from ..stages.save_function import Function, FunctionGraph
 from ..stages.stage import Artifact, Stage, pickled

@@ -3,11 +3,11 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from ...runtime.ledger import Ledger
 from ...schemas.errors import DataError, counted, quoted
 from ...schemas.job import RowSettings
 from ...schemas.settings import TRAIN
-from ..rows.ledger import Ledger
-from ..sources import memory
+from ...sources import memory
 from .merge import Summaries
 from .plan import Ranges
 from .stage import Artifact, Stage

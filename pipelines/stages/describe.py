@@ -13,6 +13,7 @@ from ...reports.html import run_report
 from ...reports.statistics import SplitStatistics
 from ...reports.token_forms import form_warnings
 from ...reports.warnings import find_warnings
+from ...runtime.ledger import Ledger
 from ...schemas.manifest import (
     FORMAT_VERSION,
     REPORT,
@@ -23,7 +24,6 @@ from ...schemas.manifest import (
 )
 from ...schemas.settings import DriftThresholds, OutputSettings
 from ...schemas.version import VERSION
-from ..rows.ledger import Ledger
 from .extension import MovedIds
 from .merge import Fit
 from .plan import Ranges

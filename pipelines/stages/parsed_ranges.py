@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from ...sources.base import Part
 from ...storage.location import Location, stamps_of
 from ..rows.parsed import ParsedRange
-from ..sources.base import Part
 from .stage import Artifact
 
 

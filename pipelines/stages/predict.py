@@ -12,19 +12,19 @@ import pyarrow.parquet as pq
 
 from ...columns.arrays import arrow_type, combine_chunks, is_binary, is_string, leaves
 from ...columns.coerce import Cells, as_written, coerce
+from ...runtime.batch import surviving
+from ...runtime.description import Description
+from ...runtime.export import LoadedExport
+from ...runtime.ledger import Ledger
+from ...runtime.reading import good_batches
 from ...schemas.errors import DataError, JobError, quoted
 from ...schemas.job import ReadSettings, RowSettings
 from ...schemas.spelling import Spelling
 from ...schemas.value_type import ValueType
-from ...serving.description import Description
-from ...serving.loaded import LoadedExport
+from ...sources.base import Part, Rows
+from ...sources.registry import read_part
 from ...storage.location import Location
-from ..rows.batch import surviving
-from ..rows.ledger import Ledger
-from ..rows.reading import good_batches
 from ..sinks.predictions import ERROR, Predictions, output_column, output_type
-from ..sources.base import Part, Rows
-from ..sources.registry import read_part
 from .plan import Ranges
 from .stage import Artifact, ParallelStage
 

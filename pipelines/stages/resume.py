@@ -8,10 +8,10 @@ from typing import Any
 
 from ...schemas.errors import JobError, argument
 from ...schemas.job import Job
+from ...sources.base import SourceFile
 from ...storage.location import Location, stamps_of
 from ...transforms.user_code.function import UserFunction
 from ...transforms.user_code.modules import imported
-from ..sources.base import SourceFile
 from .extension import EarlierFit
 from .stage import Chain
 

@@ -17,6 +17,9 @@ import pyarrow as pa
 
 from ...columns.distinct import plain
 from ...reports.profile import ColumnProfile, points_for
+from ...runtime.batch import Batch, surviving
+from ...runtime.ledger import Ledger
+from ...runtime.reading import read_batches
 from ...schemas.fitting import Fitting
 from ...schemas.graph import Step
 from ...schemas.job import RowSettings
@@ -28,12 +31,9 @@ from ...transforms.analyzers.fitting import Phase
 from ...transforms.analyzers.survey import WATCH
 from ...transforms.fitted import FittedSteps
 from ...transforms.user_code.contract import empty_summary, update_in_place
-from ..rows.batch import Batch, surviving
 from ..rows.decoding import ImageDecoder, Pixels
-from ..rows.ledger import Ledger
 from ..rows.observe import Observer
 from ..rows.parsed import ParsedBatch, ParsedRange
-from ..rows.reading import read_batches
 from ..rows.sample import Sampler
 from .merge import GROUPS, Fit, Key, Sections, SectionWriter, Slot, Summaries, joined
 from .parsed_ranges import ParsedRanges

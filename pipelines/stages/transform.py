@@ -16,9 +16,12 @@ from ...columns.examples import Field
 from ...reports.distributions import FeatureProfiler, Profiles, merged_profiles
 from ...reports.statistics import Statistics
 from ...reports.usage import IdCounter
+from ...runtime.batch import always, surviving
+from ...runtime.ledger import Ledger
 from ...schemas.errors import JobError, quoted
 from ...schemas.job import RowSettings
 from ...schemas.manifest import ASSETS, GRAPH, FeatureSpec
+from ...sources.common.objects import as_json
 from ...storage.disk import LocalPath
 from ...storage.location import Location
 from ...transforms.lazy import Tensor, tf
@@ -27,10 +30,7 @@ from ...transforms.raw import raw_tensors, rows_per_call
 from ...transforms.records import to_fields
 from ...transforms.saved import SavedTransform
 from ...transforms.writing import MISSING, UNSEEN, Tallies, Writing, format_1_label_checks
-from ..rows.batch import always, surviving
-from ..rows.ledger import Ledger
 from ..rows.parsed import ParsedBatch, ParsedRange
-from ..sources.common.objects import as_json
 from .merge import Summaries
 from .save_graph import Graph
 from .stage import Artifact, ParallelStage

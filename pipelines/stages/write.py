@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ...runtime.ledger import Ledger, Reject
+from ...runtime.reading import too_many_splits
 from ...schemas.errors import DataError
 from ...schemas.job import RowSettings
 from ...schemas.manifest import GRAPH, REJECTS
 from ...schemas.settings import MAX_SPLITS, TRAIN, OutputSettings
 from ...storage.location import Location, checksum_of
-from ..rows.ledger import Ledger, Reject
 from ..rows.parsed import ParsedRange
-from ..rows.reading import too_many_splits
 from ..rows.watch import Watched, Watcher
 from ..sinks.base import Piece, PieceWriter
 from ..sinks.registry import sink_for

@@ -8,6 +8,7 @@ from typing import Any
 
 import keras
 
+from ...runtime.description import DESCRIPTION, SAVED_MODEL, Description
 from ...schemas.errors import OutputError, argument, quoted, warn
 from ...schemas.manifest import GRAPH, PIXELS_GRAPH, Manifest
 from ...storage.disk import LocalPath
@@ -16,7 +17,6 @@ from ...storage.nesting import check_holds_none, check_outside
 from ...storage.outputs import OutputFiles
 from ...storage.publishing.on_disk import swap_in
 from ...storage.scratch import Scratch
-from ..description import DESCRIPTION, SAVED_MODEL, Description
 from .model_files import check_stamp, load_model, local_file, stamp_of, warn_if_older
 from .other_backends import write_under_tensorflow
 from .saved_model import Blueprint

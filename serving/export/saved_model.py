@@ -10,15 +10,24 @@ import keras
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
+from ...runtime.description import (
+    DESCRIPTION,
+    EXAMPLES,
+    PARTS,
+    SAVED_MODEL,
+    TEXT,
+    TYPED,
+    Description,
+)
+from ...runtime.requests import typed_dtype
 from ...schemas.errors import JobError
 from ...schemas.manifest import FeatureSpec, Manifest
 from ...schemas.private_apis import attach_to_archive
 from ...storage.disk import LocalPath
 from ...transforms.cleaning import cleaned
 from ...transforms.saved import ModelInputs, SavedTransform, calls_python
-from ..description import DESCRIPTION, EXAMPLES, PARTS, SAVED_MODEL, TEXT, TYPED, Description
 from ..text_inputs import from_text
-from ..typed_inputs import from_examples, from_typed, typed_dtype
+from ..typed_inputs import from_examples, from_typed
 from .id_check import check_every_id_fits
 from .model_call import call_model, feature_outputs, portable_kernels, wanted_features
 from .warmup import write_warmup

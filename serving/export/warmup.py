@@ -6,9 +6,9 @@ from typing import Any
 import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
+from ...runtime.description import EXAMPLES, TEXT, Description
+from ...runtime.requests import as_request, as_tensors, made_up_row, spelled
 from ...storage.disk import LocalPath
-from ..description import EXAMPLES, TEXT, Description
-from ..requests import as_request, as_tensors, made_up_row, spelled
 
 WARMUP = "assets.extra/tf_serving_warmup_requests"
 

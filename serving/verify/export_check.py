@@ -10,13 +10,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
+from ...runtime.description import EXAMPLES, PARTS, TEXT, TYPED, Description
+from ...runtime.requests import (
+    MOST_PADDED,
+    Request,
+    as_request,
+    as_tensors,
+    padded_size,
+    rounded_rows,
+    spelled,
+)
 from ...schemas.errors import counted, quoted
 from ...schemas.private_apis import ARCHIVE_ATTRIBUTE
 from ...transforms.images.pixels import SIZE_SUFFIX
 from ...transforms.saved import ModelInputs, SavedTransform
-from ..batches import MOST_PADDED, padded_size
-from ..description import EXAMPLES, PARTS, TEXT, TYPED, Description
-from ..requests import Request, as_request, as_tensors, rounded_rows, spelled
 from .differences import Difference, difference_in_row, first_difference
 from .findings import PREDICTION_TOLERANCE, Findings
 from .graph_check import spread

@@ -13,6 +13,7 @@ import tensorflow as tf
 from ...columns import dates
 from ...columns.arrays import any_item, combine_chunks, is_list, list_parts
 from ...columns.coerce import coerce
+from ...runtime.requests import batch_slices, spelled
 from ...schemas.manifest import (
     SAMPLE_FOLD,
     SAMPLE_RECORD,
@@ -27,8 +28,6 @@ from ...transforms.records import parse_records
 from ...transforms.saved import SavedTransform
 from ...transforms.tables import to_tensors
 from ...transforms.writing import Writing
-from ..batches import batch_slices
-from ..requests import spelled
 from .differences import Difference
 from .integrity import Place, Record
 

@@ -7,6 +7,7 @@ import io
 import pyarrow.parquet as pq
 import tensorflow as tf
 
+from ...runtime.description import Description
 from ...schemas.errors import VerificationError, counted, warn
 from ...schemas.manifest import SAMPLE
 from ...storage.location import Location
@@ -14,7 +15,6 @@ from ...storage.outputs import OutputFiles
 from ...storage.scratch import Scratch
 from ...transforms.failures import cause_of
 from ...transforms.saved import load_graphs
-from ..description import Description
 from .export_check import check_export
 from .findings import Findings
 from .graph_check import check_graph

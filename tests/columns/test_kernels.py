@@ -10,7 +10,7 @@ from skewless.columns import wire
 from skewless.columns.arrays import offsets_of, to_bool_array
 from skewless.columns.distinct import Distinct, dictionary_encoded, plain
 from skewless.columns.examples import Field
-from skewless.pipelines.sources.common.records import count_lines
+from skewless.sources.common.records import count_lines
 from skewless.summaries.tokens import Counts
 
 

@@ -19,10 +19,10 @@ from google.cloud.bigquery_storage_v1 import types
 import skewless
 from skewless.cli.main import main
 from skewless.pipelines.jobs import load_job
-from skewless.pipelines.sources.base import Planner
-from skewless.pipelines.sources.bigquery import connection, session
-from skewless.pipelines.sources.file_search import find_files
-from skewless.pipelines.sources.registry import formats
+from skewless.sources.base import Planner
+from skewless.sources.bigquery import connection, session
+from skewless.sources.file_search import find_files
+from skewless.sources.registry import formats
 from skewless.storage.disk import LocalPath
 from support import Read, command, scalars, serving, stored, trips, trips_job, write_csv, write_job
 

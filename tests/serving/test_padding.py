@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import skewless
-from skewless.serving import batches
+from skewless.runtime import requests
 from skewless.serving.verify import export_check
 from skewless.serving.verify.differences import difference_in_row
 
@@ -27,7 +27,7 @@ def test_requests_and_predictions_stay_small(run, tmp_path, monkeypatch):
         return request
 
     monkeypatch.setattr(export_check, "as_request", measured)
-    for module in (batches, export_check):
+    for module in (requests, export_check):
         monkeypatch.setattr(module, "MOST_PADDED", BOUND)
     with pytest.warns(skewless.SkewlessWarning, match='"x": 1 sampled row would have over 200'):
         output.verify(tmp_path / "export")

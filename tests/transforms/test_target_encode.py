@@ -14,7 +14,7 @@ from sklearn.model_selection import PredefinedSplit
 from sklearn.preprocessing import TargetEncoder
 
 import skewless
-from skewless.pipelines.rows.splitting import fold_hashes, key_hashes
+from skewless.runtime.splitting import fold_hashes, key_hashes
 from skewless.schemas.settings import Splits
 from support import stored, write_csv
 

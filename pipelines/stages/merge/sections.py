@@ -15,11 +15,11 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from ....reports.profile import ColumnProfile
+from ....runtime.ledger import Ledger
 from ....storage.location import Location
 from ....summaries.by_key import PerKey
 from ....summaries.summary import Summary
 from ....summaries.tokens import TokenCounts
-from ...rows.ledger import Ledger
 from ..parsed_ranges import ParsedRanges
 from ..stage import Artifact, pickled
 

@@ -2,7 +2,7 @@
 
 from ....schemas.conditions import Condition
 from ....schemas.job import ReadSettings
-from ...sources.file_search import SourceFiles
+from ....sources.file_search import SourceFiles
 from ..stage import Artifact, Chain
 from .each_file import Plan, StartPlan
 from .large_files import CutFiles, FinishPlan

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, TypeVar
 
+from ....runtime.filtering import is_ruled_out
 from ....schemas.conditions import Condition
 from ....schemas.job import ReadSettings
+from ....sources.base import Planner, SourceFile, folded
+from ....sources.file_search import SourceFiles
+from ....sources.registry import formats
 from ....storage.location import Location
-from ...rows.filtering import is_ruled_out
-from ...sources.base import Planner, SourceFile, folded
-from ...sources.file_search import SourceFiles
-from ...sources.registry import formats
 from ..stage import Artifact, ParallelStage
 from .planned import Planned, plan_files
 from .ranges import Ranges, ranges_of

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ....schemas.job import ReadSettings
-from ...rows.spellings.clues import Clues
-from ...rows.spellings.search import Question, answers, possible_questions, take_answers
-from ...sources.base import Planner, SourceFile
-from ...sources.common.blocks import Block, Survey, blocks_of, survey
-from ...sources.common.cuts import cut, is_utf8
-from ...sources.file_search import SourceFiles
+from ....sources.base import Planner, SourceFile
+from ....sources.common.blocks import Block, Survey, blocks_of, survey
+from ....sources.common.cuts import cut, is_utf8
+from ....sources.file_search import SourceFiles
+from ....sources.spellings.clues import Clues
+from ....sources.spellings.search import Question, answers, possible_questions, take_answers
 from ..stage import Artifact, ParallelStage
 from .each_file import Started
 from .planned import Planned, plan_files

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ....schemas.job import ReadSettings
+from ....sources.base import Part, Planner, SourceFile, Uncut
+from ....sources.registry import formats
+from ....sources.spellings.evidence import Evidence, shared
+from ....sources.spellings.search import search
 from ....storage.location import Location
-from ...rows.spellings.evidence import Evidence, shared
-from ...rows.spellings.search import search
-from ...sources.base import Part, Planner, SourceFile, Uncut
-from ...sources.registry import formats
 
 
 @dataclass

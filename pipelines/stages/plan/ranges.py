@@ -13,10 +13,10 @@ from ....schemas.manifest import ColumnSpec, FileGroup, file_groups
 from ....schemas.names import safe_names
 from ....schemas.settings import TRAIN
 from ....schemas.spelling import Spelling
+from ....sources.base import Part
+from ....sources.file_search import SourceFiles
+from ....sources.spellings import decisions
 from ....storage.location import Location
-from ...rows.spellings import decisions
-from ...sources.base import Part
-from ...sources.file_search import SourceFiles
 from ..stage import Artifact
 from .planned import Planned
 from .sizes import RangeSize

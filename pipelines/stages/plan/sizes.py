@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from ....schemas.job import ReadSettings
-from ...sources.base import SourceFile
-from ...sources.registry import formats
+from ....sources.base import SourceFile
+from ....sources.registry import formats
 
 T = TypeVar("T")
 

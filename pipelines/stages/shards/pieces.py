@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from ....reports.statistics import Statistics
-from ...rows.ledger import Ledger
+from ....runtime.ledger import Ledger
 from ...rows.watch import Watched
 from ...sinks.base import Sink
 from ..stage import Artifact

@@ -15,7 +15,7 @@ from apache_beam.transforms import window
 
 import skewless.beam
 from skewless.pipelines.embedded import spill
-from skewless.pipelines.sources import memory
+from skewless.sources import memory
 from skewless.storage.locate import locate
 from skewless.storage.publishing import publishing
 from support import ROOT, rejects, scalars, write_job

@@ -15,10 +15,10 @@ import pytest
 from PIL import Image
 
 import skewless
-from skewless.pipelines.sources.delimited.reader import Delimited
 from skewless.pipelines.stages.describe import Describe
 from skewless.pipelines.stages.merge import Merge
 from skewless.pipelines.stages.scan import Scan
+from skewless.sources.delimited.reader import Delimited
 from skewless.transforms.cleaning import flat_values
 from skewless.transforms.saved import SavedTransform
 from support import Read, numbers_job, rejects, scalars, stored, write_csv

@@ -1,0 +1,1 @@
+"""The one way from cells to typed rows, features and predictions. It imports no Beam."""

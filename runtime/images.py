@@ -1,0 +1,207 @@
+"""Loads the images that rows name or hold, and rejects those that are not fit to decode."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import math
+import os
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+from PIL import ExifTags, Image, ImageFile
+
+from ..columns.arrays import binary_parts
+from ..schemas.errors import JobError, quoted
+from ..schemas.job import ReadSettings
+from ..schemas.settings import Limits
+from ..sources.base import Doubt, SourceFile
+from ..sources.common.pixels import as_bmp
+from ..storage.locate import locate
+from ..storage.location import Location
+from .batch import Batch
+from .ledger import Ledger
+
+_KINDS = ("JPEG", "PNG", "GIF", "BMP", "WEBP")
+_UNKNOWN_TO_PILLOW = {
+    "HEIC": rb"....ftyp(hei|hev|mif1)",
+    "JPEG XL": rb"\xff\x0a|....JXL ",
+}
+_BATCH_PIXELS = 16_000_000
+_BATCH_ROWS = 256
+_TURNED = "with an image whose EXIF orientation asks for a rotation or a flip"
+_TURNED_FIX = (
+    "Images are read as they are stored, here and in serving. To have them upright, save them "
+    "through Pillow's ImageOps.exif_transpose, and send requests so too."
+)
+
+
+class BadImage(Exception):
+    pass
+
+
+def with_images(
+    batch: Batch,
+    are_paths: dict[str, bool],
+    file: SourceFile,
+    settings: ReadSettings,
+    ledger: Ledger,
+) -> Iterator[Batch]:
+    """In batches that are small enough to decode. `are_paths` has every image column."""
+    start = pixels = 0
+    loaded: dict[str, list[bytes | BadImage]] = {name: [] for name in are_paths}
+    for row in range(len(batch)):
+        for name, is_path in are_paths.items():
+            try:
+                data, size = _load(batch.columns[name][row].as_py() or b"", is_path, file, settings)
+                loaded[name].append(data)
+                pixels += size
+                if _asks_for_turning(data):
+                    ledger.doubt([Doubt(_TURNED, 1, batch.place(row), _TURNED_FIX)])
+            except BadImage as problem:
+                loaded[name].append(problem)
+        if pixels > _BATCH_PIXELS or row + 1 in (start + _BATCH_ROWS, len(batch)):
+            if len(good := _checked(batch[start : row + 1], loaded, ledger)):
+                yield good
+            start, pixels, loaded = row + 1, 0, {name: [] for name in are_paths}
+
+
+def _checked(batch: Batch, loaded: dict[str, list[bytes | BadImage]], ledger: Ledger) -> Batch:
+    columns = {
+        name: pa.array([i if isinstance(i, bytes) else b"" for i in images], pa.large_binary())
+        for name, images in loaded.items()
+    }
+    batch, alive = replace(batch, columns=batch.columns | columns), np.arange(len(batch))
+    for name, images in loaded.items():
+        reasons = ["" if isinstance(images[row], bytes) else str(images[row]) for row in alive]
+        bad = np.array(list(map(bool, reasons)), bool)
+        batch = batch.without(bad, ledger, "bad image", name, reasons.__getitem__)
+        alive = alive[~bad]
+    return batch
+
+
+def _load(
+    cell: bytes, is_path: bool, file: SourceFile, settings: ReadSettings
+) -> tuple[bytes, int]:
+    """The encoded image, and how many pixels it has."""
+    name = quoted(os.fsdecode(cell), 300) if is_path else "the image"
+    data = _read(os.fsdecode(cell), name, file, settings) if is_path else cell
+    return decodable(data, name, settings.source.image_shape, settings.limits, is_path)
+
+
+def decodable(
+    data: bytes, name: str, shape: tuple[int, ...], limits: Limits, is_file: bool = True
+) -> tuple[bytes, int]:
+    """`shape` is that of raw pixels, which are encoded here."""
+    if shape:
+        if len(data) != math.prod(shape):
+            raise BadImage(
+                f"{name} has {len(data):,} bytes, and source.image_shape needs {math.prod(shape):,}"
+            )
+        pixels = np.frombuffer(data, np.uint8).reshape(1, *shape)
+        return binary_parts(as_bmp(pixels))[1].tobytes(), shape[0] * shape[1]
+    image = _opened(data, _KINDS)
+    if image is None:
+        raise BadImage(f"{name} is {_what_else(data, is_file)}")
+    width, height = image.size
+    if width * height > limits.image_pixels:
+        raise BadImage(f"{name} has {width} x {height} pixels, over limits.image_pixels")
+    if problem := _unlike_pillow(image, data):
+        raise BadImage(f"{name} is {problem}")
+    return data, width * height
+
+
+def image_size(data: bytes) -> tuple[int, int] | None:
+    """The width and height, if it is in a format that the graph decodes."""
+    image = _opened(data, _KINDS)
+    return image.size if image else None
+
+
+def _opened(data: bytes, kinds: Iterable[str]) -> ImageFile.ImageFile | None:
+    """From the header alone. Image.open would apply Pillow's own size limit in place of ours."""
+    Image.init()
+    for kind in kinds:
+        opener, accepts = Image.OPEN.get(kind, (None, None))
+        with contextlib.suppress(Exception):  # each of Pillow's parsers fails in its own way
+            if opener and (not accepts or accepts(data[:16]) is True):
+                return opener(io.BytesIO(data), "")
+    return None
+
+
+def _asks_for_turning(data: bytes) -> bool:
+    if not any(mark in data for mark in (b"Exif", b"eXIf", b"EXIF")):
+        return False
+    image, exif = _opened(data, _KINDS), Image.Exif()
+    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+        exif.load(image.info["exif"] if image else b"")  # getexif would decode a PNG
+        return exif[ExifTags.Base.Orientation] in range(2, 9)
+    return False
+
+
+def _what_else(data: bytes, is_file: bool) -> str:
+    image = _opened(data, (kind for kind in Image.ID if kind not in _KINDS))
+    others = (kind for kind, start in _UNKNOWN_TO_PILLOW.items() if re.match(start, data, re.S))
+    hint = "" if is_file else "; for raw pixels, set source.image_shape"
+    if kind := f"{image.format} (mode {image.mode})" if image else next(others, None):
+        article = "an" if kind[0] in "AEIO" else "a"
+        return f"{article} {kind}, which TensorFlow does not decode; save it as a PNG{hint}"
+    return f"not a JPEG, PNG, GIF, BMP or WebP, or is damaged{hint}"
+
+
+def _unlike_pillow(image: ImageFile.ImageFile, data: bytes) -> str | None:
+    """What the image is, and the fix, if the graph can't give it the pixels that Pillow does."""
+    what = None
+    if image.format == "PNG" and image.mode.startswith("I"):
+        return (
+            f"a 16-bit grey PNG (mode {image.mode}), which Pillow clips at 255; scale it to 8 bits"
+        )
+    if image.mode == "CMYK" and "adobe" not in image.info:
+        what = "a JPEG with no Adobe marker to say whether it is inverted"
+    elif image.format == "GIF" and image.tile[0][1] != (0, 0, *image.size):
+        what = "a GIF whose first frame does not fill it"
+    elif image.format == "GIF" and image.mode == "L" and image.palette:
+        what = "a GIF with two palettes, which decoders choose between differently"
+    elif image.format == "BMP":
+        what = _odd_bmp(image, data)
+    return what and f"{what} (mode {image.mode}); save it as an RGB PNG"
+
+
+def _odd_bmp(image: ImageFile.ImageFile, data: bytes) -> str | None:
+    if data[14] == 12:  # the size of the header
+        return "an OS/2 BMP"
+    if image.tile[0][0] != "raw":
+        return "an RLE-compressed BMP"
+    bits = data[28]
+    if bits == 16:
+        return "a 16-bit BMP"
+    if bits != {"1": 1, "L": 8}.get(image.mode, bits):
+        return f"a grey BMP of {bits} bits with a short palette, which Pillow misreads"
+    return None
+
+
+def _read(path: str, name: str, file: SourceFile, settings: ReadSettings) -> bytes:
+    try:
+        for location in _places(path, file, settings):
+            if (size := location.size()) is not None:
+                if size > settings.limits.row_bytes:
+                    raise BadImage(f"{name} has {size:,} bytes, over limits.row_bytes")
+                return location.read()
+    except (PermissionError, JobError, ValueError) as error:
+        raise BadImage(
+            f"{name} can't be read: {getattr(error, 'strerror', 'not a usable path')}"
+        ) from None
+    raise BadImage(f"there is no file {name}")
+
+
+def _places(path: str, file: SourceFile, settings: ReadSettings) -> list[Location]:
+    """A relative path starts from the table's folder, or else from the job file's."""
+    if file.members:
+        return [file.location / path]
+    if "://" in path or os.path.isabs(path):
+        return [locate(path)]
+    beside = file.location.parent / path
+    return [beside, locate(settings.folder) / path]

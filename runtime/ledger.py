@@ -1,0 +1,125 @@
+"""Accounts for every row: read = written + rejected + filtered."""
+
+from __future__ import annotations
+
+import heapq
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields, replace
+from operator import attrgetter
+from typing import Any
+
+from ..schemas.errors import DataError, counted, json_string, printable, quoted
+from ..sources.base import Doubt
+
+SHOWN_REJECTS = 5
+
+
+@dataclass(slots=True)
+class Reject:
+    file: str
+    line: int
+    column: str | None
+    reason: str
+    raw: str
+    row: int | None = field(default=None, compare=False)
+    """Its index among the rows that the reader gave. None if it couldn't be divided into cells."""
+
+    def __str__(self) -> str:
+        column = "" if self.column is None else f"column {quoted(self.column)}: "
+        return printable(f"{self.file}:{self.line}: {column}{self.reason}.")
+
+    def json_line(self) -> bytes:
+        """Put together by hand, which is several times quicker than from a dict."""
+        column = "null" if self.column is None else json_string(self.column)
+        return (
+            f'{{"file": {json_string(self.file)}, "line": {self.line}, "column": {column}, '
+            f'"reason": {json_string(self.reason)}, "raw": {json_string(self.raw)}}}\n'
+        ).encode(errors="backslashreplace")
+
+
+@dataclass
+class Ledger:
+    """Counts are by split; None is for rows that never got one."""
+
+    keeps_all: bool = False
+    read: int = 0
+    rejected: Counter[str | None] = field(default_factory=Counter)
+    filtered: Counter[str | None] = field(default_factory=Counter)
+    reasons: Counter[str] = field(default_factory=Counter)
+    rejects: list[Reject] = field(default_factory=list)
+    """All of them if `keeps_all`, and otherwise a few to show."""
+    checksums: Counter[tuple[str, str | None]] = field(default_factory=Counter)
+    """Of the good rows' values, by file and split. They add up, however tasks divide the file."""
+    doubts: dict[str, Doubt] = field(default_factory=dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Rejects wait in the workspace for Write, and pickle is quicker with a list per field."""
+        columns = [list(map(attrgetter(own.name), self.rejects)) for own in fields(Reject)]
+        return vars(self) | {"rejects": columns}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, rejects=list(map(Reject, *state["rejects"])))
+
+    def doubt(self, doubts: Iterable[Doubt]) -> None:
+        for doubt in doubts:
+            first = self.doubts.get(doubt.about, replace(doubt, count=0))
+            self.doubts[doubt.about] = replace(first, count=first.count + doubt.count)
+
+    def warnings(self) -> list[str]:
+        return [printable(str(doubt)) for doubt in self.doubts.values()]
+
+    def reject(self, kind: str, splits: Iterable[str | None], rejects: Iterable[Reject]) -> None:
+        """`rejects` is consumed only as far as it is kept."""
+        counts = Counter(splits)
+        self.rejected += counts
+        if counts:
+            self.reasons[kind] += counts.total()
+        room = counts.total() if self.keeps_all else SHOWN_REJECTS
+        self.rejects += [reject for _, reject in zip(range(room), rejects, strict=False)]
+        if not self.keeps_all:
+            self.rejects = self.first_rejects()
+
+    def first_rejects(self) -> list[Reject]:
+        return heapq.nsmallest(SHOWN_REJECTS, self.rejects, key=attrgetter("file", "line"))
+
+    def add(self, other: Ledger) -> None:
+        self.read += other.read
+        self.rejected += other.rejected
+        self.filtered += other.filtered
+        self.reasons += other.reasons
+        self.checksums.update(other.checksums)
+        self.doubt(other.doubts.values())
+        self.rejects += other.rejects
+        if not self.keeps_all:
+            self.rejects = self.first_rejects()
+
+    @classmethod
+    def total(cls, ledgers: Iterable[Ledger]) -> Ledger:
+        total = cls()
+        for ledger in ledgers:
+            total.add(ledger)
+        return total
+
+    def check_same_values(self, earlier: Ledger) -> None:
+        """Whether this pass read what an earlier one did."""
+        keys = [*earlier.checksums, *self.checksums]
+        changed = [key for key in keys if earlier.checksums[key] != self.checksums[key]]
+        if changed or self.read != earlier.read:
+            file = next((file for file, _ in changed or keys), "The source")
+            raise DataError(
+                f"{file}: the data changed during the run, so the records might mix two versions "
+                "of it. Nothing was published. Run the job again when nothing writes to the data."
+            )
+
+    def check(self, max_share: float) -> None:
+        rejected = self.rejected.total()
+        if rejected <= max_share * self.read * (1 + 1e-12):
+            return
+        reasons = ", ".join(f"{count:,} {kind}" for kind, count in self.reasons.most_common())
+        shown = "".join(f"  {reject}\n" for reject in self.first_rejects())
+        raise DataError(
+            f"{rejected:,} of {counted(self.read, 'row')} were rejected ({reasons}), which is more "
+            f"than the {max_share * 100:g}% that source.max_rejects allows. The first:\n{shown}"
+            "Fix the data or the schema, or raise source.max_rejects."
+        )

@@ -1,0 +1,203 @@
+"""From a part of a file to batches of good, typed rows, one split at a time."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from ..columns.arrays import combine_chunks, is_string, to_bool_array
+from ..columns.coerce import Cells, coerce
+from ..columns.hashing import checksums
+from ..schemas.errors import DataError, quoted
+from ..schemas.job import RowSettings
+from ..schemas.settings import MAX_SPLITS, TRAIN, is_split_name
+from ..schemas.spelling import Spelling
+from ..sources.base import Part, Rows
+from ..sources.bundling import read_bundles
+from ..sources.common.bundles import Bundle
+from ..sources.registry import formats
+from .batch import Batch, always
+from .filtering import may_pass
+from .images import with_images
+from .ledger import Ledger, Reject
+from .row_warnings import doubts_about, doubts_about_conditions
+from .splitting import assign, fold_hashes, key_hashes
+from .typed_rows import wrong_as_a_whole, wrong_type
+
+
+@dataclass(frozen=True)
+class _Fault:
+    rows: np.ndarray
+    kind: str
+    column: str
+    reason: Callable[[int], str]
+
+
+def read_batches(
+    parts: Iterable[Part], settings: RowSettings, ledger: Ledger, only: str | None = None
+) -> Iterator[Batch]:
+    """Enters every row that it leaves out in the ledger, but for those of splits besides `only`.
+
+    A batch may have the rows of many small parts.
+    """
+    wanted = (part for part in parts if only is None or part.file.split in (None, only))
+    for bundle, good in _first_good_rows(wanted, settings, ledger):
+        for batch in _batches(bundle, good, settings, ledger, only):
+            sums = checksums(batch.columns.values(), batch.bounds)
+            for part, checksum in zip(bundle.parts, sums, strict=True):
+                if checksum:  # that of no rows is 0
+                    ledger.checksums[part.file.name, batch.split] += checksum
+            yield batch
+
+
+def good_batches(rows: Rows, part: Part, settings: RowSettings, ledger: Ledger) -> Iterator[Batch]:
+    bundle = Bundle.of(part, rows)
+    return _batches(bundle, _good_rows(bundle, settings, ledger), settings, ledger, None)
+
+
+def _first_good_rows(
+    parts: Iterable[Part], settings: RowSettings, ledger: Ledger
+) -> Iterator[tuple[Bundle, Batch]]:
+    """All of them, unless the settings have `first_rows`."""
+    for _, own in itertools.groupby(parts, lambda part: part.file.split):
+        room = settings.first_rows or sys.maxsize
+        for bundle in read_bundles(own, settings.reading):
+            good = _good_rows(bundle, settings, ledger)
+            yield bundle, good[:room] if room < len(good) else good
+            if (room := room - len(good)) <= 0:
+                break
+
+
+def _batches(
+    bundle: Bundle, good: Batch, settings: RowSettings, ledger: Ledger, only: str | None
+) -> Iterator[Batch]:
+    part = bundle.parts[0]  # with images, it is the only one
+    images = {
+        name: _are_paths(bundle.rows.columns[name], part)
+        for name, kind in settings.schema.items()
+        if kind.base == "image"
+    }
+    ledger.doubt(doubts_about(good, bundle, settings.reading))
+    for batch in _by_split(good, settings):
+        if only in (None, batch.split):
+            yield from (
+                with_images(batch, images, part.file, settings.reading, ledger)
+                if images
+                else [batch]
+            )
+
+
+def _are_paths(cells: Cells, part: Part) -> bool:
+    if isinstance(cells, pa.Array | pa.ChunkedArray):
+        kind = getattr(cells.type, "value_type", cells.type)
+        return is_string(kind) or formats()[part.file.format].has_text_numbers
+    return any(isinstance(cell, str) for cell in cells)
+
+
+def _good_rows(bundle: Bundle, settings: RowSettings, ledger: Ledger) -> Batch:
+    rows, split = bundle.rows, bundle.parts[0].file.split
+    ledger.read += rows.count + len(rows.unreadable)
+    for kind in dict.fromkeys(bad.kind for bad in rows.unreadable):
+        pairs = zip(bundle.unreadable_in, rows.unreadable, strict=True)
+        own = [pair for pair in pairs if pair[1].kind == kind]
+        rejects = (Reject(part.file.name, bad.line, None, bad.reason, bad.raw) for part, bad in own)
+        ledger.reject(kind, [split] * len(own), rejects)
+
+    def origin(row: int) -> tuple[str, int, str]:
+        file, (line, raw) = bundle.part_of(row).file, rows.origin(row)
+        return f"{file.name}/{file.members[row]}" if file.members else file.name, line, raw
+
+    columns, faults = _typed(bundle, settings)
+    batch = Batch(columns, np.arange(rows.count), split, origin, rows.cells, bundle.bounds)
+    wrong = {fault.column: fault.rows for fault in faults if fault.kind == "wrong type"}
+    ledger.doubt(doubts_about_conditions(settings.where, batch))
+    left_out = ~may_pass(settings.where, columns, wrong, rows.count)
+    if left_out.any():
+        ledger.filtered.update(_split_names(batch[left_out], settings))
+    for fault in faults + _split_faults(batch, settings):
+        if len(new := np.flatnonzero(fault.rows & ~left_out)):
+            ledger.reject(
+                fault.kind,
+                _split_names(batch[new], settings),
+                batch.rejects(new, fault.column, fault.reason),
+            )
+            left_out[new] = True
+    return batch[~left_out]
+
+
+def _typed(bundle: Bundle, settings: RowSettings) -> tuple[dict[str, pa.Array], list[_Fault]]:
+    rows, columns, faults = bundle.rows, {}, []
+    for name, kind in settings.schema.items():
+        spelling = (bundle.parts[0].spellings or {}).get(name, Spelling())
+        columns[name], wrong = coerce(rows.columns[name], kind, spelling)
+        wrong = wrong | rows.wrong[name] if name in rows.wrong else wrong
+        if wrong.any():
+            if cause := wrong_as_a_whole(rows.columns[name], kind):
+                file = bundle.part_of(int(wrong.argmax())).file
+                raise DataError(f"{file.name}: column {quoted(name)}: {cause}.")
+            reason = wrong_type(rows.columns[name], kind, spelling)
+            faults.append(_Fault(wrong, "wrong type", name, reason))
+        if kind.is_required and columns[name].null_count:
+            fix = "" if kind.base == "image" else f"; to allow that, declare it `optional {kind}`"
+            text = f"the value is missing{fix}"
+            faults.append(
+                _Fault(to_bool_array(columns[name].is_null()), "missing value", name, always(text))
+            )
+    return columns, faults
+
+
+def _split_faults(batch: Batch, settings: RowSettings) -> list[_Fault]:
+    name = settings.splits.time.column if settings.splits.time else settings.splits.column
+    if name is None:
+        return []
+    column = combine_chunks(batch.columns[name])
+    names, codes = assign(settings.splits, batch.columns, len(batch))
+    is_usable = np.array([split is not None and is_split_name(split) for split in names])
+
+    def reason(row: int) -> str:
+        value = column[row].as_py()
+        return (
+            "the value that picks the split is missing"
+            if value is None
+            else f"{quoted(value)} can't name a split's folder"
+        )
+
+    return [_Fault(~is_usable[codes], "no split", name, reason)]
+
+
+def _split_names(batch: Batch, settings: RowSettings) -> list[str | None]:
+    if batch.split is not None:
+        return [batch.split] * len(batch)
+    names, codes = assign(settings.splits, batch.columns, len(batch), bounds=batch.bounds)
+    return np.array(names, object)[codes].tolist()
+
+
+def _by_split(batch: Batch, settings: RowSettings) -> Iterator[Batch]:
+    if not len(batch):
+        return
+    splits, hashes = settings.splits, None
+    needs_folds = settings.has_folds and batch.split in (None, TRAIN)
+    if needs_folds or splits.fractions:
+        batch = replace(batch, key_hashes=(keys := key_hashes(splits, batch.columns, len(batch))))
+        hashes = fold_hashes(splits, keys, batch.bounds) if needs_folds else None
+    if batch.split is not None:
+        yield replace(batch, fold_hashes=hashes)
+        return
+    names, codes = assign(splits, batch.columns, len(batch), batch.key_hashes, batch.bounds)
+    if len(names) > MAX_SPLITS + 1:
+        raise too_many_splits(settings)
+    for code in np.unique(codes).tolist():
+        own = hashes if names[code] == TRAIN else None
+        yield replace(batch, split=names[code], fold_hashes=own)[codes == code]
+
+
+def too_many_splits(settings: RowSettings) -> DataError:
+    return DataError(
+        f"{settings.place}: column {quoted(settings.splits.column)} names over {MAX_SPLITS} "
+        "splits. To keep a key's rows together, use fractions with `by`."
+    )

@@ -1,0 +1,153 @@
+"""The client's side of the signatures: columns as requests, in batches that padding keeps small."""
+
+import io
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import tensorflow as tf
+from PIL import Image
+
+from ..columns.arrays import (
+    any_item,
+    arrow_type,
+    is_list,
+    list_parts,
+    offsets_of,
+    parents_of,
+    to_bool_array,
+)
+from ..columns.coerce import listed_values
+from ..columns.examples import Field, serialized_examples
+from ..schemas.manifest import ColumnSpec
+from ..schemas.spelling import Spelling
+from ..schemas.value_type import ValueType
+from ..transforms.raw import raw_dtype
+from ..transforms.records import RAGGED_VALUES, row_lengths_key
+from .description import EXAMPLES, TEXT, Description
+
+MOST_PADDED = 1 << 20
+"""A batch's rows times its longest list or text. A request is padded, and a model may pad too."""
+Request = dict[str, np.ndarray]
+
+
+def batch_slices(columns: Sequence[pa.Array], most_rows: int, start: int = 0) -> Iterator[slice]:
+    """In order. Only a single row can be over MOST_PADDED."""
+    rows = len(columns[0])
+    if rows <= 1 or (rows <= most_rows and rows * max(map(padded_size, columns)) <= MOST_PADDED):
+        yield slice(start, start + rows)
+        return
+    half = rows // 2
+    yield from batch_slices([column[:half] for column in columns], most_rows, start)
+    yield from batch_slices([column[half:] for column in columns], most_rows, start + half)
+
+
+def padded_size(array: pa.Array) -> int:
+    """The longest text, or the longest list with its inner lists padded too."""
+    if is_list(array.type):
+        inner = padded_size(array.flatten()) if is_list(array.type.value_type) else 1
+        return inner * (pc.max(pc.list_value_length(array)).as_py() or 1)
+    return pc.max(pc.binary_length(array)).as_py() or 1 if array.type == pa.large_string() else 1
+
+
+def as_request(
+    signature: str, arrays: Mapping[str, pa.Array], columns: Mapping[str, ColumnSpec]
+) -> Request:
+    """serve_text takes cells, and the others take values."""
+    if signature == EXAMPLES:
+        return {"examples": np.array(_examples(arrays, columns), object)}
+    return {
+        column.serving_name: _padded(
+            arrays[name], column.kind, "string" if signature == TEXT else typed_dtype(column.kind)
+        )
+        for name, column in columns.items()
+    }
+
+
+def as_tensors(request: Request) -> dict[str, tf.Tensor]:
+    """An empty array of objects would not tell that it holds strings."""
+    return {k: tf.constant(x, tf.string if x.dtype == object else None) for k, x in request.items()}
+
+
+def rounded_rows(values: pa.Array, kind: ValueType) -> np.ndarray:
+    """The rows with an int that serving_default may round, as it takes a float64."""
+    if kind.base != "int" or kind.is_required:
+        return np.zeros(len(values), bool)
+    if kind.depth:
+        offsets, items = list_parts(values)
+        return any_item(rounded_rows(items, ValueType("int", True, kind.depth - 1)), offsets)
+    ints = values.fill_null(0).to_numpy()
+    return (ints > 2**53) | (ints < -(2**53))
+
+
+def spelled(values: pa.Array, kind: ValueType, spelling: Spelling) -> pa.Array:
+    """As cells that serve_text takes."""
+    if kind.depth:
+        offsets, items = list_parts(values)
+        items = spelled(items, ValueType(kind.base, depth=kind.depth - 1), spelling)
+        return pa.LargeListArray.from_arrays(offsets, items)
+    if not kind.is_number:
+        return values
+    as_type = {"timestamp": pa.timestamp("s"), "bool": pa.bool_()}.get(kind.base, values.type)
+    return pc.replace_substring(values.cast(as_type).cast(pa.large_string()), ".", spelling.decimal)
+
+
+def made_up_row(description: Description) -> dict[str, pa.Array]:
+    shape = description.source.get("image_shape") or (32, 32)
+    return {name: _made_up(c, shape[0], shape[1]) for name, c in description.input_columns.items()}
+
+
+def _made_up(column: ColumnSpec, height: int, width: int) -> pa.Array:
+    """Even text is a number, for a function that parses it."""
+    kind = column.kind
+    if kind.base == "image":
+        Image.new("RGB", (width, height)).save(file := io.BytesIO(), "PNG")
+        return pa.array([file.getvalue()], pa.large_binary())
+    candidates = (str(n).encode() if kind.is_text else n for n in itertools.count(1))
+    value: Any = next(v for v in candidates if v not in listed_values(kind.base, column.spelling))
+    for _ in range(kind.depth):
+        value = [value]
+    return pa.array([value], arrow_type(kind))
+
+
+def _padded(column: pa.Array, kind: ValueType, dtype: str) -> np.ndarray:
+    index, shape = [np.arange(len(column))], [len(column)]
+    for _ in range(kind.depth):
+        offsets, column = list_parts(column)
+        parents = parents_of(offsets)
+        index = [*(axis[parents] for axis in index), np.arange(len(parents)) - offsets[parents]]
+        shape.append(int(np.diff(offsets).max(initial=0)))
+    if dtype == "string":
+        request, column = np.full(shape, b"", object), column.cast(pa.large_binary()).fill_null(b"")
+    else:
+        request = np.zeros(shape, dtype) if kind.is_required else np.full(shape, np.nan, dtype)
+    request[tuple(index)] = column.to_numpy(zero_copy_only=False)
+    return request
+
+
+def _examples(arrays: Mapping[str, pa.Array], columns: Mapping[str, ColumnSpec]) -> list[bytes]:
+    """Raw tf.Examples, in which a missing value is an empty feature."""
+    fields = {}
+    for name, column in columns.items():
+        key, values, offsets, kind = name, arrays[name], None, column.kind
+        if kind.depth:
+            offsets, values = list_parts(values)
+        if kind.depth == 2:
+            inner, values = list_parts(values)
+            fields[row_lengths_key(name, 1)] = Field(np.diff(inner), offsets)
+            key, offsets = name + RAGGED_VALUES, inner[offsets]
+        if values.null_count:
+            offsets, values = offsets_of(to_bool_array(values.is_valid())), values.drop_null()
+        flat = values.to_numpy() if kind.is_number else values.cast(pa.large_binary())
+        fields[key] = Field(flat, offsets)
+    return serialized_examples(fields, len(next(iter(arrays.values()))))
+
+
+def typed_dtype(kind: ValueType) -> str:
+    """A missing value, or padding, is "" or NaN. An int has no NaN, hence float64."""
+    if not kind.is_integer:
+        return raw_dtype(kind)
+    return "float64" if not kind.is_required else "bool" if kind.base == "bool" else "int64"

@@ -1,0 +1,340 @@
+"""The contract of a source format: find its files, cut them into parts, read a part."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..columns.coerce import Cells
+from ..schemas.errors import DataError, first_line_of, quoted, suggestion
+from ..schemas.job import ReadSettings
+from ..schemas.spelling import Spelling
+from ..storage.location import Location
+from .common.records import RowRule
+from .common.signatures import format_of
+from .tables.partitions import Partition
+
+PEEK_ROWS = 200_000
+_ARCHIVE = re.compile(r"(?i)\.(zip|tgz|tar(\.\w+)?)$")
+_PACKED = (
+    *("gz", "gzip", "bz2", "zst", "zstd", "xz", "lz4", "snappy", "deflate", "zlib", "zz"),
+    *("zip", "tar", "tgz"),
+)
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    location: Location
+    name: str
+    """For messages."""
+    size: int
+    format: str = ""
+    split: str | None = None
+    members: tuple[str, ...] = ()
+    """For a folder that is read as one table, the relative paths of its rows."""
+    partition: Partition = ()
+    declared: tuple[str, ...] = ()
+    """The columns that its table's log says there are, whether or not this file has them."""
+    version: str | None = None
+    """For data that is no file: what changes whenever the data does."""
+    details: Any = None
+    """What its format needs to read it, such as a BigQuery stream. It may differ between runs."""
+
+    @property
+    def table_columns(self) -> Partition:
+        """What its rows have in the columns that its folder or its table's log adds."""
+        return (*((name, None) for name in self.declared), *self.partition)
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one task reads of a file. It begins and ends between rows."""
+
+    file: SourceFile
+    data: Location
+    """The file itself, or an unpacked copy in the workspace."""
+    start: int
+    end: int
+    first_line: int = 1
+    """For formats without lines, the number of its first row."""
+    details: Any = None
+    marks: bytes = b""
+    """Which of the decimal marks occur in it, where numbers are text."""
+    spellings: dict[str, Spelling] | None = None
+    """None until they are detected. A reader then leaves text as text."""
+    supplied: dict[str, str | None] = field(default_factory=dict)
+    """The columns that the file lacks, and the value that all of its rows have."""
+    is_last: bool = False
+    """Whether it ends its file."""
+    starts_range: bool = False
+    """If so, it is never read as one with the part before it, even by a task that has both."""
+
+    @property
+    def size(self) -> int:
+        return self.end - self.start
+
+    def read(self) -> bytes:
+        return self.data.read(self.start, self.end)
+
+
+@dataclass(frozen=True)
+class Uncut:
+    """The rest of a large text file after its first part, for many tasks to cut."""
+
+    part: Part
+    step: int
+    """The size of the parts to come."""
+    rule: RowRule
+    has_encoding: bool
+    """False if all before it is ASCII. Otherwise it is known to be UTF-8."""
+
+
+@dataclass(slots=True)
+class Unreadable:
+    """A row that could not be divided into cells."""
+
+    line: int
+    kind: str
+    reason: str
+    raw: str
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """Rows that are read, but may not mean what they seem to."""
+
+    about: str
+    """What sets them apart, to follow "a row" or "rows". Equal ones make one warning."""
+    count: int
+    first: str
+    """The place of one."""
+    fix: str
+
+    def __str__(self) -> str:
+        which = "a row" if self.count == 1 else f"one of {self.count:,} rows"
+        return f"{self.first}: this is {which} {self.about}. {self.fix}"
+
+
+@dataclass
+class Rows:
+    """Cells as a reader finds them, before they are checked against the schema."""
+
+    columns: dict[str, Cells]
+    count: int
+    origin: Callable[[int], tuple[int, str]]
+    """A row's line and raw text."""
+    unreadable: list[Unreadable] = field(default_factory=list)
+    wrong: dict[str, np.ndarray] = field(default_factory=dict)
+    """Cells that the reader already knows to be of the wrong shape."""
+    reread: Callable[[np.ndarray], dict[str, Cells]] | None = None
+    """Some rows' cells as the file holds them, if `columns` has them trimmed or parsed."""
+    doubts: list[Doubt] = field(default_factory=list)
+    lines: Callable[[], np.ndarray] | None = None
+    """In a format with lines, every row's, counted from 0 in its part."""
+
+    def cells(self, rows: np.ndarray) -> dict[str, Cells]:
+        reread = self.reread(rows) if self.reread else {}
+        return reread | {
+            name: cells.take(rows) if hasattr(cells, "take") else [cells[row] for row in rows]
+            for name, cells in self.columns.items()
+            if name not in reread
+        }
+
+
+@dataclass
+class Planner:
+    """What a format needs to cut one file, and where it notes what it detects."""
+
+    settings: ReadSettings
+    range_bytes: int
+    scratch: Location
+    detected: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    has_more: bool = False
+    """Set by `peek` if the file goes on after the rows that it returns."""
+    partition: Partition = ()
+    supplied: dict[str, str | None] = field(default_factory=dict)
+    absent: dict[str, str] = field(default_factory=dict)
+    """The optional columns that the file lacks, each with the error for if all files do."""
+    left_out: list[str] = field(default_factory=list)
+    """From `peek`: the columns that it doesn't return, and why."""
+    unreadable: list[Unreadable] = field(default_factory=list)
+    """From `peek`: the rows that it doesn't return."""
+    may_leave_uncut: bool = False
+    uncut: Uncut | None = None
+    """What `plan` left, if it may."""
+
+    def take_partition(self, found: Collection[str]) -> None:
+        """A partition gives only the columns that the file doesn't have itself."""
+        if not self.partition:
+            return
+        values = {folded(key): value for key, value in self.partition}
+        own = set(map(folded, found))
+        for name in self.settings.schema:
+            if folded(name) in values and folded(name) not in own:
+                self.supplied[name] = values[folded(name)]
+
+    def find_columns(self, found: Sequence[str], place: str, hint: str = "") -> dict[str, int]:
+        """The positions of the schema's columns, but for those that a file may lack and does."""
+        self.take_partition(found)
+        wanted = [name for name in self.settings.schema if name not in self.supplied]
+        positions = match_columns(wanted, found, place)
+        for name in (name for name in wanted if name not in positions):
+            error = no_column(name, wanted, found, place, hint)
+            if self.settings.schema[name].is_required:
+                raise error
+            self.supplied[name], self.absent[name] = None, str(error)
+        return positions
+
+
+class Format:
+    """A subclass needs `name`, `plan` and `read`. The rest has defaults."""
+
+    name: ClassVar[str]
+    extensions: ClassVar[tuple[str, ...]] = ()
+    columns: ClassVar[dict[str, str]] = {}
+    """The schema, if the format has columns of its own."""
+    image_size: ClassVar[tuple[int, int] | None] = None
+    """The height and width of every image, if the format fixes them."""
+    takes_name: ClassVar[bool] = False
+    """Whether `source.name` picks its data."""
+    takes_table: ClassVar[bool] = False
+    """Whether `source.table` or `source.query` picks its data, which `find` then gives."""
+    is_for_files: ClassVar[bool] = True
+    is_dataset: ClassVar[bool] = False
+    """Whether a folder is one dataset, of which `select` picks the files even among a glob's."""
+    has_side_files: ClassVar[bool] = False
+    """Whether its folders usually hold files that are not data."""
+    has_text_numbers: ClassVar[bool] = False
+    has_examples: ClassVar[bool] = False
+    """Whether its rows are tf.Examples, in which every value is a list, and text is bytes."""
+    has_text_rows: ClassVar[bool] = False
+    """Whether a row is a line of text, in which an image is just a short path."""
+
+    def starts(self, head: bytes) -> bool:
+        """Whether a file with no known extension, and these first bytes, is in this format."""
+        return format_of(head) == self.name
+
+    def owns(self, names: Iterable[str]) -> bool:
+        """Whether a folder with these files is in this format, whatever their extensions."""
+        return False
+
+    def default_path(self) -> str | None:
+        """Where `source.name` is looked for."""
+        return None
+
+    def find(self, settings: ReadSettings) -> list[SourceFile]:
+        """With `takes_table`: the pieces of the data, which workers read as they would files."""
+        raise NotImplementedError
+
+    def one_file(self, location: Location, size: int) -> SourceFile:
+        return SourceFile(location, str(location), size, self.name)
+
+    def select(
+        self, folder: Location, files: dict[str, int], settings: ReadSettings
+    ) -> list[SourceFile]:
+        """Which of a folder's files to read."""
+        own = [name for name in files if extension_of(name) in self.extensions] or list(files)
+        # An archive beside plain files is mostly where they came from.
+        own = [name for name in own if not _ARCHIVE.search(name)] or own
+        return [self.one_file(folder / name, files[name]) for name in own]
+
+    def plan(self, file: SourceFile, planner: Planner) -> Iterator[Part]:
+        """Cuts a file into parts of about `range_bytes`. Raises DataError if it is damaged."""
+        raise NotImplementedError
+
+    def read(self, part: Part, settings: ReadSettings) -> Iterator[Rows]:
+        """The schema's columns."""
+        raise NotImplementedError
+
+    def first_part(self, file: SourceFile, planner: Planner) -> Part | None:
+        parts = list(itertools.islice(self.plan(file, planner), 2))
+        planner.has_more = len(parts) > 1
+        return parts[0] if parts else None
+
+    def first_rows(self, part: Part) -> Part:
+        """A shorter part with the same start, if the format can cut one cheaply."""
+        return part
+
+    def peek(self, file: SourceFile, planner: Planner) -> dict[str, Cells]:
+        """The first rows of every column, with no schema, for `init` and `apply`."""
+        return {name: [] for name in self.columns}
+
+    def new_data_columns(
+        self, files: Sequence[SourceFile], planner: Planner, label_columns: Collection[str]
+    ) -> tuple[ReadSettings, Collection[str] | None]:
+        """For `apply`: the settings that suit these files, and their columns if they tell them."""
+        peeking = replace(planner, settings=planner.settings.with_schema({}))
+        return planner.settings, self.peek(files[0], peeking)
+
+
+def extension_of(name: str) -> str:
+    """In lower case, without a compression suffix or a shard number."""
+    suffixes = name.lower().rpartition("/")[2].split(".")[1:]
+    while suffixes and suffixes[-1] in _PACKED:
+        suffixes.pop()
+    return suffixes[-1].partition("-")[0] if suffixes else ""
+
+
+@functools.lru_cache(1 << 16)
+def folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def match_columns(wanted: Sequence[str], found: Sequence[str], place: str) -> dict[str, int]:
+    """The positions of those that are there: by name, or else ignoring case and outer spaces."""
+    unique = {name: position for position, name in enumerate(found)}
+    if len(unique) == len(found) and all(name in unique for name in wanted):
+        return {name: unique[name] for name in wanted}
+    exact: dict[str, list[int]] = {}
+    loose: dict[str, list[int]] = {}
+    for position, name in enumerate(found):
+        exact.setdefault(name, []).append(position)
+        if name not in wanted:
+            loose.setdefault(folded(name), []).append(position)
+    positions = {}
+    for name in wanted:
+        matches = exact.get(name) or loose.get(folded(name), [])
+        if len(matches) > 1:
+            raise DataError(
+                f"{place}: {len(matches)} columns are named {quoted(name)}. Rename all but one."
+            )
+        if matches:
+            positions[name] = matches[0]
+    return positions
+
+
+def no_column(
+    name: str, wanted: Collection[str], found: Iterable[str], place: str, hint: str = ""
+) -> DataError:
+    unused = [other for other in found if other not in wanted]
+    lead = "Add it to the data, or use one of the columns that the job doesn't read"
+    fix = suggestion(name, unused, lead=lead) if unused else "Add it to the data."
+    return DataError(f"{place}: there is no column {quoted(name)}. {fix}{hint}")
+
+
+def check_column_count(count: int, place: str, settings: ReadSettings) -> None:
+    if count > settings.limits.columns:
+        raise DataError(
+            f"{place}: {count:,} columns, and the limit is {settings.limits.columns:,}. "
+            "If that is right, raise limits.columns."
+        )
+
+
+def row_too_long(place: str, settings: ReadSettings, hint: str = "") -> DataError:
+    return DataError(
+        f"{place}: a row is longer than the limit of {settings.limits.row_bytes:,} bytes. "
+        f"{hint}If the row is right, raise limits.row_bytes."
+    )
+
+
+def damaged(place: str, cause: object) -> DataError:
+    text = first_line_of(cause)
+    return DataError(f"{place}: the file is damaged: {text}. Copy or export it again.")

@@ -1,0 +1,171 @@
+"""The rows of several small parts as one table, so that a part costs little beyond its rows."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ...columns.arrays import combine_chunks, offsets_of
+from ...schemas.job import ReadSettings
+from ..base import Format, Part, Rows
+from .records import count_lines
+
+_SMALL_TABLE_BYTES, _MOST_TABLE_BYTES = 2 << 20, 32 << 20
+
+
+@dataclass(frozen=True)
+class Bundle:
+    rows: Rows
+    """A row's line is that in its own file."""
+    parts: Sequence[Part]
+    bounds: np.ndarray
+    """The first row of each part, and then the number of rows."""
+    unreadable_in: Sequence[Part]
+    """For each of the unreadable rows."""
+
+    @classmethod
+    def of(cls, part: Part, rows: Rows) -> Bundle:
+        return cls(rows, [part], np.array([0, rows.count]), [part] * len(rows.unreadable))
+
+    def part_of(self, row: int) -> Part:
+        if len(self.parts) == 1:
+            return self.parts[0]
+        return self.parts[int(self.bounds.searchsorted(row, "right")) - 1]
+
+
+@dataclass(frozen=True)
+class LoadedPart(Part):
+    """One whose text is at hand."""
+
+    text: bytes = b""
+
+    @classmethod
+    def of(cls, part: Part, text: bytes) -> LoadedPart:
+        return cls(**vars(part), text=text)
+
+    def read(self) -> bytes:
+        return self.text
+
+
+class LineFormat(Format):
+    """A format in which the texts of several parts, end to end, are one text."""
+
+    def joining_key(self, part: Part, text: bytes) -> Any:
+        """Equal for parts that can be joined. None for one that can't."""
+        raise NotImplementedError
+
+    def read_joined(
+        self, joined: Part, pieces: Sequence[tuple[Part, bytes]], settings: ReadSettings
+    ) -> Rows | None:
+        """With `lines`. None if the pieces must be read one by one."""
+        raise NotImplementedError
+
+
+def with_last_break(text: bytes) -> bytes:
+    """As it stands in a joined text. After a lone CR, the LF makes no further line."""
+    return text if text.endswith(b"\n") or not text else text + b"\n"
+
+
+def read_together(kind: Format, parts: Sequence[Part], settings: ReadSettings) -> Iterator[Bundle]:
+    """In the order of the parts, which must be small."""
+    if not isinstance(kind, LineFormat):
+        yield from _tables((part, rows) for part in parts for rows in kind.read(part, settings))
+        return
+    texts = ((part, part.read()) for part in parts)
+    for key, alike in itertools.groupby(texts, lambda piece: kind.joining_key(*piece)):
+        pieces = list(alike)
+        if key is not None and (bundle := _read_as_one_text(kind, pieces, settings)):
+            yield bundle
+        else:
+            yield from _tables(
+                (part, rows)
+                for part, text in pieces
+                for rows in kind.read(LoadedPart.of(part, text), settings)
+            )
+
+
+def _read_as_one_text(
+    kind: LineFormat, pieces: Sequence[tuple[Part, bytes]], settings: ReadSettings
+) -> Bundle | None:
+    parts = [part for part, _ in pieces]
+    texts = [with_last_break(text) for _, text in pieces]
+    joined = LoadedPart.of(replace(parts[0], first_line=0), b"".join(texts))
+    if (rows := kind.read_joined(joined, pieces, settings)) is None:
+        return None
+    assert rows.lines is not None
+    starts = [0, *itertools.accumulate(map(count_lines, texts))]
+
+    def located(line: int) -> tuple[Part, int]:
+        index = bisect.bisect(starts, line) - 1
+        return parts[index], parts[index].first_line + line - starts[index]
+
+    def origin(row: int) -> tuple[int, str]:
+        line, raw = rows.origin(row)
+        return located(line)[1], raw
+
+    unreadable_in = []
+    for bad in rows.unreadable:
+        part, bad.line = located(bad.line)
+        unreadable_in.append(part)
+    bounds = np.searchsorted(rows.lines(), starts)
+    return Bundle(replace(rows, origin=origin, lines=None), parts, bounds, unreadable_in)
+
+
+def _tables(read: Iterable[tuple[Part, Rows]]) -> Iterator[Bundle]:
+    """Joins neighbours whose columns have the same Arrow types."""
+    waiting: list[tuple[Part, Rows]] = []
+    waiting_types, waiting_bytes = None, 0
+    for part, rows in read:
+        types, size = _types_and_size(rows)
+        waiting_bytes += size
+        if waiting and (not types or types != waiting_types or waiting_bytes > _MOST_TABLE_BYTES):
+            yield _concatenated(waiting)
+            waiting, waiting_bytes = [], size
+        waiting.append((part, rows))
+        waiting_types = types
+    if waiting:
+        yield _concatenated(waiting)
+
+
+def _types_and_size(rows: Rows) -> tuple[list[tuple[str, pa.DataType]], int]:
+    """No types for rows that stay by themselves."""
+    columns: dict[str, Any] = rows.columns
+    if rows.reread or not all(isinstance(c, pa.Array | pa.ChunkedArray) for c in columns.values()):
+        return [], 0
+    size = sum(cells.get_total_buffer_size() for cells in columns.values())
+    return [(name, c.type) for name, c in columns.items() if size <= _SMALL_TABLE_BYTES], size
+
+
+def _concatenated(read: Sequence[tuple[Part, Rows]]) -> Bundle:
+    if len(read) == 1:
+        return Bundle.of(*read[0])
+    tables = [rows for _, rows in read]
+    bounds = offsets_of(np.array([rows.count for rows in tables]))
+    starts = bounds.tolist()
+
+    def origin(row: int) -> tuple[int, str]:
+        index = bisect.bisect(starts, row) - 1
+        return tables[index].origin(row - starts[index])
+
+    whole = Rows(
+        {
+            name: pa.concat_arrays([combine_chunks(rows.columns[name]) for rows in tables])
+            for name in tables[0].columns
+        },
+        starts[-1],
+        origin,
+        [bad for rows in tables for bad in rows.unreadable],
+        {
+            name: np.concatenate([r.wrong.get(name, np.zeros(r.count, bool)) for r in tables])
+            for name in {name for rows in tables for name in rows.wrong}
+        },
+        doubts=[doubt for rows in tables for doubt in rows.doubts],
+    )
+    unreadable_in = [part for part, rows in read for _ in rows.unreadable]
+    return Bundle(whole, [part for part, _ in read], bounds, unreadable_in)

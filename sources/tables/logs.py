@@ -1,0 +1,95 @@
+"""Tables whose log says which of their files count: read by that log, or refused by name."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Collection, Iterator
+from urllib.parse import unquote
+
+from ...schemas.errors import DataError
+from ...storage.location import Location
+from ..base import SourceFile, damaged, extension_of
+from .delta import DELTA_LOG, delta_files
+from .partitions import is_partition
+
+_STREAM_LOG = "_spark_metadata"
+_MARKS = {
+    "Delta": rf"{DELTA_LOG}/.+",
+    "Spark's stream": rf"{_STREAM_LOG}/\d+(\.compact)?",
+    "an Iceberg table": r"metadata/v?\d+(-[^/]*)?(\.gz)?\.metadata\.json(\.gz)?",
+    "a Hudi table": r"(\.hoodie/.+|\.hoodie_partition_metadata[^/]*)",
+    "a Paimon table": r"snapshot/snapshot-\d+",
+    "a Lance dataset": r"_versions/\d+\.manifest",
+    "a transactional Hive table": r"(delete_)?delta_\d{7}_\d{7}[^/]*/bucket_\d+[^/]*",
+    "a DuckLake table": r"ducklake-[-0-9a-f]{36}(-delete)?\.parquet",
+}
+"""A file in each kind of table. The first counts, as a Delta table may have an Iceberg log too."""
+_LOG_FOLDERS = (DELTA_LOG, _STREAM_LOG, "metadata", ".hoodie")
+_TABLE_FILES = ("parquet", "orc", "avro")
+
+
+def by_their_logs(
+    folder: Location, names: Collection[str], is_glob: bool
+) -> tuple[list[SourceFile], list[str]]:
+    """Of a folder's files: those that a Delta log lists, and the others that no log rules out."""
+    paths = {(folder / name).path: name for name in names}
+    of_delta: list[SourceFile] = []
+    for root, kind in _tables(folder, list(paths), is_glob).items():
+        inside = {path for path in paths if path.startswith(root.path + "/")}
+        if kind == "Delta":
+            is_whole = not is_glob and folder.holds(root)
+            of_delta += [f for f in delta_files(root) if is_whole or f.location.path in inside]
+        elif kind == "Spark's stream":
+            committed = _committed(root / _STREAM_LOG)
+            inside = {path for path in inside if path.rpartition("/")[2] not in committed}
+        else:
+            raise DataError(
+                f"{root}: this is {kind}, whose log skewless can't read. Its files alone would "
+                "give rows that were deleted or replaced. Export it as Parquet or as a Delta table."
+            )
+        paths = {path: name for path, name in paths.items() if path not in inside}
+    return of_delta, list(paths.values())
+
+
+def _tables(folder: Location, paths: list[str], is_glob: bool) -> dict[Location, str]:
+    """A path may name only part of a table, and leave its log out."""
+    seen = list(paths)
+    roots = dict.fromkeys(_roots(paths))
+    for root in (roots | {folder.path: None}) if roots else ():
+        if is_glob or not folder.holds(type(folder)(root)):
+            logs = (type(folder)(root) / name for name in _LOG_FOLDERS)
+            seen += [(log / name).path for log in logs for name in _listed(log)]
+    tables: dict[Location, str] = {}
+    for kind, mark in _MARKS.items():
+        for found in filter(None, map(re.compile(f"/{mark}$").search, seen)):
+            tables.setdefault(type(folder)(found.string[: found.start()]), kind)
+    return tables
+
+
+def _roots(paths: list[str]) -> Iterator[str]:
+    """Where the table of each file would start. Iceberg's are below `data`."""
+    for root in {path.rpartition("/")[0] for path in paths if extension_of(path) in _TABLE_FILES}:
+        while is_partition(root.rpartition("/")[2]):
+            yield root
+            root = root.rpartition("/")[0]
+        yield from (root, root.removesuffix("/data"))
+
+
+def _listed(log: Location) -> Collection[str]:
+    try:
+        return log.files()
+    except OSError:  # the right to read some files need not reach above them
+        return ()
+
+
+def _committed(log: Location) -> set[str]:
+    """A stream's task that failed leaves a file that no batch lists."""
+    names = set()
+    for batch in (name for name in log.files() if name[0].isdecimal()):
+        try:
+            entries = map(json.loads, (log / batch).read().splitlines()[1:])
+            names |= {unquote(entry["path"].rpartition("/")[2]) for entry in entries}
+        except (ValueError, KeyError, TypeError) as error:
+            raise damaged(str(log / batch), error) from None
+    return names

@@ -1,0 +1,131 @@
+import itertools
+import random
+import sqlite3
+
+import pyarrow as pa
+import pytest
+
+from skewless.runtime.filtering import may_pass
+from skewless.schemas.conditions import Comparison, Joined, parse_condition
+from skewless.schemas.errors import InvalidSetting
+from skewless.schemas.value_type import ValueType
+from support import Read
+
+NAMES = {"city": "string", "fare": "float", "n": "int", "not paid": "int", "(a) or b": "int"}
+SCHEMA = {name: ValueType(base) for name, base in NAMES.items()}
+
+
+def random_condition(rng, depth):
+    if not depth or rng.random() < 0.2:
+        column, value = rng.choice([("city", "'b'"), ("n", "1"), ("fare", "1.5")])
+        tests = [f"{operator} {value}" for operator in ("==", "!=", "<", "<=", ">", ">=")]
+        tests += [f"in ({value}, {value})", f"not in ({value})", "is missing", "is not missing"]
+        return f"{column} {rng.choice(tests)}"
+    form = rng.choice(["{} and {}", "{} or {}", "({} OR {})", "not {}", "NOT({} AND {})", "({})"])
+    return form.format(random_condition(rng, depth - 1), random_condition(rng, depth - 1))
+
+
+def test_random_conditions_pass_the_rows_that_sql_does():
+    rows = list(itertools.product([None, *"abc"], [None, 0, 1, 2], [None, 1.0, 1.5, 2.0]))
+    cells = map(pa.array, zip(*rows, strict=True))
+    columns, rng = dict(zip(("city", "n", "fare"), cells, strict=True)), random.Random(0)
+    database = sqlite3.connect(":memory:")
+    database.execute("create table t (city, n, fare)")
+    database.executemany("insert into t values (?, ?, ?)", rows)
+    for text in (random_condition(rng, 4) for _ in range(300)):
+        expected = database.execute(f"select {text.replace('missing', 'null')} from t")
+        found = may_pass([parse_condition(text, SCHEMA)], columns, {}, len(rows))
+        assert found.tolist() == [bool(passes) for (passes,) in expected], text
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        *("New York", "O'Brien", "'Tis", ">50K", "<=50K", "Washington (DC)", ":)", ":(", "OR"),
+        *("Portland OR", "Rock And Roll", "R & D", "a|b", "Home & Garden > Tools", "a?b=c"),
+        *("not sure", "Andorra", "[deleted]", '5" nail', "n", "(-inf, 5]", "[1.5, 2]", "[]"),
+        *("Seoul, KR", "Q&amp;", ";)"),
+    ],
+)
+def test_text_needs_no_quotes(value):
+    one = Comparison("city", "==", (value,))
+    assert parse_condition(f"city == {value}", SCHEMA) == one
+    both = Joined("and", (Comparison("n", ">", (1,)), one))
+    assert parse_condition(f"n>1 and city = {value}", SCHEMA) == both
+
+
+@pytest.mark.parametrize(
+    ("text", "same"),
+    [
+        ("not paid > 0", '"not paid" > 0'),
+        ("(a) or b > 0 or n > 0", '"(a) or b" > 0 or n > 0'),
+        ("(city == Washington (DC))or(n > 0)", "city == 'Washington (DC)' or n > 0"),
+        ("(city in (a, b) or n in [1])", "city in [a, b] or n in [1]"),
+        ("city == OR and n > 0", "city == 'OR' and n > 0"),
+        ("not not city == 'a && b or c'", 'city == "a && b or c"'),
+    ],
+)
+def test_brackets_and_words_in_names_and_values(text, same):
+    assert parse_condition(text, SCHEMA) == parse_condition(same, SCHEMA)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("city != Seoul && fare > 1", "Write `and` for &&"),
+        ("city==Seoul||city==Busan", "Write `or` for ||"),
+        ("city in [a] && city in [b]", "Write `and`"),
+        ("city is missing && fare > 1", "Join comparisons with `and`"),
+        ("city <> Seoul", "no operator <>. Write !="),
+        ("city<>Seoul", "no operator <>"),
+        ("city === Seoul", "no operator ==="),
+        ("city => Seoul", "no operator =>"),
+        ("city =~ Seoul", "no operator =~"),
+        *(
+            (f"city != Seoul{joint}{second}", "Join comparisons with `and`")
+            for joint in (" And ", " Or ", " & ", "|", ", ", "; ", " xor ")
+            for second in ("fare > 1", "city is missing", "unknown > 1", "other == x")
+        ),
+        ("city != Seoul fare > 1", "more than one comparison"),
+        ("(city == a) & (n > 1)", "can't follow a bracket"),
+        ("city == 'a' And 'b'", "only partly in quotes"),
+        ('city == "Seoul', "only partly in quotes"),
+        ("city == Seoul or Busan", '"Busan" is not a comparison'),
+        ("city == Seoul and", "Add a comparison after `and`"),
+        ("(city == a or n > 1", "unclosed bracket"),
+        ("(n > 1 or city == a))", "can't follow a bracket"),
+        ("Not n > 1", "put `not` before it"),
+        ("!(n > 1)", "put `not` before it"),
+        *((f"city != {v}", "write `in` or `not in`") for v in ("[a, b]", "('a', 'b')", "['a']")),
+        *((f"city {rest}", "closes nothing") for rest in ("!= a)", "not in [a, b]]", "!= a;")),
+        ("()", "is not a comparison"),
+        ("(" * 500, "nests over 100 deep"),
+    ],
+    ids=lambda value: value[:40],
+)
+def test_what_is_not_understood_is_refused(text, words):
+    with pytest.raises(InvalidSetting) as caught:
+        parse_condition(text, SCHEMA)
+    assert words in str(caught.value)
+
+
+def test_a_cell_that_cant_be_read_decides_nothing(tmp_path):
+    (tmp_path / "a.csv").write_text("a,b\nx,1\nx,0\n1,1\n0,1\n")
+    result = Read(tmp_path / "a.csv", {"a": "int", "b": "int"}, where="not (a == 0 or b == 0)")
+    assert (result.columns["a"], [reject.line for reject in result.rejects]) == ([1], [2])
+    assert result.ledger.filtered.total() == 2
+
+
+@pytest.mark.parametrize(
+    ("where", "warns"),
+    [
+        *((f"city != Seoul{mark}New York", True) for mark in (", ", " | ", "&", " Or ")),
+        ("n > 0 or city not in [Seoul KR]", True),
+        *((f"city != {value}", False) for value in ("'Seoul, New York'", "Seoul, KR", "Seoul, X")),
+    ],
+)
+def test_several_values_that_are_taken_for_one_give_a_warning(tmp_path, where, warns):
+    (tmp_path / "a.csv").write_text('city,n\nLyon,1\nSeoul,1\nNew York,1\nKR,1\n"Seoul, KR",1\n')
+    warnings = Read(tmp_path / "a.csv", {"city": "string", "n": "int"}, where=where).warnings
+    start = f"{tmp_path}/a.csv:3: this is one of 2 rows with a part of"
+    assert [warning.startswith(start) for warning in warnings] == [True] * warns
