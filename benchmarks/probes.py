@@ -80,14 +80,14 @@ def parsed_bytes(job: str, output: str) -> dict[str, int]:
     """Of the parsed ranges, just before the run removes them."""
     from skewless.pipelines.stages.write import Write
 
-    sizes, spent = {}, Write.spent
+    sizes, obsolete_folders = {}, Write.obsolete_folders
 
     def measured(stage: Write) -> Any:
         ranges = stage.summaries.load().parsed
         sizes["parsed"] = sum(ranges.folder.files().values())
-        return spent(stage)
+        return obsolete_folders(stage)
 
-    with mock.patch.object(Write, "spent", measured):
+    with mock.patch.object(Write, "obsolete_folders", measured):
         skewless.run(job, output=output, overwrite=True)
     return sizes
 
@@ -103,15 +103,14 @@ def run(job: str, way: str) -> dict[str, float]:
     from skewless.cli.process import tune_memory
 
     tune_memory()
-    from skewless.pipelines import fitting
+    from skewless.pipelines import fit_stages
     from skewless.pipelines.stages import describe
-    from skewless.reports.distributions import FeatureProfiler
-    from skewless.reports.usage import IdCounter
+    from skewless.reports.features import FeatureProfiler, IdCounter
 
     with contextlib.ExitStack() as patches:
         if way == "without":
             for owner, name, result in [
-                (fitting, "profile_kinds", {}),
+                (fit_stages, "profile_kinds", {}),
                 (FeatureProfiler, "add", None),
                 (IdCounter, "add", None),
                 (IdCounter, "to_json", {}),

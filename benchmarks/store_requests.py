@@ -26,7 +26,7 @@ import numpy as np
 from botocore.exceptions import BotoCoreError, ClientError
 
 import skewless
-from skewless.pipelines.runners.worker import Worker
+from skewless.pipelines.runners.chain import Worker
 from skewless.storage.locate import locate
 
 WEED = Path(__file__).parent.parent / ".tools/conda/bin/weed"

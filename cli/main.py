@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from ..schemas.errors import SkewlessError, naming_flags, printable
 from ..schemas.version import VERSION
-from .logs import command_logs
+from .process import command_logs
 
 _BEAM = "Any other flag goes to Beam, such as --runner=DataflowRunner."
 _INTERRUPTED = 130

@@ -1,21 +1,78 @@
-"""Settings for the whole process, which the command may make and the library may not."""
+"""Settings and silence for the whole process, which the command may impose and the library not."""
 
 import atexit
 import contextlib
 import ctypes
+import functools
 import gc
+import logging
 import os
 import signal
 import sys
 import tempfile
-from collections.abc import Callable
-from typing import NoReturn
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, NoReturn, TextIO
 
+from ..schemas.errors import SkewlessWarning, printable
+from ..schemas.lazy import skipped_by_tensorflow
 from ..schemas.private_apis import TENSORFLOWS_EXTRAS
-from ..storage.scratch import Scratch
-from ..transforms.lazy import skipped_by_tensorflow
+from ..storage.disk import Scratch
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+@contextlib.contextmanager
+def command_logs(verbose: bool) -> Iterator[None]:
+    if verbose:
+        logging.basicConfig(level=logging.INFO)
+        with _own_warnings_shown(None):
+            yield
+        return
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    logging.disable(logging.CRITICAL)
+    try:
+        with _without_native_stderr(), _own_warnings_shown("ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+@contextlib.contextmanager
+def _own_warnings_shown(for_others: Literal["ignore"] | None) -> Iterator[None]:
+    show_other = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+        if category is SkewlessWarning:
+            print(printable(f"warning: {message}"), file=sys.stderr)
+        else:
+            show_other(message, category, *place, **more)
+
+    with warnings.catch_warnings(action=for_others):
+        warnings.simplefilter("always", SkewlessWarning)
+        warnings.showwarning = show
+        yield
+
+
+@contextlib.contextmanager
+def _without_native_stderr() -> Iterator[None]:
+    """TensorFlow's C++ writes to descriptor 2 at any log level. Python's stderr stays visible."""
+    python_stderr = _copy_of_stderr() if sys.stderr is sys.__stderr__ else sys.stderr
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "w") as null:
+            os.dup2(null.fileno(), 2)
+        with contextlib.redirect_stderr(python_stderr):
+            yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+@functools.cache
+def _copy_of_stderr() -> TextIO:
+    """Never closed, as log handlers that are made meanwhile keep it."""
+    return os.fdopen(os.dup(2), "w", 1, sys.stderr.encoding, "backslashreplace")
 
 
 def tune_memory() -> None:

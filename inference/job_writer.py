@@ -23,9 +23,10 @@ from ..schemas.settings import Source, Splits
 from ..schemas.spelling import Spelling
 from ..schemas.value_type import ValueType
 from ..sources import spellings
-from ..sources.base import SourceFile, extension_of, folded
+from ..sources.base import SourceFile, extension_of
 from ..sources.file_search import as_tables, find_files, source_of
 from ..sources.image_folder import class_of, label_warning
+from ..sources.names import folded
 from ..sources.registry import formats
 from .draft import Draft
 from .guessing import Guess, guess_column, missing_words_in

@@ -15,10 +15,10 @@ from ..columns.logical_types import bases_of, type_name
 from ..schemas.errors import DataError, counted, listed, quoted
 from ..schemas.job import ReadSettings
 from ..schemas.value_type import ValueType
-from ..sources.base import Planner, SourceFile, folded
+from ..sources.base import Planner, SourceFile
+from ..sources.names import folded
 from ..sources.registry import formats
-from ..storage.disk import LocalPath
-from ..storage.scratch import Scratch
+from ..storage.disk import LocalPath, Scratch
 
 _SAMPLE_BYTES = 16 << 20
 _MOST_FILES = 32

@@ -7,13 +7,12 @@ from ..storage.location import Location
 from ..storage.publishing import publishing
 from .launch import Launch
 from .new_data import NewData
-from .stages.check_rows import CheckRows
 from .stages.describe import Describe
 from .stages.merge import Merge, add_merge
 from .stages.plan import add_plan
 from .stages.publish import add_publishing
-from .stages.scan import Scan
-from .stages.shards.assemble import add_shards
+from .stages.scan import CheckRows, Scan
+from .stages.shards import add_shards
 from .stages.stage import Chain
 from .stages.write import Write
 

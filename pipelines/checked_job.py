@@ -10,17 +10,17 @@ from typing import Any
 from ..schemas.errors import JobError, argument
 from ..schemas.graph import least_widths
 from ..schemas.job import Job
+from ..schemas.lazy import import_tft
 from ..storage.disk import LocalPath
 from ..storage.locate import Path, locate
 from ..storage.location import Location, os_errors_explained
 from ..storage.nesting import check_outside
 from ..storage.publishing.publisher import check_target
 from ..transforms.evaluation import refuse_if_too_wide
-from ..transforms.lazy import import_tft
 from ..transforms.user_code.first_trace import check_names, first_trace, unusual_inputs
 from ..transforms.user_code.function import UserFunction, find_module
 from .jobs import load_job
-from .stages.save_function import Function
+from .stages.graphs import Function
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,9 @@ from ..storage.nesting import check_outside
 from ..storage.workspace import Workspace
 from .launch import Launch
 from .new_data import NewData
-from .stages.check_rows import CheckRows
 from .stages.merge import Merge, add_merge
 from .stages.plan import add_plan
-from .stages.scan import Scan
+from .stages.scan import CheckRows, Scan
 from .stages.stage import Chain
 from .stages.transform import CountIds
 

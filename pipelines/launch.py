@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 from ..schemas.errors import JobError
 from ..schemas.job import Job, RowSettings
+from ..schemas.lazy import import_tensorflow
 from ..sources import memory
 from ..sources.file_search import SourceFiles, find_files
+from ..storage.disk import Scratch
 from ..storage.locate import locate
 from ..storage.location import Location, os_errors_explained
-from ..storage.scratch import Scratch
-from ..transforms.lazy import import_tensorflow
 from .logs import quiet_dependencies
 from .progress import Progress, default_progress
-from .rows.lookup_table import check_size
+from .stages.known_values import check_size
 from .stages.stage import Artifact, Chain
 
 if TYPE_CHECKING:

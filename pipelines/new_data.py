@@ -1,32 +1,96 @@
-"""What `apply` and `drift` take from an output that is fitted already."""
+"""New raw data for a fit that exists: how to read it, and what it takes from the output."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ..reports.profile import SIZE
-from ..reports.statistics import Statistics
-from ..schemas.job import Job, RowSettings
+from ..reports.statistics import SIZE, Statistics
+from ..schemas.job import Job, ReadSettings, RowSettings
 from ..schemas.manifest import (
     GRAPH,
     PIXELS_GRAPH,
     RAW_METADATA,
     TRANSFORMED_METADATA,
+    ColumnSpec,
     FeatureSpec,
     Manifest,
 )
-from ..sources.file_search import SourceFiles
+from ..schemas.settings import TRAIN
+from ..sources import memory
+from ..sources.base import Planner
+from ..sources.file_search import SourceFiles, source_of
+from ..sources.names import folded
+from ..sources.registry import formats
 from ..storage.outputs import OutputFiles
 from ..storage.workspace import Workspace
 from ..transforms.metadata import describe_sequences
 from .jobs import load_job
 from .launch import Launch
-from .new_source import NewSource, source_section
-from .stages.save_graph import Graph, Roles
+from .stages.graphs import Graph, Roles
 from .stages.stage import Artifact, Chain
 
+_OF_THE_FITTED_DATA = ("path", "format", "name", "table", "query", "epoch_unit")
 _GRAPH_FOLDERS = (GRAPH, PIXELS_GRAPH, RAW_METADATA, TRANSFORMED_METADATA)
+
+
+def source_section(
+    fitted: Mapping[str, Any] | None, paths: Sequence[str], changes: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The job's `source` for these paths. A change to None takes a setting away."""
+    kept = {k: v for k, v in (fitted or {}).items() if k not in _OF_THE_FITTED_DATA}
+    return {k: v for k, v in {**kept, **source_of(paths), **changes}.items() if v is not None}
+
+
+@dataclass(frozen=True)
+class NewSource:
+    settings: ReadSettings
+    columns: Mapping[str, ColumnSpec]
+    formats: Collection[str]
+    """Those of the data that was fitted on."""
+    needed: Collection[str]
+    label_columns: Collection[str]
+
+    def reading(self, launch: Launch, found: SourceFiles, work: Workspace) -> ReadSettings:
+        """Without the columns that the data lacks and that are not needed."""
+        found.files = [replace(file, split=TRAIN) for file in found.files]
+        fitted = {name: column.spelling for name, column in self.columns.items()}
+        reading, names = replace(self.settings, fitted=fitted), None
+        if launch.data is None:
+            reading, names = self._columns_in_files(reading, found, work)
+        elif (names := _columns_in_memory(launch)) is not None:
+            names = [*names, *(n for n in reading.schema if n.partition(".")[0] in names)]
+        present = set(map(folded, reading.schema if names is None else names))
+        return reading.with_schema(
+            {
+                n: kind
+                for n, kind in reading.schema.items()
+                if n in self.needed or folded(n) in present
+            }
+        )
+
+    def _columns_in_files(
+        self, reading: ReadSettings, found: SourceFiles, work: Workspace
+    ) -> tuple[ReadSettings, Collection[str] | None]:
+        kind = formats()[found.files[0].format]
+        if kind.name not in self.formats and not kind.has_text_numbers:
+            reading = reading.with_source(skip_rows=None, encoding=None)  # they were for another
+        planner = Planner(reading, 1 << 20, work.root / "peek")
+        reading, names = kind.new_data_columns(found.files, planner, self.label_columns)
+        of_table = {key for file in found.files for key, _ in file.table_columns}
+        return reading, None if names is None else [*names, *of_table]
+
+
+def _columns_in_memory(launch: Launch) -> Collection[str] | None:
+    """For an iterable, those of its first item, which is put back."""
+    if (names := memory.column_names(launch.data)) is not None:
+        return names
+    items = iter(launch.data() if callable(launch.data) else launch.data)
+    first = list(itertools.islice(items, 1))
+    launch.data = itertools.chain(first, items)
+    return memory.column_names(first[0]) if first else None
 
 
 def fitted_job(

@@ -14,7 +14,7 @@ from ..storage.nesting import PREDICTIONS
 from ..storage.publishing import publishing
 from .jobs import load_job
 from .launch import Launch
-from .new_source import NewSource, source_section
+from .new_data import NewSource, source_section
 from .sinks.predictions import ERROR, Predictions
 from .stages.plan import add_plan
 from .stages.predict import Predict

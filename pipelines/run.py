@@ -18,17 +18,16 @@ from ..transforms.ops.registry import is_built_in
 from ..transforms.user_code.function import UserFunction
 from ..transforms.user_code.plugins import Plugin, plugin_errors_explained
 from .checked_job import CheckedJob
-from .fitting import Analysis, add_fitting, through_beam
+from .fit_stages import Analysis, add_fitting, through_beam
 from .launch import Launch, lookup_files
+from .resume import claim
 from .runners import installation
 from .stages.describe import Describe
 from .stages.extension import CompareIds, EarlierFit, with_known_values
+from .stages.graphs import Function, Roles, SaveGraph
 from .stages.plan import add_plan
 from .stages.publish import add_publishing
-from .stages.resume import claim
-from .stages.save_function import Function
-from .stages.save_graph import Roles, SaveGraph
-from .stages.shards.assemble import add_shards
+from .stages.shards import add_shards
 from .stages.stage import Artifact, Chain
 from .stages.write import Write
 

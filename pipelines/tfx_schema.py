@@ -6,9 +6,9 @@ from google.protobuf import text_format
 from tensorflow_metadata.proto.v0 import schema_pb2
 
 from ..schemas.errors import JobError, first_line_of, quoted
+from ..schemas.lazy import tf
 from ..storage.location import Location
 from ..transforms.analyzers.tft_internals import feature_specs
-from ..transforms.lazy import tf
 
 _FILE = "schema.pbtxt"
 _BASES = {schema_pb2.INT: "int", schema_pb2.FLOAT: "float", schema_pb2.BYTES: "string"}

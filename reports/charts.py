@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from ..schemas.errors import brief
-from .profile import CATEGORY, NUMBER, Profile, histogram
+from .statistics import CATEGORY, NUMBER, Profile, histogram
 
 _BINS = 24
 _TAIL = 0.01

@@ -16,11 +16,10 @@ import numpy as np
 from ..schemas.errors import counted
 from ..schemas.manifest import FeatureSpec
 from ..schemas.settings import DriftThresholds
-from ..summaries.buckets import bucket_starts
+from ..summaries.quantiles import bucket_starts
 from ..transforms.ops.registry import id_source
-from .profile import CATEGORY, Profile, histogram
 from .rendering import render
-from .statistics import SplitStatistics
+from .statistics import CATEGORY, Profile, SplitStatistics, histogram
 
 FALSE_ALARMS = 1e-3
 """The chance of any alarm, over all columns, when nothing has changed."""

@@ -1,5 +1,7 @@
 """Fills the templates. Every value that goes into one is escaped, its control characters too."""
 
+from __future__ import annotations
+
 import functools
 from typing import Any
 

@@ -1,17 +1,159 @@
-"""statistics.json: profiles of columns and features, the use of ids, and other counts, by split."""
+"""statistics.json: what each column looks like in each split, beside the features' counts."""
 
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..columns.arrays import as_text, as_tokens, is_list, leaves, list_parts, to_bool_array
 from ..schemas.errors import OutputError
+from ..schemas.graph import Step, ops_of
 from ..schemas.manifest import STATISTICS
+from ..schemas.value_type import ValueType
 from ..storage.location import Location
+from ..summaries.moments import Moments
+from ..summaries.quantiles import Distribution
+from ..summaries.summary import Observed, Summary
+from ..summaries.tokens import Counts
 
+NUMBER, CATEGORY, SIZE = "number", "category", "size"
+"""How a column is profiled. Images, bytes and free text are profiled by their size in bytes."""
+
+Profile = Mapping[str, Any]
+"""A ColumnProfile as statistics.json has it."""
+
+_POINTS = 256
+_LEAST_POINTS_IN_BATCH, _MOST_POINTS, _ALL_POINTS = 512, 1 << 14, 1 << 17
+_TOP_IN_BATCH, _TOP_IN_MERGE, _TOP_KEPT = 500, 4000, 100
+_VALUE_BYTES = 120
 SplitStatistics = dict[str, dict[str, Any]]
 """Under "columns", "features", "lookups" and "distributions", what one split has for each."""
+
+
+def profile_kinds(
+    schema: Mapping[str, ValueType],
+    features: Mapping[str, Step],
+    function_uses: Mapping[str, Iterable[str]],
+) -> dict[str, str]:
+    uses: dict[str, set[str | None]] = {name: set(function_uses.get(name, ())) for name in schema}
+    for step, op in ops_of(*features.values()):
+        for position, given in enumerate(step.inputs):
+            origin = given.own_path()[-1]
+            for column in () if origin.op or origin.needs_function else origin.columns:
+                is_key = position and op.key_column()
+                uses[column].add("category" if is_key else op.reads_as)
+    kinds = {}
+    for name, kind in schema.items():
+        are_ids = "category" in uses[name] and "amount" not in uses[name]
+        if kind.base in ("image", "bytes") or "text" in uses[name]:
+            kinds[name] = SIZE
+        elif kind.base in ("string", "bool") or (kind.base == "int" and are_ids):
+            kinds[name] = CATEGORY
+        else:
+            kinds[name] = NUMBER
+    return kinds
+
+
+def points_for(profiles: int) -> int:
+    """How many distinct values each of this many profiles keeps, so that a wide table is cheap."""
+    return min(max(_ALL_POINTS // max(profiles, 1), _LEAST_POINTS_IN_BATCH), _MOST_POINTS)
+
+
+class ColumnProfile(Summary):
+    def __init__(self, kind: str, points: int = _MOST_POINTS) -> None:
+        self.kind, self._points = kind, points
+        self.rows = self.missing = self.count = self.zeros = 0
+        self._moments = Moments()
+        self._distribution = Distribution(exact=_MOST_POINTS // 8)
+        self._top: list[Counts] = []
+
+    @classmethod
+    def of(cls, kind: str, values: pa.Array, weights: np.ndarray, points: int) -> ColumnProfile:
+        """From a batch's values, with the number of rows that each stands for."""
+        profile = cls(kind, points)
+        profile.rows = int(weights.sum())
+        if is_list(values.type):
+            profile.missing = int(weights[np.diff(list_parts(values)[0]) == 0].sum())
+            counts = pc.value_counts(leaves(values))
+            values, weights = counts.field(0), counts.field(1).to_numpy()
+        elif values.null_count:
+            present = to_bool_array(values.is_valid())
+            profile.missing = int(weights[~present].sum())
+            values, weights = values.filter(present), weights[present]
+        profile.observe(Observed(values, weights))
+        return profile
+
+    def observe(self, observed: Observed) -> None:
+        values, weights = observed.values, observed.weights
+        self.count = int(weights.sum())
+        if self.kind == CATEGORY:
+            top = (
+                np.argpartition(-weights, _TOP_IN_BATCH)[:_TOP_IN_BATCH]
+                if len(weights) > _TOP_IN_BATCH
+                else np.arange(len(weights))
+            )
+            self._top = [
+                Counts(pc.binary_slice(as_tokens(values.take(top)), 0, _VALUE_BYTES), weights[top])
+            ]
+            return
+        if self.kind == SIZE:
+            values = pc.binary_length(as_tokens(values))
+        numbers = Observed(
+            values.cast(pa.float64() if pa.types.is_floating(values.type) else pa.int64()), weights
+        )
+        self._moments.observe(numbers)
+        self.zeros = int(weights[numbers.values.to_numpy() == 0].sum())
+        self._distribution.observe_sample(numbers, self._points)
+
+    def merge(self, other: Self) -> None:
+        self.rows += other.rows
+        self.missing += other.missing
+        self.count += other.count
+        self.zeros += other.zeros
+        self._moments.merge(other._moments)
+        self._distribution.merge(other._distribution)
+        self._top += other._top
+        if sum(map(len, self._top)) > 4 * _TOP_IN_MERGE:
+            self._top = [Counts.joined(self._top).summed().top(_TOP_IN_MERGE)]
+
+    def to_json(self) -> dict[str, Any]:
+        result: dict[str, Any] = {
+            "kind": self.kind,
+            "rows": self.rows,
+            "missing": self.missing,
+            "count": self.count,
+        }
+        if self.kind == CATEGORY:
+            top = Counts.joined(self._top).summed().top(_TOP_KEPT)
+            return result | {
+                "top": dict(
+                    zip(map(as_text, top.tokens.tolist()), top.counts.tolist(), strict=True)
+                )
+            }
+        moments, distribution = self._moments, self._distribution
+        result |= {"median": distribution.quantile(0.5), "is_exact": distribution.is_exact}
+        distribution.pool(_POINTS)
+        return result | {
+            "zeros": self.zeros,
+            "min": moments.min,
+            "max": moments.max,
+            "mean": moments.mean,
+            "std": moments.std,
+            "values": distribution.values.tolist(),
+            "weights": distribution.weights.tolist(),
+        }
+
+
+def histogram(profile: Profile, edges: np.ndarray) -> np.ndarray:
+    """The share of values below the first edge, between each two, and from the last on."""
+    bins = np.searchsorted(edges, profile["values"], "right")
+    return np.bincount(bins, profile["weights"], len(edges) + 1) / max(profile["count"], 1)
 
 
 @dataclass

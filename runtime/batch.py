@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from ..columns.coerce import Cells
 from ..schemas.errors import DataError
+from ..schemas.lazy import tf
 from ..transforms.failures import cause_of
-from ..transforms.lazy import tf
 from .ledger import Ledger, Reject
 
 T = TypeVar("T")
@@ -88,12 +88,12 @@ class Batch:
         return self[~bad]
 
 
-def always(reason: str) -> Callable[[int], str]:
+def constant_reason(reason: str) -> Callable[[int], str]:
     """The same reason for every row."""
     return lambda _: reason
 
 
-def surviving(
+def run_rejecting_failures(
     batch: Rows, function: Callable[[Rows], T], ledger: Ledger, image_column: str | None
 ) -> tuple[Rows, T | None]:
     """Runs a graph. If it fails, rejects just the rows that it fails on, and runs the rest."""

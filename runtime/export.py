@@ -12,9 +12,8 @@ from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from ..schemas.errors import OutputError
-from ..storage.disk import LocalPath
+from ..storage.disk import LocalPath, Scratch
 from ..storage.location import Location
-from ..storage.scratch import Scratch
 from ..transforms.failures import cause_of, readable_failures
 from .description import EXAMPLES, SAVED_MODEL, TYPED, Description
 from .requests import Request, as_request, as_tensors, batch_slices, made_up_row, rounded_rows

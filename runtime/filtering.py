@@ -11,7 +11,7 @@ from ..columns.coerce import coerce
 from ..schemas.conditions import Comparison, Condition, Joined
 from ..schemas.job import ReadSettings
 from ..schemas.spelling import Spelling
-from ..sources.base import folded
+from ..sources.names import folded
 from ..sources.tables.partitions import Partition, as_cells
 
 _FUNCTIONS = {

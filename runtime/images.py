@@ -19,7 +19,7 @@ from ..columns.arrays import binary_parts
 from ..schemas.errors import JobError, quoted
 from ..schemas.job import ReadSettings
 from ..schemas.settings import Limits
-from ..sources.base import Doubt, SourceFile
+from ..sources.base import RowWarning, SourceFile
 from ..sources.common.pixels import as_bmp
 from ..storage.locate import locate
 from ..storage.location import Location
@@ -61,7 +61,7 @@ def with_images(
                 loaded[name].append(data)
                 pixels += size
                 if _asks_for_turning(data):
-                    ledger.doubt([Doubt(_TURNED, 1, batch.place(row), _TURNED_FIX)])
+                    ledger.doubt([RowWarning(_TURNED, 1, batch.place(row), _TURNED_FIX)])
             except BadImage as problem:
                 loaded[name].append(problem)
         if pixels > _BATCH_PIXELS or row + 1 in (start + _BATCH_ROWS, len(batch)):

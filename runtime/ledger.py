@@ -10,7 +10,7 @@ from operator import attrgetter
 from typing import Any
 
 from ..schemas.errors import DataError, counted, json_string, printable, quoted
-from ..sources.base import Doubt
+from ..sources.base import RowWarning
 
 SHOWN_REJECTS = 5
 
@@ -51,7 +51,7 @@ class Ledger:
     """All of them if `keeps_all`, and otherwise a few to show."""
     checksums: Counter[tuple[str, str | None]] = field(default_factory=Counter)
     """Of the good rows' values, by file and split. They add up, however tasks divide the file."""
-    doubts: dict[str, Doubt] = field(default_factory=dict)
+    doubts: dict[str, RowWarning] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
         """Rejects wait in the workspace for Write, and pickle is quicker with a list per field."""
@@ -61,7 +61,7 @@ class Ledger:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, rejects=list(map(Reject, *state["rejects"])))
 
-    def doubt(self, doubts: Iterable[Doubt]) -> None:
+    def doubt(self, doubts: Iterable[RowWarning]) -> None:
         for doubt in doubts:
             first = self.doubts.get(doubt.about, replace(doubt, count=0))
             self.doubts[doubt.about] = replace(first, count=first.count + doubt.count)

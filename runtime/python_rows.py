@@ -15,15 +15,15 @@ import pyarrow as pa
 from ..columns.arrays import to_bool_array
 from ..columns.coerce import Cells, coerce
 from ..schemas.errors import DataError, JobError, quoted
+from ..schemas.lazy import tf
 from ..schemas.manifest import ColumnSpec, Manifest
 from ..schemas.settings import Limits
 from ..schemas.spelling import Spelling
 from ..schemas.value_type import ValueType
 from ..sources import memory
-from ..sources.base import folded
 from ..sources.common.objects import at_path, leaf_paths, pick
+from ..sources.names import folded
 from ..transforms.failures import cause_of
-from ..transforms.lazy import tf
 from ..transforms.raw import raw_tensors
 from ..transforms.saved import ModelInputs, SavedTransform
 from .export import LoadedExport

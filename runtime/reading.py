@@ -18,10 +18,9 @@ from ..schemas.job import RowSettings
 from ..schemas.settings import MAX_SPLITS, TRAIN, is_split_name
 from ..schemas.spelling import Spelling
 from ..sources.base import Part, Rows
-from ..sources.bundling import read_bundles
-from ..sources.common.bundles import Bundle
+from ..sources.common.bundles import Bundle, read_bundles
 from ..sources.registry import formats
-from .batch import Batch, always
+from .batch import Batch, constant_reason
 from .filtering import may_pass
 from .images import with_images
 from .ledger import Ledger, Reject
@@ -146,7 +145,12 @@ def _typed(bundle: Bundle, settings: RowSettings) -> tuple[dict[str, pa.Array], 
             fix = "" if kind.base == "image" else f"; to allow that, declare it `optional {kind}`"
             text = f"the value is missing{fix}"
             faults.append(
-                _Fault(to_bool_array(columns[name].is_null()), "missing value", name, always(text))
+                _Fault(
+                    to_bool_array(columns[name].is_null()),
+                    "missing value",
+                    name,
+                    constant_reason(text),
+                )
             )
     return columns, faults
 

@@ -21,7 +21,7 @@ from ..columns.arrays import (
     to_bool_array,
 )
 from ..columns.coerce import listed_values
-from ..columns.examples import Field, serialized_examples
+from ..columns.tfrecord import Field, serialized_examples
 from ..schemas.manifest import ColumnSpec
 from ..schemas.spelling import Spelling
 from ..schemas.value_type import ValueType

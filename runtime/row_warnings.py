@@ -15,7 +15,7 @@ from ..columns.coerce import as_written
 from ..schemas.conditions import Condition, Joined
 from ..schemas.errors import quoted
 from ..schemas.job import ReadSettings
-from ..sources.base import Doubt, Rows
+from ..sources.base import Rows, RowWarning
 from ..sources.common.bundles import Bundle
 from ..sources.registry import formats
 from .batch import Batch
@@ -30,7 +30,7 @@ _LEAST_LINES_ABOVE, _LEAST_ROWS_TO_ADD = 3, 4
 _TWO_DIGIT_YEAR = r"(?i)^\s*([a-z]+\.?,? )?(\d\d?|[a-z]+)[a-z]*[-/., ]+\w+[-/., ]+\d\d($|[t ,])"
 
 
-def doubts_about(batch: Batch, bundle: Bundle, settings: ReadSettings) -> Iterator[Doubt]:
+def doubts_about(batch: Batch, bundle: Bundle, settings: ReadSettings) -> Iterator[RowWarning]:
     """`batch` has the good ones among the bundle's rows."""
     yield from bundle.rows.doubts
     if not len(batch):
@@ -41,10 +41,12 @@ def doubts_about(batch: Batch, bundle: Bundle, settings: ReadSettings) -> Iterat
     if is_table and any(part.is_last for part in bundle.parts):
         about = "at the end of a file, with the look of a total"
         fix = "A total is read as data: remove it, or drop it with source.where."
-        yield from (Doubt(about, 1, batch.place(n), fix) for n in _totals(batch, bundle, settings))
+        yield from (
+            RowWarning(about, 1, batch.place(n), fix) for n in _totals(batch, bundle, settings)
+        )
 
 
-def doubts_about_conditions(conditions: Iterable[Condition], batch: Batch) -> Iterator[Doubt]:
+def doubts_about_conditions(conditions: Iterable[Condition], batch: Batch) -> Iterator[RowWarning]:
     """`city != Seoul, Busan` names one city. It was meant as two if the data has both instead."""
     for condition in conditions:
         if isinstance(condition, Joined):
@@ -63,10 +65,10 @@ def doubts_about_conditions(conditions: Iterable[Condition], batch: Batch) -> It
             if all(has_pieces) and not has_whole:
                 about = f"with a part of {quoted(value)}, which source.where takes for one value"
                 fix = "For several, write `in [a, b]` or `not in [a, b]`. For one, use quotes."
-                yield Doubt(about, len(rows), batch.place(int(rows[0])), fix)
+                yield RowWarning(about, len(rows), batch.place(int(rows[0])), fix)
 
 
-def _future_years(batch: Batch, rows: Rows, settings: ReadSettings) -> Iterator[Doubt]:
+def _future_years(batch: Batch, rows: Rows, settings: ReadSettings) -> Iterator[RowWarning]:
     """A year of two digits is taken for one up to 2068, which suits no date of birth."""
     for name, kind in settings.schema.items():
         if kind.base != "timestamp" or kind.depth:
@@ -84,7 +86,7 @@ def _future_years(batch: Batch, rows: Rows, settings: ReadSettings) -> Iterator[
                 f"{quoted(cells[short[0]].as_py())} is read as {year}. Set source.latest_year to "
                 "the latest year that a date can have."
             )
-            yield Doubt(about, len(short), batch.place(first), fix)
+            yield RowWarning(about, len(short), batch.place(first), fix)
 
 
 def _totals(batch: Batch, bundle: Bundle, settings: ReadSettings) -> Iterator[int]:

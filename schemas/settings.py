@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from .errors import InvalidSetting, quoted
-from .job_file.table_names import check_names
+from .names import check_names
 from .options import Options, Size, option
 from .spelling import EpochUnit
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import re
-import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
@@ -13,12 +11,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..columns.coerce import Cells
-from ..schemas.errors import DataError, first_line_of, quoted, suggestion
+from ..schemas.errors import DataError, first_line_of
 from ..schemas.job import ReadSettings
 from ..schemas.spelling import Spelling
 from ..storage.location import Location
 from .common.records import RowRule
 from .common.signatures import format_of
+from .names import folded, match_columns, no_column
 from .tables.partitions import Partition
 
 PEEK_ROWS = 200_000
@@ -107,7 +106,7 @@ class Unreadable:
 
 
 @dataclass(frozen=True)
-class Doubt:
+class RowWarning:
     """Rows that are read, but may not mean what they seem to."""
 
     about: str
@@ -135,7 +134,7 @@ class Rows:
     """Cells that the reader already knows to be of the wrong shape."""
     reread: Callable[[np.ndarray], dict[str, Cells]] | None = None
     """Some rows' cells as the file holds them, if `columns` has them trimmed or parsed."""
-    doubts: list[Doubt] = field(default_factory=list)
+    doubts: list[RowWarning] = field(default_factory=list)
     lines: Callable[[], np.ndarray] | None = None
     """In a format with lines, every row's, counted from 0 in its part."""
 
@@ -281,43 +280,6 @@ def extension_of(name: str) -> str:
     while suffixes and suffixes[-1] in _PACKED:
         suffixes.pop()
     return suffixes[-1].partition("-")[0] if suffixes else ""
-
-
-@functools.lru_cache(1 << 16)
-def folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).strip().casefold()
-
-
-def match_columns(wanted: Sequence[str], found: Sequence[str], place: str) -> dict[str, int]:
-    """The positions of those that are there: by name, or else ignoring case and outer spaces."""
-    unique = {name: position for position, name in enumerate(found)}
-    if len(unique) == len(found) and all(name in unique for name in wanted):
-        return {name: unique[name] for name in wanted}
-    exact: dict[str, list[int]] = {}
-    loose: dict[str, list[int]] = {}
-    for position, name in enumerate(found):
-        exact.setdefault(name, []).append(position)
-        if name not in wanted:
-            loose.setdefault(folded(name), []).append(position)
-    positions = {}
-    for name in wanted:
-        matches = exact.get(name) or loose.get(folded(name), [])
-        if len(matches) > 1:
-            raise DataError(
-                f"{place}: {len(matches)} columns are named {quoted(name)}. Rename all but one."
-            )
-        if matches:
-            positions[name] = matches[0]
-    return positions
-
-
-def no_column(
-    name: str, wanted: Collection[str], found: Iterable[str], place: str, hint: str = ""
-) -> DataError:
-    unused = [other for other in found if other not in wanted]
-    lead = "Add it to the data, or use one of the columns that the job doesn't read"
-    fix = suggestion(name, unused, lead=lead) if unused else "Add it to the data."
-    return DataError(f"{place}: there is no column {quoted(name)}. {fix}{hint}")
 
 
 def check_column_count(count: int, place: str, settings: ReadSettings) -> None:

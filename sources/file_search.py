@@ -12,19 +12,18 @@ from typing import Any
 from ..schemas.errors import DataError, JobError, counted, quoted
 from ..schemas.job import ReadSettings
 from ..schemas.settings import TRAIN, Splits
-from ..storage.disk import LocalPath
+from ..storage.disk import LocalPath, Scratch
 from ..storage.locate import locate
 from ..storage.location import Location
-from ..storage.scratch import Scratch
-from .base import Format, Planner, SourceFile, extension_of, folded
+from .base import Format, Planner, SourceFile, extension_of
 from .bigquery.reader import URL_START, BigQuery
 from .common.compression import Contents
 from .common.lines import TextFile
 from .delimited.dialect import is_regular
 from .delimited.reader import Delimited
+from .names import folded
 from .registry import formats
-from .tables.delta import Delta
-from .tables.logs import by_their_logs
+from .tables.logs import Delta, by_their_logs
 from .tables.partitions import Partition, is_partition, partition_of
 from .text import Text
 

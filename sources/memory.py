@@ -16,9 +16,10 @@ from ..columns.logical_types import decoded
 from ..schemas.errors import DataError, JobError, quoted
 from ..schemas.job import ReadSettings
 from ..storage.location import Location
-from .base import Format, Part, Planner, Rows, SourceFile, match_columns, no_column
+from .base import Format, Part, Planner, Rows, SourceFile
 from .columnar.typed_columns import Column, columns_in
 from .common.objects import numbered, pick
+from .names import match_columns, no_column
 
 NAME = "<data>"
 _BATCH_ROWS = 65_536

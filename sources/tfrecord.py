@@ -14,11 +14,11 @@ from google.protobuf.message import DecodeError
 
 from ..columns.arrays import any_item, list_parts
 from ..columns.coerce import Cells
+from ..columns.tensors import from_tensor
 from ..columns.tfrecord import FOOTER, HEADER, DamagedRecord, OversizedRecord, read_records
 from ..schemas.job import ReadSettings
+from ..schemas.lazy import tf
 from ..storage.location import Location
-from ..transforms.lazy import tf
-from ..transforms.raw import from_tensor
 from .base import Format, Part, Planner, Rows, SourceFile, Unreadable, damaged, row_too_long
 from .common.compression import unpacked
 from .common.objects import numbered

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 
 from ..schemas.errors import OutputError
 from ..schemas.manifest import MANIFEST, parse_manifest
-from .disk import LocalPath
+from .disk import LocalPath, Scratch
 from .location import Location
-from .scratch import Scratch
 
 
 class OutputFiles:

@@ -9,7 +9,7 @@ import zipfile
 
 import pytest
 
-from skewless.pipelines.runners.wheel import build_wheel
+from skewless.pipelines.runners.installation import build_wheel
 from support import ROOT, trips, trips_job, write_csv, write_job
 
 

@@ -11,9 +11,9 @@ from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx_bsl.coders.sequence_example_coder import SequenceExamplesToRecordBatchDecoder
 
 from ..columns.arrays import leaves, list_parts
-from ..columns.examples import Field
+from ..columns.tfrecord import Field
 from ..schemas.manifest import FeatureSpec
-from ..transforms.images.pixels import SIZE_SUFFIX
+from ..transforms.images import SIZE_SUFFIX
 from ..transforms.records import (
     RAGGED_VALUES,
     SPARSE_VALUES,

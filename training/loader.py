@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
 import tensorflow as tf
 
 from ..schemas.errors import JobError, quoted
 from ..schemas.manifest import FeatureSpec, Manifest, Shard
+from ..storage.locate import locate
+from ..storage.location import os_errors_explained
 from ..storage.outputs import OutputFiles
 from ..transforms.records import parse_records
 from ..transforms.saved import ModelInputs
 from ..transforms.tables import to_tensors
 from .augment import Augment
-from .cache import CachingReader
-from .epochs import LANES, Epochs, window_starts
+from .epochs import LANES, Epochs, sliced, window_starts
 from .options import LoaderOptions, Selection, is_training
-from .shards import ShardReader, check_sizes
-from .shares import is_by_file
-from .streams import sliced
+from .shards import Block, ShardReader, Stretch, check_sizes, is_by_file
 
 _READ_BYTES = 1 << 20
 _unconverted = tf.autograph.experimental.do_not_convert
@@ -241,3 +242,41 @@ def _in_windows(name: str, tensor: Any, size: int) -> Any:
         return tf.RaggedTensor.from_uniform_row_length(tensor, size)
     windows = tf.reshape(tensor, tf.concat([[-1, size], tf.shape(tensor)[1:]], 0))
     return tf.ensure_shape(windows, [None, size, *tensor.shape[1:]])
+
+
+class CachingReader(ShardReader):
+    def __init__(
+        self,
+        files: OutputFiles,
+        features: Mapping[str, FeatureSpec],
+        cache: bool | str | os.PathLike[str],
+    ) -> None:
+        super().__init__(files, features)
+        self._folder = None if isinstance(cache, bool) else locate(cache)
+        self._blocks = functools.cache(super().blocks)
+        self._kept: dict[str, list[pa.RecordBatch]] = {}
+
+    def blocks(self, stretch: Stretch) -> list[Block]:
+        return self._blocks(stretch)
+
+    def read(self, block: Block) -> Iterator[pa.RecordBatch]:
+        contents = (block.stretch, block.group, self.schema.names)
+        name = hashlib.sha256(repr(contents).encode()).hexdigest()[:32]
+        if self._folder is None:
+            if name not in self._kept:
+                self._kept[name] = list(super().read(block))
+            yield from self._kept[name]
+            return
+        file = self._folder / f"{name}.arrow"
+        with os_errors_explained():
+            if (data := file.read_if_there()) is None:
+                file.make_parents()
+                file.write(data := self._serialized(super().read(block)))
+        yield from pa.ipc.open_stream(data)
+
+    def _serialized(self, batches: Iterator[pa.RecordBatch]) -> bytes:
+        buffer = pa.BufferOutputStream()
+        with pa.ipc.new_stream(buffer, self.schema) as writer:
+            for batch in batches:
+                writer.write(batch)
+        return buffer.getvalue().to_pybytes()

@@ -1,4 +1,4 @@
-"""Shards of either format as Arrow batches, all of one fit, or an error that names the shard."""
+"""Which rows of which shards a worker reads, and those rows as Arrow batches, all of one fit."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import contextlib
 import gzip
 import itertools
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -18,11 +18,49 @@ from ..schemas.manifest import FeatureSpec, Shard
 from ..storage.disk import LocalPath
 from ..storage.outputs import OutputFiles
 from ..transforms.tables import table_schema
-from .shares import Stretch, share_of
 
 _PARSED_BYTES = 4 << 20
 # With a damaged footer, a column may be absent or have another type.
 _FAILURES = (OSError, EOFError, zlib.error, DamagedRecord, pa.ArrowException, KeyError, ValueError)
+
+
+class Stretch(NamedTuple):
+    shard: Shard
+    rows: range
+
+    def between(self, start: int, stop: int) -> slice:
+        """Where its rows lie in the part of the shard from row `start` to row `stop`."""
+        rows = self.rows
+        first = max(rows.start - start, (rows.start - start) % rows.step)
+        return slice(first, max(first, min(rows.stop, stop) - start), rows.step)
+
+
+def is_by_file(shards: Sequence[Shard], workers: int) -> bool:
+    """Whether each worker gets whole shards. Otherwise they take the rows in turn."""
+    return len(shards) % workers == 0
+
+
+def share_of(shards: Sequence[Shard], index: int = 0, workers: int = 1) -> list[Stretch]:
+    if is_by_file(shards, workers):
+        return [Stretch(shard, range(shard.rows)) for shard in shards[index::workers]]
+    stretches, before = [], 0
+    for shard in shards:
+        stretches.append(Stretch(shard, range((index - before) % workers, shard.rows, workers)))
+        before += shard.rows
+    return stretches
+
+
+def part_of(stretches: Sequence[Stretch], start: int, stop: int) -> list[Stretch]:
+    """Those of their rows that lie between these positions, counted through all of them."""
+    parts, before = [], 0
+    for shard, rows in stretches:
+        parts.append(Stretch(shard, rows[max(0, start - before) : max(0, stop - before)]))
+        before += len(rows)
+    return parts
+
+
+def rows_in(stretches: Sequence[Stretch]) -> int:
+    return sum(len(stretch.rows) for stretch in stretches)
 
 
 class Block(NamedTuple):

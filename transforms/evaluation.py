@@ -8,16 +8,16 @@ from typing import Any
 
 from ..schemas.errors import InvalidSetting, JobError, quoted
 from ..schemas.graph import FOLDS, OUTPUT, Step, check_width, ops_of, walk
+from ..schemas.lazy import Tensor, tf
 from ..schemas.manifest import FeatureSpec
 from ..schemas.op import Extent
 from ..schemas.value_type import ValueType
 from .fitted import FittedSteps
-from .images.pixels import SIZE_SUFFIX, pixel_bytes
-from .lazy import Tensor, tf
+from .images import SIZE_SUFFIX, pixel_bytes
 from .ops.registry import is_built_in, saved_op
 from .raw import raw_signature
 from .saved import SavedTransform
-from .user_code.contract import checked_apply, refuse_python_calls
+from .user_code.plugins import checked_apply, refuse_python_calls
 from .values import ImagePlan, Values, from_output, from_raw
 
 

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from ..columns.arrays import as_text
-from .lazy import Tensor, tf
+from ..schemas.lazy import Tensor, tf
 
 
 def cause_of(error: Exception) -> str:

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from ..schemas.lazy import Tensor, tf
 from ..storage.location import Location
-from .lazy import Tensor, tf
 
 _LOCK = threading.RLock()
 

@@ -10,7 +10,7 @@ from tensorflow_metadata.proto.v0 import schema_pb2
 from ..schemas.manifest import FeatureSpec
 from ..schemas.value_type import ValueType
 from ..storage.location import Location
-from .images.pixels import SIZE_SUFFIX
+from .images import SIZE_SUFFIX
 from .ops.registry import is_made_by_ops, last_making
 from .raw import raw_dtype
 from .records import RAGGED_VALUES, has_steps, row_lengths_key

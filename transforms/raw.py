@@ -1,4 +1,7 @@
-"""Raw columns as the graph takes them, and the conversions between tensors and Arrow."""
+"""Raw columns as the graph takes them: from Arrow, trimmed, and without `missing_values`.
+
+The readers need both to count, filter and reject rows. A request passes no reader.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,18 +10,16 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns.arrays import (
-    binary_array,
-    binary_parts,
     list_parts,
-    offsets_of,
     parents_of,
     to_bool_array,
 )
+from ..columns.coerce import listed_values
+from ..columns.tensors import to_tensor
+from ..schemas.lazy import Tensor, tf
+from ..schemas.manifest import ColumnSpec
+from ..schemas.spelling import Spelling
 from ..schemas.value_type import ValueType
-from .lazy import Tensor, tf
-
-_LONG_STRING = 4096
-"""From this size, a Python object per value costs less than one more copy of the bytes."""
 
 
 def raw_dtype(kind: ValueType) -> str:
@@ -79,33 +80,49 @@ def _first_items(rows: np.ndarray) -> Tensor:
     return tf.constant(np.stack([rows, np.zeros_like(rows)], 1))
 
 
-def to_tensor(array: pa.Array) -> Tensor:
-    """A null becomes "", NaN or 0."""
-    if pa.types.is_floating(array.type):
-        return tf.constant(array.to_numpy(zero_copy_only=False))
-    if pa.types.is_integer(array.type):
-        return tf.constant((array.fill_null(0) if array.null_count else array).to_numpy())
-    offsets, data = binary_parts(array)
-    if len(data) > _LONG_STRING * len(array) and not array.null_count:
-        return tf.constant(array.cast(pa.large_binary()).to_numpy(zero_copy_only=False))
-    sizes = np.diff(offsets)
-    if array.null_count:
-        sizes *= to_bool_array(array.is_valid())
-    return tf.raw_ops.Substr(input=data.tobytes(), pos=offsets[:-1], len=sizes)
+def cleaned(raw: Mapping[str, Tensor], columns: Mapping[str, ColumnSpec]) -> dict[str, Tensor]:
+    """In the same form: see `raw.raw_spec`."""
+    return {
+        name: _cleaned(x, columns[name].kind, columns[name].spelling) for name, x in raw.items()
+    }
 
 
-def from_tensor(tensor: Tensor) -> np.ndarray | pa.Array:
-    """Flattened: numbers as NumPy, and strings as Arrow, with no Python object per string."""
-    if tensor.dtype != tf.string:
-        return np.asarray(memoryview(tensor) if tensor.shape.num_elements() else tensor).ravel()
-    return unpacked(*packed(tensor))
+def is_in(flat: Tensor, values: np.ndarray) -> Tensor:
+    return tf.reduce_any(flat[:, None] == tf.constant(values, flat.dtype), 1)
 
 
-def packed(strings: Tensor) -> tuple[Tensor, Tensor]:
-    """Their lengths, and their bytes as one string."""
-    flat = tf.reshape(strings, [-1])
-    return tf.strings.length(flat), tf.strings.reduce_join(flat)
+def flat_values(raw: Tensor) -> Tensor:
+    if isinstance(raw, tf.RaggedTensor):
+        return raw.flat_values
+    return raw.values if isinstance(raw, tf.SparseTensor) else raw
 
 
-def unpacked(lengths: Tensor, data: Tensor) -> pa.Array:
-    return binary_array(offsets_of(lengths.numpy()), data.numpy())
+def with_flat_values(raw: Tensor, flat: Tensor) -> Tensor:
+    if isinstance(raw, tf.RaggedTensor):
+        return raw.with_flat_values(flat)
+    return raw.with_values(flat) if isinstance(raw, tf.SparseTensor) else flat
+
+
+def can_be_missing(kind: ValueType) -> bool:
+    """Whether the graph has a way to say so. A gap in a list of numbers would shift the rest."""
+    return kind.is_text or kind.optional or (kind.base == "float" and not kind.depth)
+
+
+def trimmed(text: Tensor) -> Tensor:
+    """`strip` would take tabs and line breaks too, but is seven times quicker than a pattern."""
+    stripped = tf.strings.strip(text)
+    changed = tf.where(stripped != text)
+    exact = tf.strings.regex_replace(tf.gather_nd(text, changed), "^ +| +$", "")
+    return tf.tensor_scatter_nd_update(stripped, changed, exact)
+
+
+def _cleaned(raw: Tensor, kind: ValueType, spelling: Spelling) -> Tensor:
+    if spelling.trim:
+        raw = with_flat_values(raw, trimmed(flat_values(raw)))
+    if not can_be_missing(kind) or not len(listed := listed_values(kind.base, spelling)):
+        return raw
+    flat = flat_values(raw)
+    if kind.is_integer:
+        return tf.sparse.retain(raw, ~is_in(flat, listed))
+    missing = tf.constant("" if kind.is_text else np.nan, flat.dtype)
+    return with_flat_values(raw, tf.where(is_in(flat, listed), missing, flat))

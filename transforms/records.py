@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..columns.arrays import offsets_of
-from ..columns.examples import Field, Steps
+from ..columns.tensors import from_tensor
+from ..columns.tfrecord import Field, Steps
+from ..schemas.lazy import Tensor, tf
 from ..schemas.manifest import FeatureSpec
-from .images.pixels import SIZE_SUFFIX
-from .lazy import Tensor, tf
-from .raw import from_tensor
+from .images import SIZE_SUFFIX
 
 # tf.Transform's own names for the parts of ragged and sparse tensors.
 RAGGED_VALUES, SPARSE_VALUES = "$ragged_values", "$sparse_values"

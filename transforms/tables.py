@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns.arrays import leaves, list_parts, offsets_of, parents_of
-from ..columns.examples import Field
+from ..columns.tensors import to_tensor
+from ..columns.tfrecord import Field
 from ..schemas.errors import JobError, quoted
+from ..schemas.lazy import Tensor, tf
 from ..schemas.manifest import FeatureSpec
-from .images.pixels import SIZE_SUFFIX
-from .lazy import Tensor, tf
-from .raw import to_tensor
+from .images import SIZE_SUFFIX
 
 _NARROW = (pa.int8(), pa.int16(), pa.int32())
 _WITHOUT_PARQUET = "or use output.format: tfrecord"

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ..schemas.lazy import Tensor, tf
 from ..schemas.value_type import ValueType
-from .lazy import Tensor, tf
 
 SLACK = 1e-14
 """log1p can differ in its last bit between batch sizes and processors. A value that is this near

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from ..schemas.graph import FOLDS, Step, ops_of
+from ..schemas.lazy import Tensor, tf
 from ..schemas.manifest import FeatureSpec
 from ..schemas.value_type import ValueType
 from ..storage.location import Location
 from .evaluation import Evaluation, function_outputs, traced
 from .failures import readable_failures
 from .fitted import FittedSteps
-from .lazy import Tensor, tf
 from .ops.common.key_table import key_rows
 from .saved import SavedTransform
 from .values import list_sums
@@ -111,7 +111,7 @@ def _gap_counts(feature: Step, evaluation: Evaluation) -> dict[str, Tensor]:
     return {"missing": tf.math.count_nonzero(False if missing is None else missing)}
 
 
-class Writing:
+class TrainingOnlyFunctions:
     """Those functions of a loaded graph."""
 
     def __init__(self, graph: SavedTransform) -> None:

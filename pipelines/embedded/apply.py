@@ -3,30 +3,95 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import logging
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
 from apache_beam.utils.windowed_value import WindowedValue
 
-from ...schemas.errors import DataError, quoted
-from ...storage.clients import use_flags
-from ...storage.disk import LocalPath
+from ...schemas.errors import DataError, OutputError, quoted
+from ...schemas.manifest import GRAPH, MANIFEST, PIXELS_GRAPH, Manifest
+from ...storage.disk import LocalPath, Scratch
 from ...storage.location import Location, os_errors_explained
+from ...storage.object_store import use_flags
 from ...storage.outputs import OutputFiles
-from ...storage.scratch import Scratch
 from .elements import FORMS, Elements, RowElements, TableElement, is_row, is_table
 from .featurizer import Featurizer, Outcome, Rejected
 from .host import check_input, use_store_flags
-from .pinned import PinnedFit
 
+MOST_CARRIED_BYTES = 4 << 20
+"""Runners limit a pipeline's size: Dataflow's request, to 10 MB."""
 _REJECTS = "rejects"
 _BATCH_ROWS, _IMAGE_BATCH_ROWS = 4096, 32
 _loading = threading.Lock()
+
+
+@dataclass(frozen=True)
+class PinnedFit:
+    folder: Location
+    fit: tuple[str, ...]
+    """Its id, and its features' names, as the id leaves out the keys and the weight."""
+    digest: str
+    """Of its manifest."""
+    carried: dict[str, bytes] | None = field(compare=False, repr=False)
+    """Its files, if they are small enough to travel in the pipeline."""
+
+    @classmethod
+    def of(cls, files: OutputFiles) -> PinnedFit:
+        with files.unchanged():
+            places = _graph_files(files)
+            size = len(files.manifest_bytes) + sum(place.size() or 0 for place in places.values())
+            carried = None
+            if size <= MOST_CARRIED_BYTES:
+                carried = {name: place.read() for name, place in places.items()}
+                carried[MANIFEST] = files.manifest_bytes
+        digest = hashlib.sha256(files.manifest_bytes).hexdigest()
+        return cls(files.folder, _fit_of(files.manifest), digest, carried)
+
+    def copy_to(self, folder: LocalPath) -> OutputFiles:
+        """A worker's own copy, which no later run can change under it."""
+        if self.carried is None:
+            files = self._opened()
+            with files.unchanged():
+                for name, place in _graph_files(files).items():
+                    place.copy_to(folder / name)
+            (folder / MANIFEST).write(files.manifest_bytes)
+        for name, data in (self.carried or {}).items():
+            (folder / name).make_parents()
+            (folder / name).write(data)
+        return OutputFiles(folder)
+
+    def _opened(self) -> OutputFiles:
+        if (self.folder / MANIFEST).size() is None:
+            raise OutputError(
+                f"{self.folder.path}: a worker can't see this output, and its graph is too large "
+                "to travel in the pipeline. Keep it on gs:// or s3://, or on a volume that is "
+                "mounted at the same path everywhere."
+            )
+        files = OutputFiles(self.folder)
+        if _fit_of(files.manifest) != self.fit:
+            raise OutputError(
+                f"{self.folder.path}: another fit has replaced the one that the pipeline was built "
+                "with, and features of two fits must not mix. Start the pipeline again, and write "
+                "each new fit to a path of its own."
+            )
+        return files
+
+
+def _fit_of(manifest: Manifest) -> tuple[str, ...]:
+    return (manifest.fit_id, *manifest.features)
+
+
+def _graph_files(files: OutputFiles) -> dict[str, Location]:
+    """By their paths from the manifest's folder."""
+    start = f"{files.manifest.root}/".lstrip("/")
+    names = (name for name in files.manifest.files if name.split("/")[0] in (GRAPH, PIXELS_GRAPH))
+    return {start + name: files.root / name for name in names}
 
 
 def apply_to(rows: beam.PCollection, output: Location | OutputFiles) -> beam.PCollection:

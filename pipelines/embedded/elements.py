@@ -14,8 +14,8 @@ from apache_beam.utils.timestamp import Timestamp
 
 from ...columns.coerce import Cells
 from ...sources import memory
-from ...sources.base import folded, match_columns
 from ...sources.common.objects import cell_getter
+from ...sources.names import folded, match_columns
 
 FORMS = "a dict, a beam.Row, a NamedTuple, an Arrow batch or a DataFrame"
 _ABSENT = object()

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ...schemas.lazy import Tensor, tf
 from ...schemas.manifest import FeatureSpec
-from ...transforms.images.pixels import SIZE_SUFFIX
-from ...transforms.lazy import Tensor, tf
+from ...transforms.images import SIZE_SUFFIX
 from ...transforms.saved import ModelInputs
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from ...columns.arrays import is_finite, to_bool_array
 from ...columns.coerce import Cells, coerce
-from ...runtime.batch import Batch, always, surviving
+from ...runtime.batch import Batch, constant_reason, run_rejecting_failures
 from ...runtime.ledger import Ledger
 from ...runtime.reading import good_batches
 from ...runtime.typed_rows import wrong_as_a_whole
@@ -28,7 +28,7 @@ from ...storage.disk import LocalPath
 from ...storage.outputs import OutputFiles
 from ...transforms.raw import raw_tensors, rows_per_call
 from ...transforms.saved import load_graphs
-from ...transforms.writing import MISSING, UNSEEN, Writing, format_1_label_checks
+from ...transforms.writing import MISSING, UNSEEN, TrainingOnlyFunctions, format_1_label_checks
 from ..new_data import fitted_job, stored_features
 from ..stages.transform import not_finite_reasons, unseen_label_reason
 from .elements import Elements
@@ -54,7 +54,7 @@ class Featurizer:
         manifest = self._manifest = files.manifest
         job = fitted_job(manifest, [], {"where": None})
         self._graph, self._model_inputs = load_graphs(files)
-        self._label_checks = Writing(self._graph).label_checks(manifest.label)
+        self._label_checks = TrainingOnlyFunctions(self._graph).label_checks(manifest.label)
         steps = {name: job.features[name] for name in manifest.label if name in job.features}
         self._label_checks |= format_1_label_checks(steps, manifest.features, files.root / ASSETS)
 
@@ -122,7 +122,9 @@ class Featurizer:
     def _features(self, batch: Batch, names: list[str], ledger: Ledger) -> Iterator[Outcome]:
         compute = functools.partial(self._computed, names)
         try:
-            batch, computed = surviving(batch, compute, ledger, next(iter(self._images), None))
+            batch, computed = run_rejecting_failures(
+                batch, compute, ledger, next(iter(self._images), None)
+            )
         except DataError:  # too many of one batch fail: that stops a run, but not a stream
             if len(batch) == 1:
                 raise
@@ -133,7 +135,7 @@ class Featurizer:
             return
         (values, states), good = computed, np.ones(len(batch), bool)
         for bad, column, reason in self._faults(values, states):
-            batch.without(bad & good, ledger, "bad feature", column, always(reason))
+            batch.without(bad & good, ledger, "bad feature", column, constant_reason(reason))
             good &= ~bad
         for row, is_good, *own in zip(batch.rows.tolist(), good, *values.values(), strict=True):
             if is_good:

@@ -5,7 +5,7 @@ from typing import Any
 import apache_beam as beam
 
 from ...schemas.errors import JobError
-from ...storage.clients import use_beam_flags
+from ...storage.object_store import use_beam_flags
 
 
 def check_input(rows: Any, transform: str, command: str) -> None:

@@ -1,20 +1,30 @@
-"""A whole run inside a user's pipeline: spill the rows, run the stages, remove the workspace."""
+"""A whole run inside a user's pipeline: spill the rows, run the stages, remove the workspace.
+
+Every try at a bundle writes files under new names. A runner passes on the output of one try, so
+the names that arrive are those of committed bundles. Other files are never read.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import logging
+import pickle
+import uuid
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.transforms.window import GlobalWindows
 
-from ...schemas.errors import JobError
-from ...schemas.job import Job
-from ...storage.clients import use_flags
+from ...schemas.errors import DataError, JobError
+from ...schemas.job import Job, RowSettings
+from ...sources import memory
+from ...sources.file_search import SourceFiles
 from ...storage.locate import Path, locate
 from ...storage.location import Location, os_errors_explained
+from ...storage.object_store import use_flags
 from ...storage.outputs import OutputFiles
 from ...storage.publishing import publishing
 from ...storage.workspace import Workspace
@@ -24,12 +34,117 @@ from ..launch import lookup_files
 from ..run import add_stages
 from ..runners.chain import RunStages
 from ..stages.extension import EarlierFit
-from ..stages.save_function import Function
-from ..stages.stage import Chain
+from ..stages.graphs import Function
+from ..stages.stage import Artifact, Chain
+from .elements import FORMS, RowElements, is_row, is_table
 from .host import check_input, use_store_flags
-from .spill import Spill
 
+_BATCH_ROWS = 256
+_FILE_BYTES = 4 << 20
 _targets: weakref.WeakKeyDictionary[beam.Pipeline, list[Location]] = weakref.WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Spill:
+    work: Workspace
+    rows: RowSettings
+    store_flags: dict[str, Any]
+
+    @property
+    def folder(self) -> Location:
+        return self.work.root / "data"
+
+    @property
+    def files(self) -> Artifact[SourceFiles]:
+        return Artifact(self.folder / "files")
+
+    def of(self, rows: beam.PCollection) -> beam.PCollection:
+        """One element, which comes when `files` is there."""
+        names = (
+            rows
+            | "Spill" >> beam.ParDo(_Write(self)).with_output_types(tuple[str, int, int])
+            | "One window" >> beam.WindowInto(GlobalWindows())
+        )
+        # As a side input, so that there is a signal even if there are no rows.
+        start = rows.pipeline | "Start" >> beam.Create([self])
+        listing = beam.Map(Spill._save_list, beam.pvalue.AsIter(names)).with_output_types(int)
+        return start | "List files" >> listing
+
+    def check_workspace(self) -> None:
+        use_flags(self.store_flags)
+        try:
+            self.work.check()
+        except JobError:
+            if self.work.root.files():
+                raise
+            raise JobError(
+                f"{self.work.root.path}: a worker can't see this folder. If this pipeline has run "
+                "before, or a later run has taken its output, build it again. Otherwise put the "
+                "output on gs:// or s3://, or on a volume that is mounted at the same path "
+                "everywhere."
+            ) from None
+
+    def _save_list(self, names: Iterable[tuple[str, int, int]]) -> int:
+        with os_errors_explained():
+            self.check_workspace()
+            # A runner may spill all again after a failure. Later stages go on from the first list.
+            if not self.files.exists():
+                spilled = sorted({memory.Spilled(*name) for name in names})
+                split = self.rows.splits.default_split
+                self.files.save(SourceFiles(memory.as_files(spilled, self.folder, split)))
+        return 0
+
+
+class _Write(beam.DoFn):
+    def __init__(self, spill: Spill) -> None:
+        self._spill = spill
+
+    def start_bundle(self) -> None:
+        self._rows: list[Any] = []
+        self._batches: list[memory.Columns] = []
+        self._written: list[memory.Spilled] = []
+        self._try, self._bytes = uuid.uuid4().hex, 0
+        self._last: Any = None
+
+    def process(self, element: Any, windowed: Any = beam.DoFn.WindowedValueParam) -> None:
+        """It doesn't ask for the window, so a row that is in several comes once."""
+        self._last = windowed
+        if is_row(element):
+            self._rows.append(element)
+            if len(self._rows) < _BATCH_ROWS:
+                return
+        with os_errors_explained():
+            self._take_rows()
+            if is_table(element):
+                for batch in memory.batches_of(element, self._spill.rows.reading):
+                    self._take(batch)
+            elif not is_row(element):
+                raise DataError(f"{memory.NAME}: got a {type(element).__name__}. Give {FORMS}.")
+
+    def finish_bundle(self) -> Iterator[Any]:
+        with os_errors_explained():
+            self._take_rows()
+            self._write_file()
+        for each in self._written:
+            yield self._last.with_value((each.name, each.size, each.rows))
+
+    def _take_rows(self) -> None:
+        if self._rows:
+            rows, self._rows = RowElements(self._rows, self._spill.rows.schema), []
+            self._take({name: rows.cells(name) for name in self._spill.rows.schema})
+
+    def _take(self, batch: memory.Columns) -> None:
+        self._batches.append(batch)
+        self._bytes += len(pickle.dumps(batch, pickle.HIGHEST_PROTOCOL))
+        if self._bytes >= _FILE_BYTES:
+            self._write_file()
+
+    def _write_file(self) -> None:
+        if self._batches:
+            self._spill.check_workspace()
+            file = self._spill.folder / f"{self._try}-{len(self._written):06}"
+            self._written.append(memory.spill_file(self._batches, file))
+            self._batches, self._bytes = [], 0
 
 
 def run_on(

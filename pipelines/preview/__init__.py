@@ -8,19 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 from ...schemas.errors import JobError, counted, warn
 from ...schemas.job import Job
-from ...storage.disk import LocalPath
+from ...storage.disk import LocalPath, Scratch
 from ...storage.locate import Path
 from ...storage.location import Location, os_errors_explained
-from ...storage.scratch import Scratch
 from ...storage.workspace import Workspace
 from ...transforms.user_code.plugins import plugin_errors_explained
 from ..checked_job import CheckedJob
-from ..fitting import Analysis, add_fitting, through_beam
+from ..fit_stages import Analysis, add_fitting, through_beam
 from ..launch import lookup_files
 from ..logs import quiet_dependencies
 from ..progress import Progress
 from ..stages.extension import with_known_values
-from ..stages.save_function import Function
+from ..stages.graphs import Function
 from ..stages.stage import Chain
 from .evaluation import Evaluator
 from .first_rows import read_first_rows

@@ -8,23 +8,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...columns.arrays import is_finite
-from ...runtime.batch import Batch, always, surviving
+from ...runtime.batch import Batch, constant_reason, run_rejecting_failures
 from ...runtime.ledger import Ledger
 from ...runtime.python_rows import plain_values
 from ...schemas.errors import JobError, quoted
 from ...schemas.graph import FOLDS
 from ...schemas.job import Job
+from ...schemas.lazy import Tensor, tf
 from ...schemas.manifest import FeatureSpec
 from ...transforms.evaluation import Evaluation, Features, function_outputs
 from ...transforms.failures import readable_failures
-from ...transforms.images.pixels import SIZE_SUFFIX
-from ...transforms.lazy import Tensor, tf
+from ...transforms.images import SIZE_SUFFIX
 from ...transforms.raw import raw_tensors
 from ...transforms.saved import ModelInputs
 from ...transforms.values import ImagePlan
 from ...transforms.writing import GOOD, label_states
+from ..stages.graphs import FunctionGraph
 from ..stages.merge import Fit
-from ..stages.save_function import FunctionGraph
 from ..stages.transform import not_finite_reasons, unseen_label_reason
 
 _MOST_VALUES = 100_000_000
@@ -50,17 +50,17 @@ class Evaluator:
     def features(self, batch: Batch, ledger: Ledger) -> tuple[Batch, dict[str, Feature]]:
         """Of the rows that a run would not reject."""
         image = self._job.rows.reading.image_column
-        surviving(batch[:1], self._evaluated, Ledger(), image)
+        run_rejecting_failures(batch[:1], self._evaluated, Ledger(), image)
         self._check_size(len(batch))
         while len(batch):
-            batch, result = surviving(batch, self._evaluated, ledger, image)
+            batch, result = run_rejecting_failures(batch, self._evaluated, ledger, image)
             if result is None:
                 break
             evaluation, outputs = result
             found = {n: Feature(s, self._values(n, s, outputs)) for n, s in self._specs.items()}
             if (fault := next(self._faults(evaluation, found), None)) is None:
                 return batch, found
-            batch = batch.without(fault[0], ledger, "bad result", None, always(fault[1]))
+            batch = batch.without(fault[0], ledger, "bad result", None, constant_reason(fault[1]))
         return batch, {}
 
     def _check_size(self, rows: int) -> None:

@@ -27,17 +27,16 @@ from ...schemas.job import RowSettings
 from ...schemas.manifest import GRAPH, ColumnSpec
 from ...schemas.settings import TRAIN
 from ...schemas.value_type import ValueType
-from ...storage.clients import use_flags
 from ...storage.location import Location
-from ...transforms.cleaning import cleaned
-from ...transforms.raw import raw_signature
+from ...storage.object_store import use_flags
+from ...transforms.raw import cleaned, raw_signature
 from ...transforms.saved import SavedTransform
 from ...transforms.user_code.function import UserFunction
+from ..stages.graphs import Function, FunctionGraph
 from ..stages.plan import Ranges
-from ..stages.save_function import Function, FunctionGraph
 from ..stages.stage import Artifact, Stage, pickled
+from .chain import errors_in_transit
 from .runner import PipelineFailed, Runner
-from .worker import errors_in_transit
 
 _BATCH_ROWS = 8192
 

@@ -13,11 +13,11 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.runner import create_runner
 
 from ...schemas.errors import JobError, argument, quoted, suggestion
-from ...storage.clients import use_beam_flags
 from ...storage.disk import LocalPath
 from ...storage.location import Location
+from ...storage.object_store import use_beam_flags
 from . import dask_cluster, job_server
-from .wheel import build_wheel
+from .installation import build_wheel
 
 _LOCAL_RUNNERS = ("", "direct", "fnapi", "switchingdirect")
 _RUNNER_NAMES = [

@@ -13,17 +13,15 @@ import apache_beam as beam
 
 from ...schemas.errors import SkewlessError, argument
 from ...schemas.private_apis import without_interactive_beam
-from ...storage.clients import current_flags, use_flags
-from ...storage.disk import LocalPath
+from ...storage.disk import LocalPath, Scratch
 from ...storage.locate import locate
 from ...storage.location import Location
-from ...storage.scratch import Scratch
+from ...storage.object_store import current_flags, use_flags
 from ...storage.workspace import Workspace
 from ..progress import Progress
 from ..stages.stage import Chain
-from .chain import RunStages
+from .chain import RunStages, arrived_error
 from .options import RunnerOptions
-from .worker import arrived_error
 
 
 class PipelineFailed(SkewlessError):

@@ -11,7 +11,7 @@ import google_crc32c
 import numpy as np
 import pyarrow as pa
 
-from ...columns.examples import Field
+from ...columns.tfrecord import Field
 from ...schemas.manifest import FeatureSpec
 from ...schemas.settings import OutputSettings
 from ...storage.location import Location

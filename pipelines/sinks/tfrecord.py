@@ -12,8 +12,7 @@ import pyarrow as pa
 from isal import isal_zlib
 
 from ...columns.arrays import binary_array, binary_parts, offsets_of
-from ...columns.examples import encode_examples
-from ...columns.tfrecord import framed
+from ...columns.tfrecord import encode_examples, framed
 from ...storage.location import Location
 from ...transforms.records import record_fields
 from .base import Fields, Piece, Sink, Slice, Writer

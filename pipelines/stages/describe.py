@@ -11,8 +11,7 @@ from typing import Any
 
 from ...reports.html import run_report
 from ...reports.statistics import SplitStatistics
-from ...reports.token_forms import form_warnings
-from ...reports.warnings import find_warnings
+from ...reports.warnings import find_warnings, form_warnings
 from ...runtime.ledger import Ledger
 from ...schemas.manifest import (
     FORMAT_VERSION,
@@ -25,11 +24,11 @@ from ...schemas.manifest import (
 from ...schemas.settings import DriftThresholds, OutputSettings
 from ...schemas.version import VERSION
 from .extension import MovedIds
+from .graphs import Graph
 from .merge import Fit
 from .plan import Ranges
-from .save_graph import Graph
-from .shards.assemble import Shards
-from .shards.pieces import Pieces
+from .shard_plan import Pieces
+from .shards import Shards
 from .stage import Artifact, Stage
 
 _LIBRARIES = ("tensorflow", "tensorflow-transform", "apache-beam", "pyarrow", "keras")
@@ -56,7 +55,7 @@ class Describe(Stage[Manifest]):
         fit = self.fit.load()
         statistics = replace(pieces.usage, columns=fit.profiles, reference=reference)
         found = [
-            *pieces.watched.load().warnings(manifest, self.settings.shuffle),
+            *pieces.leakage.load().warnings(manifest, self.settings.shuffle),
             *(() if fitted else form_warnings(manifest, output)),
             *find_warnings(manifest, statistics, self.thresholds),
         ]

@@ -10,8 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...schemas.errors import JobError, argument, quoted
-from ...schemas.fitting import Fitting, fittings
-from ...schemas.graph import Step, salted, walk
+from ...schemas.graph import Fitting, Step, fittings, salted, walk
 from ...schemas.job import Job
 from ...schemas.manifest import ASSETS, FeatureSpec, FittedOp
 from ...storage.locate import locate
@@ -19,7 +18,7 @@ from ...storage.location import Location
 from ...storage.outputs import OutputFiles
 from ...transforms.fitted import Fitted
 from ...transforms.ops.registry import first_id, id_source, restore
-from .save_graph import Graph
+from .graphs import Graph
 from .stage import Artifact, Chain, Stage, pickled
 
 

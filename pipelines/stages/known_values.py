@@ -2,15 +2,79 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...schemas.fitting import Fitting
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...columns.arrays import to_bool_array
+from ...runtime.ledger import Ledger
+from ...runtime.reading import read_batches
+from ...schemas.errors import DataError, counted, quoted
+from ...schemas.graph import Fitting
 from ...schemas.job import LookupTable
-from ..rows.lookup_table import read_lookup
+from ...sources.base import Part
 from .merge import Fit, with_assets_saved
 from .plan import Ranges
 from .stage import Artifact, Stage
+
+
+def check_size(name: str, table: LookupTable, size: int, where: str) -> None:
+    reading = table.rows.reading
+    if size > reading.limits.lookup_bytes:
+        raise DataError(
+            f"{reading.place}: lookup {quoted(name)} takes over {reading.limits.lookup_bytes:,} "
+            f"bytes {where}, and every worker and server would hold it. Give it fewer rows or "
+            "columns, or raise limits.lookup_bytes."
+        )
+
+
+def read_lookup(
+    name: str, table: LookupTable, parts: Sequence[Part], warn: Callable[[str], None]
+) -> tuple[pa.Array, pa.Table]:
+    """Its keys, and their rows. A row with no key, if its schema allows one, is passed over."""
+    ledger, batches, size, reading = Ledger(), [], 0, table.rows.reading
+    for batch in read_batches(parts, table.rows, ledger):
+        batches.append(pa.record_batch(batch.columns))
+        check_size(name, table, size := size + batches[-1].nbytes, "in memory")
+    title = f"lookup {quoted(name)}"
+    if rejected := ledger.rejected.total():
+        text = f"{title} has {counted(rejected, 'bad row')} of {ledger.read:,}"
+        if rejected > reading.source.max_rejects * ledger.read:
+            raise DataError(
+                f"{ledger.first_rejects()[0]} In all, {text}. Fix the table or its schema, or "
+                "set the lookup's max_rejects."
+            )
+        warn(f"The {text}, whose keys are unknown. The first: {ledger.first_rejects()[0]}")
+    for warning in ledger.warnings():
+        warn(warning)
+    rows = pa.Table.from_batches(batches).combine_chunks() if batches else None
+    if rows is None or rows[table.key].null_count == len(rows):
+        raise DataError(
+            f"{reading.place}: {title} has no rows: {ledger.read:,} read, and "
+            f"{ledger.filtered.total():,} filtered out. Check its path and its where."
+        )
+    rows = rows.filter(rows[table.key].is_valid())
+    keys = rows[table.key].combine_chunks()
+    if len((counts := pc.value_counts(keys)).field(0)) < len(keys):
+        twice = counts.field(0).filter(pc.greater(counts.field(1), 1))[0]
+        first, second = _places_of(twice, table, parts)[:2]
+        raise DataError(
+            f"{second}: {title} has the key {quoted(twice.as_py())} twice; it is also at {first}. "
+            "Keep one row for each key, or pick one with the lookup's where."
+        )
+    return keys, rows
+
+
+def _places_of(key: pa.Scalar, table: LookupTable, parts: Sequence[Part]) -> list[str]:
+    places: list[str] = []
+    for batch in read_batches(parts, table.rows, Ledger()):
+        found = np.flatnonzero(to_bool_array(pc.equal(batch.columns[table.key], key)))[:2]
+        places += map(batch.place, found)
+    return places
 
 
 @dataclass

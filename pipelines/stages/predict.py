@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from ...columns.arrays import arrow_type, combine_chunks, is_binary, is_string, leaves
 from ...columns.coerce import Cells, as_written, coerce
-from ...runtime.batch import surviving
+from ...runtime.batch import run_rejecting_failures
 from ...runtime.description import Description
 from ...runtime.export import LoadedExport
 from ...runtime.ledger import Ledger
@@ -148,7 +148,7 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
         for whole in good_batches(rows, part, self._inputs, ledger):
             filled |= {name for name, values in whole.columns.items() if _has_value(values)}
             for batch in (whole[some] for some in export.batches(whole.columns)):
-                batch, result = surviving(
+                batch, result = run_rejecting_failures(
                     batch, lambda some: export.run(some.columns), ledger, export.image_column
                 )
                 done.append(batch.rows)

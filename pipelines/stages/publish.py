@@ -10,7 +10,7 @@ from ...schemas.manifest import Manifest
 from ...storage.publishing.in_store import StorePublisher
 from ...storage.publishing.publisher import Publisher
 from ..sinks.predictions import Predictions
-from .stage import Artifact, Chain, ParallelStage, Stage, tells_of_stage
+from .stage import Artifact, Chain, ParallelStage, Stage, is_completion_marker
 
 _COPIES_PER_TASK, _REMOVALS_PER_TASK = 8, 1000
 
@@ -62,7 +62,7 @@ class CleanUp(ParallelStage[list[str], None, None]):
 
         def stays(name: str) -> bool:
             folder, _, inside = name.partition("/")
-            return folder == own and ("/" not in inside or tells_of_stage(inside))
+            return folder == own and ("/" not in inside or is_completion_marker(inside))
 
         names = [name for name in self.publisher.work_files() if not stays(name)]
         return _in_runs(names, _REMOVALS_PER_TASK)

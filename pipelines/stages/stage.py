@@ -77,7 +77,7 @@ class Stage(Generic[T]):
         """`scratch` is a local folder."""
         raise NotImplementedError
 
-    def spent(self) -> Iterable[Location]:
+    def obsolete_folders(self) -> Iterable[Location]:
         """The folders of earlier stages that can go once this one has its output."""
         return ()
 
@@ -86,7 +86,7 @@ class Stage(Generic[T]):
         return (1, 1) if _OUTPUT in self.folder.files() else (0, None)
 
 
-def tells_of_stage(name: str) -> bool:
+def is_completion_marker(name: str) -> bool:
     """Whether a file, by its path in a workspace, is one that shows a stage to be done."""
     return name.endswith((f"/{_OUTPUT}", _COUNT))
 

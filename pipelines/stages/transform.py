@@ -10,30 +10,34 @@ from typing import Any
 
 import numpy as np
 
-from ...columns.arrays import any_item
-from ...columns.distinct import Distinct, is_encoded, plain
-from ...columns.examples import Field
-from ...reports.distributions import FeatureProfiler, Profiles, merged_profiles
+from ...columns.arrays import Distinct, any_item, is_encoded, plain
+from ...columns.tfrecord import Field
+from ...reports.features import FeatureProfiler, IdCounter, Profiles, merged_profiles
 from ...reports.statistics import Statistics
-from ...reports.usage import IdCounter
-from ...runtime.batch import always, surviving
+from ...runtime.batch import constant_reason, run_rejecting_failures
 from ...runtime.ledger import Ledger
 from ...schemas.errors import JobError, quoted
 from ...schemas.job import RowSettings
+from ...schemas.lazy import Tensor, tf
 from ...schemas.manifest import ASSETS, GRAPH, FeatureSpec
 from ...sources.common.objects import as_json
 from ...storage.disk import LocalPath
 from ...storage.location import Location
-from ...transforms.lazy import Tensor, tf
 from ...transforms.ops.registry import is_made_by_ops, restore
 from ...transforms.raw import raw_tensors, rows_per_call
 from ...transforms.records import to_fields
 from ...transforms.saved import SavedTransform
-from ...transforms.writing import MISSING, UNSEEN, Tallies, Writing, format_1_label_checks
-from ..rows.parsed import ParsedBatch, ParsedRange
-from .merge import Summaries
-from .save_graph import Graph
+from ...transforms.writing import (
+    MISSING,
+    UNSEEN,
+    Tallies,
+    TrainingOnlyFunctions,
+    format_1_label_checks,
+)
+from .graphs import Graph
+from .parsed import ParsedBatch, ParsedRange
 from .stage import Artifact, ParallelStage
+from .summaries import Summaries
 
 Fields = dict[str, dict[str, Field]]
 
@@ -139,7 +143,11 @@ class Transformer:
     ) -> None:
         self.features, self._schema, self._settings = graph.features, graph.schema, rows
         self._graph, self._counter = SavedTransform(folder), IdCounter(graph.features)
-        self._writing, self._checks, self._weight = Writing(self._graph), {}, graph.roles.weight
+        self._writing, self._checks, self._weight = (
+            TrainingOnlyFunctions(self._graph),
+            {},
+            graph.roles.weight,
+        )
         keys, self._by_split = graph.roles.keys.values(), by_split
         unkeyed = {name: spec for name, spec in graph.features.items() if name not in keys}
         self._profiler = FeatureProfiler(unkeyed, graph.roles.labels, self._counter.names)
@@ -194,7 +202,7 @@ class Transformer:
             batch = self._with_good_labels(batch, label, ledger, image) if len(batch) else batch
         if not len(batch):
             return batch, None
-        batch, computed = surviving(batch, self._computed, ledger, image)
+        batch, computed = run_rejecting_failures(batch, self._computed, ledger, image)
         while computed:
             finite = self._with_finite_outputs(batch, computed, ledger)
             if len(finite) == len(batch):
@@ -249,16 +257,16 @@ class Transformer:
             raw = raw_tensors({name: plain(rows.columns[name]) for name in names}, self._schema)
             return self._checks[label](raw).numpy()
 
-        batch, states = surviving(batch, states_of, ledger, image)
+        batch, states = run_rejecting_failures(batch, states_of, ledger, image)
         if states is None:
             return batch
         reason: Callable[[int], str] = functools.partial(_unseen_label, batch.columns[names[0]])
         if any(restore(op).replaces_values for op in self.features[label].ops):
-            reason = always(unseen_label_reason(label))
+            reason = constant_reason(unseen_label_reason(label))
         batch = batch.without(states == UNSEEN, ledger, "unseen label", names[0], reason)
         text = f"the expr of label {quoted(label)} has no value; drop such rows with source.where"
         is_missing = states[states != UNSEEN] == MISSING
-        return batch.without(is_missing, ledger, "missing label", None, always(text))
+        return batch.without(is_missing, ledger, "missing label", None, constant_reason(text))
 
     def _with_finite_outputs(
         self, batch: ParsedBatch, computed: _Computed, ledger: Ledger
@@ -267,7 +275,7 @@ class Transformer:
             values = computed.values(name, len(batch))
             bad = any_item(~np.isfinite(values.values), values.row_offsets(len(batch)))
             if bad.any():
-                return batch.without(bad, ledger, "not finite", None, always(reason))
+                return batch.without(bad, ledger, "not finite", None, constant_reason(reason))
         return batch
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ...reports.leakage import LeakageCollector, LeakageSamples
 from ...runtime.ledger import Ledger, Reject
 from ...runtime.reading import too_many_splits
 from ...schemas.errors import DataError
@@ -16,16 +17,15 @@ from ...schemas.job import RowSettings
 from ...schemas.manifest import GRAPH, REJECTS
 from ...schemas.settings import MAX_SPLITS, TRAIN, OutputSettings
 from ...storage.location import Location, checksum_of
-from ..rows.parsed import ParsedRange
-from ..rows.watch import Watched, Watcher
+from ..sinks import sink_for
 from ..sinks.base import Piece, PieceWriter
-from ..sinks.registry import sink_for
-from .merge import Summaries
+from . import shard_plan
+from .graphs import Graph
+from .parsed import ParsedRange
 from .plan import Ranges
-from .save_graph import Graph
-from .shards import dealing
-from .shards.pieces import Pieces
+from .shard_plan import Pieces
 from .stage import Artifact, ParallelStage
+from .summaries import Summaries
 from .transform import Transformed, Transformer, usage_of
 
 _MANY_RANGES = 256
@@ -34,7 +34,7 @@ _MANY_RANGES = 256
 @dataclass
 class _Written(Transformed):
     pieces: list[Piece] = field(default_factory=list)
-    watched: Watched = field(default_factory=Watched)
+    leakage: LeakageSamples = field(default_factory=LeakageSamples)
     rejects: dict[str, str] = field(default_factory=dict)
 
 
@@ -52,10 +52,10 @@ class Write(ParallelStage[list[ParsedRange], _Written, Pieces]):
         ranges = (summaries := self.summaries.load()).parsed.watched()
         sink = sink_for(self.graph.load().features, self.settings)
         total = summaries.leading_rows * sink.row_bytes()
-        count = round(total / dealing.shard_bytes(total, sink))
+        count = round(total / shard_plan.shard_bytes(total, sink))
         if len(ranges) > _MANY_RANGES and not self.settings.shuffle:
             count = max(count, math.isqrt(len(ranges)))  # few pieces for a shard to read
-        if not dealing.LEAST_TASKS <= count < len(ranges):
+        if not shard_plan.LEAST_TASKS <= count < len(ranges):
             return [[each] for each in ranges]
         groups = np.array_split(np.arange(len(ranges)), count)
         return [[ranges[index] for index in group] for group in groups]
@@ -66,7 +66,7 @@ class Write(ParallelStage[list[ParsedRange], _Written, Pieces]):
         self._transformer = Transformer(graph, folder, self.rows, by_split, checks_labels=True)
         self._sink = sink_for(graph.features, self.settings)
         labels = {name: graph.features[name] for name in graph.roles.labels}
-        self._watcher = Watcher(self.rows, labels, by_split)
+        self._leakage = LeakageCollector(self.rows, labels, by_split)
 
     def run(self, index: int, task: list[ParsedRange]) -> _Written:
         result, settings = _Written(Ledger(keeps_all=True)), self.settings
@@ -85,8 +85,11 @@ class Write(ParallelStage[list[ParsedRange], _Written, Pieces]):
                     file = files.enter_context(data.create())
                     writers[split] = PieceWriter(self._sink, split, data, file, rng)
                 writers[split].add(self._sink.encode(fields, len(batch)), batch.sampled())
-                self._watcher.add(result.watched, batch, fields)
-                if sum(writer.size for writer in writers.values()) > 3 * dealing.SHARD_BYTES // 2:
+                self._leakage.add(result.leakage, batch, fields)
+                if (
+                    sum(writer.size for writer in writers.values())
+                    > 3 * shard_plan.SHARD_BYTES // 2
+                ):
                     close_pieces()
             close_pieces()
         result.rejects = self._saved_rejects(index, result.ledger)
@@ -102,18 +105,22 @@ class Write(ParallelStage[list[ParsedRange], _Written, Pieces]):
             by_split.setdefault(piece.split, []).append(piece)
         self._check_names(by_split)
         samples = self.summaries.load().samples
-        watched = self.saved("watched", Watched.joined(result.watched for result in written))
-        piles = {
-            split: [dealing.Pile(own, range(dealing.shards_and_blocks(own, self.settings)[1]))]
+        leakage = self.saved("leakage", LeakageSamples.joined(result.leakage for result in written))
+        partitions = {
+            split: [
+                shard_plan.ShufflePartition(
+                    own, range(shard_plan.shards_and_blocks(own, self.settings)[1])
+                )
+            ]
             for split, own in by_split.items()
         }
         rejects = {name: crc for result in written for name, crc in result.rejects.items()}
         graph = self.graph.load()
         sink = self.saved("sink", sink_for(graph.features, self.settings))
         usage = usage_of(graph, written, self.work.output)
-        return Pieces(piles, sink, ledger, usage, samples, watched, rejects)
+        return Pieces(partitions, sink, ledger, usage, samples, leakage, rejects)
 
-    def spent(self) -> Iterable[Location]:
+    def obsolete_folders(self) -> Iterable[Location]:
         return [self.summaries.load().parsed.folder]
 
     def _check_names(self, splits: Collection[str]) -> None:

@@ -10,8 +10,7 @@ from dataclasses import replace
 from ..errors import InvalidSetting, quoted, suggestion
 from ..expressions.parser import parse_expression
 from ..expressions.tree import INPUT
-from ..fitting import fittings
-from ..graph import Step, check_width, least_widths
+from ..graph import Step, check_width, fittings, least_widths
 from ..op import Op, WrongInput
 from ..value_type import BASES, ValueType
 from .chains import Chain, parse_op
@@ -22,6 +21,7 @@ from .validation import validate
 MAX_OPS = 100
 _MAX_DEPTH = MAX_OPS + 20
 """With the ops of the features that it is made from."""
+BALANCED = "balanced"
 
 
 class Linker:
@@ -210,3 +210,35 @@ def _result(chain: Chain, entry: Entry, op: Op, given: Step) -> ValueType:
         cause = f"its `result` gives the unknown type {quoted(result.base)}"
         raise chain.error(entry, f"{op.name}: {cause}. {suggestion(result.base, BASES)}")
     return result
+
+
+def parse_weight(given: str, labels: tuple[str, ...], names: Names) -> tuple[str, dict[str, Step]]:
+    """The feature's name and, if it is a new one, its step. Raises InvalidSetting."""
+    if not labels:
+        raise InvalidSetting("a weight goes with a label. Add one, or remove the weight.")
+    if given == BALANCED and given not in names.features:
+        name = f"{labels[0]}$weight"
+        return name, {name: _balancing(labels, names)}
+    if given not in names.features and names.outputs is not None and given not in names.outputs:
+        fix = suggestion(given, [BALANCED, *names.features, *names.outputs])
+        fix = f"Add it to features, as {given}: []." if given in names.schema else fix
+        raise InvalidSetting(f"{quoted(given)} is not a feature. {fix}")
+    kind = names.step(given, "feature").type
+    if kind.depth or kind.vector or not kind.is_number:
+        found = "a vector" if kind.vector else kind.with_article()
+        raise InvalidSetting(f"feature {quoted(given)} is {found}. Name one with a number per row.")
+    return given, {}
+
+
+def _balancing(labels: tuple[str, ...], names: Names) -> Step:
+    fix = "Make a feature with each row's weight, and name that."
+    if len(labels) > 1:
+        raise InvalidSetting(f"balanced needs one label, and there are {len(labels)}. {fix}")
+    op, label = names.implied.balanced_weight(), names.step(labels[0], "feature")
+    try:
+        return Step.of_op(op, [label], op.result(label.type))
+    except WrongInput:
+        found = "a vector" if label.type.vector else label.type.with_article()
+        raise InvalidSetting(
+            f"balanced needs one class per row, but label {quoted(labels[0])} is {found}. {fix}"
+        ) from None

@@ -17,12 +17,11 @@ from ..value_type import ValueType
 from .chains import named_chains
 from .checks import Checks
 from .document import Entry, Problems
-from .features import Linker
+from .features import Linker, parse_weight
 from .formats import SourceFormat
 from .lookups import parse_lookups
 from .names import Names, Undecided
 from .validation import mapping, validate
-from .weight import parse_weight
 
 SETTINGS: dict[str, Any] = {
     "source": Source,

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from ...schemas.errors import JobError, quoted, suggestion
-from ...schemas.manifest import Manifest
+from ...schemas.manifest import FeatureSpec, Manifest
 from ...schemas.names import safe_names
 from ...schemas.private_apis import all_layers
 from ...training.inputs import input_name
@@ -113,3 +113,36 @@ def call_model(
 
 def _safely_named(outputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
     return {safe: outputs[name] for name, safe in safe_names(outputs).items()}
+
+
+def check_every_id_fits(predict: Callable[[Any], Any], features: Mapping[str, FeatureSpec]) -> None:
+    """Calls the model on each feature's largest id, so it works for a model of any build."""
+    largest = {
+        name: spec.cardinality - 1
+        for name, spec in features.items()
+        if spec.cardinality and spec.dtype == "int64"
+    }
+
+    def overruns(names: Collection[str]) -> bool:
+        row = [_row(spec, largest[n] if n in names else 0) for n, spec in features.items()]
+        try:
+            predict(row)
+        except tf.errors.OpError as error:  # a made-up row may fail for other reasons too
+            return "is not in [0," in error.message
+        return False
+
+    if largest and overruns(largest) and not overruns(()):
+        for name in filter(lambda name: overruns([name]), largest):
+            raise JobError(
+                f"The model has no embedding for id {largest[name]} of feature {quoted(name)}. "
+                "Build it with this output's cardinality, or export it with the output that it "
+                "was trained on."
+            )
+
+
+def _row(spec: FeatureSpec, value: int) -> Any:
+    shape = [1, *(1 if size is None else size for size in spec.shape)]
+    dense = tf.constant("" if spec.dtype == "string" else value, spec.dtype, shape)
+    if spec.is_variable_list:
+        return tf.RaggedTensor.from_tensor(dense, ragged_rank=max(1, spec.shape.count(None)))
+    return tf.sparse.from_dense(dense) if spec.layout == "sparse" else dense

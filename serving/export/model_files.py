@@ -15,12 +15,11 @@ from typing import Any
 import keras
 
 from ...schemas.errors import JobError, argument, first_line_of, quoted, warn
-from ...storage.disk import LocalPath
+from ...storage.disk import LocalPath, Scratch
 from ...storage.locate import locate
 from ...storage.location import Location
 from ...storage.nesting import check_outside
 from ...storage.outputs import OutputFiles
-from ...storage.scratch import Scratch
 
 _STAMP = b"skewless fit_id "
 """It starts the zip file's comment, which Keras never reads."""

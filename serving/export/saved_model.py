@@ -1,4 +1,4 @@
-"""Traces the signatures, and writes the SavedModel into a local folder."""
+"""Traces the signatures, and writes the SavedModel and its warm-up requests to a local folder."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
+from tensorflow_serving.apis import prediction_log_pb2
 
 from ...runtime.description import (
     DESCRIPTION,
@@ -19,18 +20,24 @@ from ...runtime.description import (
     TYPED,
     Description,
 )
-from ...runtime.requests import typed_dtype
+from ...runtime.requests import as_request, as_tensors, made_up_row, spelled, typed_dtype
 from ...schemas.errors import JobError
 from ...schemas.manifest import FeatureSpec, Manifest
 from ...schemas.private_apis import attach_to_archive
 from ...storage.disk import LocalPath
-from ...transforms.cleaning import cleaned
+from ...transforms.raw import cleaned
 from ...transforms.saved import ModelInputs, SavedTransform, calls_python
-from ..text_inputs import from_text
-from ..typed_inputs import from_examples, from_typed
-from .id_check import check_every_id_fits
-from .model_call import call_model, feature_outputs, portable_kernels, wanted_features
-from .warmup import write_warmup
+from .model_call import (
+    call_model,
+    check_every_id_fits,
+    feature_outputs,
+    portable_kernels,
+    wanted_features,
+)
+from .text_inputs import from_text
+from .typed_inputs import from_examples, from_typed
+
+WARMUP = "assets.extra/tf_serving_warmup_requests"
 
 
 @dataclass(frozen=True)
@@ -137,3 +144,28 @@ def _refuse_python_ops(folder: LocalPath) -> None:
             "The model or the preprocessing_fn calls Python (tf.py_function or tf.numpy_function), "
             "which no model server can run. Write that step in TensorFlow ops."
         )
+
+
+def write_warmup(
+    endpoints: Mapping[str, Callable[[Any], Any]], description: Description, folder: LocalPath
+) -> None:
+    """Only those that succeed, as TF Serving won't load a model whose warm-up fails."""
+    columns, records = description.input_columns, []
+    values = made_up_row(description)
+    cells = {name: spelled(values[name], c.kind, c.spelling) for name, c in columns.items()}
+    for signature, endpoint in endpoints.items():
+        request = as_request(signature, cells if signature == TEXT else values, columns)
+        tensors = as_tensors(request)
+        try:
+            endpoint(tensors["examples"] if signature == EXAMPLES else tensors)
+        except tf.errors.OpError:
+            continue
+        log = prediction_log_pb2.PredictionLog()
+        log.predict_log.request.model_spec.signature_name = signature
+        for key, array in request.items():
+            log.predict_log.request.inputs[key].CopyFrom(tf.make_tensor_proto(array))
+        records.append(log.SerializeToString(deterministic=True))
+    if records:
+        with tf.io.TFRecordWriter((folder / WARMUP).path) as writer:
+            for record in records:
+                writer.write(record)

@@ -22,7 +22,7 @@ from ...runtime.requests import (
 )
 from ...schemas.errors import counted, quoted
 from ...schemas.private_apis import ARCHIVE_ATTRIBUTE
-from ...transforms.images.pixels import SIZE_SUFFIX
+from ...transforms.images import SIZE_SUFFIX
 from ...transforms.saved import ModelInputs, SavedTransform
 from .differences import Difference, difference_in_row, first_difference
 from .findings import PREDICTION_TOLERANCE, Findings

@@ -5,7 +5,7 @@ import numpy as np
 from ...schemas.errors import counted, quoted
 from ...transforms.raw import raw_tensors
 from ...transforms.saved import ModelInputs, SavedTransform
-from ...transforms.writing import Writing
+from ...transforms.writing import TrainingOnlyFunctions
 from .differences import by_row, difference_in_row
 from .findings import PREDICTION_TOLERANCE, Findings
 from .sample import Sample
@@ -42,7 +42,7 @@ def check_graph(
         computed, wanted = (model_inputs(x, features) for x in (outputs, batch.served(graph)))
         findings.compare_features("the saved graph", computed, wanted, batch)
         if batch.fold_hashes is not None:
-            folded = Writing(graph).in_folds(raw, batch.fold_hashes)
+            folded = TrainingOnlyFunctions(graph).in_folds(raw, batch.fold_hashes)
             computed, stored = (model_inputs(x, folded) for x in (folded, batch.stored))
             findings.compare_features("the saved graph, out of fold,", computed, stored, batch)
     findings.passed.append(

@@ -27,7 +27,7 @@ from ...transforms.raw import raw_tensors
 from ...transforms.records import parse_records
 from ...transforms.saved import SavedTransform
 from ...transforms.tables import to_tensors
-from ...transforms.writing import Writing
+from ...transforms.writing import TrainingOnlyFunctions
 from .differences import Difference
 from .integrity import Place, Record
 
@@ -101,7 +101,7 @@ class Sample:
         if self.fold_hashes is None:
             return self.stored
         raw = raw_tensors(self.values, self.manifest.schema)
-        return self.stored | Writing(graph).in_folds(raw, np.full(len(self), -1))
+        return self.stored | TrainingOnlyFunctions(graph).in_folds(raw, np.full(len(self), -1))
 
     def describe(self, found: Difference, first: str, second: str) -> str:
         shard, number = self.places[found.row]

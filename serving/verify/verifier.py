@@ -10,9 +10,9 @@ import tensorflow as tf
 from ...runtime.description import Description
 from ...schemas.errors import VerificationError, counted, warn
 from ...schemas.manifest import SAMPLE
+from ...storage.disk import Scratch
 from ...storage.location import Location
 from ...storage.outputs import OutputFiles
-from ...storage.scratch import Scratch
 from ...transforms.failures import cause_of
 from ...transforms.saved import load_graphs
 from .export_check import check_export

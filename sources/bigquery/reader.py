@@ -14,13 +14,18 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from ...schemas.job import ReadSettings
-from ...schemas.job_file.table_names import table_parts
+from ...schemas.names import table_parts
 from ...storage.disk import LocalPath
 from ..base import Part, Planner, Rows, SourceFile
 from ..columnar.arrow import Batched, Opened
 from ..columnar.typed_columns import columns_in, no_rows
-from .connection import WORKER_PATIENCE, Endpoints, storage_client, storage_retry
-from .errors import bigquery_errors_explained
+from .clients import (
+    WORKER_PATIENCE,
+    Endpoints,
+    bigquery_errors_explained,
+    storage_client,
+    storage_retry,
+)
 from .session import open_session
 
 URL_START = "bq://"

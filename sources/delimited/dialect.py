@@ -1,19 +1,29 @@
-"""How a CSV file is written, and where its columns are."""
+"""How a CSV file is written: its delimiter, its header, and where its columns are."""
 
 from __future__ import annotations
 
+import csv
 import functools
+import itertools
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ...schemas.errors import DataError
-from ..base import Planner, SourceFile, check_column_count, extension_of, folded
+from ...schemas.job import ReadSettings
+from ..base import Planner, SourceFile, check_column_count, extension_of
 from ..common.lines import TextFile
 from ..common.records import first_lines
-from .header import find_header, rows_in, usual_width
+from ..names import folded
 from .quoting import ESCAPE_FIX, Quotes, Syntax
 
 DELIMITERS = ",\t;|"
 _SEARCHED_LINES = 50
+_TITLE_LINES = 8
+NUMBER = re.compile(r"[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -85,3 +95,132 @@ def is_regular(head: bytes) -> bool:
     filled = sum(bool(line.strip()) for line in lines)
     shapes = (usual_width(list(rows_in(lines, Syntax(d, '"', True)))) for d in DELIMITERS)
     return any(width > 1 and rows > max(1, 0.9 * filled) for width, rows in shapes)
+
+
+@dataclass(frozen=True)
+class _Row:
+    syntax: Syntax
+    cells: tuple[str, ...]
+    line: int
+    end_line: int
+
+
+def find_header(lines: list[str], syntaxes: tuple[Syntax, ...], planner: Planner) -> _Row:
+    settings, names = planner.settings, planner.settings.source.column_names
+    if names:
+        fitting = [_rows_as_wide(lines, syntax, len(names)) for syntax in syntaxes]
+        return _Row(syntaxes[fitting.index(max(fitting))], tuple(names), 0, 0)
+    if settings.schema and (header := _unrivalled_header(lines, syntaxes, settings)):
+        return header
+    tables = [list(rows_in(lines, syntax)) for syntax in syntaxes]
+    return _header_with(settings, tables) if settings.schema else _likely_header(tables, planner)
+
+
+def _rows_as_wide(lines: list[str], syntax: Syntax, width: int) -> int:
+    text = "".join(lines)
+    if any(mark and mark in text for mark in (syntax.quote, syntax.escape)):
+        return sum(len(row.cells) == width for row in rows_in(lines, syntax))
+    return sum(line.count(syntax.delimiter) + 1 == width for line in lines)
+
+
+def _unrivalled_header(
+    lines: list[str], syntaxes: tuple[Syntax, ...], settings: ReadSettings
+) -> _Row | None:
+    """What `_header_with` would find, where it is plain without parsing the other lines."""
+    wanted, marks = frozenset(map(folded, settings.schema)), syntaxes[0].quote + syntaxes[0].escape
+    for number, line in enumerate(
+        lines[: _TITLE_LINES if settings.source.skip_rows is None else 1]
+    ):
+        named, row = _best_reading(line, syntaxes, wanted)
+        if named:
+            others, bare = "".join(lines[:number] + lines[number + 1 :]), list(wanted)
+            for mark in (mark for mark in marks if mark in others):
+                others, bare = others.replace(mark, ""), [name.replace(mark, "") for name in bare]
+            others = unicodedata.normalize("NFC", others).casefold()
+            unnamed = (name for name in bare if name not in others)
+            has_rival = next(itertools.islice(unnamed, len(wanted) - named, None), None) is None
+            return replace(row, line=number, end_line=number + 1) if row and not has_rival else None
+        if any(mark in line for mark in marks):
+            break
+    return None
+
+
+@functools.lru_cache(64)
+def _best_reading(
+    line: str, syntaxes: tuple[Syntax, ...], wanted: frozenset[str]
+) -> tuple[int, _Row | None]:
+    """The most columns that a line names; and as what row, if just one ends with it and does."""
+    rows = [next(rows_in([line, "\n"], syntax)) for syntax in syntaxes]
+    named = [len(wanted.intersection(map(folded, row.cells))) for row in rows]
+    is_plain = named.count(most := max(named)) == 1 and all(row.end_line == 1 for row in rows)
+    return most, rows[named.index(most)] if is_plain else None
+
+
+def rows_in(lines: list[str], syntax: Syntax) -> Iterator[_Row]:
+    """The row that starts at each line, since a title may hold an unmatched quote."""
+    quoting: dict[str, Any] = (
+        {"quotechar": syntax.quote} if syntax.quote else {"quoting": csv.QUOTE_NONE}
+    )
+    quoting |= {"escapechar": syntax.escape or None}
+    skips = bool(syntax.padding)
+    for start, line in enumerate(lines):
+        if any(mark and mark in line for mark in (syntax.quote, syntax.escape)):
+            reader = csv.reader(
+                lines[start:], delimiter=syntax.delimiter, skipinitialspace=skips, **quoting
+            )
+            try:
+                cells, length = next(reader), reader.line_num
+            except csv.Error:  # a cell too long for a header
+                cells, length = [""], 1
+        else:
+            cells, length = line.rstrip("\r\n").split(syntax.delimiter), 1
+        yield _Row(syntax, tuple(map(str.strip, cells)), start, start + length)
+
+
+def _header_with(settings: ReadSettings, tables: list[list[_Row]]) -> _Row:
+    """The first row that names the most of the schema's columns, and is as wide as the data."""
+    wanted = set(map(folded, settings.schema))
+    depth = 1 if settings.source.skip_rows is not None else None
+
+    def score(row: _Row, table: list[_Row]) -> tuple[int, bool, int, int]:
+        named = len(wanted.intersection(map(folded, row.cells)))
+        is_as_wide = len(row.cells) >= usual_width(table[row.line :])[0] if named else True
+        return named, is_as_wide, -row.line, len(row.cells)
+
+    filled = [[row for row in table if any(row.cells)][:depth] or table for table in tables]
+    scored = [(score(row, t), row) for rows, t in zip(filled, tables, strict=True) for row in rows]
+    return max(scored, key=lambda pair: pair[0])[1]
+
+
+def usual_width(table: list[_Row]) -> tuple[int, int]:
+    """The most common number of cells, and how many rows have it."""
+    widths = Counter(len(row.cells) for row in table if any(row.cells))
+    return max(widths.items(), key=lambda item: (item[1], item[0]), default=(1, 0))
+
+
+def _likely_header(tables: list[list[_Row]], planner: Planner) -> _Row:
+    """With no schema to go by: the first full row of the most regular table."""
+
+    def regularity(table: list[_Row]) -> tuple[bool, int, int]:
+        width, rows = usual_width(table)
+        return width > 1, rows, width
+
+    table = max(tables, key=regularity)
+    width = usual_width(table)[0]
+    rows = [row for row in table if len(row.cells) == width and any(row.cells)] or table
+    numeric = [
+        column
+        for column, cells in enumerate(zip(*(row.cells for row in rows[1:]), strict=False))
+        if sum(bool(NUMBER.fullmatch(cell)) for cell in cells) > len(cells) / 2
+    ]
+    above_numbers = [rows[0].cells[column] for column in numeric if rows[0].cells[column]]
+    is_full = sum(map(bool, rows[0].cells)) > width / 2
+    if is_full and above_numbers and all(map(NUMBER.fullmatch, above_numbers)):
+        names = [f"column_{n}" for n in range(1, width + 1)]
+        planner.detected["column_names"] = names
+        return _Row(rows[0].syntax, tuple(names), rows[0].line, rows[0].line)
+    # A row of group names above the header has few distinct cells.
+    return max(
+        rows[:10],
+        key=lambda row: len(set(filter(None, row.cells))) >= width - width // 4 - (width > 3),
+    )

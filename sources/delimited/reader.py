@@ -17,10 +17,11 @@ from ...schemas.errors import counted, quoted
 from ...schemas.job import ReadSettings
 from ...schemas.spelling import MISSING_WORDS
 from ...schemas.value_type import ValueType
-from ..base import Part, Planner, Rows, SourceFile, Unreadable, folded
+from ..base import Part, Planner, Rows, SourceFile, Unreadable
 from ..common.bundles import LineFormat, with_last_break
 from ..common.lines import TextFile
 from ..common.records import Records
+from ..names import folded
 from .dialect import Dialect, detect
 from .quoting import ESCAPE_FIX, Quotes
 from .swallowed import swallowed_rows

@@ -6,9 +6,8 @@ import numpy as np
 
 from ...schemas.job import ReadSettings
 from ...schemas.spelling import MISSING_WORDS
-from ..base import Doubt, Part
-from .dialect import Dialect
-from .header import NUMBER
+from ..base import Part, RowWarning
+from .dialect import NUMBER, Dialect
 from .quoting import Quotes
 
 _EXAMINED = 100
@@ -16,7 +15,7 @@ _LEAST_LINES = 4
 """Where no number tells, as prose has a comma in each of a few lines by chance."""
 
 
-def swallowed_rows(quotes: Quotes, part: Part, settings: ReadSettings) -> list[Doubt]:
+def swallowed_rows(quotes: Quotes, part: Part, settings: ReadSettings) -> list[RowWarning]:
     dialect: Dialect = part.details
     if not quotes.any or len(dialect.names) == 1 or not len(breaks := quotes.breaks_inside()):
         return []
@@ -29,7 +28,7 @@ def swallowed_rows(quotes: Quotes, part: Part, settings: ReadSettings) -> list[D
     about = "with a quoted cell that spans lines, each of which looks like a row"
     fix = 'If quotes are ordinary text in this data, rows were lost: set source.quote: "".'
     count = len(rows) * len(lines) // min(len(rows), _EXAMINED)
-    return [Doubt(about, count, f"{part.file.name}:{lines[0]}", fix)]
+    return [RowWarning(about, count, f"{part.file.name}:{lines[0]}", fix)]
 
 
 def _are_rows(raw: str, dialect: Dialect, settings: ReadSettings) -> bool:

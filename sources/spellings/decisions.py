@@ -11,8 +11,7 @@ from ...columns import dates, epochs
 from ...schemas.errors import DataError, quoted
 from ...schemas.job import ReadSettings
 from ...schemas.spelling import Spelling
-from .clues import TYPED_EPOCHS
-from .evidence import MARKS, ORDERS, Evidence, given_unit, has_decimal_mark, leader
+from .evidence import MARKS, ORDERS, TYPED_EPOCHS, Evidence, given_unit, has_decimal_mark, leader
 
 
 def in_every_file(files: Sequence[Evidence], settings: ReadSettings) -> dict[str, Spelling]:

@@ -1,18 +1,139 @@
-"""What one file's cells say of their spellings."""
+"""What a file's cells say of their spellings. One call looks at the cells of many files."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from ...columns import dates
-from ...columns.coerce import Cells
+from ...columns import dates, epochs, numbers
+from ...columns.arrays import combine_chunks, is_list, leaves, list_parts, to_bool_array
+from ...columns.coerce import Cells, as_written, listed_numbers
 from ...schemas.job import ReadSettings
 from ...schemas.spelling import EpochUnit, Spelling
 from ...schemas.value_type import ValueType
-from .clues import TYPED_EPOCHS, Clues, clues_in
+
+FIRST_ROWS = 2000
+CELLS, TYPED_EPOCHS = "cells", "typed epochs"
+_AMBIGUOUS = ("either,", "either.", dates.AMBIGUOUS)
+
+
+@dataclass(slots=True)
+class Clues:
+    """From some cells of one column."""
+
+    counts: dict[str, int] = field(default_factory=dict)
+    """Of the cells that speak for each spelling, of the ambiguous ones, and of all. None is 0."""
+    example: str | None = None
+    """An ambiguous cell."""
+    digits: Counter[int] | None = None
+    """How many epoch times have each number of digits."""
+    not_served: str | None = None
+    """A date in a spelling that serve_text doesn't take."""
+
+    def add(self, later: Clues) -> None:
+        for key, count in later.counts.items():
+            self.counts[key] = self.counts.get(key, 0) + count
+        self.example = self.example or later.example
+        self.not_served = self.not_served or later.not_served
+        if later.digits is not None:
+            self.digits = (self.digits or Counter()) + later.digits
+
+
+@dataclass(frozen=True)
+class _Items:
+    """The values that some files have in a column, end to end."""
+
+    values: pa.Array
+    bounds: np.ndarray
+
+    @classmethod
+    def of(cls, cells: pa.Array | pa.ChunkedArray, bounds: np.ndarray) -> _Items:
+        array = combine_chunks(cells)
+        while is_list(array.type):
+            offsets, array = list_parts(array)
+            bounds = offsets[bounds]
+        return cls(array, bounds).where(to_bool_array(array.is_valid()))
+
+    def where(self, mask: np.ndarray) -> _Items:
+        if mask.all():
+            return self
+        return _Items(self.values.filter(mask), np.searchsorted(np.flatnonzero(mask), self.bounds))
+
+    def firsts(self, positions: np.ndarray) -> Iterator[tuple[int, str]]:
+        """Each file that has any of these sorted positions, and its value at the first."""
+        starts = np.searchsorted(positions, self.bounds)
+        files = np.flatnonzero(np.diff(starts))
+        values = self.values.take(positions[starts[files]])
+        return zip(files.tolist(), values.tolist(), strict=True)
+
+
+def are_among_first(bounds: np.ndarray) -> np.ndarray:
+    """For items that lie between these bounds, whether each is among the first of its stretch."""
+    return np.arange(bounds[-1]) < np.repeat(bounds[:-1] + FIRST_ROWS, np.diff(bounds))
+
+
+def clues_in(cells: Cells, kind: ValueType, bounds: np.ndarray) -> list[Clues]:
+    """For each file. `bounds` has the first row of each, and then the number of rows."""
+    found = [Clues() for _ in bounds[1:]]
+    if isinstance(cells, pa.Array | pa.ChunkedArray) and not (kind.depth or _is_text(cells.type)):
+        _count(found, CELLS, _Items.of(cells, bounds).bounds)
+        return found
+    text = _Items.of(as_written(cells, kind), bounds)
+    _count(found, CELLS, text.bounds)
+    look = dates.order_evidence if kind.base == "timestamp" else numbers.decimal_evidence
+    for key, positions in look(text.values).items():
+        _count(found, key, np.searchsorted(positions, text.bounds))
+        for file, example in text.firsts(positions) if key in _AMBIGUOUS else ():
+            found[file].example = found[file].example or example
+    return found
+
+
+def add_time_clues(
+    found: list[Clues], cells: Cells, kind: ValueType, bounds: np.ndarray, listed: tuple[str, ...]
+) -> None:
+    """Of epoch times, and of dates that serve_text doesn't take. `listed` are missing values."""
+    is_arrow = isinstance(cells, pa.Array | pa.ChunkedArray)
+    if is_arrow and pa.types.is_temporal(cells.type):  # type: ignore[union-attr]
+        return
+    if is_arrow and _are_numbers(leaves(combine_chunks(cells[:0])).type):
+        times = _Items.of(cells, bounds)
+        _count(found, TYPED_EPOCHS, times.bounds)
+    else:
+        text = _Items.of(as_written(cells, kind), bounds)
+        text = _Items(pc.utf8_trim_whitespace(text.values), text.bounds)
+        text = text.where(~to_bool_array(pc.is_in(text.values, pa.array(listed, text.values.type))))
+        others = text.where(~dates.are_served(text.values))
+        others = others.where(are_among_first(others.bounds))
+        for order in (True, False):
+            parsed = dates.parse_timestamps(others.values, Spelling(day_first=order))
+            for file, example in others.firsts(np.flatnonzero(to_bool_array(parsed.is_valid()))):
+                found[file].not_served = found[file].not_served or example
+        times = text.where(epochs.are_epochs(text.values, False))
+    times = _Items(times.values.cast(pa.float64(), safe=False), times.bounds)
+    times = times.where(~np.isin(times.values.to_numpy(), listed_numbers(listed)))
+    values, starts = times.values.to_numpy(), times.bounds
+    for file in np.flatnonzero(np.diff(starts)).tolist():
+        found[file].digits = epochs.digit_counts(values[starts[file] : starts[file + 1]])
+
+
+def _count(found: list[Clues], key: str, bounds: np.ndarray) -> None:
+    for clues, count in zip(found, np.diff(bounds).tolist(), strict=True):
+        if count:
+            clues.counts[key] = count
+
+
+def _are_numbers(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind)
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return not (_are_numbers(kind) or pa.types.is_temporal(kind))
+
 
 MARKS, ORDERS = (".", ","), (dates.DAY_FIRST, dates.MONTH_FIRST)
 # Between commas, a quoted 1,234 is a thousand; and only by semicolons may 1.234 be one.

@@ -12,11 +12,22 @@ import pyarrow.compute as pc
 from ...columns import epochs
 from ...schemas.job import ReadSettings
 from ..base import Part
-from ..bundling import read_bundles
-from ..common.bundles import Bundle
+from ..common.bundles import Bundle, read_bundles
 from ..registry import formats
-from .clues import CELLS, FIRST_ROWS, Clues, add_time_clues, are_among_first, clues_in
-from .evidence import MARKS, ORDERS, Evidence, given_unit, has_decimal_mark, leader
+from .evidence import (
+    CELLS,
+    FIRST_ROWS,
+    MARKS,
+    ORDERS,
+    Clues,
+    Evidence,
+    add_time_clues,
+    are_among_first,
+    clues_in,
+    given_unit,
+    has_decimal_mark,
+    leader,
+)
 
 Question = tuple[Part, list[str]]
 """A part, and the columns to look at in it."""

@@ -7,9 +7,8 @@ import pyarrow as pa
 import pytest
 
 from skewless.columns import wire
-from skewless.columns.arrays import offsets_of, to_bool_array
-from skewless.columns.distinct import Distinct, dictionary_encoded, plain
-from skewless.columns.examples import Field
+from skewless.columns.arrays import Distinct, dictionary_encoded, offsets_of, plain, to_bool_array
+from skewless.columns.tfrecord import Field
 from skewless.sources.common.records import count_lines
 from skewless.summaries.tokens import Counts
 

@@ -6,9 +6,8 @@ import pytest
 import tensorflow as tf
 
 from skewless.columns.arrays import binary_parts, offsets_of
-from skewless.columns.examples import Field, Steps, encode_examples
 from skewless.columns.hashing import hash_rows
-from skewless.columns.tfrecord import framed
+from skewless.columns.tfrecord import Field, Steps, encode_examples, framed
 from support import shard_records
 
 KINDS = {"int64": "int64_list", "float32": "float_list", "string": "bytes_list"}

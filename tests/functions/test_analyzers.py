@@ -12,8 +12,7 @@ import skewless
 from skewless.pipelines.runners.runner import Runner
 from skewless.transforms.analyzers import tft_internals
 from skewless.transforms.analyzers.combined import KeyedAccumulators, KeyedSketches
-from skewless.transforms.analyzers.dataflow import Dependencies
-from skewless.transforms.analyzers.survey import WATCH, survey
+from skewless.transforms.analyzers.survey import WATCH, Dependencies, survey
 from support import scalars, snapshot, stored, write_csv
 
 

@@ -12,7 +12,7 @@ import pytest
 import skewless
 from skewless.cli.main import main
 from skewless.reports.drift import measure_drift
-from skewless.reports.profile import ColumnProfile
+from skewless.reports.statistics import ColumnProfile
 from skewless.schemas.settings import DriftThresholds
 from support import ROOT, scalars, serve, small_model, stored, trips, write_csv
 

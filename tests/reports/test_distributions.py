@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 
 import skewless
-from skewless.reports.lineage import lineage
-from skewless.reports.profile import ColumnProfile
+from skewless.reports.html import lineage
+from skewless.reports.statistics import ColumnProfile
 from support import ROOT
 
 ROWS = 900

@@ -10,10 +10,15 @@ import pyarrow as pa
 import pytest
 from PIL import Image
 
-from skewless.columns.examples import Field
 from skewless.columns.hashing import hash_rows
-from skewless.reports.labels import LabelBatch, leak_warnings, order_warnings
-from skewless.reports.overlap import HashedRows, overlap_warnings
+from skewless.columns.tfrecord import Field
+from skewless.reports.leakage import (
+    HashedRows,
+    LabelBatch,
+    leak_warnings,
+    order_warnings,
+    overlap_warnings,
+)
 from skewless.schemas.manifest import Manifest
 from support import Read
 

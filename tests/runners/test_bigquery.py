@@ -20,7 +20,7 @@ import skewless
 from skewless.cli.main import main
 from skewless.pipelines.jobs import load_job
 from skewless.sources.base import Planner
-from skewless.sources.bigquery import connection, session
+from skewless.sources.bigquery import clients, session
 from skewless.sources.file_search import find_files
 from skewless.sources.registry import formats
 from skewless.storage.disk import LocalPath
@@ -481,8 +481,8 @@ def test_without_credentials_the_command_says_how_to_sign_in(tmp_path, servers):
 def test_the_project_that_pays_is_the_jobs_or_the_environments_or_the_tables(tmp_path, monkeypatch):
     def payer(**source):
         job = load_job({"source": source, "schema": {"n": "int"}, "features": {"n": []}})
-        unused = connection.Endpoints("https://127.0.0.1:1", None)
-        return connection.api_client(unused, job.rows.reading).project
+        unused = clients.Endpoints("https://127.0.0.1:1", None)
+        return clients.api_client(unused, job.rows.reading).project
 
     user = dict.fromkeys(["client_id", "client_secret", "refresh_token"], "dummy")
     (tmp_path / "user.json").write_text(json.dumps(user | {"type": "authorized_user"}))

@@ -8,9 +8,8 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.testing.util import assert_that, equal_to
 
 import skewless
-from skewless.pipelines.embedded import pinned
-from skewless.storage.clients import use_flags
 from skewless.storage.locate import locate
+from skewless.storage.object_store import use_flags
 
 
 def test_run_and_then_apply_reach_the_store_by_the_pipelines_options(servers, s3, monkeypatch):
@@ -21,7 +20,7 @@ def test_run_and_then_apply_reach_the_store_by_the_pipelines_options(servers, s3
     with monkeypatch.context() as patch:
         patch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
         patch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
-        patch.setattr(pinned, "MOST_CARRIED_BYTES", 0)
+        patch.setattr("skewless.pipelines.embedded.apply.MOST_CARRIED_BYTES", 0)
         flags += [*servers.job_service(), *servers.worker_pool()]
 
         def rows(pipeline):

@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from skewless.storage.clients import client_for, use_flags
 from skewless.storage.locate import locate
+from skewless.storage.object_store import client_for, use_flags
 from support import Read, send_answer, serving
 
 EMPTY_PAGES = {

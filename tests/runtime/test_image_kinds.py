@@ -10,7 +10,7 @@ import tensorflow as tf
 from PIL import Image, ImageCms, PngImagePlugin
 
 import skewless
-from skewless.transforms.images.pixels import pixel_bytes
+from skewless.transforms.images import pixel_bytes
 from skewless.transforms.values import ImagePlan
 from support import Read, rejects, scalars, stored
 

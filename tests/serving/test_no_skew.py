@@ -16,7 +16,7 @@ from skewless.columns.coerce import coerce
 from skewless.columns.dates import are_served
 from skewless.schemas.manifest import ColumnSpec
 from skewless.schemas.spelling import Spelling
-from skewless.serving.text_inputs import from_text
+from skewless.serving.export.text_inputs import from_text
 from support import serve, stored
 
 ROWS = 150

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 import skewless
 from skewless.cli.main import main
-from skewless.transforms.traced import TracedTransform
+from skewless.transforms.saved import TracedTransform
 from support import serve, small_model, trips, trips_job, write_csv
 
 

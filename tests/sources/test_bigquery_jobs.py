@@ -7,10 +7,10 @@ import pytest
 
 from skewless import JobError
 from skewless.pipelines.jobs import load_job
-from skewless.pipelines.new_source import source_section
-from skewless.schemas.job_file.table_names import table_parts
-from skewless.sources.bigquery import queries
-from skewless.sources.bigquery.connection import Endpoints
+from skewless.pipelines.new_data import source_section
+from skewless.schemas.names import table_parts
+from skewless.sources.bigquery import session
+from skewless.sources.bigquery.clients import Endpoints
 from support import Read
 
 JOB = {"schema": {"x": "int"}, "features": {"x": []}}
@@ -61,7 +61,7 @@ def test_a_name_is_taken_as_googles_tools_write_it(name, parts):
 
 
 def test_a_name_stays_a_name_in_a_query():
-    assert queries.select(["a b", "c`, d\\"], "p.d.t") == r"SELECT `a b`, `c\`, d\\` FROM `p.d.t`"
+    assert session.select(["a b", "c`, d\\"], "p.d.t") == r"SELECT `a b`, `c\`, d\\` FROM `p.d.t`"
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_a_name_stays_a_name_in_a_query():
     ],
 )
 def test_only_the_outermost_order_counts(query, is_ordered):
-    assert queries.is_ordered(query) == is_ordered
+    assert session.is_ordered(query) == is_ordered
 
 
 def test_new_data_takes_the_place_of_the_fitted_query():

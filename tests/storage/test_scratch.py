@@ -2,7 +2,7 @@ import os
 import subprocess
 import sys
 
-from skewless.storage.scratch import Scratch
+from skewless.storage.disk import Scratch
 
 HOLD = """
 import sys

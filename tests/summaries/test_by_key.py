@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from skewless.summaries import by_key
-from skewless.summaries.buckets import bucket_starts
+from skewless.summaries.quantiles import bucket_starts
 from skewless.summaries.summary import Observed
 
 RNG = np.random.default_rng(0)

@@ -17,7 +17,7 @@ from PIL import Image
 
 import skewless
 from skewless.pipelines.sinks import parquet
-from skewless.training import streams
+from skewless.training import epochs
 from support import ROOT, stored
 
 ROWS, MANY = 23, 3_000
@@ -222,9 +222,9 @@ def test_rows_may_repeat_for_ever_unless_there_are_none(counting):
 
 
 def test_a_shuffle_holds_fewer_rows_where_they_are_large(monkeypatch):
-    monkeypatch.setattr(streams, "_POOL_BYTES", 8 * 100)
+    monkeypatch.setattr(epochs, "_POOL_BYTES", 8 * 100)
     source = (pa.record_batch({"n": np.arange(n, n + 10)}) for n in range(0, 1000, 10))
-    first = next(streams.shuffled(source, np.random.default_rng(0), 100_000, 1, True))
+    first = next(epochs.shuffled(source, np.random.default_rng(0), 100_000, 1, True))
     assert max(first["n"].to_pylist()) < 110 == next(source)["n"][0].as_py()
 
 

@@ -14,7 +14,7 @@ from skewless.transforms.fitted import FittedSteps
 from skewless.transforms.ops.common.key_table import table_assets
 from skewless.transforms.ops.common.token_files import token_asset
 from skewless.transforms.raw import raw_tensors
-from skewless.transforms.user_code.inputs import input_tensor
+from skewless.transforms.user_code.function import input_tensor
 from skewless.transforms.writing import UNSEEN, writing_module
 
 ROWS = 500_000

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from skewless.transforms.ops.common.time_zones import changes_of, local_seconds
+from skewless.transforms.ops.date_part import changes_of, local_seconds
 
 
 @pytest.mark.parametrize(

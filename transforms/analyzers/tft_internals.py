@@ -18,8 +18,8 @@ from typing import Any
 
 import numpy as np
 
+from ...schemas.lazy import LazyModule, Tensor, tf, tft
 from ...schemas.manifest import GRAPH, TRANSFORMED_METADATA
-from ..lazy import LazyModule, Tensor, tf, tft
 from ..ops.common.token_files import RECORDS_SUFFIX
 from .analyzer import Analyzer, Call
 from .combined import Combined, CombinedByKey, QuantilesByKey

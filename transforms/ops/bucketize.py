@@ -11,19 +11,17 @@ import pyarrow as pa
 
 from ...columns.arrays import list_parts
 from ...schemas.errors import InvalidSetting
+from ...schemas.lazy import tf
 from ...schemas.op import Extent, Op
 from ...schemas.options import option
 from ...schemas.value_type import ValueType
-from ...summaries.buckets import bucket_starts
 from ...summaries.by_key import Columns, DistributionByKey, PerKey
-from ...summaries.quantiles import Distribution
+from ...summaries.quantiles import Distribution, bucket_starts
 from ...summaries.summary import Summary
 from ..fitted import Fitted
-from ..lazy import tf
 from ..values import SLACK, Values
 from .common import needs
-from .common.key_table import check_size, column_of
-from .common.per_key import Parameters, PerKeyOp
+from .common.key_table import Parameters, PerKeyOp, check_size, column_of
 
 _INT64 = np.iinfo(np.int64)
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from ...schemas.errors import printable, shortened
 from ...schemas.expressions.tree import CONSTANT, INPUT, Node
+from ...schemas.lazy import Tensor, tf
 from ...schemas.op import Op
 from ..fitted import Fitted
-from ..lazy import Tensor, tf
 from ..values import Values
 from .common.arithmetic import ON_FLOATS, ON_INTS, floats, to_int
 

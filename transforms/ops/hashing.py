@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ...schemas.lazy import tf
 from ...schemas.op import Extent, Op
 from ...schemas.options import option
 from ...schemas.value_type import ValueType
 from ..fitted import Fitted
-from ..lazy import tf
 from ..values import Values
 from .common import needs
 

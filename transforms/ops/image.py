@@ -7,13 +7,13 @@ import numpy as np
 from pydantic import Field
 
 from ...schemas.errors import InvalidSetting
+from ...schemas.lazy import Tensor, tf
 from ...schemas.op import Op, WrongInput
 from ...schemas.options import option
 from ...schemas.value_type import ValueType
 from ...summaries.moments import ChannelMoments
 from ...summaries.summary import Summary
 from ..fitted import Fitted
-from ..lazy import Tensor, tf
 from ..values import ImagePlan, Values
 
 

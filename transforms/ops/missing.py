@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ...schemas.errors import InvalidSetting, quoted
+from ...schemas.lazy import tf
 from ...schemas.op import Extent, Op, WrongInput
 from ...schemas.settings import epoch_seconds
 from ...schemas.value_type import ValueType
@@ -15,7 +16,6 @@ from ...summaries.quantiles import Distribution
 from ...summaries.summary import Summary
 from ...summaries.tokens import TokenCounts
 from ..fitted import Fitted
-from ..lazy import tf
 from ..values import Values
 from .common import needs
 

@@ -8,13 +8,13 @@ import numpy as np
 from pydantic import Field
 
 from ...schemas.errors import InvalidSetting
+from ...schemas.lazy import tf
 from ...schemas.op import Op
 from ...schemas.options import option
 from ...schemas.value_type import ValueType
 from ...summaries.quantiles import Distribution
 from ...summaries.summary import Summary
 from ..fitted import Fitted
-from ..lazy import tf
 from ..values import Values, is_missing
 from .common import needs
 

@@ -1,4 +1,4 @@
-"""Ops that shift and scale numbers by train's moments."""
+"""Ops that shift and scale numbers, by train's moments or by its quantiles."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,17 +6,20 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ...schemas.lazy import tf
+from ...schemas.op import Op
 from ...schemas.value_type import ValueType
 from ...summaries.by_key import Columns, MomentsByKey, PerKey, gap
 from ...summaries.moments import Moments
+from ...summaries.quantiles import Distribution
 from ...summaries.summary import Summary
-from ..fitted import Fitted
-from ..lazy import tf
-from ..values import Values
+from ..fitted import Fitted, array_asset
+from ..values import SLACK, Values
 from .common import needs
-from .common.per_key import Parameters, PerKeyOp, host_parameter
+from .common.key_table import Parameters, PerKeyOp, host_parameter
 
 _EXACT_IN_FLOAT64 = 2**53
+_MOST_POINTS = 10_000
 
 
 @dataclass(frozen=True)
@@ -111,3 +114,85 @@ class MinMax(_Scaling):
 
     def unit(self, table: pa.Table) -> np.ndarray:
         return gap(table["max"].to_numpy(), table["min"].to_numpy())
+
+
+@dataclass(frozen=True)
+class _ByQuantiles(Op):
+    reads_as = "amount"
+
+    def result(self, given: ValueType) -> ValueType:
+        needs.number(given)
+        return given.with_base("float")
+
+    def summary(self) -> Summary:
+        return Distribution()
+
+
+@dataclass(frozen=True)
+class RobustScale(_ByQuantiles):
+    """(x - median) / interquartile range. A range of 0 counts as 1."""
+
+    name = "robust_scale"
+
+    def fit(self, summary: Distribution) -> dict[str, Any]:
+        low, median, high = map(summary.quantile, (0.25, 0.5, 0.75))
+        return {"median": median, "interquartile_range": high - low}
+
+    def apply(self, x: Values, fitted: Fitted) -> Values:
+        median, unit = (tf.constant(value, tf.float64) for value in _median_and_unit(fitted))
+        return x.with_flat(x.unless_missing(tf.math.divide_no_nan(x.floats() - median, unit), 0))
+
+    def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
+        median, unit = _median_and_unit(fitted)
+        return values.astype(np.float64) * unit + median
+
+
+def _median_and_unit(fitted: Fitted) -> tuple[float, float]:
+    return fitted["median"], fitted["interquartile_range"] or 1.0
+
+
+@dataclass(frozen=True)
+class QuantileScale(_ByQuantiles):
+    """A value's rank in train, from 0 to 1. Equal values get the middle of their ranks."""
+
+    name = "quantile_scale"
+    shown = ("min", "median", "max", "points")
+
+    def fit(self, summary: Distribution) -> dict[str, Any]:
+        """Each point is a value, with the first and the last rank that it has."""
+        points = np.zeros((3, 0))
+        if len(summary.values) > 1:
+            ends, top = np.cumsum(summary.weights), summary.count - 1
+            ranks = np.linspace(0, top, _MOST_POINTS)
+            kept = np.unique(np.searchsorted(ends, ranks, "right"))
+            firsts, lasts = (ends - summary.weights)[kept] / top, (ends - 1)[kept] / top
+            points = np.stack([summary.values[kept].astype(float), firsts, lasts])
+            if summary.max > points[0, -1]:  # the last point pools several values
+                points[2, -1] = points[1, -1]
+                points = np.column_stack([points, [summary.max, 1, 1]])
+        shown = {"min": summary.quantile(0), "median": summary.quantile(0.5)}
+        shown |= {"max": summary.quantile(1), "points": points.shape[1]}
+        return shown | {"table": array_asset(points)}
+
+    def apply(self, x: Values, fitted: Fitted) -> Values:
+        flat = x.unless_missing(x.floats(), 0)
+        if not fitted["points"]:
+            ranks = (1 + tf.sign(flat - tf.constant(fitted["median"], tf.float64))) / 2
+            return x.with_flat(x.unless_missing(ranks, 0.5))
+        values, firsts, lasts = fitted.array("table")
+        slack, middles = np.abs(values) * SLACK, (firsts + lasts) / 2
+        middles[[0, -1]] = 0, 1
+        after = tf.searchsorted(tf.constant(values - slack), flat, "right", tf.int64)
+        below = tf.maximum(after - 1, 0)
+        following = [np.append(own[1:], own[-1]) for own in (values, firsts)]
+        table = np.column_stack([values, slack, middles, lasts, *following])
+        value, near, middle, start, limit, end = tf.unstack(tf.gather(table, below), 6, 1)
+        between = start + (end - start) * tf.math.divide_no_nan(flat - value, limit - value)
+        ranks = tf.where(flat <= value + near, middle, between)
+        return x.with_flat(x.unless_missing(ranks, 0.5))
+
+    def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
+        if not fitted["points"]:
+            return np.full(values.shape, float(fitted["median"]))
+        points, firsts, lasts = fitted.array("table")
+        return np.interp(values, np.column_stack([firsts, lasts]).ravel(), np.repeat(points, 2))

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from ...schemas.errors import InvalidSetting
+from ...schemas.lazy import Tensor, tf
 from ...schemas.op import Extent, Op, WrongInput
 from ...schemas.options import option
 from ...schemas.value_type import ValueType
 from ...summaries.summary import Summary
 from ...summaries.tokens import DocumentCounts
 from ..fitted import Fitted
-from ..lazy import Tensor, tf
 from ..values import Values, list_of_each_item
 from .common import needs
 

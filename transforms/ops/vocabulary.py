@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from ...columns.arrays import as_text
 from ...schemas.errors import InvalidSetting, JobError, brief, quoted
+from ...schemas.lazy import tf
 from ...schemas.op import Extent, Op
 from ...schemas.options import option
 from ...schemas.value_type import ValueType
@@ -18,7 +19,6 @@ from ...storage.location import Location
 from ...summaries.summary import Summary
 from ...summaries.tokens import TokenCounts
 from ..fitted import Fitted
-from ..lazy import tf
 from ..values import Values
 from .common import needs
 from .common.token_files import read_tokens, token_asset, token_table, tokens_of

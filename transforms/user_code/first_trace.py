@@ -7,15 +7,13 @@ from typing import Any
 
 from ...schemas.errors import JobError, quoted, suggestion
 from ...schemas.job import FunctionOutput, Job
+from ...schemas.lazy import tf
 from ...schemas.value_type import ValueType
-from ...storage.scratch import Scratch
+from ...storage.disk import Scratch
 from ..analyzers import tft_internals
-from ..analyzers.dataflow import Dependencies
-from ..analyzers.survey import Survey, survey
-from ..lazy import tf
+from ..analyzers.survey import Dependencies, Survey, survey
 from ..raw import raw_signature
-from .function import UserFunction
-from .inputs import spec_of
+from .function import UserFunction, spec_of
 
 _SHOWN = 5
 

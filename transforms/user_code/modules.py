@@ -1,9 +1,10 @@
-"""Imports a user's modules for a while, so that an edit is never stale."""
+"""Imports a user's modules for a while, with stand-ins for the TFX packages that are absent."""
 
 from __future__ import annotations
 
 import contextlib
 import importlib
+import importlib.machinery
 import os
 import sys
 import threading
@@ -11,10 +12,96 @@ import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
+_PACKAGES = ("tfx", "ml_metadata", "keras_tuner", "kerastuner", "tflite_support", "flax")
 _NAME = "skewless_user_module"
 _LOCK = threading.RLock()
+
+
+class AbsentName(Exception):
+    def __init__(self, name: str) -> None:
+        package = name.partition(".")[0]
+        super().__init__(
+            f"the function needs {name}, but {package} is not installed. Only the trainer's code "
+            f"may use it: write this part without {package}, or install it."
+        )
+
+
+class AbsentPackages:
+    """An import hook. While the module loads, their names work as types, bases and decorators."""
+
+    def __init__(self) -> None:
+        self.names: list[str] = []
+        self.is_loading = True
+
+    def admits(self, error: ModuleNotFoundError) -> bool:
+        """Adds the package that the module failed to import, if it is one of TFX's family."""
+        name = error.name or ""
+        is_family = name in _PACKAGES or (name.startswith("tensorflow_") and "." not in name)
+        if is_new := is_family and name not in self.names:
+            self.names.append(name)
+        return is_new
+
+    @contextlib.contextmanager
+    def importable(self) -> Iterator[None]:
+        sys.meta_path.append(self)
+        self.is_loading = True
+        try:
+            yield
+        finally:
+            sys.meta_path.remove(self)
+            for name in [name for name in sys.modules if name.partition(".")[0] in self.names]:
+                if isinstance(sys.modules[name], _Absent):
+                    del sys.modules[name]
+
+    def find_spec(self, name: str, *_: Any, **__: Any) -> Any:
+        if name.partition(".")[0] not in self.names:
+            return None
+        loader: Any = self
+        return importlib.machinery.ModuleSpec(name, loader, is_package=True)
+
+    def create_module(self, spec: Any) -> ModuleType:
+        return _Absent(spec.name, self)
+
+    def exec_module(self, module: ModuleType) -> None:
+        if not self.is_loading:
+            raise AbsentName(module.__name__)
+
+
+class _Absent(ModuleType):
+    """A module, or anything that is taken from one. What would need its value is an error."""
+
+    def __init__(self, name: str, packages: AbsentPackages) -> None:
+        super().__init__(name)
+        self.__packages = packages
+
+    def __fail(self, *_: Any, **__: Any) -> NoReturn:
+        raise AbsentName(self.__name__)
+
+    def __derived(self, *_: Any, **__: Any) -> _Absent:
+        return self if self.__packages.is_loading else self.__fail()
+
+    __bool__ = __str__ = __format__ = __iter__ = __len__ = __index__ = __float__ = __fail
+    __add__ = __radd__ = __mul__ = __rmul__ = __sub__ = __rsub__ = __lt__ = __gt__ = __fail
+    __call__ = __getitem__ = __or__ = __ror__ = __derived
+
+    def __getattr__(self, name: str) -> _Absent:
+        if name.startswith("__") and name != "__version__":
+            raise AttributeError(name)
+        return _Absent(f"{self.__name__}.{name}", self.__packages).__derived()
+
+    def __eq__(self, other: object) -> bool:
+        return self.__derived() is other
+
+    def __hash__(self) -> int:
+        return id(self.__derived())
+
+    def __repr__(self) -> str:
+        return f"<{self.__name__}, which is not installed>"
+
+    def __mro_entries__(self, bases: Any) -> tuple[type]:
+        return (type("Absent", (), {"__new__": self.__fail}),)
 
 
 @contextlib.contextmanager

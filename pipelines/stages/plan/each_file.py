@@ -9,8 +9,9 @@ from typing import ClassVar, TypeVar
 from ....runtime.filtering import is_ruled_out
 from ....schemas.conditions import Condition
 from ....schemas.job import ReadSettings
-from ....sources.base import Planner, SourceFile, folded
+from ....sources.base import Planner, SourceFile
 from ....sources.file_search import SourceFiles
+from ....sources.names import folded
 from ....sources.registry import formats
 from ....storage.location import Location
 from ..stage import Artifact, ParallelStage

@@ -10,7 +10,7 @@ from ....sources.base import Planner, SourceFile
 from ....sources.common.blocks import Block, Survey, blocks_of, survey
 from ....sources.common.cuts import cut, is_utf8
 from ....sources.file_search import SourceFiles
-from ....sources.spellings.clues import Clues
+from ....sources.spellings.evidence import Clues
 from ....sources.spellings.search import Question, answers, possible_questions, take_answers
 from ..stage import Artifact, ParallelStage
 from .each_file import Started

@@ -15,7 +15,7 @@ from apache_beam.testing.util import assert_that, equal_to
 from apache_beam.transforms import trigger, window
 
 import skewless.beam
-from skewless.pipelines.embedded import apply, pinned
+from skewless.pipelines.embedded import apply
 from skewless.transforms.saved import SavedTransform
 from support import ROOT
 
@@ -59,7 +59,7 @@ def test_the_result_is_a_pcollection_and_rejects_are_counted():
 )
 def test_each_result_has_its_rows_timestamp_and_windows(windows, starts, collect, monkeypatch):
     """There are several batches, so some end while another window's row is being processed."""
-    monkeypatch.setattr(apply, "_BATCH_ROWS", 4)
+    monkeypatch.setattr("skewless.pipelines.embedded.apply._BATCH_ROWS", 4)
 
     def element(n):
         value = {0: row("bad"), 1: pa.Table.from_pylist([row(n)])}.get(n % 5, row(n))
@@ -146,7 +146,7 @@ def test_a_small_fit_travels_with_the_pipeline(tmp_path, collect):
 
 @pytest.mark.usefixtures("fresh_process")
 def test_a_large_fit_is_read_by_each_process_and_never_mixed(tmp_path, collect, monkeypatch):
-    monkeypatch.setattr(pinned, "MOST_CARRIED_BYTES", 0)
+    monkeypatch.setattr("skewless.pipelines.embedded.apply.MOST_CARRIED_BYTES", 0)
     folder = shutil.copytree(KEYED, tmp_path / "out")
     (first, _), (second, _), (third, numbers), (last, more) = (
         built(folder, collect) for _ in range(4)

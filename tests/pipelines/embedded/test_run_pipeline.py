@@ -14,7 +14,6 @@ from apache_beam.testing import test_stream
 from apache_beam.transforms import window
 
 import skewless.beam
-from skewless.pipelines.embedded import spill
 from skewless.sources import memory
 from skewless.storage.locate import locate
 from skewless.storage.publishing import publishing
@@ -43,8 +42,8 @@ def numbers(count=3, runner="FnApiRunner"):
 def test_two_runs_on_every_kind_of_element_in_sliding_windows_with_every_bundle_replayed(
     home, tmp_path, collect, monkeypatch
 ):
-    monkeypatch.setattr(spill, "_BATCH_ROWS", 3)
-    monkeypatch.setattr(spill, "_FILE_BYTES", 1000)
+    monkeypatch.setattr("skewless.pipelines.embedded.run._BATCH_ROWS", 3)
+    monkeypatch.setattr("skewless.pipelines.embedded.run._FILE_BYTES", 1000)
     spilled, write = [], memory.spill_file
     monkeypatch.setattr(
         memory, "spill_file", lambda *given: spilled.append(write(*given)) or spilled[-1]
@@ -110,8 +109,8 @@ def test_a_bundle_that_fails_after_it_spilled_is_tried_again_and_clears_earlier_
     """Beam's bundle-based runner tries a bundle up to four times."""
     unused = numbers() | skewless.beam.Run(JOB, output=home / "out")
     (left,) = os.listdir(home)
-    monkeypatch.setattr(spill, "_BATCH_ROWS", 2)
-    monkeypatch.setattr(spill, "_FILE_BYTES", 1)
+    monkeypatch.setattr("skewless.pipelines.embedded.run._BATCH_ROWS", 2)
+    monkeypatch.setattr("skewless.pipelines.embedded.run._FILE_BYTES", 1)
     spilled, write = [], memory.spill_file
 
     def failing_twice(*given):

@@ -12,10 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import skewless
-from skewless.columns.examples import Field
-from skewless.pipelines.sinks import parquet
+from skewless.columns.tfrecord import Field
+from skewless.pipelines.sinks import parquet, sink_for
 from skewless.pipelines.sinks.base import PieceWriter, Slice
-from skewless.pipelines.sinks.registry import sink_for
 from skewless.schemas.manifest import FeatureSpec
 from skewless.schemas.settings import OutputSettings
 from skewless.storage.disk import LocalPath

@@ -13,7 +13,8 @@ import skewless
 import skewless.beam
 from skewless.cli.main import main
 from skewless.pipelines.sinks import parquet
-from skewless.pipelines.stages.shards import assemble, dealing, mix
+from skewless.pipelines.stages import shard_plan
+from skewless.pipelines.stages.shards import Assemble
 from skewless.storage.disk import LocalPath
 from support import numbers_job, scalars, trips, trips_job, write_csv
 
@@ -42,7 +43,7 @@ def test_it_has_the_splits_and_shards_of_its_twin(output, trips_output):
 
 
 def test_a_shuffle_in_rounds_has_the_order_of_its_twin(tmp_path, monkeypatch):
-    monkeypatch.setattr(mix, "FAN_IN", 3)
+    monkeypatch.setattr("skewless.pipelines.stages.shards.FAN_IN", 3)
     monkeypatch.setattr(parquet, "GROUP_ROWS", 200)
     job = numbers_job(tmp_path, 2500, shuffle=True, shards=2)
     twin = skewless.run(job, output=tmp_path / "twin")
@@ -57,11 +58,11 @@ def test_a_resumed_run_links_pieces_of_a_shards_size(tmp_path, monkeypatch, shar
     def fail(*_):
         raise ConnectionError("the disk fell off")
 
-    monkeypatch.setattr(dealing, "SHARD_BYTES", 8 * shard_rows)
+    monkeypatch.setattr(shard_plan, "SHARD_BYTES", 8 * shard_rows)
     job = numbers_job(tmp_path, 3000, format="parquet")
     job["source"]["range_bytes"] = 500
     with monkeypatch.context() as patch, pytest.raises(skewless.SkewlessError, match="fell off"):
-        patch.setattr(assemble.Assemble, "run", fail)
+        patch.setattr(Assemble, "run", fail)
         skewless.run(job, resume=True)
     assert not (tmp_path / "out").exists()
     pieces = {file.stat().st_ino for file in tmp_path.glob(".out*/*Write-files-train/*")}

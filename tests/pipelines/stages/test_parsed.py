@@ -19,7 +19,7 @@ from skewless.pipelines.stages.describe import Describe
 from skewless.pipelines.stages.merge import Merge
 from skewless.pipelines.stages.scan import Scan
 from skewless.sources.delimited.reader import Delimited
-from skewless.transforms.cleaning import flat_values
+from skewless.transforms.raw import flat_values
 from skewless.transforms.saved import SavedTransform
 from support import Read, numbers_job, rejects, scalars, stored, write_csv
 

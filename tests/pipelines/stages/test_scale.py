@@ -9,10 +9,9 @@ import numpy as np
 import pytest
 
 import skewless
-from skewless.pipelines.runners.worker import Worker
+from skewless.pipelines.runners.chain import Worker
 from skewless.pipelines.sinks import tfrecord
-from skewless.pipelines.stages.merge import rounds
-from skewless.pipelines.stages.shards import dealing, mix
+from skewless.pipelines.stages import merge, shard_plan
 from skewless.pipelines.stages.stage import Chain, ParallelStage
 from skewless.storage.disk import LocalPath
 from skewless.storage.workspace import Workspace
@@ -48,8 +47,8 @@ def reads(monkeypatch):
 
 
 def test_a_tree_of_merges_and_vocabularies_split_by_hash_fit_exactly(tmp_path, monkeypatch, reads):
-    monkeypatch.setattr(rounds, "FAN_IN", 8)
-    monkeypatch.setattr(rounds, "SHARE_BYTES", 10_000)
+    monkeypatch.setattr(merge, "FAN_IN", 8)
+    monkeypatch.setattr(merge, "SHARE_BYTES", 10_000)
     rng = np.random.default_rng(0)
     words, codes = [f"w{n % 900}" for n in rng.zipf(1.1, 3000)], rng.zipf(1.1, 3000) % 700
     xs = rng.integers(0, 1000, 3000)
@@ -98,8 +97,8 @@ def test_a_tree_of_merges_and_vocabularies_split_by_hash_fit_exactly(tmp_path, m
 def test_a_shuffle_in_rounds_mixes_every_row_once_with_few_reads_by_each_task(
     tmp_path, monkeypatch, reads, shard_bytes, settings
 ):
-    monkeypatch.setattr(mix, "FAN_IN", 4)
-    monkeypatch.setattr(dealing, "SHARD_BYTES", shard_bytes)
+    monkeypatch.setattr("skewless.pipelines.stages.shards.FAN_IN", 4)
+    monkeypatch.setattr(shard_plan, "SHARD_BYTES", shard_bytes)
     monkeypatch.setattr(tfrecord, "_FRAME_BYTES", 500)
     job = numbers_job(tmp_path, 6000, shuffle=True, **settings)
     job["source"]["range_bytes"] = 600
@@ -119,8 +118,8 @@ def test_a_shuffle_in_rounds_mixes_every_row_once_with_few_reads_by_each_task(
 
 
 def test_rounds_give_the_same_shards_for_any_number_of_workers(tmp_path, monkeypatch):
-    monkeypatch.setattr(mix, "FAN_IN", 3)
-    monkeypatch.setattr(rounds, "FAN_IN", 3)
+    monkeypatch.setattr("skewless.pipelines.stages.shards.FAN_IN", 3)
+    monkeypatch.setattr(merge, "FAN_IN", 3)
     job = numbers_job(tmp_path, 3000, shuffle=True, shards=2) | {"features": {"n": ["z_score"]}}
     job["splits"] = {"fractions": {"train": 0.999, "eval": 0.001, "test": 0}}
     one, three = (
@@ -159,7 +158,7 @@ def test_a_gzipped_output_needs_about_twice_its_size(tmp_path, monkeypatch, sett
         finish(self, *results)
 
     monkeypatch.setattr(Worker, "finish", measured)
-    monkeypatch.setattr(mix, "FAN_IN", 2)
+    monkeypatch.setattr("skewless.pipelines.stages.shards.FAN_IN", 2)
     job = numbers_job(tmp_path, 20_000, compression="gzip", sample_rows=0, **settings)
     job["source"]["range_bytes"] = 20_000
     job["features"] = {"n": [], "wide": {"from": "n", "ops": [{"hash": 500}, "one_hot"]}}

@@ -8,7 +8,7 @@ import math
 import operator
 from collections.abc import Callable
 
-from ...lazy import Tensor, tf
+from ....schemas.lazy import Tensor, tf
 
 EARTH_RADIUS_KM = 6371.0088
 

@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 
 from ....columns import tfrecord, wire
 from ....columns.arrays import as_text, binary_parts
+from ....columns.tensors import to_tensor
+from ....schemas.lazy import tf
 from ....storage.location import Location
 from ...fitted import Asset, Fitted, numbered
-from ...lazy import tf
-from ...raw import to_tensor
 
 RECORDS_SUFFIX = ".tfrecord.gz"
 

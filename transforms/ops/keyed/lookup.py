@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ....columns.arrays import as_tokens, list_parts, to_bool_array
+from ....columns.tensors import to_tensor
 from ....schemas.errors import InvalidSetting, counted, quoted
+from ....schemas.lazy import Tensor, tf
 from ....schemas.value_type import ValueType
 from ...fitted import Fitted
-from ...lazy import Tensor, tf
-from ...raw import to_tensor
 from ...values import Values, is_missing
 from ..common.key_table import KeyTableOp, column_of, gathered, key_rows, read_table, table_assets
 

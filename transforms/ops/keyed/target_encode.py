@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from ....schemas.errors import InvalidSetting, brief, counted, quoted
+from ....schemas.lazy import Tensor, tf
 from ....schemas.op import Extent, Op
 from ....schemas.options import option
 from ....schemas.value_type import ValueType
 from ....summaries.by_key import TargetByKey
 from ....summaries.summary import Summary
 from ...fitted import Fitted
-from ...lazy import Tensor, tf
 from ...values import Values
 from ..common import needs
 from ..common.key_table import (

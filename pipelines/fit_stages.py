@@ -1,0 +1,102 @@
+"""The stages from a job's ranges to its fitted values, which `run` and `preview` share."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from ..reports.statistics import profile_kinds
+from ..schemas.graph import Fitting, fittings
+from ..schemas.job import Job
+from ..sources.file_search import SourceFiles
+from ..storage.location import Location
+from ..transforms.analyzers.survey import Survey
+from .progress import Progress
+from .stages.graphs import Function, FunctionGraph, SaveFunction
+from .stages.known_values import FitKnown
+from .stages.merge import Fit, Merge, add_merge
+from .stages.plan import Ranges, add_plan
+from .stages.scan import CheckRows, Scan
+from .stages.stage import Artifact, Chain, Stage
+from .stages.summaries import Summaries
+
+if TYPE_CHECKING:
+    from .runners.runner import Runner
+
+Analysis = Callable[..., Stage[FunctionGraph]]
+"""Makes the stage for a function whose analyzers need tf.Transform's pipeline."""
+
+
+def add_fitting(
+    chain: Chain,
+    job: Job,
+    ranges: Artifact[Ranges],
+    known: dict[str, Artifact[Any]],
+    function: Function | None,
+    analyze: Analysis | None,
+    side_tables: Mapping[str, SourceFiles],
+    *,
+    for_output: bool = True,
+) -> tuple[Artifact[Summaries], Artifact[Fit], Artifact[FunctionGraph] | None]:
+    """The first scan's summaries, the fit, and the fitted function.
+
+    Only `for_output` does it profile the columns and pick a sample.
+    """
+    survey = function.survey if function else Survey()
+    rows, features = job.rows, job.features
+    plan = fittings(features.values(), survey.phases)
+    passes = max([survey.phases, *(each.scan or 0 for each in plan.values())])
+    given = chain.given("function", function) if function else None
+    surveyed = chain.given("survey", survey) if function else None
+
+    fit = _fit_known(chain, job, plan, known, side_tables)
+    summaries, saved = None, None
+    for number in range(1, passes + 1):
+        describes = for_output and number == 1
+        profiles = profile_kinds(job.schema, features, survey.column_uses()) if describes else {}
+        to_analyze = given if survey.in_phase(number) else None
+        earlier_passes = (fit, summaries, saved, to_analyze)
+        scanned = chain.add(
+            Scan(
+                *(ranges, rows, features, plan, profiles, number, *earlier_passes),
+                has_function=function is not None,
+                sample_rows=job.output.sample_rows if describes else 0,
+            )
+        )
+        if summaries is None:
+            summaries = scanned
+            chain.add(CheckRows(ranges, summaries, rows))
+        fit = add_merge(chain, Merge(scanned, plan, surveyed, features, known, fit))
+        if given and number == survey.phases:
+            saved = chain.add(
+                analyze(ranges, rows) if analyze else SaveFunction(ranges, fit, given)
+            )
+    assert summaries and fit
+    return summaries, fit, saved
+
+
+def _fit_known(
+    chain: Chain,
+    job: Job,
+    plan: dict[str, Fitting],
+    known: Mapping[str, Artifact[Any]],
+    files: Mapping[str, SourceFiles],
+) -> Artifact[Fit] | None:
+    without_rows = {key: values for key, values in known.items() if plan[key].scan is None}
+    tables = {}
+    for number, (name, table) in enumerate(job.lookups.items()):
+        found = chain.given(f"lookup-{number}", files[name])
+        tables[name] = table, add_plan(chain, found, table.rows.reading, table.rows.where)
+    return chain.add(FitKnown(plan, without_rows, tables)) if without_rows or tables else None
+
+
+def through_beam(
+    function: Function, runner: Runner, target: Location, progress: Progress
+) -> Analysis:
+    from .runners.analyze import Analyze
+
+    runner.options.check_shared_temp(target)
+    if function.survey.beam_note:
+        progress.note(function.survey.beam_note)
+    return functools.partial(Analyze, function=function, runner=runner)

@@ -1,0 +1,171 @@
+"""Saves the graphs with their fitted values: a preprocessing_fn's, and then the job's."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+from ...schemas.graph import Step
+from ...schemas.lazy import Tensor
+from ...schemas.manifest import (
+    ASSETS,
+    GRAPH,
+    PIXELS_GRAPH,
+    RAW_METADATA,
+    TRANSFORMED_METADATA,
+    ColumnSpec,
+    FeatureSpec,
+)
+from ...schemas.value_type import ValueType
+from ...storage.disk import LocalPath
+from ...storage.location import Location
+from ...transforms.analyzers.survey import Survey
+from ...transforms.analyzers.tracing import Analyzed, FunctionTracer, described
+from ...transforms.evaluation import (
+    Features,
+    function_outputs,
+    refuse_if_too_wide,
+    save_traced,
+    traced,
+)
+from ...transforms.images import save_pixels_graph
+from ...transforms.metadata import add_vocabulary_names, describe_sequences, raw_specs, write_schema
+from ...transforms.raw import cleaned
+from ...transforms.saved import SavedTransform, TracedTransform
+from ...transforms.user_code.function import UserFunction
+from ...transforms.writing import writing_module
+from .merge import Fit
+from .plan import Ranges
+from .stage import Artifact, Stage
+
+
+@dataclass(frozen=True)
+class Function:
+    """A preprocessing_fn, and what the launcher's trace found in it."""
+
+    code: UserFunction
+    survey: Survey
+
+    def tracer(self, ranges: Ranges, fit: Fit | None, scratch: str) -> FunctionTracer:
+        return FunctionTracer(
+            self.code, self.survey, ranges.columns, fit.results(scratch) if fit else {}
+        )
+
+
+@dataclass(frozen=True)
+class FunctionGraph:
+    """A preprocessing_fn as tf.Transform saved it."""
+
+    folder: Location
+    features: dict[str, FeatureSpec]
+    digest: str
+
+    @classmethod
+    def of(
+        cls, folder: Location, local: str, graph: TracedTransform, survey: Survey, found: Analyzed
+    ) -> FunctionGraph:
+        """`local` has the same files."""
+        return cls(folder, described(LocalPath(local), graph, survey, found), graph.digest())
+
+    def loaded(self, scratch: str) -> SavedTransform:
+        return SavedTransform((self.folder / GRAPH).on_disk(scratch))
+
+
+@dataclass
+class SaveFunction(Stage[FunctionGraph]):
+    ranges: Artifact[Ranges]
+    fit: Artifact[Fit]
+    function: Artifact[Function]
+    title = "Saving the function"
+
+    def make(self, scratch: str) -> FunctionGraph:
+        function, fit, built = self.function.load(), self.fit.load(), LocalPath(scratch) / "built"
+        graph = function.tracer(self.ranges.load(), fit, scratch).save(scratch, built.path)
+        built.copy_tree_to(folder := self.folder / "fitted")
+        return FunctionGraph.of(folder, built.path, graph, function.survey, fit.analyzed)
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The features that are no model's input."""
+
+    labels: tuple[str, ...]
+    weight: str | None
+    keys: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Graph:
+    """What the graph in the output takes and gives."""
+
+    columns: dict[str, ColumnSpec]
+    """New data may have only some of them."""
+    features: dict[str, FeatureSpec]
+    roles: Roles
+    code_digest: str | None = None
+    """A hash of the graph, if it has users' code, which no op's fitted values describe."""
+    label_steps: dict[str, Step] = field(default_factory=dict)
+    """For a graph of format 1, which can't check labels itself."""
+    has_function: bool = False
+
+    @property
+    def schema(self) -> dict[str, ValueType]:
+        return {name: column.kind for name, column in self.columns.items()}
+
+
+@dataclass
+class SaveGraph(Stage[Graph]):
+    ranges: Artifact[Ranges]
+    fit: Artifact[Fit]
+    schema: dict[str, ValueType]
+    features: dict[str, Step]
+    roles: Roles
+    lookups: dict[str, Step]
+    function: Artifact[FunctionGraph] | None
+    record: str
+    width_limit: int
+    title = "Saving the graph"
+
+    def make(self, scratch: str) -> Graph:
+        built, columns = LocalPath(scratch) / "graph", self.ranges.load().columns
+        function, specs = self.function.load() if self.function else None, {}
+        if function:
+            function.folder.copy_tree_to(built)
+        if self.features:
+            specs = self._save_features(columns, function, built, scratch)
+        specs |= function.features if function else {}
+        dense = {name: spec for name, spec in specs.items() if spec.layout == "dense"}
+        widths = {name: math.prod(n or 0 for n in spec.shape) for name, spec in dense.items()}
+        refuse_if_too_wide(widths, self.width_limit)
+        write_schema(raw_specs(self.schema), built / RAW_METADATA)
+        add_vocabulary_names(specs, built / TRANSFORMED_METADATA)
+        describe_sequences(specs, self.record, built / TRANSFORMED_METADATA)
+        built.copy_tree_to(self.work.output)
+        digest = function.digest if function else None
+        if any(spec.has_plugin for spec in specs.values()):
+            digest = SavedTransform((built / GRAPH).path).digest()
+        return Graph(columns, specs, self.roles, digest, has_function=function is not None)
+
+    def _save_features(
+        self,
+        columns: dict[str, ColumnSpec],
+        function: FunctionGraph | None,
+        folder: LocalPath,
+        scratch: str,
+    ) -> dict[str, FeatureSpec]:
+        """Writes transform_fn, with the function's graph inside it, and transformed_metadata."""
+        fitted = self.fit.load().steps_in(folder / ASSETS)
+        own = function.loaded(scratch) if function else None
+        features = Features(self.features, fitted)
+
+        def transform_fn(raw: dict[str, Tensor]) -> dict[str, Tensor]:
+            outputs = own.inlined(raw) if own else {}
+            return features(cleaned(raw, columns) | function_outputs(outputs)) | outputs
+
+        (folder / GRAPH).make_parents()
+        main, tables = traced(transform_fn, self.schema), fitted.resources()
+        parts = (self.features, self.roles.labels, self.lookups, self.schema, fitted, own)
+        save_traced(main, tables, writing_module(*parts), own, (folder / GRAPH).path)
+        write_schema(features.specs, folder / TRANSFORMED_METADATA)
+        save_pixels_graph(features.images, (folder / PIXELS_GRAPH).path)
+        return features.specs

@@ -1,0 +1,199 @@
+"""Ranges as the first scan keeps them in the workspace, so that no later stage parses them again.
+
+A range's file has an Arrow stream for each batch. A second file says where each lies, and what
+became of the rows that are in none.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import pickle
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ...columns.arrays import dictionary_encoded
+from ...columns.coerce import Cells
+from ...runtime.batch import Batch
+from ...runtime.ledger import Ledger
+from ...runtime.reading import read_batches
+from ...schemas.job import RowSettings
+from ...schemas.value_type import ValueType
+from ...sources.base import Part
+from ...storage.location import Location, stamps_of
+from ...transforms.raw import rows_per_call
+from .stage import Artifact
+
+_ROW_ARRAYS = ("rows", "fold_hashes", "key_hashes")
+
+
+@dataclass(frozen=True)
+class ParsedBatch(Batch):
+    """Its columns are dictionary-encoded, but for lists and images."""
+
+    rows_per_call: int = 1
+    """As for the columns before they were encoded."""
+    sample_ids: Mapping[int, str] = field(default_factory=dict)
+    """For its rows that are in the sample, by their index among those that the reader gave."""
+    pixels: Mapping[str, str] = field(default_factory=dict)
+    """For an image feature that is decoded already, the column that now holds its pixels."""
+
+    @classmethod
+    def of(
+        cls, batch: Batch, schema: Mapping[str, ValueType], sampled: Mapping[int, str]
+    ) -> ParsedBatch:
+        columns = {
+            name: dictionary_encoded(array) if _is_scalar(schema[name]) else array
+            for name, array in batch.columns.items()
+        }
+        return cls(
+            **vars(replace(batch, columns=columns)),
+            rows_per_call=rows_per_call(batch.columns, schema),
+            sample_ids={batch.rows.item(row): name for row, name in sampled.items()},
+        )
+
+    def sampled(self) -> dict[int, str]:
+        """The ids in the sample, by position among the rows that it still has."""
+        positions = np.flatnonzero(np.isin(self.rows, list(self.sample_ids))).tolist()
+        return {row: self.sample_ids[self.rows.item(row)] for row in positions}
+
+
+def _is_scalar(kind: ValueType) -> bool:
+    return not kind.depth and kind.base != "image"
+
+
+class _Stored(NamedTuple):
+    number: int
+    """Its place among the batches that reading the range gives."""
+    start: int
+    end: int
+    split: str | None
+    part_starts: np.ndarray
+    rows_per_call: int
+    sample_ids: Mapping[int, str]
+    pixels: Mapping[str, str]
+
+
+class _Index(NamedTuple):
+    ledger: Ledger
+    batches: list[_Stored]
+
+
+class RangeWriter:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._size = file, 0
+        self.index = _Index(Ledger(keeps_all=True), [])
+
+    def add(self, number: int, batch: ParsedBatch) -> None:
+        own = {name: a for name in _ROW_ARRAYS if (a := getattr(batch, name)) is not None}
+        own["rows"] = batch.rows.astype(np.min_scalar_type(batch.rows[-1]))
+        table = pa.record_batch(own | {f"${name}": a for name, a in batch.columns.items()})
+        with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as stream:
+            stream.write_batch(table)
+        self._file.write(data := sink.getvalue())
+        start, self._size = self._size, self._size + len(data)
+        about = (batch.split, batch.part_starts, batch.rows_per_call, batch.sample_ids)
+        self.index.batches.append(_Stored(number, start, self._size, *about, batch.pixels))
+
+
+@dataclass(frozen=True)
+class ParsedRange:
+    parts: list[Part]
+    file: Location
+    may_have_changed: bool = False
+    """Whether a file of its parts has been written to since the scan began."""
+
+    @property
+    def _index_file(self) -> Location:
+        return self.file.parent / f"{self.file.name}.index"
+
+    @contextlib.contextmanager
+    def writer(self) -> Iterator[RangeWriter]:
+        with self.file.create() as file:
+            yield (writer := RangeWriter(file))
+        self._index_file.write(pickle.dumps(writer.index, pickle.HIGHEST_PROTOCOL))
+
+    def batches(
+        self, settings: RowSettings, ledger: Ledger, only: str | None = None
+    ) -> Iterator[ParsedBatch]:
+        """Of all splits, or `only` one. The ledger gets the entries that reading made."""
+        index: _Index = pickle.loads(self._index_file.read())
+        source = _Source(self.parts, settings, index.ledger)
+        if self.may_have_changed:
+            source.read_again()
+        ledger.add(index.ledger)
+        for stored in (stored for stored in index.batches if only in (None, stored.split)):
+            table = pa.ipc.open_stream(self.file.read(stored.start, stored.end)).read_next_batch()
+            arrays = dict(zip(table.schema.names, table.columns, strict=True))
+            rows, folds, keys = (
+                arrays.pop(name).to_numpy() if name in arrays else None for name in _ROW_ARRAYS
+            )
+            assert rows is not None
+            yield ParsedBatch(
+                {name[1:]: array for name, array in arrays.items()},
+                rows.astype(np.int64),
+                stored.split,
+                functools.partial(source.origin, stored.number),
+                functools.partial(source.cells, stored.number),
+                *(stored.part_starts, folds, keys),
+                *(stored.rows_per_call, stored.sample_ids, stored.pixels),
+            )
+
+
+class _Source:
+    """Only the source has a row's line and text, so it is read again once a row is rejected."""
+
+    def __init__(self, parts: list[Part], settings: RowSettings, first: Ledger) -> None:
+        self._parts, self._settings, self._first = parts, settings, first
+        self._batches: list[Batch] = []
+
+    def read_again(self) -> list[Batch]:
+        """Raises DataError unless it gives the values that it gave at first."""
+        if not self._batches:
+            read = read_batches(self._parts, self._settings, ledger := Ledger())
+            self._batches = [replace(batch, columns={}) for batch in read]
+            ledger.check_same_values(self._first)
+        return self._batches
+
+    def origin(self, number: int, row: int) -> tuple[str, int, str]:
+        return self.read_again()[number].origin(row)
+
+    def cells(self, number: int, rows: np.ndarray) -> dict[str, Cells]:
+        return self.read_again()[number].cells(rows)
+
+
+@dataclass(frozen=True)
+class ParsedRanges:
+    parts: Artifact[list[list[Part]]]
+    folder: Location
+    stamps: Artifact[dict[str, str]]
+
+    def note_stamps(self) -> None:
+        """A later try keeps those that its finished tasks saw."""
+        if not self.stamps.exists():
+            self.stamps.save(stamps_of(_files(self.parts.load())))
+
+    def listed(self) -> list[ParsedRange]:
+        return [ParsedRange(own, self.folder / str(n)) for n, own in enumerate(self.parts.load())]
+
+    def watched(self) -> list[ParsedRange]:
+        """The same, for a last pass. A file that was rewritten in mid-scan gave ranges of two
+        versions, so those of every file that has been written to are compared with it.
+        """
+        ranges, before = self.listed(), self.stamps.load()
+        now = stamps_of(_files(each.parts for each in ranges))
+
+        def has_changed(each: ParsedRange) -> bool:
+            return any(before.get(f.path) != now.get(f.path) for f in _files([each.parts]))
+
+        return [ParsedRange(each.parts, each.file, has_changed(each)) for each in ranges]
+
+
+def _files(ranges: Iterable[list[Part]]) -> set[Location]:
+    """A table's snapshot doesn't change, and an image is read in one piece."""
+    parts = (part for own in ranges for part in own)
+    return {part.data for part in parts if part.file.version is None and not part.file.members}

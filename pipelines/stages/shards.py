@@ -1,0 +1,210 @@
+"""From pieces to shards: the rounds of a shuffle, and the copying.
+
+A round keeps any task from reading, or being read by, many others. Each task takes a slice from a
+few pieces, for a few blocks, and writes one piece. So a partition of P pieces for B blocks becomes
+several partitions, each with a fraction of both.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ...schemas.manifest import SAMPLE, Shard
+from ...schemas.settings import OutputSettings
+from ...storage.location import Location
+from ..sinks.base import Piece, PieceWriter, Sink, Slice
+from . import shard_plan
+from .scan.sample import sample_file
+from .shard_plan import (
+    Pieces,
+    ShufflePartition,
+    equal_runs,
+    round_robin_slices,
+    runs_of_shard_size,
+    shards_and_blocks,
+)
+from .stage import Artifact, Chain, ParallelStage
+
+FAN_IN = 32
+ROUNDS = 2
+"""With assembling, they keep to FAN_IN up to 32,768 pieces, or 4 TB."""
+Shards = dict[str, list[Shard]]
+"""By split."""
+_Assembled = tuple[str, Shard, dict[str, int]]
+"""A split, one of its shards, and the positions of the sampled rows in it."""
+
+
+class _Mixture(NamedTuple):
+    blocks: range
+    slices: list[Slice]
+    sink: Artifact[Sink]
+
+
+@dataclass
+class Mix(ParallelStage[_Mixture, tuple[range, Piece], Pieces]):
+    pieces: Artifact[Pieces]
+    seed: int
+    number: int
+    """From 1."""
+
+    def tasks(self) -> list[_Mixture]:
+        tasks: list[_Mixture] = []
+        given = self.pieces.load()
+        for partitions in given.by_split.values():
+            widest = max(
+                max(len(partition.pieces), len(partition.blocks)) for partition in partitions
+            )
+            rounds = next(n for n in itertools.count(1) if widest <= FAN_IN**n)
+            if (rounds := min(rounds, ROUNDS - self.number + 2)) > 1:
+                for partition in (partition for partition in partitions if partition.pieces):
+                    tasks += _tasks(partition, rounds, given.sink)
+        return tasks
+
+    def run(self, index: int, task: _Mixture) -> tuple[range, Piece]:
+        split = task.slices[0].piece.split
+        data, sink = self.file(str(index), split), task.sink.load()
+        rng = np.random.default_rng([self.seed, index, 1 + self.number])
+        with data.create() as file:
+            writer = PieceWriter(sink, split, data, file, rng)
+            for some in task.slices:
+                for number, records in enumerate(sink.read(some)):
+                    writer.add(records, {} if number else some.sampled())
+            return task.blocks, writer.close()
+
+    def gather(self, results: Iterator[tuple[range, Piece]]) -> Pieces:
+        mixed: dict[str, list[ShufflePartition]] = {}
+        for (split, blocks), own in itertools.groupby(results, lambda r: (r[1].split, r[0])):
+            mixed.setdefault(split, []).append(
+                ShufflePartition([piece for _, piece in own], blocks)
+            )
+        given = self.pieces.load()
+        return replace(given, by_split=given.by_split | mixed)
+
+    def obsolete_folders(self) -> Iterable[Location]:
+        return _folders(self.pieces.load()) - _folders(self.output.load())
+
+
+def _tasks(partition: ShufflePartition, rounds: int, sink: Artifact[Sink]) -> Iterator[_Mixture]:
+    """`rounds` are still to come, this one and assembling among them."""
+    pieces, blocks = partition.pieces, partition.blocks
+    fan_in = math.ceil(len(pieces) ** (1 / rounds))
+    firsts = range(0, len(pieces), fan_in)
+    heaviest = max(sum(piece.bytes for piece in pieces[n : n + fan_in]) for n in firsts)
+    # Enough new partitions for a task's rows to fit in memory.
+    count = min(
+        len(blocks), math.ceil(max(len(blocks) ** (1 / rounds), heaviest / shard_plan.SHARD_BYTES))
+    )
+    edges = [blocks.start + len(blocks) * n // count for n in range(count + 1)]
+    for bounds, slices in zip(
+        itertools.pairwise(edges), round_robin_slices(partition, edges), strict=True
+    ):
+        for first in firsts:
+            if own := [s for s in slices[first : first + fan_in] if s.start < s.end]:
+                yield _Mixture(range(*bounds), own, sink)
+
+
+def _folders(pieces: Pieces) -> set[Location]:
+    partitions = itertools.chain.from_iterable(pieces.by_split.values())
+    return {piece.data.parent for partition in partitions for piece in partition.pieces}
+
+
+class _ShardPlan(NamedTuple):
+    split: str
+    path: str
+    blocks: list[list[Slice]]
+    """In a shuffle, each is put in random order."""
+    sink: Artifact[Sink]
+
+
+def add_shards(
+    chain: Chain, pieces: Artifact[Pieces], settings: OutputSettings, seed: int
+) -> Artifact[Shards]:
+    for number in range(1, ROUNDS + 1) if settings.shuffle and chain.is_large else ():
+        pieces = chain.add(Mix(pieces, seed, number))
+    return chain.add(Assemble(pieces, settings, seed))
+
+
+@dataclass
+class Assemble(ParallelStage[_ShardPlan, _Assembled, Shards]):
+    pieces: Artifact[Pieces]
+    settings: OutputSettings
+    seed: int
+    title = "Writing shards"
+
+    def tasks(self) -> list[_ShardPlan]:
+        plans, pieces = [], self.pieces.load()
+        sink = pieces.sink.load()
+        for split, partitions in pieces.by_split.items():
+            shards = self._blocks_by_shard(partitions, sink)
+            for number, blocks in enumerate(shards):
+                path = f"{split}/part-{number:05}-of-{len(shards):05}{sink.suffix}"
+                plans.append(_ShardPlan(split, path, blocks, pieces.sink))
+        return plans
+
+    def _blocks_by_shard(
+        self, partitions: list[ShufflePartition], sink: Sink
+    ) -> list[list[list[Slice]]]:
+        pieces = [piece for partition in partitions for piece in partition.pieces]
+        count, blocks = shards_and_blocks(pieces, self.settings)
+        if not self.settings.shuffle:
+            runs = (
+                equal_runs(pieces, count)
+                if self.settings.shards
+                else runs_of_shard_size(pieces, sink)
+            )
+            return [[run] for run in runs]
+        by_block: list[list[Slice]] = [[] for _ in range(blocks)]
+        for partition in partitions:
+            edges = [*partition.blocks, partition.blocks.stop]
+            for block, slices in zip(
+                partition.blocks, round_robin_slices(partition, edges), strict=True
+            ):
+                by_block[block] = [s for s in slices if s.start < s.end]
+        return [by_block[number::count] for number in range(count)]
+
+    def run(self, index: int, task: _ShardPlan) -> _Assembled:
+        target = self.work.output / task.path
+        rng = np.random.default_rng([self.seed, index, 1]) if self.settings.shuffle else None
+        if not rng and len(task.blocks[0]) == 1 and (only := task.blocks[0][0]).is_whole:
+            piece = only.piece
+            piece.data.link_to(target)
+            whole = Shard(task.path, piece.rows, piece.stored_bytes, f"{piece.crc32c:08x}")
+            return task.split, whole, {name: row for row, name in piece.sampled.items()}
+        rows, sampled = 0, {}
+        with target.create() as file:
+            shard = task.sink.load().writer(file)
+            for slices in task.blocks:
+                size = sum(s.end - s.start for s in slices)
+                order = rng.permutation(size) if rng else None
+                shard.add(slices, order)
+                places = None if order is None else np.argsort(order)
+                for position, name in _sampled(slices):
+                    sampled[name] = rows + (position if places is None else int(places[position]))
+                rows += size
+            shard.close()
+        return task.split, Shard(task.path, rows, shard.size, f"{shard.crc:08x}"), sampled
+
+    def gather(self, results: Iterator[_Assembled]) -> Shards:
+        """Also writes the sample, now that each row's record has its place."""
+        shards: Shards = {}
+        places = {}
+        for split, shard, sampled in results:
+            shards.setdefault(split, []).append(shard)
+            places.update({name: (shard.path, row) for name, row in sampled.items()})
+        if places:
+            batches = [batch for sample in self.pieces.load().samples for batch in sample.load()]
+            (self.work.output / SAMPLE).write(sample_file(batches, places))
+        return shards
+
+
+def _sampled(slices: list[Slice]) -> Iterator[tuple[int, str]]:
+    first = 0
+    for s in slices:
+        yield from ((first + row, name) for row, name in s.sampled().items())
+        first += s.end - s.start

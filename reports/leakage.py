@@ -1,0 +1,255 @@
+"""Warnings from the written rows: copies of train's in other splits, and a label that leaks."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from ..columns.arrays import is_list, plain
+from ..columns.hashing import hash_rows
+from ..columns.tfrecord import Field
+from ..runtime.batch import Batch
+from ..schemas.errors import listed, quoted
+from ..schemas.job import RowSettings
+from ..schemas.manifest import FeatureSpec, Manifest
+from ..schemas.settings import TRAIN
+
+_HASHED_ROWS = 16_384
+_MOST_COLUMNS = 64
+_LEAST_SHARE, _LEAST_ROWS = 0.03, 5
+_TIMES_CHANCE = 5
+_FEW_COPIES = 5.5
+_LABEL_ROWS = 4096
+_MOST_TURNS = 0.01
+_UNEVEN, _UNEVEN_IF_SORTED = 0.1, 0.005
+"""Shares of a label's variance that lie between one buffer's worth of rows and the others."""
+_MOST_BINS = 10
+_TELLING = 0.1
+
+
+@dataclass(frozen=True)
+class HashedRows:
+    split: str
+    hashes: np.ndarray
+    counts: np.ndarray
+    cells: np.ndarray
+    """A hash of each cell."""
+
+    @classmethod
+    def sampled(
+        cls, split: str, columns: Sequence[pa.Array], hashes: np.ndarray, all_rows: int
+    ) -> HashedRows:
+        picked = np.flatnonzero(hashes <= _share(all_rows) * 2.0**64)
+        distinct, first, counts = np.unique(hashes[picked], return_index=True, return_counts=True)
+        rows = picked[first]
+        cells = [hash_rows([plain(c.take(rows))], len(rows), 0) for c in columns[:_MOST_COLUMNS]]
+        return cls(split, distinct, counts, np.stack(cells, 1).astype(np.uint32))
+
+    @classmethod
+    def joined(cls, parts: Sequence[HashedRows]) -> HashedRows:
+        hashes, counts, cells = (
+            np.concatenate([getattr(part, key) for part in parts])
+            for key in ("hashes", "counts", "cells")
+        )
+        distinct, first, which = np.unique(hashes, return_index=True, return_inverse=True)
+        return cls(parts[0].split, distinct, np.bincount(which, counts), cells[first])
+
+
+def _share(all_rows: int) -> float:
+    return min(1, _HASHED_ROWS / max(all_rows, 1))
+
+
+def overlap_warnings(parts: Sequence[HashedRows], all_rows: int, by_hash: bool) -> Iterator[str]:
+    """`by_hash`: whether splits.fractions divides the rows."""
+    names = dict.fromkeys(part.split for part in parts)
+    splits = {name: HashedRows.joined([p for p in parts if p.split == name]) for name in names}
+    if (train := splits.pop(TRAIN, None)) is None or train.cells.shape[1] < 2:
+        return
+    for name, rows in splits.items():
+        is_copy = np.isin(rows.hashes, train.hashes)
+        if is_copy.sum() < _LEAST_ROWS:
+            continue
+        share = rows.counts[is_copy].sum() / rows.counts.sum()
+        if share > max(_LEAST_SHARE, _TIMES_CHANCE * _by_chance(train) / _share(all_rows)):
+            fix = "To keep copies together, list every column in splits.by, or remove"
+            yield (
+                f"{'About ' * (_share(all_rows) < 1)}{share:.0%} of the rows of split "
+                f"{quoted(name)} are also in train, identical in every column, so a score on it "
+                f"will look too good. {fix if by_hash else 'Change `splits`, or remove'} the "
+                "duplicates."
+            )
+
+
+def _by_chance(train: HashedRows) -> float:
+    """How many of these rows would equal another one, if the columns were independent.
+
+    Columns of few values make equal rows in clean data. A few copies of each row must not count
+    as evidence of that, and many copies are.
+    """
+    weights = train.counts if train.counts.mean() > _FEW_COPIES else np.ones(len(train.counts))
+    rows = weights.sum()
+    expected = rows
+    for cells in train.cells.T:
+        counts = np.bincount(np.unique(cells, return_inverse=True)[1], weights)
+        expected *= (counts * (counts - 1)).sum() / max(rows * (rows - 1), 1)
+    return float(expected)
+
+
+@dataclass(frozen=True)
+class LabelBatch:
+    """One label in a batch of train, as a number for each row."""
+
+    rows: int
+    mean: float
+    variance: float
+    rises: int
+    falls: int
+    sample: np.ndarray
+    columns: dict[str, pa.Array]
+    """Those that it is made from, in the sample's rows."""
+
+    @classmethod
+    def of(
+        cls, field: Field, columns: Mapping[str, pa.Array], rows: int, train_rows: int
+    ) -> LabelBatch:
+        values = field.values
+        if not isinstance(values, np.ndarray):
+            values = hash_rows([values], len(values), 0) / 2.0**64
+        values = values.reshape(rows, -1)
+        numbers = np.einsum("ij,j->i", values, np.arange(1.0, values.shape[1] + 1))
+        steps, picked = np.diff(numbers), np.arange(0, rows, -(-train_rows // _LABEL_ROWS))
+        sampled = {name: c.take(picked) for name, c in columns.items() if len(columns) > 1}
+        turns = int((steps > 0).sum()), int((steps < 0).sum())
+        return cls(rows, numbers.mean(), numbers.var(), *turns, numbers[picked], sampled)
+
+
+def order_warnings(manifest: Manifest, labels: Mapping[str, Sequence[LabelBatch]]) -> Iterator[str]:
+    """For records that are in the order of the input."""
+    for name, batches in labels.items():
+        rows, means, variances, rises, falls = np.array(
+            [(b.rows, b.mean, b.variance, b.rises, b.falls) for b in batches]
+        ).T
+        total, buffer = rows.sum(), manifest.shuffle_buffer(TRAIN)
+        turns, mean = min(rises.sum(), falls.sum()), np.average(means, weights=rows)
+        if total <= buffer or turns > _MOST_TURNS * total:
+            continue
+        windows = ((rows.cumsum() - rows / 2) / total * np.ceil(total / buffer)).astype(int)
+        offsets = np.bincount(windows, rows * (means - mean))
+        between = (offsets**2 / np.maximum(np.bincount(windows, rows), 1)).sum()
+        whole = (rows * (variances + (means - mean) ** 2)).sum()
+        is_constant = np.allclose(means, mean, 1e-12, 0)
+        if not is_constant and between > (_UNEVEN if turns else _UNEVEN_IF_SORTED) * whole:
+            yield (
+                f"Train is sorted by its label {quoted(name)}, and its {total:,.0f} rows are "
+                f"more than the loader's shuffle buffer of {buffer:,}, so batches will not mix "
+                "its values. Set output.shuffle: true."
+            )
+
+
+def leak_warnings(manifest: Manifest, labels: Mapping[str, Sequence[LabelBatch]]) -> Iterator[str]:
+    """A target is not among a feature's columns, as no row is encoded with its own."""
+    used = manifest.columns_of(manifest.inputs)
+    telling = {
+        column
+        for name in manifest.label
+        for column in _telling(manifest.features[name].columns, used, labels.get(name, ()))
+    }
+    for name, spec in manifest.inputs.items():
+        if columns := [column for column in spec.columns if column in telling]:
+            yield (
+                f"Feature {quoted(name)} is made from column{'s' * (len(columns) > 1)} "
+                f"{listed(columns)}, as the label is, and may leak it."
+            )
+
+
+def _telling(columns: Sequence[str], used: set[str], batches: Sequence[LabelBatch]) -> list[str]:
+    """Of a label such as tips > 0.2 * fare, `tips` gives much away, and `fare` is a fair input.
+
+    Among those that tell much, the first is taken, as an expression starts with its subject. If
+    none does by itself, they are a leak only when the model gets them all.
+    """
+    if len(columns) > 1 and batches:
+        label = np.concatenate([batch.sample for batch in batches])
+        strengths = {
+            name: _explained(label, pa.concat_arrays([batch.columns[name] for batch in batches]))
+            for name in columns
+        }
+        if (best := max(strengths.values())) > _TELLING:
+            return [name for name in columns if strengths[name] > best / 3][:1]
+    return list(columns) if used.issuperset(columns) else []
+
+
+def _explained(label: np.ndarray, column: pa.Array) -> float:
+    """The share of the variance of the label's ranks that the column explains, less chance's."""
+    if is_list(column.type) or not pa.types.is_primitive(column.type):
+        keys = hash_rows([column], len(column), 0)
+    else:
+        bins = min(_MOST_BINS, len(label) // 5 + 1)
+        keys = _ranks(column.cast(pa.float64(), safe=False).fill_null(np.inf).to_numpy()) * bins
+    groups = np.unique(keys // 1, return_inverse=True)[1]
+    ranks, sizes = _ranks(label), np.bincount(groups)
+    if len(sizes) == len(label) or not ranks.var():
+        return 0
+    left = ((ranks - (np.bincount(groups, ranks) / sizes)[groups]) ** 2).sum()
+    return float(1 - left / (len(label) - len(sizes)) / ranks.var(ddof=1))
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """From 0 up to 1."""
+    return np.searchsorted(np.sort(values), values) / len(values)
+
+
+@dataclass
+class LeakageSamples:
+    """Its size hardly grows with the data, as the samples get thinner."""
+
+    hashed: list[HashedRows] = field(default_factory=list)
+    labels: dict[str, list[LabelBatch]] = field(default_factory=dict)
+
+    @classmethod
+    def joined(cls, parts: Iterable[LeakageSamples]) -> LeakageSamples:
+        whole = cls()
+        for part in parts:
+            whole.hashed += part.hashed
+            for name, batches in part.labels.items():
+                whole.labels.setdefault(name, []).extend(batches)
+        return whole
+
+    def warnings(self, manifest: Manifest, is_shuffled: bool) -> Iterator[str]:
+        yield from leak_warnings(manifest, self.labels)
+        by_hash = "fractions" in (manifest.job.get("splits") or {})
+        yield from overlap_warnings(self.hashed, manifest.rows.written, by_hash)
+        if not (is_shuffled or manifest.applied):
+            yield from order_warnings(manifest, self.labels)
+
+
+class LeakageCollector:
+    def __init__(
+        self, rows: RowSettings, labels: Mapping[str, FeatureSpec], by_split: Counter[str]
+    ) -> None:
+        self._all_rows, self._train_rows = by_split.total(), by_split[TRAIN]
+        self._labels = {n: spec.columns for n, spec in labels.items() if spec.layout == "dense"}
+        splits = rows.splits
+        self._has_images = rows.reading.has_images
+        # Copies of an image are in files of different names.
+        unlike = (splits.column, "path" if self._has_images else None)
+        may_cross = self._train_rows < self._all_rows and not (splits.by or splits.time)
+        self._compared = [name for name in rows.schema if may_cross and name not in unlike]
+
+    def add(
+        self, samples: LeakageSamples, batch: Batch, fields: Mapping[str, Mapping[str, Field]]
+    ) -> None:
+        if columns := [batch.columns[name] for name in self._compared]:
+            hashes = batch.key_hashes
+            if hashes is None or self._has_images:
+                hashes = hash_rows(map(plain, columns), len(batch), 0)
+            split = str(batch.split)
+            samples.hashed.append(HashedRows.sampled(split, columns, hashes, self._all_rows))
+        for name, made_from in self._labels.items() if batch.split == TRAIN else ():
+            own = {column: plain(batch.columns[column]) for column in made_from}
+            label = LabelBatch.of(fields[name][name], own, len(batch), self._train_rows)
+            samples.labels.setdefault(name, []).append(label)

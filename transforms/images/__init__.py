@@ -1,1 +1,0 @@
-"""Images in the graph."""
