@@ -150,7 +150,6 @@ def export(arguments: Namespace) -> None:
 
 def serve(arguments: Namespace) -> None:
     from ..runtime.export import LoadedExport
-    from ..runtime.python_rows import predict_columns
     from ..serving import server
     from ..serving.rest import MODEL, RestApi
 
@@ -163,7 +162,7 @@ def serve(arguments: Namespace) -> None:
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}/v1/models/{MODEL}:predict"
         print(printable(f"Serving {folder} at {url}"), flush=True)
         with contextlib.suppress(KeyboardInterrupt):  # which is how a server ends
-            rest_api = RestApi(loaded, predict_columns, version, arguments.max_rows)
+            rest_api = RestApi(loaded, version, arguments.max_rows)
             server.serve(rest_api, listener, arguments.max_bytes)
 
 

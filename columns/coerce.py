@@ -41,7 +41,7 @@ def coerce(
 ) -> tuple[pa.Array, np.ndarray]:
     """The column, with null for what is missing or wrong, and a mask of the wrong cells."""
     if not isinstance(cells, pa.Array | pa.ChunkedArray):
-        array, unfit = from_python(cells, kind, kind.depth, spelling.decimal)
+        array, unfit = from_python(cells, kind, kind.depth, spelling)
         column, wrong = coerce(array, kind, spelling, floats)
         return column, wrong | unfit
     array = decoded(cells)
@@ -195,10 +195,10 @@ def _convert(array: pa.Array, kind: ValueType, spelling: Spelling) -> pa.Array:
     if is_binary(given):
         return array if wanted == pa.large_binary() else _valid_utf8(array)
     if not kind.is_number:
-        return typed_text(array).cast(wanted)
+        return typed_text(array, spelling).cast(wanted)
     if pa.types.is_decimal(given):
         base = "int" if kind.base == "bool" else kind.base
-        values = _parse(typed_text(array), base, replace(spelling, decimal="."))
+        values = _parse(typed_text(array, spelling), base, replace(spelling, decimal="."))
         return values if base == kind.base else _convert_numbers(values, kind.base)
     if is_string(given):
         return _parse(array, kind.base, spelling)
@@ -207,6 +207,8 @@ def _convert(array: pa.Array, kind: ValueType, spelling: Spelling) -> pa.Array:
         return _convert_numbers(pc.divide(ticks, TICKS_PER_SECOND[given.unit]), kind.base)
     if pa.types.is_temporal(given):
         return dates.from_arrow_times(array)
+    if kind.base == "timestamp" and not spelling.epochs_only:  # where 20250131 is a date
+        return dates.parse_timestamps(typed_text(array, spelling), spelling)
     if kind.base == "timestamp":
         return epochs.from_numbers(array, spelling.epoch_unit)
     return _convert_numbers(array, kind.base)

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..schemas.errors import printable, shortened
+from ..schemas.spelling import Spelling
 from ..schemas.value_type import BASES, ValueType
 from .arrays import (
     combine_chunks,
@@ -24,6 +25,13 @@ from .numbers import whole_numbers
 
 _EXTENSION_NAME = b"ARROW:extension:name"
 _TEXT = ("string", "bytes")
+_PLAIN_TIMES = (
+    ("T", " "),
+    ("Z", "+00:00"),
+    (r"\.0+\b", ""),
+    (r"(\.\d{3})\b", r"\1000"),
+    (r"(\.\d{6})000", r"\1"),
+)
 _READ_AS = (
     (pa.types.is_boolean, ("bool", "int", "float", *_TEXT)),
     (pa.types.is_integer, ("int", "float", "bool", "timestamp", *_TEXT)),
@@ -127,20 +135,31 @@ def _nested(flat: pa.Array, kind: pa.FixedShapeTensorType) -> pa.Array:
     return pa.LargeListArray.from_arrays(offsets, items, mask=flat.is_null())
 
 
-def typed_text(array: pa.Array) -> pa.Array:
-    """Values that are not text, as people write them."""
-    if isinstance(array.type, pa.UuidType):
+def typed_text(array: pa.Array, spelling: Spelling) -> pa.Array:
+    """The one text of each value that is not text, whichever source or request it comes from."""
+    kind = array.type
+    if isinstance(kind, pa.UuidType):
         distinct = array.storage.dictionary_encode()
         texts = [str(uuid.UUID(bytes=value)) for value in distinct.dictionary.tolist()]
         return pa.array(texts, pa.large_string()).take(distinct.indices)
+    if getattr(kind, "tz", None) and "times" not in spelling.verbatim:
+        array = array.view(pa.timestamp(kind.unit, "UTC"))
     text = array.cast(pa.large_string())
-    if pa.types.is_decimal(array.type):  # Arrow writes a zero with nine places as 0E-9
+    if pa.types.is_decimal(kind):  # Arrow writes a zero with nine places as 0E-9
         has_exponent = pa.array(to_bool_array(pc.match_substring(text, "E")))
         distinct = text.filter(has_exponent).dictionary_encode()
         plain = pa.array([f"{Decimal(cell):f}" for cell in distinct.dictionary.tolist()], text.type)
         return pc.replace_with_mask(text, has_exponent, plain.take(distinct.indices))
-    if pa.types.is_temporal(array.type):  # Arrow writes "<value out of range: ...>"
-        return nullified(text, to_bool_array(pc.starts_with(text, "<")))
-    if pa.types.is_floating(array.type):  # an id is the same text if a gap has made it a float
+    if pa.types.is_temporal(kind):  # Arrow writes "<value out of range: ...>"
+        text = nullified(text, to_bool_array(pc.starts_with(text, "<")))
+        return text if "times" in spelling.verbatim else plain_times(text)
+    if pa.types.is_floating(kind):  # an id is the same text if a gap has made it a float
         return pc.coalesce(whole_numbers(array).cast(text.type), text)
     return text
+
+
+def plain_times(iso: pa.Array) -> pa.Array:
+    """As Python's `str` writes them, whatever unit they are stored in."""
+    for pattern, replacement in _PLAIN_TIMES:
+        iso = pc.replace_substring_regex(iso, pattern, replacement)
+    return iso

@@ -6,6 +6,7 @@ import contextlib
 import datetime
 import decimal
 import json
+import math
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,10 +15,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..schemas.spelling import MISSING_WORDS
+from ..schemas.spelling import MISSING_WORDS, Spelling
 from ..schemas.value_type import ValueType
 from .arrays import any_item, offsets_of
 from .list_text import parse_list
+from .logical_types import plain_times, typed_text
 
 
 class NumberText(str):
@@ -35,30 +37,33 @@ class Unfit:
 
 
 JSON_DECODER = json.JSONDecoder(parse_int=NumberText, parse_float=NumberText, parse_constant=float)
+_USUAL_TYPES = {str, NumberText, bytes, bool, int, float, list, type(None)}
+_TIMES = datetime.date | datetime.time | np.datetime64
 
 
 def from_python(
-    values: Sequence[Any], kind: ValueType, depth: int, mark: str
+    values: Sequence[Any], kind: ValueType, depth: int, spelling: Spelling
 ) -> tuple[pa.Array, np.ndarray]:
-    """Also gives a mask of those that can't be of this type.
-
-    `mark` is the decimal mark with which the text will be read.
-    """
+    """Also gives a mask of those that can't be of this type."""
+    types = set(map(type, values))
+    if not types <= _USUAL_TYPES:
+        values = [_usual(value, kind) for value in values]
     if depth:
         values = [_as_list(value) if isinstance(value, str | bytes) else value for value in values]
         is_sequence = np.array([isinstance(v, list | tuple | np.ndarray) for v in values], bool)
         lists = [value if fits else () for value, fits in zip(values, is_sequence, strict=True)]
         offsets = offsets_of(np.array([len(items) for items in lists], np.int64))
         items, unfit = from_python(
-            [item for items in lists for item in items], kind, depth - 1, mark
+            [item for items in lists for item in items], kind, depth - 1, spelling
         )
         absent = np.array([_as_bytes(value, kind) is None for value in values], bool)
         unfit = any_item(unfit, offsets) | ~(is_sequence | absent)
         return pa.LargeListArray.from_arrays(offsets, items), unfit
-    if mark != "." and kind.base in ("int", "float"):
-        is_number = (float, np.floating, decimal.Decimal, NumberText)
-        values = [str(v).replace(".", mark) if isinstance(v, is_number) else v for v in values]
-    if set(map(type, values)) <= {str, NumberText, type(None)}:  # as from JSON
+    if kind.is_text and not types <= {str, bytes, int, type(None)}:
+        values = _with_typed_text(values, spelling)
+    if spelling.decimal != "." and kind.base in ("int", "float"):
+        values = [_with_mark(value, kind, spelling.decimal) for value in values]
+    if types <= {str, NumberText, type(None)}:  # as from JSON
         with contextlib.suppress(UnicodeEncodeError):
             return pa.array(values, pa.large_binary()), np.zeros(len(values), bool)
     texts = [_as_bytes(value, kind) for value in values]
@@ -89,29 +94,73 @@ def _as_list(cell: str | bytes) -> Any:
         return cell
 
 
+def _usual(value: Any, kind: ValueType) -> Any:
+    """In Python's own classes, but for NumPy's times, which are finer."""
+    if isinstance(value, np.ndarray) and not value.ndim:
+        value = value[()]
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if hasattr(value, "to_utc_datetime"):  # Beam's Timestamp
+        with contextlib.suppress(OverflowError):
+            return value.to_utc_datetime(has_tz=True)
+    if isinstance(value, np.datetime64 | np.timedelta64) and np.isnat(value):
+        return None
+    if isinstance(value, np.timedelta64):
+        is_fixed = np.datetime_data(value.dtype)[0] not in ("Y", "M")
+        return value.astype("m8[us]").item() if is_fixed else value
+    if isinstance(value, np.floating):  # `item` would show a float32's rounding error in text
+        return float(str(value) if kind.is_text else value)
+    is_plain = isinstance(value, np.generic) and not isinstance(value, np.datetime64)
+    return value.item() if is_plain else value
+
+
+def _with_typed_text(values: Sequence[Any], spelling: Spelling) -> list[Any]:
+    """Floats and times get the text that they have in an Arrow column."""
+    result = list(values)
+    if "numbers" not in spelling.verbatim:
+        floats = {row: float(value) for row, value in enumerate(values) if _is_float(value)}
+        texts = typed_text(pa.array(floats.values(), pa.float64()), spelling).tolist()
+        for (row, number), text in zip(floats.items(), texts, strict=True):
+            result[row] = text if math.isfinite(number) else None
+    times = {row: value for row, value in enumerate(values) if isinstance(value, _TIMES)}
+    if times and "times" not in spelling.verbatim:
+        texts = plain_times(pa.array(map(_iso_in_utc, times.values()), pa.string())).tolist()
+        for row, text in zip(times, texts, strict=True):
+            result[row] = text
+    return result
+
+
+def _is_float(value: Any) -> bool:
+    if isinstance(value, NumberText):
+        return value == "-0" or not value.lstrip("-").isdecimal()
+    return isinstance(value, float)
+
+
+def _iso_in_utc(time: Any) -> str:
+    if isinstance(time, np.datetime64):
+        return str(time.astype("M8[s]") if np.datetime_data(time.dtype)[0] in ("h", "m") else time)
+    if isinstance(time, datetime.datetime) and time.tzinfo:
+        with contextlib.suppress(OverflowError):
+            time = time.astimezone(datetime.UTC)
+    return time.isoformat()
+
+
+def _with_mark(value: Any, kind: ValueType, mark: str) -> Any:
+    """A number as text with the column's decimal mark."""
+    is_number = isinstance(value, float | decimal.Decimal | NumberText)
+    text = _as_bytes(value, kind) if is_number else None
+    return text.decode().replace(".", mark) if isinstance(text, bytes) else value
+
+
 def _as_bytes(value: Any, kind: ValueType) -> Any:
-    if isinstance(value, np.generic):
-        value = _from_numpy(value, kind)
     if isinstance(value, str):
         return value.encode(errors="surrogatepass")
     if value is None or isinstance(value, bytes):
         return value
-    if type(value).__name__ in ("NAType", "NaTType") or (type(value) is float and value != value):
+    if isinstance(value, float) and not math.isfinite(value):
         return None
     text = None if kind.base == "image" else _as_text(value, kind)
     return NotImplemented if text is None else text.encode()
-
-
-def _from_numpy(value: np.generic, kind: ValueType) -> Any:
-    """`item` would give a time's ticks, and a float32's rounding error."""
-    if isinstance(value, np.datetime64 | np.timedelta64) and np.isnat(value):
-        return None
-    if isinstance(value, np.datetime64):
-        return str(value) if kind.base == "timestamp" or kind.is_text else value
-    if isinstance(value, np.timedelta64):
-        is_fixed = np.datetime_data(value.dtype)[0] not in ("Y", "M")
-        return value.astype("m8[us]").item() if is_fixed else value
-    return float(str(value)) if kind.is_text and isinstance(value, np.floating) else value.item()
 
 
 def _as_text(value: Any, kind: ValueType) -> str | None:
@@ -124,11 +173,13 @@ def _as_text(value: Any, kind: ValueType) -> str | None:
         if kind.base not in ("int", "float"):
             return None
         return f"{seconds * 1e6:.0f}e-6"  # with no decimal mark, which a column may have its own of
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
+    if isinstance(value, _TIMES):
+        return str(value) if isinstance(value, np.datetime64) else value.isoformat()
     if isinstance(value, decimal.Decimal):
         value = value.normalize() if kind.base == "bool" else value
         return f"{value:f}" if abs(value.adjusted()) < 100 else str(value)
+    if isinstance(value, float) and kind.base == "int" and abs(value) > 2**53:
+        return None  # it may have lost digits
     if isinstance(value, int | float | uuid.UUID):
         return str(value)
     return None

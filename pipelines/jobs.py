@@ -7,11 +7,13 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ..schemas.errors import JobError
+from ..schemas.graph import Step
 from ..schemas.job import FunctionOutput, Job
 from ..schemas.job_file.document import Entry, Problems, parse_document, size_limit, wrap_document
 from ..schemas.job_file.json_schema import job_schema
 from ..schemas.job_file.parser import SETTINGS, Catalogue, parse_job
 from ..schemas.job_file.validation import mapping, validate
+from ..schemas.manifest import Manifest
 from ..sources.base import extension_of
 from ..sources.file_search import by_extension
 from ..sources.registry import file_formats
@@ -55,6 +57,14 @@ def load_job(
         catalogue = Catalogue({**chain_ops(), **own}, implied_ops(), file_formats(), outputs)
         parsed = parse_job(root, folder, catalogue, problems, only_features)
     return dataclasses.replace(parsed, input_specs=specs)
+
+
+def format_1_label_steps(manifest: Manifest) -> dict[str, Step]:
+    """A graph of format 1 can't check its labels itself."""
+    if manifest.graph_cleans:
+        return {}
+    features = load_job(manifest.job, only_features=manifest.label).features
+    return {name: features[name] for name in manifest.label if name in features}
 
 
 def _is_job_text(job: Path) -> bool:

@@ -15,19 +15,18 @@ from ..schemas.manifest import (
     RAW_METADATA,
     TRANSFORMED_METADATA,
     ColumnSpec,
-    FeatureSpec,
     Manifest,
 )
 from ..schemas.settings import TRAIN
 from ..sources import memory
 from ..sources.base import Planner
 from ..sources.file_search import SourceFiles, source_of
-from ..sources.names import folded
+from ..sources.names import ColumnNames
 from ..sources.registry import formats
 from ..storage.outputs import OutputFiles
 from ..storage.workspace import Workspace
 from ..transforms.metadata import describe_sequences
-from .jobs import load_job
+from .jobs import format_1_label_steps, load_job
 from .launch import Launch
 from .stages.graphs import Graph, Roles
 from .stages.stage import Artifact, Chain
@@ -57,19 +56,20 @@ class NewSource:
         """Without the columns that the data lacks and that are not needed."""
         found.files = [replace(file, split=TRAIN) for file in found.files]
         fitted = {name: column.spelling for name, column in self.columns.items()}
-        reading, names = replace(self.settings, fitted=fitted), None
+        serving_names = {name: column.serving_name for name, column in self.columns.items()}
+        reading = replace(self.settings, fitted=fitted, serving_names=serving_names)
+        names = None
         if launch.data is None:
             reading, names = self._columns_in_files(reading, found, work)
         elif (names := _columns_in_memory(launch)) is not None:
             names = [*names, *(n for n in reading.schema if n.partition(".")[0] in names)]
-        present = set(map(folded, reading.schema if names is None else names))
-        return reading.with_schema(
-            {
-                n: kind
-                for n, kind in reading.schema.items()
-                if n in self.needed or folded(n) in present
-            }
-        )
+        if names is None:
+            return reading
+        match = ColumnNames.of(reading).match(tuple(names))
+        # The reader reports a name that nearly matches.
+        unclear = (name for name, bad in match.bad.items() if not bad.is_of_whole_row)
+        kept = {*self.needed, *match.positions, *unclear}
+        return reading.with_schema({n: kind for n, kind in reading.schema.items() if n in kept})
 
     def _columns_in_files(
         self, reading: ReadSettings, found: SourceFiles, work: Workspace
@@ -107,21 +107,7 @@ def fitted_job(
         "plugins": None,
         "drift": {**(fitted.get("drift") or {}), **(thresholds or {})},
     }
-    # The saved graph makes the features. One of format 1 needs steps to check the labels.
-    labels = () if manifest.graph_cleans else manifest.label
-    return load_job(fitted | changes, only_features=labels)
-
-
-def stored_features(manifest: Manifest, columns: Collection[str]) -> dict[str, FeatureSpec]:
-    """Those that these columns suffice for. A weight goes only with a label."""
-    features = {
-        name: spec
-        for name, spec in manifest.features.items()
-        if all(column in columns for column in spec.columns)
-    }
-    if manifest.weight and not features.keys() & manifest.label:
-        features.pop(manifest.weight, None)
-    return features
+    return load_job(fitted | changes, only_features=())  # the saved graph makes the features
 
 
 class NewData:
@@ -161,14 +147,14 @@ class NewData:
                     (self.root / name).copy_to(chain.work.output / name)
         schemas = chain.work.output / TRANSFORMED_METADATA
         describe_sequences(manifest.features, manifest.record, schemas)  # format 1 didn't
-        features = stored_features(manifest, rows.schema)
+        features = manifest.features_from(rows.schema)
         labels = tuple(name for name in manifest.label if name in features)
         weight = manifest.weight if manifest.weight in features else None
-        steps = {name: self.job.features[name] for name in labels if name in self.job.features}
+        steps = {
+            name: step for name, step in format_1_label_steps(manifest).items() if name in labels
+        }
         keys = {column: name for column, name in manifest.keys.items() if name in features}
-        roles, has_function = (
-            Roles(labels, weight, keys),
-            bool(manifest.job.get("preprocessing_fn")),
-        )
+        roles = Roles(labels, weight, keys)
+        has_function = bool(manifest.job.get("preprocessing_fn"))
         graph = Graph(manifest.columns, features, roles, None, steps, has_function)
         return chain.given("graph", graph)

@@ -10,15 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns.coerce import Cells
-from ..schemas.errors import DataError
+from ..schemas.errors import DataError, JobError
 from ..schemas.lazy import tf
 from ..transforms.failures import cause_of
-from .ledger import Ledger, Reject
+from .ledger import BAD_IMAGE, GRAPH_FAILED, Ledger, Reject
 
 T = TypeVar("T")
 Rows = TypeVar("Rows", bound="Batch")
-
-_MOST_GRAPH_FAILURES = 500
 
 
 @dataclass(frozen=True)
@@ -62,6 +60,8 @@ class Batch:
         return "{}:{}".format(*self.origin(int(self.rows[index])))
 
     def slices(self, size: int) -> Iterator[Self]:
+        if len(self) <= size:
+            return iter([self])
         size = -(-len(self) // -(-len(self) // size))  # even ones
         return (self[start : start + size] for start in range(0, len(self), size))
 
@@ -99,32 +99,37 @@ def run_rejecting_failures(
     """Runs a graph. If it fails, rejects just the rows that it fails on, and runs the rest."""
     try:
         return batch, function(batch)
-    except tf.errors.InvalidArgumentError:
-        failures: dict[int, str] = {}
-    _find_failures(batch, 0, function, failures)
-    bad = np.isin(np.arange(len(batch)), list(failures))
-    if image_column is None:
-        batch = batch.without(bad, ledger, "preprocessing failed", None, failures.__getitem__)
-    else:
-        batch = batch.without(bad, ledger, "bad image", image_column, failures.__getitem__)
-    return batch, function(batch) if len(batch) else None
-
-
-def _find_failures(
-    batch: Rows, start: int, function: Callable[[Rows], T], failures: dict[int, str]
-) -> None:
-    try:
-        function(batch)
     except tf.errors.InvalidArgumentError as error:
-        if len(batch) > 1:
-            half = len(batch) // 2
-            _find_failures(batch[:half], start, function, failures)
-            _find_failures(batch[half:], start + half, function, failures)
-            return
-        failures[start] = f"the graph fails on this row: {cause_of(error)}"
-        if len(failures) > _MOST_GRAPH_FAILURES:
-            example = next(batch.rejects(np.array([0]), None, lambda _: failures[start]))
+        cause = cause_of(error)
+    good = np.ones(len(batch), bool)
+    kind = GRAPH_FAILED if image_column is None else BAD_IMAGE
+    for count, (row, reason) in enumerate(_failures(batch, 0, function, cause), 1):
+        reject = next(batch.rejects(np.array([row]), image_column, constant_reason(reason)))
+        ledger.reject(kind, [batch.split], [reject])
+        good[row] = False
+        if count > ledger.most_graph_failures:
             raise DataError(
-                f"{example} So it does on over {_MOST_GRAPH_FAILURES} rows near it. "
+                f"{reject} So it does on over {count - 1} rows near it. "
                 "Fix the data or the preprocessing_fn."
-            ) from None
+            )
+    try:
+        return batch[good], function(batch[good]) if good.any() else None
+    except tf.errors.InvalidArgumentError as error:
+        raise JobError(
+            f"The graph fails on some rows together, but on none alone: {cause_of(error)}. "
+            "Make it compute each row by itself."
+        ) from None
+
+
+def _failures(
+    batch: Rows, start: int, function: Callable[[Rows], T], cause: str
+) -> Iterator[tuple[int, str]]:
+    """Of a batch that fails with this cause: each row that does, in order, and its reason."""
+    if len(batch) == 1:
+        yield start, f"the graph fails on this row: {cause}"
+    for half in batch.slices(-(-len(batch) // 2)) if len(batch) > 1 else ():
+        try:
+            function(half)
+        except tf.errors.InvalidArgumentError as error:
+            yield from _failures(half, start, function, cause_of(error))
+        start += len(half)

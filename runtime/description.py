@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from ..schemas.errors import JobError, OutputError
-from ..schemas.manifest import ColumnSpec, Manifest
+from ..schemas.manifest import FORMAT_VERSION, ColumnSpec, Manifest, migrated_columns
 from ..storage.location import Location
 from ..storage.nesting import EXPORT
 
@@ -42,6 +42,7 @@ class Description:
     formats: list[str] = field(default_factory=list)
     source: dict[str, Any] = field(default_factory=dict)
     limits: dict[str, Any] = field(default_factory=dict)
+    format_version: int = 2
 
     @classmethod
     def of(cls, manifest: Manifest, features: Sequence[str], has_model: bool) -> Description:
@@ -61,6 +62,7 @@ class Description:
             formats=manifest.formats,
             source={key: value for key, value in source.items() if key not in _OF_THE_DATA},
             limits=manifest.job.get("limits") or {},
+            format_version=FORMAT_VERSION,
         )
 
     @classmethod
@@ -74,7 +76,8 @@ class Description:
         except ValidationError:
             raise OutputError(f"{file}: it is damaged. Export the model again.") from None
         plain = {name: ColumnSpec(kind, found.inputs[name]) for name, kind in found.types.items()}
-        return replace(found, columns=found.columns or plain)
+        columns = migrated_columns(found.columns or plain, found.formats, found.format_version)
+        return replace(found, columns=columns)
 
     @property
     def input_columns(self) -> dict[str, ColumnSpec]:

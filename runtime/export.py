@@ -1,8 +1,12 @@
-"""An export in this process: from columns of values to its outputs."""
+"""An export in this process: from rows to the outputs that each of them gets alone."""
+
+from __future__ import annotations
 
 import contextlib
 import copy
+import itertools
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,25 +15,47 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from ..schemas.errors import OutputError
+from ..schemas.errors import JobError, OutputError, quoted
+from ..schemas.manifest import ColumnSpec
+from ..schemas.private_apis import ARCHIVE_ATTRIBUTE
 from ..storage.disk import LocalPath, Scratch
 from ..storage.location import Location
 from ..transforms.failures import cause_of, readable_failures
-from .description import EXAMPLES, SAVED_MODEL, TYPED, Description
-from .requests import Request, as_request, as_tensors, batch_slices, made_up_row, rounded_rows
+from ..transforms.saved import load_saved_model
+from .batch import Batch, constant_reason, run_rejecting_failures
+from .description import EXAMPLES, PARTS, SAVED_MODEL, TYPED, Description
+from .featurizer import joined
+from .given_rows import RefusingLedger, RowReader
+from .ledger import Ledger
+from .requests import (
+    Request,
+    as_request,
+    as_tensors,
+    batch_slices,
+    fits_serving_default,
+    made_up_row,
+    rounded_rows,
+)
+from .typed_rows import Fault
 
-_BATCH_ROWS, _IMAGE_BATCH_ROWS = 1024, 32
+_BATCH_ROWS, _GROUPED_BATCH_ROWS, _IMAGE_BATCH_ROWS = 1024, 8192, 32
+_ROUNDED = (
+    "serving_default takes it as a float64, which rounds it. Name no signature, or serve_text"
+)
+
+Outputs = list[tuple[np.ndarray, dict[str, np.ndarray]]]
+"""For each call of the model: its rows' indexes, and each output for them."""
 
 
 class LoadedExport:
     def __init__(self, folder: Location) -> None:
-        self.description = Description.read(folder)
-        self.columns = self.description.input_columns
+        about = self.description = Description.read(folder)
+        self.columns = about.input_columns
         with Scratch() as scratch:
             try:
-                self._model = tf.saved_model.load(local := folder.on_disk(scratch))
+                self._model = load_saved_model(local := folder.on_disk(scratch))
                 saved = SavedModel.FromString((LocalPath(local) / SAVED_MODEL).read())
-            except (tf.errors.OpError, OSError, DecodeError, ValueError) as error:
+            except (tf.errors.OpError, OSError, DecodeError, ValueError, RuntimeError) as error:
                 raise OutputError(
                     f"{folder}: TensorFlow can't load it: {cause_of(error)}. Export it again."
                 ) from None
@@ -37,48 +63,133 @@ class LoadedExport:
         definitions = saved.meta_graphs[0].signature_def
         # Copies, which don't keep the whole graph in memory.
         self.signature_definitions = {n: copy.deepcopy(definitions[n]) for n in self.signatures}
-        self.image_column = next((n for n, c in self.columns.items() if c.type == "image"), None)
+        self._parts = getattr(self._model, ARCHIVE_ATTRIBUTE)
+        (features,), _ = self._parts.predict.concrete_functions[0].structured_input_signature
+        self._padded = [f for f in features if about.has_model and None in f.shape[1:]]
+        self._image = next((n for n, c in self.columns.items() if c.type == "image"), None)
+        self._reader = RowReader(about.columns, about.source, about.limits)
+        in_seconds = {name: _in_seconds(column) for name, column in about.columns.items()}
+        self._typed_reader = RowReader(in_seconds, about.source, about.limits)
 
     @property
     def outputs(self) -> dict[str, tf.TensorSpec]:
         return dict(sorted(self.signatures[EXAMPLES].structured_outputs.items()))
 
-    def run(self, arrays: Mapping[str, pa.Array]) -> dict[str, np.ndarray]:
-        """Through serving_default, which is quickest, unless it would round an int, or pad a list
-        of lists to many times its size.
-        """
-        is_unfit = any(
-            c.kind.depth > 1 or rounded_rows(arrays[n], c.kind).any()
-            for n, c in self.columns.items()
-        )
-        signature = EXAMPLES if is_unfit else TYPED
-        batches = ({n: arrays[n][rows] for n in self.columns} for rows in self.batches(arrays))
-        results = [self.call(signature, as_request(signature, b, self.columns)) for b in batches]
-        return {key: _joined([result[key] for result in results]) for key in results[0]}
+    def predict(self, data: Any, names_serving_default: bool = False) -> Outputs:
+        """Raises DataError for a row that a run would reject."""
+        reader = self._typed_reader if names_serving_default else self._reader
+        typed = reader.typed(reader.cells(data), self.columns, is_request=True)
+        for name, column in self.columns.items() if names_serving_default else ():
+            rows = rounded_rows(typed.batch.columns[name], column.kind)
+            typed.faults.append(Fault(rows, "rounded int", name, constant_reason(_ROUNDED)))
+        typed.good(ledger := RefusingLedger(schema=reader.schema))
+        batches = reader.with_images(typed.batch, typed.image_paths, ledger)
+        return [call for batch in batches for call in self.predicted(batch, ledger)]
 
-    def batches(self, arrays: Mapping[str, pa.Array]) -> Iterator[slice]:
-        """The rows of each call. To join their outputs, `run` pads them all to the longest."""
-        most_rows = _IMAGE_BATCH_ROWS if self.image_column else _BATCH_ROWS
-        return batch_slices([arrays[name] for name in self.columns], most_rows)
+    def predicted(self, batch: Batch, ledger: Ledger) -> Outputs:
+        """By the rows' indexes in `batch.rows`. One that the graph fails on is rejected."""
+        most_rows = _GROUPED_BATCH_ROWS if self._padded else _BATCH_ROWS
+        columns, outputs = [batch.columns[name] for name in self.columns], []
+        for rows in batch_slices(columns, _IMAGE_BATCH_ROWS if self._image else most_rows):
+            good, calls = run_rejecting_failures(
+                batch[rows], lambda some: self._run(some.columns), ledger, self._image
+            )
+            outputs += [(good.rows[own], values) for own, values in calls or ()]
+        return outputs
 
     @readable_failures()
-    def call(self, signature: str, request: Request) -> dict[str, np.ndarray]:
-        outputs = self.signatures[signature](**as_tensors(request))
-        return {key: tensor.numpy() for key, tensor in sorted(outputs.items())}
+    def call(self, signature: str, request: Request) -> Outputs:
+        """A model may not mask its padding, so rows share a call only if they need none."""
+        count, outputs = len(next(iter(request.values()))), []
+        for rows, tensors in self._calls(signature, request, count):
+            for key, tensor in tensors.items():
+                if tensor.shape[:1] != [len(rows)]:
+                    raise JobError(
+                        f"The model's output {quoted(key)} has the shape {tensor.shape} for "
+                        f"{len(rows)} rows. Make it give a row per row."
+                    )
+            outputs.append((rows, {key: tensors[key].numpy() for key in sorted(tensors)}))
+        return outputs
 
     def warm_up(self) -> None:
         """The first call builds the graph, which would otherwise delay the first request."""
+        row = made_up_row(self.description)
         with contextlib.suppress(tf.errors.OpError):
-            self.run(made_up_row(self.description))
+            self._run(row)
+            if self._padded:
+                self._run({name: pa.concat_arrays([own, own]) for name, own in row.items()})
+
+    def _run(self, columns: Mapping[str, pa.Array]) -> Outputs:
+        """Through serving_default, which is quickest, if that takes these values as they are."""
+        fits = all(fits_serving_default(columns[name], c.kind) for name, c in self.columns.items())
+        signature = TYPED if fits else EXAMPLES
+        return self.call(signature, as_request(signature, columns, self.columns))
+
+    def _calls(
+        self, signature: str, request: Request, count: int
+    ) -> Iterator[tuple[np.ndarray, dict[str, tf.Tensor]]]:
+        whole, tensors = self.signatures[signature], as_tensors(request)
+        if count <= 1 or not self._padded:
+            yield np.arange(count), whole(**tensors)
+        elif not all(isinstance(spec, tf.RaggedTensorSpec) for spec in self._padded):
+            for row in range(count):  # an image or a sparse feature is padded before the model
+                yield np.array([row]), whole(**{k: x[row : row + 1] for k, x in tensors.items()})
+        else:
+            features = getattr(self._parts, PARTS[signature])(
+                tensors["examples"] if signature == EXAMPLES else tensors
+            )
+            groups = np.unique(padded_sizes(features, count), axis=0, return_inverse=True)[
+                1
+            ].ravel()
+            order = np.argsort(groups, kind="stable")
+            features = [tf.gather(feature, order) for feature in features]
+            for start, end in itertools.pairwise([0, *np.cumsum(np.bincount(groups))]):
+                yield (
+                    order[start:end],
+                    self._parts.predict([_rows(f, start, end) for f in features]),
+                )
 
 
-def _joined(parts: list[np.ndarray]) -> np.ndarray:
-    """An output's width may follow its batch's longest row."""
-    if len(parts) == 1:
-        return parts[0]
-    shape = [sum(map(len, parts)), *np.max([part.shape for part in parts], 0)[1:]]
-    whole, start = np.full(shape, b"" if parts[0].dtype == object else 0, parts[0].dtype), 0
-    for part in parts:
-        whole[(slice(start, start + len(part)), *map(slice, part.shape[1:]))] = part
-        start += len(part)
-    return whole
+def padded_sizes(features: list[Any], rows: int) -> np.ndarray:
+    """For each row, every size to which its lists would make a batch be padded."""
+    sizes = [np.zeros(rows, np.int64)]
+    for ragged in (feature for feature in features if isinstance(feature, tf.RaggedTensor)):
+        owners = np.arange(rows)
+        for splits in ragged.nested_row_splits:
+            lengths, longest = np.diff(splits), np.zeros(rows, np.int64)
+            np.maximum.at(longest, owners, lengths)
+            sizes.append(longest)
+            owners = np.repeat(owners, lengths)
+    return np.stack(sizes, 1)
+
+
+def _rows(tensor: Any, start: int, end: int) -> Any:
+    """As `tensor[start:end]`, which takes a millisecond for a ragged one."""
+    if not isinstance(tensor, tf.RaggedTensor):
+        return tensor[start:end]
+    splits = np.asarray(tensor.row_splits)[start : end + 1]
+    values = _rows(tensor.values, splits[0], splits[-1])
+    return tf.RaggedTensor.from_row_splits(values, splits - splits[0], validate=False)
+
+
+def as_arrays(outputs: Outputs) -> dict[str, np.ndarray]:
+    """In the order of the rows. An output for each step of a list is padded."""
+    order = _order(outputs)
+    return {key: joined([values[key] for _, values in outputs])[order] for key in outputs[0][1]}
+
+
+def as_lists(outputs: Outputs) -> dict[str, list[Any]]:
+    """In the order of the rows, with no padding."""
+    order = _order(outputs).tolist()
+    lists = {key: joined([values[key].tolist() for _, values in outputs]) for key in outputs[0][1]}
+    return {key: [rows[n] for n in order] for key, rows in lists.items()}
+
+
+def _order(outputs: Outputs) -> np.ndarray:
+    return np.argsort(np.concatenate([rows for rows, _ in outputs]))
+
+
+def _in_seconds(column: ColumnSpec) -> ColumnSpec:
+    """As serving_default takes a time, whatever the unit of the files."""
+    spelling = replace(column.spelling, epoch_unit="s", epochs_only=True)
+    return replace(column, spelling=spelling) if column.kind.base == "timestamp" else column

@@ -15,16 +15,16 @@ import numpy as np
 import pyarrow as pa
 from PIL import ExifTags, Image, ImageFile
 
-from ..columns.arrays import binary_parts
+from ..columns.arrays import binary_parts, is_string
+from ..columns.coerce import Cells
 from ..schemas.errors import JobError, quoted
 from ..schemas.job import ReadSettings
-from ..schemas.settings import Limits
 from ..sources.base import RowWarning, SourceFile
 from ..sources.common.pixels import as_bmp
 from ..storage.locate import locate
 from ..storage.location import Location
 from .batch import Batch
-from .ledger import Ledger
+from .ledger import BAD_IMAGE, Ledger
 
 _KINDS = ("JPEG", "PNG", "GIF", "BMP", "WEBP")
 _UNKNOWN_TO_PILLOW = {
@@ -44,20 +44,28 @@ class BadImage(Exception):
     pass
 
 
+def are_paths(cells: Cells) -> np.ndarray:
+    """In a column of images, text is a path, and bytes are the image."""
+    if isinstance(cells, pa.Array | pa.ChunkedArray):
+        return np.full(len(cells), is_string(getattr(cells.type, "value_type", cells.type)))
+    return np.array([isinstance(cell, str) for cell in cells], bool)
+
+
 def with_images(
     batch: Batch,
-    are_paths: dict[str, bool],
+    paths: dict[str, np.ndarray],
     file: SourceFile,
     settings: ReadSettings,
     ledger: Ledger,
 ) -> Iterator[Batch]:
-    """In batches that are small enough to decode. `are_paths` has every image column."""
+    """In batches that are small enough to decode. `paths` has `are_paths` of each column."""
     start = pixels = 0
-    loaded: dict[str, list[bytes | BadImage]] = {name: [] for name in are_paths}
+    loaded: dict[str, list[bytes | BadImage]] = {name: [] for name in paths}
     for row in range(len(batch)):
-        for name, is_path in are_paths.items():
+        for name, is_path in paths.items():
+            cell = batch.columns[name][row].as_py() or b""
             try:
-                data, size = _load(batch.columns[name][row].as_py() or b"", is_path, file, settings)
+                data, size = _load(cell, is_path[batch.rows[row]], file, settings)
                 loaded[name].append(data)
                 pixels += size
                 if _asks_for_turning(data):
@@ -67,7 +75,7 @@ def with_images(
         if pixels > _BATCH_PIXELS or row + 1 in (start + _BATCH_ROWS, len(batch)):
             if len(good := _checked(batch[start : row + 1], loaded, ledger)):
                 yield good
-            start, pixels, loaded = row + 1, 0, {name: [] for name in are_paths}
+            start, pixels, loaded = row + 1, 0, {name: [] for name in paths}
 
 
 def _checked(batch: Batch, loaded: dict[str, list[bytes | BadImage]], ledger: Ledger) -> Batch:
@@ -79,7 +87,7 @@ def _checked(batch: Batch, loaded: dict[str, list[bytes | BadImage]], ledger: Le
     for name, images in loaded.items():
         reasons = ["" if isinstance(images[row], bytes) else str(images[row]) for row in alive]
         bad = np.array(list(map(bool, reasons)), bool)
-        batch = batch.without(bad, ledger, "bad image", name, reasons.__getitem__)
+        batch = batch.without(bad, ledger, BAD_IMAGE, name, reasons.__getitem__)
         alive = alive[~bad]
     return batch
 
@@ -87,26 +95,20 @@ def _checked(batch: Batch, loaded: dict[str, list[bytes | BadImage]], ledger: Le
 def _load(
     cell: bytes, is_path: bool, file: SourceFile, settings: ReadSettings
 ) -> tuple[bytes, int]:
-    """The encoded image, and how many pixels it has."""
+    """The encoded image, and how many pixels it has. Raw pixels are encoded here."""
     name = quoted(os.fsdecode(cell), 300) if is_path else "the image"
     data = _read(os.fsdecode(cell), name, file, settings) if is_path else cell
-    return decodable(data, name, settings.source.image_shape, settings.limits, is_path)
-
-
-def decodable(
-    data: bytes, name: str, shape: tuple[int, ...], limits: Limits, is_file: bool = True
-) -> tuple[bytes, int]:
-    """`shape` is that of raw pixels, which are encoded here."""
-    if shape:
+    shape, limits = settings.source.image_shape, settings.limits
+    image = _opened(data, _KINDS)
+    if image is None and shape:
         if len(data) != math.prod(shape):
             raise BadImage(
                 f"{name} has {len(data):,} bytes, and source.image_shape needs {math.prod(shape):,}"
             )
         pixels = np.frombuffer(data, np.uint8).reshape(1, *shape)
         return binary_parts(as_bmp(pixels))[1].tobytes(), shape[0] * shape[1]
-    image = _opened(data, _KINDS)
     if image is None:
-        raise BadImage(f"{name} is {_what_else(data, is_file)}")
+        raise BadImage(f"{name} is {_what_else(data, is_path)}")
     width, height = image.size
     if width * height > limits.image_pixels:
         raise BadImage(f"{name} has {width} x {height} pixels, over limits.image_pixels")

@@ -13,6 +13,11 @@ from ..schemas.errors import DataError, counted, json_string, printable, quoted
 from ..sources.base import RowWarning
 
 SHOWN_REJECTS = 5
+WRONG_TYPE, WRONG_COLUMN, MISSING_VALUE = "wrong type", "column of a wrong type", "missing value"
+BAD_KEY, UNKNOWN_KEYS = "unclear key", "no known key"
+BAD_IMAGE, GRAPH_FAILED = "bad image", "preprocessing failed"
+UNSEEN_LABEL, MISSING_LABEL, NOT_FINITE = "unseen label", "missing label", "not finite"
+"""The kinds of reject that a request can meet too."""
 
 
 @dataclass(slots=True)
@@ -43,6 +48,8 @@ class Ledger:
     """Counts are by split; None is for rows that never got one."""
 
     keeps_all: bool = False
+    most_graph_failures: float = 500
+    """In one batch. Finding each takes several calls of the graph, so a run stops beyond it."""
     read: int = 0
     rejected: Counter[str | None] = field(default_factory=Counter)
     filtered: Counter[str | None] = field(default_factory=Counter)

@@ -4,37 +4,26 @@ from __future__ import annotations
 
 import itertools
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 
-from ..columns.arrays import combine_chunks, is_string, to_bool_array
-from ..columns.coerce import Cells, coerce
+from ..columns.arrays import combine_chunks
 from ..columns.hashing import checksums
 from ..schemas.errors import DataError, quoted
 from ..schemas.job import RowSettings
 from ..schemas.settings import MAX_SPLITS, TRAIN, is_split_name
-from ..schemas.spelling import Spelling
 from ..sources.base import Part, Rows
 from ..sources.common.bundles import Bundle, read_bundles
 from ..sources.registry import formats
-from .batch import Batch, constant_reason
+from .batch import Batch
 from .filtering import may_pass
-from .images import with_images
-from .ledger import Ledger, Reject
+from .images import are_paths, with_images
+from .ledger import BAD_KEY, WRONG_COLUMN, WRONG_TYPE, Ledger, Reject
 from .row_warnings import doubts_about, doubts_about_conditions
 from .splitting import assign, fold_hashes, key_hashes
-from .typed_rows import wrong_as_a_whole, wrong_type
-
-
-@dataclass(frozen=True)
-class _Fault:
-    rows: np.ndarray
-    kind: str
-    column: str
-    reason: Callable[[int], str]
+from .typed_rows import Fault, typed_columns
 
 
 def read_batches(
@@ -77,7 +66,7 @@ def _batches(
 ) -> Iterator[Batch]:
     part = bundle.parts[0]  # with images, it is the only one
     images = {
-        name: _are_paths(bundle.rows.columns[name], part)
+        name: are_paths(bundle.rows.columns[name]) | formats()[part.file.format].has_text_numbers
         for name, kind in settings.schema.items()
         if kind.base == "image"
     }
@@ -89,13 +78,6 @@ def _batches(
                 if images
                 else [batch]
             )
-
-
-def _are_paths(cells: Cells, part: Part) -> bool:
-    if isinstance(cells, pa.Array | pa.ChunkedArray):
-        kind = getattr(cells.type, "value_type", cells.type)
-        return is_string(kind) or formats()[part.file.format].has_text_numbers
-    return any(isinstance(cell, str) for cell in cells)
 
 
 def _good_rows(bundle: Bundle, settings: RowSettings, ledger: Ledger) -> Batch:
@@ -111,9 +93,16 @@ def _good_rows(bundle: Bundle, settings: RowSettings, ledger: Ledger) -> Batch:
         file, (line, raw) = bundle.part_of(row).file, rows.origin(row)
         return f"{file.name}/{file.members[row]}" if file.members else file.name, line, raw
 
-    columns, faults = _typed(bundle, settings)
+    spellings = bundle.parts[0].spellings or {}
+    columns, faults = typed_columns(rows.columns, settings.schema, spellings, rows.wrong)
+    wrong: dict[str, np.ndarray] = {}
+    for fault in faults:
+        if fault.kind == WRONG_COLUMN:
+            file = bundle.part_of(int(fault.rows.argmax())).file
+            raise DataError(f"{file.name}: column {quoted(fault.column)}: {fault.reason(0)}.")
+        if fault.column and fault.kind in (WRONG_TYPE, BAD_KEY):
+            wrong[fault.column] = fault.rows | wrong.get(fault.column, False)
     batch = Batch(columns, np.arange(rows.count), split, origin, rows.cells, bundle.bounds)
-    wrong = {fault.column: fault.rows for fault in faults if fault.kind == "wrong type"}
     ledger.doubt(doubts_about_conditions(settings.where, batch))
     left_out = ~may_pass(settings.where, columns, wrong, rows.count)
     if left_out.any():
@@ -129,33 +118,7 @@ def _good_rows(bundle: Bundle, settings: RowSettings, ledger: Ledger) -> Batch:
     return batch[~left_out]
 
 
-def _typed(bundle: Bundle, settings: RowSettings) -> tuple[dict[str, pa.Array], list[_Fault]]:
-    rows, columns, faults = bundle.rows, {}, []
-    for name, kind in settings.schema.items():
-        spelling = (bundle.parts[0].spellings or {}).get(name, Spelling())
-        columns[name], wrong = coerce(rows.columns[name], kind, spelling)
-        wrong = wrong | rows.wrong[name] if name in rows.wrong else wrong
-        if wrong.any():
-            if cause := wrong_as_a_whole(rows.columns[name], kind):
-                file = bundle.part_of(int(wrong.argmax())).file
-                raise DataError(f"{file.name}: column {quoted(name)}: {cause}.")
-            reason = wrong_type(rows.columns[name], kind, spelling)
-            faults.append(_Fault(wrong, "wrong type", name, reason))
-        if kind.is_required and columns[name].null_count:
-            fix = "" if kind.base == "image" else f"; to allow that, declare it `optional {kind}`"
-            text = f"the value is missing{fix}"
-            faults.append(
-                _Fault(
-                    to_bool_array(columns[name].is_null()),
-                    "missing value",
-                    name,
-                    constant_reason(text),
-                )
-            )
-    return columns, faults
-
-
-def _split_faults(batch: Batch, settings: RowSettings) -> list[_Fault]:
+def _split_faults(batch: Batch, settings: RowSettings) -> list[Fault]:
     name = settings.splits.time.column if settings.splits.time else settings.splits.column
     if name is None:
         return []
@@ -171,7 +134,7 @@ def _split_faults(batch: Batch, settings: RowSettings) -> list[_Fault]:
             else f"{quoted(value)} can't name a split's folder"
         )
 
-    return [_Fault(~is_usable[codes], "no split", name, reason)]
+    return [Fault(~is_usable[codes], "no split", name, reason)]
 
 
 def _split_names(batch: Batch, settings: RowSettings) -> list[str | None]:

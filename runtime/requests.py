@@ -31,6 +31,8 @@ from .description import EXAMPLES, TEXT, Description
 
 MOST_PADDED = 1 << 20
 """A batch's rows times its longest list or text. A request is padded, and a model may pad too."""
+ROUNDED_FROM = 2**53
+"""A float64 of this size may be another int, rounded."""
 Request = dict[str, np.ndarray]
 
 
@@ -73,14 +75,21 @@ def as_tensors(request: Request) -> dict[str, tf.Tensor]:
 
 
 def rounded_rows(values: pa.Array, kind: ValueType) -> np.ndarray:
-    """The rows with an int that serving_default may round, as it takes a float64."""
+    """The rows with an int that serving_default refuses, as its float64 may have rounded it."""
     if kind.base != "int" or kind.is_required:
         return np.zeros(len(values), bool)
     if kind.depth:
         offsets, items = list_parts(values)
         return any_item(rounded_rows(items, ValueType("int", True, kind.depth - 1)), offsets)
     ints = values.fill_null(0).to_numpy()
-    return (ints > 2**53) | (ints < -(2**53))
+    return (ints >= ROUNDED_FROM) | (ints <= -ROUNDED_FROM)
+
+
+def fits_serving_default(values: pa.Array, kind: ValueType) -> bool:
+    """Not if it would round an int, take "" for padding, or pad lists to many times their size."""
+    if kind.depth == 1 and kind.is_text:
+        return pc.min(pc.binary_length(values.flatten())).as_py() != 0
+    return kind.depth < 2 and not rounded_rows(values, kind).any()
 
 
 def spelled(values: pa.Array, kind: ValueType, spelling: Spelling) -> pa.Array:

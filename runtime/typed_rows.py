@@ -1,26 +1,94 @@
-"""Says why a cell can't be read as its column's type."""
+"""From cells to columns of their declared types, and why a cell can't be read as one."""
 
+import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from ..columns import epochs
-from ..columns.arrays import as_text
-from ..columns.coerce import Cells
+from ..columns.arrays import as_text, to_bool_array
+from ..columns.coerce import Cells, coerce
 from ..columns.logical_types import refusal
 from ..columns.python_values import Unfit, type_of
 from ..schemas.errors import quoted
 from ..schemas.spelling import UNIT_NAMES, Spelling
 from ..schemas.value_type import ValueType
 from ..sources.common.objects import as_json, cell_getter
+from ..sources.names import BadKey
+from .batch import constant_reason
+from .ledger import BAD_KEY, MISSING_VALUE, UNKNOWN_KEYS, WRONG_COLUMN, WRONG_TYPE
+
+_FEW_ROWS = 1024
 
 
-def wrong_as_a_whole(cells: Cells, kind: ValueType) -> str | None:
-    return refusal(cells.type, kind) if isinstance(cells, pa.Array | pa.ChunkedArray) else None
+@dataclass(frozen=True)
+class Fault:
+    rows: np.ndarray
+    """A mask."""
+    kind: str
+    column: str | None
+    reason: Callable[[int], str]
 
 
-def wrong_type(cells: Cells, kind: ValueType, spelling: Spelling) -> Callable[[int], str]:
+def typed_columns(
+    cells: Mapping[str, Cells],
+    schema: Mapping[str, ValueType],
+    spellings: Mapping[str, Spelling],
+    misshapen: Mapping[str, np.ndarray],
+) -> tuple[dict[str, pa.Array], list[Fault]]:
+    """A bad cell is null. `misshapen` marks those that the reader already knows to be wrong."""
+    spellings = {name: spellings.get(name) or Spelling() for name in schema}
+    coerced = dict(_coerced(cells, schema, spellings))
+    columns, faults = {}, []
+    for name, kind in schema.items():
+        columns[name], wrong = coerced[name]
+        wrong = wrong | misshapen[name] if name in misshapen else wrong
+        if wrong.any():
+            faults += _wrong_cells(wrong, name, cells[name], kind, spellings[name])
+        if kind.is_required and columns[name].null_count:
+            fix = "" if kind.base == "image" else f"; to allow that, declare it `optional {kind}`"
+            missing = to_bool_array(columns[name].is_null()) & ~wrong
+            reason = constant_reason(f"the value is missing{fix}")
+            faults.append(Fault(missing, MISSING_VALUE, name, reason))
+    return columns, faults
+
+
+def _coerced(
+    cells: Mapping[str, Cells], schema: Mapping[str, ValueType], spellings: Mapping[str, Spelling]
+) -> Iterator[tuple[str, tuple[pa.Array, np.ndarray]]]:
+    """Python's lists that are written alike take one call: for a few rows, calls are the cost."""
+    groups: dict[tuple[ValueType, Spelling], list[str]] = {}
+    for name, kind in schema.items():
+        if isinstance(cells[name], list) and len(cells[name]) <= _FEW_ROWS:
+            groups.setdefault((kind, spellings[name]), []).append(name)
+        else:
+            yield name, coerce(cells[name], kind, spellings[name])
+    for (kind, spelling), names in groups.items():
+        values, wrong = coerce(list(itertools.chain(*(cells[n] for n in names))), kind, spelling)
+        rows = len(values) // len(names)
+        for start, name in zip(itertools.count(0, rows), names):
+            yield name, (values.slice(start, rows), wrong[start : start + rows])
+
+
+def _wrong_cells(
+    wrong: np.ndarray, name: str, cells: Cells, kind: ValueType, spelling: Spelling
+) -> Iterator[Fault]:
+    if isinstance(cells, pa.Array | pa.ChunkedArray):
+        if cause := refusal(cells.type, kind):
+            yield Fault(wrong, WRONG_COLUMN, name, constant_reason(cause))
+            return
+    elif (is_key := np.array([isinstance(cell, BadKey) for cell in cells], bool)).any():
+        is_whole = np.array([getattr(cell, "is_of_whole_row", False) for cell in cells], bool)
+        yield Fault(is_whole, UNKNOWN_KEYS, None, lambda row: cells[row].reason)
+        yield Fault(is_key & ~is_whole, BAD_KEY, name, lambda row: cells[row].reason)
+        wrong = wrong & ~is_key
+    yield Fault(wrong, WRONG_TYPE, name, _wrong_type(cells, kind, spelling))
+
+
+def _wrong_type(cells: Cells, kind: ValueType, spelling: Spelling) -> Callable[[int], str]:
     """From a row to its reason."""
     cell, wanted = cell_getter(cells), kind.with_article()
 

@@ -27,6 +27,10 @@ class ReadSettings:
     """Where `source` stands in the job file."""
     fitted: dict[str, Spelling] = field(default_factory=dict)
     """For new data, how each column was written in the data that was fitted on."""
+    serving_names: dict[str, str] = field(default_factory=dict)
+    """For new data, which may use these too: each column's name in the signatures."""
+    unread: frozenset[str] = frozenset()
+    """The job's columns that `schema` has been narrowed from."""
 
     @property
     def image_column(self) -> str | None:
@@ -43,7 +47,8 @@ class ReadSettings:
         return os.path.abspath(os.path.join(self.folder, os.path.expanduser(path)))
 
     def with_schema(self, schema: Mapping[str, ValueType]) -> ReadSettings:
-        return replace(self, schema=dict(schema))
+        unread = self.unread.union(self.schema).difference(schema)
+        return replace(self, schema=dict(schema), unread=unread)
 
     def with_source(self, **changes: Any) -> ReadSettings:
         return replace(self, source=replace(self.source, **changes))

@@ -7,8 +7,8 @@ import functools
 import hashlib
 import json
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
@@ -18,7 +18,7 @@ from .settings import Compression, OutputFormat, RecordKind
 from .spelling import Spelling
 from .value_type import ValueType
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 GRAPH = "transform_fn"
 ASSETS = f"{GRAPH}/assets"
@@ -36,6 +36,7 @@ REPORT = "report.html"
 REJECTS = "rejects"
 _SHUFFLE_ROWS, _SHUFFLE_BYTES = 100_000, 256 << 20
 _NAMED_FILES = 20
+_READ_IN_PYTHON = {"avro", "csv", "jsonl", "memory", "text"}
 
 
 @dataclass(frozen=True)
@@ -244,6 +245,13 @@ class Manifest:
     def columns_of(self, features: Iterable[str]) -> set[str]:
         return {column for name in features for column in self.features[name].columns}
 
+    def features_from(self, columns: Collection[str]) -> dict[str, FeatureSpec]:
+        """Those that these columns suffice for. A weight goes only with a label."""
+        features = {n: s for n, s in self.features.items() if all(c in columns for c in s.columns)}
+        if self.weight and not features.keys() & self.label:
+            features.pop(self.weight, None)
+        return features
+
     @property
     def shard_paths(self) -> list[str]:
         return [shard.path for split in self.splits.values() for shard in split.shards]
@@ -311,7 +319,7 @@ class Manifest:
                 }
                 parts.append([op.op, op.options, fitted])
         digest = hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
-        return dataclasses.replace(self, fit_id=digest[:16])
+        return replace(self, fit_id=digest[:16])
 
     def to_json(self) -> bytes:
         firsts = (group.names[0] for group in self.file_groups)
@@ -333,16 +341,31 @@ def parse_manifest(text: bytes, place: str) -> Manifest:
                 raise ValueError(f"the path {quoted(path)} leaves the output")
         groups = manifest.file_groups or file_groups(manifest.detected)  # format 1 has no groups
         named = {name: manifest.detected[g.names[0]] for g in groups for name in g.names}
-        manifest = dataclasses.replace(
-            manifest, detected=manifest.detected | named, file_groups=groups
-        )
-        return manifest if manifest.fit_id else _from_format_1(manifest)
+        manifest = replace(manifest, detected=manifest.detected | named, file_groups=groups)
+        manifest = manifest if manifest.fit_id else _from_format_1(manifest)
+        columns = migrated_columns(manifest.columns, manifest.formats, manifest.format_version)
+        return replace(manifest, columns=columns)
     except ValidationError as error:
         first = error.errors()[0]
         cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
     except (ValueError, LookupError, TypeError) as error:
         cause = str(error)
     raise OutputError(f"{place}: damaged, or not a skewless manifest ({cause}). Run the job again.")
+
+
+def migrated_columns(
+    columns: dict[str, ColumnSpec], source_formats: Collection[str], version: int
+) -> dict[str, ColumnSpec]:
+    """Before format 3, a typed value's text depended on its source, and the tokens are those."""
+    if version >= 3:
+        return columns
+    through_arrow = source_formats and _READ_IN_PYTHON.isdisjoint(source_formats)
+    verbatim: Any = ("times",) if through_arrow else ("numbers", "times")
+    return columns | {
+        name: replace(column, spelling=replace(column.spelling, verbatim=verbatim))
+        for name, column in columns.items()
+        if column.kind.is_text
+    }
 
 
 def _from_format_1(manifest: Manifest) -> Manifest:
@@ -359,13 +382,11 @@ def _from_format_1(manifest: Manifest) -> Manifest:
             next(iter(orders)) if len(orders) == 1 else None,
             tuple(map(str, listed if isinstance(listed, list) else [listed])),
         )
-        columns[name] = dataclasses.replace(manifest.columns[name], spelling=spelling)
+        columns[name] = replace(manifest.columns[name], spelling=spelling)
     has_code = manifest.job.get("preprocessing_fn")
     code_digest = manifest.files.get(f"{GRAPH}/saved_model.pb") if has_code else None
     features = dict(manifest.features)
     for name, spec in () if has_code else manifest.features.items():
         has_bytes = any(columns[column].kind.base == "bytes" for column in spec.columns)
-        features[name] = dataclasses.replace(spec, is_utf8=spec.dtype == "string" and not has_bytes)
-    return dataclasses.replace(manifest, columns=columns, features=features).with_fit_id(
-        code_digest
-    )
+        features[name] = replace(spec, is_utf8=spec.dtype == "string" and not has_bytes)
+    return replace(manifest, columns=columns, features=features).with_fit_id(code_digest)

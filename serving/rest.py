@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ from google.protobuf import json_format
 
 from ..columns.python_values import JSON_DECODER
 from ..runtime.description import EXAMPLES, TYPED
-from ..runtime.export import LoadedExport
+from ..runtime.export import LoadedExport, Outputs, as_lists
 from ..schemas.errors import DataError, quoted, suggestion
 from ..transforms.failures import cause_of
 
@@ -29,8 +29,6 @@ class TooLarge(DataError):
 @dataclass(frozen=True)
 class RestApi:
     export: LoadedExport
-    predict_columns: Callable[[Any, LoadedExport], dict[str, np.ndarray]]
-    """It reads rows with the readers' code."""
     version: str
     max_rows: int
 
@@ -67,11 +65,10 @@ class RestApi:
             data = self._by_column_name(data)
             if any(column.kind.depth for column in self.export.columns.values()):
                 data = _unpadded(data, 2)
-            outputs = self.predict_columns(data, self.export)
-        values = {
-            key: _plain(array.tolist()) if array.dtype == object else array.tolist()
-            for key, array in outputs.items()
-        }
+            outputs = self.export.predict(data, request.get("signature_name") == TYPED)
+        values = as_lists(outputs)
+        for key in (key for key, array in outputs[0][1].items() if array.dtype == object):
+            values[key] = _plain(values[key])
         if len(values) == 1:
             return {"predictions" if is_by_row else "outputs": next(iter(values.values()))}
         if not is_by_row:
@@ -98,7 +95,7 @@ class RestApi:
         is_bare = len(names) == 1 and not any(_is_row(item) for item in data)
         return {names[0]: data} if is_bare else data
 
-    def _run_examples(self, data: Any) -> dict[str, np.ndarray]:
+    def _run_examples(self, data: Any) -> Outputs:
         items, examples = data.get("examples") if isinstance(data, dict) else data, []
         if not (isinstance(items, list) and items):
             raise DataError(f'{EXAMPLES} takes one input. Send a list of rows as "examples".')

@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .pipelines.progress import Progress
-from .runtime.export import LoadedExport
-from .runtime.python_rows import predict_columns
+from .runtime.export import LoadedExport, as_arrays
 from .storage.locate import Path, locate
 from .storage.location import os_errors_explained
 
@@ -53,7 +52,7 @@ class Export:
         Raises:
             DataError: A run would have rejected a row. The message names the row and its column.
         """
-        return predict_columns(data, self._loaded)
+        return as_arrays(self._loaded.predict(data))
 
     def predict_files(
         self,

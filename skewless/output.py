@@ -24,12 +24,13 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
     from .reports.drift import Drift
+    from .runtime.output import LoadedOutput
     from .storage.location import Location
     from .training.augment import Augment
     from .training.batches import Batches
     from .training.options import Lists
     from .transforms.ops.registry import Ops
-    from .transforms.saved import ModelInputs, SavedTransform
+    from .transforms.saved import ModelInputs
     from .transforms.user_code.plugins import Plugin
 
 
@@ -265,10 +266,11 @@ class Output:
 
         Returns:
             An array for each feature, or a list of lists if its length varies.
-        """
-        from .runtime.python_rows import transform_columns
 
-        return transform_columns(data, features, self.manifest, *self._graphs)
+        Raises:
+            DataError: A run would have rejected a row. The message names the row and its column.
+        """
+        return self._loaded.transform(data, features)
 
     def fitted(self, feature: str) -> dict[str, dict[str, Any]]:
         """Returns a feature's fitted values by op. An op's second use is under "NAME_2"."""
@@ -439,10 +441,11 @@ class Output:
             raise JobError(f"Feature {quoted(feature)} comes from the preprocessing_fn, {problem}")
 
     @functools.cached_property
-    def _graphs(self) -> tuple[SavedTransform, ModelInputs]:
-        from .transforms.saved import load_graphs
+    def _loaded(self) -> LoadedOutput:
+        from .pipelines.jobs import format_1_label_steps
+        from .runtime.output import LoadedOutput
 
-        return load_graphs(self._files)
+        return LoadedOutput(self._files, format_1_label_steps(self.manifest))
 
     @functools.cached_property
     def _model_inputs(self) -> ModelInputs:

@@ -17,7 +17,7 @@ from ..schemas.spelling import Spelling
 from ..storage.location import Location
 from .common.records import RowRule
 from .common.signatures import format_of
-from .names import folded, match_columns, no_column
+from .names import ColumnNames, folded, no_column
 from .tables.partitions import Partition
 
 PEEK_ROWS = 200_000
@@ -184,7 +184,7 @@ class Planner:
         """The positions of the schema's columns, but for those that a file may lack and does."""
         self.take_partition(found)
         wanted = [name for name in self.settings.schema if name not in self.supplied]
-        positions = match_columns(wanted, found, place)
+        positions = ColumnNames.of(self.settings).positions(wanted, found, place)
         for name in (name for name in wanted if name not in positions):
             error = no_column(name, wanted, found, place, hint)
             if self.settings.schema[name].is_required:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import pickle
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,8 +18,8 @@ from ..schemas.job import ReadSettings
 from ..storage.location import Location
 from .base import Format, Part, Planner, Rows, SourceFile
 from .columnar.typed_columns import Column, columns_in
-from .common.objects import numbered, pick
-from .names import match_columns, no_column
+from .common.objects import numbered
+from .names import ColumnNames, RowCells, is_row, no_column
 
 NAME = "<data>"
 _BATCH_ROWS = 65_536
@@ -62,7 +62,7 @@ def batches_of(
     data: Any, settings: ReadSettings, most_rows: int = _BATCH_ROWS
 ) -> Iterator[Columns]:
     size = _IMAGE_BATCH_ROWS if settings.has_images else _BATCH_ROWS
-    return _batches(data, list(settings.schema), min(size, most_rows))
+    return _batches(data, settings, min(size, most_rows))
 
 
 def spill_file(batches: Iterable[Columns], file: Location) -> Spilled:
@@ -105,23 +105,47 @@ def column_names(data: Any) -> list[str] | None:
     return None
 
 
-def columns_of(data: Any, names: list[str]) -> dict[str, Cells]:
-    """From a DataFrame, an Arrow table or a dict of arrays."""
-    if isinstance(data, pa.Table | pa.RecordBatch):
-        arrays: list[Any] = columns_in(data)
-        found = [column.path for column in arrays]
-    else:
-        found, arrays = [str(name) for name in data], [array for _, array in data.items()]
-    positions = match_columns(names, found, NAME)
-    for name in (name for name in names if name not in positions):
-        raise no_column(name, names, found, NAME)
-    columns = {name: _cells(name, arrays[position]) for name, position in positions.items()}
-    if len(lengths := {len(cells): name for name, cells in columns.items()}) > 1:
-        sizes = ", ".join(f"{quoted(name)} has {length}" for length, name in lengths.items())
-        raise DataError(
-            f"{NAME}: the columns differ in length: {sizes}. Give each a value per row."
-        )
-    return columns
+class TableCells:
+    """The cells of a DataFrame, an Arrow table or a dict of arrays, by column."""
+
+    def __init__(self, table: Any, names: ColumnNames) -> None:
+        self._names, self._found = names, column_names(table) or []
+        self._match = names.match(tuple(self._found))
+        is_arrow = isinstance(table, pa.Table | pa.RecordBatch)
+        self._arrays: list[Any] = columns_in(table) if is_arrow else [a for _, a in table.items()]
+        self._read: dict[int, Cells] = {}
+        self._length = self._common_length() if isinstance(table, Mapping) else len(table)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def cells(self, name: str) -> Cells:
+        if name in self._match.positions:
+            return self._at(self._match.positions[name])
+        return [self._match.bad.get(name)] * len(self)
+
+    def lacks(self, name: str) -> np.ndarray:
+        return np.full(len(self), name not in self._match.positions and name not in self._match.bad)
+
+    def require(self, wanted: Collection[str]) -> None:
+        present = self._names.positions(wanted, self._found, NAME)
+        for name in (name for name in wanted if name not in present):
+            raise no_column(name, wanted, self._found, NAME)
+
+    def _at(self, position: int) -> Cells:
+        if position not in self._read:
+            self._read[position] = _cells(self._found[position], self._arrays[position])
+        return self._read[position]
+
+    def _common_length(self) -> int:
+        used = self._match.positions.values() or range(len(self._found))[:1]
+        lengths = {len(self._at(position)): self._found[position] for position in used}
+        if len(lengths) > 1:
+            sizes = ", ".join(f"{quoted(name)} has {length}" for length, name in lengths.items())
+            raise DataError(
+                f"{NAME}: the columns differ in length: {sizes}. Give each a value per row."
+            )
+        return next(iter(lengths), 0)
 
 
 def _cells(name: str, values: Any) -> Cells:
@@ -143,11 +167,13 @@ def _cells(name: str, values: Any) -> Cells:
     return list(values)
 
 
-def _batches(data: Any, names: list[str], size: int) -> Iterator[dict[str, Cells]]:
+def _batches(data: Any, settings: ReadSettings, size: int) -> Iterator[Columns]:
+    names = ColumnNames.of(settings)
     if column_names(data) is not None:
-        columns = columns_of(data, names)
-        for start in range(0, len(columns[names[0]]), size):
-            yield {name: _copied(cells[start : start + size]) for name, cells in columns.items()}
+        table = TableCells(data, names)
+        table.require(settings.schema)
+        for start in range(0, len(table), size):
+            yield {n: _copied(table.cells(n)[start : start + size]) for n in settings.schema}
         return
     data = data() if callable(data) else data
     if isinstance(data, str | bytes) or not isinstance(data, Iterable):
@@ -155,16 +181,16 @@ def _batches(data: Any, names: list[str], size: int) -> Iterator[dict[str, Cells
             "data must be a DataFrame, an Arrow table, a dict of arrays, or an iterable of dicts. "
             "To read a file, name it in the job's source.path."
         )
-    for is_row, items in itertools.groupby(data, lambda item: isinstance(item, Mapping)):
-        while is_row and (rows := list(itertools.islice(items, size))):
-            yield pick(rows, names)
-        for table in () if is_row else items:
+    for are_rows, items in itertools.groupby(data, is_row):
+        while are_rows and (rows := RowCells(list(itertools.islice(items, size)), names)):
+            yield {name: rows.cells(name) for name in settings.schema}
+        for table in () if are_rows else items:
             if column_names(table) is None:
                 raise DataError(
                     f"{NAME}: it has an item of type {type(table).__name__}. Give a table, or an "
                     "iterable of tables or of a dict per row."
                 )
-            yield from _batches(table, names, size)
+            yield from _batches(table, settings, size)
 
 
 def _copied(cells: Cells) -> Cells:

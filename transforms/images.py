@@ -206,12 +206,11 @@ def pixel_bytes(encoded: Tensor, plan: ImagePlan) -> tuple[Tensor, Tensor]:
     return tf.map_fn(one, rows, fn_output_signature=signature, parallel_iterations=2)
 
 
-def save_pixels_graph(plans: Mapping[str, ImagePlan], folder: str) -> None:
-    """Saves `pixels_fn`: a function per image feature, that the loader and the export both run."""
-    if plans:
-        module = tf.Module()
-        module.functions = [_pixels_function(plans[name]) for name in sorted(plans)]
-        tf.saved_model.save(module, folder)
+def pixels_module(plans: Mapping[str, ImagePlan]) -> Any:
+    """`pixels_fn`: a function per image feature, that the loader and the export both run."""
+    module = tf.Module()
+    module.functions = [_pixels_function(plans[name]) for name in sorted(plans)]
+    return module
 
 
 def image_features(features: Mapping[str, FeatureSpec]) -> list[str]:

@@ -1,18 +1,34 @@
 """The saved graphs of an output, loaded without tf.Transform, and what they tell of themselves."""
 
+import contextlib
+import functools
 import hashlib
+import importlib
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..schemas.lazy import Tensor, tf
-from ..schemas.manifest import GRAPH, PIXELS_GRAPH, FeatureSpec
+from ..schemas.manifest import PIXELS_GRAPH, FeatureSpec
 from ..storage.outputs import OutputFiles
 from .failures import readable_failures
 from .images import SIZE_SUFFIX, image_features
 from .values import sparse_to_ragged
 
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+
+
+def load_saved_model(folder: str) -> Any:
+    """Every graph is loaded here. A preprocessing_fn may use the ops of tensorflow_text."""
+    _register_text_ops()
+    return tf.saved_model.load(folder)
+
+
+@functools.cache
+def _register_text_ops() -> None:
+    """Like tf.Transform, it does without them if they are absent or for another TensorFlow."""
+    with contextlib.suppress(ImportError, tf.errors.NotFoundError):
+        importlib.import_module("tensorflow_text")
 
 
 class TracedTransform:
@@ -107,7 +123,7 @@ class SavedTransform(TracedTransform):
     """transform_fn: from raw columns to what the records hold."""
 
     def __init__(self, folder: str) -> None:
-        self.module = tf.saved_model.load(folder)
+        self.module = load_saved_model(folder)
         super().__init__(self.module.transform_fn)
         self._narrowed: dict[frozenset[str], Any] = {}
 
@@ -160,9 +176,10 @@ class SavedTransform(TracedTransform):
 class ModelInputs:
     """From what the records hold to what a model takes. The loader and the export share it."""
 
-    def __init__(self, features: Mapping[str, FeatureSpec], pixels_folder: str | None) -> None:
+    def __init__(self, features: Mapping[str, FeatureSpec], pixels: Any = None) -> None:
+        """`pixels` is `pixels_fn`, or its folder."""
         self._features = features
-        self.module = tf.saved_model.load(pixels_folder) if pixels_folder else tf.Module()
+        self.module = load_saved_model(pixels) if isinstance(pixels, str) else pixels or tf.Module()
 
     def __call__(self, stored: Mapping[str, Tensor], names: Iterable[str]) -> dict[str, Tensor]:
         return {name: self._one(name, stored) for name in names}
@@ -176,11 +193,6 @@ class ModelInputs:
         if spec.layout == "list" and isinstance(tensor, tf.SparseTensor):
             return sparse_to_ragged(tensor)
         return tensor
-
-
-def load_graphs(files: OutputFiles) -> tuple[SavedTransform, ModelInputs]:
-    with files.unchanged():
-        return SavedTransform(files.on_disk(GRAPH)), load_model_inputs(files)
 
 
 def load_model_inputs(files: OutputFiles) -> ModelInputs:

@@ -6,7 +6,7 @@ import functools
 import hashlib
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,15 +14,17 @@ import apache_beam as beam
 from apache_beam.metrics import Metrics
 from apache_beam.utils.windowed_value import WindowedValue
 
-from ...schemas.errors import DataError, OutputError, quoted
+from ...runtime.output import LoadedOutput
+from ...schemas.errors import OutputError, quoted
 from ...schemas.manifest import GRAPH, MANIFEST, PIXELS_GRAPH, Manifest
+from ...sources.common.objects import cell_getter
+from ...sources.names import is_row
 from ...storage.disk import LocalPath, Scratch
 from ...storage.location import Location, os_errors_explained
 from ...storage.object_store import use_flags
 from ...storage.outputs import OutputFiles
-from .elements import FORMS, Elements, RowElements, TableElement, is_row, is_table
-from .featurizer import Featurizer, Outcome, Rejected
-from .host import check_input, use_store_flags
+from ..jobs import format_1_label_steps
+from .host import FORMS, check_input, is_table, use_store_flags
 
 MOST_CARRIED_BYTES = 4 << 20
 """Runners limit a pipeline's size: Dataflow's request, to 10 MB."""
@@ -115,15 +117,16 @@ class _Loaded:
     def __init__(self, fit: PinnedFit) -> None:
         self._scratch, self._place, self._has_warned = Scratch(), fit.folder, False
         with os_errors_explained():
-            self.featurizer = Featurizer(fit.copy_to(LocalPath(self._scratch.path)))
+            files = fit.copy_to(LocalPath(self._scratch.path))
+            self.output = LoadedOutput(files, format_1_label_steps(files.manifest))
 
-    def warn_once(self, rejected: Rejected) -> None:
+    def warn_once(self, column: str | None, reason: str) -> None:
         """The pipeline may have no step that reads the rejects."""
         if not self._has_warned:
             self._has_warned = True
-            column = f"column {quoted(rejected.column)}: " if rejected.column else ""
+            place = f"column {quoted(column)}: " if column else ""
             logging.getLogger("skewless").warning(
-                f"Apply({self._place}) rejected a row: {column}{rejected.reason}. "
+                f"Apply({self._place}) rejected a row: {place}{reason}. "
                 "The result's `rejects` has every such row."
             )
 
@@ -176,42 +179,43 @@ class _Featurize(beam.DoFn):
     def _flushed(self) -> Iterator[Any]:
         use_flags(self._store_flags)  # another step in this thread may have set its own
         waiting, self._waiting, self._rows = self._waiting, [], 0
-        featurizer, rows = self._loaded.featurizer, []
-        for each in waiting:
-            if is_row(each.element):
-                rows.append(each)
-            elif is_table(each.element):
-                yield from self._of_table(each)
+        rows = [each for each in waiting if is_row(each.element)]
+        for each in (each for each in waiting if not is_row(each.element)):
+            if is_table(each.element):
+                row_at = _row_getter(each.element)
+                yield from self._results(each.element, row_at, [each] * len(each.element))
             else:
                 reason = f"its type is {type(each.element).__name__}; give {FORMS}"
-                yield from self._reject(each.element, Rejected(None, reason), each)
-        if rows:
-            elements = RowElements([each.element for each in rows], featurizer.columns)
-            for index, outcome in featurizer.outcomes(elements):
-                yield from self._emit(elements, index, outcome, rows[index])
+                yield from self._reject(each.element, None, reason, each)
+        if elements := [each.element for each in rows]:
+            yield from self._results(elements, elements.__getitem__, rows)
 
-    def _of_table(self, source: _Waiting) -> Iterator[Any]:
-        featurizer = self._loaded.featurizer
-        outcomes: Iterator[Outcome]
-        try:
-            table = TableElement(source.element, list(featurizer.columns))
-            outcomes = featurizer.outcomes(table)
-        except DataError as error:
-            table, rejected = TableElement(source.element, []), Rejected(None, str(error)[:-1])
-            outcomes = ((index, rejected) for index in range(len(table)))
-        for index, outcome in outcomes:
-            yield from self._emit(table, index, outcome, source)
-
-    def _emit(
-        self, elements: Elements, index: int, outcome: dict[str, Any] | Rejected, source: _Waiting
+    def _results(
+        self, data: Any, row_at: Callable[[int], Any], sources: list[_Waiting]
     ) -> Iterator[Any]:
-        if isinstance(outcome, Rejected):
-            return self._reject(elements.row(index), outcome, source)
-        return (WindowedValue(outcome, *place) for place in source.places)
+        for index, outcome in self._loaded.output.outcomes(data):
+            if isinstance(outcome, dict):
+                yield from (WindowedValue(outcome, *place) for place in sources[index].places)
+            else:
+                yield from self._reject(
+                    row_at(index), outcome.column, outcome.reason, sources[index]
+                )
 
-    def _reject(self, row: Any, rejected: Rejected, source: _Waiting) -> Iterator[Any]:
-        self._loaded.warn_once(rejected)
+    def _reject(self, row: Any, column: str | None, reason: str, source: _Waiting) -> Iterator[Any]:
+        self._loaded.warn_once(column, reason)
         self._rejected.inc(len(source.places))
-        value = {"row": row, "column": rejected.column, "reason": rejected.reason}
+        value = {"row": row, "column": column, "reason": reason}
         for place in source.places:
             yield beam.pvalue.TaggedOutput(_REJECTS, WindowedValue(value, *place))
+
+
+def _row_getter(table: Any) -> Callable[[int], dict[str, Any]]:
+    """Only a reject needs its row, so the table is converted at the first one."""
+
+    @functools.cache
+    def getters() -> dict[str, Callable[[int], Any]]:
+        if hasattr(type(table), "iloc"):
+            return {name: cell_getter(list(column)) for name, column in table.items()}
+        return dict(zip(table.column_names, map(cell_getter, table.columns), strict=True))
+
+    return lambda index: {name: cell(index) for name, cell in getters().items()}

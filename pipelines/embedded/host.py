@@ -3,9 +3,12 @@
 from typing import Any
 
 import apache_beam as beam
+import pyarrow as pa
 
 from ...schemas.errors import JobError
 from ...storage.object_store import use_beam_flags
+
+FORMS = "a dict, a beam.Row, a NamedTuple, an Arrow batch or a DataFrame"
 
 
 def check_input(rows: Any, transform: str, command: str) -> None:
@@ -31,3 +34,7 @@ def use_store_flags(pipeline: beam.Pipeline) -> dict[str, Any]:
 def label_for(transform: str, place: object) -> str:
     """Distinct by place, so two in a pipeline need no labels. A slash would mean nesting."""
     return f"skewless.{transform}({str(place).replace('/', '_')})"
+
+
+def is_table(element: Any) -> bool:
+    return isinstance(element, pa.Table | pa.RecordBatch) or hasattr(type(element), "iloc")

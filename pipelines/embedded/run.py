@@ -22,6 +22,7 @@ from ...schemas.errors import DataError, JobError
 from ...schemas.job import Job, RowSettings
 from ...sources import memory
 from ...sources.file_search import SourceFiles
+from ...sources.names import is_row
 from ...storage.locate import Path, locate
 from ...storage.location import Location, os_errors_explained
 from ...storage.object_store import use_flags
@@ -36,8 +37,7 @@ from ..runners.chain import RunStages
 from ..stages.extension import EarlierFit
 from ..stages.graphs import Function
 from ..stages.stage import Artifact, Chain
-from .elements import FORMS, RowElements, is_row, is_table
-from .host import check_input, use_store_flags
+from .host import FORMS, check_input, is_table, use_store_flags
 
 _BATCH_ROWS = 256
 _FILE_BYTES = 4 << 20
@@ -129,9 +129,9 @@ class _Write(beam.DoFn):
             yield self._last.with_value((each.name, each.size, each.rows))
 
     def _take_rows(self) -> None:
-        if self._rows:
-            rows, self._rows = RowElements(self._rows, self._spill.rows.schema), []
-            self._take({name: rows.cells(name) for name in self._spill.rows.schema})
+        rows, self._rows = self._rows, []
+        for batch in memory.batches_of(rows, self._spill.rows.reading):
+            self._take(batch)
 
     def _take(self, batch: memory.Columns) -> None:
         self._batches.append(batch)

@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from ...schemas.errors import JobError, counted, warn
+import numpy as np
+
+from ...runtime.batch import Batch
+from ...runtime.featurizer import Featurizer, joined
+from ...runtime.ledger import Ledger
+from ...schemas.errors import JobError, counted, quoted, warn
 from ...schemas.job import Job
+from ...schemas.lazy import tf
 from ...storage.disk import LocalPath, Scratch
 from ...storage.locate import Path
 from ...storage.location import Location, os_errors_explained
 from ...storage.workspace import Workspace
+from ...transforms.fitted_graph import EagerGraph
+from ...transforms.raw import raw_tensors
 from ...transforms.user_code.plugins import plugin_errors_explained
 from ..checked_job import CheckedJob
 from ..fit_stages import Analysis, add_fitting, through_beam
@@ -21,14 +30,14 @@ from ..progress import Progress
 from ..stages.extension import with_known_values
 from ..stages.graphs import Function
 from ..stages.stage import Chain
-from .evaluation import Evaluator
 from .first_rows import read_first_rows
-from .frame import as_frame
+from .frame import Feature, as_frame
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _ROWS, _IMAGE_ROWS = 1000, 32
+_MOST_VALUES = 100_000_000
 
 
 def preview_job(given: Path | Mapping[str, Any], data: Any, rows: int | None) -> pd.DataFrame:
@@ -55,9 +64,10 @@ def preview_job(given: Path | Mapping[str, Any], data: Any, rows: int | None) ->
         )
         chain.run_in_this_thread(scratch)
 
-        fit, graph = fitted.load(), saved.load() if saved else None
-        evaluator = Evaluator(job, fit, graph, scratch)
-        batch, features = evaluator.features(first.batch, first.ledger)
+        fit, own = fitted.load(), saved.load() if saved else None
+        loaded, outputs = (own.loaded(scratch), own.features) if own else (None, {})
+        graph = EagerGraph(job, fit.steps(scratch), loaded, outputs)
+        batch, features = _features(graph, first.batch, first.ledger)
 
     ledger = first.ledger
     for warning in (*first.ranges.warnings, *ledger.warnings(), *fit.warnings):
@@ -68,6 +78,28 @@ def preview_job(given: Path | Mapping[str, Any], data: Any, rows: int | None) ->
             f"{ledger.read:,} that it read. The first: {ledger.first_rejects()[0]}"
         )
     return as_frame(job, first, batch, features, data)
+
+
+def _features(graph: EagerGraph, batch: Batch, ledger: Ledger) -> tuple[Batch, dict[str, Feature]]:
+    """Of the rows that a run would not reject."""
+    for row in range(len(batch)):  # the first that passes tells the features' sizes
+        with contextlib.suppress(tf.errors.InvalidArgumentError):
+            graph(raw_tensors(batch[row : row + 1].columns, graph.schema))
+            break
+    widths = {name: spec.dense_width for name, spec in graph.features.items()}
+    if len(batch) > 1 and len(batch) * (width := sum(widths.values())) > _MOST_VALUES:
+        raise JobError(
+            f"A row has {width:,} values, most of them in feature "
+            f"{quoted(max(widths, key=widths.__getitem__))}, and a preview holds up to "
+            f"{_MOST_VALUES:,}. Ask for fewer than these {len(batch):,} rows, with `rows`."
+        )
+    if not (calls := list(Featurizer(graph).featurized(batch, graph.features, ledger))):
+        return batch[:0], {}
+    features = {
+        name: Feature(spec, joined([computed.by_row(name) for _, computed in calls]))
+        for name, spec in graph.features.items()
+    }
+    return batch[np.concatenate([good.rows for good, _ in calls])], features
 
 
 def _for_first_rows(job: Job, rows: int | None) -> Job:

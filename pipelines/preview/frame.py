@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,18 @@ import pyarrow as pa
 from ...columns.arrays import as_text
 from ...runtime.batch import Batch
 from ...schemas.job import Job
+from ...schemas.manifest import FeatureSpec
 from ...schemas.value_type import ValueType
-from .evaluation import Feature
 from .first_rows import FirstRows
 
 _STORED_AS = {"bool": pa.bool_(), "timestamp": pa.timestamp("s", "UTC")}
 _WITH_GAPS = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
+
+
+class Feature(NamedTuple):
+    spec: FeatureSpec
+    values: Any
+    """An array, or a list, with an item for each row."""
 
 
 def as_frame(

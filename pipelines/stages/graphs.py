@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, field
 
 from ...schemas.graph import Step
-from ...schemas.lazy import Tensor
+from ...schemas.lazy import Tensor, tf
 from ...schemas.manifest import (
     ASSETS,
     GRAPH,
@@ -28,7 +28,8 @@ from ...transforms.evaluation import (
     save_traced,
     traced,
 )
-from ...transforms.images import save_pixels_graph
+from ...transforms.fitted_graph import SavedGraph
+from ...transforms.images import pixels_module
 from ...transforms.metadata import add_vocabulary_names, describe_sequences, raw_specs, write_schema
 from ...transforms.raw import cleaned
 from ...transforms.saved import SavedTransform, TracedTransform
@@ -112,6 +113,10 @@ class Graph:
     def schema(self) -> dict[str, ValueType]:
         return {name: column.kind for name, column in self.columns.items()}
 
+    def loaded(self, output: Location, scratch: str) -> SavedGraph:
+        folder = (output / GRAPH).on_disk(scratch)
+        return SavedGraph(folder, self.schema, self.features, self.has_function, self.label_steps)
+
 
 @dataclass
 class SaveGraph(Stage[Graph]):
@@ -167,5 +172,6 @@ class SaveGraph(Stage[Graph]):
         parts = (self.features, self.roles.labels, self.lookups, self.schema, fitted, own)
         save_traced(main, tables, writing_module(*parts), own, (folder / GRAPH).path)
         write_schema(features.specs, folder / TRANSFORMED_METADATA)
-        save_pixels_graph(features.images, (folder / PIXELS_GRAPH).path)
+        if features.images:
+            tf.saved_model.save(pixels_module(features.images), (folder / PIXELS_GRAPH).path)
         return features.specs

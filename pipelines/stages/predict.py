@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -12,12 +13,11 @@ import pyarrow.parquet as pq
 
 from ...columns.arrays import arrow_type, combine_chunks, is_binary, is_string, leaves
 from ...columns.coerce import Cells, as_written, coerce
-from ...runtime.batch import run_rejecting_failures
 from ...runtime.description import Description
 from ...runtime.export import LoadedExport
 from ...runtime.ledger import Ledger
 from ...runtime.reading import good_batches
-from ...schemas.errors import DataError, JobError, quoted
+from ...schemas.errors import DataError, quoted
 from ...schemas.job import ReadSettings, RowSettings
 from ...schemas.spelling import Spelling
 from ...schemas.value_type import ValueType
@@ -105,7 +105,7 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
         rows, errors = sum(part.rows for part in parts), sum(part.errors for part in parts)
         empty = [
             f"Column {quoted(name)} has no value in any row. If the data has it under another "
-            "name, or in another case, rename it there."
+            "name, rename it there."
             for name in about.inputs
             if rows > errors and not any(name in part.filled for part in parts)
         ]
@@ -126,7 +126,8 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
     def _columns(
         self, rows: Rows, part: Part, kept: dict[str, pa.DataType], filled: set[str]
     ) -> list[pa.Array]:
-        ledger, total = Ledger(keeps_all=True), rows.count + len(rows.unreadable)
+        ledger = Ledger(keeps_all=True, most_graph_failures=math.inf)
+        total = rows.count + len(rows.unreadable)
         places, of_unreadable = _places(rows)
         predicted, outputs = self._predicted(rows, part, ledger, filled)
         errors, unreadable = np.full(total, None, object), iter(of_unreadable)
@@ -143,21 +144,13 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
         self, rows: Rows, part: Part, ledger: Ledger, filled: set[str]
     ) -> tuple[np.ndarray, list[pa.Array]]:
         """The rows that have a prediction, and each output for those. It adds to `filled`."""
-        done, export = [np.empty(0, np.int64)], self._export
+        done = [np.empty(0, np.int64)]
         outputs = {key: [pa.array([], kind)] for key, kind in self._outputs.items()}
-        for whole in good_batches(rows, part, self._inputs, ledger):
-            filled |= {name for name, values in whole.columns.items() if _has_value(values)}
-            for batch in (whole[some] for some in export.batches(whole.columns)):
-                batch, result = run_rejecting_failures(
-                    batch, lambda some: export.run(some.columns), ledger, export.image_column
-                )
-                done.append(batch.rows)
-                for key, values in (result or {}).items():
-                    if values.shape[:1] != (len(batch),):
-                        raise JobError(
-                            f"The model's output {quoted(key)} has the shape {values.shape} for "
-                            f"{len(batch)} rows. Make it give a row per row."
-                        )
+        for batch in good_batches(rows, part, self._inputs, ledger):
+            filled |= {name for name, values in batch.columns.items() if _has_value(values)}
+            for indexes, result in self._export.predicted(batch, ledger):
+                done.append(indexes)
+                for key, values in result.items():
                     outputs[key].append(output_column(values, self._outputs[key]))
         return np.concatenate(done), [pa.concat_arrays(arrays) for arrays in outputs.values()]
 

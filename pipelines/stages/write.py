@@ -14,7 +14,7 @@ from ...runtime.ledger import Ledger, Reject
 from ...runtime.reading import too_many_splits
 from ...schemas.errors import DataError
 from ...schemas.job import RowSettings
-from ...schemas.manifest import GRAPH, REJECTS
+from ...schemas.manifest import REJECTS
 from ...schemas.settings import MAX_SPLITS, TRAIN, OutputSettings
 from ...storage.location import Location, checksum_of
 from ..sinks import sink_for
@@ -26,7 +26,7 @@ from .plan import Ranges
 from .shard_plan import Pieces
 from .stage import Artifact, ParallelStage
 from .summaries import Summaries
-from .transform import Transformed, Transformer, usage_of
+from .transform import CountingFeaturizer, Transformed, usage_of
 
 _MANY_RANGES = 256
 
@@ -61,9 +61,11 @@ class Write(ParallelStage[list[ParsedRange], _Written, Pieces]):
         return [[ranges[index] for index in group] for group in groups]
 
     def prepare(self, scratch: str) -> None:
-        folder = (self.work.output / GRAPH).on_disk(scratch)
         graph, by_split = self.graph.load(), self.summaries.load().rows
-        self._transformer = Transformer(graph, folder, self.rows, by_split, checks_labels=True)
+        loaded = graph.loaded(self.work.output, scratch)
+        self._featurizer = CountingFeaturizer(
+            graph, loaded, self.rows, by_split, checks_labels=True
+        )
         self._sink = sink_for(graph.features, self.settings)
         labels = {name: graph.features[name] for name in graph.roles.labels}
         self._leakage = LeakageCollector(self.rows, labels, by_split)
@@ -78,7 +80,7 @@ class Write(ParallelStage[list[ParsedRange], _Written, Pieces]):
                 result.pieces += [writers.pop(split).close() for split in list(writers)]
                 files.close()
 
-            for batch, fields in self._transformer.transformed(task, result):
+            for batch, fields in self._featurizer.transformed(task, result):
                 split = str(batch.split)
                 if split not in writers:
                     data = self.file(f"{index}-{len(result.pieces) + len(writers)}", split)

@@ -1,29 +1,42 @@
-"""From a request to serving_default or serve_examples to the graph's raw columns."""
+"""From a signature's inputs to the graph's raw columns. It fails where a reader would reject."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import tensorflow as tf
 
-from ...columns.coerce import listed_values
+from ...columns.coerce import listed_numbers, listed_values
 from ...columns.epochs import EARLIEST, LATEST
+from ...runtime.requests import ROUNDED_FROM
 from ...schemas.manifest import ColumnSpec
 from ...schemas.value_type import ValueType
 from ...transforms.metadata import raw_specs
-from ...transforms.raw import can_be_missing, flat_values, is_in, raw_dtype, with_flat_values
+from ...transforms.raw import flat_values, is_in, raw_dtype, trimmed, with_flat_values
 from ...transforms.records import feature_spec
-from ...transforms.values import is_missing
 
 Columns = Mapping[str, ColumnSpec]
 
+_GAP = "an item of the list is missing"
+_WRONG = {
+    "int": "this is not an int below 2^53, from where a float64 rounds. Use serve_text",
+    "bool": "this is not 0 or 1",
+    "timestamp": "this time is outside the years 1 to 9999. Send epoch seconds, or use serve_text",
+}
+
+
+@dataclass(frozen=True)
+class Read:
+    """Of some cells: their values, and masks of those that are missing and that are wrong."""
+
+    values: tf.Tensor
+    missing: tf.Tensor
+    wrong: tf.Tensor | None = None
+    why_wrong: str = ""
+
 
 def from_typed(inputs: Mapping[str, tf.Tensor], columns: Columns) -> dict[str, tf.Tensor]:
-    raw = {}
-    for name, column in columns.items():
-        tensor, kind = inputs[column.serving_name], column.kind
-        missing = is_missing(tensor)
-        values = tf.cast(tensor, tf.int64) if kind.is_integer else tensor
-        raw[name] = _checked(packed(values, missing, kind), name, column)
-    return raw
+    return raw_columns({n: inputs[c.serving_name] for n, c in columns.items()}, columns, read_typed)
 
 
 def from_examples(examples: tf.Tensor, columns: Columns) -> dict[str, tf.Tensor]:
@@ -35,10 +48,115 @@ def from_examples(examples: tf.Tensor, columns: Columns) -> dict[str, tf.Tensor]
         if k.optional or k.depth == 1
     }
     raw = tf.io.parse_example(examples, specs | sparse)
-    return {name: _checked(raw[name], name, column) for name, column in columns.items()}
+    raw |= raw_columns({n: raw[n] for n, k in schema.items() if k.is_required}, columns, read_typed)
+    for name, kind in schema.items():
+        if kind.is_number and (
+            kind.depth or (kind.optional and kind.base in ("bool", "timestamp"))
+        ):
+            flat = flat_values(raw[name])[None]
+            read = _shaped(read_typed, flat, columns[name])
+            values = _without_wrong(read, flat, [name])
+            if kind.depth:
+                values = _refusing(read.missing, flat, [name], _GAP, values)
+            raw[name] = with_flat_values(raw[name], values[0])
+    if optional := [name for name, kind in schema.items() if kind.optional and not kind.depth]:
+        shapes = tf.stack([raw[name].dense_shape for name in optional])
+        widths, cause = shapes[:, 1:], "it takes one value, and got"
+        shapes = tf.unstack(_refusing(widths > 1, widths, optional, cause, shapes))
+        for name, shape in zip(optional, shapes, strict=True):
+            raw[name] = tf.SparseTensor(raw[name].indices, raw[name].values, shape)
+    return raw
 
 
-def packed(values: tf.Tensor, missing: tf.Tensor, kind: ValueType) -> tf.Tensor:
+def read_typed(cells: tf.Tensor, column: ColumnSpec) -> Read:
+    base, spelling = column.kind.base, column.spelling
+    if base == "image":
+        return Read(cells, cells == "")
+    listed = listed_values(base, spelling)
+    if column.kind.is_text:
+        text = trimmed(cells) if spelling.trim else cells
+        return Read(cells, (text == "") | is_in(text, listed))
+    if base == "float":
+        return Read(cells, ~tf.math.is_finite(cells) | is_in(cells, listed))
+    wrong = missing = tf.zeros_like(cells, tf.bool)
+    if cells.dtype.is_floating:
+        missing, whole = ~tf.math.is_finite(cells), tf.floor(cells)
+        wrong = (tf.abs(cells) >= ROUNDED_FROM) | ((cells != whole) & (base != "timestamp"))
+        if base == "int":
+            missing |= is_in(cells, listed_numbers(spelling.missing_values))
+        cells = whole
+    values = tf.cast(cells, tf.int64)
+    missing |= ~wrong & is_in(values, listed)
+    if base != "int":
+        lowest, highest = (0, 1) if base == "bool" else (EARLIEST, LATEST)
+        wrong |= (values < lowest) | (values > highest)
+    return Read(values, missing, wrong, _WRONG[base])
+
+
+def raw_columns(
+    inputs: Mapping[str, tf.Tensor],
+    columns: Columns,
+    reader: Callable[[tf.Tensor, ColumnSpec], Read],
+) -> dict[str, tf.Tensor]:
+    """Columns that are written alike are read together, which keeps a wide table's graph small."""
+    groups: dict[Any, list[str]] = {}
+    for name in inputs:
+        kind = columns[name].kind
+        is_alone = kind.depth or kind.base == "image"
+        groups.setdefault(name if is_alone else (kind, columns[name].spelling), []).append(name)
+    raw = {}
+    for names in groups.values():
+        column, cells = columns[names[0]], tf.stack([inputs[name] for name in names])
+        read = _shaped(reader, cells, column)
+        values = _without_wrong(read, cells, names)
+        if column.kind.is_required:
+            cause = "the value is missing, and the column is not optional"
+            cause += "; see missing_values" if column.spelling.missing_values else ""
+            values = _refusing(read.missing, cells, names, cause, values)
+        elif column.kind.depth and column.kind.is_number:
+            values = _refusing(read.missing & ~_is_padding(cells), cells, names, _GAP, values)
+        parts = (tf.unstack(tensor, len(names)) for tensor in (values, read.missing))
+        for name, own, missing in zip(names, *parts, strict=True):
+            raw[name] = _packed(own, missing, column.kind)
+    return raw
+
+
+def _shaped(
+    reader: Callable[[tf.Tensor, ColumnSpec], Read], cells: tf.Tensor, column: ColumnSpec
+) -> Read:
+    """A reader takes and gives flat tensors."""
+    read = reader(tf.reshape(cells, [-1]), column)
+
+    def shaped(flat: tf.Tensor | None) -> Any:
+        return None if flat is None else tf.reshape(flat, tf.shape(cells))
+
+    return Read(shaped(read.values), shaped(read.missing), shaped(read.wrong), read.why_wrong)
+
+
+def _is_padding(cells: tf.Tensor) -> tf.Tensor:
+    """The "" or NaN after a list's last item."""
+    is_blank = cells == "" if cells.dtype == tf.string else tf.math.is_nan(cells)
+    return tf.cumsum(tf.cast(~is_blank, tf.int32), -1, reverse=True) == 0
+
+
+def _without_wrong(read: Read, cells: tf.Tensor, names: Sequence[str]) -> tf.Tensor:
+    if read.wrong is None:
+        return read.values
+    return _refusing(read.wrong & ~read.missing, cells, names, read.why_wrong, read.values)
+
+
+def _refusing(
+    bad: tf.Tensor, cells: tf.Tensor, names: Sequence[str], cause: str, result: tf.Tensor
+) -> tf.Tensor:
+    """`result`, unless a cell is bad. Then the request fails. The first axis is that of `names`."""
+    first = tf.where(bad)[:1]
+    message = tf.gather([f"column {name}: {cause}" for name in names], first[:, 0])
+    shown = [message, tf.gather_nd(cells, first)]
+    with tf.control_dependencies([tf.raw_ops.Assert(condition=tf.size(first) == 0, data=shown)]):
+        return tf.identity(result)
+
+
+def _packed(values: tf.Tensor, missing: tf.Tensor, kind: ValueType) -> tf.Tensor:
     """From a padded batch to the graph's raw form."""
     if kind.is_required:
         return values
@@ -51,31 +169,3 @@ def packed(values: tf.Tensor, missing: tf.Tensor, kind: ValueType) -> tf.Tensor:
         return tf.SparseTensor(indices, items, shape)
     lengths = [tf.fill(shape[:1], shape[1]), tf.reshape(tf.math.count_nonzero(present, 2), [-1])]
     return tf.RaggedTensor.from_nested_row_lengths(items, lengths, validate=False)
-
-
-def refusing(
-    bad: tf.Tensor, cells: tf.Tensor, column: str, cause: str, result: tf.Tensor
-) -> tf.Tensor:
-    """`result`, unless any cell is bad. Then the request fails, and shows the first."""
-    first = tf.gather_nd(cells, tf.where(bad)[:1])
-    check = tf.raw_ops.Assert(
-        condition=tf.size(first) == 0, data=[tf.constant(f"column {column}: {cause}"), first]
-    )
-    with tf.control_dependencies([check]):
-        return tf.identity(result)
-
-
-def _checked(raw: tf.Tensor, name: str, column: ColumnSpec) -> tf.Tensor:
-    """Refuses what would have rejected the row in training, and the graph can't tell."""
-    kind, given = column.kind, flat_values(raw)
-    if not kind.is_number:
-        return raw
-    listed, flat = listed_values(kind.base, column.spelling), given
-    if len(listed) and not can_be_missing(kind):
-        cause = "this is in missing_values, and the column needs a value"
-        flat = refusing(is_in(flat, listed), flat, name, cause, flat)
-    if kind.base == "timestamp":
-        is_outside = ((flat < EARLIEST) | (flat > LATEST)) & ~is_in(flat, listed)
-        cause = "this time is outside the years 1 to 9999. Send epoch seconds, or use serve_text"
-        flat = refusing(is_outside, flat, name, cause, flat)
-    return raw if flat is given else with_flat_values(raw, flat)

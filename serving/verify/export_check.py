@@ -11,6 +11,8 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from ...runtime.description import EXAMPLES, PARTS, TEXT, TYPED, Description
+from ...runtime.export import padded_sizes
+from ...runtime.featurizer import Featurizer
 from ...runtime.requests import (
     MOST_PADDED,
     Request,
@@ -23,7 +25,7 @@ from ...runtime.requests import (
 from ...schemas.errors import counted, quoted
 from ...schemas.private_apis import ARCHIVE_ATTRIBUTE
 from ...transforms.images import SIZE_SUFFIX
-from ...transforms.saved import ModelInputs, SavedTransform
+from ...transforms.saved import load_saved_model
 from .differences import Difference, difference_in_row, first_difference
 from .findings import PREDICTION_TOLERANCE, Findings
 from .graph_check import spread
@@ -37,7 +39,7 @@ class _Export:
     """An export, loaded as a model server loads it and, to see inside it, as Python does."""
 
     def __init__(self, folder: str) -> None:
-        self.loaded = tf.saved_model.load(folder)  # which owns the variables that its parts use
+        self.loaded = load_saved_model(folder)  # which owns the variables that its parts use
         self.parts = getattr(self.loaded, ARCHIVE_ATTRIBUTE)
         logger = tf.get_logger()
         level = logger.level
@@ -65,7 +67,7 @@ def check_export(
     folder: str,
     about: Description,
     sample: Sample,
-    graphs: tuple[SavedTransform, ModelInputs],
+    featurizer: Featurizer,
     findings: Findings,
 ) -> None:
     manifest = sample.manifest
@@ -87,20 +89,17 @@ def check_export(
     if not foreign:
         export = _Export(folder)
         with contextlib.closing(export.session):
-            _Check(export, about, *graphs, findings).run(sample)
+            _Check(export, about, featurizer, findings).run(sample)
 
 
 class _Check:
     def __init__(
-        self,
-        export: _Export,
-        about: Description,
-        graph: SavedTransform,
-        model_inputs: ModelInputs,
-        findings: Findings,
+        self, export: _Export, about: Description, featurizer: Featurizer, findings: Findings
     ) -> None:
-        self._export, self._about, self._graph = export, about, graph
-        self._model_inputs, self._findings = model_inputs, findings
+        self._export = export
+        self._about = about
+        self._featurizer = featurizer
+        self._findings = findings
 
     def run(self, sample: Sample) -> None:
         if broken := [
@@ -153,7 +152,7 @@ class _Check:
             columns = self._about.input_columns.items()
             rounded = np.any([rounded_rows(sample.values[n], c.kind) for n, c in columns], 0)
             note = (
-                f" (without {counted(rounded.sum(), 'row')} with ints above 2^53, which it rounds)"
+                f" (without {counted(rounded.sum(), 'row')} with ints from 2^53, which it refuses)"
             )
             return sample.take(np.flatnonzero(~rounded)), note if rounded.any() else ""
         cells, others = dict(sample.cells), []
@@ -181,7 +180,7 @@ class _Check:
     def _replay(self, signature: str, batch: Sample) -> None:
         export, findings, names = self._export, self._findings, self._about.features
         source, request = f"the export's {signature}", self._request(signature, batch)
-        stored = self._model_inputs(batch.served(self._graph), names)
+        stored = self._featurizer.graph.model_inputs(batch.served(self._featurizer), names)
         features = dict(zip(names, export.features(signature, request), strict=True))
         findings.compare_features(source, features, stored, batch)
         if findings.unsteady.intersection(names):
@@ -223,8 +222,9 @@ class _Check:
                 else:
                     findings.warnings.setdefault(
                         f"padding {key}",
-                        f"Output {quoted(key)} depends on its batch's padding: {text} Mask the "
-                        "padding in the model, or fix the size with `pad: N` or `resize`.",
+                        f"Output {quoted(key)} depends on its batch's padding: {text} `serve` and "
+                        "`predict` don't pad, but training and TF Serving do. Mask the padding in "
+                        "the model, or fix the size with `pad: N` or `resize`.",
                     )
 
     def _serve(self, rows: Sample) -> dict[str, np.ndarray]:
@@ -232,15 +232,9 @@ class _Check:
 
     def _extents(self, batch: Sample) -> np.ndarray:
         """For each row, every size to which a batch is padded."""
-        sizes = [np.zeros(len(batch), np.int64)]
-        for name in self._about.features:
-            tensor = batch.stored[name]
-            if name + SIZE_SUFFIX in batch.stored:
-                sizes += list(batch.stored[name + SIZE_SUFFIX].numpy().T)
-            for axis in range(1, getattr(tensor, "ragged_rank", 0) + 1):
-                longest = tf.reduce_max(tensor.row_lengths(axis), list(range(1, axis)))
-                sizes.append(np.maximum(longest.numpy(), 1))
-        return np.stack(sizes, 1)
+        stored, names = batch.stored, self._about.features
+        images = [stored[n + SIZE_SUFFIX].numpy() for n in names if n + SIZE_SUFFIX in stored]
+        return np.hstack([padded_sizes([stored[name] for name in names], len(batch)), *images])
 
 
 def _difference(row: int, alone: np.ndarray, in_batch: np.ndarray) -> Difference | None:

@@ -2,10 +2,8 @@
 
 import numpy as np
 
+from ...runtime.featurizer import Featurizer
 from ...schemas.errors import counted, quoted
-from ...transforms.raw import raw_tensors
-from ...transforms.saved import ModelInputs, SavedTransform
-from ...transforms.writing import TrainingOnlyFunctions
 from .differences import by_row, difference_in_row
 from .findings import PREDICTION_TOLERANCE, Findings
 from .sample import Sample
@@ -14,19 +12,16 @@ _ALONE_PER_BATCH = 8
 """Enough for built-in ops, which never look at another row. Users' code gets every row alone."""
 
 
-def check_graph(
-    sample: Sample, graph: SavedTransform, model_inputs: ModelInputs, findings: Findings
-) -> None:
+def check_graph(sample: Sample, featurizer: Featurizer, findings: Findings) -> None:
     manifest = sample.manifest
-    features, schema = manifest.features, manifest.schema
+    features, model_inputs = manifest.features, featurizer.graph.model_inputs
     has_code = manifest.job.get("preprocessing_fn") or any(s.has_plugin for s in features.values())
     for batch in sample.batches():
-        raw = raw_tensors(batch.values, schema)
-        outputs = graph(raw)
+        outputs = featurizer.computed(batch.values, features).outputs
         together = {name: by_row(outputs[name]) for name in features}
         for row in range(len(batch)) if has_code else spread(len(batch), _ALONE_PER_BATCH):
             values = {name: array[row : row + 1] for name, array in batch.values.items()}
-            alone = graph(raw_tensors(values, schema))
+            alone = featurizer.computed(values, features).outputs
             for name in together.keys() - findings.unsteady:
                 pair = by_row(alone[name])[0], together[name][row]
                 # Kernels round a single row in another way than a batch.
@@ -39,11 +34,13 @@ def check_graph(
                         "Make the function or the plug-in compute each row by itself. For a "
                         "statistic over the rows, use an analyzer such as tft.mean, or a Summary.",
                     )
-        computed, wanted = (model_inputs(x, features) for x in (outputs, batch.served(graph)))
+        computed, wanted = (model_inputs(x, features) for x in (outputs, batch.served(featurizer)))
         findings.compare_features("the saved graph", computed, wanted, batch)
         if batch.fold_hashes is not None:
-            folded = TrainingOnlyFunctions(graph).in_folds(raw, batch.fold_hashes)
-            computed, stored = (model_inputs(x, folded) for x in (folded, batch.stored))
+            folded = featurizer.computed(batch.values, features, batch.fold_hashes)
+            computed, stored = (
+                model_inputs(x, folded.in_folds) for x in (folded.outputs, batch.stored)
+            )
             findings.compare_features("the saved graph, out of fold,", computed, stored, batch)
     findings.passed.append(
         f"{counted(len(sample), 'raw row')} through the saved graph: "

@@ -13,6 +13,7 @@ import tensorflow as tf
 from ...columns import dates
 from ...columns.arrays import any_item, combine_chunks, is_list, list_parts
 from ...columns.coerce import coerce
+from ...runtime.featurizer import Featurizer
 from ...runtime.requests import batch_slices, spelled
 from ...schemas.manifest import (
     SAMPLE_FOLD,
@@ -23,11 +24,8 @@ from ...schemas.manifest import (
     Manifest,
 )
 from ...schemas.spelling import MISSING_WORDS
-from ...transforms.raw import raw_tensors
 from ...transforms.records import parse_records
-from ...transforms.saved import SavedTransform
 from ...transforms.tables import to_tensors
-from ...transforms.writing import TrainingOnlyFunctions
 from .differences import Difference
 from .integrity import Place, Record
 
@@ -96,12 +94,12 @@ class Sample:
             return to_tensors(pa.concat_batches(records), manifest.features)
         return parse_records(tf.constant(records), manifest.features, manifest.record)
 
-    def served(self, graph: SavedTransform) -> dict[str, tf.Tensor]:
+    def served(self, featurizer: Featurizer) -> dict[str, tf.Tensor]:
         """What serving must give: the records, but with out-of-fold features from all of train."""
         if self.fold_hashes is None:
             return self.stored
-        raw = raw_tensors(self.values, self.manifest.schema)
-        return self.stored | TrainingOnlyFunctions(graph).in_folds(raw, np.full(len(self), -1))
+        computed = featurizer.computed(self.values, self.manifest.features, np.full(len(self), -1))
+        return self.stored | {name: computed.outputs[name] for name in computed.in_folds}
 
     def describe(self, found: Difference, first: str, second: str) -> str:
         shard, number = self.places[found.row]

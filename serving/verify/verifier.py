@@ -8,13 +8,14 @@ import pyarrow.parquet as pq
 import tensorflow as tf
 
 from ...runtime.description import Description
+from ...runtime.featurizer import Featurizer
 from ...schemas.errors import VerificationError, counted, warn
 from ...schemas.manifest import SAMPLE
 from ...storage.disk import Scratch
 from ...storage.location import Location
 from ...storage.outputs import OutputFiles
 from ...transforms.failures import cause_of
-from ...transforms.saved import load_graphs
+from ...transforms.fitted_graph import SavedGraph
 from .export_check import check_export
 from .findings import Findings
 from .graph_check import check_graph
@@ -29,10 +30,10 @@ def verify(files: OutputFiles, export: Location | None) -> list[str]:
         sample = _check_files(files, findings)
         if sample is not None:
             try:
-                graphs = load_graphs(files)
-                check_graph(sample, *graphs, findings)
+                featurizer = Featurizer(SavedGraph.of(files, {}))
+                check_graph(sample, featurizer, findings)
                 if export and about:
-                    check_export(export.on_disk(scratch), about, sample, graphs, findings)
+                    check_export(export.on_disk(scratch), about, sample, featurizer, findings)
             except (tf.errors.OpError, OSError, ValueError, LookupError, RuntimeError) as error:
                 findings.fail("replay", f"The replay failed: {cause_of(error)}.")
         elif export and not findings.problems:

@@ -16,6 +16,7 @@ from ...columns.arrays import binary_parts, to_bool_array
 from ...columns.coerce import Cells
 from ...columns.python_values import JSON_DECODER
 from ...schemas.job import ReadSettings
+from ...schemas.spelling import Spelling
 from ...schemas.value_type import ValueType
 from ..base import PEEK_ROWS, Part, Planner, Rows, SourceFile, Unreadable, check_column_count
 from ..columnar.typed_columns import named_cells
@@ -23,10 +24,16 @@ from ..common.bundles import LineFormat
 from ..common.lines import TextFile
 from ..common.objects import leaf_paths, pick
 from ..common.records import Records
+from ..names import ColumnNames, RowCells
+from .keys import has_row_of_unknown_keys, other_spellings
 from .layouts import find_layout
 
 _ARROW_TYPES = {"int": pa.int64(), "float": pa.float64(), "bool": pa.bool_()}
 _NUMBER = r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?"
+_NUMBER_AS_ITS_TEXT = (
+    r"(?:(0|-?[1-9]\d{0,14})\.0+|(0|-?[1-9]\d*|-?(?:0|[1-9]\d{0,6})\.\d{0,3}[1-9]))"
+)
+"""One of the groups has what `typed_text` would make of it."""
 _SLOW_ROWS = 4096
 _KEY_ROWS = 100
 """How many rows show whether a file has a partition's column itself."""
@@ -100,7 +107,7 @@ def _too_deep(records: Records, limit: int) -> np.ndarray:
 
 
 def _read_with_arrow(records: Records, part: Part, settings: ReadSettings) -> Rows | None:
-    """None if a line that looks like an object is none, or has a value of another shape."""
+    """None if a line that looks like an object is none, or has an odd value or key."""
     if (
         not (len(records) and settings.schema)
         or _too_deep(records, settings.limits.json_depth).any()
@@ -123,8 +130,17 @@ def _read_with_arrow(records: Records, part: Part, settings: ReadSettings) -> Ro
     }
     if any("." in tail and (not tail.isascii() or f'"{tail}"'.encode() in data) for tail in tails):
         return None  # a key with a dot in it, which Arrow would pass over
-    columns = _parsed(data, settings.schema) or _parsed(*_with_quotes(data, settings.schema))
-    if not columns or len(next(iter(columns.values()))) != len(records):
+    columns = _columns(data, len(records), part, settings)
+    if not columns or (spellings := other_spellings(records, columns, settings)) is None:
+        return None
+    if spellings:
+        for key, name in spellings.items():
+            data = data.replace(key + b":", name + b":")
+        if any(key in data for key in spellings):
+            return None
+        if not (columns := _columns(data, len(records), part, settings)):
+            return None
+    if has_row_of_unknown_keys(records, columns, settings):
         return None
     return Rows(
         columns,
@@ -133,6 +149,12 @@ def _read_with_arrow(records: Records, part: Part, settings: ReadSettings) -> Ro
         unreadable,
         lines=lambda: records.lines,
     )
+
+
+def _columns(data: bytes, rows: int, part: Part, settings: ReadSettings) -> dict[str, Cells] | None:
+    schema = settings.schema
+    columns = _parsed(data, schema) or _parsed(*_with_quotes(data, schema, part.spellings or {}))
+    return columns if columns and len(next(iter(columns.values()))) == rows else None
 
 
 def _joined(lines: pa.Array) -> bytes:
@@ -158,19 +180,28 @@ def _parsed(data: bytes, schema: Mapping[str, ValueType]) -> dict[str, Cells] | 
 
 
 def _with_quotes(
-    data: bytes, schema: Mapping[str, ValueType]
+    data: bytes, schema: Mapping[str, ValueType], spellings: Mapping[str, Spelling]
 ) -> tuple[bytes, Mapping[str, ValueType]]:
-    """Arrow takes one type in a column. So one that mixes text and numbers gets all as text."""
+    """Arrow takes one type in a column. So one that mixes text and numbers gets all as text.
+
+    A number that would mean something else in quotes stays bare, and Arrow then refuses it.
+    """
     text, schema = pa.array([data], pa.large_binary()), dict(schema)
     for name, kind in schema.items():
-        key = rf'"{re.escape(name)}"\s*:\s*'
+        key, spelling = rf'"{re.escape(name)}"\s*:\s*', spellings.get(name, Spelling())
         if kind.depth or kind.base == "image" or not re.fullmatch(r"[\w -]+", name, re.ASCII):
             continue
         odd = {"float": '"', "int": r'("|-?\d+[.eE])', "bool": r'["\d]'}.get(kind.base, r"[-\d]")
-        if pc.match_substring_regex(text, key + odd)[0].as_py():
-            bare = rf"{_NUMBER}|true|false" if kind.base in ("bool", "string") else _NUMBER
-            text = pc.replace_substring_regex(text, rf"({key})({bare})([\s,}}])", r'\1"\2"\3')
-            schema[name] = ValueType("string")
+        if not pc.match_substring_regex(text, key + odd)[0].as_py():
+            continue
+        schema[name], bare = ValueType("string"), rf"({_NUMBER})"
+        if kind.is_text and "numbers" not in spelling.verbatim:
+            bare = _NUMBER_AS_ITS_TEXT
+        if kind.base in ("bool", "string"):
+            text = pc.replace_substring_regex(text, rf"({key})(true|false)", r'\1"\2"')
+        if spelling.decimal == ".":
+            quoted = r'\1"\2\3"\4' if bare is _NUMBER_AS_ITS_TEXT else r'\1"\2"\3'
+            text = pc.replace_substring_regex(text, rf"({key}){bare}([\s,}}])", quoted)
     return text[0].as_py(), schema
 
 
@@ -190,8 +221,9 @@ def _fields(schema: Mapping[str, ValueType]) -> list[tuple[str, pa.DataType]]:
 
 def _read_with_python(records: Records, part: Part, settings: ReadSettings) -> Rows:
     objects, unreadable = _parse_objects(records, part, settings)
+    rows = RowCells(objects, ColumnNames.of(settings))
     return Rows(
-        pick(objects, settings.schema),
+        {name: rows.cells(name) for name in settings.schema},
         len(objects),
         lambda row: records.origin(row, part.first_line),
         unreadable,

@@ -26,7 +26,7 @@ def in_every_file(files: Sequence[Evidence], settings: ReadSettings) -> dict[str
         if kind.base == "timestamp":
             digits = [own for file in files if (own := file.of(name).digits) is not None]
             found = epochs.unit_of(sum(digits, Counter())) if digits else None
-            is_typed = any(TYPED_EPOCHS in file.of(name).counts for file in files)
+            is_typed = not fitted and any(TYPED_EPOCHS in file.of(name).counts for file in files)
             spelling = replace(
                 spelling,
                 epoch_unit=given_unit(name, settings) or found,
@@ -42,29 +42,38 @@ def decide(
 ) -> dict[str, dict[str, Any]]:
     """By column, the decimal mark or the order of dates that one file is known to have.
 
-    A column's own cells decide, or else its file's, or else the other files' if they agree, or
-    else the data that was fitted on.
+    A column's own cells decide, or else its file's, or else the other files' if they agree.
+    New data is read as the fitted data was, unless a whole file is clearly written otherwise.
     """
     decided: dict[str, dict[str, Any]] = {}
     for name, kind in settings.schema.items():
-        is_date, fitted = kind.base == "timestamp", settings.fitted.get(name, Spelling())
-        if not is_date and not (evidence.delimiter and has_decimal_mark(kind)):
+        if not ((is_date := kind.base == "timestamp") or has_decimal_mark(kind)):
             continue
         key, choices = ("day_first", ORDERS) if is_date else ("decimal", MARKS)
-        value = getattr(settings.source, key)
-        found = evidence.leader(name, choices)
-        if value is None and not found and evidence.doubt(name):
-            if not all(everywhere[choice] for choice in choices):
-                found = leader(everywhere, choices)
-            if not found and getattr(fitted, key) != getattr(Spelling, key):
-                value = getattr(fitted, key)
-            elif not found:
-                _refuse(evidence, name, is_date)
-        if value is None and found:
+        fitted = getattr(settings.fitted.get(name), key, None)
+        if not (is_date or evidence.delimiter or fitted == ","):
+            continue
+        value, found = getattr(settings.source, key), None
+        if value is None and fitted is not None:
+            value, found = fitted, evidence.clear_leader(name, choices)
+        elif value is None:
+            found = _detected(evidence, name, choices, everywhere)
+        if found:
             value = found == dates.DAY_FIRST if is_date else found
         if value is not None:
             decided[name] = {key: value}
     return decided
+
+
+def _detected(
+    evidence: Evidence, name: str, choices: tuple[str, str], everywhere: Counter[str]
+) -> str | None:
+    found = evidence.leader(name, choices)
+    if found or not evidence.doubt(name):
+        return found
+    if not all(everywhere[choice] for choice in choices):
+        found = leader(everywhere, choices)
+    return found or _refuse(evidence, name, choices is ORDERS)
 
 
 def of_column(

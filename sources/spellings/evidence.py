@@ -140,6 +140,7 @@ MARKS, ORDERS = (".", ","), (dates.DAY_FIRST, dates.MONTH_FIRST)
 _DOUBTS = {",": {dates.AMBIGUOUS}, ";": {dates.AMBIGUOUS, "either,", "either."}}
 _OTHER_DOUBTS = {dates.AMBIGUOUS, "either,"}
 _NO_CLUES = Clues()
+_CLEAR_LEAD = 10
 
 
 @dataclass
@@ -167,6 +168,13 @@ class Evidence:
         """The choice that most of the column's cells speak for, or else most of the file's."""
         return leader(self.of(name).counts, choices) or leader(self.total, choices)
 
+    def clear_leader(self, name: str, choices: tuple[str, str]) -> str | None:
+        """The leader, if so many cells speak for it that they can't be strays."""
+        own = self.of(name).counts
+        counts = own if leader(own, choices) else self.total
+        fewer, more = sorted(counts.get(choice, 0) for choice in choices)
+        return leader(counts, choices) if more >= _CLEAR_LEAD * (fewer + 1) else None
+
     def doubt(self, name: str) -> bool:
         """Whether the column holds cells that can be read in two ways."""
         doubts = _DOUBTS.get(self.delimiter or ",", _OTHER_DOUBTS)
@@ -178,6 +186,7 @@ class Evidence:
             (
                 name,
                 leader(clues.counts, MARKS) or leader(clues.counts, ORDERS),
+                self.clear_leader(name, MARKS) or self.clear_leader(name, ORDERS),
                 self.doubt(name),
                 TYPED_EPOCHS in clues.counts,
                 clues.digits is None,

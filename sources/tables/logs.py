@@ -12,13 +12,15 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
+from ...columns.coerce import as_written
 from ...schemas.errors import DataError, JobError, first_line_of, listed
+from ...schemas.value_type import ValueType
 from ...storage.disk import Scratch
 from ...storage.locate import locate
 from ...storage.location import Location
 from ..base import SourceFile, damaged, extension_of
 from ..columnar.parquet import Parquet
-from ..columnar.typed_columns import columns_in, no_rows
+from ..columnar.typed_columns import columns_in, named_cells, no_rows
 from .partitions import is_partition
 
 DELTA_LOG = "_delta_log"
@@ -56,8 +58,7 @@ def delta_files(root: Location) -> list[SourceFile]:
         path = unquote(action["path"])
         is_elsewhere = "://" in path or path.startswith(("/", "file:"))
         location = locate(path.removeprefix("file:")) if is_elsewhere else root / path
-        values = (action.get("partition") or {}).items()
-        partition = tuple((key, None if value is None else str(value)) for key, value in values)
+        partition = tuple((action.get("partition") or {}).items())
         size = action["size_bytes"]
         files.append(
             SourceFile(location, str(location), size, Delta.name, None, (), partition, columns)
@@ -98,9 +99,16 @@ def _read_log(root: Location) -> tuple[list[dict[str, Any]], tuple[str, ...]]:
             f"{root}: this Delta table uses {listed(features)}, which skewless can't honour. "
             "Write a copy of it without that, or export it as Parquet."
         )
-    needed = {"path", "size_bytes", "modification_time", "partition"} & set(actions.column_names)
+    files = actions.select(["path", "size_bytes", "modification_time"])
+    if "partition" in actions.column_names:  # deltalake gives its values typed
+        typed = named_cells(actions.select(["partition"]))
+        texts = {
+            path.removeprefix("partition."): as_written(cells, ValueType("string"))
+            for path, cells in typed.items()
+        }
+        files = files.append_column("partition", pa.table(texts).to_struct_array())
     paths = tuple(column.path for column in columns_in(no_rows(schema)) if not column.is_struct)
-    return actions.select(list(needed)).to_pylist(), paths
+    return files.to_pylist(), paths
 
 
 def by_their_logs(

@@ -1,0 +1,210 @@
+"""From typed rows to their features, or to rejects. Every entrance calls the graph through this."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..columns.arrays import Distinct, any_item, is_encoded, plain
+from ..columns.tfrecord import Field
+from ..schemas.errors import JobError, quoted
+from ..schemas.lazy import Tensor, tf
+from ..schemas.manifest import FeatureSpec
+from ..sources.common.objects import as_json
+from ..transforms.fitted_graph import FittedGraph
+from ..transforms.images import SIZE_SUFFIX
+from ..transforms.ops.registry import is_made_by_ops, restore
+from ..transforms.raw import raw_tensors, rows_per_call
+from ..transforms.records import to_fields
+from ..transforms.writing import MISSING, UNSEEN
+from .batch import Rows, constant_reason, run_rejecting_failures
+from .ledger import MISSING_LABEL, NOT_FINITE, UNSEEN_LABEL, Ledger
+
+_MOST_VALUES = 8 << 20
+
+
+@dataclass
+class Computed:
+    """What one call of the graph gave, in the form that each caller needs."""
+
+    graph: FittedGraph
+    rows: int
+    outputs: dict[str, Tensor]
+    """As the records hold them."""
+    in_folds: Collection[str]
+    """The features that have a row's out-of-fold value."""
+    distinct: dict[str, Distinct] = field(default_factory=dict)
+    """For a feature that was computed on the distinct values of its column, those."""
+    _fields: dict[str, dict[str, Field]] = field(default_factory=dict)
+
+    def fields(self, name: str, start: int, end: int) -> dict[str, Field]:
+        """A feature's fields in the records of these rows."""
+        distinct = self.distinct.get(name)
+        if name not in self._fields:
+            count = len(distinct.values) if distinct else self.rows
+            self._fields |= to_fields(self.outputs, {name: self.graph.features[name]}, count)
+        return {
+            key: own.take(distinct.indexes[start:end]) if distinct else own.slice(start, end)
+            for key, own in self._fields[name].items()
+        }
+
+    def as_batch(self, name: str) -> Any:
+        """A feature as a model gets it: a padded array, or lists if its length varies."""
+        tensor = self.graph.model_inputs(self.outputs, [name])[name]
+        if isinstance(tensor, tf.RaggedTensor):
+            return tensor.to_list()
+        is_sparse = isinstance(tensor, tf.SparseTensor)
+        return np.asarray(tf.sparse.to_dense(tf.sparse.reorder(tensor)) if is_sparse else tensor)
+
+    def by_row(self, name: str) -> Any:
+        """The same, but each row has its own size, with none of its batch's padding."""
+        spec, values = self.graph.features[name], self.as_batch(name)
+        if None not in spec.shape or spec.layout not in ("image", "sparse"):
+            return values
+        if spec.layout == "image":
+            sizes = self.outputs[name + SIZE_SUFFIX].numpy()
+            return [row[:h, :w].copy() for row, (h, w) in zip(values, sizes, strict=True)]
+        indices = self.outputs[name].indices.numpy()
+        sizes = np.zeros((self.rows, len(spec.shape)), np.int64)
+        np.maximum.at(sizes, indices[:, 0], indices[:, 1:] + 1)
+        sizes = np.maximum(sizes, [size or 0 for size in spec.shape])
+        return [row[tuple(map(slice, own))] for row, own in zip(values, sizes, strict=True)]
+
+
+def joined(parts: Sequence[Any]) -> Any:
+    """The rows of several batches. Arrays are padded to the widest, with 0 or ""."""
+    if len(parts) == 1:
+        return parts[0]
+    if isinstance(parts[0], list):
+        return [row for part in parts for row in part]
+    shape = [sum(map(len, parts)), *np.max([part.shape for part in parts], 0)[1:]]
+    whole, start = np.full(shape, b"" if parts[0].dtype == object else 0, parts[0].dtype), 0
+    for part in parts:
+        whole[(slice(start, start + len(part)), *map(slice, part.shape[1:]))] = part
+        start += len(part)
+    return whole
+
+
+class Featurizer:
+    """What a row gives never depends on the other rows of its batch. Threads may share one."""
+
+    def __init__(self, graph: FittedGraph, checks_labels: bool = True) -> None:
+        self.graph = graph
+        self._label_checks = graph.label_checks if checks_labels else {}
+        specs = graph.features.values()
+        self.most_rows = max(1, _MOST_VALUES // max(1, sum(spec.dense_width for spec in specs)))
+        beside_others = {c for spec in specs if len(spec.columns) > 1 for c in spec.columns}
+        self._read_alone = set() if graph.has_function else graph.schema.keys() - beside_others
+
+    def featurized(
+        self, batch: Rows, names: Collection[str], ledger: Ledger
+    ) -> Iterator[tuple[Rows, Computed]]:
+        """The rows that have these features, in calls that fit in memory.
+
+        A dictionary-encoded column goes through the graph once for each distinct value, unless
+        a feature reads it beside another column.
+        """
+        columns = {n: a if n in self._read_alone else plain(a) for n, a in batch.columns.items()}
+        size = min(self.most_rows, rows_per_call(columns, self.graph.schema))
+        image = next((n for n in columns if self.graph.schema[n].base == "image"), None)
+        for some in replace(batch, columns=columns).slices(size):
+            for label in (name for name in self._label_checks if name in names):
+                some = self._with_good_label(some, label, ledger, image) if len(some) else some
+            while len(some) or not len(batch):
+                some, computed = run_rejecting_failures(
+                    some,
+                    lambda rows: self.computed(rows.columns, names, rows.fold_hashes),
+                    ledger,
+                    image,
+                )
+                if computed is None:
+                    break
+                finite = self._with_finite_outputs(some, computed, names, ledger)
+                if len(finite) == len(some):
+                    yield some, computed
+                    break
+                some = finite
+
+    def computed(
+        self,
+        columns: Mapping[str, pa.Array],
+        names: Collection[str],
+        fold_hashes: np.ndarray | None = None,
+    ) -> Computed:
+        """One call, with no row rejected. With `fold_hashes`, as train's records have them."""
+        graph, rows = self.graph, len(next(iter(columns.values())))
+        needed = {column for name in names for column in graph.features[name].columns}
+        distinct = {name: Distinct.of(a) for name, a in columns.items() if is_encoded(a)}
+        given = {
+            name: distinct[name].values if name in distinct else array
+            for name, array in columns.items()
+            if name in needed or graph.schema[name].base != "image"
+        }
+        raw = raw_tensors(given, graph.schema)
+        outputs, folded = graph(raw) if raw else {}, {}
+        if fold_hashes is not None:
+            decoded = {name: plain(columns[name]) for name in graph.fold_columns & distinct.keys()}
+            folded = graph.in_folds(raw | raw_tensors(decoded, graph.schema), fold_hashes)
+        result = Computed(graph, rows, outputs | folded, folded.keys())
+        for name in (name for name in names if name not in folded):
+            spec = graph.features[name]
+            if own := distinct.get(spec.columns[0]) if spec.columns else None:
+                result.distinct[name] = own
+            _check_row_count(name, spec, outputs[name], len(own.values) if own else rows)
+        return result
+
+    def _with_good_label(self, batch: Rows, label: str, ledger: Ledger, image: str | None) -> Rows:
+        spec = self.graph.features[label]
+
+        def states_of(rows: Rows) -> np.ndarray:
+            columns = {name: plain(rows.columns[name]) for name in spec.columns}
+            return self._label_checks[label](raw_tensors(columns, self.graph.schema)).numpy()
+
+        batch, states = run_rejecting_failures(batch, states_of, ledger, image)
+        if states is None or not states.any():
+            return batch
+        column = spec.columns[0]
+        reason: Callable[[int], str] = functools.partial(_unseen_label, batch.columns[column])
+        if any(restore(op).replaces_values for op in spec.ops):
+            reason = constant_reason(
+                f"label {quoted(label)} is missing, or not in train's vocabulary"
+            )
+        batch = batch.without(states == UNSEEN, ledger, UNSEEN_LABEL, column, reason)
+        text = f"the expr of label {quoted(label)} has no value; drop such rows with source.where"
+        is_missing = states[states != UNSEEN] == MISSING
+        return batch.without(is_missing, ledger, MISSING_LABEL, None, constant_reason(text))
+
+    def _with_finite_outputs(
+        self, batch: Rows, computed: Computed, names: Collection[str], ledger: Ledger
+    ) -> Rows:
+        """Built-in ops give neither NaN nor infinity, but a user's function can."""
+        for name in names:
+            spec = self.graph.features[name]
+            if spec.dtype == "float32" and not spec.ops and spec.layout != "image":
+                own = next(iter(computed.fields(name, 0, len(batch)).values()))
+                if (bad := any_item(~np.isfinite(own.values), own.row_offsets(len(batch)))).any():
+                    reason = f"preprocessing_fn gives NaN or infinity for {quoted(name)}"
+                    return batch.without(bad, ledger, NOT_FINITE, None, constant_reason(reason))
+        return batch
+
+
+def _check_row_count(name: str, spec: FeatureSpec, tensor: Tensor, rows: int) -> None:
+    if isinstance(tensor, tf.SparseTensor) or (is_made_by_ops(spec) and not spec.has_plugin):
+        return
+    if tensor.shape[0] != rows:
+        maker = "plug-in" if spec.has_plugin else "preprocessing_fn"
+        raise JobError(
+            f"Feature {quoted(name)} has {tensor.shape[0]} rows for {rows} rows of input. "
+            f"Make the {maker} keep a row per row."
+        )
+
+
+def _unseen_label(cells: pa.Array, row: int) -> str:
+    if (value := cells[row].as_py()) is None:
+        return "the label is missing"
+    return f"the label {as_json(value)[:80]} is not in train's vocabulary"

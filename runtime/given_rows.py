@@ -1,0 +1,157 @@
+"""Rows from Python, a request or a PCollection, as typed batches, by the spellings of a fit."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..columns.coerce import Cells
+from ..schemas.errors import DataError, quoted
+from ..schemas.job import ReadSettings
+from ..schemas.manifest import ColumnSpec
+from ..schemas.settings import Limits, Source
+from ..schemas.value_type import ValueType
+from ..sources import memory
+from ..sources.base import SourceFile
+from ..sources.names import ColumnNames, RowCells, is_row
+from ..storage.disk import LocalPath
+from . import ledger as kinds
+from .batch import Batch
+from .images import are_paths, with_images
+from .ledger import Ledger, Reject
+from .typed_rows import Fault, typed_columns
+
+GivenCells = RowCells | memory.TableCells
+
+_WANTED = {
+    "timestamp": "times in ISO 8601, which can be read in only one way",
+    "image": "the bytes of its file, in JSON as base64",
+}
+_FIXES = {
+    kinds.BAD_IMAGE: " Send another.",
+    kinds.GRAPH_FAILED: " Check its values.",
+    kinds.NOT_FINITE: " Check its values.",
+    kinds.UNSEEN_LABEL: " Leave the label out, or ask for other features.",
+    kinds.MISSING_LABEL: " Or leave the label out.",
+}
+
+
+@dataclass
+class RefusingLedger(Ledger):
+    """For a request: the first row that a run would reject raises DataError."""
+
+    schema: Mapping[str, ValueType] = field(default_factory=dict)
+
+    def reject(self, kind: str, splits: Iterable[str | None], rejects: Iterable[Reject]) -> None:
+        for reject in rejects:
+            column, fix = quoted(reject.column), _FIXES.get(kind, "")
+            if kind == kinds.WRONG_COLUMN:
+                raise DataError(f"Column {column}: {reject.reason}.")
+            if kind == kinds.MISSING_VALUE:
+                problem = f"column {column} is not optional, and has no value"
+                raise DataError(f"Row {reject.row}: {problem}. Give one.")
+            if kind == kinds.WRONG_TYPE:
+                wanted = self.schema[str(reject.column)]
+                fix = f" Give {_WANTED.get(wanted.base) or wanted.with_article()}."
+            place = "" if reject.column is None else f"column {column}: "
+            raise DataError(f"Row {reject.row}: {place}{reject.reason}.{fix}")
+
+
+@dataclass
+class TypedRows:
+    batch: Batch
+    """All rows, with null for a bad cell."""
+    faults: list[Fault]
+    image_paths: dict[str, np.ndarray]
+
+    def good(self, ledger: Ledger) -> np.ndarray:
+        """Marks the rows with no fault, and enters the others in the ledger."""
+        good = np.ones(len(self.batch), bool)
+        for fault in self.faults:
+            self.batch.without(fault.rows & good, ledger, fault.kind, fault.column, fault.reason)
+            good &= ~fault.rows
+        return good
+
+
+class RowReader:
+    def __init__(
+        self,
+        columns: Mapping[str, ColumnSpec],
+        source: Mapping[str, Any],
+        limits: Mapping[str, Any],
+    ) -> None:
+        """`source` and `limits` are those sections of the job."""
+        self.schema = {name: column.kind for name, column in columns.items()}
+        self._spellings = {name: column.spelling for name, column in columns.items()}
+        self._names = ColumnNames(columns, {name: c.serving_name for name, c in columns.items()})
+        shape = tuple(source.get("image_shape") or ())
+        own_limits = Limits(**{key: value for key, value in limits.items() if value is not None})
+        self._settings = ReadSettings(Source(image_shape=shape), self.schema, own_limits, ".")
+
+    def cells(self, data: Any) -> GivenCells:
+        if isinstance(data, list | tuple):
+            for row in (row for row, item in enumerate(data) if not is_row(item)):
+                raise DataError(
+                    f"Row {row}: it is not an object. Give each column's name and value."
+                )
+            return RowCells(data, self._names)
+        if memory.column_names(data) is None:
+            raise DataError(
+                f"The data is of type {type(data).__name__}. "
+                "Give a dict of lists, a DataFrame, an Arrow table or a list of dicts."
+            )
+        return memory.TableCells(data, self._names)
+
+    def typed(self, given: GivenCells, names: Collection[str], is_request: bool) -> TypedRows:
+        """A request has bytes as base64. In other rows, an image's text is its path."""
+        schema = {name: kind for name, kind in self.schema.items() if name in names}
+        cells = {name: given.cells(name) for name in schema}
+        if is_request:
+            cells = {name: _with_bytes(cells[name], name, kind) for name, kind in schema.items()}
+        columns, faults = typed_columns(cells, schema, self._spellings, {})
+        bounds = np.array([0, len(given)])
+        batch = Batch(columns, np.arange(len(given)), None, _origin, lambda _: {}, bounds)
+        paths = {name: are_paths(cells[name]) for name in schema if schema[name].base == "image"}
+        return TypedRows(batch, faults, paths)
+
+    def with_images(
+        self, batch: Batch, image_paths: Mapping[str, np.ndarray], ledger: Ledger
+    ) -> Iterator[Batch]:
+        """A relative path starts from the current folder."""
+        paths = {name: own for name, own in image_paths.items() if name in batch.columns}
+        if not (paths and len(batch)):
+            return iter([batch])
+        file = SourceFile(LocalPath(self._settings.resolve(memory.NAME)), memory.NAME, 0)
+        return with_images(batch, paths, file, self._settings, ledger)
+
+
+def _origin(row: int) -> tuple[str, int, str]:
+    return memory.NAME, row + 1, ""
+
+
+def _with_bytes(cells: Cells, name: str, kind: ValueType) -> Cells:
+    if kind.base == "image" and not isinstance(cells, list) and are_paths(cells).any():
+        cells = cells.to_pylist()  # type: ignore[union-attr]
+    plain = {type(None), bytes} if kind.base == "image" else {type(None), bytes, str}
+    if kind.is_number or not isinstance(cells, list) or set(map(type, cells)) <= plain:
+        return cells
+    return [_unwrapped(cell, row, name, kind) for row, cell in enumerate(cells)]
+
+
+def _unwrapped(cell: Any, row: int, name: str, kind: ValueType, depth: int = 0) -> Any:
+    """JSON has bytes as {"b64": ...}. An image may also be bare base64, or a data: URL."""
+    if isinstance(cell, list) and depth < kind.depth:
+        return [_unwrapped(item, row, name, kind, depth + 1) for item in cell]
+    text = cell["b64"] if isinstance(cell, Mapping) and list(cell) == ["b64"] else cell
+    if not isinstance(text, str) or (text is cell and kind.base != "image"):
+        return cell
+    with contextlib.suppress(ValueError):
+        bare = "".join(re.sub(r"^data:[^,]*,", "", text).split())
+        return base64.b64decode(bare, b"-_", validate=True)
+    raise DataError(f"Row {row}: column {quoted(name)}: {quoted(text)} is not base64. Encode it.")

@@ -1,0 +1,112 @@
+"""An output in this process: from rows in memory to their features."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..schemas.errors import JobError
+from ..schemas.graph import Step
+from ..sources.memory import TableCells
+from ..storage.outputs import OutputFiles
+from ..transforms.fitted_graph import SavedGraph
+from .featurizer import Computed, Featurizer, joined
+from .given_rows import GivenCells, RefusingLedger, RowReader, TypedRows
+from .ledger import MISSING_VALUE, Ledger, Reject
+
+
+class LoadedOutput:
+    """Threads may share one."""
+
+    def __init__(self, files: OutputFiles, label_steps: Mapping[str, Step]) -> None:
+        manifest = self._manifest = files.manifest
+        self._featurizer = Featurizer(SavedGraph.of(files, label_steps))
+        source, limits = (manifest.job.get(section) or {} for section in ("source", "limits"))
+        self._reader = RowReader(manifest.columns, source, limits)
+
+    def transform(self, data: Any, features: Sequence[str] | None) -> dict[str, Any]:
+        """Each feature of all rows. Raises DataError for a row that a run would reject."""
+        manifest, reader = self._manifest, self._reader
+        names = [features] if isinstance(features, str) else features
+        if names is not None and not (names := list(names)):
+            raise JobError("features is empty. Name some, or leave it out for all of them.")
+        needed = {c for name in names or manifest.inputs for c in manifest.feature(name).columns}
+        extra = set() if names else manifest.label_columns
+        given = reader.cells(data)
+        if isinstance(given, TableCells):
+            given.require([name for name in manifest.columns if name in needed])
+        typed = reader.typed(given, needed | extra, is_request=True)
+        absent = {name for name in extra if _lacking(name, given, typed).all()}
+        typed.faults = [fault for fault in typed.faults if fault.column not in absent]
+        typed.good(ledger := RefusingLedger(schema=reader.schema))
+        columns = {name: a for name, a in typed.batch.columns.items() if name not in absent}
+        names = names or [
+            name
+            for name, spec in manifest.features.items()
+            if name in manifest.inputs
+            or (name in manifest.training_only and columns.keys() >= set(spec.columns))
+        ]
+        parts = [
+            {name: computed.as_batch(name) for name in names}
+            for batch in reader.with_images(
+                replace(typed.batch, columns=columns), typed.image_paths, ledger
+            )
+            for _, computed in self._featurizer.featurized(batch, names, ledger)
+        ]
+        return {name: joined([part[name] for part in parts]) for name in names}
+
+    def outcomes(self, data: Any) -> Iterator[tuple[int, dict[str, Any] | Reject]]:
+        """Each row's index and its features, or its reject, in no fixed order.
+
+        A label, a weight or a key comes only with the rows that have its columns.
+        """
+        manifest, reader = self._manifest, self._reader
+        given, used = reader.cells(data), manifest.columns_of(manifest.features)
+        typed = reader.typed(given, used, is_request=False)
+        lacking = {
+            n: _lacking(n, given, typed) for n in used - manifest.columns_of(manifest.inputs)
+        }
+        typed.faults = [
+            f for f in typed.faults if f.kind != MISSING_VALUE or f.column not in lacking
+        ]
+        ledger = Ledger(keeps_all=True, most_graph_failures=math.inf)
+        left = typed.good(ledger)
+        while left.any():
+            first = left.argmax()
+            alike = np.logical_and.reduce([left, *(own == own[first] for own in lacking.values())])
+            left &= ~alike
+            absent = {name for name, own in lacking.items() if own[first]}
+            columns = {name: a for name, a in typed.batch.columns.items() if name not in absent}
+            group, names = (
+                replace(typed.batch, columns=columns)[alike],
+                manifest.features_from(columns),
+            )
+            for batch in reader.with_images(group, typed.image_paths, ledger):
+                for good, computed in self._featurizer.featurized(batch, names, ledger):
+                    yield from zip(good.rows.tolist(), self._as_rows(computed, names), strict=True)
+        yield from ((reject.row or 0, reject) for reject in ledger.rejects)
+
+    def _as_rows(self, computed: Computed, names: Collection[str]) -> Iterator[dict[str, Any]]:
+        """With numbers, bytes and lists of them. An image is an array, and a key's text a str."""
+        manifest, columns = self._manifest, []
+        text_keys = {
+            n for c, n in manifest.keys.items() if manifest.columns[c].kind.base == "string"
+        }
+        for name in names:
+            values, layout = computed.by_row(name), manifest.features[name].layout
+            if layout == "dense":
+                values = values.tolist()
+            elif layout == "sparse":
+                values = [row.tolist() for row in values]
+            columns.append([key.decode() for key in values] if name in text_keys else values)
+        return (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
+
+
+def _lacking(name: str, given: GivenCells, typed: TypedRows) -> np.ndarray:
+    """The rows without a column that no input needs. In an optional one, None is a value."""
+    own = (fault for fault in typed.faults if (fault.kind, fault.column) == (MISSING_VALUE, name))
+    return np.logical_or.reduce([given.lacks(name), *(fault.rows for fault in own)])
