@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..reports.statistics import SIZE, Statistics
+from ..runtime.row_warnings import warn_of_absent_columns
 from ..schemas.job import Job, ReadSettings, RowSettings
 from ..schemas.manifest import (
     GRAPH,
@@ -145,7 +146,9 @@ class NewData:
         source = NewSource(
             rows.reading, manifest.columns, manifest.formats, needed, manifest.label_columns
         )
-        return RowSettings(source.reading(launch, found, work), rows.where)
+        reading = source.reading(launch, found, work)
+        warn_of_absent_columns(rows.where, [*reading.schema, *manifest.label_columns])
+        return RowSettings(reading, rows.where)
 
     def profiles(self, rows: RowSettings) -> dict[str, str]:
         """Each column is profiled as it was in train."""

@@ -24,7 +24,7 @@ from .batch import Batch, constant_reason
 from .filtering import may_pass
 from .images import with_images
 from .ledger import Ledger, Reject
-from .row_warnings import doubts_about, doubts_about_conditions
+from .row_warnings import row_warnings, where_warnings
 from .splitting import assign, fold_hashes, key_hashes
 from .typed_rows import wrong_as_a_whole, wrong_type
 
@@ -81,7 +81,7 @@ def _batches(
         for name, kind in settings.schema.items()
         if kind.base == "image"
     }
-    ledger.doubt(doubts_about(good, bundle, settings.reading))
+    ledger.doubt(row_warnings(good, bundle, settings.reading))
     for batch in _by_split(good, settings):
         if only in (None, batch.split):
             yield from (
@@ -114,7 +114,7 @@ def _good_rows(bundle: Bundle, settings: RowSettings, ledger: Ledger) -> Batch:
     columns, faults = _typed(bundle, settings)
     batch = Batch(columns, np.arange(rows.count), split, origin, rows.cells, bundle.bounds)
     wrong = {fault.column: fault.rows for fault in faults if fault.kind == "wrong type"}
-    ledger.doubt(doubts_about_conditions(settings.where, batch))
+    ledger.doubt(where_warnings(settings.where, batch))
     left_out = ~may_pass(settings.where, columns, wrong, rows.count)
     if left_out.any():
         ledger.filtered.update(_split_names(batch[left_out], settings))

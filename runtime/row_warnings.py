@@ -1,10 +1,8 @@
 """Rows that read without an error, but may not mean what they seem to."""
 
-from __future__ import annotations
-
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +10,8 @@ import pyarrow.compute as pc
 
 from ..columns.arrays import to_bool_array
 from ..columns.coerce import as_written
-from ..schemas.conditions import Condition, Joined
-from ..schemas.errors import quoted
+from ..schemas.conditions import Condition
+from ..schemas.errors import argument, quoted, warn
 from ..schemas.job import ReadSettings
 from ..sources.base import Rows, RowWarning
 from ..sources.common.bundles import Bundle
@@ -25,12 +23,14 @@ _TOTAL = re.compile(
     r"""всего|합계|총계|合計|合计|总计):?[ "']*([,;|\t]|$)"""
 )
 _BETWEEN_VALUES = re.compile(r"(?i)\s*[,;|&]\s*|\s+(?:and|or)\s+")
+_NO_WHERE = 'source={"where": None}'
 _ROWS_ABOVE = 200
-_LEAST_LINES_ABOVE, _LEAST_ROWS_TO_ADD = 3, 4
+_LEAST_LINES_ABOVE = 3
+_LEAST_ROWS_TO_ADD = 4
 _TWO_DIGIT_YEAR = r"(?i)^\s*([a-z]+\.?,? )?(\d\d?|[a-z]+)[a-z]*[-/., ]+\w+[-/., ]+\d\d($|[t ,])"
 
 
-def doubts_about(batch: Batch, bundle: Bundle, settings: ReadSettings) -> Iterator[RowWarning]:
+def row_warnings(batch: Batch, bundle: Bundle, settings: ReadSettings) -> Iterator[RowWarning]:
     """`batch` has the good ones among the bundle's rows."""
     yield from bundle.rows.doubts
     if not len(batch):
@@ -46,26 +46,28 @@ def doubts_about(batch: Batch, bundle: Bundle, settings: ReadSettings) -> Iterat
         )
 
 
-def doubts_about_conditions(conditions: Iterable[Condition], batch: Batch) -> Iterator[RowWarning]:
+def where_warnings(conditions: Iterable[Condition], batch: Batch) -> Iterator[RowWarning]:
     """`city != Seoul, Busan` names one city. It was meant as two if the data has both instead."""
-    for condition in conditions:
-        if isinstance(condition, Joined):
-            yield from doubts_about_conditions(condition.parts, batch)
+    for name, value in (pair for condition in conditions for pair in condition.unquoted):
+        pieces = _BETWEEN_VALUES.split(value) if _BETWEEN_VALUES.search(value) else value.split()
+        if len(pieces) < 2 or (column := batch.columns.get(name)) is None:
             continue
-        column = batch.columns[condition.column]
-        for value in condition.unquoted:
-            pieces = (
-                _BETWEEN_VALUES.split(value) if _BETWEEN_VALUES.search(value) else value.split()
-            )
-            if len(pieces) < 2:
-                continue
-            texts = pa.array([value, *pieces]).cast(column.type)
-            rows = np.flatnonzero(to_bool_array(pc.is_in(column, texts)))
-            has_whole, *has_pieces = to_bool_array(pc.is_in(texts, column.take(rows)))
-            if all(has_pieces) and not has_whole:
-                about = f"with a part of {quoted(value)}, which source.where takes for one value"
-                fix = "For several, write `in [a, b]` or `not in [a, b]`. For one, use quotes."
-                yield RowWarning(about, len(rows), batch.place(int(rows[0])), fix)
+        texts = pa.array([value, *pieces]).cast(column.type)
+        rows = np.flatnonzero(to_bool_array(pc.is_in(column, texts)))
+        has_whole, *has_pieces = to_bool_array(pc.is_in(texts, column.take(rows)))
+        if all(has_pieces) and not has_whole:
+            about = f"with a part of {quoted(value)}, which source.where takes for one value"
+            fix = "For several, write `in [a, b]` or `not in [a, b]`. For one, use quotes."
+            yield RowWarning(about, len(rows), batch.place(int(rows[0])), fix)
+
+
+def warn_of_absent_columns(where: Iterable[Condition], present: Collection[str]) -> None:
+    """For new data. `present` also has the columns that it is expected to lack."""
+    for name in sorted({name for condition in where for name in condition.columns} - {*present}):
+        warn(
+            f"The new data has no column {quoted(name)}, so source.where drops no row for its "
+            f"value. Add the column, or give {argument('--source where=null', _NO_WHERE)}."
+        )
 
 
 def _future_years(batch: Batch, rows: Rows, settings: ReadSettings) -> Iterator[RowWarning]:

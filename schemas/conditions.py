@@ -1,17 +1,17 @@
-"""`source.where`: comparisons, joined by and, or, not and brackets. It is never run as code.
+"""`source.where`: comparisons, joined by and, or, not and brackets, as an expression's tree.
 
 Text needs no quotes, so a comparison runs up to the next `and` or `or`, and is then checked for
 what looks like a further one.
 """
 
-from __future__ import annotations
-
+import functools
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Any
 
 from .errors import InvalidSetting, quoted, suggestion
+from .expressions.tree import CONSTANT, Node
 from .settings import epoch_seconds
 from .value_type import ValueType
 
@@ -26,57 +26,39 @@ _ANY_OPERATOR = r"(?:\s*[=!<>]|\s+is\s+(?:not\s+)?missing\b|\s+(?:not\s+)?in\s*[
 _JOINT = r"""(?<=[\s)\]"'])(and|AND|or|OR)(?=[\s(])"""
 _NEGATIONS = {"==": "!=", "<": ">=", ">": "<=", "in": "not in", "is missing": "is not missing"}
 _NEGATIONS |= {negation: operator for operator, negation in _NEGATIONS.items()}
+_FALSE = Node(CONSTANT, "bool", value=False)
 _MOST_DEPTH = 100
 _FORMS = "Write it as fare > 0, city == Seoul, city in [Seoul, Busan] or fare is not missing."
 _JOIN_FIX = "Join comparisons with `and` or `or`. If it is all one value, put it in quotes."
 
 
 @dataclass(frozen=True)
-class Comparison:
-    column: str
-    operator: str
-    operands: tuple[Any, ...] = ()
-    unquoted: tuple[str, ...] = field(default=(), compare=False)
-    """Those of its operands that are text with no quotes."""
-
-    @property
-    def columns(self) -> set[str]:
-        return {self.column}
-
-    def negated(self) -> Comparison:
-        return replace(self, operator=_NEGATIONS[self.operator])
-
-
-@dataclass(frozen=True)
-class Joined:
-    word: Literal["and", "or"]
-    parts: tuple[Condition, ...]
-
-    @property
-    def columns(self) -> set[str]:
-        return {column for part in self.parts for column in part.columns}
-
-    def negated(self) -> Joined:
-        parts = tuple(part.negated() for part in self.parts)
-        return Joined("or" if self.word == "and" else "and", parts)
-
-
-Condition = Comparison | Joined
-"""It has no `not`, which goes into its comparisons. So a missing value fails those too."""
+class Condition:
+    tree: Node
+    """`and` and `or` over tests of one column each. As in SQL, a missing value fails a comparison
+    and its negation. So each `not` has gone into the tests, and none of them is ever missing."""
+    columns: tuple[str, ...]
+    """The names of the tree's inputs, in order."""
+    unquoted: tuple[tuple[str, str], ...]
+    """Each text with no quotes, after the column that it is compared with."""
 
 
 def parse_condition(text: str, schema: Mapping[str, ValueType]) -> Condition:
     parser = _Parser(text.strip(), schema)
-    condition = parser.joined("or", 0)
+    tree = parser.joined("or", 0, False)
     if rest := parser.rest.strip():
         raise InvalidSetting(f"{quoted(text)}: {quoted(rest)} can't follow a bracket. {_JOIN_FIX}")
-    return condition
+    return Condition(tree, tuple(parser.inputs), tuple(parser.unquoted))
 
 
 class _Parser:
     def __init__(self, text: str, schema: Mapping[str, ValueType]) -> None:
-        self._text, self._schema, self._position = text, schema, 0
+        self._text = text
+        self._schema = schema
+        self._position = 0
         self._open_brackets = 0
+        self.inputs: dict[str, Node] = {}
+        self.unquoted: list[tuple[str, str]] = []
         names = "|".join(map(re.escape, sorted(schema, key=len, reverse=True)))
         self._column = re.compile(rf"""(?P<quote>["']?)(?:{names})(?P=quote){_ANY_OPERATOR}""")
 
@@ -89,28 +71,30 @@ class _Parser:
             self._position = match.end()
         return bool(match)
 
-    def joined(self, word: Literal["and", "or"], depth: int) -> Condition:
-        parts: list[Condition] = []
+    def joined(self, word: str, depth: int, negated: bool) -> Node:
+        parse_part = functools.partial(self.joined, "and") if word == "or" else self._term
+        parts: list[Node] = []
         while not parts or self._take(rf"({word}|{word.upper()})(?=[\s(])"):
-            parts.append(self.joined("and", depth) if word == "or" else self._term(depth))
-        return Joined(word, tuple(parts)) if len(parts) > 1 else parts[0]
+            parts.append(parse_part(depth, negated))
+        operation = "or" if (word == "or") != negated else "and"
+        return Node.of(operation, "bool", parts) if len(parts) > 1 else parts[0]
 
-    def _term(self, depth: int) -> Condition:
+    def _term(self, depth: int, negated: bool) -> Node:
         if depth > _MOST_DEPTH:
             raise InvalidSetting(f"it nests over {_MOST_DEPTH} deep. Make it simpler.")
         named = self._column.match(self._text, self._position)  # such as `not paid` or `(x)`
         if not named and self._take(r"(not|NOT)(?=[\s(])"):
-            return self._term(depth + 1).negated()
+            return self._term(depth + 1, not negated)
         if not named and self._take(r"\("):
             self._open_brackets += 1
-            inner = self.joined("or", depth + 1)
+            inner = self.joined("or", depth + 1, negated)
             self._open_brackets -= 1
             if not self._take(r"\)"):
                 fix = _JOIN_FIX if self.rest else "Close it."
                 raise InvalidSetting(f"{quoted(self._text)} has an unclosed bracket. {fix}")
             return inner
         start, self._position = self._position, self._end(named.end() if named else self._position)
-        return self._comparison(self._text[start : self._position].strip())
+        return self._comparison(self._text[start : self._position].strip(), negated)
 
     def _end(self, start: int) -> int:
         """Of a comparison: at a joint, or at the bracket that closes its group."""
@@ -123,26 +107,32 @@ class _Parser:
                 return mark.start()
         return len(self._text)
 
-    def _comparison(self, text: str) -> Comparison:
+    def _comparison(self, text: str, negated: bool) -> Node:
         if not (match := _COMPARISON.fullmatch(text)):
             raise InvalidSetting(f"{quoted(text)} is not a comparison. {_FORMS}")
         if match["operand"]:
             self._check_operand(text, match)
         column = _unquoted(match["column"])
         kind = self._type_of(column)
-        if match["test"]:
-            return Comparison(column, match["test"].strip())
-        operator, operand = match["operator"], match["operand"]
+        left = self.inputs.setdefault(column, Node.of_input(len(self.inputs), kind))
+        operator, operand = (match["test"] or match["operator"]).strip(), match["operand"]
+        operator = "==" if operator == "=" else operator
+        operator = _NEGATIONS[operator] if negated else operator
+        if not operand:
+            test = Node.of("is_missing", "bool", [left])
+            return test if operator == "is missing" else Node.of("not", "bool", [test])
         if operator.endswith("in") and operand[-1] not in "])":
             raise InvalidSetting(f"{quoted(text)} has an unclosed list. {_FORMS}")
         if problem := _stray_syntax(operand, is_list=operator.endswith("in")):
             raise InvalidSetting(f"{quoted(text)}: {problem}. If it is all one value, use quotes.")
         texts = _items(operand[1:-1]) if operator.endswith("in") else [operand]
-        operands = tuple(_operand(item.strip(), column, kind) for item in texts)
-        unquoted = tuple(
-            value for value, item in zip(operands, texts, strict=True) if value == item.strip()
-        )
-        return Comparison(column, "==" if operator == "=" else operator, operands, unquoted)
+        values = [_operand(item.strip(), column, kind) for item in texts]
+        self.unquoted += [(column, v) for v, t in zip(values, texts, strict=True) if v == t.strip()]
+        base = "float" if float in map(type, values) else kind.base
+        constants = [Node(CONSTANT, base, value=value) for value in values]
+        test = Node.of(operator.removeprefix("not "), "bool", [left, *constants])
+        test = Node.of("not", "bool", [test]) if operator == "not in" else test
+        return Node.of("coalesce", "bool", [test, _FALSE])
 
     def _type_of(self, column: str) -> ValueType:
         if column not in self._schema:
@@ -216,7 +206,8 @@ def _operand(written: str, column: str, kind: ValueType) -> Any:
     try:
         if kind.base == "bool":
             return {"true": 1, "false": 0, "1": 1, "0": 0}[text.lower()]
-        return int(text) if kind.base == "int" and re.fullmatch(r"-?\d+", text) else float(text)
+        is_int = kind.base == "int" and re.fullmatch(r"-?\d+", text) and abs(int(text)) < 2**63
+        return int(text) if is_int else float(text)
     except (KeyError, ValueError):
         raise InvalidSetting(
             f"column {quoted(column)} is {kind.with_article()}, and {quoted(text)} is not. "

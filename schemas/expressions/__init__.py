@@ -1,1 +1,1 @@
-"""`expr`: a small part of Python's syntax. It is parsed and typed here, and never run as code."""
+"""The tree that `expr` and `where` share, and the parser of `expr`. Neither is run as code."""

@@ -1,10 +1,10 @@
 """From an expression's text to its typed tree. Whatever is not taken here is refused."""
 
-from __future__ import annotations
-
 import ast
 import functools
 import math
+import re
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -12,11 +12,12 @@ from typing import Literal
 from ..errors import InvalidSetting, quoted, suggestion
 from ..graph import Step
 from ..settings import epoch_seconds
-from .signatures import FUNCTIONS, Mismatch, check_count, result_base
-from .syntax import Text
-from .tree import CONSTANT, Node
+from .tree import CONSTANT, DATE_IN_QUOTES, FUNCTIONS, Mismatch, Node, check_count, result_base
 
 MAX_DEPTH = 100
+MAX_CHARACTERS = 10_000
+_SHOWN_CHARACTERS = 30
+_STRING_OR_DATE = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|(\b(?:19|20)\d\d-\d\d-\d\d)""")
 
 Among = Literal["col", "feature"] | None
 Resolve = Callable[[str, Among], Step]
@@ -56,7 +57,7 @@ class Expression:
 
 def parse_expression(text: str, resolve: Resolve) -> Expression:
     """Raises InvalidSetting, with the place in the text."""
-    source = Text(text)
+    source = _Text(text)
     parser, syntax = _Parser(source, resolve), source.parsed()
     tree = parser.node(syntax)
     if not parser.inputs:
@@ -64,11 +65,75 @@ def parse_expression(text: str, resolve: Resolve) -> Expression:
     return Expression(tree, tuple(parser.inputs))
 
 
+class _Text:
+    """An expression as Python's syntax tree, and the place of each part in it."""
+
+    def __init__(self, text: str) -> None:
+        if len(text) > MAX_CHARACTERS:
+            raise InvalidSetting(
+                f"expr has {len(text):,} characters, and {MAX_CHARACTERS:,} is the limit. "
+                "Divide it into several features."
+            )
+        self._text = text.replace("\r", " ").rstrip()
+        # In brackets it may be indented, and span lines.
+        self._lines = f"({self._text}\n)".split("\n")
+
+    def parsed(self) -> ast.expr:
+        if not self._text:
+            raise InvalidSetting('expr is empty. Write one, as in expr: "miles / hours".')
+        if date := next((m for m in _STRING_OR_DATE.finditer(self._text) if m[1]), None):
+            raise self._error_at(date.start(), f"this would be a subtraction. {DATE_IN_QUOTES}")
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                tree = ast.parse("\n".join(self._lines), mode="eval").body
+        except SyntaxError as error:
+            raise self._syntax_error(error) from None
+        except (ValueError, RecursionError, MemoryError):
+            raise self._error_at(0, "it is too deeply nested, or not text. Simplify it.") from None
+        if self._start(tree) < 0:  # it took our bracket for its own
+            stray = max(self._text.find(")"), 0) if not isinstance(tree, ast.Tuple) else 0
+            raise self._error_at(stray, "this is not one expression. Check brackets and commas.")
+        return tree
+
+    def of(self, part: ast.expr) -> str:
+        """As it was typed. Python's own names are normalized, which would change a column's."""
+        end = self._index(part.end_lineno or 1, part.end_col_offset or 0)
+        return self._text[self._start(part) : end]
+
+    def error(self, part: ast.expr, message: str) -> InvalidSetting:
+        return self._error_at(self._start(part), message)
+
+    def _start(self, part: ast.expr) -> int:
+        return self._index(part.lineno, part.col_offset)
+
+    def _index(self, line: int, byte: int) -> int:
+        return self._line_start(line) + len(self._lines[line - 1].encode()[:byte].decode())
+
+    def _line_start(self, line: int) -> int:
+        return sum(len(earlier) + 1 for earlier in self._lines[: line - 1]) - 1
+
+    def _syntax_error(self, error: SyntaxError) -> InvalidSetting:
+        index = self._line_start(error.lineno or 1) + (error.offset or 1) - 1
+        if self._text.count("(") != self._text.count(")"):
+            return self._error_at(index, "its brackets don't pair up. Add or remove one.")
+        cause = "it ends too soon" if index >= len(self._text) else error.msg.split(". ")[0]
+        fix = 'Write it as Python, with == and `and`, and a name with spaces as col("a b").'
+        return self._error_at(index, f"{cause.rstrip('.?')}. {fix}")
+
+    def _error_at(self, index: int, message: str) -> InvalidSetting:
+        index = min(max(index, 0), len(self._text) - 1)
+        rest = quoted(self._text[index:], _SHOWN_CHARACTERS)
+        return InvalidSetting(f"expr, at character {index + 1} ({rest}): {message}")
+
+
 class _Parser:
-    def __init__(self, text: Text, resolve: Resolve) -> None:
-        self._text, self._resolve = text, resolve
+    def __init__(self, text: _Text, resolve: Resolve) -> None:
+        self._text = text
+        self._resolve = resolve
         self._depth = 0
         self.inputs: list[Step] = []
+        # The middle of a < b < c is in two comparisons, and may hold more of its kind.
+        self._once = functools.cache(self.node)
 
     def node(self, part: ast.expr) -> Node:
         self._depth += 1
@@ -97,9 +162,8 @@ class _Parser:
                 return self._applied(_OPERATORS[type(operator)], part, [left, right])
             case ast.BoolOp(operator, operands):
                 checked = self._applied(_OPERATORS[type(operator)], part, operands)
-                return functools.reduce(
-                    functools.partial(_joined, checked.operation), checked.arguments
-                )
+                join = functools.partial(_joined, checked.operation)
+                return functools.reduce(join, checked.arguments)
             case ast.IfExp(test, chosen, other):
                 return self._applied("if", part, [test, chosen, other])
             case ast.Compare(left, operators, others):
@@ -147,9 +211,8 @@ class _Parser:
                     return self._input(part, name, "col" if function == "col" else "feature")
             raise self._text.error(part, f'{function} takes a name. Write {function}("a b").')
         if function not in FUNCTIONS:
-            fix = _FOR_FUNCTIONS.get(function) or suggestion(
-                function, [*FUNCTIONS, "col", "feature"]
-            )
+            nearest = suggestion(function, [*FUNCTIONS, "col", "feature"])
+            fix = _FOR_FUNCTIONS.get(function, nearest)
             raise self._text.error(part, f"unknown function {quoted(function)}. {fix}")
         return self._applied(function, part, arguments)
 
@@ -180,11 +243,6 @@ class _Parser:
         except Mismatch as mismatch:
             at = whole if mismatch.position is None else parts[mismatch.position]
             raise self._text.error(at, str(mismatch)) from None
-
-    @functools.cached_property
-    def _once(self) -> Callable[[ast.expr], Node]:
-        """The middle of a < b < c is in two comparisons, and may hold more of its kind."""
-        return functools.cache(self.node)
 
     def _as_time(self, part: ast.expr, node: Node) -> Node:
         """Beside a timestamp, a string constant is a date."""

@@ -1,7 +1,5 @@
 """`features` as they are written: each one's inputs and ops, before any name is looked up."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 

@@ -1,23 +1,54 @@
-"""The checks of a job that involve more than one key."""
-
-from __future__ import annotations
+"""The checks of a job, or of a lookup, that involve more than one key."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from typing import Protocol
 
 from ..conditions import Condition, parse_condition
 from ..errors import InvalidSetting, quoted, suggestion
 from ..settings import DriftThresholds, Source, Splits
 from ..value_type import ValueType
 from .document import Entry, Problems
-from .formats import SourceFormat, check_format
-from .names import Schema
 from .validation import mapping, validate
+
+Schema = dict[str, ValueType | None]
+"""A column whose type is wrong has None, so that its uses cause no further errors."""
+
+
+class SourceFormat(Protocol):
+    """What a job's checks need to know of a format."""
+
+    @property
+    def columns(self) -> Mapping[str, str]: ...
+    @property
+    def image_size(self) -> tuple[int, int] | None: ...
+    @property
+    def takes_name(self) -> bool: ...
+    @property
+    def takes_table(self) -> bool: ...
+
+
+def check_format(source: Source, formats: Mapping[str, SourceFormat]) -> None:
+    """That it exists, and that it suits the key that names the data."""
+    if source.format is None:
+        return
+    if source.format not in formats:
+        fix = suggestion(source.format, formats)
+        raise InvalidSetting(f"unknown format {quoted(source.format)}. {fix}", "format")
+    takes_table = formats[source.format].takes_table
+    if takes_table and source.path:
+        problem = f"format {source.format} reads no files"
+        raise InvalidSetting(f"{problem}. Give table or query in place of path.", "path")
+    if source.table_key and not takes_table:
+        others = " or ".join(name for name, kind in formats.items() if kind.takes_table)
+        problem = f"format {source.format} takes no {source.table_key}"
+        raise InvalidSetting(f"{problem}. Give path, or format: {others}.", source.table_key)
 
 
 class Checks:
     def __init__(self, entries: Mapping[str, Entry], problems: Problems) -> None:
-        self._entries, self._problems = entries, problems
+        self._entries = entries
+        self._problems = problems
 
     def _refuse(self, section: str, key: str | None, message: str) -> None:
         self._problems.add(self._entries[section].find([key])[0].key_error(message))

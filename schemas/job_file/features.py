@@ -1,7 +1,5 @@
 """Links each chain into steps, and checks the type at every one."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -35,7 +33,10 @@ class Linker:
         width_limit: int,
     ) -> None:
         self._width_limit = width_limit
-        self._chains, self._labels, self._ops, self._problems = chains, labels, ops, problems
+        self._chains = chains
+        self._labels = labels
+        self._ops = ops
+        self._problems = problems
         self.names = names(features=chains, link=self._feature)
 
     def features(self, only: Collection[str] | None) -> dict[str, Step]:

@@ -1,7 +1,5 @@
 """Checks a whole job, and reports all of its errors at once."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Collection, Mapping
@@ -15,12 +13,10 @@ from ..op import ImpliedOps, Op
 from ..settings import TRAIN, DriftThresholds, Limits, OutputSettings, Source, Splits
 from ..value_type import ValueType
 from .chains import named_chains
-from .checks import Checks
+from .checks import Checks, SourceFormat
 from .document import Entry, Problems
 from .features import Linker, parse_weight
-from .formats import SourceFormat
-from .lookups import parse_lookups
-from .names import Names, Undecided
+from .names import Names, Undecided, parse_lookups
 from .validation import mapping, validate
 
 SETTINGS: dict[str, Any] = {

@@ -1,18 +1,32 @@
 import itertools
 import random
 import sqlite3
+import subprocess
+import sys
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
+import skewless
+from skewless.columns.arrays import arrow_type
 from skewless.runtime.filtering import may_pass
-from skewless.schemas.conditions import Comparison, Joined, parse_condition
+from skewless.schemas.conditions import parse_condition
 from skewless.schemas.errors import InvalidSetting
 from skewless.schemas.value_type import ValueType
-from support import Read
+from support import Read, scalars, write_csv
 
 NAMES = {"city": "string", "fare": "float", "n": "int", "not paid": "int", "(a) or b": "int"}
 SCHEMA = {name: ValueType(base) for name, base in NAMES.items()}
+
+
+def passing(text, wrong=None, **columns):
+    """The positions of the rows that pass."""
+    types = {name: arrow_type(kind) for name, kind in SCHEMA.items()}
+    arrays = {name: pa.array(cells, types[name]) for name, cells in columns.items()}
+    rows = len(next(iter(columns.values())))
+    mask = may_pass([parse_condition(text, SCHEMA)], arrays, wrong or {}, rows)
+    return np.flatnonzero(mask).tolist()
 
 
 def random_condition(rng, depth):
@@ -48,10 +62,9 @@ def test_random_conditions_pass_the_rows_that_sql_does():
     ],
 )
 def test_text_needs_no_quotes(value):
-    one = Comparison("city", "==", (value,))
-    assert parse_condition(f"city == {value}", SCHEMA) == one
-    both = Joined("and", (Comparison("n", ">", (1,)), one))
-    assert parse_condition(f"n>1 and city = {value}", SCHEMA) == both
+    assert passing(f"city == {value}", city=["other", value]) == [1]
+    both = passing(f"n>1 and city = {value}", city=["other", value, value], n=[2, 1, 2])
+    assert both == [2]
 
 
 @pytest.mark.parametrize(
@@ -66,7 +79,59 @@ def test_text_needs_no_quotes(value):
     ],
 )
 def test_brackets_and_words_in_names_and_values(text, same):
-    assert parse_condition(text, SCHEMA) == parse_condition(same, SCHEMA)
+    def outline(node):
+        return node.operation, node.value, [outline(part) for part in node.arguments]
+
+    first, second = parse_condition(text, SCHEMA), parse_condition(same, SCHEMA)
+    assert (first.columns, outline(first.tree)) == (second.columns, outline(second.tree))
+
+
+def test_numbers_are_compared_as_their_column_holds_them():
+    large = [2**53, 2**53 + 1, 2**63 - 1]
+    assert passing(f"n == {2**53 + 1}", n=large) == [1]
+    assert passing(f"n not in [{2**53}, {2**63 - 1}]", n=large) == [1]
+    assert passing(f"n < {10**30}", n=large) == [0, 1, 2]
+    assert passing("n > 1.5", n=[1, 2]) == [1]
+    assert passing("fare <= 0.1", fare=[0.1, 0.2]) == [0]
+
+
+@pytest.mark.parametrize("test", ["== 1", "not in [1]", "is missing", "is not missing"])
+def test_an_absent_column_or_a_wrong_cell_passes_a_test_and_its_negation(test):
+    wrong = {"n": np.ones(2, bool)}
+    for text in (f"n {test}", f"not n {test}"):
+        for columns in ({}, {"n": [None, None], "wrong": wrong}):
+            assert passing(f"{text} and fare > 1", fare=[1, 2], **columns) == [1]
+            assert passing(f"{text} or fare > 1", fare=[1, 2], **columns) == [0, 1]
+
+
+def test_filtering_needs_no_tensorflow():
+    code = """
+import sys, pyarrow as pa
+from skewless.runtime.filtering import may_pass
+from skewless.schemas.conditions import parse_condition
+from skewless.schemas.value_type import ValueType
+condition = parse_condition("n > 1 and n not in [3] or n is missing", {"n": ValueType("int")})
+print(may_pass([condition], {"n": pa.array([1, 2, 3, None])}, {}, 4).tolist())
+assert "tensorflow" not in sys.modules
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert printed == "[False, True, False, True]\n"
+
+
+def test_new_data_may_lack_a_column_of_where(run, tmp_path):
+    data = {"x": [1, 2], "state": ["ok", "ok"], "y": [0, 1]}
+    schema = {"x": "int", "state": "string", "y": "int"}
+    where = ["x > 0 and state != on hold", "y >= 0"]
+    output = run(data, schema, {"x": [], "y": []}, label="y", source={"where": where})
+    new = {"x": [-1, 3, 4]}
+    file = write_csv(tmp_path / "new.csv", new)
+
+    with pytest.warns(skewless.SkewlessWarning) as caught:
+        assert scalars(output.apply(new, tmp_path / "applied"), "x") == [3, 4]
+        assert output.drift(file).rows == 2
+    warned = [str(each.message) for each in caught if each.category is skewless.SkewlessWarning]
+    start = 'The new data has no column "state", so source.where drops no row for its value.'
+    assert [text.startswith(start) for text in warned] == [True, True]  # and none for the label
 
 
 @pytest.mark.parametrize(
