@@ -65,8 +65,8 @@ def warn_of_absent_columns(where: Iterable[Condition], present: Collection[str])
     """For new data. `present` also has the columns that it is expected to lack."""
     for name in sorted({name for condition in where for name in condition.columns} - {*present}):
         warn(
-            f"The new data has no column {quoted(name)}, so source.where drops no row for its "
-            f"value. Add the column, or give {argument('--source where=null', _NO_WHERE)}."
+            f"The new data starts without the column {quoted(name)}, so source.where drops no row "
+            f"for its value. Add the column, or give {argument('--source where=null', _NO_WHERE)}."
         )
 
 

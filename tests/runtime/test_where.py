@@ -130,7 +130,7 @@ def test_new_data_may_lack_a_column_of_where(run, tmp_path):
         assert scalars(output.apply(new, tmp_path / "applied"), "x") == [3, 4]
         assert output.drift(file).rows == 2
     warned = [str(each.message) for each in caught if each.category is skewless.SkewlessWarning]
-    start = 'The new data has no column "state", so source.where drops no row for its value.'
+    start = 'The new data starts without the column "state", so source.where drops no row'
     assert [text.startswith(start) for text in warned] == [True, True]  # and none for the label
 
 
