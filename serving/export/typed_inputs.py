@@ -50,9 +50,8 @@ def from_examples(examples: tf.Tensor, columns: Columns) -> dict[str, tf.Tensor]
     raw = tf.io.parse_example(examples, specs | sparse)
     raw |= raw_columns({n: raw[n] for n, k in schema.items() if k.is_required}, columns, read_typed)
     for name, kind in schema.items():
-        if kind.is_number and (
-            kind.depth or (kind.optional and kind.base in ("bool", "timestamp"))
-        ):
+        has_limits = kind.base in ("bool", "timestamp")
+        if (kind.depth and kind.is_number) or (kind.optional and has_limits):
             flat = flat_values(raw[name])[None]
             read = _shaped(read_typed, flat, columns[name])
             values = _without_wrong(read, flat, [name])

@@ -38,9 +38,8 @@ def check_graph(sample: Sample, featurizer: Featurizer, findings: Findings) -> N
         findings.compare_features("the saved graph", computed, wanted, batch)
         if batch.fold_hashes is not None:
             folded = featurizer.computed(batch.values, features, batch.fold_hashes)
-            computed, stored = (
-                model_inputs(x, folded.in_folds) for x in (folded.outputs, batch.stored)
-            )
+            computed = model_inputs(folded.outputs, folded.in_folds)
+            stored = model_inputs(batch.stored, folded.in_folds)
             findings.compare_features("the saved graph, out of fold,", computed, stored, batch)
     findings.passed.append(
         f"{counted(len(sample), 'raw row')} through the saved graph: "

@@ -36,9 +36,12 @@ def other_spellings(
     for raw, key in keys.items():
         for path in (before + key + after for before, after in places):
             meant = [name for name in names.named_by(path) if name != path and name in gapped]
-            if gapped.keys() & names.nearly_named_by(path) or len(meant) > (not names.depth):
+            if gapped.keys() & names.nearly_named_by(path) or len(meant) > 1:
                 return None
-            spellings |= {raw: json.dumps(name).encode() for name in meant}
+            if meant and names.depth:  # the key may mean something else at another depth
+                return None
+            if meant:
+                spellings[raw] = json.dumps(meant[0]).encode()
     return spellings
 
 
