@@ -163,7 +163,7 @@ def serve(arguments: Namespace) -> None:
         print(printable(f"Serving {folder} at {url}"), flush=True)
         with contextlib.suppress(KeyboardInterrupt):  # which is how a server ends
             rest_api = RestApi(loaded, version, arguments.max_rows)
-            server.serve(rest_api, listener, arguments.max_bytes)
+            server.create(rest_api, arguments.max_bytes).run([listener])
 
 
 def predict(arguments: Namespace) -> None:

@@ -25,7 +25,7 @@ from ..transforms.saved import load_saved_model
 from .batch import Batch, constant_reason, run_rejecting_failures
 from .description import EXAMPLES, PARTS, SAVED_MODEL, TYPED, Description
 from .featurizer import joined
-from .given_rows import RefusingLedger, RowReader
+from .given_rows import RowReader
 from .ledger import Ledger
 from .requests import (
     Request,
@@ -78,11 +78,11 @@ class LoadedExport:
     def predict(self, data: Any, names_serving_default: bool = False) -> Outputs:
         """Raises DataError for a row that a run would reject."""
         reader = self._typed_reader if names_serving_default else self._reader
-        typed = reader.typed(reader.cells(data), self.columns, is_request=True)
+        typed = reader.typed(given := reader.cells(data), self.columns, is_request=True)
         for name, column in self.columns.items() if names_serving_default else ():
             rows = rounded_rows(typed.batch.columns[name], column.kind)
             typed.faults.append(Fault(rows, "rounded int", name, constant_reason(_ROUNDED)))
-        typed.good(ledger := RefusingLedger(schema=reader.schema))
+        typed.good(ledger := reader.refusing(given))
         batches = reader.with_images(typed.batch, typed.image_paths, ledger)
         return [call for batch in batches for call in self.predicted(batch, ledger)]
 

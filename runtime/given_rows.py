@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import difflib
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,6 +48,8 @@ class RefusingLedger(Ledger):
     """For a request: the first row that a run would reject raises DataError."""
 
     schema: Mapping[str, ValueType] = field(default_factory=dict)
+    other_keys: Callable[[], Iterable[str]] = tuple
+    """Those of the request that name no column."""
 
     def reject(self, kind: str, splits: Iterable[str | None], rejects: Iterable[Reject]) -> None:
         for reject in rejects:
@@ -55,7 +58,9 @@ class RefusingLedger(Ledger):
                 raise DataError(f"Column {column}: {reject.reason}.")
             if kind == kinds.MISSING_VALUE:
                 problem = f"column {column} is not optional, and has no value"
-                raise DataError(f"Row {reject.row}: {problem}. Give one.")
+                like = difflib.get_close_matches(str(reject.column), sorted(self.other_keys()), 1)
+                fix = f"Is {quoted(like[0])} a misspelling of it?" if like else "Give one."
+                raise DataError(f"Row {reject.row}: {problem}. {fix}")
             if kind == kinds.WRONG_TYPE:
                 wanted = self.schema[str(reject.column)]
                 fix = f" Give {_WANTED.get(wanted.base) or wanted.with_article()}."
@@ -107,6 +112,12 @@ class RowReader:
                 "Give a dict of lists, a DataFrame, an Arrow table or a list of dicts."
             )
         return memory.TableCells(data, self._names)
+
+    def refusing(self, given: GivenCells) -> Ledger:
+        def other_keys() -> Iterable[str]:
+            return (key for key in given.all_keys() if not self._names.named_by(key))
+
+        return RefusingLedger(schema=self.schema, other_keys=other_keys)
 
     def typed(self, given: GivenCells, names: Collection[str], is_request: bool) -> TypedRows:
         """A request has bytes as base64. In other rows, an image's text is its path."""

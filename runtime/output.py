@@ -15,7 +15,7 @@ from ..sources.memory import TableCells
 from ..storage.outputs import OutputFiles
 from ..transforms.fitted_graph import SavedGraph
 from .featurizer import Computed, Featurizer, joined
-from .given_rows import GivenCells, RefusingLedger, RowReader, TypedRows
+from .given_rows import GivenCells, RowReader, TypedRows
 from .ledger import MISSING_VALUE, Ledger, Reject
 
 
@@ -42,7 +42,7 @@ class LoadedOutput:
         typed = reader.typed(given, needed | extra, is_request=True)
         absent = {name for name in extra if _lacking(name, given, typed).all()}
         typed.faults = [fault for fault in typed.faults if fault.column not in absent]
-        typed.good(ledger := RefusingLedger(schema=reader.schema))
+        typed.good(ledger := reader.refusing(given))
         columns = {name: a for name, a in typed.batch.columns.items() if name not in absent}
         names = names or [
             name

@@ -42,7 +42,8 @@ def typed_columns(
     """A bad cell is null. `misshapen` marks those that the reader already knows to be wrong."""
     spellings = {name: spellings.get(name) or Spelling() for name in schema}
     coerced = dict(_coerced(cells, schema, spellings))
-    columns, faults = {}, []
+    columns: dict[str, pa.Array] = {}
+    faults: list[Fault] = []
     for name, kind in schema.items():
         columns[name], wrong = coerced[name]
         wrong = wrong | misshapen[name] if name in misshapen else wrong

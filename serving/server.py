@@ -39,17 +39,17 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def serve(api: RestApi, listener: socket.socket, max_bytes: int) -> None:
-    """Until SIGINT or SIGTERM. Requests under way are answered first."""
+def create(api: RestApi, max_bytes: int) -> uvicorn.Server:
+    """Its `run` lasts until SIGINT or SIGTERM. Requests under way are answered first."""
     # Few threads: Python runs one at a time, and each keeps memory of its own.
-    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as threads:
-        config = uvicorn.Config(
-            _application(api, threads, max_bytes),
-            log_config=None,
-            access_log=False,
-            timeout_graceful_shutdown=_SECONDS_TO_FINISH,
-        )
-        uvicorn.Server(config).run([listener])
+    threads = ThreadPoolExecutor(min(4, os.cpu_count() or 1))
+    config = uvicorn.Config(
+        _application(api, threads, max_bytes),
+        log_config=None,
+        access_log=False,
+        timeout_graceful_shutdown=_SECONDS_TO_FINISH,
+    )
+    return uvicorn.Server(config)
 
 
 def _application(api: RestApi, threads: ThreadPoolExecutor, max_bytes: int) -> Starlette:

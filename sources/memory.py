@@ -119,6 +119,9 @@ class TableCells:
     def __len__(self) -> int:
         return self._length
 
+    def all_keys(self) -> set[str]:
+        return set(self._found)
+
     def cells(self, name: str) -> Cells:
         if name in self._match.positions:
             return self._at(self._match.positions[name])

@@ -139,6 +139,9 @@ class RowCells:
     def __len__(self) -> int:
         return len(self._rows)
 
+    def all_keys(self) -> set[str]:
+        return {str(key) for _, row, _ in self._rows for key in row}
+
     def cells(self, name: str) -> list[Any]:
         absent = _under_a_plain_value if "." in name else None
         return [

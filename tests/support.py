@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import http.client
 import json
 import os
 import subprocess
@@ -10,6 +11,7 @@ import tempfile
 import threading
 from http.server import ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import numpy as np
 
@@ -242,3 +244,27 @@ def served(*arguments, cwd=None):
             yield process, ready.split()[-1]
         finally:
             process.kill()
+
+
+@contextlib.contextmanager
+def served_here(export):
+    """The same server in a thread, for a loaded export: its URL for predictions."""
+    from skewless.serving import rest, server
+
+    with server.listen("127.0.0.1", 0) as listener:
+        running = server.create(rest.RestApi(export, "1", 10_000), 1 << 20)
+        (thread := threading.Thread(target=running.run, args=([listener],))).start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}/v1/models/model:predict"
+        finally:
+            running.should_exit = True
+            thread.join()
+
+
+def post(url, body):
+    """The status, and the answer's JSON."""
+    parts = urlsplit(url)
+    with contextlib.closing(http.client.HTTPConnection(parts.netloc)) as connection:
+        connection.request("POST", parts.path, json.dumps(body))
+        response = connection.getresponse()
+        return response.status, json.load(response)

@@ -1,7 +1,10 @@
-"""A long row makes `verify` and `predict` pad only a few others."""
+"""Padding changes no prediction, and a long row makes only a few others be padded."""
 
+import base64
 import json
 
+import keras
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
@@ -9,8 +12,45 @@ import skewless
 from skewless.runtime import requests
 from skewless.serving.verify import export_check
 from skewless.serving.verify.differences import difference_in_row
+from support import example, post, served_here
 
 BOUND = 200
+
+
+def test_a_model_that_does_not_mask_gives_each_row_what_it_gets_alone(run, tmp_path):
+    rows = [
+        {"x": [1.0] * (n % 4 + 1) + [n], "deep": [[n] * (n % 2 + 1)] * (n % 3 + 1)}
+        for n in range(14)
+    ]
+    schema = {"x": "list of float", "deep": "list of list of float"}
+    output = run(rows, schema, {"x": ["pad"], "deep": []})
+    inputs = {"x": keras.Input([None], name="x"), "deep": keras.Input([None, None], name="deep")}
+    mean = keras.ops.mean(inputs["x"], 1) + keras.ops.mean(inputs["deep"], (1, 2))
+    with pytest.warns(skewless.SkewlessWarning, match="list"):
+        output.export(keras.Model(inputs, {"mean": mean, "steps": inputs["x"] + 1}), tmp_path / "1")
+    export = skewless.load_export(tmp_path / "1")
+    means = pytest.approx([np.mean(row["x"]) + n for n, row in enumerate(rows)])
+    steps = [[value + 1 for value in row["x"]] for row in rows]
+
+    answer = export.predict(rows)
+    assert answer["mean"].tolist() == means
+    assert answer["steps"].tolist() == [[*own, 0, 0, 0][:5] for own in steps]
+    export.predict_files(rows, tmp_path / "p")
+    answers = [pq.read_table(tmp_path / "p").to_pydict()]
+    records = [
+        example(
+            x=list(map(float, row["x"])),
+            **{"deep$ragged_values": np.ravel(row["deep"]).astype(float).tolist()},
+            **{"deep$row_lengths_1": list(map(len, row["deep"]))},
+        )
+        for row in rows
+    ]
+    encoded = [{"b64": base64.b64encode(record).decode()} for record in records]
+    with served_here(export._loaded) as url:
+        for body in ({"inputs": rows}, {"inputs": encoded, "signature_name": "serve_examples"}):
+            answers.append(post(url, body)[1]["outputs"])
+    for answer in answers:
+        assert (answer["mean"], answer["steps"]) == (means, steps)
 
 
 def test_requests_and_predictions_stay_small(run, tmp_path, monkeypatch):

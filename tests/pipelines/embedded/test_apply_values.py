@@ -123,7 +123,7 @@ def test_every_kind_of_element_gives_the_same(output, applied):
     elements = [
         ROW,
         {name.upper(): value for name, value in ROW.items()} | {"other": object, 7: 7},
-        ROW | {"fare": "6.0", "area": np.int8(2), "tags": np.array([7, 2])},
+        ROW | {"fare": "6,0", "area": np.int8(2), "tags": np.array([7, 2])},
         ROW | {"fare": decimal.Decimal(6), "tags": "[7, 2]"},
         ROW | {"fare": np.longdouble(6), "area": np.array(2), "tags": [np.array(7), 2]},
         Trip(**nested | {"at": Place(3)}),
@@ -137,7 +137,7 @@ def test_every_kind_of_element_gives_the_same(output, applied):
 
 
 def test_a_row_gives_the_same_whatever_its_neighbours_are(output, applied):
-    rows = [ROW | {"id": "a", "fare": "1.234"}, ROW | {"id": "b", "fare": "2.5", "code": "5"}]
+    rows = [ROW | {"id": "a", "fare": "1.234"}, ROW | {"id": "b", "fare": "2,5", "code": "5"}]
     features = by_id(applied(output, rows)[0])
     assert [row["fare"] for row in features] == [1234, 2.5]
     assert [len(row["marks"]) for row in features] == [3, 6]
@@ -178,6 +178,7 @@ def test_bad_rows_come_apart_with_their_column_and_reason(output, applied, caplo
 
     bad = [
         (ROW | {"fare": "cheap"}, "fare", '"cheap" is not a float'),
+        (ROW | {"fare": "2.5"}, "fare", "is not a float with a decimal comma"),
         (ROW | {"area": None}, "area", "the value is missing"),
         (ROW | {"area": 10**30}, "area", "is not an int"),
         (ROW | {"start": Timestamp(10**12)}, "start", "can't be read as a timestamp"),
@@ -190,7 +191,7 @@ def test_bad_rows_come_apart_with_their_column_and_reason(output, applied, caplo
         ("a line of text", None, "its type is str"),
         (table(fare="cheap"), "fare", '"cheap" is not a float'),
         (table(area={"n": 1}), "area", "struct"),
-        (table().append_column("fare", [[6]]), None, '2 columns are named "fare"'),
+        (table().append_column("fare", [[6]]), "fare", '2 columns are named "fare"'),
     ]
     features, rejects = applied(output, [x for element, *_ in bad for x in (element, ROW)])
     assert (features, len(rejects)) == ([FEATURES] * len(bad), len(bad))
