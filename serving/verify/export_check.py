@@ -152,7 +152,7 @@ class _Check:
             columns = self._about.input_columns.items()
             rounded = np.any([rounded_rows(sample.values[n], c.kind) for n, c in columns], 0)
             note = (
-                f" (without {counted(rounded.sum(), 'row')} with ints from 2^53, which it refuses)"
+                f" (without {counted(rounded.sum(), 'row')} with ints above 2^53, which it rounds)"
             )
             return sample.take(np.flatnonzero(~rounded)), note if rounded.any() else ""
         cells, others = dict(sample.cells), []

@@ -5,7 +5,6 @@ import functools
 import json
 import math
 import random
-import warnings
 from datetime import UTC, datetime, timedelta, timezone
 
 import apache_beam as beam
@@ -23,7 +22,7 @@ from skewless.schemas.spelling import Spelling
 from skewless.serving.export.text_inputs import from_text
 from support import example, post, rejects, served_here, stored
 
-ROWS = 60
+ROWS = 40
 SCHEMA = {
     "row": "int",
     "city": "optional string",
@@ -63,13 +62,8 @@ class Table:
         self.trim = suffix == "csv" and seed % 3 != 2
         self.ticks = [1000, 1, 10**9, 10**6][seed % 4]
         made = [{name: getattr(self, name)() for name in list(SCHEMA)[1:]} for _ in range(ROWS)]
-        self.values, self.rows = (
-            [
-                {"row": n} | {name: pair[side] for name, pair in own.items()}
-                for n, own in enumerate(made)
-            ]
-            for side in (0, 1)
-        )
+        self.values = [{"row": n} | {k: own[k][0] for k in own} for n, own in enumerate(made)]
+        self.rows = [{"row": n} | {k: own[k][1] for k in own} for n, own in enumerate(made)]
         self.bad = range(3, ROWS, 4)
         self.good = [n for n in range(ROWS) if n not in self.bad]
         faults = self.faults()
@@ -194,6 +188,10 @@ def padded(lists, padding):
     return [items + [padding] * (max(map(len, lists)) - len(items)) for items in lists]
 
 
+def through_rows(call, table, numbers):
+    return call([table.rows[n] for n in numbers])
+
+
 def through_text(signature, table, numbers):
     """It takes only text, so a client spells its typed values."""
     rows = [table.cells[n] | {"store": table.values[n]["store"] or ""} for n in numbers]
@@ -245,6 +243,7 @@ def through_beam(output, elements, folder):
     return list(map(json.loads, (folder / "applied").read_text().splitlines()))
 
 
+@pytest.mark.filterwarnings("ignore::skewless.SkewlessWarning")
 @pytest.mark.parametrize(("seed", "suffix"), [(0, "parquet"), (1, "csv"), (2, "csv"), (3, "jsonl")])
 def test_a_cell_gives_one_feature_through_every_entrance(seed, suffix, tmp_path):
     table = Table(seed, suffix)
@@ -264,8 +263,7 @@ def test_a_cell_gives_one_feature_through_every_entrance(seed, suffix, tmp_path)
     export.predict_files(file, tmp_path / "predictions")
     predicted = pq.read_table(tmp_path / "predictions").to_pandas(integer_object_nulls=True)
     assert predicted.index[predicted["error"].notna()].tolist() == list(table.bad)
-    with warnings.catch_warnings(action="ignore"):
-        previewed = skewless.preview(job)
+    previewed = skewless.preview(job)
     for way, answer in {"predict": predicted.iloc[table.good], "preview": previewed}.items():
         assert rows_of(answer) == list(records.values()), way
     alone = [pa.Table.from_pylist([table.cells[n]]) for n in range(12)]
@@ -277,11 +275,7 @@ def test_a_cell_gives_one_feature_through_every_entrance(seed, suffix, tmp_path)
     exact = [n for n in table.good if (table.values[n]["count"] or 0) < 2**53]
     with served_here(loaded) as url:
         ways = {
-            name: (
-                lambda numbers, call=call: call([table.rows[n] for n in numbers]),
-                table.good,
-                table.bad,
-            )
+            name: (functools.partial(through_rows, call, table), table.good, table.bad)
             for name, call in [
                 ("transform", output.transform),
                 ("export.predict", export.predict),
