@@ -25,7 +25,7 @@ from .stages.stage import Artifact, Chain
 if TYPE_CHECKING:
     from .runners.runner import Runner
 
-_LARGE_BYTES, _MANY_FILES = 64 << 20, 256
+_EARLY_IMPORT_BYTES = 64 << 20
 
 
 @dataclass
@@ -81,8 +81,8 @@ class Launch:
             if self.data is None:
                 found = find_files(rows.reading, rows.splits, target)
             _check_outside(found, target)
-            is_large = sum(file.size for file in found.files) > _LARGE_BYTES
-            if is_large and options.is_local and not has_function:
+            size = sum(file.size for file in found.files)
+            if size > _EARLY_IMPORT_BYTES and options.is_local and not has_function:
                 # The import takes seconds on one core, while another can check the files.
                 background.submit(import_tensorflow)
             yield Runner(options, self.progress), found
@@ -94,11 +94,6 @@ class Launch:
             found = SourceFiles(
                 memory.spill(self.data, rows.reading, chain.work.root / "data", split)
             )
-        chain.is_large = (
-            len(found.files) > _MANY_FILES
-            or sum(file.size for file in found.files) > _LARGE_BYTES
-            or rows.reading.source.range_bytes is not None
-        )
         return chain.given("files", found)
 
 

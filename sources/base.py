@@ -15,7 +15,6 @@ from ..schemas.errors import DataError, first_line_of
 from ..schemas.job import ReadSettings
 from ..schemas.spelling import Spelling
 from ..storage.location import Location
-from .common.records import RowRule
 from .common.signatures import format_of
 from .names import folded, match_columns, no_column
 from .tables.partitions import Partition
@@ -81,18 +80,6 @@ class Part:
 
     def read(self) -> bytes:
         return self.data.read(self.start, self.end)
-
-
-@dataclass(frozen=True)
-class Uncut:
-    """The rest of a large text file after its first part, for many tasks to cut."""
-
-    part: Part
-    step: int
-    """The size of the parts to come."""
-    rule: RowRule
-    has_encoding: bool
-    """False if all before it is ASCII. Otherwise it is known to be UTF-8."""
 
 
 @dataclass(slots=True)
@@ -166,9 +153,6 @@ class Planner:
     """From `peek`: the columns that it doesn't return, and why."""
     unreadable: list[Unreadable] = field(default_factory=list)
     """From `peek`: the rows that it doesn't return."""
-    may_leave_uncut: bool = False
-    uncut: Uncut | None = None
-    """What `plan` left, if it may."""
 
     def take_partition(self, found: Collection[str]) -> None:
         """A partition gives only the columns that the file doesn't have itself."""
@@ -272,6 +256,10 @@ class Format:
         """For `apply`: the settings that suit these files, and their columns if they tell them."""
         peeking = replace(planner, settings=planner.settings.with_schema({}))
         return planner.settings, self.peek(files[0], peeking)
+
+
+def has_packed_suffix(name: str) -> bool:
+    return name.lower().rpartition(".")[2] in _PACKED
 
 
 def extension_of(name: str) -> str:

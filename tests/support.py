@@ -100,7 +100,7 @@ def trips_job(path, output, **more):
 class Read:
     """A source through planning and reading, without Beam or a graph, so it is quick."""
 
-    def __init__(self, path, schema, limits=None, splits=None, is_large=True, **source):
+    def __init__(self, path, schema, limits=None, splits=None, **source):
         job = {
             "source": {
                 "path": list(map(str, path if isinstance(path, list) else [path])),
@@ -114,7 +114,7 @@ class Read:
         self.columns = {name: [] for name in job.schema}
         self.splits = []
         with tempfile.TemporaryDirectory() as folder:
-            chain = Chain(Workspace(LocalPath(folder)), is_large=is_large)
+            chain = Chain(Workspace(LocalPath(folder)))
             files = chain.given("files", find_files(job.rows.reading, job.rows.splits))
             planned = add_plan(chain, files, job.rows.reading, job.rows.where)
             chain.run_in_this_thread(folder)

@@ -41,7 +41,7 @@ def preview_job(given: Path | Mapping[str, Any], data: Any, rows: int | None) ->
         plugin_errors_explained(),
         Scratch() as scratch,
     ):
-        chain = Chain(Workspace(LocalPath(scratch) / "work"), is_large=False)
+        chain = Chain(Workspace(LocalPath(scratch) / "work"))
         chain.work.open()
         job, function = checked.traced(warn)
         job, known = with_known_values(job, None, chain)

@@ -19,10 +19,11 @@ from ...schemas.settings import TRAIN
 from ...sources import memory
 from ...sources.base import SourceFile
 from ...sources.file_search import SourceFiles, find_files
+from ...sources.planning.files import Planned, plan_files
+from ...sources.planning.overview import put_together
 from ...storage.location import Location
-from ..stages.plan.each_file import needed_files
-from ..stages.plan.planned import Planned, plan_files
-from ..stages.plan.ranges import Ranges, ranges_of
+from ..stages.plan import Ranges, needed_files
+from ..stages.stage import Artifact
 
 _SCALES = (1, 4, 16, 64, 256)
 """A try that finds too few rows, or can't tell how dates are written, is followed by a longer."""
@@ -50,16 +51,17 @@ def read_first_rows(settings: RowSettings, data: Any, folder: Location) -> First
     for scale, (found, planned, has_more) in zip(_SCALES, tries, strict=True):
         is_last = not has_more or scale == _SCALES[-1]
         try:
-            ranges = ranges_of(planned, found, settings.reading, folder / "parts")
+            overview, by_range = put_together(planned, found, settings.reading)
         except DataError:
             if is_last:
                 raise
             continue
-        parts = [part for own in ranges.parts.load() for part in own]
+        parts = [part for own in by_range for part in own]
         batches = list(read_batches(parts, settings, ledger := Ledger()))
         wanted = settings.first_rows * len({file.file.split for file in planned})
         if is_last or sum(map(len, batches)) >= wanted:
             break
+    ranges = Ranges(**vars(overview), parts=Artifact(folder / "parts"))
     ranges.parts.save([parts])
     _check_train(batches, ledger, (ranges.train_files or [memory.NAME])[0])
     return FirstRows(ranges, ledger, *_in_order(batches))
@@ -77,7 +79,7 @@ def _in_files(settings: RowSettings, folder: Location) -> Iterator[_Try]:
             before = np.cumsum([0, *(file.size for file in files[: _FILES * scale - 1])])
             some = files[: int(np.searchsorted(before, size))]
             copies = folder / f"copy-{scale}-{number}"
-            own = plan_files(some, settings.reading, size // 2, copies, True, size)
+            own = plan_files(some, settings.reading, copies, part_bytes=size // 2, most_bytes=size)
             has_more |= len(some) < len(files)
             has_more |= any(sum(part.size for part in file.parts) >= size for file in own)
             planned += own
@@ -96,7 +98,7 @@ def _in_memory(data: Any, settings: RowSettings, folder: Location) -> Iterator[_
                 break
             spilled.append(memory.spill_file([batch], folder / "data" / str(len(spilled))))
         files = memory.as_files(spilled, folder / "data", split)
-        planned = plan_files(files, settings.reading, _LEAST_BYTES, folder / "copy", True)
+        planned = plan_files(files, settings.reading, folder / "copy")
         yield SourceFiles(files), planned, taken >= rows * scale
 
 

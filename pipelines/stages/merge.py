@@ -276,7 +276,7 @@ class Merge(Merging[list[Section], dict[Key, dict[str, Any]], Fit]):
 
 def add_merge(chain: Chain, last: Merge) -> Artifact[Fit]:
     """Adds it, after the rounds that much data needs."""
-    for earlier in (MergeNeighbours, CountShares) if chain.is_large else ():
+    for earlier in (MergeNeighbours, CountShares):
         last.summaries = chain.add(earlier(last.summaries, last.fittings, last.survey))
     return chain.add(last)
 

@@ -125,7 +125,7 @@ class _ShardPlan(NamedTuple):
 def add_shards(
     chain: Chain, pieces: Artifact[Pieces], settings: OutputSettings, seed: int
 ) -> Artifact[Shards]:
-    for number in range(1, ROUNDS + 1) if settings.shuffle and chain.is_large else ():
+    for number in range(1, ROUNDS + 1) if settings.shuffle else ():
         pieces = chain.add(Mix(pieces, seed, number))
     return chain.add(Assemble(pieces, settings, seed))
 

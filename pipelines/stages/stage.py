@@ -146,8 +146,6 @@ class Chain:
     work: Workspace
     stages: list[Stage[Any]] = field(default_factory=list)
     given_names: list[str] = field(default_factory=list)
-    is_large: bool = True
-    """False leaves out the stages that only spread the work of much data, as each costs time."""
 
     def given(self, name: str, value: T) -> Artifact[T]:
         """An artifact from the launcher. In the workspace, it keeps the pipeline small.

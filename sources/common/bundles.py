@@ -17,7 +17,7 @@ from ...schemas.job import ReadSettings
 from ..base import Format, Part, Rows
 from ..registry import formats, read_part
 from ..tables.partitions import as_cells
-from .records import count_lines
+from .records import RowRule, count_lines
 
 _SMALL_TABLE_BYTES, _MOST_TABLE_BYTES = 2 << 20, 32 << 20
 _SMALL_BYTES, _MOST_BYTES = 1 << 20, 16 << 20
@@ -62,6 +62,10 @@ class LoadedPart(Part):
 
 class LineFormat(Format):
     """A format in which the texts of several parts, end to end, are one text."""
+
+    def row_rule(self, part: Part) -> RowRule:
+        """The one that cut the part."""
+        return part.details or RowRule()
 
     def joining_key(self, part: Part, text: bytes) -> Any:
         """Equal for parts that can be joined. None for one that can't."""

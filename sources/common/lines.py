@@ -1,17 +1,20 @@
-"""Cuts a text file into parts between rows, as it reads the file from its start."""
+"""Cuts a text file into parts: at the first row end at or after each point of a grid.
+
+The grid depends only on the file and the job, so other files never move a cut.
+"""
 
 from __future__ import annotations
 
 import codecs
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from ...schemas.errors import DataError
-from ..base import Part, Planner, SourceFile, Uncut, row_too_long
-from .blocks import is_worth_blocks
+from ..base import Part, Planner, SourceFile, row_too_long
 from .compression import Contents
 from .encoding import SAMPLE_BYTES, exact_codec, guess_encoding, is_plain_ascii
 from .records import MARKS, RowRule, after_last_break, count_lines, first_lines
@@ -19,59 +22,75 @@ from .records import MARKS, RowRule, after_last_break, count_lines, first_lines
 _HEAD_BYTES, _HEAD_LINES = 1 << 18, 100
 
 
-def most_in_last_part(size: int) -> int:
-    """A little more than a window of this size, so that a file doesn't end in a tiny part."""
-    return size + size // 8
+def grid_step(file_bytes: int, range_bytes: int) -> int:
+    """The distance between the points of an unpacked file's grid, which divides it evenly."""
+    if file_bytes <= range_bytes:
+        return range_bytes  # transcoding may make it longer
+    return math.ceil(file_bytes / math.ceil(file_bytes / range_bytes))
 
 
-def wider_window(size: int, row_bytes: int) -> int:
-    """For one in which no row ends."""
-    return min(2 * size, max(size, row_bytes) + 2)
+def ahead_bytes(step: int) -> int:
+    """How far past a point of the grid to look for a row end, at first."""
+    return step // 64 + 64
 
 
 class TextFile:
     """A file as UTF-8 text, whatever its compression and encoding."""
 
     def __init__(
-        self, file: SourceFile, planner: Planner, expected: str, rest: Uncut | None = None
+        self,
+        file: SourceFile,
+        planner: Planner,
+        expected: str,
+        rest: Part | None = None,
+        loaded: bytes = b"",
     ) -> None:
-        """With `rest`, it starts there."""
-        self._file, self._planner = file, planner
-        self._offset = 0
-        self._pending = b""
-        self.line = 1
+        """With `rest`, it starts there, in plain UTF-8, of which `loaded` are the first bytes."""
+        self._file = file
+        self._planner = planner
+        self._offset = rest.start if rest else 0
+        self.line = rest.first_line if rest else 1
+        self._pending = loaded
+        self._step = grid_step(file.size, planner.range_bytes)
+        self._is_verbatim = True
+        self._chunks: Iterator[bytes]
         if rest:
-            self._offset, self.line, self._step = rest.part.start, rest.part.first_line, rest.step
-            self._is_verbatim, self._chunks = True, file.location.blocks(self._offset)
-            return
-        raw = self._raw(expected)
-        self._chunks = self._utf8(itertools.chain([next(raw, b"")], raw))
+            size = max(self._step + ahead_bytes(self._step) + 1, SAMPLE_BYTES)
+            starts = range(rest.start + len(loaded), file.size, size)
+            self._chunks = (file.location.read(start, start + size) for start in starts)
+        else:
+            raw = self._raw(expected)
+            self._chunks = self._utf8(itertools.chain([next(raw, b"")], raw))
 
     def _raw(self, expected: str) -> Iterator[bytes]:
-        size, most = self._file.size, self._planner.range_bytes
         with Contents(self._file, expected) as contents:
             contents.note_layers(self._planner)
-            self._is_verbatim = not contents.layers
-            self._step = most if contents.layers else -(-size // (-(-size // most) or 1)) or 1
-            yield from contents.chunks(max(self._step, SAMPLE_BYTES))
+            if contents.layers:
+                self._is_verbatim = False
+                self._step = self._planner.range_bytes
+            size = self._step if contents.layers else min(self._step, self._file.size)
+            yield from contents.chunks(max(size, SAMPLE_BYTES))
 
     def whole(self) -> bytes | None:
         """All that is left, unless that is more than one row may be."""
-        while len(self._pending) <= self._planner.settings.limits.row_bytes:
-            if not (chunk := next(self._chunks, b"")):
-                return self._pending
-            self._pending += chunk
-        return None
+        return None if self._load(self._planner.settings.limits.row_bytes + 1) else self._pending
 
     def replace(self, text: bytes) -> None:
         """Puts this in the place of what `whole` gave."""
-        self._pending, self._is_verbatim, self.line = text, False, 1
+        self._pending = text
+        self._is_verbatim = False
+        self.line = 1
 
     def start(self, size: int) -> bytes:
         """The next bytes, which may end in mid-line."""
+        self._load(size)
+        return self._pending[:size]
+
+    def _load(self, size: int) -> bool:
+        """Whether there are so many bytes left."""
         while len(self._pending) < size and (chunk := next(self._chunks, b"")):
             self._pending += chunk
-        return self._pending[:size]
+        return len(self._pending) >= size
 
     def head(self) -> bytes:
         """The next lines: enough to find a header in, and all of them whole."""
@@ -82,10 +101,9 @@ class TextFile:
         ):
             if len(self._pending) > max(limit, _HEAD_BYTES):
                 break
-            if not (chunk := next(self._chunks, b"")):
+            if not self._load(len(self._pending) + 1):
                 return self._pending
-            self._pending += chunk
-        if not (end := after_last_break(self._pending, len(self._pending))):
+        if not (end := after_last_break(self._pending)):
             raise row_too_long(self.place(0), self._planner.settings)
         return self._pending[:end]
 
@@ -99,33 +117,25 @@ class TextFile:
         return f"{self._file.name}:{self.line + count_lines(self._pending, position)}"
 
     def parts(self, rule: RowRule, details: Any = None) -> Iterator[Part]:
-        settings, size, index = self._planner.settings, self._step, itertools.count()
-        while True:
-            chunk = b"."
-            most = most_in_last_part(size)
-            while len(self._pending) <= most and (chunk := next(self._chunks, b"")):
-                self._pending += chunk
-            if not self._pending:
+        for index in itertools.count():
+            if not (end := self._next_cut(rule)):
                 return
-            is_last = not chunk
-            window = self._pending if is_last else self._pending[:size]
-            end = rule.last_end(window, is_last, self.place)
-            if len(window) > settings.limits.row_bytes:
-                self._check_lengths(rule, window)
-            size = self._step if end else wider_window(size, settings.limits.row_bytes)
-            if end:
-                yield self._part(end, next(index), details)
-                if self._leaves_rest(rule, details):
-                    return
+            yield self._part(end, index, details)
 
-    def _leaves_rest(self, rule: RowRule, details: Any) -> bool:
-        file, planner = self._file, self._planner
-        if not (planner.may_leave_uncut and self._is_verbatim and rule.openings()):
-            return False
-        rest = Part(file, file.location, self._offset, file.size, self.line, details)
-        if is_worth_blocks(rest.size, self._step):
-            planner.uncut = Uncut(rest, self._step, rule, "encoding" in planner.detected)
-        return planner.uncut is not None
+    def _next_cut(self, rule: RowRule) -> int:
+        """The cut, and any error, depend only on where it starts, not on how much is loaded."""
+        point = self._step - self._offset % self._step
+        ahead = ahead_bytes(self._step)
+        while True:
+            is_last = not self._load(point + ahead + 1)
+            if not (window := self._pending[: point + ahead]):
+                return 0
+            end = rule.first_end(window, point, is_last, self.place)
+            if len(window) > self._planner.settings.limits.row_bytes:
+                self._check_lengths(rule, window)
+            if end or is_last:
+                return end or len(window)
+            ahead *= 2
 
     def _check_lengths(self, rule: RowRule, window: bytes) -> None:
         records, settings = rule.records(window), self._planner.settings

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +15,7 @@ from ...columns.arrays import as_text, binary_array
 LF, CR = 10, 13
 MARKS = b".,"
 _STRETCH_BYTES = 1 << 20
+_BREAK = re.compile(rb"\r\n|\n|\r(?!\Z)")
 
 
 def _stretches(chars: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
@@ -38,10 +41,16 @@ def first_lines(data: bytes, count: int) -> list[bytes]:
     return data[:size].splitlines(keepends=True)[:count]
 
 
-def after_last_break(data: bytes, end: int) -> int:
-    """Where the last whole line before `end` stops. A final CR may be half of a CRLF."""
-    last = data.rfind(b"\n", 0, end)
-    return max(last, data.rfind(b"\r", last + 1, min(end, len(data) - 1))) + 1
+def after_last_break(data: bytes) -> int:
+    """Where the last whole line stops. A final CR may be half of a CRLF."""
+    last = data.rfind(b"\n")
+    return max(last, data.rfind(b"\r", last + 1, len(data) - 1)) + 1
+
+
+def after_next_break(data: bytes, position: int) -> int:
+    """Where the first whole line stops that doesn't stop before `position`. 0 if none does."""
+    found = _BREAK.search(data, position - 1)
+    return found.end() if found else 0
 
 
 def escaped_positions(chars: np.ndarray, escape: int) -> np.ndarray:
@@ -111,13 +120,20 @@ class Records:
         return np.searchsorted(positions, self.ends) - np.searchsorted(positions, self.starts)
 
 
+@dataclass(frozen=True)
 class RowRule:
     """Where rows end: at every line break, unless a subclass knows of quotes."""
 
     too_long_hint = ""
 
-    def last_end(self, data: bytes, is_last: bool, place: Callable[[int], str]) -> int:
-        return len(data) if is_last else after_last_break(data, len(data))
+    def first_end(
+        self, data: bytes, position: int, is_last: bool, place: Callable[[int], str]
+    ) -> int:
+        """The first row end at or after `position`, in text that starts with a row. 0 for none.
+
+        It raises DataError if the text hides where its rows end. `is_last` if it ends the file.
+        """
+        return after_next_break(data, position)
 
     def records(self, data: bytes) -> Records:
         return Records(data)
@@ -130,10 +146,6 @@ class RowRule:
         """
         return (b"",)
 
-    def escape_of_breaks(self) -> bytes:
-        """The character that makes a line break text, if there is one."""
-        return b""
-
-    def checked_records(self, data: bytes, is_last: bool) -> Records | None:
-        """None where `last_end` would raise an error."""
-        return Records(data)
+    def without_escaped_breaks(self, data: bytes) -> bytes:
+        """With a letter in the place of each line break that an escape character makes text."""
+        return data

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...schemas.errors import DataError
-from ..common.records import CR, LF, Records, RowRule, after_last_break, escaped_positions
+from ..common.records import CR, LF, Records, RowRule, after_next_break, escaped_positions
 
 _SPACE = ord(" ")
 _SHORT_BYTES = 1 << 14
@@ -31,9 +31,11 @@ class Syntax(RowRule):
         """What is trimmed from around a cell. A space that divides cells never is."""
         return b" " if self.trim and self.delimiter != " " else b""
 
-    def last_end(self, data: bytes, is_last: bool, place: Callable[[int], str]) -> int:
-        if is_last and len(data) < _SHORT_BYTES and self._is_well_quoted(data):
-            return len(data)
+    def first_end(
+        self, data: bytes, position: int, is_last: bool, place: Callable[[int], str]
+    ) -> int:
+        if len(data) < min(position, _SHORT_BYTES) and self._is_well_quoted(data):
+            return 0
         quotes = Quotes(data, self)
         if (opened := quotes.unclosed(is_last)) is not None:
             hint = f" Or, {ESCAPE_FIX}." * (not self.escape and f"\\{self.quote}".encode() in data)
@@ -42,11 +44,9 @@ class Syntax(RowRule):
                 "would be lost. Close it or, if quotes are ordinary text in this file, set "
                 f'source.quote: "".{hint}'
             )
-        if is_last:
-            return len(data)
-        end = after_last_break(quotes.masked, len(data))
-        while end and not quotes.outside(np.array([end - 1]))[0]:
-            end = after_last_break(quotes.masked, quotes.opening_before(end))
+        end = after_next_break(quotes.masked, position)
+        while end and (closing := quotes.closing_around(end - 1)):
+            end = after_next_break(quotes.masked, closing + 1)
         return end
 
     def _is_well_quoted(self, data: bytes) -> bool:
@@ -64,12 +64,8 @@ class Syntax(RowRule):
     def openings(self) -> tuple[bytes, ...]:
         return (b"", f"{self.quote}\n".encode()) if self.quote else (b"",)
 
-    def escape_of_breaks(self) -> bytes:
-        return self.escape.encode() * self.escapes_unquoted
-
-    def checked_records(self, data: bytes, is_last: bool) -> Records | None:
-        quotes = Quotes(data, self)
-        return quotes.records() if quotes.unclosed(is_last) is None else None
+    def without_escaped_breaks(self, data: bytes) -> bytes:
+        return Quotes(data, replace(self, quote="")).masked
 
     def escape_hint(self, text: bytes) -> bool:
         """Whether it has a backslash before a quote that is neither doubled nor a cell's last."""
@@ -149,8 +145,12 @@ class Quotes:
     def outside(self, positions: np.ndarray) -> np.ndarray:
         return np.searchsorted(self._opens, positions) == np.searchsorted(self._closes, positions)
 
-    def opening_before(self, position: int) -> int:
-        return int(self._opens[np.searchsorted(self._opens, position) - 1])
+    def closing_around(self, position: int) -> int | None:
+        """Where the quotes close that `position` is in, or the end of the text if they don't."""
+        closed = int(np.searchsorted(self._closes, position))
+        if np.searchsorted(self._opens, position) == closed:
+            return None
+        return int(self._closes[closed]) if closed < len(self._closes) else len(self._data)
 
     def unclosed(self, is_last: bool) -> int | None:
         """Where a quote opens that runs to the end, or over lines to another cell's quote."""

@@ -23,7 +23,7 @@ from ..common.lines import TextFile
 from ..common.records import Records
 from ..names import folded
 from .dialect import Dialect, detect
-from .quoting import ESCAPE_FIX, Quotes
+from .quoting import ESCAPE_FIX, Quotes, Syntax
 from .swallowed import swallowed_rows
 
 _FIRST_BYTES = 1 << 18
@@ -49,6 +49,9 @@ class Delimited(LineFormat):
         rows.doubts = swallowed_rows(quotes, part, settings)
         yield rows
 
+    def row_rule(self, part: Part) -> Syntax:
+        return part.details.syntax
+
     def joining_key(self, part: Part, text: bytes) -> Dialect | None:
         """An escape character at the end would make one row of two files' rows."""
         escape = part.details.syntax.escape.encode()
@@ -68,10 +71,10 @@ class Delimited(LineFormat):
         return rows
 
     def first_rows(self, part: Part) -> Part:
-        if part.size <= _FIRST_BYTES:
+        if part.size <= (most := _FIRST_BYTES * 5 // 4):
             return part
-        head = part.data.read(part.start, part.start + _FIRST_BYTES)
-        end = part.details.syntax.last_end(head, False, str)
+        head = part.data.read(part.start, part.start + most)
+        end = part.details.syntax.first_end(head, _FIRST_BYTES, False, str)
         return replace(part, end=part.start + end) if end else part
 
     def peek(self, file: SourceFile, planner: Planner) -> dict[str, Cells]:

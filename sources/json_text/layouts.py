@@ -80,13 +80,15 @@ class _Array(RowRule):
 
     too_long_hint = "Look for an unclosed quote or bracket there. "
 
-    def last_end(self, data: bytes, is_last: bool, place: Callable[[int], str]) -> int:
+    def first_end(
+        self, data: bytes, position: int, is_last: bool, place: Callable[[int], str]
+    ) -> int:
         commas, closing = _separators(data)
         if closing is not None and data[closing + 1 :].strip():
             raise DataError(f"{place(closing)}: more text follows the array. {_AS_LINES}")
         if is_last and closing is None:
             raise damaged(place(len(data)), "the array is never closed")
-        return len(data) if is_last else int(commas[-1]) + 1 if len(commas) else 0
+        return int(next(iter(commas[commas + 1 >= position] + 1), 0))
 
     def openings(self) -> tuple[bytes, ...]:
         return ()

@@ -22,7 +22,7 @@ from ..columnar.typed_columns import named_cells
 from ..common.bundles import LineFormat
 from ..common.lines import TextFile
 from ..common.objects import leaf_paths, pick
-from ..common.records import Records
+from ..common.records import Records, count_lines
 from .layouts import find_layout
 
 _ARROW_TYPES = {"int": pa.int64(), "float": pa.float64(), "bool": pa.bool_()}
@@ -59,7 +59,8 @@ class JsonLines(LineFormat):
             yield _read_with_arrow(some, part, settings) or _read_with_python(some, part, settings)
 
     def joining_key(self, part: Part, text: bytes) -> str | None:
-        return self.name if part.details.openings() else None
+        # `read` may divide a longer text, and equal rows are split by their order in a batch.
+        return self.name if part.details.openings() and count_lines(text) < _SLOW_ROWS else None
 
     def read_joined(
         self, joined: Part, pieces: Sequence[tuple[Part, bytes]], settings: ReadSettings

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow.compute as pc
@@ -29,7 +28,7 @@ from .evidence import (
     leader,
 )
 
-Question = tuple[Part, list[str]]
+_Question = tuple[Part, list[str]]
 """A part, and the columns to look at in it."""
 
 
@@ -44,32 +43,35 @@ def search(files: Sequence[tuple[Evidence, Sequence[Part]]], settings: ReadSetti
         for evidence, parts in files:
             part = parts[max(turn, 0)]
             questions.append((part, _open_columns(evidence, part, settings, is_first=turn < 0)))
-        found = answers(questions, settings, first_rows_only=turn < 0)
+        found = _answers(questions, settings, first_rows_only=turn < 0)
         for (evidence, _), columns in zip(files, found, strict=True):
             for name, clues in columns.items():
                 evidence.note(name, clues)
 
 
-def possible_questions(
+def likely_answers(
     evidence: Evidence, parts: Sequence[Part], settings: ReadSettings
-) -> Iterator[Question]:
-    """For each of a file's further parts, all that a search may ask, whatever it finds before."""
-    marks, settings = b"", _with_spelled_columns(settings)
-    for part in parts:
-        marks = bytes({*marks, *part.marks})
-        yield part, _open_columns(evidence, replace(part, marks=marks), settings)
+) -> list[dict[str, Clues]]:
+    """What a search will probably ask of some later parts, given the evidence of a file's start."""
+    settings = _with_spelled_columns(settings)
+    return _answers([(part, _open_columns(evidence, part, settings)) for part in parts], settings)
 
 
-def take_answers(
-    evidence: Evidence, part: Part, found: Mapping[str, Clues], settings: ReadSettings
+def continue_search(
+    evidence: Evidence, parts: Iterable[tuple[Part, dict[str, Clues]]], settings: ReadSettings
 ) -> None:
-    """Of the answers to `possible_questions`, in their order, those that a search would ask for."""
-    for name in _open_columns(evidence, part, settings) if found else ():
-        evidence.note(name, found[name])
+    """Each part comes with its `likely_answers`, and is read only if they don't suffice."""
+    settings = _with_spelled_columns(settings)
+    for part, found in parts:
+        names = _open_columns(evidence, part, settings)
+        if not found.keys() >= set(names):
+            [found] = _answers([(part, names)], settings)
+        for name in names:
+            evidence.note(name, found[name])
 
 
-def answers(
-    questions: Sequence[Question], settings: ReadSettings, first_rows_only: bool = False
+def _answers(
+    questions: Sequence[_Question], settings: ReadSettings, first_rows_only: bool = False
 ) -> list[dict[str, Clues]]:
     found: list[dict[str, Clues]] = [{} for _ in questions]
     by_columns: dict[tuple[str, ...], list[int]] = {}

@@ -2,32 +2,28 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ....schemas.errors import DataError, counted, quoted
-from ....schemas.job import ReadSettings
-from ....schemas.manifest import ColumnSpec, FileGroup, file_groups
-from ....schemas.names import safe_names
-from ....schemas.settings import TRAIN
-from ....schemas.spelling import Spelling
-from ....sources.base import Part
-from ....sources.file_search import SourceFiles
-from ....sources.spellings import decisions
-from ....storage.location import Location
-from ..stage import Artifact
-from .planned import Planned
-from .sizes import RangeSize
+from ...schemas.errors import DataError, counted, quoted
+from ...schemas.job import ReadSettings
+from ...schemas.manifest import ColumnSpec, FileGroup, file_groups
+from ...schemas.names import safe_names
+from ...schemas.settings import TRAIN
+from ...schemas.spelling import Spelling
+from ..base import Part
+from ..file_search import SourceFiles
+from ..spellings import decisions
+from .files import Planned, in_tasks
 
 _MOST_WARNINGS = 10
 
 
 @dataclass(frozen=True)
-class Ranges:
-    parts: Artifact[list[list[Part]]]
-    """What each task of the later stages reads, in the order of the input. Only this is large."""
+class Overview:
     detected: dict[str, dict[str, Any]]
     """For the first file of each group."""
     file_groups: tuple[FileGroup, ...]
@@ -41,9 +37,10 @@ class Ranges:
     """Those whose partition fails `where`."""
 
 
-def ranges_of(
-    planned: list[Planned], found: SourceFiles, settings: ReadSettings, parts_file: Location
-) -> Ranges:
+def put_together(
+    planned: list[Planned], found: SourceFiles, settings: ReadSettings
+) -> tuple[Overview, list[list[Part]]]:
+    """With the parts of each range."""
     absent = list(_absent_columns(planned))
     spellings, columns = _spellings(planned, settings)
     parts = [
@@ -51,9 +48,10 @@ def ranges_of(
         for file, (spelled, _) in zip(planned, spellings, strict=True)
         for part in file.parts
     ]
-    ranges: Artifact[list[list[Part]]] = Artifact(parts_file)
-    grouped = RangeSize.of(found.files, settings).grouped(parts, lambda part: part.size)
-    ranges.save([[replace(first, starts_range=True), *others] for first, *others in grouped])
+    # A group of images is a range by itself.
+    ranges = in_tasks(
+        parts, lambda p: math.inf if p.file.members else p.size, found.files, settings
+    )
     detected = {
         file.file.name: file.detected | of_spellings
         for file, (_, of_spellings) in zip(planned, spellings, strict=True)
@@ -61,8 +59,7 @@ def ranges_of(
     groups = file_groups(detected)
     guessed = list(dict.fromkeys(warning for file in planned for warning in file.warnings))
     empty = [f"{file.file.name} has no rows." for file in planned if not file.parts]
-    return Ranges(
-        ranges,
+    overview = Overview(
         {group.names[0]: detected[group.names[0]] for group in groups},
         groups,
         list(dict.fromkeys(f.name for f in found.files if f.split in (None, TRAIN)))[:2],
@@ -71,6 +68,7 @@ def ranges_of(
         columns,
         len(found.files) - len(planned),
     )
+    return overview, [[replace(first, starts_range=True), *others] for first, *others in ranges]
 
 
 def _spellings(

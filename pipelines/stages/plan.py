@@ -1,0 +1,89 @@
+"""The first stage: it checks each file, detects how it is written, and cuts it into ranges."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ...runtime.filtering import is_ruled_out
+from ...schemas.conditions import Condition
+from ...schemas.job import ReadSettings
+from ...sources.base import Part, Planner, SourceFile
+from ...sources.file_search import SourceFiles
+from ...sources.names import folded
+from ...sources.planning.blocks import Block, BlockPlan, plan_block, with_blocks
+from ...sources.planning.files import Planned, block_spans, in_tasks, plan_files
+from ...sources.planning.overview import Overview, put_together
+from ...sources.registry import formats
+from ...storage.location import Location
+from .stage import Artifact, Chain, ParallelStage
+
+_PEEK_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Ranges(Overview):
+    parts: Artifact[list[list[Part]]]
+    """What each task of the later stages reads, in the order of the input. Only this is large."""
+
+
+def add_plan(
+    chain: Chain,
+    files: Artifact[SourceFiles],
+    settings: ReadSettings,
+    where: tuple[Condition, ...] = (),
+) -> Artifact[Ranges]:
+    return chain.add(Plan(files, settings, where))
+
+
+def needed_files(
+    files: list[SourceFile], where: tuple[Condition, ...], settings: ReadSettings, scratch: Location
+) -> list[SourceFile]:
+    """Without those that `where` rules out by their partition."""
+
+    def passing(without: set[str]) -> list[SourceFile]:
+        ruled_out = {
+            partition: is_ruled_out(
+                tuple(pair for pair in partition if folded(pair[0]) not in without),
+                where,
+                settings,
+            )
+            for partition in {file.partition for file in files}
+        }
+        return [file for file in files if not ruled_out[file.partition]]
+
+    kept = passing(set()) if where else files
+    if len(kept) == len(files):
+        return files
+    # Files may have a partition's column themselves, with finer values, and theirs count.
+    example = next((file for file in (*kept, *files) if file.size and file.partition), files[0])
+    planner = Planner(settings.with_schema({}), _PEEK_BYTES, scratch)
+    own = formats()[example.format].peek(example, planner) if example.size else {}
+    return passing(set(map(folded, own)))
+
+
+@dataclass
+class Plan(ParallelStage[list[SourceFile] | Block, list[Planned] | BlockPlan, Ranges]):
+    """A task plans some files, or a block of a large text file."""
+
+    files: Artifact[SourceFiles]
+    settings: ReadSettings
+    where: tuple[Condition, ...]
+    title = "Checking files"
+
+    def tasks(self) -> list[list[SourceFile] | Block]:
+        files = self.files.load().files
+        needed = needed_files(files, self.where, self.settings, self.work.root / "partition")
+        blocks = [Block(file, span) for file in needed for span in block_spans(file, self.settings)]
+        return [*in_tasks(needed, lambda file: file.size, files, self.settings), *blocks]
+
+    def run(self, index: int, task: list[SourceFile] | Block) -> list[Planned] | BlockPlan:
+        copies = self.work.root / f"{self.name}-copy-{index}"
+        if isinstance(task, Block):
+            return plan_block(task, self.settings, copies)
+        return plan_files(task, self.settings, copies, leaves_blocks=True)
+
+    def gather(self, results: Iterator[list[Planned] | BlockPlan]) -> Ranges:
+        planned = with_blocks(results, self.settings, self.work.root / f"{self.name}-copy-late")
+        overview, ranges = put_together(planned, self.files.load(), self.settings)
+        return Ranges(**vars(overview), parts=self.saved("parts", ranges))

@@ -1,0 +1,145 @@
+"""Plans files through their formats, and searches them for evidence of their spellings.
+
+Sizes depend on the data alone, so results don't depend on the workers.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from ...schemas.job import ReadSettings
+from ...storage.location import Location
+from ..base import Part, Planner, SourceFile, has_packed_suffix
+from ..common.bundles import LineFormat
+from ..common.lines import grid_step
+from ..common.records import RowRule, count_lines
+from ..registry import formats
+from ..spellings.evidence import Evidence, shared
+from ..spellings.search import search
+
+T = TypeVar("T")
+
+LEAST_BLOCK_BYTES = 2 << 20
+_FEWEST_BLOCKS = 4
+_LEAST_RANGE = 4 << 20
+_MOST_RANGE = 16 << 20
+_IMAGE_PATHS_RANGE = 16 << 10
+_FEWEST_FILES = 64
+_MOST_FILES = 512
+"""On an object store, each file costs a task a request."""
+
+
+@dataclass
+class Planned:
+    file: SourceFile
+    parts: list[Part]
+    detected: dict[str, Any]
+    evidence: Evidence
+    warnings: list[str]
+    absent: dict[str, str]
+    next_line: int | None = None
+    """Set if it has only its first part, and the rest is to come from its blocks."""
+
+
+def plan_files(
+    files: Sequence[SourceFile],
+    settings: ReadSettings,
+    copies: Location,
+    *,
+    leaves_blocks: bool = False,
+    part_bytes: int | None = None,
+    most_bytes: float = math.inf,
+) -> list[Planned]:
+    """With `leaves_blocks`, the plan of a large text file ends with its first part, if it can.
+
+    Any file's plan ends with the part that reaches `most_bytes`.
+    """
+    planned = []
+    for number, file in enumerate(files):
+        scratch = copies.parent / f"{copies.name}-{number}"
+        planner = Planner(settings, part_bytes or range_bytes([file], settings), scratch)
+        has_blocks = leaves_blocks and bool(block_spans(file, settings))
+        planned.append(_planned(file, planner, has_blocks, most_bytes))
+    search([(file.evidence, file.parts) for file in planned], settings)
+    whole = [file for file in planned if file.next_line is None]
+    for file, evidence in zip(whole, shared(file.evidence for file in whole), strict=True):
+        file.evidence = evidence
+    return planned
+
+
+def _planned(file: SourceFile, planner: Planner, has_blocks: bool, most_bytes: float) -> Planned:
+    kind = formats()[file.format]
+    planner.partition = file.table_columns
+    if kind.columns:
+        planner.find_columns(list(kind.columns), file.name)
+    parts = []
+    next_line = None
+    for part in kind.plan(file, planner) if file.size else ():
+        parts.append(replace(part, supplied=planner.supplied) if planner.supplied else part)
+        most_bytes -= part.size
+        if has_blocks and rule_for_blocks(part):
+            next_line = part.first_line + count_lines(part.read())
+        if most_bytes <= 0 or next_line:
+            break
+    return Planned(
+        file=file,
+        parts=parts,
+        detected={"format": file.format} | planner.detected,
+        evidence=Evidence(file.name, planner.detected.get("delimiter")),
+        warnings=planner.warnings,
+        absent=planner.absent,
+        next_line=next_line,
+    )
+
+
+def block_spans(file: SourceFile, settings: ReadSettings) -> list[range]:
+    """For a large text file, the stretches of its grid that a task each cuts. Otherwise none."""
+    if not isinstance(formats()[file.format], LineFormat) or has_packed_suffix(file.name):
+        return []
+    step = grid_step(file.size, range_bytes([file], settings))
+    size = math.ceil(LEAST_BLOCK_BYTES / step) * step
+    starts = range(step, file.size, size)
+    return [range(start, start + size) for start in starts] if len(starts) >= _FEWEST_BLOCKS else []
+
+
+def rule_for_blocks(first: Part) -> RowRule | None:
+    """None if only a pass from the file's start can find its rows."""
+    kind = formats()[first.file.format]
+    if not isinstance(kind, LineFormat) or first.data != first.file.location:
+        return None
+    rule = kind.row_rule(first)
+    return rule if rule.openings() else None
+
+
+def in_tasks(
+    items: Sequence[T],
+    size_of: Callable[[T], float],
+    files: Sequence[SourceFile],
+    settings: ReadSettings,
+) -> list[list[T]]:
+    """Puts small neighbours together, and more of them the larger the source's `files` are."""
+    most_bytes = range_bytes(files, settings)
+    most_items = min(max(len(files) // 16, _FEWEST_FILES), _MOST_FILES)
+    tasks: list[list[T]] = []
+    filled = 0.0
+    for item in items:
+        if not tasks or filled + size_of(item) > most_bytes or len(tasks[-1]) == most_items:
+            tasks.append([])
+            filled = 0
+        tasks[-1].append(item)
+        filled += size_of(item)
+    return tasks
+
+
+def range_bytes(files: Sequence[SourceFile], settings: ReadSettings) -> int:
+    """A file is cut by the size that it gets alone, so that no other file moves its cuts."""
+    if settings.source.range_bytes:
+        return settings.source.range_bytes
+    if settings.has_images and any(formats()[file.format].has_text_rows for file in files):
+        return _IMAGE_PATHS_RANGE
+    # Each range costs a little per column, so wide tables get longer ones.
+    most = _MOST_RANGE * (2 if len(settings.schema) > 200 else 1)
+    return min(max(sum(file.size for file in files) // 8, _LEAST_RANGE), most)
