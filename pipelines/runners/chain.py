@@ -158,7 +158,13 @@ class _Packed:
         return Worker(self.work, zlib.decompress(self.data))
 
 
-class _Advance(beam.DoFn):
+class _Stateless(beam.DoFn):
+    def __dir__(self) -> list[str]:
+        """Beam searches these for state and timers, so often that it would slow a small run."""
+        return ["process"]
+
+
+class _Advance(_Stateless):
     """All that one worker does between two rounds of tasks.
 
     It gathers the last round's results, runs the stages that have no tasks, and lists those of the
@@ -181,7 +187,7 @@ class _Advance(beam.DoFn):
         return list(enumerate(self._to_list.worker().list_tasks())) or [(_NO_TASK, b"")]
 
 
-class _RunTask(beam.DoFn):
+class _RunTask(_Stateless):
     def __init__(self, stage: _Packed, store_flags: dict[str, Any]) -> None:
         self._stage, self._store_flags = stage, store_flags
         self._shared = shared.Shared()

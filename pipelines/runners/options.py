@@ -31,6 +31,16 @@ _OWN_FLAGS = (
 """Those of the commands that pass other flags to Beam, to suggest for a misspelt one."""
 
 
+class _LocalOptions(PipelineOptions):
+    """It keeps its views. Beam asks for hundreds, and would parse the flags for each."""
+
+    def view_as(self, cls: type[PipelineOptions]) -> Any:
+        views = vars(self).setdefault("views", {})
+        if cls not in views:
+            views[cls] = super().view_as(cls)
+        return views[cls]
+
+
 class RunnerOptions:
     def __init__(self, flags: Sequence[str], scratch: str) -> None:
         self._flags, self.scratch = list(flags), scratch
@@ -178,10 +188,12 @@ class RunnerOptions:
     def for_next_pipeline(self) -> PipelineOptions:
         self._pipelines += 1
         name = self._job_name + (f"-{self._pipelines}" if self._pipelines > 1 else "")
+        flags = [*self._flags, f"--job_name={name}"]
         # Workers need nothing of the caller's __main__: a function from there travels by value.
-        return PipelineOptions(
-            [*self._flags, f"--job_name={name}"],
-            **({} if self.is_local else {"save_main_session": False}),
+        return (
+            _LocalOptions(flags)
+            if self.is_local
+            else PipelineOptions(flags, save_main_session=False)
         )
 
     def console_link(self, result: Any) -> str | None:
