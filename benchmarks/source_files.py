@@ -109,8 +109,12 @@ def plan(job: str, way: str) -> dict[str, Any]:
     from skewless.pipelines.stages.plan import add_plan
     from skewless.pipelines.stages.stage import Chain
     from skewless.sources.file_search import find_files
+    from skewless.sources.planning import files as planning
     from skewless.storage.disk import LocalPath
     from skewless.storage.workspace import Workspace
+
+    if way == "in-one-pass":
+        planning.LEAST_BLOCK_BYTES = sys.maxsize
 
     def timed(work: Any, *arguments: Any) -> tuple[Any, float]:
         start = time.thread_time()
@@ -118,7 +122,7 @@ def plan(job: str, way: str) -> dict[str, Any]:
 
     rows, longest_path = load_job(job).rows, 0.0
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as threads:
-        chain = Chain(Workspace(LocalPath(folder)), is_large=way == "in-parallel")
+        chain = Chain(Workspace(LocalPath(folder)))
         files = chain.given("files", find_files(rows.reading, rows.splits))
         ranges = add_plan(chain, files, rows.reading)
         start, cpu_start = time.perf_counter(), time.process_time()

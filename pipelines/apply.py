@@ -37,9 +37,16 @@ def apply_output(data: NewData, target: Location, launch: Launch) -> None:
         chain.add(CheckRows(ranges, summaries, rows, True, data.manifest.label_columns))
         fit = add_merge(chain, Merge(summaries))
         pieces = chain.add(Write(ranges, summaries, graph, rows, output))
-        shards = add_shards(chain, pieces, output, rows.splits.seed)
-        settings = (data.manifest.job, output, job.drift)
-        fitted = chain.given("fitted", (data.manifest, data.reference))
-        manifest = chain.add(Describe(ranges, fit, graph, pieces, shards, *settings, fitted=fitted))
-        add_publishing(chain, manifest, publisher)
+        describe = Describe(
+            ranges=ranges,
+            fit=fit,
+            graph=graph,
+            pieces=pieces,
+            shards=add_shards(chain, pieces, output, rows.splits.seed),
+            document=data.manifest.job,
+            settings=output,
+            thresholds=job.drift,
+            fitted=chain.given("fitted", (data.manifest, data.reference)),
+        )
+        add_publishing(chain, chain.add(describe), publisher)
         runner.run(chain)

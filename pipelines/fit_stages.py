@@ -55,19 +55,25 @@ def add_fitting(
     for number in range(1, passes + 1):
         describes = for_output and number == 1
         profiles = profile_kinds(job.schema, features, survey.column_uses()) if describes else {}
-        to_analyze = given if survey.in_phase(number) else None
-        earlier_passes = (fit, summaries, saved, to_analyze)
-        scanned = chain.add(
-            Scan(
-                *(ranges, rows, features, plan, profiles, number, *earlier_passes),
-                has_function=function is not None,
-                sample_rows=job.output.sample_rows if describes else 0,
-            )
+        scan = Scan(
+            ranges=ranges,
+            rows=rows,
+            features=features,
+            fittings=plan,
+            profiles=profiles,
+            number=number,
+            fit=fit,
+            first=summaries,
+            function=saved,
+            to_analyze=given if survey.in_phase(number) else None,
+            has_function=function is not None,
+            sample_rows=job.output.sample_rows if describes else 0,
         )
+        scanned = chain.add(scan)
         if summaries is None:
             summaries = scanned
             chain.add(CheckRows(ranges, summaries, rows))
-        fit = add_merge(chain, Merge(scanned, plan, surveyed, features, known, fit))
+        fit = add_merge(chain, Merge(scanned, plan, surveyed, features, known, earlier=fit))
         if given and number == survey.phases:
             saved = chain.add(
                 analyze(ranges, rows) if analyze else SaveFunction(ranges, fit, given)

@@ -10,9 +10,9 @@ from ..schemas.errors import JobError, argument
 from ..schemas.job import Job
 from ..sources.base import SourceFile
 from ..storage.location import Location, stamps_of
+from ..transforms.extension import EarlierFit
 from ..transforms.user_code.function import UserFunction
 from ..transforms.user_code.modules import imported
-from .stages.extension import EarlierFit
 from .stages.stage import Chain
 
 

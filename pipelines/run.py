@@ -14,6 +14,7 @@ from ..storage.locate import Path, locate
 from ..storage.outputs import OutputFiles
 from ..storage.publishing import publishing
 from ..storage.publishing.publisher import Publisher
+from ..transforms.extension import EarlierFit
 from ..transforms.ops.registry import is_built_in
 from ..transforms.user_code.function import UserFunction
 from ..transforms.user_code.plugins import Plugin, plugin_errors_explained
@@ -23,7 +24,7 @@ from .launch import Launch, lookup_files
 from .resume import claim
 from .runners import installation
 from .stages.describe import Describe
-from .stages.extension import CompareIds, EarlierFit, with_known_values
+from .stages.extension import CompareIds, with_known_values
 from .stages.graphs import Function, Roles, SaveGraph
 from .stages.plan import add_plan
 from .stages.publish import add_publishing
@@ -43,22 +44,37 @@ def add_stages(
     side_tables: Mapping[str, SourceFiles],
 ) -> None:
     job, known = with_known_values(job, earlier, chain)
-    rows, features = job.rows, job.features
+    rows = job.rows
     ranges = add_plan(chain, files, rows.reading, rows.where)
     summaries, fit, saved = add_fitting(chain, job, ranges, known, function, analyze, side_tables)
-    roles = Roles(job.labels, job.weight, job.keys)
-    lookups = {name: table.step for name, table in job.lookups.items()}
-    record = job.output.record, rows.reading.limits.record_width
-    graph = chain.add(SaveGraph(ranges, fit, job.schema, features, roles, lookups, saved, *record))
+    save_graph = SaveGraph(
+        ranges=ranges,
+        fit=fit,
+        schema=job.schema,
+        features=job.features,
+        roles=Roles(job.labels, job.weight, job.keys),
+        lookups={name: table.step for name, table in job.lookups.items()},
+        function=saved,
+        record=job.output.record,
+        width_limit=rows.reading.limits.record_width,
+    )
+    graph = chain.add(save_graph)
     moved = None
     if earlier:
-        moved = chain.add(CompareIds(graph, chain.given("earlier", earlier), list(features)))
+        moved = chain.add(CompareIds(graph, chain.given("earlier", earlier), list(job.features)))
     pieces = chain.add(Write(ranges, summaries, graph, rows, job.output))
-    shards = add_shards(chain, pieces, job.output, rows.splits.seed)
-    manifest = chain.add(
-        Describe(ranges, fit, graph, pieces, shards, job.document, job.output, job.drift, moved)
+    describe = Describe(
+        ranges=ranges,
+        fit=fit,
+        graph=graph,
+        pieces=pieces,
+        shards=add_shards(chain, pieces, job.output, rows.splits.seed),
+        document=job.document,
+        settings=job.output,
+        thresholds=job.drift,
+        moved=moved,
     )
-    add_publishing(chain, manifest, publisher)
+    add_publishing(chain, chain.add(describe), publisher)
 
 
 def run_job(
@@ -69,7 +85,9 @@ def run_job(
 ) -> tuple[str, list[Plugin]]:
     """Returns the output's path, and its ops from plug-ins. The job is checked first of all."""
     checked = CheckedJob.of(given, launch.data is not None)
-    given, job, function = checked.given, checked.job, checked.function
+    given = checked.given
+    job = checked.job
+    function = checked.function
     target = checked.target(output, launch.overwrite)
     can_resume = launch.data is None and not _has_objects(given, function)
     if launch.resume and not can_resume:
@@ -84,7 +102,8 @@ def run_job(
     ):
         if not isinstance(extend, OutputFiles | None):
             extend = OutputFiles(locate(extend))
-        earlier, analyze = EarlierFit.of(extend) if extend else None, None
+        earlier = EarlierFit.of(extend) if extend else None
+        analyze = None
         job, traced = checked.traced(launch.progress.note)
         if traced and traced.survey.uses_beam:
             analyze = through_beam(traced, runner, target, launch.progress)

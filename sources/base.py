@@ -71,8 +71,6 @@ class Part:
     """The columns that the file lacks, and the value that all of its rows have."""
     is_last: bool = False
     """Whether it ends its file."""
-    starts_range: bool = False
-    """If so, it is never read as one with the part before it, even by a task that has both."""
 
     @property
     def size(self) -> int:
@@ -173,7 +171,8 @@ class Planner:
             error = no_column(name, wanted, found, place, hint)
             if self.settings.schema[name].is_required:
                 raise error
-            self.supplied[name], self.absent[name] = None, str(error)
+            self.supplied[name] = None
+            self.absent[name] = str(error)
         return positions
 
 

@@ -28,12 +28,12 @@ from ...storage.object_store import use_flags
 from ...storage.outputs import OutputFiles
 from ...storage.publishing import publishing
 from ...storage.workspace import Workspace
+from ...transforms.extension import EarlierFit
 from ...transforms.user_code.plugins import plugin_errors_explained
 from ..checked_job import CheckedJob
 from ..launch import lookup_files
 from ..run import add_stages
 from ..runners.chain import RunStages
-from ..stages.extension import EarlierFit
 from ..stages.graphs import Function
 from ..stages.stage import Artifact, Chain
 from .elements import FORMS, RowElements, is_row, is_table

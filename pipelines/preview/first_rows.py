@@ -27,7 +27,9 @@ from ..stages.stage import Artifact
 
 _SCALES = (1, 4, 16, 64, 256)
 """A try that finds too few rows, or can't tell how dates are written, is followed by a longer."""
-_BYTES_PER_ROW, _LEAST_BYTES, _FILES = 256, 256 << 10, 16
+_BYTES_PER_ROW = 256
+_LEAST_BYTES = 256 << 10
+_FILES = 16
 
 _Try = tuple[SourceFiles, list[Planned], bool]
 """The source, the plans of its start, and whether that may be less than all of it."""

@@ -38,7 +38,8 @@ class Worker:
     """A stage in one process, shared by its threads. What is done already is not done again."""
 
     def __init__(self, work: Workspace, pickled_stage: bytes) -> None:
-        self._work, self._pickled_stage = work, pickled_stage
+        self._work = work
+        self._pickled_stage = pickled_stage
         self._lock = threading.Lock()
         self._scratch: Scratch | None = None
 
@@ -116,7 +117,8 @@ class RunStages(beam.PTransform):
 
     def __init__(self, stages: Sequence[Stage[Any]], store_flags: Mapping[str, Any]) -> None:
         super().__init__()
-        self._stages, self._flags = list(map(_Packed.of, stages)), dict(store_flags)
+        self._stages = list(map(_Packed.of, stages))
+        self._flags = dict(store_flags)
 
     def expand(self, start: Any) -> Any:
         is_begun = isinstance(start, beam.PCollection)
@@ -174,7 +176,9 @@ class _Advance(_Stateless):
     def __init__(
         self, to_finish: list[_Packed], to_list: _Packed | None, store_flags: dict[str, Any]
     ) -> None:
-        self._to_finish, self._to_list, self._store_flags = to_finish, to_list, store_flags
+        self._to_finish = to_finish
+        self._to_list = to_list
+        self._store_flags = store_flags
 
     def process(self, signal: Any) -> Iterable[Any]:
         use_flags(self._store_flags)
@@ -189,7 +193,8 @@ class _Advance(_Stateless):
 
 class _RunTask(_Stateless):
     def __init__(self, stage: _Packed, store_flags: dict[str, Any]) -> None:
-        self._stage, self._store_flags = stage, store_flags
+        self._stage = stage
+        self._store_flags = store_flags
         self._shared = shared.Shared()
 
     def setup(self) -> None:

@@ -43,7 +43,8 @@ class _LocalOptions(PipelineOptions):
 
 class RunnerOptions:
     def __init__(self, flags: Sequence[str], scratch: str) -> None:
-        self._flags, self.scratch = list(flags), scratch
+        self._flags = list(flags)
+        self.scratch = scratch
         self._given = _parsed(self._flags)
         runner = (self._given["runner"] or "").rpartition(".")[2].lower().removesuffix("runner")
         self.is_local = runner in _LOCAL_RUNNERS

@@ -23,7 +23,7 @@ from ...schemas.manifest import (
 )
 from ...schemas.settings import DriftThresholds, OutputSettings
 from ...schemas.version import VERSION
-from .extension import MovedIds
+from ...transforms.extension import MovedIds
 from .graphs import Graph
 from .merge import Fit
 from .plan import Ranges
@@ -34,7 +34,7 @@ from .stage import Artifact, Stage
 _LIBRARIES = ("tensorflow", "tensorflow-transform", "apache-beam", "pyarrow", "keras")
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Describe(Stage[Manifest]):
     ranges: Artifact[Ranges]
     fit: Artifact[Fit]

@@ -1,6 +1,6 @@
 """From a scan's summaries to the fit, in a tree: no task reads more than a share of them.
 
-With little data they have no tasks.
+With little data, the rounds before the last have no tasks.
 """
 
 from __future__ import annotations

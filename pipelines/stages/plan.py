@@ -11,7 +11,7 @@ from ...schemas.job import ReadSettings
 from ...sources.base import Part, Planner, SourceFile
 from ...sources.file_search import SourceFiles
 from ...sources.names import folded
-from ...sources.planning.blocks import Block, BlockPlan, plan_block, with_blocks
+from ...sources.planning.blocks import BlockPlan, TextBlock, plan_block, with_blocks
 from ...sources.planning.files import Planned, block_spans, in_tasks, plan_files
 from ...sources.planning.overview import Overview, put_together
 from ...sources.registry import formats
@@ -63,7 +63,7 @@ def needed_files(
 
 
 @dataclass
-class Plan(ParallelStage[list[SourceFile] | Block, list[Planned] | BlockPlan, Ranges]):
+class Plan(ParallelStage[list[SourceFile] | TextBlock, list[Planned] | BlockPlan, Ranges]):
     """A task plans some files, or a block of a large text file."""
 
     files: Artifact[SourceFiles]
@@ -71,15 +71,17 @@ class Plan(ParallelStage[list[SourceFile] | Block, list[Planned] | BlockPlan, Ra
     where: tuple[Condition, ...]
     title = "Checking files"
 
-    def tasks(self) -> list[list[SourceFile] | Block]:
+    def tasks(self) -> list[list[SourceFile] | TextBlock]:
         files = self.files.load().files
         needed = needed_files(files, self.where, self.settings, self.work.root / "partition")
-        blocks = [Block(file, span) for file in needed for span in block_spans(file, self.settings)]
+        blocks = [
+            TextBlock(file, span) for file in needed for span in block_spans(file, self.settings)
+        ]
         return [*in_tasks(needed, lambda file: file.size, files, self.settings), *blocks]
 
-    def run(self, index: int, task: list[SourceFile] | Block) -> list[Planned] | BlockPlan:
+    def run(self, index: int, task: list[SourceFile] | TextBlock) -> list[Planned] | BlockPlan:
         copies = self.work.root / f"{self.name}-copy-{index}"
-        if isinstance(task, Block):
+        if isinstance(task, TextBlock):
             return plan_block(task, self.settings, copies)
         return plan_files(task, self.settings, copies, leaves_blocks=True)
 

@@ -215,7 +215,7 @@ def _runs(
             types = {name: supplied(value, name).type for name, value in given}
             traits = part.file.format, part.file.split, part.spellings, types
         size += part.size
-        if run and (part.starts_range or not traits or traits != run_traits or size > _MOST_BYTES):
+        if run and (not traits or traits != run_traits or size > _MOST_BYTES):
             yield run
             run, size = [], part.size
         run.append(part)

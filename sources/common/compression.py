@@ -43,7 +43,8 @@ class Contents:
     """An open file with every layer taken off. Use it in a `with`."""
 
     def __init__(self, file: SourceFile, expected: str | None) -> None:
-        self._file, self._expected = file, expected
+        self._file = file
+        self._expected = expected
         self._stack = contextlib.ExitStack()
         self.layers: list[str] = []
         self.head = b""
@@ -174,7 +175,8 @@ class _Joined(io.RawIOBase):
     """Pieces of bytes as a stream."""
 
     def __init__(self, pieces: Iterator[bytes]) -> None:
-        self._pieces, self._piece = pieces, io.BytesIO()
+        self._pieces = pieces
+        self._piece = io.BytesIO()
 
     def readable(self) -> bool:
         return True

@@ -171,7 +171,8 @@ class TextFile:
             planner.warnings += [warning] if warning else []
         encoding, mark = exact_codec(encoding or "utf-8", chunk if is_start else b"")
         if mark:
-            self._offset, planner.detected["bom"] = mark, True
+            self._offset = mark
+            planner.detected["bom"] = True
         planner.detected["encoding"] = encoding
         rest = itertools.chain([chunk[mark:]], raw)
         yield from filter(None, rest if encoding == "utf-8" else self._transcoded(rest, encoding))

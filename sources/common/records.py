@@ -98,7 +98,9 @@ class Records:
         return len(self.starts)
 
     def keep(self, rows: np.ndarray) -> None:
-        self.starts, self.ends, self.lines = self.starts[rows], self.ends[rows], self.lines[rows]
+        self.starts = self.starts[rows]
+        self.ends = self.ends[rows]
+        self.lines = self.lines[rows]
 
     def some(self, rows: np.ndarray) -> Records:
         records = copy.copy(self)

@@ -81,7 +81,8 @@ class Quotes:
     """
 
     def __init__(self, data: bytes, syntax: Syntax) -> None:
-        self._data, self._syntax = data, syntax
+        self._data = data
+        self._syntax = syntax
         self._chars = np.frombuffer(data, np.uint8)
         self.masked = data
         """The text with a letter in the place of each character that is escaped."""
@@ -106,7 +107,8 @@ class Quotes:
         self.has_plain_escapes = not (ends_cell & (chars[plain] == ord("N"))).all()
         self._escaped = following[is_special]
         chars[self._escaped] = chars[self._escaped - 1] = ord("x")
-        self._chars, self.masked = chars, chars.tobytes()
+        self._chars = chars
+        self.masked = chars.tobytes()
 
     def records(self) -> Records:
         found = Records(self.masked, self.outside)

@@ -32,7 +32,7 @@ _BEHIND_BYTES = 64
 _GLANCE_BYTES = 1 << 14
 
 
-class Block(NamedTuple):
+class TextBlock(NamedTuple):
     file: SourceFile
     span: range
 
@@ -56,7 +56,7 @@ class BlockPlan:
     """By its first text that is not ASCII. None if it has none, or the file's head has."""
 
 
-def plan_block(block: Block, settings: ReadSettings, scratch: Location) -> BlockPlan:
+def plan_block(block: TextBlock, settings: ReadSettings, scratch: Location) -> BlockPlan:
     """It ignores errors. One that is truly in the file comes again when the cuts are followed."""
     file, span = block
     plan = BlockPlan(file.name)

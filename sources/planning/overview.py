@@ -59,16 +59,18 @@ def put_together(
     groups = file_groups(detected)
     guessed = list(dict.fromkeys(warning for file in planned for warning in file.warnings))
     empty = [f"{file.file.name} has no rows." for file in planned if not file.parts]
+    warnings = [each for some in (absent, guessed, empty) for each in some[:_MOST_WARNINGS]]
+    train_files = dict.fromkeys(file.name for file in found.files if file.split in (None, TRAIN))
     overview = Overview(
-        {group.names[0]: detected[group.names[0]] for group in groups},
-        groups,
-        list(dict.fromkeys(f.name for f in found.files if f.split in (None, TRAIN)))[:2],
-        list(dict.fromkeys(file.split for file in found.files if file.split)),
-        found.warnings + [w for some in (absent, guessed, empty) for w in some[:_MOST_WARNINGS]],
-        columns,
-        len(found.files) - len(planned),
+        detected={group.names[0]: detected[group.names[0]] for group in groups},
+        file_groups=groups,
+        train_files=list(train_files)[:2],
+        file_splits=list(dict.fromkeys(file.split for file in found.files if file.split)),
+        warnings=found.warnings + warnings,
+        columns=columns,
+        skipped_files=len(found.files) - len(planned),
     )
-    return overview, [[replace(first, starts_range=True), *others] for first, *others in ranges]
+    return overview, ranges
 
 
 def _spellings(

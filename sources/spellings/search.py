@@ -97,7 +97,9 @@ def _answers(
 
 
 def _clues(bundle: Bundle, name: str, settings: ReadSettings, first_rows_only: bool) -> list[Clues]:
-    cells, bounds, kind = bundle.rows.columns[name], bundle.bounds, settings.schema[name]
+    cells = bundle.rows.columns[name]
+    bounds = bundle.bounds
+    kind = settings.schema[name]
     if first_rows_only and np.diff(bounds).max() > FIRST_ROWS:
         rows = np.flatnonzero(are_among_first(bounds))
         cells = cells[:FIRST_ROWS] if len(bundle.parts) == 1 else pc.take(cells, rows)

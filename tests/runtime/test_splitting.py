@@ -1,8 +1,16 @@
+import gzip
+import json
+import random
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 import skewless
+from skewless.pipelines.jobs import load_job
+from skewless.runtime.ledger import Ledger
+from skewless.runtime.reading import read_batches
+from skewless.sources.planning import files
 from support import Read, rejects, scalars, write_csv
 
 FRACTIONS = {"fractions": {"train": 0.7, "eval": 0.2, "test": 0.1}}
@@ -46,6 +54,43 @@ def test_fractions_hold_when_most_rows_are_equal(tmp_path):
     )
 
 
+def write_repeats(path, rows):
+    """Of 20 distinct rows, and some that occur once. Returns the path."""
+    rng = random.Random(path.name)
+    ids = [n + 20 if n % 9 == 0 else rng.randrange(20) for n in range(rows)]
+    lines = [json.dumps({"id": n}) for n in ids] if ".jsonl" in path.name else ["id", *ids]
+    text = "".join(f"{line}\n" for line in lines).encode()
+    path.write_bytes(gzip.compress(text) if path.suffix == ".gz" else text)
+    return path
+
+
+def splits_and_folds(paths):
+    """By the file and line of each row."""
+    job = {"source": {"path": list(map(str, paths))}, "schema": {"id": "int"}, "splits": FRACTIONS}
+    settings = replace(load_job(job | {"features": {"id": []}}).rows, has_folds=True)
+    parts = Read(paths, job["schema"]).parts
+    return {
+        batch.place(n): (batch.split, batch.fold_hashes is not None and batch.fold_hashes[n])
+        for batch in read_batches(parts, settings, Ledger())
+        for n in range(len(batch))
+    }
+
+
+@pytest.mark.parametrize("added_rows", [10, 20_000])
+@pytest.mark.parametrize("extension", ["csv", "csv.gz", "jsonl"])
+def test_adding_a_file_moves_no_row_of_another(tmp_path, monkeypatch, extension, added_rows):
+    monkeypatch.setattr(files, "_LEAST_RANGE", 1000)
+    monkeypatch.setattr(files, "LEAST_BLOCK_BYTES", 1)
+    sizes = {"b": 5000, "d": 40, "e": 700}
+    paths = [write_repeats(tmp_path / f"{name}.{extension}", rows) for name, rows in sizes.items()]
+    before = splits_and_folds(paths)
+    assert len(before) == sum(sizes.values())
+    added = write_repeats(tmp_path / f"c.{extension}", added_rows)
+    after = splits_and_folds(sorted([added, *paths]))
+    assert len(after) == len(before) + added_rows
+    assert {place: after[place] for place in before} == before
+
+
 def test_by_time_with_a_split_that_gets_no_rows(run):
     data = {"n": [1, 2, 3, 4], "t": ["2024-12-31 23:59:59", "2025-01-01", "2025-06-01", None]}
     splits = {"time": {"column": "t", "from": {"test": "2030-01-01", "eval": "2025-01-01"}}}
@@ -73,11 +118,11 @@ def test_a_cell_can_not_send_a_split_outside_the_output(run, tmp_path):
 
 
 def test_by_files_and_an_empty_train_split(tmp_path):
-    files = {
+    by_split = {
         "train": write_csv(tmp_path / "a.csv", {"n": [1, 2]}),
         "eval": write_csv(tmp_path / "b.csv", {"n": [3]}),
     }
-    job = {"schema": {"n": "int"}, "splits": {"files": files}, "features": {"n": ["min_max"]}}
+    job = {"schema": {"n": "int"}, "splits": {"files": by_split}, "features": {"n": ["min_max"]}}
     assert scalars(skewless.run(job, output=tmp_path / "out"), "n", "eval") == [2]
     with pytest.raises(
         skewless.DataError, match=r"a.csv: the train split has no rows: 3 rows read, 2 filtered out"

@@ -9,10 +9,10 @@ import pytest
 
 import skewless
 from skewless.pipelines.jobs import load_job
-from skewless.pipelines.stages.plan import add_plan, large_files
+from skewless.pipelines.stages.plan import Plan, add_plan
 from skewless.pipelines.stages.stage import Chain
-from skewless.sources.common import blocks
 from skewless.sources.file_search import find_files
+from skewless.sources.planning import blocks, files
 from skewless.storage.disk import LocalPath
 from skewless.storage.workspace import Workspace
 from support import Read
@@ -23,18 +23,18 @@ BREAKS = ["\n", "\r\n", "\r"]
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(blocks, "_LEAST_BYTES", 1)
-    monkeypatch.setattr(blocks, "_AHEAD_BYTES", 8)
+    monkeypatch.setattr(files, "LEAST_BLOCK_BYTES", 1)
+    monkeypatch.setattr(blocks, "_GLANCE_BYTES", 8)
 
 
-def plan(path, is_large, schema=TWO, limits=None, **source):
-    """All that planning tells, or its error; and how many tasks each stage had."""
+def plan(path, schema=TWO, limits=None, **source):
+    """All that planning tells, or its error; and how many tasks it had."""
     job = {"source": {"path": str(path), **source}, "schema": schema, "limits": limits}
     rows = load_job(job | {"preprocessing_fn": "unused.py"}).rows
     with tempfile.TemporaryDirectory() as folder:
-        chain = Chain(Workspace(LocalPath(folder)), is_large=is_large)
-        files = chain.given("files", find_files(rows.reading, rows.splits))
-        planned = add_plan(chain, files, rows.reading)
+        chain = Chain(Workspace(LocalPath(folder)))
+        found = chain.given("files", find_files(rows.reading, rows.splits))
+        planned = add_plan(chain, found, rows.reading)
         try:
             chain.run_in_this_thread(folder)
         except skewless.DataError as error:
@@ -46,11 +46,15 @@ def plan(path, is_large, schema=TWO, limits=None, **source):
             for p in task
         ]
         told = parts, ranges.detected, ranges.columns, ranges.warnings
-        return told, [len(stage.tasks()) for stage in chain.stages]
+        return told, len(chain.stages[0].tasks())
 
 
 def both_ways(path, **settings):
-    (in_parallel, tasks), (in_one_pass, _) = (plan(path, way, **settings) for way in (True, False))
+    in_parallel, tasks = plan(path, **settings)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(files, "LEAST_BLOCK_BYTES", 1 << 40)
+        in_one_pass, one = plan(path, **settings)
+    assert one in (1, None)
     assert in_parallel == in_one_pass
     return in_parallel, tasks
 
@@ -74,10 +78,8 @@ def random_table(rng, path):
     return rows[1:], [end + 1 for end in ends[:-1]]
 
 
-@pytest.mark.parametrize("keeps_near_ends", [True, False])
-def test_rows_and_lines_are_those_of_the_csv_module(tmp_path, monkeypatch, keeps_near_ends):
-    monkeypatch.setattr(large_files, "_MOST_STEPS_WITH_NEAR_ENDS", 1000 * keeps_near_ends)
-    for seed in range(5):
+def test_rows_and_lines_are_those_of_the_csv_module(tmp_path):
+    for seed in range(10):
         rng = random.Random(seed)
         rows, lines = random_table(rng, path := tmp_path / "t.csv")
         size = rng.choice([37, 64, 101])
@@ -109,7 +111,7 @@ def test_any_text_gets_the_cuts_or_the_error_of_one_pass(tmp_path, name, header,
         limits = {"row_bytes": rng.choice([95, 10_000])}
         size = rng.randrange(8, 70)
         told, tasks = both_ways(tmp_path / name, limits=limits, range_bytes=size, **source)
-        outcomes.add("error" if isinstance(told, str) else tasks[1] > 3)
+        outcomes.add("error" if isinstance(told, str) else tasks > 3)
     assert outcomes >= {"error", True}
 
 
@@ -129,12 +131,31 @@ def test_a_fault_in_a_later_block_is_named_by_its_line(tmp_path, fault, row_byte
 
 
 def test_gathering_reads_nothing_of_a_sound_file(tmp_path, monkeypatch):
-    longest = 'x,"' + "y\r\n" * 98 + 'yy"'
-    (path := tmp_path / "t.csv").write_bytes(
-        b"a,b\n" + ("x,y\r\n" * 30 + longest + "\r\n").encode() * 5
-    )
-    monkeypatch.setattr(LocalPath, "blocks", None)
-    assert both_ways(path, range_bytes=50, limits={"row_bytes": len(longest)})[1][1] > 40
+    longest = '13/01/1970,"' + "y\r\n" * 98 + 'yy"'
+    rows = "02/01/1970,y\r\n" * 30 + longest + "\r\n"
+    (path := tmp_path / "t.csv").write_bytes(("a,b\n" + rows * 5).encode())
+    gather = Plan.gather
+
+    def gather_without_the_file(stage, results):
+        results = list(results)
+        hidden = path.rename(tmp_path / "hidden")
+        ranges = gather(stage, results)
+        hidden.rename(path)
+        return ranges
+
+    monkeypatch.setattr(Plan, "gather", gather_without_the_file)
+    schema = {"a": "timestamp", "b": "string"}
+    limits = {"row_bytes": len(longest)}
+    assert both_ways(path, schema=schema, range_bytes=50, limits=limits)[1] > 40
+
+
+def test_cuts_are_the_first_row_ends_from_the_points_of_an_even_grid(tmp_path):
+    rng = random.Random(0)
+    text = "".join(f"{'x' * rng.randrange(1, 60)}\n" for _ in range(999))[:19_999] + "\n"
+    (path := tmp_path / "t.txt").write_text(text)
+    parts = Read(path, {"line": "string"}, range_bytes=1030).parts
+    points = range(1000, 20_001, 1000)
+    assert [part.end for part in parts] == [text.index("\n", point - 1) + 1 for point in points]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
@@ -143,7 +164,7 @@ def test_an_encoding_that_shows_late(tmp_path, encoding):
     rows = ["plain " * 20 + "text"] * 4000 + late
     (path := tmp_path / "t.csv").write_bytes("\n".join(["a", *rows]).encode(encoding))
     settings = {"schema": {"a": "string"}, "range_bytes": 40_000}
-    assert both_ways(path, **settings)[1][1] > 3
+    assert both_ways(path, **settings)[1] > 3
     read = Read(path, **settings)
     assert (read.columns["a"], read.detected["encoding"]) == (rows, encoding)
 
@@ -160,7 +181,7 @@ def test_the_first_evidence_decides_however_late(tmp_path, kind, usual, telling,
     cells = [usual] * 3000 + [telling] + [usual] * 600 + [misleading] * 300
     (path := tmp_path / "t.csv").write_text("a;b\n" + "".join(f"{cell};x\n" for cell in cells))
     settings = {"schema": {"a": kind}, "range_bytes": 4000}
-    assert both_ways(path, **settings)[1][2] > 1
+    assert both_ways(path, **settings)[1] > 3
     read = Read(path, **settings)
     assert read.columns["a"][0] == value
     assert [reject.line for reject in read.rejects] == list(range(3603, 3903))
