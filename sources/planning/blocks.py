@@ -105,8 +105,8 @@ def with_blocks(
             planned += result
     for number, file in enumerate(planned):
         if file.next_line:
-            own = blocks[file.file.name]
-            planned[number] = _completed(file, own, settings, copies / str(number))
+            scratch = copies.parent / f"{copies.name}-{number}"
+            planned[number] = _completed(file, blocks[file.file.name], settings, scratch)
     return planned
 
 

@@ -8,9 +8,14 @@ import pytest
 
 import skewless
 from skewless.pipelines.jobs import load_job
+from skewless.pipelines.stages.plan import add_plan
+from skewless.pipelines.stages.stage import Chain
 from skewless.runtime.ledger import Ledger
 from skewless.runtime.reading import read_batches
+from skewless.sources.file_search import find_files
 from skewless.sources.planning import files
+from skewless.storage.disk import LocalPath
+from skewless.storage.workspace import Workspace
 from support import Read, rejects, scalars, write_csv
 
 FRACTIONS = {"fractions": {"train": 0.7, "eval": 0.2, "test": 0.1}}
@@ -64,13 +69,18 @@ def write_repeats(path, rows):
     return path
 
 
-def splits_and_folds(paths):
+def splits_and_folds(paths, folder):
     """By the file and line of each row."""
     job = {"source": {"path": list(map(str, paths))}, "schema": {"id": "int"}, "splits": FRACTIONS}
     settings = replace(load_job(job | {"features": {"id": []}}).rows, has_folds=True)
-    parts = Read(paths, job["schema"]).parts
+    folder.mkdir()
+    chain = Chain(Workspace(LocalPath(str(folder))))
+    found = chain.given("files", find_files(settings.reading, settings.splits))
+    ranges = add_plan(chain, found, settings.reading)
+    chain.run_in_this_thread(str(folder))
     return {
         batch.place(n): (batch.split, batch.fold_hashes is not None and batch.fold_hashes[n])
+        for parts in ranges.load().parts.load()
         for batch in read_batches(parts, settings, Ledger())
         for n in range(len(batch))
     }
@@ -83,10 +93,10 @@ def test_adding_a_file_moves_no_row_of_another(tmp_path, monkeypatch, extension,
     monkeypatch.setattr(files, "LEAST_BLOCK_BYTES", 1)
     sizes = {"b": 5000, "d": 40, "e": 700}
     paths = [write_repeats(tmp_path / f"{name}.{extension}", rows) for name, rows in sizes.items()]
-    before = splits_and_folds(paths)
+    before = splits_and_folds(paths, tmp_path / "before")
     assert len(before) == sum(sizes.values())
     added = write_repeats(tmp_path / f"c.{extension}", added_rows)
-    after = splits_and_folds(sorted([added, *paths]))
+    after = splits_and_folds(sorted([added, *paths]), tmp_path / "after")
     assert len(after) == len(before) + added_rows
     assert {place: after[place] for place in before} == before
 
