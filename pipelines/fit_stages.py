@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ..reports.statistics import profile_kinds
-from ..schemas.graph import Fitting, fittings
+from ..schemas.errors import JobError, quoted
+from ..schemas.graph import Fitting, Step, fittings, salted, walk
 from ..schemas.job import Job
 from ..sources.file_search import SourceFiles
+from ..storage.locate import locate
 from ..storage.location import Location
 from ..transforms.analyzers.survey import Survey
+from ..transforms.extension import EarlierFit
+from ..transforms.fitted import Fitted
 from .progress import Progress
 from .stages.graphs import Function, FunctionGraph, SaveFunction
 from .stages.known_values import FitKnown
 from .stages.merge import Fit, Merge, add_merge
 from .stages.plan import Ranges, add_plan
 from .stages.scan import CheckRows, Scan
-from .stages.stage import Artifact, Chain, Stage
+from .stages.stage import Artifact, Chain, Stage, pickled
 from .stages.summaries import Summaries
 
 if TYPE_CHECKING:
@@ -26,6 +32,40 @@ if TYPE_CHECKING:
 
 Analysis = Callable[..., Stage[FunctionGraph]]
 """Makes the stage for a function whose analyzers need tf.Transform's pipeline."""
+
+
+def with_known_values(
+    job: Job, earlier: EarlierFit | None, chain: Chain
+) -> tuple[Job, dict[str, Artifact[Any]]]:
+    """The job with new steps, and their known values by fit_key.
+
+    Steps that are written alike get other keys if they start from other values.
+    """
+    plan, known = fittings(job.features.values()), dict[Step, Any]()
+
+    @functools.cache
+    def fits_of(feature: str) -> dict[str, Fitted]:
+        return (
+            earlier.fits_of(feature, walk([job.features[feature]])) if earlier and feature else {}
+        )
+
+    def salt_of(step: Step) -> str:
+        fitting, fitted = plan[step.fit_key], fits_of(step.feature).get(step.key)
+        try:
+            if earlier and fitting.op.shared_fit() is not None and step.is_fitted:
+                own = [fits_of(sharer.feature).get(sharer.key) for sharer in fitting.steps]
+                fitted = earlier.shared_fit_of(fitting, own)
+            known[step] = fitting.op.known_values(fitted, lambda path: locate(job.resolve(path)))
+        except JobError as error:
+            place = f"{job.places['features']}: feature {quoted(step.feature)}"
+            raise JobError(f"{place}: {error}") from None
+        return "" if known[step] is None else hashlib.sha256(pickled(known[step])).hexdigest()
+
+    features, new = salted(job.features, salt_of)
+    by_key = {new[step].fit_key: values for step, values in known.items() if values is not None}
+    lookups = {name: replace(table, step=new[table.step]) for name, table in job.lookups.items()}
+    artifacts = {key: chain.given(key, values) for key, values in by_key.items()}
+    return replace(job, features=features, lookups=lookups), artifacts
 
 
 def add_fitting(

@@ -19,12 +19,11 @@ from ..transforms.ops.registry import is_built_in
 from ..transforms.user_code.function import UserFunction
 from ..transforms.user_code.plugins import Plugin, plugin_errors_explained
 from .checked_job import CheckedJob
-from .fit_stages import Analysis, add_fitting, through_beam
+from .fit_stages import Analysis, add_fitting, through_beam, with_known_values
 from .launch import Launch, lookup_files
 from .resume import claim
 from .runners import installation
-from .stages.describe import Describe
-from .stages.extension import CompareIds, with_known_values
+from .stages.describe import CompareIds, Describe
 from .stages.graphs import Function, Roles, SaveGraph
 from .stages.plan import add_plan
 from .stages.publish import add_publishing

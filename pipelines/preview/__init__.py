@@ -14,11 +14,10 @@ from ...storage.location import Location, os_errors_explained
 from ...storage.workspace import Workspace
 from ...transforms.user_code.plugins import plugin_errors_explained
 from ..checked_job import CheckedJob
-from ..fit_stages import Analysis, add_fitting, through_beam
+from ..fit_stages import Analysis, add_fitting, through_beam, with_known_values
 from ..launch import lookup_files
 from ..logs import quiet_dependencies
 from ..progress import Progress
-from ..stages.extension import with_known_values
 from ..stages.graphs import Function
 from ..stages.stage import Chain
 from .evaluation import Evaluator

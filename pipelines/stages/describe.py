@@ -23,7 +23,7 @@ from ...schemas.manifest import (
 )
 from ...schemas.settings import DriftThresholds, OutputSettings
 from ...schemas.version import VERSION
-from ...transforms.extension import MovedIds
+from ...transforms.extension import EarlierFit, MovedIds, compare_ids
 from .graphs import Graph
 from .merge import Fit
 from .plan import Ranges
@@ -32,6 +32,18 @@ from .shards import Shards
 from .stage import Artifact, Stage
 
 _LIBRARIES = ("tensorflow", "tensorflow-transform", "apache-beam", "pyarrow", "keras")
+
+
+@dataclass
+class CompareIds(Stage[MovedIds]):
+    """For --extend. It may refuse the run, so it comes before the records are written."""
+
+    graph: Artifact[Graph]
+    earlier: Artifact[EarlierFit]
+    made_by_ops: list[str]
+
+    def make(self, scratch: str) -> MovedIds:
+        return compare_ids(self.earlier.load(), self.graph.load().features, self.made_by_ops)
 
 
 @dataclass(kw_only=True)
