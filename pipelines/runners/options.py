@@ -35,7 +35,7 @@ class _LocalOptions(PipelineOptions):
     """It keeps its views. Beam asks for hundreds, and would parse the flags for each."""
 
     def view_as(self, cls: type[PipelineOptions]) -> Any:
-        views = vars(self).setdefault("views", {})
+        views = self.__dict__.setdefault("views", {})
         if cls not in views:
             views[cls] = super().view_as(cls)
         return views[cls]

@@ -55,12 +55,18 @@ class TextFile:
         self._is_verbatim = True
         self._chunks: Iterator[bytes]
         if rest:
-            size = max(self._step + ahead_bytes(self._step) + 1, SAMPLE_BYTES)
-            starts = range(rest.start + len(loaded), file.size, size)
-            self._chunks = (file.location.read(start, start + size) for start in starts)
+            self._chunks = self._read_from(rest.start + len(loaded))
         else:
             raw = self._raw(expected)
             self._chunks = self._utf8(itertools.chain([next(raw, b"")], raw))
+
+    def _read_from(self, position: int) -> Iterator[bytes]:
+        """A file that has grown since it was listed is read to its new end, as in one pass."""
+        size = max(self._step + ahead_bytes(self._step) + 1, SAMPLE_BYTES)
+        read = self._file.location.read
+        while position != self._file.size and (chunk := read(position, position + size)):
+            yield chunk
+            position += len(chunk)
 
     def _raw(self, expected: str) -> Iterator[bytes]:
         with Contents(self._file, expected) as contents:

@@ -65,8 +65,8 @@ def plan_files(
         planned.append(_planned(file, planner, has_blocks, most_bytes))
     search([(file.evidence, file.parts) for file in planned], settings)
     whole = [file for file in planned if file.next_line is None]
-    for file, evidence in zip(whole, shared(file.evidence for file in whole), strict=True):
-        file.evidence = evidence
+    for own, evidence in zip(whole, shared(file.evidence for file in whole), strict=True):
+        own.evidence = evidence
     return planned
 
 

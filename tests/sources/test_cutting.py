@@ -149,6 +149,19 @@ def test_gathering_reads_nothing_of_a_sound_file(tmp_path, monkeypatch):
     assert both_ways(path, schema=schema, range_bytes=50, limits=limits)[1] > 40
 
 
+def test_a_file_that_grows_after_it_is_listed_is_not_cut_in_mid_row(tmp_path, monkeypatch):
+    rows = [f"row {n:04}" for n in range(600)]
+    (path := tmp_path / "t.txt").write_text("\n".join(rows[:500]) + "\n")
+    tasks = Plan.tasks
+
+    def grow_first(stage):
+        path.write_text("\n".join(rows))
+        return tasks(stage)
+
+    monkeypatch.setattr(Plan, "tasks", grow_first)
+    assert Read(path, {"line": "string"}, range_bytes=500).columns["line"] == rows
+
+
 def test_cuts_are_the_first_row_ends_from_the_points_of_an_even_grid(tmp_path):
     rng = random.Random(0)
     text = "".join(f"{'x' * rng.randrange(1, 60)}\n" for _ in range(999))[:19_999] + "\n"
