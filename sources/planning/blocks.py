@@ -143,12 +143,14 @@ def _possible_row_starts(data: bytes, position: int, rule: RowRule) -> Iterator[
     """The first at or after `position`, for each state that the next line may start in."""
     if not (line := after_next_break(rule.without_escaped_breaks(data), position)):
         return
-    yield line
+    with contextlib.suppress(DataError):  # which is how a glance rules most wrong states out
+        rule.first_end(data[line : line + _GLANCE_BYTES], 1, False, str)
+        yield line
     for opening in rule.openings()[1:]:
         if (quote := data.find(opening[:1], line)) < 0:
             continue
         start = max(data.rfind(b"\n", line, quote) + 1, line)
-        with contextlib.suppress(DataError):  # which is how a glance rules most wrong states out
+        with contextlib.suppress(DataError):
             windows = (opening + data[start:end] for end in (quote + _GLANCE_BYTES, None))
             if end := next(filter(None, (rule.first_end(w, 1, False, str) for w in windows)), 0):
                 yield start + end - len(opening)
