@@ -23,11 +23,10 @@ from ...transforms.fitted_graph import EagerGraph
 from ...transforms.raw import raw_tensors
 from ...transforms.user_code.plugins import plugin_errors_explained
 from ..checked_job import CheckedJob
-from ..fit_stages import Analysis, add_fitting, through_beam
+from ..fit_stages import Analysis, add_fitting, through_beam, with_known_values
 from ..launch import lookup_files
 from ..logs import quiet_dependencies
 from ..progress import Progress
-from ..stages.extension import with_known_values
 from ..stages.graphs import Function
 from ..stages.stage import Chain
 from .first_rows import read_first_rows
@@ -50,7 +49,7 @@ def preview_job(given: Path | Mapping[str, Any], data: Any, rows: int | None) ->
         plugin_errors_explained(),
         Scratch() as scratch,
     ):
-        chain = Chain(Workspace(LocalPath(scratch) / "work"), is_large=False)
+        chain = Chain(Workspace(LocalPath(scratch) / "work"))
         chain.work.open()
         job, function = checked.traced(warn)
         job, known = with_known_values(job, None, chain)

@@ -38,7 +38,8 @@ class Worker:
     """A stage in one process, shared by its threads. What is done already is not done again."""
 
     def __init__(self, work: Workspace, pickled_stage: bytes) -> None:
-        self._work, self._pickled_stage = work, pickled_stage
+        self._work = work
+        self._pickled_stage = pickled_stage
         self._lock = threading.Lock()
         self._scratch: Scratch | None = None
 
@@ -116,7 +117,8 @@ class RunStages(beam.PTransform):
 
     def __init__(self, stages: Sequence[Stage[Any]], store_flags: Mapping[str, Any]) -> None:
         super().__init__()
-        self._stages, self._flags = list(map(_Packed.of, stages)), dict(store_flags)
+        self._stages = list(map(_Packed.of, stages))
+        self._flags = dict(store_flags)
 
     def expand(self, start: Any) -> Any:
         is_begun = isinstance(start, beam.PCollection)
@@ -158,7 +160,13 @@ class _Packed:
         return Worker(self.work, zlib.decompress(self.data))
 
 
-class _Advance(beam.DoFn):
+class _Stateless(beam.DoFn):
+    def __dir__(self) -> list[str]:
+        """Beam searches these for state and timers, so often that it would slow a small run."""
+        return ["process"]
+
+
+class _Advance(_Stateless):
     """All that one worker does between two rounds of tasks.
 
     It gathers the last round's results, runs the stages that have no tasks, and lists those of the
@@ -168,7 +176,9 @@ class _Advance(beam.DoFn):
     def __init__(
         self, to_finish: list[_Packed], to_list: _Packed | None, store_flags: dict[str, Any]
     ) -> None:
-        self._to_finish, self._to_list, self._store_flags = to_finish, to_list, store_flags
+        self._to_finish = to_finish
+        self._to_list = to_list
+        self._store_flags = store_flags
 
     def process(self, signal: Any) -> Iterable[Any]:
         use_flags(self._store_flags)
@@ -181,9 +191,10 @@ class _Advance(beam.DoFn):
         return list(enumerate(self._to_list.worker().list_tasks())) or [(_NO_TASK, b"")]
 
 
-class _RunTask(beam.DoFn):
+class _RunTask(_Stateless):
     def __init__(self, stage: _Packed, store_flags: dict[str, Any]) -> None:
-        self._stage, self._store_flags = stage, store_flags
+        self._stage = stage
+        self._store_flags = store_flags
         self._shared = shared.Shared()
 
     def setup(self) -> None:
