@@ -1,6 +1,7 @@
 """What the docs of f166aa1 show, and so a program may use. A later release may only add to it.
 
 The docs are README.md and docs/, with the reference that docs/python.md makes from docstrings.
+What `--help` and the job file's JSON Schema show counts too.
 """
 
 import functools
@@ -99,7 +100,7 @@ def test_the_names_and_errors_stay():
     errors = {"JobError", "DataError", "OutputError", "VerificationError"}
     others = {"Batches", "ColumnDrift", "Observed", "SkewlessError", "SkewlessWarning"}
     called = {name.split(".")[0] for name in CALLS} - {"beam"}
-    assert errors | others | called <= set(skewless.__all__)
+    assert errors | others | called | {"__version__"} <= set(skewless.__all__)
     assert all(issubclass(getattr(skewless, name), skewless.SkewlessError) for name in errors)
     assert issubclass(skewless.SkewlessWarning, Warning)
 
@@ -113,6 +114,7 @@ def test_results_keep_their_attributes():
     output = opened("visits")
     manifest, drift = output.manifest, opened("numbers").drift({"size": ["5"]})
     feature, split = manifest.features["item"], manifest.splits["train"]
+    assert (manifest.feature("item"), manifest.split("train")) == (feature, split)
     assert_has(
         (output, "path manifest splits features fit_id"),
         (output.batches(), "__iter__ __len__"),
@@ -182,12 +184,12 @@ def test_a_plugin_is_given_the_same_things():
     [
         "demo-data",
         "demo-data folder",
-        "init data --label y -o j.yaml --source a=1 --source b=2",
+        "init data --label y -o j.yaml --source a=1 --source b=2 --overwrite",
         "init data -o -",
         "init data",
         "run j.yaml --output o --overwrite --extend old --resume",
         "run j.yaml",
-        "inspect o --rows 5",
+        "inspect o --rows 5 --split eval --json",
         "inspect o",
         "export o --model m.keras --to s --overwrite --allow-other-fit",
         "export o --to s",
@@ -195,18 +197,25 @@ def test_a_plugin_is_given_the_same_things():
         "verify o",
         "serve s --host 127.0.0.1 --port 0 --max-bytes 1 --max-rows 1",
         "serve s",
-        "predict s a --output p --keep c --keep d --source a=1 --overwrite",
+        "predict s a b --output p --keep c --keep d --source a=1 --overwrite",
         "predict s a --output p",
-        "apply o a --output p --source a=1 --overwrite",
+        "apply o a b --output p --source a=1 --overwrite",
         "apply o a --output p",
-        "drift o a --source a=1 --json --report r.html --job j.yaml",
+        "drift o a b --source a=1 --json --report r.html --job j.yaml",
         "drift o a",
         "schema --plugin p.py",
         "schema",
     ],
 )
 def test_a_command_line_still_parses(line):
-    build_parser().parse_args(line.split())
+    for flags in ([], ["-v"], ["--verbose"]):
+        build_parser().parse_args([*line.split(), *flags])
+
+
+def test_the_command_tells_its_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"skewless {skewless.__version__}\n"
 
 
 @pytest.mark.parametrize(
@@ -288,6 +297,13 @@ SECTIONS = [
         )
     ),
     {"plugins": [str(folder_of("own_code") / "plugin.py")]},
+    # One value in place of a list, and null in place of a section.
+    {"source": {"missing_values": "?", "delimiter": "tab", "quote": "'", "range_bytes": 1e6}},
+    {"splits": {"fractions": {"train": 1, "eval": 0}, "by": "s"}},
+    {"splits": {"files": {"train": "a", "eval": ["b"]}}},
+    {"splits": {"time": {"column": "t", "from": {"eval": "2025-03-01", "test": 1790000000}}}},
+    {"drift": {"ignore": "t"}, "limits": None},
+    {"features": {"s": "vocabulary", "n": None, "{}_z": {"each": "x", "ops": "z_score"}}},
 ]
 CHAINS = [
     ("x", [{"fill_missing": 0}, "log1p", {"impute": "mean"}]),
@@ -311,6 +327,14 @@ CHAINS = [
     ("t", [{"date_part": {"part": "hour", "timezone": "America/Chicago"}}]),
     ("i", [{"resize": [2, 2]}, "normalize"]),
     *(("i", [{"resize": {"size": [2, 2], "mode": m}}]) for m in ("stretch", "pad", "crop")),
+    # The names of the options that the docs give only in shorthand.
+    ("x", [{"fill_missing": {"value": 1.5}}, {"hash": {"buckets": 2}}]),
+    ("x", [{"impute": {"strategy": "most_frequent"}}, {"cyclic": {"period": 24}}]),
+    ("s", [{"split": {"separator": 0}}, {"ngrams": {"lengths": 2}}, {"pad": {"length": 2}}]),
+    ("s", [{"replace": {"pattern": "a", "with": 1}}, {"vocabulary": 5}]),
+    ("s", ["tokenize", {"vocabulary": None}, {"pad": {"length": 2, "keep": "first"}}]),
+    (["s", "n"], [{"cross": {"buckets": 9}}]),
+    ("t", [{"fill_missing": "2025-01-01"}, {"date_part": {"part": "year"}}]),
 ]
 EXPRESSIONS = [
     "(x + 2 - 0.5) * n / 2 // 1 % 3 ** 2",
