@@ -21,8 +21,10 @@ $(READY): schemas/version.py setup.py pyproject.toml constraints.txt
 demo: $(READY)
 	TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/python examples/demo.py
 
+# xdist would leave the files with the fewest tests for last, and some of those are the slowest.
 test: $(READY)
-	$(BIN)/pytest -n 2 --dist loadfile $(addprefix --ignore tests/,oracle runners browser $(EXAMPLES))
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder \
+		$(addprefix --ignore tests/,oracle runners browser $(EXAMPLES))
 
 torch: $(READY)
 	scripts/setup-torch.sh

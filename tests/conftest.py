@@ -13,6 +13,22 @@ os.environ["TF_USE_LEGACY_KERAS"] = "0"
 # Tracing a graph makes many objects, and each full collection walks all of TensorFlow's.
 gc.set_threshold(100_000, 20, 100)
 
+# The tests in these folders check values and errors, so all count as marked `without_beam`.
+WITHOUT_BEAM = "functions inference release reports runtime serving sources training transforms"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """A hook rather than a fixture, to cover the fixtures that a module's tests share."""
+    if not (
+        item.path.parent.name in WITHOUT_BEAM.split() or item.get_closest_marker("without_beam")
+    ):
+        return (yield)
+    from without_beam import stages_in_this_thread  # imports Beam
+
+    with stages_in_this_thread():
+        return (yield)
+
 
 @pytest.fixture(scope="session")
 def trips_output(tmp_path_factory):

@@ -7,8 +7,6 @@ import shutil
 from collections import Counter
 from importlib.util import resolve_name
 
-import pytest
-
 from skewless.schemas.version import FOLDERS
 from support import ROOT, command, scalars, write_job
 
@@ -89,24 +87,19 @@ class Toml(Format):
 """
 
 
-@pytest.mark.parametrize(
-    ("file", "code", "data", "ops", "expected"),
-    [
-        ("transforms/ops/times.py", NEW_OP, "a.csv", [{"times": 3}], [3, 9]),
-        ("sources/toml.py", NEW_SOURCE, "a.toml", ["z_score"], [-1, 1]),
-    ],
-    ids=["op", "source"],
-)
-def test_one_new_file_adds_it(tmp_path, file, code, data, ops, expected):
+def test_one_new_file_adds_an_op_and_one_a_source(tmp_path):
     package = shutil.copytree(ROOT / "skewless", tmp_path / "site/skewless")
     for folder in FOLDERS:
         shutil.copytree(ROOT / folder, package / folder)
-    (package / file).write_text(code)
-    (tmp_path / "a.csv").write_text("x\n1\n3\n")
+    (package / "transforms/ops/times.py").write_text(NEW_OP)
+    (package / "sources/toml.py").write_text(NEW_SOURCE)
     (tmp_path / "a.toml").write_text("[[rows]]\nx = 1\n[[rows]]\nx = 3\n")
-    job = {"source": {"path": data}, "schema": {"x": "float"}, "features": {"x": ops}}
+    features = {"x": ["z_score"], "thrice": {"from": "x", "ops": [{"times": 3}]}}
+    job = {"source": {"path": "a.toml"}, "schema": {"x": "float"}, "features": features}
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(package.parent)}}
     done = command("run", write_job(tmp_path, job), "--output", "out", **options)
     assert done.returncode == 0, done.stderr
-    assert scalars(tmp_path / "out", "x") == expected
-    assert f'"{os.path.basename(file).removesuffix(".py")}"' in command("schema", **options).stdout
+    assert scalars(tmp_path / "out", "x") == [-1, 1]
+    assert scalars(tmp_path / "out", "thrice") == [3, 9]
+    schema = command("schema", **options).stdout
+    assert '"times"' in schema and '"toml"' in schema

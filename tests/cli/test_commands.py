@@ -1,13 +1,16 @@
+import contextlib
 import json
 import os
 import pty
 import subprocess
 import sys
+from multiprocessing.connection import wait
 
 import pytest
 
+from forks import forked
 from skewless.cli.main import main
-from support import SKEWLESS, command, small_model, trips, trips_job, write_csv, write_job
+from support import command, small_model, trips, trips_job, write_csv, write_job
 
 
 def test_a_run_is_quiet_and_ends_with_a_summary(tmp_path):
@@ -29,7 +32,7 @@ def test_the_command_imports_tensorflow_without_keras_and_jax():
     script = """
 import sys
 from skewless.cli.process import tune_imports
-from skewless.transforms.lazy import tf
+from skewless.schemas.lazy import tf
 
 tune_imports()
 print(int(tf.add(1, 2)), [name for name in sys.modules if name.startswith(("keras", "jax"))])
@@ -44,19 +47,18 @@ print(SGD is tf.keras.optimizers.SGD)
 def test_a_terminal_gets_a_bar_per_phase(tmp_path):
     write_job(tmp_path, trips_job(write_csv(tmp_path / "trips.csv", trips(200)), "out"))
     screen, terminal = pty.openpty()
-    with subprocess.Popen(
-        [*SKEWLESS, "run", "job.yaml"],
-        cwd=tmp_path,
-        stderr=terminal,
-        env=os.environ | {"TERM": "xterm"},
-    ):
-        os.close(terminal)
+    on_terminal = f"""
+import os
+os.environ["TERM"] = "xterm"
+os.dup2(os.open({os.ttyname(terminal)!r}, os.O_WRONLY), 2)
+"""
+    with forked("run", "job.yaml", cwd=tmp_path, before=on_terminal) as process:
+        assert screen in wait([screen, process.sentinel]), process.printed()
         shown = b""
-        try:
+        os.close(terminal)  # only now, when the command holds it open
+        with contextlib.suppress(OSError):  # how Linux ends a terminal
             while chunk := os.read(screen, 4096):
                 shown += chunk
-        except OSError:  # how Linux ends a terminal
-            pass
     assert all(text.encode() in shown for text in ("Scanning", "Writing records", "━", "100%"))
 
 

@@ -7,6 +7,8 @@ import skewless
 from skewless.pipelines.stages.merge import Merge
 from support import snapshot, write_csv
 
+pytestmark = pytest.mark.without_beam
+
 
 def job_on(folder, cities, **output):
     return {

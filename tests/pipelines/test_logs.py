@@ -11,7 +11,8 @@ from support import trips_job, write_job
 
 # Two runs overlap, and the one that starts first ends first. The host speaks from within both.
 HOST = """
-import logging, os, sys, threading
+import gc, logging, os, sys, threading
+gc.disable()  # which speeds up the imports
 from concurrent.futures import ThreadPoolExecutor
 import skewless
 

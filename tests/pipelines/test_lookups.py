@@ -12,6 +12,8 @@ import pytest
 import skewless
 from support import serve, stored, write_csv
 
+pytestmark = pytest.mark.without_beam
+
 FILMS = {
     "film id": [30, 10, 20],
     "studio": ["Toho", "MGM", None],

@@ -6,10 +6,11 @@ import os
 import pytest
 
 import skewless
+from forks import forked_command
 from skewless.pipelines.runners import installation
 from skewless.pipelines.stages.scan import Scan
 from skewless.pipelines.stages.write import Write
-from support import command, numbers_job, scalars, write_csv, write_job
+from support import ROOT, numbers_job, scalars, write_csv, write_job
 
 ONE_WORKER = ["--direct_num_workers=1"]
 FUNCTION = 'def preprocessing_fn(inputs):\n    return {"more": inputs["n"] + 1}\n'
@@ -125,7 +126,7 @@ def test_other_work_is_refused_and_kept(tmp_path, monkeypatch):
         patch.setattr(installation, "describe", lambda: newer)
         check_refused("another version of skewless")
 
-    done = command("run", path, "--resume")
+    done = forked_command("run", path, "--resume", cwd=ROOT)
     assert (done.returncode, "Resuming" in done.stderr) == (0, True), done.stderr
     assert scalars(skewless.load(tmp_path / "out"), "more") == list(range(1, 501))
 

@@ -12,6 +12,7 @@ import pytest
 import tensorflow as tf
 
 import skewless
+from forks import forked_command
 from skewless.cli.main import build_parser
 from skewless.pipelines.runners.chain import Worker
 from skewless.pipelines.runners.options import RunnerOptions
@@ -21,7 +22,6 @@ from skewless.pipelines.stages import merge, shard_plan, write
 from skewless.storage.publishing import on_disk
 from support import (
     SKEWLESS,
-    command,
     numbers_job,
     rejects,
     scalars,
@@ -49,6 +49,7 @@ def test_a_rerun_with_fewer_shards_leaves_each_row_once_and_in_order(tmp_path):
     assert output.verify()
 
 
+@pytest.mark.without_beam
 def test_there_are_exactly_as_many_shards_as_asked_even_with_fewer_rows(tmp_path):
     output = skewless.run(numbers_job(tmp_path, 2, shards=4, compression="gzip"))
     assert sorted(len(shard_records(path)) for path in (tmp_path / "out/train").iterdir()) == [
@@ -61,6 +62,7 @@ def test_there_are_exactly_as_many_shards_as_asked_even_with_fewer_rows(tmp_path
 
 
 @pytest.mark.parametrize("settings", [{}, {"shuffle": True}, {"shuffle": True, "shards": 2}])
+@pytest.mark.without_beam
 def test_data_of_many_shards_size(tmp_path, monkeypatch, settings):
     monkeypatch.setattr(shard_plan, "SHARD_BYTES", 8000)
     output = skewless.run(numbers_job(tmp_path, 4000, **settings))
@@ -108,6 +110,7 @@ def test_a_write_that_fails_midway_and_runs_again_gives_every_row_once(tmp_path,
     assert output.verify()
 
 
+@pytest.mark.without_beam
 def test_rejects_take_no_part_in_fitting_and_too_many_publish_nothing(tmp_path):
     (tmp_path / "a.csv").write_text("x,n\n1,1\n1000,oops\n3,2\n")
     job = {
@@ -116,7 +119,7 @@ def test_rejects_take_no_part_in_fitting_and_too_many_publish_nothing(tmp_path):
         "features": {"x": ["z_score"]},
         "output": {"path": "out"},
     }
-    done = command("run", write_job(tmp_path, job).name, cwd=tmp_path)
+    done = forked_command("run", write_job(tmp_path, job).name, cwd=tmp_path)
     assert (done.returncode, done.stdout) == (1, "")
     assert 'a.csv:3: column "n": "oops" is not an int.' in done.stderr
     assert "Traceback" not in done.stderr
@@ -221,6 +224,7 @@ def test_too_many_rejects_stop_a_run_before_it_fits_or_writes(tmp_path, monkeypa
 
 
 @pytest.mark.parametrize("can_exchange", [True, False])
+@pytest.mark.without_beam
 def test_every_stage_can_be_finished_twice(tmp_path, monkeypatch, can_exchange):
     """As when a worker dies just before it commits its result. Publishing must not swap back."""
     finish = Worker.finish

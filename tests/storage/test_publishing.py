@@ -1,28 +1,22 @@
 """An output on a disk is whole or absent. tests/runners has the same for stores."""
 
 import contextlib
-import multiprocessing
 import os
 import re
-import resource
+import shutil
 import signal
 import time
 
 import pytest
 
 import skewless
+from forks import forked, forked_command
 from skewless.pipelines.stages.scan import Scan
 from skewless.storage.disk import LocalPath
 from skewless.storage.publishing import on_disk, publishing
-from support import (
-    command,
-    numbers_job,
-    snapshot,
-    trips,
-    trips_job,
-    write_csv,
-    write_job,
-)
+from support import numbers_job, snapshot, trips, trips_job, write_csv, write_job
+
+pytestmark = pytest.mark.without_beam  # but for the forked runs
 
 
 @pytest.mark.parametrize("name", ["notes.txt", "manifest.json"])
@@ -62,20 +56,16 @@ def test_a_worker_can_not_publish_what_the_launcher_is_removing(tmp_path, monkey
 
 
 # Stops the real command in the given phase, and tells the test so.
-PAUSED = """
-import atexit, os, pathlib, signal, sys, tempfile, time
-from skewless.cli.main import console
+PAUSE = """
+import os, pathlib, tempfile, time
 from skewless.pipelines.sinks import base
-from skewless.pipelines.stages import merge, plan, save_graph, scan
+from skewless.pipelines.stages import graphs, merge, plan, scan
 from skewless.pipelines.stages.describe import Describe
 from skewless.storage.publishing import on_disk
-os.chdir(folder)
-os.dup2(os.open("stderr", os.O_WRONLY | os.O_CREAT), 2)
-signal.signal(signal.SIGINT, signal.default_int_handler)
-tempfile.tempdir, sys.argv[1:] = os.path.abspath("tmp"), ["run", "job.yaml", "--overwrite"]
+tempfile.tempdir = os.path.abspath("tmp")
 owner, name = {
     "plan": (plan.Plan, "run"), "scan": (scan.Scan, "run"), "fit": (merge.Merge, "run"),
-    "graph": (save_graph.SaveGraph, "make"), "write": (base.PieceWriter, "add"),
+    "graph": (graphs.SaveGraph, "make"), "write": (base.PieceWriter, "add"),
     "shards": (base.Writer, "add"), "report": (Describe, "make"),
     "publish": (on_disk, "exchange"),
 }[phase]
@@ -85,39 +75,37 @@ def paused(*arguments):
     pathlib.Path("paused").touch()
     time.sleep(300)
 setattr(owner, name, paused)
-try:
-    console()
-finally:
-    atexit._run_exitfuncs()  # which multiprocessing would skip
 """
+RUN = ["run", "job.yaml", "--overwrite"]
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """An output, and a job that would replace it."""
+    folder = tmp_path_factory.mktemp("home")
+    write_csv(folder / "trips.csv", trips(300))
+    job = trips_job("trips.csv", "outputs/out")
+    job["features"] = {name: job["features"][name] for name in ("id", "tipped")}
+    job["output"]["shards"] = 2
+    skewless.run(write_job(folder, job))
+    (folder / "tmp").mkdir()
+    return folder
 
 
 @pytest.fixture
-def earlier(tmp_path):
-    """An output, and a job that would replace it."""
-    job = trips_job(write_csv(tmp_path / "trips.csv", trips(300)), tmp_path / "outputs/out")
-    job["output"]["shards"] = 2
-    skewless.run(job)
-    write_job(tmp_path, job)
-    (tmp_path / "tmp").mkdir()
+def earlier(home, tmp_path):
+    shutil.copytree(home, tmp_path, dirs_exist_ok=True)
     return snapshot(tmp_path / "outputs/out")
 
 
 @contextlib.contextmanager
 def paused_run(folder, phase):
-    """Kills the run at the end. It is forked, as the imports take longer than the job."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tensorflow", "apache_beam"])
-    process = context.Process(target=exec, args=(PAUSED, {"folder": folder, "phase": phase}))
-    process.start()
-    try:
+    """Kills the run at the end."""
+    with forked(*RUN, cwd=folder, before=f"phase = {phase!r}{PAUSE}") as process:
         while not (folder / "paused").exists():
-            assert process.is_alive(), (folder / "stderr").read_text()
+            assert process.is_alive(), process.printed()
             time.sleep(0.05)
         yield process
-    finally:
-        process.kill()
-        process.join()
 
 
 @pytest.mark.parametrize(
@@ -147,8 +135,9 @@ def test_a_second_run_is_refused_and_ctrl_c_cleans_up(tmp_path, earlier):
             skewless.run(tmp_path / "job.yaml", overwrite=True)
         os.kill(process.pid, signal.SIGINT)
         process.join(60)
+        _, stderr = process.printed()
     assert process.exitcode == 130
-    assert (tmp_path / "stderr").read_text().endswith("Interrupted.\n")
+    assert stderr.endswith("Interrupted.\n")
     assert os.listdir(tmp_path / "tmp") == []
     assert snapshot(tmp_path / "outputs") == {f"out/{name}": data for name, data in earlier.items()}
 
@@ -156,13 +145,8 @@ def test_a_second_run_is_refused_and_ctrl_c_cleans_up(tmp_path, earlier):
 def test_a_write_that_runs_out_of_room_leaves_the_earlier_output(tmp_path, earlier):
     """A cap on file size fails writes as a full disk does, and needs no mount."""
     write_csv(tmp_path / "trips.csv", trips(20_000))
-    done = command(
-        "run",
-        "job.yaml",
-        "--overwrite",
-        cwd=tmp_path,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20)),
-    )
+    cap = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 19, 1 << 19))"
+    done = forked_command(*RUN, cwd=tmp_path, before=cap)
     assert (done.returncode, "Traceback" in done.stderr) == (1, False)
     assert re.search(r"outputs/.+: File too large. Free some room", done.stderr)
     assert snapshot(tmp_path / "outputs") == {f"out/{name}": data for name, data in earlier.items()}

@@ -141,6 +141,8 @@ def test_sequence_examples_are_what_tensorflow_and_tf_transform_expect(run):
 
 
 DISTRIBUTED = """
+import gc
+gc.disable()  # which speeds up the imports
 import sys, tensorflow as tf
 cpu = tf.config.list_physical_devices("CPU")[0]
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)

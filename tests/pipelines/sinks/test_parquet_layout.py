@@ -20,6 +20,8 @@ from skewless.transforms.records import parse_records
 from skewless.transforms.tables import table_schema, to_tensors
 from support import ROOT, shard_records, stored
 
+pytestmark = pytest.mark.without_beam
+
 ROWS = 14
 FUNCTION = """
 import tensorflow as tf

@@ -42,6 +42,7 @@ def test_it_has_the_splits_and_shards_of_its_twin(output, trips_output):
         assert [pq.read_metadata(f).num_rows for f in files] == [s.rows for s in split.shards]
 
 
+@pytest.mark.without_beam
 def test_a_shuffle_in_rounds_has_the_order_of_its_twin(tmp_path, monkeypatch):
     monkeypatch.setattr("skewless.pipelines.stages.shards.FAN_IN", 3)
     monkeypatch.setattr(parquet, "GROUP_ROWS", 200)
@@ -76,6 +77,7 @@ def test_a_resumed_run_links_pieces_of_a_shards_size(tmp_path, monkeypatch, shar
     ]
 
 
+@pytest.mark.without_beam
 def test_apply_keeps_the_format(output, tmp_path):
     new = trips(50, seed=1)
     del new["tipped"]

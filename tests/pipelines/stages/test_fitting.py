@@ -16,6 +16,8 @@ from skewless.summaries.summary import Observed
 from skewless.summaries.tokens import TokenCounts
 from support import rejects, scalars, snapshot, stored, trips, trips_job, write_csv
 
+pytestmark = pytest.mark.without_beam
+
 
 def test_reported_cases_of_missing_values(tmp_path):
     (tmp_path / "a.csv").write_text("id,a,b\n5,2,10\n7,,\n8,4,30\n")

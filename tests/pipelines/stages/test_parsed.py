@@ -23,6 +23,8 @@ from skewless.transforms.raw import flat_values
 from skewless.transforms.saved import SavedTransform
 from support import Read, numbers_job, rejects, scalars, stored, write_csv
 
+pytestmark = pytest.mark.without_beam
+
 
 @pytest.fixture
 def given(monkeypatch):

@@ -17,6 +17,8 @@ from skewless.storage.disk import LocalPath
 from skewless.storage.workspace import Workspace
 from support import numbers_job, scalars, snapshot, write_csv
 
+pytestmark = pytest.mark.without_beam
+
 ONE_WORKER = ["--direct_num_workers=1"]
 FUNCTION = """
 import tensorflow_transform as tft
