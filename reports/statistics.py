@@ -21,19 +21,28 @@ from ..summaries.moments import Moments
 from ..summaries.quantiles import Distribution
 from ..summaries.summary import Observed, Summary
 from ..summaries.tokens import Counts
+from ..transforms.ops.registry import is_built_in
 
 NUMBER, CATEGORY, SIZE = "number", "category", "size"
 """How a column is profiled. Images, bytes and free text are profiled by their size in bytes."""
 
 Profile = Mapping[str, Any]
 """A ColumnProfile as statistics.json has it."""
+SplitStatistics = dict[str, dict[str, Any]]
+"""Under "columns", "features", "lookups" and "distributions", what one split has for each."""
 
 _POINTS = 256
 _LEAST_POINTS_IN_BATCH, _MOST_POINTS, _ALL_POINTS = 512, 1 << 14, 1 << 17
 _TOP_IN_BATCH, _TOP_IN_MERGE, _TOP_KEPT = 500, 4000, 100
 _VALUE_BYTES = 120
-SplitStatistics = dict[str, dict[str, Any]]
-"""Under "columns", "features", "lookups" and "distributions", what one split has for each."""
+_USES = {
+    **dict.fromkeys(["vocabulary", "hash", "cross", "lookup"], "category"),
+    **dict.fromkeys(["count", "target_encode", "balanced"], "category"),
+    **dict.fromkeys(["z_score", "min_max", "robust_scale", "quantile_scale"], "amount"),
+    "bucketize": "amount",
+    "tokenize": "text",
+}
+"""What a built-in op takes a column for, which tells ids from numbers, and text from tokens."""
 
 
 def profile_kinds(
@@ -43,11 +52,12 @@ def profile_kinds(
 ) -> dict[str, str]:
     uses: dict[str, set[str | None]] = {name: set(function_uses.get(name, ())) for name in schema}
     for step, op in ops_of(*features.values()):
+        use = _USES.get(op.name) if is_built_in(type(op)) else None
         for position, given in enumerate(step.inputs):
             origin = given.own_path()[-1]
             for column in () if origin.op or origin.needs_function else origin.columns:
                 is_key = position and op.key_column()
-                uses[column].add("category" if is_key else op.reads_as)
+                uses[column].add("category" if is_key else use)
     kinds = {}
     for name, kind in schema.items():
         are_ids = "category" in uses[name] and "amount" not in uses[name]

@@ -2,10 +2,23 @@
 
 from typing import Any
 
-from ..schemas.errors import quoted
+from ..schemas.errors import brief, counted, printable, quoted, shortened
 from ..schemas.manifest import FeatureSpec, FittedOp, Manifest
 from ..schemas.spelling import UNIT_NAMES
 from ..transforms.ops.registry import restore
+
+_SHOWN = {
+    "bucketize": ("boundaries",),
+    "date_part": ("changes_of_offset",),
+    "min_max": ("min", "max"),
+    "quantile_scale": ("min", "median", "max", "points"),
+    "tfidf": ("documents",),
+    "tft.vocabulary": ("size", "distinct", "first_tokens"),
+    "vocabulary": ("size", "distinct", "first_tokens"),
+    "z_score": ("mean", "std"),
+}
+"""The fitted values to show, for the built-in ops that have more than a reader needs."""
+_SHOWN_CHARACTERS = 200
 
 
 def format_text(manifest: Manifest) -> str:
@@ -31,12 +44,34 @@ def role_text(name: str, manifest: Manifest) -> str:
 
 
 def op_text(op: FittedOp) -> str:
-    options = restore(op).describe_options(op.options)
+    if op.op == "expr" and not op.plugin:
+        options = printable(shortened(" ".join(op.options["text"].split()), _SHOWN_CHARACTERS))
+    elif op.op == "lookup" and not op.plugin:
+        options = quoted("{table}.{column}".format_map(op.options))
+    else:
+        options = ", ".join(f"{key}={brief(value)}" for key, value in op.options.items())
     return f"{op.op}({options})" if options else op.op
 
 
 def fitted_text(op: FittedOp) -> str:
-    return restore(op).describe(op.fitted)
+    if op.plugin:
+        return op.plugin.description
+    fitted = op.fitted
+    keys = fitted.get("keys", len(fitted.get("per", ())))  # format 1 has no count of them
+    match op.op:
+        case "balanced":
+            low, high = map(brief, fitted["range"])
+            return f"weights from {low} to {high}, for {keys:,} classes"
+        case "count":
+            return f"{counted(keys, 'value')}, largest count {fitted['largest']:,}"
+        case "lookup":
+            return counted(keys, "key")
+        case "target_encode":
+            prior, values = brief(fitted["prior"]), counted(keys, "value")
+            return f"prior {prior}, {values}; train's rows are encoded out of fold"
+    per = op.options.get("per")
+    shown = {key: fitted[key] for key in _SHOWN.get(op.op, fitted) if key in fitted}
+    return restore(op).describe(shown) + f", and for each of {keys:,} keys" * bool(per)
 
 
 def detected_text(detected: dict[str, Any]) -> str:

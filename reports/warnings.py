@@ -15,6 +15,7 @@ from ..schemas.settings import TRAIN, DriftThresholds
 from ..schemas.value_type import ValueType
 from ..storage.location import Location
 from ..transforms.ops.common.token_files import read_tokens
+from ..transforms.ops.numeric import Log1p
 from ..transforms.ops.registry import is_made_by_ops, last_making, restore
 from .drift import describe, measure_drift
 from .statistics import CATEGORY, NUMBER, Profile, Statistics
@@ -35,7 +36,7 @@ def find_warnings(
         ),
         *_columns(manifest, statistics),
         *_epoch_units(manifest, statistics),
-        *_first_ops(manifest, statistics),
+        *_no_logarithm(manifest, statistics),
         *_unknown_keys(manifest, statistics),
         *_gaps(manifest, statistics),
         *_weights(manifest, statistics),
@@ -122,17 +123,18 @@ def _largest(profile: Profile) -> float:
     return max(map(abs, values))
 
 
-def _first_ops(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
+def _no_logarithm(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
     """An op sees a column's own values if nothing but a fill comes before it."""
     profiles = statistics.columns.get(TRAIN, {})
     for name, spec in manifest.features.items():
         op = next((op for op in map(restore, spec.own_ops) if op.missing_becomes != "fill"), None)
-        if (
-            op
-            and spec.columns
-            and (text := op.warning(profiles.get(spec.columns[0], {}), _where(TRAIN, manifest)))
-        ):
-            yield f"Feature {quoted(name)}: {text}"
+        profile = profiles.get(spec.columns[0], {}) if spec.columns else {}
+        if isinstance(op, Log1p) and (least := profile.get("min", 0)) <= -1:
+            yield (
+                f"Feature {quoted(name)}: log1p takes values of -1 or less as missing, and "
+                f"{_where(TRAIN, manifest)} goes down to {least:g}. To keep them, put "
+                "clip: {min: 0} first."
+            )
 
 
 def _unknown_keys(manifest: Manifest, statistics: Statistics) -> Iterator[str]:

@@ -54,12 +54,8 @@ class Op(Options):
     takes_vectors: ClassVar[bool] = False
     makes_ids: ClassVar[Literal["tokens", "buckets", "codes"] | None] = None
     """What its ids stand for. For tokens, it fits the same values as `vocabulary`."""
-    reads_as: ClassVar[Literal["category", "amount", "text"] | None] = None
-    """How the report should profile a column that it reads."""
     missing_becomes: ClassVar[Literal["missing", "fill", "value"]] = "missing"
     """A fill changes nothing but missing values. A value is an id of its own, or an empty list."""
-    shown: ClassVar[tuple[str, ...] | None] = None
-    """The fitted values that `describe` shows; by default all."""
     replaces_values: ClassVar[bool] = False
     """Whether its result is another quantity than its input, as a count is. Decoding ends here."""
     refit_keeps_meaning: ClassVar[bool] = False
@@ -71,8 +67,6 @@ class Op(Options):
     pads: ClassVar[bool] = False
     is_for_chains: ClassVar[bool] = True
     """False for an op that a key of the job file stands for, such as `expr`."""
-    only_describes: ClassVar[bool] = False
-    """Whether it never runs, and only tells what a preprocessing_fn did."""
 
     def result(self, given: ValueType) -> ValueType:
         """The type that comes out. Raises WrongInput if `given` can't go in."""
@@ -118,17 +112,9 @@ class Op(Options):
         """The fitted values as `Output.fitted` gives them."""
         return copy.deepcopy(dict(fitted))
 
-    def describe_options(self, options: Mapping[str, Any]) -> str:
-        return ", ".join(f"{key}={brief(value)}" for key, value in options.items())
-
     def describe(self, fitted: Mapping[str, Any]) -> str:
         """The fitted values in a few words, for `inspect` and the report."""
-        keys = [key for key in self.shown or fitted if key in fitted]
-        return ", ".join(f"{key.replace('_', ' ')} {brief(fitted[key])}" for key in keys)
-
-    def warning(self, profile: Mapping[str, Any], where: str) -> str | None:
-        """What a user should know when the op gets a column with this profile."""
-        return None
+        return ", ".join(f"{key.replace('_', ' ')} {brief(value)}" for key, value in fitted.items())
 
     def why_optional(self) -> str | None:
         """For an error, if its result can be missing where no input is."""

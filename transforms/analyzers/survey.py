@@ -113,7 +113,7 @@ class Survey:
         return {key: each for key, each in self.analyzers.items() if each.phase == phase}
 
     def column_uses(self) -> dict[str, set[str]]:
-        """For the report, as an op's `reads_as`."""
+        """For the report: whether an analyzer takes a column for a category or for an amount."""
         uses: dict[str, set[str]] = {}
         for key, columns in self.columns.items():
             if len(columns) == 1:

@@ -33,7 +33,6 @@ class Bucketize(PerKeyOp):
     name = "bucketize"
     shorthand = "buckets"
     makes_ids = "buckets"
-    shown = ("boundaries",)
     missing_becomes = "value"
     buckets: int | None = option(None, "How many quantiles.", minimum=2, maximum=10_000)
     boundaries: tuple[int | float, ...] = ()
@@ -104,9 +103,8 @@ def _lowered(boundary: Any) -> Any:
 
 @dataclass(frozen=True)
 class FunctionBuckets(Op):
-    """Describes the buckets that a preprocessing_fn made."""
+    """It never runs, and only marks the buckets that a preprocessing_fn made."""
 
     name = "tft.bucketize"
     makes_ids = "buckets"
     is_for_chains = False
-    only_describes = True

@@ -77,7 +77,6 @@ class DatePart(Op):
     shorthand = "part"
     makes_ids = "codes"
     refit_keeps_meaning = True
-    shown = ("changes_of_offset",)
     part: Literal["hour", "weekday", "day", "month", "year"]
     timezone: str | None = option(None, "An IANA name, such as America/Chicago; by default UTC.")
 

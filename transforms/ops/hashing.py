@@ -19,7 +19,6 @@ class Hash(Op):
     name = "hash"
     shorthand = "buckets"
     makes_ids = "codes"
-    reads_as = "category"
     missing_becomes = "value"
     buckets: int = option(doc="How many ids.", minimum=1)
 
@@ -42,7 +41,6 @@ class Cross(Op):
     name = "cross"
     shorthand = "buckets"
     makes_ids = "codes"
-    reads_as = "category"
     missing_becomes = "value"
     joins_columns = True
     buckets: int = option(doc="How many ids.", minimum=1)

@@ -1,6 +1,5 @@
 """Ops that bound or compress numbers."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -76,11 +75,3 @@ class Log1p(Op):
 
     def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
         return np.expm1(values.astype(np.float64))
-
-    def warning(self, profile: Mapping[str, Any], where: str) -> str | None:
-        if profile.get("min", 0) > -1:
-            return None
-        return (
-            f"log1p takes values of -1 or less as missing, and {where} goes down to "
-            f"{profile['min']:g}. To keep them, put clip: {{min: 0}} first."
-        )

@@ -6,15 +6,17 @@ import importlib
 import pkgutil
 from collections.abc import Mapping
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import Any
 
 from ...schemas.errors import JobError
 from ...schemas.manifest import FeatureSpec, FittedOp, PluginTraits
 from ...schemas.op import ImpliedOps, Op
 from ...schemas.options import key_of
+from .bucketize import FunctionBuckets
 from .expr import Expr, FunctionOutput
 from .keyed.counts import Balanced
 from .keyed.lookup import Lookup
+from .vocabulary import FunctionVocabulary
 
 Ops = Mapping[str, type[Op]]
 
@@ -67,7 +69,7 @@ def restore(saved: FittedOp, plugins: Ops | None = None) -> Op:
 
 def is_made_by_ops(spec: FeatureSpec) -> bool:
     """Otherwise it is a column as it is, or an output of the preprocessing_fn."""
-    return any(not restore(op).only_describes for op in spec.ops)
+    return any(not isinstance(restore(op), FunctionBuckets | FunctionVocabulary) for op in spec.ops)
 
 
 def last_making(spec: FeatureSpec, *ids: str) -> FittedOp | None:
@@ -93,11 +95,6 @@ def first_id(spec: FeatureSpec) -> int:
 
 
 class _StandIn(Op):
-    description: ClassVar[str]
-
-    def describe(self, fitted: Mapping[str, Any]) -> str:
-        return self.description
-
     def invert(self, values: Any, fitted: Any) -> Any:
         raise JobError(
             f"{self.name} comes from a plug-in, which an output doesn't hold. To decode it, open "

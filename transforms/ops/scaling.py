@@ -93,7 +93,6 @@ class ZScore(_Scaling):
     """Scales to mean 0 and population standard deviation 1."""
 
     name = "z_score"
-    shown = ("mean", "std")
 
     def origin(self, table: pa.Table) -> np.ndarray:
         return _mean(table)
@@ -107,7 +106,6 @@ class MinMax(_Scaling):
     """Maps train's range onto 0..1."""
 
     name = "min_max"
-    shown = ("min", "max")
 
     def origin(self, table: pa.Table) -> np.ndarray:
         return (table["min"].to_numpy() - _offset(table)).astype(float)
@@ -118,8 +116,6 @@ class MinMax(_Scaling):
 
 @dataclass(frozen=True)
 class _ByQuantiles(Op):
-    reads_as = "amount"
-
     def result(self, given: ValueType) -> ValueType:
         needs.number(given)
         return given.with_base("float")
@@ -156,7 +152,6 @@ class QuantileScale(_ByQuantiles):
     """A value's rank in train, from 0 to 1. Equal values get the middle of their ranks."""
 
     name = "quantile_scale"
-    shown = ("min", "median", "max", "points")
 
     def fit(self, summary: Distribution) -> dict[str, Any]:
         """Each point is a value, with the first and the last rank that it has."""

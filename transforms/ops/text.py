@@ -121,7 +121,6 @@ class Tokenize(Op):
     """The words: runs of letters, marks, digits and _, in any script."""
 
     name = "tokenize"
-    reads_as = "text"
     works_by_word = True
     missing_becomes = "value"
 

@@ -75,7 +75,6 @@ class Tfidf(_OfIds):
     """count / length, times log((1 + documents) / (1 + documents with the id)) + 1."""
 
     name = "tfidf"
-    shown = ("documents",)
 
     def result(self, given: ValueType) -> ValueType:
         needs.flat_list(given)

@@ -37,8 +37,6 @@ class Vocabulary(Op):
     name = "vocabulary"
     shorthand = "top_k"
     makes_ids = "tokens"
-    reads_as = "category"
-    shown = ("size", "distinct", "first_tokens")
     top_k: int | None = option(None, "Keep this many of the most frequent.", minimum=1)
     min_count: int | None = option(None, "Keep tokens seen at least this often.", minimum=1)
     oov_buckets: int | None = option(None, "Ids for unseen tokens; 1 by default.", minimum=0)
@@ -166,8 +164,7 @@ class _SharedVocabulary(Vocabulary):
 
 @dataclass(frozen=True)
 class FunctionVocabulary(Vocabulary):
-    """Describes ids that a preprocessing_fn took from a vocabulary."""
+    """It never runs, and only marks the ids that a preprocessing_fn took from a vocabulary."""
 
     name = "tft.vocabulary"
     is_for_chains = False
-    only_describes = True

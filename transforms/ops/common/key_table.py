@@ -95,7 +95,6 @@ def with_row_0(first: Any, rest: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class PerKeyOp(KeyTableOp):
-    reads_as = "amount"
     per: str | None = field(
         default=None, kw_only=True, metadata={"description": "Fit for each value of this column."}
     )
@@ -109,10 +108,6 @@ class PerKeyOp(KeyTableOp):
             return fitted
         keys, entries = summary.by_key.result()
         return fitted | table_assets(keys, self.fit_keys(len(keys), entries))
-
-    def describe(self, fitted: Mapping[str, Any]) -> str:
-        keys = fitted.get("keys", len(fitted.get("per", ())))
-        return super().describe(fitted) + (f", and for each of {keys:,} keys" if self.per else "")
 
     def fit_overall(self, summary: Any) -> dict[str, Any]:
         raise NotImplementedError

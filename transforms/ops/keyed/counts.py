@@ -1,10 +1,8 @@
 """Ops by how often train has each value."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ....schemas.errors import brief, counted
 from ....schemas.value_type import ValueType
 from ....summaries.by_key import CountByKey
 from ....summaries.summary import Summary
@@ -26,7 +24,6 @@ class Count(KeyTableOp):
     """How often train has the value; 0 if it is unseen. Missing is a value of its own."""
 
     name = "count"
-    reads_as = "category"
     missing_becomes = "value"
     replaces_values = True
     observes_missing = True
@@ -46,16 +43,12 @@ class Count(KeyTableOp):
     def apply(self, x: Values, fitted: Fitted) -> Values:
         return _looked_up(x, fitted, "count", 0)
 
-    def describe(self, fitted: Mapping[str, Any]) -> str:
-        return f"{counted(fitted['keys'], 'value')}, largest count {fitted['largest']:,}"
-
 
 @dataclass(frozen=True)
 class Balanced(KeyTableOp):
     """rows / (classes * rows of this class), so that each class weighs the same in train."""
 
     name = "balanced"
-    reads_as = "category"
     replaces_values = True
     is_for_chains = False
 
@@ -75,7 +68,3 @@ class Balanced(KeyTableOp):
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
         return _looked_up(x, fitted, "weight", 1.0)
-
-    def describe(self, fitted: Mapping[str, Any]) -> str:
-        low, high = map(brief, fitted["range"])
-        return f"weights from {low} to {high}, for {fitted['keys']:,} classes"

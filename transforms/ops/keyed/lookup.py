@@ -1,6 +1,5 @@
 """A column of a side table, by each row's key."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +9,7 @@ import pyarrow.compute as pc
 
 from ....columns.arrays import as_tokens, list_parts, to_bool_array
 from ....columns.tensors import to_tensor
-from ....schemas.errors import InvalidSetting, counted, quoted
+from ....schemas.errors import InvalidSetting, quoted
 from ....schemas.lazy import Tensor, tf
 from ....schemas.value_type import ValueType
 from ...fitted import Fitted
@@ -24,7 +23,6 @@ class Lookup(KeyTableOp):
 
     name = "lookup"
     makes_ids = "codes"
-    reads_as = "category"
     replaces_values = True
     refit_keeps_meaning = True
     is_for_chains = False
@@ -87,9 +85,3 @@ class Lookup(KeyTableOp):
 
     def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
         return values
-
-    def describe_options(self, options: Mapping[str, Any]) -> str:
-        return quoted(f"{self.table}.{self.column}")
-
-    def describe(self, fitted: Mapping[str, Any]) -> str:
-        return counted(fitted["keys"], "key")

@@ -1,13 +1,13 @@
 """A value's mean target. A row of train gets it from the other folds, so never sees its own."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ....schemas.errors import InvalidSetting, brief, counted, quoted
+from ....schemas.errors import InvalidSetting, quoted
 from ....schemas.lazy import Tensor, tf
 from ....schemas.op import Extent, Op
 from ....schemas.options import option
@@ -35,7 +35,6 @@ class TargetEncode(KeyTableOp):
 
     name = "target_encode"
     shorthand = "target"
-    reads_as = "category"
     missing_becomes = "value"
     replaces_values = True
     observes_missing = True
@@ -112,7 +111,3 @@ class TargetEncode(KeyTableOp):
         """For each row, 0 at its fold and 1 elsewhere. A row with the hash -1 is in no fold."""
         folds = tf.where(hashes < 0, hashes, hashes % self.folds)
         return 1 - tf.one_hot(folds, self.folds, dtype=tf.float64)
-
-    def describe(self, fitted: Mapping[str, Any]) -> str:
-        values = counted(fitted["keys"], "value")
-        return f"prior {brief(fitted['prior'])}, {values}; train's rows are encoded out of fold"
