@@ -19,7 +19,7 @@ from ..schemas.job_file.document import parse_document
 from ..storage.locate import locate
 from ..storage.location import os_errors_explained
 from . import printing
-from .progress import shown_progress
+from .printing import shown_progress
 
 
 def demo_data(arguments: Namespace) -> None:

@@ -28,10 +28,9 @@ from ..sources.file_search import as_tables, find_files, source_of
 from ..sources.image_folder import class_of, label_warning
 from ..sources.names import folded
 from ..sources.registry import formats
-from .draft import Draft
+from .draft import IMAGE_SIDE, Draft, add_features, add_label
 from .guessing import Guess, guess_column, missing_words_in
 from .sampling import Sample, sample_files
-from .usual_ops import IMAGE_SIDE, add_features, add_label
 
 _SPELLING_ROWS = 5000
 _SAMPLE_IMAGES = 50

@@ -15,7 +15,7 @@ from ..storage.disk import LocalPath
 from ..storage.locate import Path, locate
 from ..storage.location import Location, os_errors_explained
 from ..storage.nesting import check_outside
-from ..storage.publishing.publisher import check_target
+from ..storage.publishing import check_target
 from ..transforms.evaluation import refuse_if_too_wide
 from ..transforms.user_code.first_trace import check_names, first_trace, unusual_inputs
 from ..transforms.user_code.function import UserFunction, find_module

@@ -12,8 +12,7 @@ from ..schemas.job import Job
 from ..sources.file_search import SourceFiles
 from ..storage.locate import Path, locate
 from ..storage.outputs import OutputFiles
-from ..storage.publishing import publishing
-from ..storage.publishing.publisher import Publisher
+from ..storage.publishing import Publisher, publishing
 from ..transforms.ops.registry import is_built_in
 from ..transforms.user_code.function import UserFunction
 from ..transforms.user_code.plugins import Plugin, plugin_errors_explained

@@ -1,4 +1,8 @@
-"""Warnings from the written rows: copies of train's in other splits, and a label that leaks."""
+"""Warnings from samples of the written rows.
+
+They find copies of train's rows in other splits, a label that train is sorted by, and a feature
+that gives the label away.
+"""
 
 from __future__ import annotations
 
@@ -28,11 +32,68 @@ _MOST_TURNS = 0.01
 _UNEVEN, _UNEVEN_IF_SORTED = 0.1, 0.005
 """Shares of a label's variance that lie between one buffer's worth of rows and the others."""
 _MOST_BINS = 10
-_TELLING = 0.1
+_LEAKING_SHARE = 0.1
+"""A column that explains more of a label's variance gives the label away."""
+
+
+class LeakageCollector:
+    """Takes the samples from each batch that is written."""
+
+    def __init__(
+        self, rows: RowSettings, labels: Mapping[str, FeatureSpec], by_split: Counter[str]
+    ) -> None:
+        self._all_rows, self._train_rows = by_split.total(), by_split[TRAIN]
+        self._labels = {n: spec.columns for n, spec in labels.items() if spec.layout == "dense"}
+        splits = rows.splits
+        self._has_images = rows.reading.has_images
+        # Copies of an image are in files of different names.
+        unlike = (splits.column, "path" if self._has_images else None)
+        may_cross = self._train_rows < self._all_rows and not (splits.by or splits.time)
+        self._compared = [name for name in rows.schema if may_cross and name not in unlike]
+
+    def add(
+        self, samples: LeakageSamples, batch: Batch, fields: Mapping[str, Mapping[str, Field]]
+    ) -> None:
+        if columns := [batch.columns[name] for name in self._compared]:
+            hashes = batch.key_hashes
+            if hashes is None or self._has_images:
+                hashes = hash_rows(map(plain, columns), len(batch), 0)
+            split = str(batch.split)
+            samples.hashed.append(HashedRows.sampled(split, columns, hashes, self._all_rows))
+        for name, made_from in self._labels.items() if batch.split == TRAIN else ():
+            own = {column: plain(batch.columns[column]) for column in made_from}
+            label = LabelBatch.of(fields[name][name], own, len(batch), self._train_rows)
+            samples.labels.setdefault(name, []).append(label)
+
+
+@dataclass
+class LeakageSamples:
+    """Its size hardly grows with the data, as the samples get thinner."""
+
+    hashed: list[HashedRows] = field(default_factory=list)
+    labels: dict[str, list[LabelBatch]] = field(default_factory=dict)
+
+    @classmethod
+    def joined(cls, parts: Iterable[LeakageSamples]) -> LeakageSamples:
+        whole = cls()
+        for part in parts:
+            whole.hashed += part.hashed
+            for name, batches in part.labels.items():
+                whole.labels.setdefault(name, []).extend(batches)
+        return whole
+
+    def warnings(self, manifest: Manifest, is_shuffled: bool) -> Iterator[str]:
+        yield from leak_warnings(manifest, self.labels)
+        by_hash = "fractions" in (manifest.job.get("splits") or {})
+        yield from overlap_warnings(self.hashed, manifest.rows.written, by_hash)
+        if not (is_shuffled or manifest.applied):
+            yield from order_warnings(manifest, self.labels)
 
 
 @dataclass(frozen=True)
 class HashedRows:
+    """The distinct rows of a split that have a low hash, so that every copy of one is here."""
+
     split: str
     hashes: np.ndarray
     counts: np.ndarray
@@ -153,20 +214,22 @@ def order_warnings(manifest: Manifest, labels: Mapping[str, Sequence[LabelBatch]
 def leak_warnings(manifest: Manifest, labels: Mapping[str, Sequence[LabelBatch]]) -> Iterator[str]:
     """A target is not among a feature's columns, as no row is encoded with its own."""
     used = manifest.columns_of(manifest.inputs)
-    telling = {
+    leaking = {
         column
         for name in manifest.label
-        for column in _telling(manifest.features[name].columns, used, labels.get(name, ()))
+        for column in _leaking_columns(manifest.features[name].columns, used, labels.get(name, ()))
     }
     for name, spec in manifest.inputs.items():
-        if columns := [column for column in spec.columns if column in telling]:
+        if columns := [column for column in spec.columns if column in leaking]:
             yield (
                 f"Feature {quoted(name)} is made from column{'s' * (len(columns) > 1)} "
                 f"{listed(columns)}, as the label is, and may leak it."
             )
 
 
-def _telling(columns: Sequence[str], used: set[str], batches: Sequence[LabelBatch]) -> list[str]:
+def _leaking_columns(
+    columns: Sequence[str], used: set[str], batches: Sequence[LabelBatch]
+) -> list[str]:
     """Of a label such as tips > 0.2 * fare, `tips` gives much away, and `fare` is a fair input.
 
     Among those that tell much, the first is taken, as an expression starts with its subject. If
@@ -178,7 +241,7 @@ def _telling(columns: Sequence[str], used: set[str], batches: Sequence[LabelBatc
             name: _explained(label, pa.concat_arrays([batch.columns[name] for batch in batches]))
             for name in columns
         }
-        if (best := max(strengths.values())) > _TELLING:
+        if (best := max(strengths.values())) > _LEAKING_SHARE:
             return [name for name in columns if strengths[name] > best / 3][:1]
     return list(columns) if used.issuperset(columns) else []
 
@@ -201,55 +264,3 @@ def _explained(label: np.ndarray, column: pa.Array) -> float:
 def _ranks(values: np.ndarray) -> np.ndarray:
     """From 0 up to 1."""
     return np.searchsorted(np.sort(values), values) / len(values)
-
-
-@dataclass
-class LeakageSamples:
-    """Its size hardly grows with the data, as the samples get thinner."""
-
-    hashed: list[HashedRows] = field(default_factory=list)
-    labels: dict[str, list[LabelBatch]] = field(default_factory=dict)
-
-    @classmethod
-    def joined(cls, parts: Iterable[LeakageSamples]) -> LeakageSamples:
-        whole = cls()
-        for part in parts:
-            whole.hashed += part.hashed
-            for name, batches in part.labels.items():
-                whole.labels.setdefault(name, []).extend(batches)
-        return whole
-
-    def warnings(self, manifest: Manifest, is_shuffled: bool) -> Iterator[str]:
-        yield from leak_warnings(manifest, self.labels)
-        by_hash = "fractions" in (manifest.job.get("splits") or {})
-        yield from overlap_warnings(self.hashed, manifest.rows.written, by_hash)
-        if not (is_shuffled or manifest.applied):
-            yield from order_warnings(manifest, self.labels)
-
-
-class LeakageCollector:
-    def __init__(
-        self, rows: RowSettings, labels: Mapping[str, FeatureSpec], by_split: Counter[str]
-    ) -> None:
-        self._all_rows, self._train_rows = by_split.total(), by_split[TRAIN]
-        self._labels = {n: spec.columns for n, spec in labels.items() if spec.layout == "dense"}
-        splits = rows.splits
-        self._has_images = rows.reading.has_images
-        # Copies of an image are in files of different names.
-        unlike = (splits.column, "path" if self._has_images else None)
-        may_cross = self._train_rows < self._all_rows and not (splits.by or splits.time)
-        self._compared = [name for name in rows.schema if may_cross and name not in unlike]
-
-    def add(
-        self, samples: LeakageSamples, batch: Batch, fields: Mapping[str, Mapping[str, Field]]
-    ) -> None:
-        if columns := [batch.columns[name] for name in self._compared]:
-            hashes = batch.key_hashes
-            if hashes is None or self._has_images:
-                hashes = hash_rows(map(plain, columns), len(batch), 0)
-            split = str(batch.split)
-            samples.hashed.append(HashedRows.sampled(split, columns, hashes, self._all_rows))
-        for name, made_from in self._labels.items() if batch.split == TRAIN else ():
-            own = {column: plain(batch.columns[column]) for column in made_from}
-            label = LabelBatch.of(fields[name][name], own, len(batch), self._train_rows)
-            samples.labels.setdefault(name, []).append(label)

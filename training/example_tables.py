@@ -14,6 +14,7 @@ from ..columns.arrays import leaves, list_parts
 from ..columns.tfrecord import Field
 from ..schemas.manifest import FeatureSpec
 from ..transforms.images import SIZE_SUFFIX
+from ..transforms.metadata import FEATURE_TYPES, SEQUENCE
 from ..transforms.records import (
     RAGGED_VALUES,
     SPARSE_VALUES,
@@ -22,9 +23,6 @@ from ..transforms.records import (
     row_lengths_key,
 )
 from ..transforms.tables import table_schema, to_batch
-
-_TYPES = {"float32": schema_pb2.FLOAT, "int64": schema_pb2.INT, "string": schema_pb2.BYTES}
-_STEPS = "##SEQUENCE##"
 
 
 class ExampleDecoder:
@@ -35,19 +33,19 @@ class ExampleDecoder:
         self._keys = {n: _keys(n, s) for n, s in features.items() if not has_steps(s, record)}
         wanted = schema_pb2.Schema()
         for key, dtype in (pair for keys in self._keys.values() for pair in keys.items()):
-            wanted.feature.add(name=key, type=_TYPES[dtype])
+            wanted.feature.add(name=key, type=FEATURE_TYPES[dtype])
         if with_steps := [name for name in features if name not in self._keys]:
-            steps = wanted.feature.add(name=_STEPS, type=schema_pb2.STRUCT).struct_domain
+            steps = wanted.feature.add(name=SEQUENCE, type=schema_pb2.STRUCT).struct_domain
             for name in with_steps:
-                steps.feature.add(name=name, type=_TYPES[features[name].dtype])
-        self._decoder = SequenceExamplesToRecordBatchDecoder(_STEPS, wanted.SerializeToString())
+                steps.feature.add(name=name, type=FEATURE_TYPES[features[name].dtype])
+        self._decoder = SequenceExamplesToRecordBatchDecoder(SEQUENCE, wanted.SerializeToString())
 
     def __call__(self, records: list[bytes]) -> pa.RecordBatch:
         parsed = self._decoder.DecodeBatch(records)
         fields = {
             name: {key: _field(parsed[key]) for key in self._keys[name]}
             if name in self._keys
-            else _step_fields(name, spec, parsed[_STEPS].field(name))
+            else _step_fields(name, spec, parsed[SEQUENCE].field(name))
             for name, spec in self._features.items()
         }
         return to_batch(fields, self._features, self._schema, len(records))

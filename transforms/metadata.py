@@ -15,8 +15,8 @@ from .ops.registry import is_made_by_ops, last_making
 from .raw import raw_dtype
 from .records import RAGGED_VALUES, has_steps, row_lengths_key
 
-_TYPES = {"float32": schema_pb2.FLOAT, "int64": schema_pb2.INT, "string": schema_pb2.BYTES}
-_SEQUENCE = "##SEQUENCE##"
+FEATURE_TYPES = {"float32": schema_pb2.FLOAT, "int64": schema_pb2.INT, "string": schema_pb2.BYTES}
+SEQUENCE = "##SEQUENCE##"
 
 
 def raw_specs(schema: Mapping[str, ValueType]) -> dict[str, FeatureSpec]:
@@ -51,13 +51,13 @@ def describe_sequences(features: Mapping[str, FeatureSpec], record: str, folder:
     lists = {name: spec for name, spec in features.items() if has_steps(spec, record)}
     file = folder / "schema.pbtxt"
     schema = text_format.Parse(file.read(), schema_pb2.Schema())
-    if not lists or any(feature.name == _SEQUENCE for feature in schema.feature):
+    if not lists or any(feature.name == SEQUENCE for feature in schema.feature):
         return
     context = [feature for feature in schema.feature if feature.name.partition("$")[0] not in lists]
     described = schema_pb2.Schema(feature=context)
-    sequence = described.feature.add(name=_SEQUENCE, type=schema_pb2.STRUCT).struct_domain
+    sequence = described.feature.add(name=SEQUENCE, type=schema_pb2.STRUCT).struct_domain
     for name, spec in sorted(lists.items()):
-        _set_domain(sequence.feature.add(name=name, type=_TYPES[spec.dtype]), spec)
+        _set_domain(sequence.feature.add(name=name, type=FEATURE_TYPES[spec.dtype]), spec)
     file.write(text_format.MessageToString(described).encode())
 
 
@@ -82,10 +82,10 @@ def _add(schema: Any, name: str, spec: FeatureSpec) -> None:
     if spec.layout == "dense":
         feature = _add_dense(schema, name, spec.dtype, spec.shape)
     elif spec.layout == "list":
-        feature = schema.feature.add(name=name, type=_TYPES[spec.dtype])
+        feature = schema.feature.add(name=name, type=FEATURE_TYPES[spec.dtype])
         _representation(schema, name).varlen_sparse_tensor.column_name = name
     else:
-        feature = schema.feature.add(name=name + RAGGED_VALUES, type=_TYPES[spec.dtype])
+        feature = schema.feature.add(name=name + RAGGED_VALUES, type=FEATURE_TYPES[spec.dtype])
         lengths = schema.feature.add(name=row_lengths_key(name, 1), type=schema_pb2.INT)
         ragged = _representation(schema, name).ragged_tensor
         ragged.feature_path.step.append(feature.name)
@@ -100,7 +100,7 @@ def _set_domain(feature: Any, spec: FeatureSpec) -> None:
 
 
 def _add_dense(schema: Any, name: str, dtype: str, shape: Iterable[int | None]) -> Any:
-    feature = schema.feature.add(name=name, type=_TYPES[dtype])
+    feature = schema.feature.add(name=name, type=FEATURE_TYPES[dtype])
     feature.presence.min_fraction = 1.0
     feature.shape.SetInParent()
     for size in shape:

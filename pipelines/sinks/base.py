@@ -155,5 +155,6 @@ class PieceWriter:
             places = np.argsort(order)
             sampled = {int(places[row]): name for row, name in sampled.items()}
         writer.close()
-        about = (self._rows, self.size, writer.size, writer.crc)
-        return Piece(self._split, self._data, *about, sampled)
+        return Piece(
+            self._split, self._data, self._rows, self.size, writer.size, writer.crc, sampled
+        )

@@ -20,7 +20,7 @@ from ...schemas.value_type import ValueType
 from ...storage.disk import LocalPath
 from ...storage.location import Location
 from ...transforms.analyzers.survey import Survey
-from ...transforms.analyzers.tracing import Analyzed, FunctionTracer, described
+from ...transforms.analyzers.tracing import Analyzed, FunctionTracer, describe_outputs
 from ...transforms.evaluation import (
     Features,
     function_outputs,
@@ -65,7 +65,7 @@ class FunctionGraph:
         cls, folder: Location, local: str, graph: TracedTransform, survey: Survey, found: Analyzed
     ) -> FunctionGraph:
         """`local` has the same files."""
-        return cls(folder, described(LocalPath(local), graph, survey, found), graph.digest())
+        return cls(folder, describe_outputs(LocalPath(local), graph, survey, found), graph.digest())
 
     def loaded(self, scratch: str) -> SavedTransform:
         return SavedTransform((self.folder / GRAPH).on_disk(scratch))

@@ -11,7 +11,7 @@ import functools
 import pickle
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +29,8 @@ from ...transforms.raw import rows_per_call
 from .stage import Artifact
 
 _ROW_ARRAYS = ("rows", "fold_hashes", "key_hashes")
+_IN_INDEX = ("split", "part_starts", "rows_per_call", "sample_ids", "pixels")
+"""The fields of a batch that don't grow with its rows."""
 
 
 @dataclass(frozen=True)
@@ -71,11 +73,7 @@ class _Stored(NamedTuple):
     """Its place among the batches that reading the range gives."""
     start: int
     end: int
-    split: str | None
-    part_starts: np.ndarray
-    rows_per_call: int
-    sample_ids: Mapping[int, str]
-    pixels: Mapping[str, str]
+    fields: dict[str, Any]
 
 
 class _Index(NamedTuple):
@@ -96,8 +94,8 @@ class RangeWriter:
             stream.write_batch(table)
         self._file.write(data := sink.getvalue())
         start, self._size = self._size, self._size + len(data)
-        about = (batch.split, batch.part_starts, batch.rows_per_call, batch.sample_ids)
-        self.index.batches.append(_Stored(number, start, self._size, *about, batch.pixels))
+        fields = {name: getattr(batch, name) for name in _IN_INDEX}
+        self.index.batches.append(_Stored(number, start, self._size, fields))
 
 
 @dataclass(frozen=True)
@@ -126,21 +124,17 @@ class ParsedRange:
         if self.may_have_changed:
             source.read_again()
         ledger.add(index.ledger)
-        for stored in (stored for stored in index.batches if only in (None, stored.split)):
+        for stored in (each for each in index.batches if only in (None, each.fields["split"])):
             table = pa.ipc.open_stream(self.file.read(stored.start, stored.end)).read_next_batch()
             arrays = dict(zip(table.schema.names, table.columns, strict=True))
-            rows, folds, keys = (
-                arrays.pop(name).to_numpy() if name in arrays else None for name in _ROW_ARRAYS
-            )
-            assert rows is not None
+            own = {name: arrays.pop(name).to_numpy() for name in _ROW_ARRAYS if name in arrays}
             yield ParsedBatch(
-                {name[1:]: array for name, array in arrays.items()},
-                rows.astype(np.int64),
-                stored.split,
-                functools.partial(source.origin, stored.number),
-                functools.partial(source.cells, stored.number),
-                *(stored.part_starts, folds, keys),
-                *(stored.rows_per_call, stored.sample_ids, stored.pixels),
+                columns={name[1:]: array for name, array in arrays.items()},
+                rows=own.pop("rows").astype(np.int64),
+                origin=functools.partial(source.origin, stored.number),
+                cells=functools.partial(source.cells, stored.number),
+                **own,
+                **stored.fields,
             )
 
 

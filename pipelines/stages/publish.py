@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...schemas.manifest import Manifest
-from ...storage.publishing.in_store import StorePublisher
-from ...storage.publishing.publisher import Publisher
+from ...storage.publishing import Publisher, StorePublisher
 from ..sinks.predictions import Predictions
 from .stage import Artifact, Chain, ParallelStage, Stage, is_completion_marker
 

@@ -15,7 +15,7 @@ from ...storage.disk import LocalPath, Scratch
 from ...storage.location import Location
 from ...storage.nesting import check_holds_none, check_outside
 from ...storage.outputs import OutputFiles
-from ...storage.publishing.on_disk import swap_in
+from ...storage.publishing import swap_in
 from .model_files import check_stamp, load_model, local_file, stamp_of, warn_if_older
 from .other_backends import write_under_tensorflow
 from .saved_model import Blueprint

@@ -12,7 +12,7 @@ import skewless
 from skewless.pipelines.runners.runner import Runner
 from skewless.transforms.analyzers import tft_internals
 from skewless.transforms.analyzers.combined import KeyedAccumulators, KeyedSketches
-from skewless.transforms.analyzers.survey import WATCH, Dependencies, survey
+from skewless.transforms.analyzers.survey import INPUT_CHECK, Dependencies, survey
 from support import scalars, snapshot, stored, write_csv
 
 
@@ -183,7 +183,7 @@ def surveyed(function, tmp_path):
 
     graph = tft_internals.trace(recording, specs, str(tmp_path))
     found = survey(graph, Dependencies(graph, raw), outputs, wants_beam=False)
-    return [analyzer for key, analyzer in found.analyzers.items() if not key.endswith(WATCH)]
+    return [analyzer for key, analyzer in found.analyzers.items() if not key.endswith(INPUT_CHECK)]
 
 
 def test_a_trace_gives_each_analyzer_its_pass_its_call_and_its_columns(tmp_path):

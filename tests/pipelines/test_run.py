@@ -18,7 +18,6 @@ from skewless.pipelines.runners.options import RunnerOptions
 from skewless.pipelines.runners.runner import Runner
 from skewless.pipelines.sinks import base
 from skewless.pipelines.stages import merge, shard_plan, write
-from skewless.storage.publishing import on_disk
 from support import (
     SKEWLESS,
     command,
@@ -232,7 +231,7 @@ def test_every_stage_can_be_finished_twice(tmp_path, monkeypatch, can_exchange):
 
     monkeypatch.setattr(Worker, "finish", twice)
     if not can_exchange:
-        monkeypatch.setattr(on_disk, "exchange", lambda *_: False)
+        monkeypatch.setattr("skewless.storage.publishing.exchange", lambda *_: False)
     skewless.run(numbers_job(tmp_path, 5))
     output = skewless.run(numbers_job(tmp_path, 6), overwrite=True)
     assert scalars(output, "n") == list(range(6))

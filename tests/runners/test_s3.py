@@ -111,7 +111,7 @@ class Died(OSError):
 )
 def test_an_overwrite_that_dies_leaves_a_whole_output(s3, home, monkeypatch, method, calls, rows):
     """It dies at one point of publishing after another, with no chance to clean up."""
-    from skewless.storage.publishing.in_store import StorePublisher
+    from skewless.storage.publishing import StorePublisher
 
     job = trips_job(f"{home}/in", f"{home}/out")
     job["output"]["shards"] = 3
@@ -143,7 +143,7 @@ def test_an_overwrite_that_dies_leaves_a_whole_output(s3, home, monkeypatch, met
 
 def test_publishing_can_be_tried_again(s3, home, monkeypatch):
     """A first run, which may overwrite nothing, has each step done twice."""
-    from skewless.storage.publishing.in_store import StorePublisher
+    from skewless.storage.publishing import StorePublisher
 
     for name in ("begin", "copy", "commit"):
         step = getattr(StorePublisher, name)

@@ -13,7 +13,7 @@ import pytest
 import skewless
 from skewless.pipelines.stages.scan import Scan
 from skewless.storage.disk import LocalPath
-from skewless.storage.publishing import on_disk, publishing
+from skewless.storage.publishing import publishing
 from support import (
     command,
     numbers_job,
@@ -35,7 +35,7 @@ def test_a_folder_that_is_not_an_output_is_never_replaced(tmp_path, name):
 
 
 def test_an_output_comes_back_if_a_run_died_between_two_renames(tmp_path, monkeypatch):
-    monkeypatch.setattr(on_disk, "exchange", lambda *_: False)
+    monkeypatch.setattr("skewless.storage.publishing.exchange", lambda *_: False)
     skewless.run(numbers_job(tmp_path, 5))
     assert skewless.run(numbers_job(tmp_path, 6), overwrite=True).splits == {"train": 6}
     (tmp_path / ".out.skewless-0123abcd").mkdir()
@@ -68,7 +68,7 @@ from skewless.cli.main import console
 from skewless.pipelines.sinks import base
 from skewless.pipelines.stages import merge, plan, save_graph, scan
 from skewless.pipelines.stages.describe import Describe
-from skewless.storage.publishing import on_disk
+from skewless.storage import publishing
 os.chdir(folder)
 os.dup2(os.open("stderr", os.O_WRONLY | os.O_CREAT), 2)
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -77,7 +77,7 @@ owner, name = {
     "plan": (plan.Plan, "run"), "scan": (scan.Scan, "run"), "fit": (merge.Merge, "run"),
     "graph": (save_graph.SaveGraph, "make"), "write": (base.PieceWriter, "add"),
     "shards": (base.Writer, "add"), "report": (Describe, "make"),
-    "publish": (on_disk, "exchange"),
+    "publish": (publishing, "exchange"),
 }[phase]
 original = getattr(owner, name)
 def paused(*arguments):

@@ -17,8 +17,7 @@ import pyarrow.compute as pc
 from ...columns import wire
 from ...columns.arrays import as_tokens
 from ...summaries.tokens import Counts
-from .analyzer import Analyzer, Column
-from .vocabulary import VocabularyFile, number_texts
+from .analyzer import Analyzer, Column, VocabularyFile, number_texts
 
 _LEAST_PENDING_ROWS = 1 << 16
 _VALUES_WORTH_A_SKETCH = 512

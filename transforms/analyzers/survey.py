@@ -11,15 +11,13 @@ from ...schemas.errors import JobError, quoted
 from ...schemas.lazy import Tensor, tf
 from ..raw import flat_values
 from ..saved import calls_python, columns_by_op
-from .analyzer import Analyzer
+from .analyzer import Analyzer, InputCheck, VocabularyFile
 from .tft_internals import TracedAnalyzer, analyzers_in, id_ranges
-from .traps import Watch
-from .vocabulary import VocabularyFile
 
 _VALUES_INPUT = {"Identity": 0, "Reshape": 0, "Squeeze": 0, "ExpandDims": 0, "SparseToDense": 2}
 """Ops that only move values, and the input that has them."""
-WATCH = "$watch"
-"""After an analyzer's key, for the Watch on its input."""
+INPUT_CHECK = "$check"
+"""After an analyzer's key, for its InputCheck."""
 
 
 def components(value: Any) -> list[Tensor]:
@@ -90,7 +88,7 @@ class Ids:
 @dataclass
 class Survey:
     analyzers: dict[str, Analyzer[Any]] = field(default_factory=dict)
-    """By key, those for our own scans. With `uses_beam`, only the watches of the first pass."""
+    """By key, those for our own scans. With `uses_beam`, only the first pass's input checks."""
     results: dict[str, Result] = field(default_factory=dict)
     """By the name of the stand-in."""
     columns: dict[str, tuple[str, ...]] = field(default_factory=dict)
@@ -153,10 +151,12 @@ def survey(
             found.files[key] = _with_own_name(each.file, key, str(call), found)
         if not found.uses_beam:
             found.analyzers[key] = each.column_wise(call, phase, found.files.get(key))
-        if (phase == 1 or not found.uses_beam) and (seen := watched(each, dependencies)):
+        if (phase == 1 or not found.uses_beam) and (seen := checked_inputs(each, dependencies)):
             has_positions = seen[0].shape.rank and seen[0].shape[1:].is_fully_defined()
             is_elementwise = bool(each.is_elementwise and has_positions)
-            found.analyzers[key + WATCH] = Watch(call, phase, is_elementwise, each.measures_spread)
+            found.analyzers[key + INPUT_CHECK] = InputCheck(
+                call, phase, is_elementwise, each.measures_spread
+            )
     ranges = id_ranges(graph)
     for name, output in outputs.items():
         if (op := flat_values(output).op) in ranges and (ids := _ids(op, ranges[op][0], found)):
@@ -195,7 +195,7 @@ def _with_own_name(file: VocabularyFile, key: str, call: str, found: Survey) -> 
     return file
 
 
-def watched(analyzer: TracedAnalyzer, dependencies: Dependencies) -> list[Tensor]:
+def checked_inputs(analyzer: TracedAnalyzer, dependencies: Dependencies) -> list[Tensor]:
     """The numbers that an analyzer was called with; then the ints that they round, if they do."""
     if not analyzer.takes_numbers:
         return []

@@ -21,9 +21,8 @@ import numpy as np
 from ...schemas.lazy import LazyModule, Tensor, tf, tft
 from ...schemas.manifest import GRAPH, TRANSFORMED_METADATA
 from ..ops.common.token_files import RECORDS_SUFFIX
-from .analyzer import Analyzer, Call
+from .analyzer import Analyzer, Call, Vocabulary, VocabularyFile
 from .combined import Combined, CombinedByKey, QuantilesByKey
-from .vocabulary import Vocabulary, VocabularyFile
 
 _analyzers: Any = LazyModule("tensorflow_transform.analyzers")
 _annotators: Any = LazyModule("tensorflow_transform.annotators")

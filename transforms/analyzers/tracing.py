@@ -26,11 +26,10 @@ from ..raw import cleaned, raw_signature, raw_tensors, rows_per_call
 from ..saved import TracedTransform
 from ..user_code.function import UserFunction
 from . import tft_internals
-from .analyzer import Analyzer, Column
+from .analyzer import Analyzer, Column, InputCheck
 from .combined import CombinedByKey
-from .survey import WATCH, Dependencies, Ids, Survey, ancestors, components, watched
+from .survey import INPUT_CHECK, Dependencies, Ids, Survey, ancestors, checked_inputs, components
 from .tft_internals import TracedAnalyzer
-from .traps import Watch
 
 _MOST_ROWS = 32_768
 _MOST_ROWS_ADDED_IN_TURN = 8192
@@ -121,8 +120,8 @@ class Phase:
         for each in traced:
             if each.key in self._analyzers:
                 inputs[each.key] = each.unfiltered_inputs(list(ancestors(each.inputs, each.scope)))
-            if each.key + WATCH in self._analyzers:
-                inputs[each.key + WATCH] = watched(each, dependencies)
+            if each.key + INPUT_CHECK in self._analyzers:
+                inputs[each.key + INPUT_CHECK] = checked_inputs(each, dependencies)
         return tf.nest.map_structure(
             lambda x: packed(x) if x.dtype == tf.string else x,
             {key: list(tensors) for key, tensors in inputs.items()},
@@ -147,7 +146,7 @@ class Phase:
 
 
 def _adds_in_turn(analyzer: Analyzer[Any]) -> bool:
-    is_elementwise = isinstance(analyzer, Watch) and analyzer.is_elementwise
+    is_elementwise = isinstance(analyzer, InputCheck) and analyzer.is_elementwise
     return is_elementwise or isinstance(analyzer, CombinedByKey)
 
 
@@ -155,7 +154,7 @@ def _column(fetched: Tensor | tuple[Tensor, Tensor]) -> Column:
     return unpacked(*fetched) if isinstance(fetched, tuple) else fetched.numpy()[...]
 
 
-def described(
+def describe_outputs(
     folder: Location, graph: TracedTransform, survey: Survey, analyzed: Analyzed
 ) -> dict[str, FeatureSpec]:
     """`analyzed` has what our own merge fitted, by the analyzer's key."""

@@ -28,7 +28,7 @@ from ....sources import memory
 from ....storage.disk import LocalPath
 from ....summaries.summary import Observed
 from ....summaries.tokens import TokenCounts
-from ....transforms.analyzers.survey import WATCH
+from ....transforms.analyzers.survey import INPUT_CHECK
 from ....transforms.analyzers.tracing import Phase
 from ....transforms.fitted import FittedSteps
 from ....transforms.user_code.plugins import empty_summary, update_in_place
@@ -85,9 +85,9 @@ class Scan(ParallelStage[_Task, _Scanned, Summaries]):
 
     def _keys(self) -> list[str]:
         keys = [key for key, fitting in self.fittings.items() if fitting.scan == self.number]
-        if self.to_analyze:  # a watch is light, so they come last, and the others spread evenly
+        if self.to_analyze:  # the light input checks come last, so that the others spread evenly
             analyzers = self.to_analyze.load().survey.in_phase(self.number)
-            keys += sorted(analyzers, key=lambda key: key.endswith(WATCH))
+            keys += sorted(analyzers, key=lambda key: key.endswith(INPUT_CHECK))
         return keys
 
     def _parsed(self) -> ParsedRanges:
