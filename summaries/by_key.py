@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..columns.arrays import as_tokens, offsets_of, to_bool_array
+from .moments import gap
 from .summary import Observed, Summary
 
 Columns = dict[str, np.ndarray]
@@ -91,14 +92,6 @@ def _summed(columns: Columns, *by: str) -> Columns:
 
 def _reduced(columns: Columns, starts: np.ndarray, by: tuple[str, ...]) -> Columns:
     return {n: c[starts] if n in by else np.add.reduceat(c, starts) for n, c in columns.items()}
-
-
-def gap(high: np.ndarray, low: np.ndarray) -> np.ndarray:
-    """As float64. The difference of two int64 is exact, though it can overflow int64."""
-    difference = high - low
-    return (difference.view(np.uint64) if difference.dtype == np.int64 else difference).astype(
-        float
-    )
 
 
 class CountByKey(ByKey):

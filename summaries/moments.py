@@ -9,6 +9,13 @@ from ..columns.arrays import binary_parts
 from .summary import Observed, Summary
 
 
+def gap(high: np.ndarray, low: np.ndarray) -> np.ndarray:
+    """As float64. The difference of two int64 is exact, though it can overflow int64."""
+    difference = high - low
+    is_int = difference.dtype == np.int64
+    return (difference.view(np.uint64) if is_int else difference).astype(float)
+
+
 class Moments(Summary):
     def __init__(self) -> None:
         self.count = 0
@@ -33,10 +40,7 @@ class Moments(Summary):
             return
         self.count = int(weights.sum())
         self.min, self.max = values.min().item(), values.max().item()
-        above = values - values.min()
-        if above.dtype == np.int64:
-            above = above.view(np.uint64)  # the range of int64 can overflow int64
-        above = above.astype(np.float64)
+        above = gap(values, values.min())
         self.mean_above_min = float((above * weights).sum() / self.count)
         self._squares = float((np.square(above - self.mean_above_min) * weights).sum())
 

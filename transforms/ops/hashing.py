@@ -13,10 +13,7 @@ from .common import needs
 
 
 @dataclass(frozen=True)
-class Hash(Op):
-    """Ids by FarmHash's fingerprint, as tft.hash_strings. A missing value hashes as ""."""
-
-    name = "hash"
+class _Hashing(Op):
     shorthand = "buckets"
     makes_ids = "codes"
     missing_becomes = "value"
@@ -28,6 +25,13 @@ class Hash(Op):
 
     def least_extent(self, inputs: Sequence[Extent]) -> Extent:
         return Extent(ids=self.buckets)
+
+
+@dataclass(frozen=True)
+class Hash(_Hashing):
+    """Ids by FarmHash's fingerprint, as tft.hash_strings. A missing value hashes as ""."""
+
+    name = "hash"
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
         ids = tf.strings.to_hash_bucket_fast(x.unless_missing(x.tokens(), ""), self.buckets)
@@ -35,23 +39,15 @@ class Hash(Op):
 
 
 @dataclass(frozen=True)
-class Cross(Op):
+class Cross(_Hashing):
     """Ids for the combination of several columns. A missing value in any of them hashes as ""."""
 
     name = "cross"
-    shorthand = "buckets"
-    makes_ids = "codes"
-    missing_becomes = "value"
     joins_columns = True
-    buckets: int = option(doc="How many ids.", minimum=1)
 
     def result(self, given: ValueType) -> ValueType:
         needs.single(given)
-        needs.token(given)
-        return given.with_base("int", ids=True)
-
-    def least_extent(self, inputs: Sequence[Extent]) -> Extent:
-        return Extent(ids=self.buckets)
+        return super().result(given)
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
         parts = []

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...schemas.errors import InvalidSetting, quoted
 from ...schemas.lazy import tf
-from ...schemas.op import Extent, Op, WrongInput
+from ...schemas.op import Extent, WrongInput
 from ...schemas.settings import epoch_seconds
 from ...schemas.value_type import ValueType
 from ...summaries.moments import Moments
@@ -17,7 +17,7 @@ from ...summaries.summary import Summary
 from ...summaries.tokens import TokenCounts
 from ..fitted import Fitted
 from ..values import Values
-from .common import needs
+from .common import DecodedAsIs, needs
 
 
 def _filled(x: Values, fill: Any) -> Any:
@@ -27,7 +27,7 @@ def _filled(x: Values, fill: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class FillMissing(Op):
+class FillMissing(DecodedAsIs):
     """Puts a fixed value where one is missing."""
 
     name = "fill_missing"
@@ -66,15 +66,12 @@ class FillMissing(Op):
         ids = max(x.cardinality, int(fill) + 1) if x.cardinality and fill >= 0 else None
         return x.with_flat(_filled(x, int(fill)), cardinality=ids, first_id=x.first_id)
 
-    def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
-        return values
-
     def _number(self) -> float:
         return epoch_seconds(self.value) if isinstance(self.value, str) else self.value
 
 
 @dataclass(frozen=True)
-class Impute(Op):
+class Impute(DecodedAsIs):
     """Puts train's mean, median or most frequent value where one is missing."""
 
     name = "impute"
@@ -113,6 +110,3 @@ class Impute(Op):
         if fill is None:
             fill = "" if x.flat.dtype == tf.string else 0
         return x.with_flat(_filled(x, fill), cardinality=x.cardinality, first_id=x.first_id)
-
-    def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
-        return values

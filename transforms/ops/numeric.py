@@ -15,11 +15,11 @@ from ...summaries.quantiles import Distribution
 from ...summaries.summary import Summary
 from ..fitted import Fitted
 from ..values import Values, is_missing
-from .common import needs
+from .common import DecodedAsIs, needs
 
 
 @dataclass(frozen=True)
-class Clip(Op):
+class Clip(DecodedAsIs):
     """Holds values between min and max, or between two of train's quantiles."""
 
     name = "clip"
@@ -54,9 +54,6 @@ class Clip(Op):
         if high is not None:
             flat = tf.minimum(flat, tf.constant(high, tf.float64))
         return x.with_flat(flat, missing=x.missing)
-
-    def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
-        return values
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import pyarrow as pa
 from ...schemas.lazy import tf
 from ...schemas.op import Op
 from ...schemas.value_type import ValueType
-from ...summaries.by_key import Columns, MomentsByKey, PerKey, gap
-from ...summaries.moments import Moments
+from ...summaries.by_key import Columns, MomentsByKey, PerKey
+from ...summaries.moments import Moments, gap
 from ...summaries.quantiles import Distribution
 from ...summaries.summary import Summary
 from ..fitted import Fitted, array_asset

@@ -17,11 +17,11 @@ from ...schemas.options import option
 from ...schemas.value_type import ValueType
 from ..fitted import Fitted
 from ..values import Values
-from .common import needs
+from .common import DecodedAsIs, needs
 
 
 @dataclass(frozen=True)
-class _StringOp(Op):
+class _StringOp(DecodedAsIs):
     def change(self, strings: Tensor) -> Tensor:
         raise NotImplementedError
 
@@ -31,9 +31,6 @@ class _StringOp(Op):
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
         return x.with_flat(x.unless_missing(self.change(x.flat), ""), missing=x.missing)
-
-    def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
-        return values
 
 
 @dataclass(frozen=True)
@@ -93,7 +90,7 @@ def _pieces(strings: Tensor, separator: str) -> Values:
 
 
 @dataclass(frozen=True)
-class Split(Op):
+class Split(DecodedAsIs):
     """Cuts at each separator, and drops empty pieces."""
 
     name = "split"
@@ -112,12 +109,9 @@ class Split(Op):
         pieces = _pieces(x.flat, self.separator)
         return pieces.keeping(tf.not_equal(pieces.flat, ""))
 
-    def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
-        return values
-
 
 @dataclass(frozen=True)
-class Tokenize(Op):
+class Tokenize(DecodedAsIs):
     """The words: runs of letters, marks, digits and _, in any script."""
 
     name = "tokenize"
@@ -131,12 +125,9 @@ class Tokenize(Op):
         # Spaces are left alone: a match costs more than the scan between matches.
         return _pieces(tf.strings.regex_replace(x.flat, r"[^\pL\pM\pN_ ]+", " "), "")
 
-    def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
-        return values
-
 
 @dataclass(frozen=True)
-class Ngrams(Op):
+class Ngrams(DecodedAsIs):
     """Runs of tokens, joined by a space, for each length from the first given to the last."""
 
     name = "ngrams"
@@ -155,9 +146,6 @@ class Ngrams(Op):
     def apply(self, x: Values, fitted: Fitted) -> Values:
         grams = tf.strings.ngrams(x.ragged(), list(range(self.lengths[0], self.lengths[-1] + 1)))
         return Values(grams.values, splits=(grams.row_splits,))
-
-    def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
-        return values
 
 
 @dataclass(frozen=True)

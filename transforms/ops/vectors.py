@@ -30,6 +30,11 @@ def _occurrences(x: Values) -> Tensor:
 
 @dataclass(frozen=True)
 class _OfIds(Op):
+    def result(self, given: ValueType) -> ValueType:
+        needs.flat_list(given)
+        needs.ids(given)
+        return ValueType("float", vector=True)
+
     def least_extent(self, inputs: Sequence[Extent]) -> Extent:
         return Extent(inputs[0].ids)
 
@@ -61,11 +66,6 @@ class MultiHot(_OfIds):
 
     name = "multi_hot"
 
-    def result(self, given: ValueType) -> ValueType:
-        needs.flat_list(given)
-        needs.ids(given)
-        return ValueType("float", vector=True)
-
     def apply(self, x: Values, fitted: Fitted) -> Values:
         return Values(tf.minimum(_occurrences(x), 1), cardinality=x.cardinality)
 
@@ -75,11 +75,6 @@ class Tfidf(_OfIds):
     """count / length, times log((1 + documents) / (1 + documents with the id)) + 1."""
 
     name = "tfidf"
-
-    def result(self, given: ValueType) -> ValueType:
-        needs.flat_list(given)
-        needs.ids(given)
-        return ValueType("float", vector=True)
 
     def summary(self) -> Summary:
         return DocumentCounts()

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,11 +13,12 @@ from ....schemas.lazy import Tensor, tf
 from ....schemas.value_type import ValueType
 from ...fitted import Fitted
 from ...values import Values, is_missing
+from ..common import DecodedAsIs
 from ..common.key_table import KeyTableOp, column_of, gathered, key_rows, read_table, table_assets
 
 
 @dataclass(frozen=True)
-class Lookup(KeyTableOp):
+class Lookup(KeyTableOp, DecodedAsIs):
     """An unknown or missing key gives a missing value, or an empty list."""
 
     name = "lookup"
@@ -82,6 +82,3 @@ class Lookup(KeyTableOp):
         while pa.types.is_large_list(parts[-1].type):
             parts[-1:] = list_parts(parts[-1])
         return parts
-
-    def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
-        return values
