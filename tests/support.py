@@ -134,11 +134,8 @@ def shard_records(path):
     """Through TensorFlow's own reader, which checks the framing."""
     import tensorflow as tf
 
-    return list(
-        tf.data.TFRecordDataset(
-            str(path), "GZIP" if str(path).endswith(".gz") else ""
-        ).as_numpy_iterator()
-    )
+    records = tf.data.TFRecordDataset(str(path), "GZIP" if str(path).endswith(".gz") else "")
+    return [record for batch in records.batch(4096).as_numpy_iterator() for record in batch]
 
 
 def stored(output, split="train"):

@@ -227,8 +227,7 @@ def test_its_tensor_representations_give_what_tf_io_parses(tmp_path):
 UNSHAPED = 'feature { name: "x" type: FLOAT } feature { name: "w" type: BYTES }'
 
 
-@pytest.mark.parametrize("name", ["a.csv", "a.parquet", "a.jsonl"])
-def test_a_tfx_schema_reads_single_values_from_a_table(tmp_path, name):
+def test_a_tfx_schema_reads_single_values_from_each_kind_of_table(tmp_path):
     columns = {"x": [1.0, None, 3.0], "w": ["a", "b", None]}
     write_csv(tmp_path / "a.csv", columns)
     pq.write_table(pa.table(columns), tmp_path / "a.parquet")
@@ -236,9 +235,10 @@ def test_a_tfx_schema_reads_single_values_from_a_table(tmp_path, name):
     (tmp_path / "schema_gen").mkdir()
     (tmp_path / "schema_gen/schema.pbtxt").write_text(UNSHAPED)
     (tmp_path / "m.py").write_text("def preprocessing_fn(inputs):\n    return inputs")
-    job = {"source": {"path": name}, "schema": "schema_gen", "preprocessing_fn": "m.py"}
+    names = ["a.csv", "a.parquet", "a.jsonl"]
+    job = {"source": {"path": names}, "schema": "schema_gen", "preprocessing_fn": "m.py"}
     output = skewless.run(write_job(tmp_path, job), output=tmp_path / "out")
-    assert stored(output) == {"x": [[1], [], [3]], "w": [[b"a"], [b"b"], []]}
+    assert stored(output) == {"x": [[1], [], [3]] * 3, "w": [[b"a"], [b"b"], []] * 3}
 
 
 @pytest.mark.parametrize(

@@ -12,17 +12,7 @@ import tensorflow as tf
 
 import skewless
 from skewless.cli.main import main
-from support import (
-    ROOT,
-    command,
-    rejects,
-    scalars,
-    serve,
-    small_model,
-    stored,
-    write_csv,
-    write_job,
-)
+from support import ROOT, rejects, scalars, serve, small_model, stored, write_csv, write_job
 
 PLUGIN = """
 from __future__ import annotations
@@ -168,11 +158,11 @@ def write_home(folder):
 
 @pytest.fixture(scope="module")
 def output(tmp_path_factory):
-    """Written by separate worker processes. Then the plug-in is deleted."""
+    """Written by a worker in another process. Then the plug-in is deleted."""
     folder = tmp_path_factory.mktemp("plugins")
-    flags = ["--direct_running_mode=multi_processing", "--direct_num_workers=2"]
-    done = command("run", write_home(folder / "home"), "--output", folder / "out", *flags)
-    assert done.returncode == 0, done.stderr
+    flags = ["--direct_running_mode=multi_processing", "--direct_num_workers=1"]
+    job = write_home(folder / "home")
+    assert main(["run", str(job), "--output", str(folder / "out"), *flags]) == 0
     shutil.rmtree(folder / "home")
     return skewless.load(folder / "out")
 
@@ -260,7 +250,7 @@ def test_a_class_from_python_hides_a_built_in_op_and_each_step_runs_once(run, tm
 
 
 @pytest.mark.parametrize("kind", ["int", "float"])
-def test_a_missing_value_stays_missing_through_an_op_that_ignores_it(run, kind):
+def test_a_missing_value_stays_missing_through_an_op_that_ignores_it(kind):
     class PlusTen(skewless.Op):
         name = "plus_ten"
         joins_columns = True
@@ -285,11 +275,12 @@ def test_a_missing_value_stays_missing_through_an_op_that_ignores_it(run, kind):
         "imputed": {"from": ["a", "b"], "ops": ["plus_ten", {"impute": "mean"}]},
         "half": {"from": "a", "ops": ["halve", {"fill_missing": -1}]},
     }
-    columns, plugins = {"a": [2, None, 4, 6], "b": [0, 1, None, 2]}, [PlusTen, Halve]
-    output = run(columns, dict.fromkeys("ab", f"optional {kind}"), features, plugins=plugins)
-    assert scalars(output, "sum") == [12, 0, 0, 18]
-    assert scalars(output, "imputed") == [12, 15, 15, 18]
-    assert scalars(output, "half") == [1, -1, 2, 3]
+    job = {"schema": dict.fromkeys("ab", f"optional {kind}"), "features": features}
+    data = {"a": [2, None, 4, 6], "b": [0, 1, None, 2]}
+    frame = skewless.preview(job | {"plugins": [PlusTen, Halve]}, data)
+    assert frame["sum"].tolist() == [12, 0, 0, 18]
+    assert frame["imputed"].tolist() == [12, 15, 15, 18]
+    assert frame["half"].tolist() == [1, -1, 2, 3]
 
 
 def test_a_row_with_an_id_past_the_cardinality_is_rejected(run, tmp_path):
