@@ -1,30 +1,21 @@
 """Where a feature's values come from, if not from a column: `expr`, or the preprocessing_fn."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
-from ...schemas.errors import printable, shortened
 from ...schemas.expressions.tree import Node
 from ...schemas.lazy import tf
-from ...schemas.op import Op
 from ..expressions import TensorEvaluator
 from ..fitted import Fitted
 from ..values import Values
-
-_SHOWN_CHARACTERS = 200
+from .common import DecodedAsIs
 
 
 @dataclass(frozen=True)
-class _Origin(Op):
+class _Origin(DecodedAsIs):
     makes_ids = "codes"
     replaces_values = True
     is_for_chains = False
-
-    def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
-        return values
 
 
 @dataclass(frozen=True)
@@ -49,9 +40,6 @@ class Expr(_Origin):
 
     def to_json(self) -> dict[str, Any]:
         return {"text": self.text}
-
-    def describe_options(self, options: Mapping[str, Any]) -> str:
-        return printable(shortened(" ".join(self.text.split()), _SHOWN_CHARACTERS))
 
     def rejects_missing_labels(self) -> bool:
         return True
