@@ -13,7 +13,7 @@ import skewless
 from forks import forked, forked_command
 from skewless.pipelines.stages.scan import Scan
 from skewless.storage.disk import LocalPath
-from skewless.storage.publishing import on_disk, publishing
+from skewless.storage.publishing import publishing
 from support import numbers_job, snapshot, trips, trips_job, write_csv, write_job
 
 pytestmark = pytest.mark.without_beam  # but for the forked runs
@@ -29,7 +29,7 @@ def test_a_folder_that_is_not_an_output_is_never_replaced(tmp_path, name):
 
 
 def test_an_output_comes_back_if_a_run_died_between_two_renames(tmp_path, monkeypatch):
-    monkeypatch.setattr(on_disk, "exchange", lambda *_: False)
+    monkeypatch.setattr("skewless.storage.publishing.exchange", lambda *_: False)
     skewless.run(numbers_job(tmp_path, 5))
     assert skewless.run(numbers_job(tmp_path, 6), overwrite=True).splits == {"train": 6}
     (tmp_path / ".out.skewless-0123abcd").mkdir()
@@ -61,13 +61,13 @@ import os, pathlib, tempfile, time
 from skewless.pipelines.sinks import base
 from skewless.pipelines.stages import graphs, merge, plan, scan
 from skewless.pipelines.stages.describe import Describe
-from skewless.storage.publishing import on_disk
+from skewless.storage import publishing
 tempfile.tempdir = os.path.abspath("tmp")
 owner, name = {
     "plan": (plan.Plan, "run"), "scan": (scan.Scan, "run"), "fit": (merge.Merge, "run"),
     "graph": (graphs.SaveGraph, "make"), "write": (base.PieceWriter, "add"),
     "shards": (base.Writer, "add"), "report": (Describe, "make"),
-    "publish": (on_disk, "exchange"),
+    "publish": (publishing, "exchange"),
 }[phase]
 original = getattr(owner, name)
 def paused(*arguments):

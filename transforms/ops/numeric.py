@@ -1,6 +1,5 @@
 """Ops that bound or compress numbers."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -16,11 +15,11 @@ from ...summaries.quantiles import Distribution
 from ...summaries.summary import Summary
 from ..fitted import Fitted
 from ..values import Values, is_missing
-from .common import needs
+from .common import DecodedAsIs, needs
 
 
 @dataclass(frozen=True)
-class Clip(Op):
+class Clip(DecodedAsIs):
     """Holds values between min and max, or between two of train's quantiles."""
 
     name = "clip"
@@ -56,9 +55,6 @@ class Clip(Op):
             flat = tf.minimum(flat, tf.constant(high, tf.float64))
         return x.with_flat(flat, missing=x.missing)
 
-    def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
-        return values
-
 
 @dataclass(frozen=True)
 class Log1p(Op):
@@ -76,11 +72,3 @@ class Log1p(Op):
 
     def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
         return np.expm1(values.astype(np.float64))
-
-    def warning(self, profile: Mapping[str, Any], where: str) -> str | None:
-        if profile.get("min", 0) > -1:
-            return None
-        return (
-            f"log1p takes values of -1 or less as missing, and {where} goes down to "
-            f"{profile['min']:g}. To keep them, put clip: {{min: 0}} first."
-        )
