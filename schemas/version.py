@@ -1,6 +1,6 @@
 """What setup.py and the wheel for workers both need to know. It imports nothing."""
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"
 FOLDERS = (
     "cli",
     "columns",
