@@ -20,7 +20,8 @@ from skewless import DataError
 from skewless.columns.coerce import coerce
 from skewless.schemas.spelling import Spelling
 from skewless.schemas.value_type import ValueType
-from skewless.sources.memory import columns_of
+from skewless.sources.memory import TableCells
+from skewless.sources.names import ColumnNames
 from support import Read, scalars
 
 KINDS = ("string", "bytes", "int", "float", "bool", "timestamp", "list of int")
@@ -254,7 +255,8 @@ def test_a_column_with_no_value_may_have_any_type(tmp_path):
     ],
 )
 def test_pandas_and_python_values(values, kind, expected):
-    column, wrong = coerce(columns_of({"x": values}, ["x"])["x"], ValueType.parse(kind), Spelling())
+    cells = TableCells({"x": values}, ColumnNames(["x"], {})).cells("x")
+    column, wrong = coerce(cells, ValueType.parse(kind), Spelling())
     assert [
         "wrong" if bad else x for x, bad in zip(column.tolist(), wrong, strict=True)
     ] == expected
