@@ -8,6 +8,7 @@ The tasks only work ahead: what none of them found is done then, so the plan is 
 from __future__ import annotations
 
 import contextlib
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -74,11 +75,12 @@ def plan_block(block: TextBlock, settings: ReadSettings, scratch: Location) -> B
             first = origin + int(np.argmax(np.frombuffer(data, np.uint8) > 0x7F))
             plan.is_utf8 = _is_utf8(file, first, step)
         plan.rule = rule
+        stop = span.stop if span.stop < file.size else math.inf  # the file may have grown
         for start in _possible_row_starts(data, span.start - origin, rule):
             position = origin + start
             cuts = _cuts(replace(head.parts[0], start=position), rule, planner, data[start:])
             with contextlib.suppress(DataError):
-                while position < span.stop and position not in plan.cuts:
+                while position < stop and position not in plan.cuts:
                     if (cut := next(cuts, None)) is None:
                         break
                     plan.cuts[position] = cut
