@@ -173,7 +173,7 @@ def _as_text(value: Any, kind: ValueType) -> str | None:
         if kind.base not in ("int", "float"):
             return None
         return f"{seconds * 1e6:.0f}e-6"  # with no decimal mark, which a column may have its own of
-    if isinstance(value, _TIMES):
+    if isinstance(value, _TIMES) and (kind.is_text or kind.base == "timestamp"):
         return str(value) if isinstance(value, np.datetime64) else value.isoformat()
     if isinstance(value, decimal.Decimal):
         value = value.normalize() if kind.base == "bool" else value

@@ -258,7 +258,9 @@ def _guess_columns(draft: Draft, settings: ReadSettings, sample: Sample) -> dict
     for name, cells in columns.items():
         decimal = source.decimal or marks.leader(name, spellings.MARKS)
         order = dates.leader(name, spellings.ORDERS)
-        may_be_comma = delimiter == ";" and marks.doubt(name) and "either," in marks.of(name).counts
+        may_be_comma = (
+            delimiter == ";" and marks.is_ambiguous(name) and "either," in marks.of(name).counts
+        )
         spelling = Spelling(
             decimal or ("," if may_be_comma else "."),
             order == "day" if source.day_first is None else source.day_first,
@@ -266,9 +268,14 @@ def _guess_columns(draft: Draft, settings: ReadSettings, sample: Sample) -> dict
         )
         guess = guesses[name] = guess_column(name, cells, spelling, sample.is_partial)
         base = guess.kind.base if guess else None
-        if base == "timestamp" and source.day_first is None and not order and dates.doubt(name):
+        if (
+            base == "timestamp"
+            and source.day_first is None
+            and not order
+            and dates.is_ambiguous(name)
+        ):
             doubts.setdefault("day_first", (False, dates.of(name).example))
-        if base in ("int", "float") and not decimal and marks.doubt(name):
+        if base in ("int", "float") and not decimal and marks.is_ambiguous(name):
             doubts.setdefault("decimal", (spelling.decimal, marks.of(name).example))
     for key, (value, cell) in doubts.items():
         if key not in draft.source.values:

@@ -63,7 +63,8 @@ def format_1_label_steps(manifest: Manifest) -> dict[str, Step]:
     """A graph of format 1 can't check its labels itself."""
     if manifest.graph_cleans:
         return {}
-    features = load_job(manifest.job, only_features=manifest.label).features
+    source = {k: v for k, v in (manifest.job.get("source") or {}).items() if k != "where"}
+    features = load_job(manifest.job | {"source": source}, only_features=manifest.label).features
     return {name: features[name] for name in manifest.label if name in features}
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 from ..columns.coerce import Cells
 from ..schemas.errors import DataError, JobError
 from ..schemas.lazy import tf
-from ..transforms.failures import cause_of
+from ..transforms.saved import cause_of
 from .ledger import BAD_IMAGE, GRAPH_FAILED, Ledger, Reject
 
 T = TypeVar("T")

@@ -20,8 +20,7 @@ from ..schemas.manifest import ColumnSpec
 from ..schemas.private_apis import ARCHIVE_ATTRIBUTE
 from ..storage.disk import LocalPath, Scratch
 from ..storage.location import Location
-from ..transforms.failures import cause_of, readable_failures
-from ..transforms.saved import load_saved_model
+from ..transforms.saved import cause_of, load_saved_model, readable_failures
 from .batch import Batch, constant_reason, run_rejecting_failures
 from .description import EXAMPLES, PARTS, SAVED_MODEL, TYPED, Description
 from .featurizer import joined

@@ -69,7 +69,7 @@ def with_images(
                 loaded[name].append(data)
                 pixels += size
                 if _asks_for_turning(data):
-                    ledger.doubt([RowWarning(_TURNED, 1, batch.place(row), _TURNED_FIX)])
+                    ledger.warn([RowWarning(_TURNED, 1, batch.place(row), _TURNED_FIX)])
             except BadImage as problem:
                 loaded[name].append(problem)
         if pixels > _BATCH_PIXELS or row + 1 in (start + _BATCH_ROWS, len(batch)):

@@ -58,7 +58,7 @@ class Ledger:
     """All of them if `keeps_all`, and otherwise a few to show."""
     checksums: Counter[tuple[str, str | None]] = field(default_factory=Counter)
     """Of the good rows' values, by file and split. They add up, however tasks divide the file."""
-    doubts: dict[str, RowWarning] = field(default_factory=dict)
+    row_warnings: dict[str, RowWarning] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
         """Rejects wait in the workspace for Write, and pickle is quicker with a list per field."""
@@ -68,13 +68,13 @@ class Ledger:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, rejects=list(map(Reject, *state["rejects"])))
 
-    def doubt(self, doubts: Iterable[RowWarning]) -> None:
-        for doubt in doubts:
-            first = self.doubts.get(doubt.about, replace(doubt, count=0))
-            self.doubts[doubt.about] = replace(first, count=first.count + doubt.count)
+    def warn(self, warnings: Iterable[RowWarning]) -> None:
+        for new in warnings:
+            first = self.row_warnings.get(new.about, replace(new, count=0))
+            self.row_warnings[new.about] = replace(first, count=first.count + new.count)
 
     def warnings(self) -> list[str]:
-        return [printable(str(doubt)) for doubt in self.doubts.values()]
+        return [printable(str(warning)) for warning in self.row_warnings.values()]
 
     def reject(self, kind: str, splits: Iterable[str | None], rejects: Iterable[Reject]) -> None:
         """`rejects` is consumed only as far as it is kept."""
@@ -96,7 +96,7 @@ class Ledger:
         self.filtered += other.filtered
         self.reasons += other.reasons
         self.checksums.update(other.checksums)
-        self.doubt(other.doubts.values())
+        self.warn(other.row_warnings.values())
         self.rejects += other.rejects
         if not self.keeps_all:
             self.rejects = self.first_rejects()

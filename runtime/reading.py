@@ -70,7 +70,7 @@ def _batches(
         for name, kind in settings.schema.items()
         if kind.base == "image"
     }
-    ledger.doubt(row_warnings(good, bundle, settings.reading))
+    ledger.warn(row_warnings(good, bundle, settings.reading))
     for batch in _by_split(good, settings):
         if only in (None, batch.split):
             yield from (
@@ -103,7 +103,7 @@ def _good_rows(bundle: Bundle, settings: RowSettings, ledger: Ledger) -> Batch:
         if fault.column and fault.kind in (WRONG_TYPE, BAD_KEY):
             wrong[fault.column] = fault.rows | wrong.get(fault.column, False)
     batch = Batch(columns, np.arange(rows.count), split, origin, rows.cells, bundle.bounds)
-    ledger.doubt(where_warnings(settings.where, batch))
+    ledger.warn(where_warnings(settings.where, batch))
     left_out = ~may_pass(settings.where, columns, wrong, rows.count)
     if left_out.any():
         ledger.filtered.update(_split_names(batch[left_out], settings))

@@ -32,7 +32,7 @@ _TWO_DIGIT_YEAR = r"(?i)^\s*([a-z]+\.?,? )?(\d\d?|[a-z]+)[a-z]*[-/., ]+\w+[-/., 
 
 def row_warnings(batch: Batch, bundle: Bundle, settings: ReadSettings) -> Iterator[RowWarning]:
     """`batch` has the good ones among the bundle's rows."""
-    yield from bundle.rows.doubts
+    yield from bundle.rows.row_warnings
     if not len(batch):
         return
     if settings.source.latest_year is None:

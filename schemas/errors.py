@@ -43,7 +43,7 @@ class VerificationError(SkewlessError):
 
 
 class SkewlessWarning(UserWarning):
-    """From `preview`, `export`, `verify` and `predict`. A run's warnings are in its manifest."""
+    """From every call but `run`, whose warnings are in its manifest."""
 
 
 def warn(message: str) -> None:

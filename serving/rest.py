@@ -16,7 +16,7 @@ from ..columns.python_values import JSON_DECODER
 from ..runtime.description import EXAMPLES, TYPED
 from ..runtime.export import LoadedExport, Outputs, as_lists
 from ..schemas.errors import DataError, quoted, suggestion
-from ..transforms.failures import cause_of
+from ..transforms.saved import cause_of
 
 MODEL = "model"
 _FORMS = 'Send {"instances": [ROW, ...]}, or {"inputs": {COLUMN: [VALUE, ...], ...}}.'

@@ -19,7 +19,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from ..schemas.errors import DataError, JobError, printable, quoted
-from ..transforms.failures import cause_of
+from ..transforms.saved import cause_of
 from .rest import MODEL, RestApi, TooLarge
 
 _SECONDS_TO_FINISH = 10

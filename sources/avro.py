@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 
 import fastavro
 import numpy as np
+import pyarrow as pa
 
 from ..columns.coerce import Cells
 from ..columns.python_values import Unfit
@@ -38,7 +39,7 @@ _OF_INTS: dict[str, Callable[[int], Any]] = {
     "time-micros": lambda n: (_LOCAL_EPOCH + timedelta(microseconds=n)).time(),
     "timestamp-millis": lambda n: _EPOCH + timedelta(milliseconds=n),
     "timestamp-micros": lambda n: _EPOCH + timedelta(microseconds=n),
-    "timestamp-nanos": lambda n: np.datetime64(n, "ns"),
+    "timestamp-nanos": lambda n: pa.scalar(n, pa.timestamp("ns", "UTC")).as_py(),
     "local-timestamp-millis": lambda n: _LOCAL_EPOCH + timedelta(milliseconds=n),
     "local-timestamp-micros": lambda n: _LOCAL_EPOCH + timedelta(microseconds=n),
     "local-timestamp-nanos": lambda n: np.datetime64(n, "ns"),

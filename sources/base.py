@@ -119,7 +119,7 @@ class Rows:
     """Cells that the reader already knows to be of the wrong shape."""
     reread: Callable[[np.ndarray], dict[str, Cells]] | None = None
     """Some rows' cells as the file holds them, if `columns` has them trimmed or parsed."""
-    doubts: list[RowWarning] = field(default_factory=list)
+    row_warnings: list[RowWarning] = field(default_factory=list)
     lines: Callable[[], np.ndarray] | None = None
     """In a format with lines, every row's, counted from 0 in its part."""
 

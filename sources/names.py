@@ -40,7 +40,9 @@ class Match:
 
 class ColumnNames:
     def __init__(self, columns: Iterable[str], serving_names: Mapping[str, str]) -> None:
+        """`serving_names` are those of a fit, and empty before there is one."""
         self._columns = dict.fromkeys(columns)
+        self._is_fitted = bool(serving_names)
         self._by_serving_name = {alias: name for name, alias in serving_names.items()}
         self._by_folded: dict[str, list[str]] = {}
         self._by_shortened: dict[str, list[str]] = {}
@@ -50,7 +52,7 @@ class ColumnNames:
                 self._by_shortened.setdefault(short, []).append(name)
         self._longest = max(map(len, self._columns), default=0)
         self.depth = max((name.count(".") for name in self._columns), default=0)
-        self.parents = {
+        self._parents = {
             folded(name[: dot.start()])
             for name in self._columns
             for dot in re.finditer(r"\.", name)
@@ -95,7 +97,9 @@ class ColumnNames:
                     f"it is absent, and {quoted(key)} is nearly its name; rename that, or give "
                     f"{quoted(name)} too, as null"
                 )
-        if not (found or bad or any(folded(key) in self.parents for key in texts)):
+        # A writer that omits nulls gives {}, which a run takes. Later, it is more likely a mistake.
+        is_known = found or bad or any(folded(key) in self._parents for key in texts)
+        if not is_known and (keys or self._is_fitted):
             shown = f", such as {quoted(next(iter(self._columns), ''))}"
             reason = f"none of its keys is a column of the job{shown}; give a missing value as null"
             bad = dict.fromkeys(self._columns, BadKey(reason, is_of_whole_row=True))

@@ -16,10 +16,9 @@ from ..schemas.value_type import ValueType
 from ..storage.disk import LocalPath
 from ..storage.outputs import OutputFiles
 from .evaluation import Evaluation, Features, function_outputs
-from .failures import readable_failures
 from .fitted import FittedSteps
 from .images import pixels_module
-from .saved import ModelInputs, SavedTransform, load_model_inputs
+from .saved import ModelInputs, SavedTransform, load_model_inputs, readable_failures
 from .writing import Raw, checked_steps, in_folds, label_states
 
 Tallies = dict[tuple[str, str, str], int]

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 from ..schemas.lazy import Tensor, tf
 from ..schemas.manifest import FeatureSpec
-from .failures import require
-from .values import ImagePlan
+from .values import ImagePlan, require
 
 _HEAD_BYTES = 66
 """Up to the end of a BMP's masks, which say which byte of a pixel is red, green and blue."""

@@ -1,17 +1,17 @@
-"""The saved graphs of an output, loaded without tf.Transform, and what they tell of themselves."""
+"""Saved graphs, loaded without tf.Transform: what they compute, and why they fail."""
 
 import contextlib
 import functools
 import hashlib
 import importlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from ..columns.arrays import as_text
 from ..schemas.lazy import Tensor, tf
 from ..schemas.manifest import PIXELS_GRAPH, FeatureSpec
 from ..storage.outputs import OutputFiles
-from .failures import readable_failures
 from .images import SIZE_SUFFIX, image_features
 from .values import sparse_to_ragged
 
@@ -29,6 +29,23 @@ def _register_text_ops() -> None:
     """Like tf.Transform, it does without them if they are absent or for another TensorFlow."""
     with contextlib.suppress(ImportError, tf.errors.NotFoundError):
         importlib.import_module("tensorflow_text")
+
+
+def cause_of(error: Exception) -> str:
+    """The line of a TensorFlow error that says what went wrong."""
+    lines = [line.strip() for line in str(getattr(error, "message", error)).splitlines()]
+    noise = ("Graph execution", "Detected at", "File ", "[[", "<stack", "0 ", "2 root")
+    causes = [line for line in lines if line and not line.startswith(noise)]
+    return (causes[-1] if causes else "no reason given").rpartition("}} ")[2].rstrip(".")
+
+
+@contextlib.contextmanager
+def readable_failures() -> Iterator[None]:
+    """An op's error may quote its input. If that is not UTF-8, TensorFlow fails to raise it."""
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        raise tf.errors.InvalidArgumentError(None, None, as_text(error.object)) from None
 
 
 class TracedTransform:

@@ -169,3 +169,10 @@ def _lists(raw: Tensor, kind: ValueType) -> Values:
     row_ends = tf.gather(tf.gather(inner, outer[1:]), list_of_each_item(outer))
     lists = Values(inner[1:], splits=(outer,)).keeping(inner[:-1] < row_ends)
     return replace(values, splits=(lists.splits[0], tf.pad(lists.flat, [[1, 0]])))
+
+
+def require(holds: Tensor, problem: str, tensor: Tensor) -> Tensor:
+    """`tensor`, if all of `holds` is true. Otherwise the graph fails, and the row is rejected."""
+    check = tf.raw_ops.Assert(condition=tf.reduce_all(holds), data=[problem])
+    with tf.control_dependencies([check]):
+        return tf.identity(tensor)

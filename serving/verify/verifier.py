@@ -14,8 +14,8 @@ from ...schemas.manifest import SAMPLE
 from ...storage.disk import Scratch
 from ...storage.location import Location
 from ...storage.outputs import OutputFiles
-from ...transforms.failures import cause_of
 from ...transforms.fitted_graph import SavedGraph
+from ...transforms.saved import cause_of
 from .export_check import check_export
 from .findings import Findings
 from .graph_check import check_graph

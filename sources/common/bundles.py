@@ -176,7 +176,7 @@ def _concatenated(read: Sequence[tuple[Part, Rows]]) -> Bundle:
             name: np.concatenate([r.wrong.get(name, np.zeros(r.count, bool)) for r in tables])
             for name in {name for rows in tables for name in rows.wrong}
         },
-        doubts=[doubt for rows in tables for doubt in rows.doubts],
+        row_warnings=[each for rows in tables for each in rows.row_warnings],
     )
     unreadable_in = [part for part, rows in read for _ in rows.unreadable]
     return Bundle(whole, [part for part, _ in read], bounds, unreadable_in)

@@ -46,7 +46,7 @@ class Delimited(LineFormat):
         if syntax.escape and quotes.masked.endswith(syntax.escape.encode()):  # it escapes nothing
             quotes = Quotes(data := data + syntax.escape.encode() * syntax.escapes_unquoted, syntax)
         rows = _read_clean(data, quotes, part, settings) or _read_carefully(quotes, part, settings)
-        rows.doubts = swallowed_rows(quotes, part, settings)
+        rows.row_warnings = swallowed_rows(quotes, part, settings)
         yield rows
 
     def row_rule(self, part: Part) -> Syntax:
@@ -67,7 +67,7 @@ class Delimited(LineFormat):
             ends = np.cumsum([len(with_last_break(text)) for _, text in pieces])
             for index in np.unique(np.searchsorted(ends, breaks, "right")).tolist():
                 part, text = pieces[index]
-                rows.doubts += swallowed_rows(Quotes(text, syntax), part, settings)
+                rows.row_warnings += swallowed_rows(Quotes(text, syntax), part, settings)
         return rows
 
     def first_rows(self, part: Part) -> Part:

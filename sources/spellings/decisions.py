@@ -69,7 +69,7 @@ def _detected(
     evidence: Evidence, name: str, choices: tuple[str, str], everywhere: Counter[str]
 ) -> str | None:
     found = evidence.leader(name, choices)
-    if found or not evidence.doubt(name):
+    if found or not evidence.is_ambiguous(name):
         return found
     if not all(everywhere[choice] for choice in choices):
         found = leader(everywhere, choices)

@@ -175,7 +175,7 @@ class Evidence:
         fewer, more = sorted(counts.get(choice, 0) for choice in choices)
         return leader(counts, choices) if more >= _CLEAR_LEAD * (fewer + 1) else None
 
-    def doubt(self, name: str) -> bool:
+    def is_ambiguous(self, name: str) -> bool:
         """Whether the column holds cells that can be read in two ways."""
         doubts = _DOUBTS.get(self.delimiter or ",", _OTHER_DOUBTS)
         return not doubts.isdisjoint(self.of(name).counts)
@@ -187,7 +187,7 @@ class Evidence:
                 name,
                 leader(clues.counts, MARKS) or leader(clues.counts, ORDERS),
                 self.clear_leader(name, MARKS) or self.clear_leader(name, ORDERS),
-                self.doubt(name),
+                self.is_ambiguous(name),
                 TYPED_EPOCHS in clues.counts,
                 clues.digits is None,
                 clues.not_served is None,

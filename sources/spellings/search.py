@@ -148,4 +148,6 @@ def _is_open_time(evidence: Evidence, name: str, settings: ReadSettings) -> bool
     has_unit = (
         clues.digits is None or given_unit(name, settings) or epochs.is_beyond_doubt(clues.digits)
     )
-    return not (CELLS in clues.counts and has_unit and (has_order or not evidence.doubt(name)))
+    return not (
+        CELLS in clues.counts and has_unit and (has_order or not evidence.is_ambiguous(name))
+    )

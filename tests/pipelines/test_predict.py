@@ -62,8 +62,8 @@ def test_a_column_that_no_row_has_gets_a_warning(export, tmp_path):
         (tmp_path / "in.jsonl").write_text(f'{{"x": 1}}\n{{"x": 2, "{key}": "Busan"}}\n')
         return export.predict_files(tmp_path / "in.jsonl", tmp_path / key, overwrite=True).warnings
 
-    assert warnings_of("city") == []
-    (warning,) = warnings_of("City")
+    assert warnings_of("city") == warnings_of("City") == []
+    (warning,) = warnings_of("town")
     assert warning.startswith('Column "city" has no value in any row.')
 
 

@@ -228,8 +228,9 @@ def test_keys_follow_one_rule_in_rows_and_in_tables(numbers):
     output, export = numbers
     for call in (output.transform, export.predict):
         assert call([{"size": 1, "Trip_Fare": 99, "other": 1}])["trip_fare"].tolist() == [99]
-        with pytest.raises(skewless.DataError, match="Row 1: none of its keys is a column"):
-            call([{"size": 1}, {"price": 99}])
+        for unknown in ({"price": 99}, {}):
+            with pytest.raises(skewless.DataError, match="Row 1: none of its keys is a column"):
+                call([{"size": 1}, unknown])
         for key in ("tripFare", "trip_far"):
             for data in ([{"size": 1, key: 99}], {"size": [1], key: [99]}):
                 with pytest.raises(skewless.DataError, match=f'"trip_fare".*"{key}"'):

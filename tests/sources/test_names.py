@@ -47,15 +47,14 @@ def test_nested_keys_match_in_any_case_too(tmp_path):
         ({"Fare": 9, "FARE": 8, "n": 2}, "fare", '2 columns are named "fare"'),
         ({"price": 9}, None, "none of its keys is a column of the job"),
         ({"more": {"fare": 9}}, None, "none of its keys is a column of the job"),
-        ({}, None, "none of its keys is a column of the job"),
     ],
 )
 def test_a_row_whose_keys_leave_doubt_is_rejected_alone(row, column, reason, tmp_path):
-    clean = [{"fare": 1, "fares": 5}, {"fare": None, "fares": 5}, {"n": None, "other": 5}]
+    clean = [{"fare": 1, "fares": 5}, {"fare": None, "fares": 5}, {"n": None, "other": 5}, {}]
     found = read(tmp_path, [*clean, row])
-    assert found.columns["fare"] == [1, None, None]
+    assert found.columns["fare"] == [1, None, None, None]
     ((line, own_column, own_reason),) = [(r.line, r.column, r.reason) for r in found.rejects]
-    assert (line, own_column) == (4, column) and reason in own_reason
+    assert (line, own_column) == (5, column) and reason in own_reason
 
 
 def test_a_file_that_lacks_a_column_and_has_nearly_its_name_stops(tmp_path):

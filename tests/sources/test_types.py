@@ -47,9 +47,9 @@ ARROW = {
     "date32": (pa.array([date(2024, 1, 2)]), {"string": "2024-01-02", "timestamp": DAY}),
     "timestamp": (
         pa.array([DAY * 1000], pa.timestamp("ms")),
-        {"string": "2024-01-02 00:00:00.000", "timestamp": DAY},
+        {"string": "2024-01-02 00:00:00", "timestamp": DAY},
     ),
-    "time": (pa.array([61_000], pa.time32("ms")), {"string": "00:01:01.000"}),
+    "time": (pa.array([61_000], pa.time32("ms")), {"string": "00:01:01"}),
     "duration": (pa.array([90_000], pa.duration("ms")), {"int": 90, "float": 90}),
     "uuid": (pa.array([ID.bytes], pa.uuid()), {"string": str(ID), "bytes": ID.bytes}),
     "point": (extension(pa.opaque(pa.binary(), "point", "pg"), [b"1"]), {"bytes": b"1"}),
@@ -110,7 +110,7 @@ def fixed(size, name, **more):
     return logical("fixed", name, name="f", size=size, **more)
 
 
-NEAR_1970 = "1970-01-01T00:00:05"
+NEAR_1970 = "1970-01-01 00:00:05"
 AVRO = {
     "date": (logical("int", "date"), 19_724, {"string": "2024-01-02", "timestamp": DAY}),
     "time": (logical("long", "time-micros"), 61_000_000, {"string": "00:01:01"}),
@@ -119,10 +119,10 @@ AVRO = {
         5000,
         {"string": f"{NEAR_1970}+00:00", "timestamp": 5},
     ),
-    "datetime64": (
+    "Timestamp": (
         logical("long", "timestamp-nanos"),
         5 * 10**9,
-        {"string": f"{NEAR_1970}.000000000", "timestamp": 5},
+        {"string": f"{NEAR_1970}+00:00", "timestamp": 5},
     ),
     "timestamp-micros": (logical("long", "timestamp-micros"), 2**63 - 1, {}),
     "Decimal": (

@@ -16,14 +16,13 @@ from ...schemas.errors import JobError
 from ...schemas.lazy import Tensor, tf, tft
 from ...schemas.manifest import ASSETS, ColumnSpec, FeatureSpec, FittedOp
 from ...storage.location import Location
-from ..failures import readable_failures
 from ..fitted import Fitted
 from ..ops.bucketize import FunctionBuckets
 from ..ops.common.token_files import tokens_of
 from ..ops.registry import saved_op
 from ..ops.vocabulary import FunctionVocabulary, first_tokens
 from ..raw import cleaned, raw_signature, raw_tensors, rows_per_call
-from ..saved import TracedTransform
+from ..saved import TracedTransform, readable_failures
 from ..user_code.function import UserFunction
 from . import tft_internals
 from .analyzer import Analyzer, Column, InputCheck

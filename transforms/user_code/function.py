@@ -17,9 +17,8 @@ from ...schemas.lazy import Tensor, tf
 from ...schemas.value_type import ValueType
 from ...storage.disk import Scratch
 from ..analyzers.tft_internals import awaits_results
-from ..failures import require
 from ..raw import raw_dtype
-from ..values import from_raw, is_missing, list_sums, sparse_to_ragged
+from ..values import from_raw, is_missing, list_sums, require, sparse_to_ragged
 from .modules import AbsentName, AbsentPackages, imported, is_beside, last_own_line
 
 
