@@ -99,7 +99,7 @@ def _first_rows(
     """As plain values; and for features that end in a vocabulary, the tokens."""
     if not count or not output.splits[split]:
         return [], []
-    from ..serving.verify.differences import by_row
+    from ..serving.verify.findings import by_row
     from ..transforms.ops.registry import id_source
 
     manifest = output.manifest

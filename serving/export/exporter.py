@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import os
+import pickle
+import subprocess
+import sys
+import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import keras
 
 from ...runtime.description import DESCRIPTION, SAVED_MODEL, Description
-from ...schemas.errors import OutputError, argument, quoted, warn
+from ...schemas.errors import JobError, OutputError, SkewlessError, argument, quoted, warn
 from ...schemas.manifest import GRAPH, PIXELS_GRAPH, Manifest
+from ...schemas.private_apis import all_layers
 from ...storage.disk import LocalPath, Scratch
 from ...storage.location import Location
 from ...storage.nesting import check_holds_none, check_outside
 from ...storage.outputs import OutputFiles
 from ...storage.publishing import swap_in
 from .model_files import check_stamp, load_model, local_file, stamp_of, warn_if_older
-from .other_backends import write_under_tensorflow
 from .saved_model import Blueprint
 
 
@@ -35,15 +41,14 @@ def export(
             check_stamp(stamp, shown, files, ())
         target.make_parents()
         # A model server that watches the folder above takes only numbers for versions.
-        with Scratch(
-            os.path.dirname(target.path) if isinstance(target, LocalPath) else None
-        ) as beside:
+        above = os.path.dirname(target.path) if isinstance(target, LocalPath) else None
+        with Scratch(above) as beside:
             draft = LocalPath(beside) / "model"
             with files.unchanged():
                 pixels = files.on_disk(PIXELS_GRAPH) if manifest.has_images else None
                 blueprint = Blueprint(manifest, files.on_disk(GRAPH), pixels, draft)
                 if keras.backend.backend() != "tensorflow":
-                    write_under_tensorflow(blueprint, model, shown, scratch)
+                    _write_under_tensorflow(blueprint, model, shown, scratch)
                 else:
                     blueprint.write(load_model(model, shown) if isinstance(model, str) else model)
             description = Description.read(draft)
@@ -60,9 +65,8 @@ def _warnings(manifest: Manifest, description: Description) -> Iterator[str]:
     columns = {name: manifest.columns[name] for name in description.inputs}
     for name, column in columns.items():
         if column.not_served:
-            takes = (
-                "ISO 8601 and epoch times" if column.kind.base == "timestamp" else "decimal points"
-            )
+            is_time = column.kind.base == "timestamp"
+            takes = "ISO 8601 and epoch times" if is_time else "decimal points"
             yield (
                 f"serve_text doesn't take the spelling of column {quoted(name)} in the data, as in "
                 f"{quoted(column.not_served)}. It takes {takes}. Convert the cells in the client."
@@ -96,8 +100,7 @@ def _check_target(target: Location, overwrite: bool) -> None:
         )
     if not overwrite:
         raise OutputError(
-            f"{target}: there is a model here already. "
-            "Export to a new version's folder, or pass "
+            f"{target}: there is a model here already. Export to a new version's folder, or pass "
             f"{argument('--overwrite', 'overwrite=True')}."
         )
     check_holds_none(target)
@@ -114,3 +117,43 @@ def _publish(draft: LocalPath, target: Location, overwrite: bool) -> None:
     target.remove_files(target.files().keys() - {DESCRIPTION})
     for name in sorted(draft.files(), key=SAVED_MODEL.__eq__):
         (draft / name).copy_to(target / name)
+
+
+def _write_under_tensorflow(
+    blueprint: Blueprint, model: keras.Model | str | None, shown: str, scratch: str
+) -> None:
+    """For Keras's JAX or torch backend. A process has one backend, so another runs this module."""
+    options = {}
+    if isinstance(model, keras.Model):
+        classes = {type(layer) for layer in all_layers(model)}
+        own = {c.__name__: c for c in classes if not c.__module__.startswith("keras.")}
+        # The file is this process's own model, so its Lambda layers are safe to load.
+        options = {"custom_objects": keras.saving.get_custom_objects() | own, "safe_mode": False}
+        with warnings.catch_warnings(action="ignore"):
+            model.save(file := f"{scratch}/model.keras")
+        model = file
+    task = Path(scratch, "task")
+    task.write_bytes(cloudpickle.dumps((blueprint, model, shown, options)))
+    variables = {"KERAS_BACKEND": "tensorflow", "PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-m", __name__, str(task)]
+    done = subprocess.run(command, env=os.environ | variables, capture_output=True)
+    if (error := Path(scratch, "error")).exists():
+        raise pickle.loads(error.read_bytes())
+    if done.returncode:
+        lines = done.stderr.decode(errors="replace").strip().splitlines() or ["it was killed"]
+        raise JobError(
+            f"{shown}: it doesn't run under TensorFlow: {lines[-1][:300]}. "
+            f"Write its custom layers in keras.ops, with no {keras.backend.backend()} code."
+        )
+
+
+def _main(task: Path) -> None:
+    blueprint, file, shown, options = pickle.loads(task.read_bytes())
+    try:
+        blueprint.write(file and load_model(file, shown, **options))
+    except (SkewlessError, OSError) as error:
+        task.with_name("error").write_bytes(pickle.dumps(error))
+
+
+if __name__ == "__main__":
+    _main(Path(sys.argv[1]))

@@ -52,25 +52,21 @@ def load_model(path: Any, shown: Any, **options: Any) -> keras.Model:
         return keras.saving.load_model(path, compile=False, **options)
     except Exception as error:  # Keras raises several kinds, and so may a custom layer
         cause = first_line_of(error).split(". ")[0][:200]
-        fix = (
-            "Write its custom layers in keras.ops, with a get_config."
-            if options
-            else "If it has custom layers, load it in Python and call output.export."
-        )
+        fix = "If it has custom layers, load it in Python and call output.export."
+        if options:
+            fix = "Write its custom layers in keras.ops, with a get_config."
         raise JobError(f"{shown}: Keras can't load it: {cause}. {fix}") from None
 
 
 def local_file(model: Any, scratch: str) -> str:
     """A copy, if it is in a store."""
     if not isinstance(model, str | os.PathLike):
-        raise JobError(
-            f"The model is a {_class_name(model)}. Give a Keras 3 model, or its .keras file."
-        )
+        fix = "Give a Keras 3 model, or its .keras file."
+        raise JobError(f"The model is a {_class_name(model)}. {fix}")
     file = locate(model)
     if file.size() is None:
-        raise JobError(
-            f"{model}: there is no such file. Give a model saved with output.save_model."
-        )
+        fix = "Give a model saved with output.save_model."
+        raise JobError(f"{model}: there is no such file. {fix}")
     if not isinstance(file, LocalPath):
         file.copy_to(file := LocalPath(scratch) / file.name)
     if file.name.endswith(".keras") and not zipfile.is_zipfile(file.path):
@@ -111,10 +107,8 @@ def warn_if_older(file: str, shown: str, files: OutputFiles) -> None:
     if fitted_at is None and isinstance(files.manifest_file, LocalPath):
         fitted_at = os.path.getmtime(files.manifest_file.path)
     # A copy has a new time of its own. Keras's is local time, cut to the second.
-    with (
-        contextlib.suppress(zipfile.BadZipFile, KeyError, ValueError),
-        zipfile.ZipFile(file) as archive,
-    ):
+    unreadable = contextlib.suppress(zipfile.BadZipFile, KeyError, ValueError)
+    with unreadable, zipfile.ZipFile(file) as archive:
         saved = json.loads(archive.read("metadata.json"))["date_saved"]
         saved_at = min(saved_at, datetime.strptime(saved, "%Y-%m-%d@%H:%M:%S").timestamp() + 1)
     if fitted_at is not None and saved_at < fitted_at:

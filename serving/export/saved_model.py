@@ -1,8 +1,9 @@
-"""Traces the signatures, and writes the SavedModel and its warm-up requests to a local folder."""
+"""Traces the signatures through the graph and the model, and writes the SavedModel to a folder."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,19 +22,15 @@ from ...runtime.description import (
     Description,
 )
 from ...runtime.requests import as_request, as_tensors, made_up_row, spelled, typed_dtype
-from ...schemas.errors import JobError
-from ...schemas.manifest import FeatureSpec, Manifest
-from ...schemas.private_apis import attach_to_archive
+from ...schemas.errors import JobError, quoted, suggestion
+from ...schemas.manifest import ColumnSpec, FeatureSpec, Manifest
+from ...schemas.names import safe_names
+from ...schemas.private_apis import all_layers, attach_to_archive
 from ...storage.disk import LocalPath
+from ...training.inputs import input_name
+from ...training.loader import padded_batch
 from ...transforms.raw import cleaned
 from ...transforms.saved import ModelInputs, SavedTransform, calls_python
-from .model_call import (
-    call_model,
-    check_every_id_fits,
-    feature_outputs,
-    portable_kernels,
-    wanted_features,
-)
 from .text_inputs import from_text
 from .typed_inputs import from_examples, from_typed
 
@@ -51,7 +48,7 @@ class Blueprint:
 
     def write(self, model: keras.Model | None) -> None:
         manifest = self.manifest
-        wanted = list(manifest.inputs) if model is None else wanted_features(model, manifest)
+        wanted = list(manifest.inputs) if model is None else _wanted_features(model, manifest)
         names = list(dict.fromkeys(tf.nest.flatten(wanted)))
         if not names:
             raise JobError("This output has no feature but its label. Add one to the job.")
@@ -61,26 +58,25 @@ class Blueprint:
         def predict(values: list[tf.Tensor]) -> dict[str, tf.Tensor]:
             features = dict(zip(names, values, strict=True))
             if model is None:
-                return feature_outputs(features)
-            with portable_kernels(model):
-                return call_model(model, wanted, features, manifest)
+                return _feature_outputs(features)
+            with _portable_kernels(model):
+                return _call_model(model, wanted, features, manifest)
 
         parts.predict = _traced(predict, [_spec_of(manifest.features[name]) for name in names])
         archive = keras.export.ExportArchive()
         if model is not None:
-            check_every_id_fits(parts.predict, {name: manifest.features[name] for name in names})
+            _check_ids_fit(parts.predict, {name: manifest.features[name] for name in names})
             archive.track(model)
         attach_to_archive(archive, parts)
         endpoints = {name: _endpoint(parts, name) for name in specs}
         for name, spec in specs.items():
             # AutoGraph would write a file into TMPDIR, which a killed process leaves there.
-            archive.add_endpoint(
-                name, tf.autograph.experimental.do_not_convert(endpoints[name]), [spec]
-            )
+            unconverted = tf.autograph.experimental.do_not_convert(endpoints[name])
+            archive.add_endpoint(name, unconverted, [spec])
         archive.write_out(self.draft.path, verbose=False)
         _refuse_python_ops(self.draft)
         (self.draft / DESCRIPTION).write(description.to_json())
-        write_warmup(endpoints, description, self.draft)
+        _write_warmup(endpoints, description, self.draft)
 
     def _features(self, description: Description) -> tuple[Any, dict[str, Any]]:
         """A module with each signature's function to the features; and what each takes."""
@@ -92,17 +88,9 @@ class Blueprint:
                 raw = cleaned(raw, columns)
             return list(model_inputs(graph(raw), description.features).values())
 
-        def tensors(dtype: Callable[[Any], str]) -> dict[str, tf.TensorSpec]:
-            return {
-                c.serving_name: tf.TensorSpec(
-                    [None] * (1 + c.kind.depth), dtype(c.kind), c.serving_name
-                )
-                for c in columns.values()
-            }
-
-        specs = {
-            TYPED: tensors(typed_dtype),
-            TEXT: tensors(lambda _: "string"),
+        specs: dict[str, Any] = {
+            TYPED: {c.serving_name: _input_spec(c, typed_dtype(c.kind)) for c in columns.values()},
+            TEXT: {c.serving_name: _input_spec(c, "string") for c in columns.values()},
             EXAMPLES: tf.TensorSpec([None], tf.string, "examples"),
         }
         parts = tf.Module()
@@ -126,15 +114,17 @@ def _traced(function: Any, spec: Any) -> Any:
     return traced
 
 
+def _input_spec(column: ColumnSpec, dtype: str) -> tf.TensorSpec:
+    return tf.TensorSpec([None] * (1 + column.kind.depth), dtype, column.serving_name)
+
+
 def _spec_of(spec: FeatureSpec) -> tf.TypeSpec:
     shape = [None, *spec.shape]
     if spec.is_variable_list:
         return tf.RaggedTensorSpec(shape, spec.dtype, max(1, spec.shape.count(None)), tf.int64)
-    return (
-        tf.SparseTensorSpec([None] * len(shape), spec.dtype)
-        if spec.layout == "sparse"
-        else tf.TensorSpec(shape, spec.dtype)
-    )
+    if spec.layout == "sparse":
+        return tf.SparseTensorSpec([None] * len(shape), spec.dtype)
+    return tf.TensorSpec(shape, spec.dtype)
 
 
 def _refuse_python_ops(folder: LocalPath) -> None:
@@ -146,7 +136,7 @@ def _refuse_python_ops(folder: LocalPath) -> None:
         )
 
 
-def write_warmup(
+def _write_warmup(
     endpoints: Mapping[str, Callable[[Any], Any]], description: Description, folder: LocalPath
 ) -> None:
     """Only those that succeed, as TF Serving won't load a model whose warm-up fails."""
@@ -169,3 +159,128 @@ def write_warmup(
         with tf.io.TFRecordWriter((folder / WARMUP).path) as writer:
             for record in records:
                 writer.write(record)
+
+
+@contextlib.contextmanager
+def _portable_kernels(model: keras.Model) -> Iterator[None]:
+    """Where Keras sees a GPU, it traces a GRU or an LSTM as a cuDNN op, which no CPU can run."""
+    before = [(x, x.use_cudnn) for x in all_layers(model) if hasattr(x, "use_cudnn")]
+    try:
+        for layer, _ in before:
+            layer.use_cudnn = False
+        yield
+    finally:
+        for layer, setting in before:
+            layer.use_cudnn = setting
+
+
+def _feature_outputs(features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+    """A signature gives only plain tensors, so a list is padded, and its lengths come with it."""
+    outputs = {}
+    for name, value in features.items():
+        if isinstance(value, tf.RaggedTensor):
+            lengths = value.row_lengths(value.ragged_rank)
+            outputs[f"{name}$lengths"] = padded_batch(lengths) if value.ragged_rank > 1 else lengths
+            value = padded_batch(value)
+        elif isinstance(value, tf.SparseTensor):
+            value = tf.sparse.to_dense(tf.sparse.reorder(value))
+        outputs[name] = value
+    return _safely_named(outputs)
+
+
+def _model_inputs(model: keras.Model) -> Any:
+    try:
+        return model.input
+    except (AttributeError, ValueError):  # a subclassed model, or a Sequential never called
+        inputs = getattr(model, "inputs", None) if isinstance(model, keras.Sequential) else None
+        return inputs[0] if inputs else None
+
+
+def _wanted_features(model: keras.Model, manifest: Manifest) -> Any:
+    """Feature names, in the structure that the model takes."""
+    if not model.built:
+        fix = "Train it, or call it on a batch, before the export."
+        raise JobError(f"The model is not built. {fix}")
+    features, inputs = manifest.inputs, _model_inputs(model)
+    by_input_name = {input_name(name): name for name in features}
+
+    def feature_for(name: str, tensor: keras.KerasTensor) -> str:
+        name = name if name in features else by_input_name.get(name, name)
+        if name not in features and len(features) == 1 and len(tf.nest.flatten(inputs)) == 1:
+            name = next(iter(features))
+        if name not in features:
+            problem = "the weight" if name == manifest.weight else "not a feature"
+            problem = "the label" if name in manifest.label else problem
+            raise JobError(
+                f"The model's input {quoted(name)} is {problem}. "
+                f"{suggestion(name, features)} Build it on output.keras_inputs()."
+            )
+        given, taken = tf.TensorShape(features[name].shape), tf.TensorShape(tensor.shape[1:])
+        shapes = taken, taken[:-1] if taken[-1:] == [1] else taken, [*taken, 1]
+        if not any(map(given.is_compatible_with, shapes)):
+            raise JobError(
+                f"The model's input {quoted(name)} has the shape {taken}, and the feature "
+                f"{given}. Build it on output.keras_inputs(), without windows."
+            )
+        return name
+
+    if inputs is None:
+        return {name: name for name in features}
+    if isinstance(inputs, Mapping):
+        return {key: feature_for(key, tensor) for key, tensor in inputs.items()}
+    return tf.nest.map_structure(lambda tensor: feature_for(tensor.name, tensor), inputs)
+
+
+def _call_model(
+    model: keras.Model, wanted: Any, features: dict[str, tf.Tensor], manifest: Manifest
+) -> dict[str, tf.Tensor]:
+    tensors = {}
+    if (inputs := _model_inputs(model)) is not None:
+        tensors = dict(zip(tf.nest.flatten(wanted), tf.nest.flatten(inputs), strict=True))
+    for name, value in features.items():
+        takes_dense = not tensors[name].ragged if tensors else manifest.features[name].padded
+        if isinstance(value, tf.RaggedTensor) and takes_dense:
+            features[name] = padded_batch(value)
+    outputs = model(tf.nest.map_structure(features.__getitem__, wanted), training=False)
+    if not isinstance(outputs, Mapping):
+        flat = tf.nest.flatten(outputs)
+        names = getattr(model, "output_names", None) or [f"output_{n}" for n in range(len(flat))]
+        outputs = dict(zip(names if len(flat) > 1 else ["predictions"], flat, strict=True))
+    return _safely_named(outputs)
+
+
+def _safely_named(outputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+    return {safe: outputs[name] for name, safe in safe_names(outputs).items()}
+
+
+def _check_ids_fit(predict: Callable[[Any], Any], features: Mapping[str, FeatureSpec]) -> None:
+    """Calls the model on each feature's largest id, so it works for a model of any build."""
+    largest = {
+        name: spec.cardinality - 1
+        for name, spec in features.items()
+        if spec.cardinality and spec.dtype == "int64"
+    }
+
+    def overruns(names: Collection[str]) -> bool:
+        row = [_row(spec, largest[n] if n in names else 0) for n, spec in features.items()]
+        try:
+            predict(row)
+        except tf.errors.OpError as error:  # a made-up row may fail for other reasons too
+            return "is not in [0," in error.message
+        return False
+
+    if largest and overruns(largest) and not overruns(()):
+        for name in filter(lambda name: overruns([name]), largest):
+            raise JobError(
+                f"The model has no embedding for id {largest[name]} of feature {quoted(name)}. "
+                "Build it with this output's cardinality, or export it with the output that it "
+                "was trained on."
+            )
+
+
+def _row(spec: FeatureSpec, value: int) -> Any:
+    shape = [1, *(1 if size is None else size for size in spec.shape)]
+    dense = tf.constant("" if spec.dtype == "string" else value, spec.dtype, shape)
+    if spec.is_variable_list:
+        return tf.RaggedTensor.from_tensor(dense, ragged_rank=max(1, spec.shape.count(None)))
+    return tf.sparse.from_dense(dense) if spec.layout == "sparse" else dense

@@ -6,75 +6,38 @@ import contextlib
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
 from ...runtime.description import EXAMPLES, PARTS, TEXT, TYPED, Description
 from ...runtime.export import padded_sizes
 from ...runtime.featurizer import Featurizer
-from ...runtime.requests import (
-    MOST_PADDED,
-    Request,
-    as_request,
-    as_tensors,
-    padded_size,
-    rounded_rows,
-    spelled,
-)
+from ...runtime.requests import MOST_PADDED, as_request, as_tensors, padded_size, rounded_rows
 from ...schemas.errors import counted, quoted
 from ...schemas.private_apis import ARCHIVE_ATTRIBUTE
 from ...transforms.images import SIZE_SUFFIX
 from ...transforms.saved import load_saved_model
-from .differences import Difference, difference_in_row, first_difference
-from .findings import PREDICTION_TOLERANCE, Findings
-from .graph_check import spread
+from .findings import (
+    PREDICTION_TOLERANCE,
+    Difference,
+    Findings,
+    difference_in_row,
+    first_difference,
+)
 from .sample import Sample
 
 _ALONE_PER_BATCH = 16
+_FROM_RECORD = "the model gives, from the record,"
 _TRAIN_AGAIN = "Train the model again, with a lower learning rate if its loss became NaN."
 
 
-class _Export:
-    """An export, loaded as a model server loads it and, to see inside it, as Python does."""
-
-    def __init__(self, folder: str) -> None:
-        self.loaded = load_saved_model(folder)  # which owns the variables that its parts use
-        self.parts = getattr(self.loaded, ARCHIVE_ATTRIBUTE)
-        logger = tf.get_logger()
-        level = logger.level
-        logger.setLevel("ERROR")  # TensorFlow calls this loader deprecated, for Python programs
-        try:
-            with tf.Graph().as_default():
-                self.session = tf.compat.v1.Session()
-                meta_graph = tf.compat.v1.saved_model.load(self.session, ["serve"], folder)
-        finally:
-            logger.setLevel(level)
-        self.signatures = meta_graph.signature_def
-
-    def features(self, signature: str, request: Request) -> list[tf.Tensor]:
-        given = as_tensors(request)
-        function = getattr(self.parts, PARTS[signature])
-        return function(given["examples"] if signature == EXAMPLES else given)
-
-    def serve(self, signature: str, request: Request) -> dict[str, np.ndarray]:
-        tensors = self.signatures[signature]
-        feeds = {tensors.inputs[key].name: value for key, value in request.items()}
-        return self.session.run({key: out.name for key, out in tensors.outputs.items()}, feeds)
-
-
 def check_export(
-    folder: str,
-    about: Description,
-    sample: Sample,
-    featurizer: Featurizer,
-    findings: Findings,
+    folder: str, about: Description, sample: Sample, featurizer: Featurizer, findings: Findings
 ) -> None:
     manifest = sample.manifest
+    schema = manifest.schema
     foreign = [name for name in about.features if name not in manifest.features]
-    foreign += [
-        name for name, kind in about.types.items() if str(manifest.schema.get(name)) != kind
-    ]
+    foreign += [name for name, kind in about.types.items() if str(schema.get(name)) != kind]
     if foreign or about.fit_id not in (None, manifest.fit_id):
         cause = (
             f"this one has no {quoted(foreign[0])} of the same type"
@@ -87,28 +50,38 @@ def check_export(
             "Verify it with its own output, or train on this one and export again.",
         )
     if not foreign:
-        export = _Export(folder)
-        with contextlib.closing(export.session):
-            _Check(export, about, featurizer, findings).run(sample)
+        check = _Check(folder, about, featurizer, findings)
+        with contextlib.closing(check.session):
+            check.run(sample)
 
 
 class _Check:
+    """The export is loaded as a model server loads it and, to see inside it, as Python does."""
+
     def __init__(
-        self, export: _Export, about: Description, featurizer: Featurizer, findings: Findings
+        self, folder: str, about: Description, featurizer: Featurizer, findings: Findings
     ) -> None:
-        self._export = export
         self._about = about
         self._featurizer = featurizer
         self._findings = findings
+        self._loaded = load_saved_model(folder)  # which owns the variables that its parts use
+        logger = tf.get_logger()
+        level = logger.level
+        logger.setLevel("ERROR")  # TensorFlow calls this loader deprecated, for Python programs
+        try:
+            with tf.Graph().as_default():
+                self.session = tf.compat.v1.Session()
+                meta_graph = tf.compat.v1.saved_model.load(self.session, ["serve"], folder)
+        finally:
+            logger.setLevel(level)
+        self._signatures = meta_graph.signature_def
 
     def run(self, sample: Sample) -> None:
-        if broken := [
-            weight for weight in self._export.loaded.variables if _has_nan(weight.numpy())
-        ]:
+        if broken := [weight for weight in self._loaded.variables if _has_nan(weight.numpy())]:
             name = quoted(broken[0].name.removesuffix(":0"))
             self._findings.fail("weights", f"The model's weight {name} holds NaN.", _TRAIN_AGAIN)
         sample = self._without_unpaddable(self._without_listed(sample))
-        for signature in (s for s in (TYPED, TEXT, EXAMPLES) if s in self._export.signatures):
+        for signature in (s for s in (TYPED, TEXT, EXAMPLES) if s in self._signatures):
             rows, note = self._carried(signature, sample)
             for batch in rows.batches():
                 self._replay(signature, batch)
@@ -123,7 +96,7 @@ class _Check:
         """Format 1 took -999.0 for a number where -999 was listed. No request can ask for that."""
         keep = np.ones(len(sample), bool)
         for name in self._about.inputs if not sample.manifest.graph_cleans else ():
-            if (rows := sample.unreadable(name, self._respelled(sample, name))).any():
+            if (rows := sample.unreadable(name, sample.respelled(name))).any():
                 keep &= ~rows
                 self._findings.warnings[f"listed {name}"] = (
                     f"Column {quoted(name)}: the records hold as a number what missing_values "
@@ -151,9 +124,8 @@ class _Check:
         if signature == TYPED:
             columns = self._about.input_columns.items()
             rounded = np.any([rounded_rows(sample.values[n], c.kind) for n, c in columns], 0)
-            note = (
-                f" (without {counted(rounded.sum(), 'row')} with ints above 2^53, which it rounds)"
-            )
+            left_out = counted(rounded.sum(), "row")
+            note = f" (without {left_out} with ints above 2^53, which it rounds)"
             return sample.take(np.flatnonzero(~rounded)), note if rounded.any() else ""
         cells, others = dict(sample.cells), []
         for name in self._about.inputs if signature == TEXT else ():
@@ -165,38 +137,42 @@ class _Check:
                     f"{quoted(cells[name][int(rows.argmax())].as_py())}. Convert such cells in "
                     "the client."
                 )
-                cells[name] = pc.if_else(rows, self._respelled(sample, name), cells[name])
+                cells[name] = pc.if_else(rows, sample.respelled(name), cells[name])
         note = f" (with {counted(len(others), 'column')} respelled)" if others else ""
         return replace(sample, cells=cells), note
 
-    def _respelled(self, sample: Sample, name: str) -> pa.Array:
-        column = sample.manifest.columns[name]
-        return spelled(sample.values[name], column.kind, column.spelling)
-
-    def _request(self, signature: str, rows: Sample) -> Request:
+    def _request(self, signature: str, rows: Sample) -> dict[str, np.ndarray]:
         arrays = rows.cells if signature == TEXT else rows.values
         return as_request(signature, arrays, self._about.input_columns)
 
+    def _serve(self, signature: str, rows: Sample) -> dict[str, np.ndarray]:
+        tensors, request = self._signatures[signature], self._request(signature, rows)
+        feeds = {tensors.inputs[key].name: value for key, value in request.items()}
+        return self.session.run({key: out.name for key, out in tensors.outputs.items()}, feeds)
+
     def _replay(self, signature: str, batch: Sample) -> None:
-        export, findings, names = self._export, self._findings, self._about.features
-        source, request = f"the export's {signature}", self._request(signature, batch)
+        findings, names = self._findings, self._about.features
+        source = f"the export's {signature}"
+        parts = getattr(self._loaded, ARCHIVE_ATTRIBUTE)
         stored = self._featurizer.graph.model_inputs(batch.served(self._featurizer), names)
-        features = dict(zip(names, export.features(signature, request), strict=True))
+        given = as_tensors(self._request(signature, batch))
+        inputs = given["examples"] if signature == EXAMPLES else given
+        features = dict(zip(names, getattr(parts, PARTS[signature])(inputs), strict=True))
         findings.compare_features(source, features, stored, batch)
         if findings.unsteady.intersection(names):
             return
         try:
-            expected = export.parts.predict(list(stored.values()))
+            expected = parts.predict(list(stored.values()))
         except TypeError:
             findings.fail("shape", "The export's model takes features of another shape.")
             return
-        served = export.serve(signature, request)
+        served = self._serve(signature, batch)
         for key, value in served.items():
             if _has_nan(value) or (value.dtype.kind == "f" and np.isposinf(value).any()):
                 text = f"Output {quoted(key)}: the model gives NaN or infinity."
                 findings.fail(f"finite {key}", text, _TRAIN_AGAIN)
             elif found := first_difference(tf.constant(value), expected[key], PREDICTION_TOLERANCE):
-                text = batch.describe(found, f"{source} gives", "the model gives, from the record,")
+                text = found.described(batch, f"{source} gives", _FROM_RECORD)
                 findings.fail(f"{source} output {key}", f"Output {quoted(key)}: {text}")
         if signature == EXAMPLES and self._about.has_model:
             self._replay_alone(batch, served)
@@ -205,15 +181,15 @@ class _Check:
         """Rows of the same extents need no padding, so among them only the model is at fault."""
         extents, findings = self._extents(batch), self._findings
         shortest = np.argsort(extents.sum(1), kind="stable")[:4].tolist()
-        for row in dict.fromkeys(shortest + spread(len(batch), _ALONE_PER_BATCH)):
-            alone = self._serve(batch.take([row]))
+        for row in dict.fromkeys(shortest + batch.spread(_ALONE_PER_BATCH)):
+            alone = self._serve(EXAMPLES, batch.take([row]))
             for key in (key for key, value in together.items() if value.shape[:1] == (len(batch),)):
                 if not (found := _difference(row, alone[key][0], together[key][row])):
                     continue
-                text = batch.describe(found, "a row alone gives", "in a batch it gives")
+                text = found.described(batch, "a row alone gives", "in a batch it gives")
                 alike = np.flatnonzero((extents == extents[row]).all(1))
-                unpadded = self._serve(batch.take(alike))[key][np.searchsorted(alike, row)]
-                if _difference(row, alone[key][0], unpadded):
+                unpadded = self._serve(EXAMPLES, batch.take(alike))[key]
+                if _difference(row, alone[key][0], unpadded[np.searchsorted(alike, row)]):
                     findings.fail(
                         f"alone {key}",
                         f"Output {quoted(key)} depends on its batch, or on chance: {text}",
@@ -226,9 +202,6 @@ class _Check:
                         "`predict` don't pad, but training and TF Serving do. Mask the padding in "
                         "the model, or fix the size with `pad: N` or `resize`.",
                     )
-
-    def _serve(self, rows: Sample) -> dict[str, np.ndarray]:
-        return self._export.serve(EXAMPLES, self._request(EXAMPLES, rows))
 
     def _extents(self, batch: Sample) -> np.ndarray:
         """For each row, every size to which a batch is padded."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -26,7 +26,6 @@ from ...schemas.manifest import (
 from ...schemas.spelling import MISSING_WORDS
 from ...transforms.records import parse_records
 from ...transforms.tables import to_tensors
-from .differences import Difference
 from .integrity import Place, Record
 
 _BATCH_ROWS, _BATCH_BYTES = 256, 16 << 20
@@ -78,6 +77,10 @@ class Sample:
             fold_hashes=None if self.fold_hashes is None else self.fold_hashes[indexes.to_numpy()],
         )
 
+    def spread(self, count: int) -> list[int]:
+        """So many rows, evenly spaced."""
+        return np.unique(np.linspace(0, len(self) - 1, count).astype(int)).tolist()
+
     def batches(self) -> Iterator[Sample]:
         if not len(self):
             return
@@ -101,18 +104,18 @@ class Sample:
         computed = featurizer.computed(self.values, self.manifest.features, np.full(len(self), -1))
         return self.stored | {name: computed.outputs[name] for name in computed.in_folds}
 
-    def describe(self, found: Difference, first: str, second: str) -> str:
-        shard, number = self.places[found.row]
-        return f"{first} {found.got}, but {second} {found.wanted} ({shard}, record {number})."
+    def respelled(self, name: str) -> pa.Array:
+        """A column's values as cells that serve_text takes."""
+        column = self.manifest.columns[name]
+        return spelled(self.values[name], column.kind, column.spelling)
 
     def unreadable(self, name: str, cells: pa.Array) -> np.ndarray:
         """The rows in which these cells, by the rules of a request, aren't the reader's values."""
         column, wanted = self.manifest.columns[name], self.values[name]
         values, wrong = coerce(cells, column.kind, column.spelling)
         if not values.equals(wanted):
-            wrong |= np.array(
-                [a != b for a, b in zip(values.tolist(), wanted.tolist(), strict=True)]
-            )
+            pairs = zip(values.tolist(), wanted.tolist(), strict=True)
+            wrong |= np.array([a != b for a, b in pairs])
         return wrong | _other_dates(cells, column) if column.kind.base == "timestamp" else wrong
 
 
@@ -121,18 +124,11 @@ def _size(record: Record) -> int:
 
 
 def _other_dates(cells: pa.Array, column: ColumnSpec) -> np.ndarray:
+    """The rows with a date in a form that serve_text doesn't take."""
+    if is_list(cells.type):
+        offsets, items = list_parts(cells)
+        return any_item(_other_dates(items, column), offsets)
     words = {*MISSING_WORDS, *column.spelling.missing_values}
-
-    def are_other(text: pa.Array) -> np.ndarray:
-        stripped = [(cell or "").strip() for cell in text.tolist()]
-        is_missing = np.array([cell in words for cell in stripped], bool)
-        return ~(is_missing | dates.are_served(pa.array(stripped, pa.large_string())))
-
-    return _rows_with(cells, are_other)
-
-
-def _rows_with(array: pa.Array, test: Callable[[pa.Array], np.ndarray]) -> np.ndarray:
-    if not is_list(array.type):
-        return test(array)
-    offsets, items = list_parts(array)
-    return any_item(_rows_with(items, test), offsets)
+    stripped = [(cell or "").strip() for cell in cells.tolist()]
+    is_missing = np.array([cell in words for cell in stripped], bool)
+    return ~(is_missing | dates.are_served(pa.array(stripped, pa.large_string())))

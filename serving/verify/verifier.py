@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import io
-
+import pyarrow as pa
 import pyarrow.parquet as pq
 import tensorflow as tf
 
 from ...runtime.description import Description
 from ...runtime.featurizer import Featurizer
-from ...schemas.errors import VerificationError, counted, warn
+from ...schemas.errors import VerificationError, counted, quoted, warn
 from ...schemas.manifest import SAMPLE
 from ...storage.disk import Scratch
 from ...storage.location import Location
@@ -17,10 +16,12 @@ from ...storage.outputs import OutputFiles
 from ...transforms.failures import cause_of
 from ...transforms.fitted_graph import SavedGraph
 from .export_check import check_export
-from .findings import Findings
-from .graph_check import check_graph
+from .findings import PREDICTION_TOLERANCE, Findings, by_row, difference_in_row
 from .integrity import check_files, check_shards
 from .sample import Sample, places_in
+
+_ALONE_PER_BATCH = 8
+"""Enough for built-in ops, which never look at another row. Users' code gets every row alone."""
 
 
 def verify(files: OutputFiles, export: Location | None) -> list[str]:
@@ -31,7 +32,7 @@ def verify(files: OutputFiles, export: Location | None) -> list[str]:
         if sample is not None:
             try:
                 featurizer = Featurizer(SavedGraph.of(files, {}))
-                check_graph(sample, featurizer, findings)
+                _check_graph(sample, featurizer, findings)
                 if export and about:
                     check_export(export.on_disk(scratch), about, sample, featurizer, findings)
             except (tf.errors.OpError, OSError, ValueError, LookupError, RuntimeError) as error:
@@ -45,7 +46,8 @@ def verify(files: OutputFiles, export: Location | None) -> list[str]:
         warn(text)
     if findings.problems:
         lines = "".join(f"\n  {problem}" for problem in findings.problems.values())
-        raise VerificationError(f"{files.root}: verification failed:{lines}\n{findings.advice}")
+        fix = " ".join(findings.fixes) or "Run the job, or the export, again."
+        raise VerificationError(f"{files.root}: verification failed:{lines}\n{fix}")
     return findings.passed
 
 
@@ -53,7 +55,7 @@ def _check_files(files: OutputFiles, findings: Findings) -> Sample | None:
     root, manifest = files.root, files.manifest
     changed, table = check_files(root, manifest), None
     if SAMPLE in manifest.files and SAMPLE not in changed:
-        table = pq.read_table(io.BytesIO((root / SAMPLE).read()))
+        table = pq.read_table(pa.BufferReader((root / SAMPLE).read()))
     damaged, records = check_shards(root, manifest, [] if table is None else places_in(table))
     for subject, message in (changed | damaged).items():
         findings.fail(subject, message)
@@ -63,3 +65,44 @@ def _check_files(files: OutputFiles, findings: Findings) -> Sample | None:
         f"{counted(len(manifest.files), 'other file')}: checksums match",
     ]
     return None if table is None else Sample.of(table, records, manifest)
+
+
+def _check_graph(sample: Sample, featurizer: Featurizer, findings: Findings) -> None:
+    """Replays the sample in batches, and each row alone."""
+    manifest = sample.manifest
+    features, model_inputs = manifest.features, featurizer.graph.model_inputs
+    has_code = manifest.job.get("preprocessing_fn") or any(s.has_plugin for s in features.values())
+    for batch in sample.batches():
+        outputs = featurizer.computed(batch.values, features).outputs
+        together = {name: by_row(outputs[name]) for name in features}
+        for row in range(len(batch)) if has_code else batch.spread(_ALONE_PER_BATCH):
+            values = {name: array[row : row + 1] for name, array in batch.values.items()}
+            alone = featurizer.computed(values, features).outputs
+            for name in together.keys() - findings.unsteady:
+                pair = by_row(alone[name])[0], together[name][row]
+                # Kernels round a single row in another way than a batch.
+                if found := difference_in_row(row, *pair, PREDICTION_TOLERANCE):
+                    text = found.described(batch, "a row alone gives", "in a batch it gives")
+                    findings.unsteady.add(name)
+                    findings.fail(
+                        name,
+                        f"Feature {quoted(name)} depends on its batch, or on chance: {text}",
+                        "Make the function or the plug-in compute each row by itself. For a "
+                        "statistic over the rows, use an analyzer such as tft.mean, or a Summary.",
+                    )
+        computed, wanted = (model_inputs(x, features) for x in (outputs, batch.served(featurizer)))
+        findings.compare_features("the saved graph", computed, wanted, batch)
+        if batch.fold_hashes is not None:
+            folded = featurizer.computed(batch.values, features, batch.fold_hashes)
+            computed = model_inputs(folded.outputs, folded.in_folds)
+            stored = model_inputs(batch.stored, folded.in_folds)
+            findings.compare_features("the saved graph, out of fold,", computed, stored, batch)
+    findings.passed.append(
+        f"{counted(len(sample), 'raw row')} through the saved graph: "
+        f"{counted(len(features), 'feature')} match the records, in batches and alone"
+    )
+    if sample.fold_hashes is not None:
+        findings.passed.append(
+            f"{counted(int((sample.fold_hashes >= 0).sum()), 'row')} of train: the records have "
+            "the values from the other folds, and serving gives those from all folds"
+        )

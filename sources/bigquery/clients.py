@@ -97,9 +97,8 @@ def storage_client(endpoints: Endpoints) -> Any:
     address = urlsplit(endpoints.storage).netloc if endpoints.storage else None
     if not _is_plain(endpoints.storage):
         options = {"api_endpoint": address}
-        return storage.BigQueryReadClient(
-            credentials=impersonated(current_flags()), client_options=options
-        )
+        credentials = impersonated(current_flags())
+        return storage.BigQueryReadClient(credentials=credentials, client_options=options)
     channel = grpc.insecure_channel(address, [("grpc.max_receive_message_length", -1)])
     transport = storage.BigQueryReadClient.get_transport_class("grpc")
     return storage.BigQueryReadClient(transport=transport(channel=channel))

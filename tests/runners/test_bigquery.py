@@ -20,7 +20,7 @@ import skewless
 from skewless.cli.main import main
 from skewless.pipelines.jobs import load_job
 from skewless.sources.base import Planner
-from skewless.sources.bigquery import clients, session
+from skewless.sources.bigquery import clients, reader
 from skewless.sources.file_search import find_files
 from skewless.sources.registry import formats
 from skewless.storage.disk import LocalPath
@@ -462,7 +462,7 @@ def test_a_session_that_ends_in_mid_stream_is_an_error(relay):
 
 @pytest.mark.parametrize("variable", [API, STORAGE])
 def test_a_server_that_is_not_there_is_named(variable, servers, monkeypatch):
-    monkeypatch.setattr(session, "LAUNCHER_PATIENCE", 0.1)
+    monkeypatch.setattr(reader, "LAUNCHER_PATIENCE", 0.1)
     monkeypatch.setenv(variable, f"127.0.0.1:{(port := servers.free_port())}")
     with pytest.raises(skewless.DataError, match=f"doesn't answer: .*{port}.*{variable}"):
         found({"id": "int"}, table="shop.data.trips")

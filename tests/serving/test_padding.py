@@ -11,7 +11,7 @@ import pytest
 import skewless
 from skewless.runtime import requests
 from skewless.serving.verify import export_check
-from skewless.serving.verify.differences import difference_in_row
+from skewless.serving.verify.findings import difference_in_row
 from support import example, post, served_here
 
 BOUND = 200

@@ -9,7 +9,7 @@ from skewless import JobError
 from skewless.pipelines.jobs import load_job
 from skewless.pipelines.new_data import source_section
 from skewless.schemas.names import table_parts
-from skewless.sources.bigquery import session
+from skewless.sources.bigquery import reader
 from skewless.sources.bigquery.clients import Endpoints
 from support import Read
 
@@ -61,7 +61,7 @@ def test_a_name_is_taken_as_googles_tools_write_it(name, parts):
 
 
 def test_a_name_stays_a_name_in_a_query():
-    assert session.select(["a b", "c`, d\\"], "p.d.t") == r"SELECT `a b`, `c\`, d\\` FROM `p.d.t`"
+    assert reader.select(["a b", "c`, d\\"], "p.d.t") == r"SELECT `a b`, `c\`, d\\` FROM `p.d.t`"
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_a_name_stays_a_name_in_a_query():
     ],
 )
 def test_only_the_outermost_order_counts(query, is_ordered):
-    assert session.is_ordered(query) == is_ordered
+    assert reader.is_ordered(query) == is_ordered
 
 
 def test_new_data_takes_the_place_of_the_fitted_query():
