@@ -124,7 +124,7 @@ def run(job: str, way: str) -> dict[str, float]:
 def preview(job: str, folder: str) -> dict[str, float]:
     """A process's first preview, and then a run on the same rows, both after their imports."""
     settings = json.loads(Path(job).read_text())
-    for module in ("tensorflow", "skewless.previewing", "skewless.pipelines.runners.runner"):
+    for module in ("tensorflow", "skewless.pipelines.preview", "skewless.pipelines.runners.runner"):
         importlib.import_module(module)
     if settings.get("preprocessing_fn"):
         importlib.import_module("tensorflow_transform")

@@ -73,9 +73,8 @@ def parse_timestamps(cells: pa.Array, written: Spelling) -> pa.Array:
         if not len(pending):
             break
         matched, fields = _extract(lowered.take(pending), spelling + _TIME, written.latest_year)
-        decided = (
-            _order_day_and_month(fields, written.day_first) if spelling is _YEAR_LAST else True
-        )
+        may_swap = spelling is _YEAR_LAST
+        decided = _order_day_and_month(fields, written.day_first) if may_swap else True
         rows, pending = pending[matched], pending[~matched]
         seconds[rows], valid = _to_seconds(fields)
         parsed[rows] = valid & decided
@@ -126,9 +125,8 @@ def _to_seconds(fields: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     )
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
     first_day, next_first = ((months + n).astype("datetime64[D]").astype(np.int64) for n in (0, 1))
-    valid = (
-        (year >= 1) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= next_first - first_day)
-    )
+    valid = (year >= 1) & (month >= 1) & (month <= 12)
+    valid &= (day >= 1) & (day <= next_first - first_day)
     valid &= np.where(half >= 0, (hour >= 1) & (hour <= 12), hour <= 23)
     valid &= (minute <= 59) & (second <= 60) & (zone_hours <= 23) & (zone_minutes <= 59)
     hour = np.where(half >= 0, hour % 12 + half, hour)

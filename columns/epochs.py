@@ -54,12 +54,10 @@ def from_numbers(numbers: pa.Array, unit: EpochUnit | None) -> pa.Array:
     floats = numbers.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     is_ms = np.abs(floats) >= MILLISECONDS_FROM
     ticks = TICKS_PER_SECOND[unit] if unit else np.where(is_ms, 1000, 1)
-    is_exact = pa.types.is_signed_integer(numbers.type)
-    seconds = (
-        numbers.cast(pa.int64()).fill_null(0).to_numpy() // ticks
-        if is_exact
-        else np.floor(floats / ticks)
-    )
+    if pa.types.is_signed_integer(numbers.type):
+        seconds = numbers.cast(pa.int64()).fill_null(0).to_numpy() // ticks
+    else:
+        seconds = np.floor(floats / ticks)
     return within_calendar(seconds, np.isfinite(floats))
 
 

@@ -1,7 +1,5 @@
 """Lists that are written in one cell, as JSON, Python, NumPy and so pandas write them."""
 
-from __future__ import annotations
-
 import ast
 import json
 import re

@@ -88,8 +88,6 @@ def parse_bools(cells: pa.Array) -> pa.Array:
 def _plain(cells: pa.Array, decimal: str) -> pa.Array:
     """Well-formed numbers with a decimal point and no grouping."""
     cells = pc.replace_substring(cells, "−", "-")
-    cells = nullified(
-        cells, ~to_bool_array(pc.match_substring_regex(cells, number_pattern(decimal)))
-    )
-    cells = pc.replace_substring_regex(cells, grouping_pattern(decimal), "")
+    is_number = to_bool_array(pc.match_substring_regex(cells, number_pattern(decimal)))
+    cells = pc.replace_substring_regex(nullified(cells, ~is_number), grouping_pattern(decimal), "")
     return pc.replace_substring(cells, ",", ".")

@@ -161,9 +161,8 @@ class _Parser:
             raise InvalidSetting(f"{quoted(text)}: {fix}. If it is part of a value, use quotes.")
         starts = (gap.end() for gap in _outside_quotes(operand, r"[\s&|,;(]"))
         further = r"\s[=!]=\s|(?i:[&|,;]|\s(and|or|xor)\s)\s*\w+\s*([<>!]=?|==)\s*-?\d"
-        if any(self._column.match(operand, start) for start in starts) or any(
-            _outside_quotes(operand, further)
-        ):
+        names_column = any(self._column.match(operand, start) for start in starts)
+        if names_column or any(_outside_quotes(operand, further)):
             raise InvalidSetting(f"{quoted(text)} has more than one comparison. {_JOIN_FIX}")
 
 
@@ -209,7 +208,5 @@ def _operand(written: str, column: str, kind: ValueType) -> Any:
         is_int = kind.base == "int" and re.fullmatch(r"-?\d+", text) and abs(int(text)) < 2**63
         return int(text) if is_int else float(text)
     except (KeyError, ValueError):
-        raise InvalidSetting(
-            f"column {quoted(column)} is {kind.with_article()}, and {quoted(text)} is not. "
-            "Compare it with a value of its type."
-        ) from None
+        problem = f"column {quoted(column)} is {kind.with_article()}, and {quoted(text)} is not"
+        raise InvalidSetting(f"{problem}. Compare it with a value of its type.") from None

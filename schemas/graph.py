@@ -60,15 +60,13 @@ class Step:
         op: Op,
         inputs: Sequence[Step],
         kind: ValueType,
-        salt: str = "",
         *,
         target: Step | None = None,
         feature: str = "",
         width_limit: int | None = None,
     ) -> Step:
-        """`salt` tells apart steps that are written alike but start from other known values."""
         read = [*inputs, target] if target else inputs
-        key = _key([op.name, op.to_json(), [step.key for step in read], salt])
+        key = _key_of_op(op, read)
         columns = tuple(dict.fromkeys(name for step in inputs for name in step.columns))
         sources = tuple(dict.fromkeys(name for step in inputs for name in step.sources))
         is_fitted, depth = op.summary() is not None, 1 + max(step.depth for step in read)
@@ -108,6 +106,11 @@ class Step:
 
 def _key(description: object) -> str:
     return hashlib.sha256(json.dumps(description).encode()).hexdigest()[:16]
+
+
+def _key_of_op(op: Op, read: Iterable[Step], salt: str = "") -> str:
+    """`salt` tells apart steps that are written alike but start from other known values."""
+    return _key([op.name, op.to_json(), [step.key for step in read], salt])
 
 
 def walk(lasts: Iterable[Step], done: Container[str] = (), *, targets: bool = False) -> list[Step]:
@@ -170,16 +173,9 @@ def salted(
     for step in graphlib.TopologicalSorter(inputs).static_order():
         new[step] = step
         if step.op:
-            given, target = [new[s] for s in step.inputs], step.target and new[step.target]
-            new[step] = Step.of_op(
-                step.op,
-                given,
-                step.type,
-                salt_of(step),
-                target=target,
-                feature=step.feature,
-                width_limit=step.width_limit,
-            )
+            key = _key_of_op(step.op, [new[s] for s in step.fit_inputs], salt_of(step))
+            given, target = tuple(new[s] for s in step.inputs), step.target and new[step.target]
+            new[step] = replace(step, key=key, inputs=given, target=target)
     return {name: new[last] for name, last in features.items()}, new
 
 
@@ -240,9 +236,8 @@ def _scans(groups: dict[str, list[Step]], function_passes: int) -> dict[str, int
         for key in graphlib.TopologicalSorter(needs).static_order():
             step = groups[key][0]
             earlier = (scans[other] for other in needs[key])
-            scans[key] = step.is_fitted + max(
-                earlier, default=function_passes * step.needs_function
-            )
+            of_source = function_passes * step.needs_function
+            scans[key] = step.is_fitted + max(earlier, default=of_source)
     except graphlib.CycleError as error:
         step = next(groups[key][-1] for key in error.args[1] if groups[key][0].key != key)
         assert step.op is not None

@@ -264,9 +264,8 @@ class Manifest:
     def feature(self, name: str) -> FeatureSpec:
         if name not in self.features:
             made = [quoted(other) for other, spec in self.features.items() if name in spec.columns]
-            fix = (
-                f"That column gives {', '.join(made)}." if made else suggestion(name, self.features)
-            )
+            nearest = suggestion(name, self.features)
+            fix = f"That column gives {', '.join(made)}." if made else nearest
             raise JobError(f"There is no feature {quoted(name)}. {fix}")
         return self.features[name]
 
@@ -301,14 +300,7 @@ class Manifest:
         parts: list[Any] = [code_digest, assets if code_digest else None]
         for name in sorted({*self.inputs, *self.label}):
             spec = self.features[name]
-            form = [
-                spec.dtype,
-                spec.shape,
-                spec.layout,
-                spec.columns,
-                spec.cardinality,
-                spec.padded,
-            ]
+            form = spec.dtype, spec.shape, spec.layout, spec.columns, spec.cardinality, spec.padded
             parts.append([name, [*form, ()]])
             for column in (self.columns[column] for column in spec.columns):
                 spelling = column.spelling

@@ -1,7 +1,5 @@
 """Users' names where not every text will do: in a signature, a file system or a query."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections import Counter
@@ -11,11 +9,7 @@ from .errors import InvalidSetting, quoted
 
 _PROJECT = r"(?:[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+:)?[A-Za-z0-9][A-Za-z0-9_-]*"
 """An old one starts with its domain, as example.com:shop does."""
-
-
 _DATASET = r"[A-Za-z0-9_]+"
-
-
 _TABLE = r"(?:[A-Za-z0-9_ -]|[^\x00-\x9f\ud800-\udfff])+"
 
 

@@ -107,9 +107,8 @@ class Source(Options):
     def _check_table(self) -> None:
         given = [key for key in ("path", "name", "table", "query") if getattr(self, key)]
         if self.table_key and len(given) > 1:
-            raise InvalidSetting(
-                f"{given[0]} and {given[1]} exclude each other. Keep one.", given[1]
-            )
+            problem = f"{given[0]} and {given[1]} exclude each other"
+            raise InvalidSetting(f"{problem}. Keep one.", given[1])
         if self.query is not None and not self.query.strip():
             raise InvalidSetting("the query is empty. Give a SELECT statement.", "query")
         check_names(self.table, self.billing_project, self.temp_dataset)
@@ -154,10 +153,8 @@ class TimeSplit(Options):
     def __post_init__(self) -> None:
         starts = self.starts()
         if not starts or TRAIN in starts or len(set(starts.values())) < len(starts):
-            raise InvalidSetting(
-                "`from` gives each split after train its own start, as in {eval: 2025-03-01}.",
-                "from",
-            )
+            message = "`from` gives each split after train its own start, as in {eval: 2025-03-01}."
+            raise InvalidSetting(message, "from")
 
     def starts(self) -> dict[str, int]:
         """Epoch seconds by split, earliest first."""
@@ -229,17 +226,12 @@ class OutputSettings(Options):
 
     def __post_init__(self) -> None:
         if self.format == "parquet" and self.record != "example":
-            raise InvalidSetting(
-                f"record: {self.record} is for TFRecords; Parquet keeps lists in list columns. "
-                "Remove record, or use format: tfrecord.",
-                "record",
-            )
+            problem = f"record: {self.record} is for TFRecords; Parquet keeps lists in list columns"
+            raise InvalidSetting(f"{problem}. Remove record, or use format: tfrecord.", "record")
         if self.format == "tfrecord" and self.codec not in ("none", "gzip"):
-            raise InvalidSetting(
-                f"TFRecords can't be compressed with {self.codec}. Give gzip or none, or add "
-                "format: parquet.",
-                "compression",
-            )
+            problem = f"TFRecords can't be compressed with {self.codec}"
+            fix = "Give gzip or none, or add format: parquet."
+            raise InvalidSetting(f"{problem}. {fix}", "compression")
 
     @property
     def codec(self) -> Compression:

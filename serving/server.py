@@ -1,7 +1,5 @@
 """`serve`: the REST API over HTTP, with Starlette on Uvicorn."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 import os

@@ -25,9 +25,8 @@ from .training import processes as _processes  # noqa: F401 - it watches for for
 if TYPE_CHECKING:
     from . import beam as beam
     from .loaded_export import Export, load_export
-    from .output import Output, load, run
+    from .output import Output, load, preview, run
     from .pipelines.progress import Progress
-    from .previewing import preview
     from .reports.drift import ColumnDrift, Drift
     from .schemas.op import Op, WrongInput
     from .schemas.value_type import ValueType
@@ -39,9 +38,8 @@ if TYPE_CHECKING:
 
 _MODULES = {
     ".loaded_export": ("Export", "load_export"),
-    ".output": ("Output", "load", "run"),
+    ".output": ("Output", "load", "preview", "run"),
     ".pipelines.progress": ("Progress",),
-    ".previewing": ("preview",),
     ".reports.drift": ("ColumnDrift", "Drift"),
     ".schemas.op": ("Op", "WrongInput"),
     ".schemas.value_type": ("ValueType",),
@@ -52,34 +50,12 @@ _MODULES = {
     ".transforms.values": ("Values",),
 }
 
-__all__ = [
-    "Asset",
-    "Augment",
-    "Batches",
-    "ColumnDrift",
-    "DataError",
-    "Drift",
-    "Export",
-    "Fitted",
-    "JobError",
-    "Observed",
-    "Op",
-    "Output",
-    "OutputError",
-    "Progress",
-    "SkewlessError",
-    "SkewlessWarning",
-    "Summary",
-    "ValueType",
-    "Values",
-    "VerificationError",
-    "WrongInput",
-    "__version__",
-    "load",
-    "load_export",
-    "preview",
-    "run",
-]
+__all__ = ["Export", "Output", "__version__", "load", "load_export", "preview", "run"]
+# What those take and give:
+__all__ += ["Augment", "Batches", "ColumnDrift", "Drift", "Progress", "SkewlessWarning"]
+__all__ += ["DataError", "JobError", "OutputError", "SkewlessError", "VerificationError"]
+# For plug-ins:
+__all__ += ["Asset", "Fitted", "Observed", "Op", "Summary", "ValueType", "Values", "WrongInput"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,7 +1,5 @@
 """skewless as steps of your own Beam pipeline. See docs/beam.md."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""`run`, `load`, and the Output that they return. Each method imports only what it needs."""
+"""`run`, `preview`, `load` and Output. Each function imports only what it needs."""
 
 from __future__ import annotations
 
@@ -68,12 +68,30 @@ def run(
     from .pipelines.launch import Launch
     from .pipelines.run import run_job
 
-    launch = Launch(
-        beam_args or (), overwrite, data, verbose, progress or default_progress(), resume
-    )
+    progress = progress or default_progress()
+    launch = Launch(beam_args or (), overwrite, data, verbose, progress, resume)
     earlier = extend._files if isinstance(extend, Output) else extend
     path, plugins = run_job(job, output, earlier, launch)
     return load(path, plugins=plugins)
+
+
+def preview(
+    job: Path | Mapping[str, Any], data: Any = None, *, rows: int | None = None
+) -> pd.DataFrame:
+    """Fits a job on its first rows, and returns their features. It writes no output.
+
+    Args:
+        job: A job file, or a dict of the same form. It needs no `output`.
+        data: Rows to use in place of the job's files, in any form that `run` takes.
+        rows: How many good rows to take. By default 1,000, or 32 if they have images.
+
+    Returns:
+        A row for each of them. Each feature follows the raw columns that it is made from, and a
+            raw column with a feature's name is called `NAME (raw)`.
+    """
+    from .pipelines.preview import preview_job
+
+    return preview_job(job, data, rows)
 
 
 def load(path: Path, *, plugins: Sequence[Plugin] = ()) -> Output:
@@ -366,10 +384,8 @@ class Output:
 
         with os_errors_explained():
             now = OutputFiles(self._files.folder)  # as it is on disk, whatever this has loaded
-            if (now.manifest.fit_id, now.manifest.fitted_at) != (
-                self.fit_id,
-                self.manifest.fitted_at,
-            ):
+            fit = now.manifest.fit_id, now.manifest.fitted_at
+            if fit != (self.fit_id, self.manifest.fitted_at):
                 raise OutputError(now.changed_message)
             return verify(now, None if export is None else locate(export))
 
@@ -432,12 +448,13 @@ class Output:
 
     def _refuse_if_from_function(self, feature: str, problem: str) -> None:
         """For an output of the preprocessing_fn of which nothing more is known."""
-        from .schemas.job_file.chains import feature_names
-        from .schemas.job_file.document import wrap_document
+        from .schemas.job_file.document import Problems, wrap_document
+        from .schemas.job_file.features import named_chains
 
         job = self.manifest.job
-        may_be_own = not self.manifest.feature(feature).ops and job.get("preprocessing_fn")
-        if may_be_own and feature not in feature_names(wrap_document(job.get("features"))):
+        if self.manifest.feature(feature).ops or not job.get("preprocessing_fn"):
+            return
+        if feature not in named_chains(wrap_document(job.get("features")), Problems()):
             raise JobError(f"Feature {quoted(feature)} comes from the preprocessing_fn, {problem}")
 
     @functools.cached_property

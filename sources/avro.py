@@ -1,7 +1,5 @@
 """Avro container files, with the logical types that fastavro lacks or stops at."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import itertools

@@ -6,7 +6,6 @@ import math
 import re
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from ..errors import InvalidSetting, quoted, suggestion
@@ -49,20 +48,14 @@ _TAKEN = f"It takes arithmetic, comparisons, and, or, not, if, in, and {', '.joi
 _BASES: dict[type, str] = {bool: "bool", int: "int", float: "float", str: "string"}
 
 
-@dataclass(frozen=True)
-class Expression:
-    tree: Node
-    inputs: tuple[Step, ...]
-
-
-def parse_expression(text: str, resolve: Resolve) -> Expression:
-    """Raises InvalidSetting, with the place in the text."""
+def parse_expression(text: str, resolve: Resolve) -> tuple[Node, list[Step]]:
+    """Its tree and its inputs. Raises InvalidSetting, with the place in the text."""
     source = _Text(text)
     parser, syntax = _Parser(source, resolve), source.parsed()
     tree = parser.node(syntax)
     if not parser.inputs:
         raise source.error(syntax, "it is the same in every row. Use a column in it.")
-    return Expression(tree, tuple(parser.inputs))
+    return tree, parser.inputs
 
 
 class _Text:

@@ -164,9 +164,8 @@ def _need(name: str, bases: Sequence[str], allowed: Sequence[str], what: str, fi
     for position, base in enumerate(bases):
         if base not in allowed:
             fix = "Take its length(), or use ops on it." if base == "list" else fix
-            raise Mismatch(
-                f"{name} needs {what}, but this is {_with_article(base)}. {fix}", position
-            )
+            message = f"{name} needs {what}, but this is {_with_article(base)}. {fix}"
+            raise Mismatch(message, position)
 
 
 def _common(name: str, bases: Sequence[str], first: int = 0) -> str:
@@ -177,11 +176,8 @@ def _common(name: str, bases: Sequence[str], first: int = 0) -> str:
             message = f"{name} needs a single value, but this is {_with_article(base)}. {fix}"
             raise Mismatch(message, position)
         if (base in _TEXTS) != (bases[0] in _TEXTS):
-            raise Mismatch(
-                f"{name} can't mix {_with_article(bases[0])} with {_with_article(base)}. "
-                "Give it values of one kind.",
-                position,
-            )
+            problem = f"{name} can't mix {_with_article(bases[0])} with {_with_article(base)}"
+            raise Mismatch(f"{problem}. Give it values of one kind.", position)
     return next(b for b in ("bytes", "string", "float", "timestamp", "int", "bool") if b in bases)
 
 

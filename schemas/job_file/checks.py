@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from ..conditions import Condition, parse_condition
 from ..errors import InvalidSetting, quoted, suggestion
@@ -11,24 +11,15 @@ from ..value_type import ValueType
 from .document import Entry, Problems
 from .validation import mapping, validate
 
+if TYPE_CHECKING:
+    from ...sources.base import Format
+
 Schema = dict[str, ValueType | None]
 """A column whose type is wrong has None, so that its uses cause no further errors."""
+Formats = Mapping[str, "Format"]
 
 
-class SourceFormat(Protocol):
-    """What a job's checks need to know of a format."""
-
-    @property
-    def columns(self) -> Mapping[str, str]: ...
-    @property
-    def image_size(self) -> tuple[int, int] | None: ...
-    @property
-    def takes_name(self) -> bool: ...
-    @property
-    def takes_table(self) -> bool: ...
-
-
-def check_format(source: Source, formats: Mapping[str, SourceFormat]) -> None:
+def check_format(source: Source, formats: Formats) -> None:
     """That it exists, and that it suits the key that names the data."""
     if source.format is None:
         return
@@ -53,7 +44,14 @@ class Checks:
     def _refuse(self, section: str, key: str | None, message: str) -> None:
         self._problems.add(self._entries[section].find([key])[0].key_error(message))
 
-    def source(self, source: Source, splits: Splits, formats: Mapping[str, SourceFormat]) -> None:
+    def _type_of(self, name: str, schema: Schema, section: str, key: str) -> ValueType | None:
+        """Of a column that this key names."""
+        if name not in schema:
+            fix = suggestion(name, schema)
+            self._refuse(section, key, f"column {quoted(name)} is not in schema. {fix}")
+        return schema.get(name)
+
+    def source(self, source: Source, splits: Splits, formats: Formats) -> None:
         try:
             check_format(source, formats)
         except InvalidSetting as problem:
@@ -63,15 +61,15 @@ class Checks:
             fix = "Use splits.column, with a column that holds each row's split."
             self._refuse("splits", "files", f"splits.files can't divide a table or a query. {fix}")
         if source.path and splits.files is not None:
-            self._refuse(
-                "source", "path", "splits.files names the data already. Remove source.path."
-            )
+            fix = "Remove source.path."
+            self._refuse("source", "path", f"splits.files names the data already. {fix}")
         by_name = [name for name, kind in formats.items() if kind.takes_name]
         if source.name and source.format not in by_name:
             fix = f"Add format: {' or '.join(by_name)}."
             self._refuse("source", "name", f"source.name names a prepared dataset. {fix}")
 
-    def schema(self, source: Source, source_format: SourceFormat | None) -> Schema:
+    def schema(self, source: Source, formats: Formats) -> Schema:
+        source_format = formats.get(str(self._entries["source"].find(["format"])[0].value))
         own = source_format.columns if source_format else {}
         schema: Schema = {}
         with self._problems.gathering():
@@ -90,45 +88,35 @@ class Checks:
     def _column_type(self, name: str, entry: Entry) -> ValueType | None:
         if not name:
             self._refuse("schema", name, "a column needs a name. Give it one through column_names.")
-        with self._problems.gathering():
-            try:
-                return ValueType.parse(validate(str, entry, f"the type of {quoted(name)}"))
-            except InvalidSetting as problem:
-                raise entry.error(f"column {quoted(name)}: {problem}") from None
+        with self._problems.gathering(), entry.blamed(f"column {quoted(name)}: "):
+            return ValueType.parse(validate(str, entry, f"the type of {quoted(name)}"))
         return None
 
     def columns(
         self, source: Source, splits: Splits, drift: DriftThresholds, schema: Schema
     ) -> None:
-        uses: list[tuple[str, str, str, tuple[str, ...]]] = [
-            *(("splits", "by", name, ()) for name in splits.by),
-            *(("drift", "ignore", name, ()) for name in drift.ignore),
-        ]
-        if isinstance(source.epoch_unit, dict):
-            uses += [("source", "epoch_unit", name, ("timestamp",)) for name in source.epoch_unit]
+        for name in splits.by:
+            self._type_of(name, schema, "splits", "by")
+        for name in drift.ignore:
+            self._type_of(name, schema, "drift", "ignore")
+        for name in source.epoch_unit if isinstance(source.epoch_unit, dict) else ():
+            self._need(name, schema, "source", "epoch_unit", "timestamp")
         if splits.column is not None:
-            uses.append(("splits", "column", splits.column, ("string",)))
+            self._need(splits.column, schema, "splits", "column", "string")
         if splits.time:
-            uses.append(("splits", "time", splits.time.column, ("timestamp", "int")))
-        for section, key, name, bases in uses:
-            if name not in schema:
-                fix = suggestion(name, schema)
-                self._refuse(section, key, f"column {quoted(name)} is not in schema. {fix}")
-            elif bases and (kind := schema[name]):
-                if kind.base in bases and not (kind.depth and section == "splits"):
-                    continue
-                self._refuse(
-                    section,
-                    key,
-                    f"{section}.{key} needs a {bases[0]}, but column {quoted(name)} is "
-                    f"{kind.with_article()}. Declare it as {bases[0]} in schema.",
-                )
+            self._need(splits.time.column, schema, "splits", "time", "timestamp", "int")
         for name in schema if source.column_names else ():
             if name not in source.column_names:
+                problem = f"column_names lacks the column {quoted(name)}"
                 fix = suggestion(name, source.column_names)
-                self._refuse(
-                    "source", "column_names", f"column_names lacks the column {quoted(name)}. {fix}"
-                )
+                self._refuse("source", "column_names", f"{problem}. {fix}")
+
+    def _need(self, name: str, schema: Schema, section: str, key: str, *bases: str) -> None:
+        kind = self._type_of(name, schema, section, key)
+        if kind and (kind.base not in bases or (kind.depth and section == "splits")):
+            found = f"column {quoted(name)} is {kind.with_article()}"
+            fix = f"Declare it as {bases[0]} in schema."
+            self._refuse(section, key, f"{section}.{key} needs a {bases[0]}, but {found}. {fix}")
 
     def keys(self, keys: tuple[str, ...], schema: Schema) -> None:
         for name in keys:
@@ -141,12 +129,7 @@ class Checks:
 
     def input_tensors(self, forms: Mapping[str, str], schema: Schema) -> None:
         for name, form in forms.items():
-            if name not in schema:
-                fix = suggestion(name, schema)
-                self._refuse(
-                    "input_tensors", name, f"column {quoted(name)} is not in schema. {fix}"
-                )
-            elif kind := schema[name]:
+            if kind := self._type_of(name, schema, "input_tensors", name):
                 fitting = ("ragged", "sparse")[: 3 - max(kind.depth, 1)]
                 if not kind.is_required and form not in fitting:
                     problem = f"column {quoted(name)} is declared as {kind}, so it can't be {form}"
@@ -169,9 +152,6 @@ class Checks:
             self._refuse("features", None, f"the job makes no features. {fix}")
             return
         for label in (label for label in labels if label not in names):
-            fix = f"Add it to features, as {label}: []." if label in schema else ""
-            self._refuse(
-                "label",
-                None,
-                f"label {quoted(label)} is not a feature. {fix or suggestion(label, names)}",
-            )
+            is_column = label in schema
+            fix = f"Add it to features, as {label}: []." if is_column else suggestion(label, names)
+            self._refuse("label", None, f"label {quoted(label)} is not a feature. {fix}")

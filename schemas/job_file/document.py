@@ -12,7 +12,7 @@ from typing import Any
 
 from ruamel import yaml
 
-from ..errors import JobError, quoted
+from ..errors import InvalidSetting, JobError, quoted
 
 SIZE_VARIABLE = "SKEWLESS_MAX_JOB_BYTES"
 DEFAULT_MAX_BYTES = 2 << 20
@@ -36,13 +36,20 @@ class Entry:
     def key_error(self, message: str) -> JobError:
         return JobError(f"{self.key_place or self.place}: {message}")
 
+    @contextlib.contextmanager
+    def blamed(self, prefix: str = "") -> Iterator[None]:
+        """An InvalidSetting in the block becomes a JobError at this place."""
+        try:
+            yield
+        except InvalidSetting as problem:
+            raise self.error(f"{prefix}{problem}") from None
+
     def find(self, path: Iterable[Any]) -> tuple[Entry, tuple[Any, ...]]:
         """The deepest entry along a path of keys and indexes, and the path up to it."""
         entry, found = self, []
         for part in path:
-            children = (
-                dict(enumerate(entry.value)) if isinstance(entry.value, list) else entry.value
-            )
+            is_list = isinstance(entry.value, list)
+            children = dict(enumerate(entry.value)) if is_list else entry.value
             if not isinstance(children, dict) or part not in children:
                 break
             entry = children[part]

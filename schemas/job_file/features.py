@@ -1,97 +1,224 @@
-"""Links each chain into steps, and checks the type at every one."""
+"""`features`: reads each one's chain of ops, links it into steps, and checks the type at each."""
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 
-from ..errors import InvalidSetting, quoted, suggestion
+from ..errors import InvalidSetting, JobError, quoted, suggestion
 from ..expressions.parser import parse_expression
 from ..expressions.tree import INPUT
 from ..graph import Step, check_width, fittings, least_widths
 from ..op import Op, WrongInput
+from ..options import keys_of
 from ..value_type import BASES, ValueType
-from .chains import Chain, parse_op
 from .document import Entry, Problems
 from .names import Names, Undecided
-from .validation import validate
+from .validation import fix_for_key, mapping, validate
 
 MAX_OPS = 100
 _MAX_DEPTH = MAX_OPS + 20
 """With the ops of the features that it is made from."""
 BALANCED = "balanced"
+_FEATURE_KEYS = ("from", "each", "expr", "ops")
 
 
-class Linker:
-    def __init__(
-        self,
-        chains: Mapping[str, Chain],
-        labels: tuple[str, ...],
-        ops: Mapping[str, type[Op]],
-        problems: Problems,
-        names: Callable[..., Names],
-        width_limit: int,
-    ) -> None:
-        self._width_limit = width_limit
-        self._chains = chains
-        self._labels = labels
-        self._ops = ops
-        self._problems = problems
-        self.names = names(features=chains, link=self._feature)
+@dataclass(frozen=True)
+class Chain:
+    """A feature as it is written, before any name is looked up."""
 
-    def features(self, only: Collection[str] | None) -> dict[str, Step]:
-        """Those with no error."""
+    name: str
+    inputs: list[Entry]
+    ops: list[Entry]
+    entry: Entry
+    expression: Entry | None = None
+    """In place of inputs."""
+
+    @property
+    def prefix(self) -> str:
+        return f"feature {quoted(self.name)}: "
+
+    def error(self, at: Entry, message: str) -> JobError:
+        return at.error(self.prefix + message)
+
+
+def named_chains(entry: Entry, problems: Problems) -> dict[str, Chain]:
+    chains: dict[str, Chain] = {}
+    for key, child in mapping(entry, "features").items():
+        with problems.gathering():
+            for chain in _chains(key, child):
+                if chain.name in chains:
+                    problem = f"feature {quoted(chain.name)} is defined twice"
+                    raise child.key_error(f"{problem}. Rename one.")
+                if not chain.name or "$" in chain.name:
+                    raise child.key_error(
+                        f'feature {quoted(chain.name)}: a name can\'t be empty or hold "$", which '
+                        "marks the parts of a list in the records. Rename it, and use `from`."
+                    )
+                chains[chain.name] = chain
+    return chains
+
+
+def _chains(key: str, entry: Entry) -> Iterator[Chain]:
+    own_column = Entry(key, entry.key_place or entry.place, key)
+    if not isinstance(entry.value, dict):
+        yield Chain(key, [own_column], _as_list(entry), entry)
+        return
+    given = entry.value
+    for unknown in (name for name in given if name not in _FEATURE_KEYS):
+        usage = f"It takes from, each, expr and ops; ops go in a list, as in [{unknown}: ...]."
+        if "expr" in given and given[unknown].value is None:
+            usage = "Put the whole expr in quotes, as YAML ends it at a comma."
+        fix = fix_for_key(unknown, _FEATURE_KEYS, usage)
+        raise given[unknown].key_error(f"feature {quoted(key)} has no key {quoted(unknown)}. {fix}")
+    op_entries = _as_list(given["ops"]) if "ops" in given else []
+    if "expr" in given:
+        for other in given.keys() & {"from", "each"}:
+            fix = f"Remove `{other}`."
+            raise given[other].key_error(f"feature {quoted(key)}: expr names its own inputs. {fix}")
+        yield Chain(key, [], op_entries, entry, given["expr"])
+        return
+    if "each" not in given:
+        yield Chain(key, _as_list(given.get("from", own_column)), op_entries, entry)
+        return
+    if "from" in given or "{}" not in key:
+        raise entry.key_error(
+            f'feature {quoted(key)}: `each` goes without `from`, and with "{{}}" in the name, '
+            'where each column\'s name is put. Write "{}_scaled", for example.'
+        )
+    for column in _as_list(given["each"]):
+        name = key.replace("{}", validate(str, column, "each"))
+        yield Chain(name, [column], op_entries, entry)
+
+
+def _as_list(entry: Entry) -> list[Entry]:
+    if isinstance(entry.value, list):
+        return entry.value
+    return [] if entry.value is None else [entry]
+
+
+def _as_mapping(op: Entry) -> dict[str, Entry]:
+    """A bare name is one with no options."""
+    if isinstance(op.value, str):
+        return {op.value: Entry(None, op.place)}
+    return op.value if isinstance(op.value, dict) else {}
+
+
+def _parse_op(chain: Chain, entry: Entry, ops: Mapping[str, type[Op]]) -> Op:
+    if len(written := _as_mapping(entry)) != 1:
+        raise chain.error(entry, "write each op as `name` or `name: options`, one per list item.")
+    [(name, options)] = written.items()
+    if name not in ops:
+        fix = fix_for_key(name, ops)
+        if name in _FEATURE_KEYS:
+            fix = f"It is a key beside `ops`: write {{{name}: ..., ops: [...]}}."
+        for other in chain.ops:
+            owner = next(iter(_as_mapping(other)), "")
+            if owner in ops and name in keys_of(ops[owner]):
+                fix = f"It is an option: write {owner}: {{{name}: ..., ...}}."
+        raise chain.error(entry, f"unknown op {quoted(name)}. {fix}")
+    cls = ops[name]
+    if options.value is not None and not isinstance(options.value, dict):
+        if cls.shorthand is None:
+            keys = ", ".join(f"{key}: ..." for key in keys_of(cls))
+            fix = f"Write {name}: {{{keys}}}." if keys else f"Write just {name}."
+            raise chain.error(entry, f"{name} takes no bare value. {fix}")
+        options = Entry({cls.shorthand: options}, options.place)
+    return validate(cls, options, chain.prefix + name)
+
+
+@dataclass(kw_only=True)
+class Linker(Names):
+    features: Mapping[str, Chain]
+    labels: tuple[str, ...]
+    ops: Mapping[str, type[Op]]
+    problems: Problems
+    width_limit: int
+
+    def steps(self, only: Collection[str] | None) -> dict[str, Step]:
+        """The last step of each feature that has no error."""
         features = {}
-        for name in (name for name in self._chains if only is None or name in only):
-            with self._problems.gathering(), contextlib.suppress(Undecided):
+        for name in (name for name in self.features if only is None or name in only):
+            with self.problems.gathering(), contextlib.suppress(Undecided):
                 try:
-                    features[name] = self.names.feature(name)
+                    features[name] = self.feature(name)
                 except RecursionError:
-                    chain = self._chains[name]
+                    chain = self.features[name]
                     fix = "List the features that it is made from before it."
                     raise chain.error(chain.entry, f"it is nested too deeply. {fix}") from None
         try:
             fittings(features.values())
         except InvalidSetting as problem:
-            chain = self._chains[str(problem.key)]
-            self._problems.add(chain.error(chain.entry, str(problem)))
+            chain = self.features[str(problem.key)]
+            self.problems.add(chain.error(chain.entry, str(problem)))
         try:
-            check_width(least_widths(features) if only is None else {}, self._width_limit)
+            check_width(least_widths(features) if only is None else {}, self.width_limit)
         except InvalidSetting as problem:
-            self._problems.add(self._chains[str(problem.key)].entry.error(str(problem)))
+            self.problems.add(self.features[str(problem.key)].entry.error(str(problem)))
         return features
 
-    def _feature(self, name: str) -> Step:
-        chain, ops = self._chains[name], []
+    def weight(self, given: str, steps: dict[str, Step]) -> str:
+        """The feature's name. A new one is added to `steps`. Raises InvalidSetting."""
+        if not self.labels:
+            raise InvalidSetting("a weight goes with a label. Add one, or remove the weight.")
+        if given == BALANCED and given not in self.features:
+            name = f"{self.labels[0]}$weight"
+            steps[name] = self._balancing()
+            return name
+        if given not in self.features and self.outputs is not None and given not in self.outputs:
+            fix = suggestion(given, [BALANCED, *self.features, *self.outputs])
+            fix = f"Add it to features, as {given}: []." if given in self.schema else fix
+            raise InvalidSetting(f"{quoted(given)} is not a feature. {fix}")
+        kind = self.step(given, "feature").type
+        if kind.depth or kind.vector or not kind.is_number:
+            found = "a vector" if kind.vector else kind.with_article()
+            problem = f"feature {quoted(given)} is {found}"
+            raise InvalidSetting(f"{problem}. Name one with a number per row.")
+        return given
+
+    def _balancing(self) -> Step:
+        fix = "Make a feature with each row's weight, and name that."
+        if (count := len(self.labels)) > 1:
+            raise InvalidSetting(f"balanced needs one label, and there are {count}. {fix}")
+        op, label = self.implied.balanced_weight(), self.step(self.labels[0], "feature")
+        try:
+            return Step.of_op(op, [label], op.result(label.type))
+        except WrongInput:
+            found = "a vector" if label.type.vector else label.type.with_article()
+            cause = f"label {quoted(self.labels[0])} is {found}"
+            raise InvalidSetting(f"balanced needs one class per row, but {cause}. {fix}") from None
+
+    def link(self, name: str) -> Step:
+        chain, ops = self.features[name], []
         for entry in chain.ops:
-            with self._problems.gathering():
-                ops.append(parse_op(chain, entry, self._ops))
+            with self.problems.gathering():
+                ops.append(_parse_op(chain, entry, self.ops))
         if chain.expression:
             branches = [self._expression(chain, chain.expression)]
         else:
             branches = [self._input(chain, e, validate(str, e, "from")) for e in chain.inputs]
         if len(ops) < len(chain.ops):
             raise Undecided
-        if name in self._labels:
+        if name in self.labels:
             _adapt_to_label(chain, ops)
-        return self._link(chain, branches, ops)
+        return self._apply(chain, branches, ops)
 
     def _input(self, chain: Chain, entry: Entry, name: str) -> Step:
-        with _errors_at(chain, entry):
-            return self.names.step(name, user=chain.name)
+        with entry.blamed(chain.prefix):
+            return self.step(name, user=chain.name)
 
     def _expression(self, chain: Chain, entry: Entry) -> Step:
-        text = validate(str, entry, f"feature {quoted(chain.name)}: expr")
-        with _errors_at(chain, entry):
-            parsed = parse_expression(text, functools.partial(self.names.step, user=chain.name))
-        if parsed.tree.operation == INPUT:
-            return parsed.inputs[0]
-        op = self.names.implied.expression(text.strip(), parsed.tree)
-        for given in (given for given in parsed.inputs if given.op and given.type.final):
+        text = validate(str, entry, chain.prefix + "expr")
+        with entry.blamed(chain.prefix):
+            tree, inputs = parse_expression(text, functools.partial(self.step, user=chain.name))
+        if tree.operation == INPUT:
+            return inputs[0]
+        op = self.implied.expression(text.strip(), tree)
+        for given in (given for given in inputs if given.op and given.type.final):
             raise chain.error(entry, f"expr can't follow {_name_of(given)}. Use the raw column.")
-        return Step.of_op(op, parsed.inputs, parsed.tree.type, feature=chain.name)
+        return Step.of_op(op, inputs, tree.type, feature=chain.name)
 
-    def _link(self, chain: Chain, branches: list[Step], ops: list[Op]) -> Step:
+    def _apply(self, chain: Chain, branches: list[Step], ops: list[Op]) -> Step:
         if len(ops) > MAX_OPS:
             raise chain.error(chain.entry, f"a chain takes {MAX_OPS} ops at most. Shorten it.")
         # Ops before a cross apply to each of its columns.
@@ -101,16 +228,15 @@ class Linker:
             groups = [branches] if op.joins_columns else [[branch] for branch in branches]
             branches = [self._step(chain, entry, op, inputs) for inputs in groups]
         if len(branches) != 1:
-            raise chain.error(
-                chain.entry, "`from` takes one column, unless an op such as cross joins several."
-            )
+            problem = "`from` takes one column, unless an op such as cross joins several."
+            raise chain.error(chain.entry, problem)
         if branches[0].depth > _MAX_DEPTH:
             problem = f"with the features that it is made from, it has over {_MAX_DEPTH} ops"
             raise chain.error(chain.entry, f"{problem} in a row. Shorten it.")
         if branches[0].type.optional:
             fill = '"unknown"' if branches[0].type.is_text else "0"
             fix = f"Add fill_missing: {fill} or an impute to its ops."
-            if chain.name in self._labels:
+            if chain.name in self.labels:
                 fix += " That makes up a label, so also drop such rows with source.where."
             problem = f"{_why_optional(branches[0])}, so this chain can end on a missing value"
             raise chain.error(chain.entry, f"{problem}. {fix}")
@@ -120,17 +246,16 @@ class Linker:
         results = [_result(chain, entry, op, given) for given in inputs]
         if (name := op.key_column()) is not None:
             inputs = [*inputs, self._key(chain, entry, name)]
-        target, find = None, self.names.preferring_features
-        with _errors_at(chain, entry, f"{op.name}: "):
-            if settled := op.with_target(self._labels, lambda name: find(name).type):
+        target, find = None, self.preferring_features
+        with entry.blamed(f"{chain.prefix}{op.name}: "):
+            if settled := op.with_target(self.labels, lambda name: find(name).type):
                 op, target = settled, find(settled.to_json()["target"])
                 inputs = [*inputs, Step.of_folds()]
-        kind, limit = op.joined_result(results), self._width_limit
+        kind, limit = op.joined_result(results), self.width_limit
         step = Step.of_op(op, inputs, kind, target=target, feature=chain.name, width_limit=limit)
         if step.type.vector and step.type.depth:
-            raise chain.error(
-                entry, f"{op.name} gives a vector, so it can't take a list. Remove it."
-            )
+            problem = f"{op.name} gives a vector, so it can't take a list"
+            raise chain.error(entry, f"{problem}. Remove it.")
         if step.is_fitted and any(given.type.depth for given in inputs[1:]):
             raise chain.error(entry, f"{op.name} is fitted, so only its first input can be a list.")
         return step
@@ -138,20 +263,10 @@ class Linker:
     def _key(self, chain: Chain, entry: Entry, name: str) -> Step:
         key = self._input(chain, entry, name)
         if key.type.depth or not (key.type.base == "string" or key.type.is_integer):
-            raise chain.error(
-                entry,
-                f"per needs a string, int or bool, but column {quoted(name)} is "
-                f"{key.type.with_article()}. Name another column.",
-            )
+            found = f"column {quoted(name)} is {key.type.with_article()}"
+            problem = f"per needs a string, int or bool, but {found}"
+            raise chain.error(entry, f"{problem}. Name another column.")
         return key
-
-
-@contextlib.contextmanager
-def _errors_at(chain: Chain, entry: Entry, prefix: str = "") -> Iterator[None]:
-    try:
-        yield
-    except InvalidSetting as problem:
-        raise chain.error(entry, f"{prefix}{problem}") from None
 
 
 def _name_of(step: Step) -> str:
@@ -170,7 +285,7 @@ def _why_optional(step: Step) -> str:
 
 def _adapt_to_label(chain: Chain, ops: list[Op]) -> None:
     for index in reversed(range(len(ops))):
-        with _errors_at(chain, chain.ops[index]):
+        with chain.ops[index].blamed(chain.prefix):
             adapted = ops[index].for_label()
         if adapted is not None:
             ops[index] = adapted
@@ -186,12 +301,11 @@ def _takes(op: Op, kind: ValueType) -> bool:
 def _result(chain: Chain, entry: Entry, op: Op, given: Step) -> ValueType:
     if given.op and (given.type.final or (given.type.vector and not op.takes_vectors)):
         why = ", which gives a vector" if given.type.vector else ""
-        fix = (
-            "Remove it, or move it earlier." if given.op.is_for_chains else "Do it in the function."
-        )
+        is_movable = given.op.is_for_chains
+        fix = "Remove it, or move it earlier." if is_movable else "Do it in the function."
         raise chain.error(entry, f"{op.name} can't follow {given.op.name}{why}. {fix}")
     try:
-        with _errors_at(chain, entry, f"{op.name}: "):
+        with entry.blamed(f"{chain.prefix}{op.name}: "):
             result = op.result(given.type)
     except WrongInput as wrong:
         origin = f"{_name_of(given)} {'gives' if given.op else 'is'}"
@@ -200,9 +314,8 @@ def _result(chain: Chain, entry: Entry, op: Op, given: Step) -> ValueType:
         found = given.type.with_article()
         if given.type.optional and _takes(op, replace(given.type, optional=False)):
             found = f"an {given.type}"
-        raise chain.error(
-            entry, f"{op.name} needs {wrong.needs}, but {origin} {found}. {fix}"
-        ) from None
+        problem = f"{op.name} needs {wrong.needs}, but {origin} {found}"
+        raise chain.error(entry, f"{problem}. {fix}") from None
     except NotImplementedError:
         result = None
     if not isinstance(result, ValueType):
@@ -211,35 +324,3 @@ def _result(chain: Chain, entry: Entry, op: Op, given: Step) -> ValueType:
         cause = f"its `result` gives the unknown type {quoted(result.base)}"
         raise chain.error(entry, f"{op.name}: {cause}. {suggestion(result.base, BASES)}")
     return result
-
-
-def parse_weight(given: str, labels: tuple[str, ...], names: Names) -> tuple[str, dict[str, Step]]:
-    """The feature's name and, if it is a new one, its step. Raises InvalidSetting."""
-    if not labels:
-        raise InvalidSetting("a weight goes with a label. Add one, or remove the weight.")
-    if given == BALANCED and given not in names.features:
-        name = f"{labels[0]}$weight"
-        return name, {name: _balancing(labels, names)}
-    if given not in names.features and names.outputs is not None and given not in names.outputs:
-        fix = suggestion(given, [BALANCED, *names.features, *names.outputs])
-        fix = f"Add it to features, as {given}: []." if given in names.schema else fix
-        raise InvalidSetting(f"{quoted(given)} is not a feature. {fix}")
-    kind = names.step(given, "feature").type
-    if kind.depth or kind.vector or not kind.is_number:
-        found = "a vector" if kind.vector else kind.with_article()
-        raise InvalidSetting(f"feature {quoted(given)} is {found}. Name one with a number per row.")
-    return given, {}
-
-
-def _balancing(labels: tuple[str, ...], names: Names) -> Step:
-    fix = "Make a feature with each row's weight, and name that."
-    if len(labels) > 1:
-        raise InvalidSetting(f"balanced needs one label, and there are {len(labels)}. {fix}")
-    op, label = names.implied.balanced_weight(), names.step(labels[0], "feature")
-    try:
-        return Step.of_op(op, [label], op.result(label.type))
-    except WrongInput:
-        found = "a vector" if label.type.vector else label.type.with_article()
-        raise InvalidSetting(
-            f"balanced needs one class per row, but label {quoted(labels[0])} is {found}. {fix}"
-        ) from None

@@ -56,9 +56,8 @@ def _op_forms(op: type[Op]) -> list[Any]:
         field = fields[op.shorthand]
         options |= Annotated[typing.get_type_hints(op)[field.name], Field(**field.metadata)]
     is_optional = all({f.default, f.default_factory} != {MISSING} for f in fields.values())
-    form = _mapping(
-        op.name, {op.name: Annotated[options | None if is_optional else options, summary]}
-    )
+    value: Any = Annotated[options | None if is_optional else options, summary]
+    form = _mapping(op.name, {op.name: value})
     return [form, Annotated[_Literal[op.name], summary]] if is_optional else [form]
 
 

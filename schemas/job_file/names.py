@@ -1,18 +1,19 @@
 """`lookups`, and what a name in `from`, `each`, `expr`, `per` or `target` stands for."""
 
+import contextlib
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from ..conditions import parse_condition
 from ..errors import InvalidSetting, JobError, quoted, suggestion
 from ..expressions.parser import Among
-from ..graph import Step
-from ..job import FunctionOutput, ReadSettings, RowSettings
+from ..graph import Step, walk
+from ..job import FunctionOutput, LookupTable, ReadSettings, RowSettings
 from ..op import ImpliedOps
 from ..settings import Lookup
 from ..value_type import ValueType
-from .checks import Schema, SourceFormat, check_format
+from .checks import Formats, Schema, check_format
 from .document import Entry, Problems
 from .validation import mapping, validate
 
@@ -40,10 +41,9 @@ class DeclaredLookup:
         own = self.columns.get(self.key, replace(keys.type, depth=0))
         for key, name, kind in (("from", self.keyed_by, keys.type), ("schema", self.key, own)):
             if not (kind.is_text or kind.is_integer) or kind.final or own.depth:
-                problem = (
-                    f"a key is a string or an int, but {quoted(name)} is {kind.with_article()}"
-                )
-                raise self.error(key, f"{problem}. Declare it as one, or name another column.")
+                found = f"{quoted(name)} is {kind.with_article()}"
+                fix = "Declare it as one, or name another column."
+                raise self.error(key, f"a key is a string or an int, but {found}. {fix}")
 
     def rows(self, keys: Step, source: ReadSettings) -> RowSettings:
         """Unless its schema says otherwise, the table's keys have the type of the rows' keys."""
@@ -58,7 +58,7 @@ class DeclaredLookup:
 
 
 def parse_lookups(
-    entry: Entry, formats: Mapping[str, SourceFormat], problems: Problems
+    entry: Entry, formats: Formats, problems: Problems
 ) -> dict[str, DeclaredLookup | None]:
     """One with a mistake has None, so that its uses cause no further errors."""
     lookups: dict[str, DeclaredLookup | None] = {}
@@ -70,20 +70,18 @@ def parse_lookups(
     return lookups
 
 
-def _lookup(name: str, entry: Entry, formats: Mapping[str, SourceFormat]) -> DeclaredLookup:
+def _lookup(name: str, entry: Entry, formats: Formats) -> DeclaredLookup:
     lookup = DeclaredLookup(name, validate(Lookup, entry, f"lookups.{name}"), {}, entry)
     try:
         check_format(lookup.settings, formats)
     except InvalidSetting as problem:
         raise lookup.error(str(problem.key), str(problem)) from None
     for column, text in lookup.settings.schema.items():
-        try:
+        at = entry.find(["schema", column])[0]
+        with at.blamed(f"lookup {quoted(name)}: column {quoted(column)}: "):
             lookup.columns[column] = ValueType.parse(text)
             if lookup.columns[column].base == "image":
                 raise InvalidSetting("a lookup can't hold images. Put them in the source.")
-        except InvalidSetting as problem:
-            at = entry.find(["schema", column])[0]
-            raise at.error(f"lookup {quoted(name)}: column {quoted(column)}: {problem}") from None
     return lookup
 
 
@@ -99,11 +97,13 @@ class Names:
     """Those of the preprocessing_fn. None until it has been traced."""
     implied: ImpliedOps
     features: Collection[str]
-    link: Callable[[str], Step]
-    """Makes a feature's steps."""
     awaits_function: bool = False
     _steps: dict[str, Step | None] = field(default_factory=dict)
     _pending: list[str] = field(default_factory=list)
+
+    def link(self, name: str) -> Step:
+        """Makes a feature's steps."""
+        raise NotImplementedError
 
     def step(self, name: str, among: Among = None, user: str | None = None) -> Step:
         """A raw column, or else a lookup's column, a feature or an output of the function.
@@ -139,7 +139,7 @@ class Names:
             raise Undecided
         return self.step(name, "feature" if is_feature else None)
 
-    def keys_of(self, lookup: DeclaredLookup) -> Step:
+    def _keys_of(self, lookup: DeclaredLookup) -> Step:
         def keys() -> Step:
             try:
                 step = self.step(lookup.keyed_by)
@@ -150,11 +150,22 @@ class Names:
 
         return self._once(f"lookup {quoted(lookup.name)}", keys)
 
-    def fit_key_of(self, lookup: DeclaredLookup) -> str:
-        return self._column_of(lookup, lookup.key, ValueType("string")).fit_key
+    def tables(
+        self, features: Iterable[Step], source: ReadSettings, problems: Problems
+    ) -> dict[str, LookupTable]:
+        """Checks every lookup, and returns those that a feature uses."""
+        used = {step.fit_key: step for step in walk(features, targets=True)}
+        tables = {}
+        for lookup in filter(None, self.lookups.values()):
+            with problems.gathering(), contextlib.suppress(Undecided):
+                rows = lookup.rows(self._keys_of(lookup), source)
+                fit_key = self._column_of(lookup, lookup.key, ValueType("string")).fit_key
+                if step := used.get(fit_key):
+                    tables[lookup.name] = LookupTable(rows, lookup.key, step)
+        return tables
 
     def _column_of(self, lookup: DeclaredLookup, column: str, kind: ValueType) -> Step:
-        keys, op = self.keys_of(lookup), self.implied.lookup(lookup.name, column, kind)
+        keys, op = self._keys_of(lookup), self.implied.lookup(lookup.name, column, kind)
         return Step.of_op(op, [keys], op.result(keys.type))
 
     def _of_lookup(self, name: str) -> Step | None:

@@ -1,22 +1,20 @@
 """Checks a whole job, and reports all of its errors at once."""
 
 import contextlib
-import functools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..errors import InvalidSetting, JobError, quoted, suggestion
-from ..graph import FOLDS, Step, walk
-from ..job import FunctionOutput, Job, LookupTable, ReadSettings, RowSettings
+from ..errors import JobError, quoted, suggestion
+from ..graph import FOLDS, Step
+from ..job import FunctionOutput, Job, ReadSettings, RowSettings
 from ..op import ImpliedOps, Op
 from ..settings import TRAIN, DriftThresholds, Limits, OutputSettings, Source, Splits
 from ..value_type import ValueType
-from .chains import named_chains
-from .checks import Checks, SourceFormat
+from .checks import Checks, Formats
 from .document import Entry, Problems
-from .features import Linker, parse_weight
-from .names import Names, Undecided, parse_lookups
+from .features import Linker, named_chains
+from .names import Undecided, parse_lookups
 from .validation import mapping, validate
 
 SETTINGS: dict[str, Any] = {
@@ -44,7 +42,7 @@ class Catalogue:
 
     ops: Mapping[str, type[Op]]
     implied: ImpliedOps
-    formats: Mapping[str, SourceFormat]
+    formats: Formats
     outputs: Mapping[str, FunctionOutput] | None
     """Those of its preprocessing_fn, once that has been traced."""
 
@@ -74,7 +72,7 @@ def parse_job(
     splits = values.get("splits") or Splits({TRAIN: 1}, by=_texts(entries["splits"], "by"))
     labels, keys = values.get("label") or (), values.get("keys") or ()
     checks.source(source, splits, formats)
-    schema = checks.schema(source, formats.get(str(entries["source"].find(["format"])[0].value)))
+    schema = checks.schema(source, formats)
     if splits.column is not None:
         schema.setdefault(splits.column, ValueType("string"))
     if not schema:
@@ -91,16 +89,24 @@ def parse_job(
         chains = named_chains(entries["features"], problems)
         if not has_function:
             checks.features(chains, labels, schema)
-    declared = parse_lookups(entries["lookups"], formats, problems)
-    outputs = catalogue.outputs if has_function else {}
-    scope = functools.partial(Names, schema, declared, outputs, catalogue.implied)
-    linker = Linker(chains, labels, catalogue.ops, problems, scope, reading.limits.record_width)
-    features, weight, lookups = linker.features(only_features), None, {}
+    linker = Linker(
+        schema,
+        parse_lookups(entries["lookups"], formats, problems),
+        catalogue.outputs if has_function else {},
+        catalogue.implied,
+        features=chains,
+        labels=labels,
+        ops=catalogue.ops,
+        problems=problems,
+        width_limit=reading.limits.record_width,
+    )
+    features, weight, lookups = linker.steps(only_features), None, {}
     if only_features is None:
         if values.get("weight") is not None and "label" in values:
-            with problems.gathering(), contextlib.suppress(Undecided):
-                weight = _weight(entries["weight"], labels, linker.names, features)
-        lookups = _lookups(linker.names, features, reading, problems)
+            entry = entries["weight"]
+            with problems.gathering(), contextlib.suppress(Undecided), entry.blamed("weight: "):
+                weight = linker.weight(entry.value, features)
+        lookups = linker.tables(features.values(), reading, problems)
     if problems:
         raise problems.error()
 
@@ -117,36 +123,12 @@ def parse_job(
         preprocessing_fn=values["preprocessing_fn"],
         analyzers=values["analyzers"] or "auto",
         input_tensors=values["input_tensors"],
-        awaits_function=linker.names.awaits_function,
+        awaits_function=linker.awaits_function,
         output=values["output"],
         drift=values["drift"],
         document=root.plain() | {"schema": {name: str(kind) for name, kind in schema.items()}},
         places=places,
     )
-
-
-def _weight(entry: Entry, labels: tuple[str, ...], names: Names, features: dict[str, Step]) -> str:
-    """Adds its step to `features`, if it is a new one."""
-    try:
-        name, added = parse_weight(entry.value, labels, names)
-    except InvalidSetting as problem:
-        raise entry.error(f"weight: {problem}") from None
-    features |= added
-    return name
-
-
-def _lookups(
-    names: Names, features: Mapping[str, Step], source: ReadSettings, problems: Problems
-) -> dict[str, LookupTable]:
-    """Checks them all, and returns those that a feature uses."""
-    used = {step.fit_key: step for step in walk(features.values(), targets=True)}
-    tables = {}
-    for lookup in filter(None, names.lookups.values()):
-        with problems.gathering(), contextlib.suppress(Undecided):
-            rows = lookup.rows(names.keys_of(lookup), source)
-            if step := used.get(names.fit_key_of(lookup)):
-                tables[lookup.name] = LookupTable(rows, lookup.key, step)
-    return tables
 
 
 def _texts(section: Entry, key: str) -> tuple[str, ...]:

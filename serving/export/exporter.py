@@ -1,7 +1,5 @@
 """`export`: checks the model against the fit, and publishes the SavedModel whole."""
 
-from __future__ import annotations
-
 import os
 import pickle
 import subprocess

@@ -1,7 +1,5 @@
 """.keras files, and the stamp that tells which fit a model was trained on."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

@@ -1,7 +1,5 @@
 """Traces the signatures through the graph and the model, and writes the SavedModel to a folder."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass

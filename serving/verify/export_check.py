@@ -1,7 +1,5 @@
 """Sends the sample through each signature of an export, as a model server would."""
 
-from __future__ import annotations
-
 import contextlib
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Checks an output's files and shards against its manifest."""
 
-from __future__ import annotations
-
 import gzip
 import zlib
 from collections.abc import Collection

@@ -1,7 +1,5 @@
 """Proves that an output is whole, and that its graph and an export reproduce its records."""
 
-from __future__ import annotations
-
 import pyarrow as pa
 import pyarrow.parquet as pq
 import tensorflow as tf

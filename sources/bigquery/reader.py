@@ -3,8 +3,6 @@
 So every pass reads the same rows, however long the run takes.
 """
 
-from __future__ import annotations
-
 import contextlib
 import math
 import re

@@ -1,7 +1,5 @@
 """Tables whose log says which of their files count: Delta is read, and others refused by name."""
 
-from __future__ import annotations
-
 import importlib.util
 import json
 import os
@@ -60,9 +58,8 @@ def delta_files(root: Location) -> list[SourceFile]:
         location = locate(path.removeprefix("file:")) if is_elsewhere else root / path
         partition = tuple((action.get("partition") or {}).items())
         size = action["size_bytes"]
-        files.append(
-            SourceFile(location, str(location), size, Delta.name, None, (), partition, columns)
-        )
+        file = SourceFile(location, str(location), size, Delta.name, None, (), partition, columns)
+        files.append(file)
     if not files:
         raise DataError(f"{root}: the Delta table has no rows in its newest version. Add some.")
     return files

@@ -1,7 +1,5 @@
 """Hive partitions: folders named key=value, which give a column to the files below them."""
 
-from __future__ import annotations
-
 from urllib.parse import unquote
 
 import pyarrow as pa
