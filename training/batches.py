@@ -1,12 +1,10 @@
-"""A split as batches of NumPy arrays, for any framework. It never imports torch."""
+"""A split as batches of NumPy arrays, for any framework."""
 
 from __future__ import annotations
 
 import itertools
 import math
-import os
 import secrets
-import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,18 +12,16 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns.arrays import leaves, list_parts, parents_of
-from ..schemas.errors import JobError
 from ..schemas.manifest import FeatureSpec
 from ..storage.outputs import OutputFiles
 from ..transforms.saved import ModelInputs, load_model_inputs
 from ..transforms.tables import to_tensors
 from .epochs import Epochs
 from .options import LoaderOptions, Selection
+from .processes import check_tensorflow_can_run, register_with_torch, torch_worker
 from .shards import ShardReader
 
 Shape = tuple[int | None, ...]
-
-_inherits_tensorflow = False
 
 
 def to_numpy(column: pa.Array, spec: FeatureSpec, is_padded: bool) -> np.ndarray:
@@ -92,12 +88,12 @@ class Batches:
         self._seed = secrets.randbits(64) if options.seed is None else options.seed
         self._loops = 0
         # If a DataLoader's worker asks for it, that code has chosen the worker's share itself.
-        self._is_workers_own = _torch_worker() is not None
+        self._is_workers_own = torch_worker() is not None
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """`isinstance` reads this, so torch may be imported after the batches are made."""
-        _register_with_torch(Batches)
+        register_with_torch(Batches)
         return Batches
 
     def __repr__(self) -> str:
@@ -110,7 +106,7 @@ class Batches:
 
     def __iter__(self) -> Iterator[Any]:
         self._loops += 1
-        info = None if self._is_workers_own else _torch_worker()
+        info = None if self._is_workers_own else torch_worker()
         if info is None:
             return self._loop([self._seed, self._loops], 0, 1)
         # Persistent workers count their loops. Others start afresh, with a new seed from torch.
@@ -156,34 +152,5 @@ class Batches:
     def _pixels_graph(self) -> ModelInputs | None:
         if not any(spec.layout == "image" for spec in self._selection.specs.values()):
             return None
-        _check_tensorflow_can_run()
+        check_tensorflow_can_run()
         return load_model_inputs(self._files)
-
-
-def _note_fork() -> None:
-    global _inherits_tensorflow
-    _inherits_tensorflow = "tensorflow" in sys.modules
-
-
-os.register_at_fork(after_in_child=_note_fork)
-
-
-def _check_tensorflow_can_run() -> None:
-    """A fork leaves TensorFlow's threads behind, and it would wait for them for ever."""
-    if _inherits_tensorflow:
-        raise JobError(
-            "TensorFlow turns stored images into pixels, and it hangs in a process that was forked "
-            'after it was loaded. Give the DataLoader multiprocessing_context="spawn".'
-        )
-
-
-def _torch_worker() -> Any:
-    """In a worker of a torch DataLoader, its WorkerInfo; otherwise None."""
-    data = sys.modules.get("torch.utils.data")
-    return data.get_worker_info() if data else None
-
-
-def _register_with_torch(iterable: type) -> None:
-    """A DataLoader indexes anything that is not an IterableDataset."""
-    if base := getattr(sys.modules.get("torch.utils.data"), "IterableDataset", None):
-        base.register(iterable)

@@ -1,4 +1,3 @@
-import subprocess
 import sys
 from pathlib import Path
 
@@ -7,6 +6,7 @@ import pytest
 import tensorflow as tf
 
 import skewless
+from forks import forked_command
 from support import rejects, scalars, serve, small_model, stored, write_job
 
 TFX_MODULE = """
@@ -162,14 +162,13 @@ def test_a_run_leaves_the_callers_keras_alone(tmp_path):
         },
     )
     script = (
-        "import os; os.environ.pop('TF_USE_LEGACY_KERAS', None); import skewless; "
+        "import os, sys, skewless; os.environ.pop('TF_USE_LEGACY_KERAS', None)\n"
+        "assert 'tensorflow_transform' not in sys.modules\n"
         "skewless.run('job.yaml')\n"
         "import tensorflow as tf, keras\n"
         "assert tf.keras.Model is keras.Model and 'TF_USE_LEGACY_KERAS' not in os.environ"
     )
-    done = subprocess.run(
-        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
-    )
+    done = forked_command("--version", cwd=tmp_path, before=script)
     assert done.returncode == 0, done.stderr
     assert scalars(tmp_path / "out", "x") == [0, 1]
 
