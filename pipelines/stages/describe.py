@@ -23,7 +23,7 @@ from ...schemas.manifest import (
 )
 from ...schemas.settings import DriftThresholds, OutputSettings
 from ...schemas.version import VERSION
-from .extension import MovedIds
+from ...transforms.extension import EarlierFit, MovedIds, compare_ids
 from .graphs import Graph
 from .merge import Fit
 from .plan import Ranges
@@ -35,6 +35,18 @@ _LIBRARIES = ("tensorflow", "tensorflow-transform", "apache-beam", "pyarrow", "k
 
 
 @dataclass
+class CompareIds(Stage[MovedIds]):
+    """For --extend. It may refuse the run, so it comes before the records are written."""
+
+    graph: Artifact[Graph]
+    earlier: Artifact[EarlierFit]
+    made_by_ops: list[str]
+
+    def make(self, scratch: str) -> MovedIds:
+        return compare_ids(self.earlier.load(), self.graph.load().features, self.made_by_ops)
+
+
+@dataclass(kw_only=True)
 class Describe(Stage[Manifest]):
     ranges: Artifact[Ranges]
     fit: Artifact[Fit]

@@ -23,7 +23,7 @@ from ..columnar.typed_columns import named_cells
 from ..common.bundles import LineFormat
 from ..common.lines import TextFile
 from ..common.objects import leaf_paths, pick
-from ..common.records import Records
+from ..common.records import Records, count_lines
 from ..names import ColumnNames, RowCells
 from .keys import has_row_of_unknown_keys, other_spellings
 from .layouts import find_layout
@@ -66,7 +66,8 @@ class JsonLines(LineFormat):
             yield _read_with_arrow(some, part, settings) or _read_with_python(some, part, settings)
 
     def joining_key(self, part: Part, text: bytes) -> str | None:
-        return self.name if part.details.openings() else None
+        # `read` may divide a longer text, and equal rows are split by their order in a batch.
+        return self.name if part.details.openings() and count_lines(text) < _SLOW_ROWS else None
 
     def read_joined(
         self, joined: Part, pieces: Sequence[tuple[Part, bytes]], settings: ReadSettings
