@@ -20,7 +20,8 @@ from skewless import DataError
 from skewless.columns.coerce import coerce
 from skewless.schemas.spelling import Spelling
 from skewless.schemas.value_type import ValueType
-from skewless.sources.memory import columns_of
+from skewless.sources.memory import TableCells
+from skewless.sources.names import ColumnNames
 from support import Read, scalars
 
 KINDS = ("string", "bytes", "int", "float", "bool", "timestamp", "list of int")
@@ -46,9 +47,9 @@ ARROW = {
     "date32": (pa.array([date(2024, 1, 2)]), {"string": "2024-01-02", "timestamp": DAY}),
     "timestamp": (
         pa.array([DAY * 1000], pa.timestamp("ms")),
-        {"string": "2024-01-02 00:00:00.000", "timestamp": DAY},
+        {"string": "2024-01-02 00:00:00", "timestamp": DAY},
     ),
-    "time": (pa.array([61_000], pa.time32("ms")), {"string": "00:01:01.000"}),
+    "time": (pa.array([61_000], pa.time32("ms")), {"string": "00:01:01"}),
     "duration": (pa.array([90_000], pa.duration("ms")), {"int": 90, "float": 90}),
     "uuid": (pa.array([ID.bytes], pa.uuid()), {"string": str(ID), "bytes": ID.bytes}),
     "point": (extension(pa.opaque(pa.binary(), "point", "pg"), [b"1"]), {"bytes": b"1"}),
@@ -109,7 +110,7 @@ def fixed(size, name, **more):
     return logical("fixed", name, name="f", size=size, **more)
 
 
-NEAR_1970 = "1970-01-01T00:00:05"
+NEAR_1970 = "1970-01-01 00:00:05"
 AVRO = {
     "date": (logical("int", "date"), 19_724, {"string": "2024-01-02", "timestamp": DAY}),
     "time": (logical("long", "time-micros"), 61_000_000, {"string": "00:01:01"}),
@@ -118,10 +119,10 @@ AVRO = {
         5000,
         {"string": f"{NEAR_1970}+00:00", "timestamp": 5},
     ),
-    "datetime64": (
+    "Timestamp": (
         logical("long", "timestamp-nanos"),
         5 * 10**9,
-        {"string": f"{NEAR_1970}.000000000", "timestamp": 5},
+        {"string": f"{NEAR_1970}+00:00", "timestamp": 5},
     ),
     "timestamp-micros": (logical("long", "timestamp-micros"), 2**63 - 1, {}),
     "Decimal": (
@@ -254,7 +255,8 @@ def test_a_column_with_no_value_may_have_any_type(tmp_path):
     ],
 )
 def test_pandas_and_python_values(values, kind, expected):
-    column, wrong = coerce(columns_of({"x": values}, ["x"])["x"], ValueType.parse(kind), Spelling())
+    cells = TableCells({"x": values}, ColumnNames(["x"], {})).cells("x")
+    column, wrong = coerce(cells, ValueType.parse(kind), Spelling())
     assert [
         "wrong" if bad else x for x, bad in zip(column.tolist(), wrong, strict=True)
     ] == expected
