@@ -87,7 +87,7 @@ class TracedTransform:
             inputs = [(hashes[tensor.op], tensor.value_index) for tensor in op.inputs]
             own = [of_node(op.node_def), captured.get(op), sorted(columns[op])]
             hashes[op] = _hash([own, inputs])
-        variables = [variable.numpy().tobytes() for variable in graph.variables]
+        variables = [_bytes_of(variable) for variable in graph.variables]
         return _hash([[hashes[tensor.op] for tensor in graph.outputs], sorted(variables)])
 
     def _captured_values(self) -> dict[Any, bytes]:
@@ -113,6 +113,12 @@ def columns_by_op(graph: Any, owners: Mapping[Any, str]) -> dict[Any, set[str]]:
         own = {owners[op]} if op in owners else set()
         sources[op] = own.union(*(sources.get(tensor.op, ()) for tensor in op.inputs))
     return sources
+
+
+def _bytes_of(variable: Any) -> bytes:
+    if variable.dtype == tf.string:  # NumPy would give the strings' addresses
+        return tf.io.serialize_tensor(variable).numpy()
+    return variable.numpy().tobytes()
 
 
 def _without_folder(value: Tensor) -> Tensor:

@@ -303,6 +303,18 @@ def test_a_row_with_an_id_past_the_cardinality_is_rejected(run, tmp_path):
     assert len(output.verify(tmp_path / "export")) == 6
 
 
+def test_a_lookup_of_text_beside_a_plugin_gives_one_fit_id(run, tmp_path):
+    """With a plug-in, the id has a hash of the graph, and so of its variables."""
+    names = write_csv(tmp_path / "names.csv", {"n": [1, 2], "name": ["one", "two"]})
+    job = {
+        "plugins": [ROOT / "examples/own_ops.py"],
+        "lookups": {"names": {"path": names, "key": "n", "schema": {"name": "string"}}},
+    }
+    features = {"n": ["max_abs"], "name": {"from": "names.name", "ops": [{"fill_missing": "?"}]}}
+    first, second = (run({"n": [1, 2]}, {"n": "int"}, features, name=n, **job) for n in "ab")
+    assert first.fit_id == second.fit_id
+
+
 def test_the_json_schema_takes_in_a_plugin(tmp_path, capsys):
     write_home(tmp_path)
     assert main(["schema", "--plugin", str(tmp_path / "my_ops.py")]) == 0
