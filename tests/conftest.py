@@ -14,15 +14,16 @@ os.environ["TF_USE_LEGACY_KERAS"] = "0"
 gc.set_threshold(100_000, 20, 100)
 
 # The tests in these folders check values and errors, so all count as marked `without_beam`.
-WITHOUT_BEAM = "functions inference release reports runtime serving sources training transforms"
+WITHOUT_BEAM = """
+    functions inference release reports runtime schemas serving sources training transforms
+"""
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
     """A hook rather than a fixture, to cover the fixtures that a module's tests share."""
-    if not (
-        item.path.parent.name in WITHOUT_BEAM.split() or item.get_closest_marker("without_beam")
-    ):
+    is_listed = item.path.parent.name in WITHOUT_BEAM.split()
+    if not is_listed and not item.get_closest_marker("without_beam"):
         return (yield)
     from without_beam import stages_in_this_thread  # imports Beam
 

@@ -53,6 +53,7 @@ def _command(arguments, cwd, before, files):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.argv[1:] = map(str, arguments)
     exec(before, {})
+    sys.stderr = sys.__stderr__ = os.fdopen(2, "w", 1)  # the old one takes a terminal for a file
     try:
         console()
     finally:

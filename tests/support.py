@@ -134,11 +134,8 @@ def shard_records(path):
     """Through TensorFlow's own reader, which checks the framing."""
     import tensorflow as tf
 
-    return list(
-        tf.data.TFRecordDataset(
-            str(path), "GZIP" if str(path).endswith(".gz") else ""
-        ).as_numpy_iterator()
-    )
+    compression = "GZIP" if str(path).endswith(".gz") else ""
+    return list(tf.compat.v1.io.tf_record_iterator(str(path), compression))
 
 
 def stored(output, split="train"):

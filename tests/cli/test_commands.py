@@ -59,7 +59,8 @@ os.dup2(os.open({os.ttyname(terminal)!r}, os.O_WRONLY), 2)
         with contextlib.suppress(OSError):  # how Linux ends a terminal
             while chunk := os.read(screen, 4096):
                 shown += chunk
-    assert all(text.encode() in shown for text in ("Scanning", "Writing records", "━", "100%"))
+    for text in ("Scanning", "Writing records", "━", "100%"):
+        assert text.encode() in shown
 
 
 def test_inspect_export_and_verify(trips_output, tmp_path, capsys):

@@ -328,7 +328,8 @@ CHAINS = [
     ("i", [{"resize": [2, 2]}, "normalize"]),
     *(("i", [{"resize": {"size": [2, 2], "mode": m}}]) for m in ("stretch", "pad", "crop")),
     # The names of the options that the docs give only in shorthand.
-    ("x", [{"fill_missing": {"value": 1.5}}, {"hash": {"buckets": 2}}]),
+    ("x", [{"fill_missing": {"value": 1.5}}]),
+    ("n", [{"hash": {"buckets": 2}}]),
     ("x", [{"impute": {"strategy": "most_frequent"}}, {"cyclic": {"period": 24}}]),
     ("s", [{"split": {"separator": 0}}, {"ngrams": {"lengths": 2}}, {"pad": {"length": 2}}]),
     ("s", [{"replace": {"pattern": "a", "with": 1}}, {"vocabulary": 5}]),

@@ -6,7 +6,7 @@ from skewless.storage.disk import Scratch
 
 HOLD = """
 import sys
-from skewless.storage.scratch import Scratch
+from skewless.storage.disk import Scratch
 with Scratch(sys.argv[1]) as folder:
     print(folder, flush=True)
     input()

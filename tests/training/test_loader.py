@@ -79,10 +79,12 @@ LISTS = {
     "y": [0, 1, 0],
 }
 LIST_SCHEMA = {"words": "list of string", "steps": "list of list of float", "y": "int"}
+RECORDS = ("example", "sequence_example")
 
 
-@pytest.mark.parametrize("record", ["example", "sequence_example"])
-def test_lists_come_ragged_or_padded_and_serve_the_same(run, tmp_path, record):
+@pytest.fixture(scope="module")
+def lists(tmp_path_factory):
+    """One fit, in each kind of record."""
     features = {
         "ragged": {"from": "words", "ops": ["vocabulary"]},
         "masked": {"from": "words", "ops": ["vocabulary", "pad"]},
@@ -90,7 +92,17 @@ def test_lists_come_ragged_or_padded_and_serve_the_same(run, tmp_path, record):
         "steps": [],
         "y": [],
     }
-    output = run(LISTS, LIST_SCHEMA, features, {"record": record}, label="y")
+    job = {"schema": LIST_SCHEMA, "features": features, "label": "y"}
+    folder = tmp_path_factory.mktemp("lists")
+    return {
+        name: skewless.run(job | {"output": {"record": name}}, data=LISTS, output=folder / name)
+        for name in RECORDS
+    }
+
+
+@pytest.mark.parametrize("record", RECORDS)
+def test_lists_come_ragged_or_padded(lists, record):
+    output = lists[record]
     batch, _ = next(iter(output.dataset(shuffle=False)))
     assert batch["ragged"].to_list() == [[0, 1, 0], [], [1, 0, 3, 2]]
     assert batch["masked"].numpy().tolist() == [[1, 2, 1, 0], [0, 0, 0, 0], [2, 1, 4, 3]]
@@ -102,17 +114,22 @@ def test_lists_come_ragged_or_padded_and_serve_the_same(run, tmp_path, record):
     with pytest.raises(skewless.JobError, match="End its ops with `pad`"):
         output.dataset(lists="padded")
 
+
+def test_a_model_of_masked_lists_serves_what_either_record_holds(lists, tmp_path):
+    output = lists["sequence_example"]
     inputs = output.keras_inputs()
     embedded = keras.layers.Embedding(output.cardinality("masked"), 4, mask_zero=True)(
         inputs["masked"]
     )
     model = keras.Model(inputs, keras.layers.Dense(1)(keras.layers.LSTM(3)(embedded)))
     model.compile("adam", "mse")
-    model.fit(output.dataset(), verbose=0)
-    alone, _ = next(iter(output.dataset(batch_size=1, shuffle=False)))
-    np.testing.assert_allclose(model(alone)[0], model(batch)[0], atol=1e-6)
+    for each in lists.values():
+        model.fit(each.dataset(), verbose=0)
+        batch, _ = next(iter(each.dataset(shuffle=False)))
+        alone, _ = next(iter(each.dataset(batch_size=1, shuffle=False)))
+        np.testing.assert_allclose(model(alone)[0], model(batch)[0], atol=1e-6)
     output.export(model, tmp_path / "export")
-    assert len(output.verify(tmp_path / "export")) == 6
+    assert [len(each.verify(tmp_path / "export")) for each in lists.values()] == [6, 6]
 
 
 def test_sequence_examples_are_what_tensorflow_and_tf_transform_expect(run):

@@ -32,7 +32,10 @@ def preprocessing_fn(inputs):
 
 @pytest.fixture
 def reads(monkeypatch):
-    """By kind of stage, for each of its tasks, the files of other tasks that it read."""
+    """By kind of stage, for each of its tasks, the files of other tasks that it read.
+
+    It needs the tasks to run in turn: without Beam, or on one worker.
+    """
     by_stage, opened = {}, []
     run_task, open_file = Worker.run_task, LocalPath.open
 
@@ -104,7 +107,7 @@ def test_a_shuffle_in_rounds_mixes_every_row_once_with_few_reads_by_each_task(
     monkeypatch.setattr(tfrecord, "_FRAME_BYTES", 500)
     job = numbers_job(tmp_path, 6000, shuffle=True, **settings)
     job["source"]["range_bytes"] = 600
-    output = skewless.run(job, ONE_WORKER)
+    output = skewless.run(job)
     numbers = np.array(scalars(output, "n"))
     assert sorted(numbers) == list(range(6000))
     rows = [shard.rows for shard in output.manifest.splits["train"].shards]
@@ -134,7 +137,7 @@ def test_rounds_give_the_same_shards_for_any_number_of_workers(tmp_path, monkeyp
 def test_few_rows_from_many_ranges_take_few_reads(tmp_path, reads):
     job = numbers_job(tmp_path, 1200)
     job["source"]["range_bytes"] = 16
-    assert scalars(skewless.run(job, ONE_WORKER), "n") == list(range(1200))
+    assert scalars(skewless.run(job), "n") == list(range(1200))
     assert len(reads["Scan"]) > 256
     assert max(map(len, reads["Assemble"])) ** 2 <= len(reads["Scan"])
 
