@@ -28,10 +28,9 @@ from ..sources.file_search import as_tables, find_files, source_of
 from ..sources.image_folder import class_of, label_warning
 from ..sources.names import folded
 from ..sources.registry import formats
-from .draft import Draft
+from .draft import IMAGE_SIDE, Draft, add_features, add_label
 from .guessing import Guess, guess_column, missing_words_in
 from .sampling import Sample, sample_files
-from .usual_ops import IMAGE_SIDE, add_features, add_label
 
 _SPELLING_ROWS = 5000
 _SAMPLE_IMAGES = 50
@@ -259,7 +258,9 @@ def _guess_columns(draft: Draft, settings: ReadSettings, sample: Sample) -> dict
     for name, cells in columns.items():
         decimal = source.decimal or marks.leader(name, spellings.MARKS)
         order = dates.leader(name, spellings.ORDERS)
-        may_be_comma = delimiter == ";" and marks.doubt(name) and "either," in marks.of(name).counts
+        may_be_comma = (
+            delimiter == ";" and marks.is_ambiguous(name) and "either," in marks.of(name).counts
+        )
         spelling = Spelling(
             decimal or ("," if may_be_comma else "."),
             order == "day" if source.day_first is None else source.day_first,
@@ -267,9 +268,14 @@ def _guess_columns(draft: Draft, settings: ReadSettings, sample: Sample) -> dict
         )
         guess = guesses[name] = guess_column(name, cells, spelling, sample.is_partial)
         base = guess.kind.base if guess else None
-        if base == "timestamp" and source.day_first is None and not order and dates.doubt(name):
+        if (
+            base == "timestamp"
+            and source.day_first is None
+            and not order
+            and dates.is_ambiguous(name)
+        ):
             doubts.setdefault("day_first", (False, dates.of(name).example))
-        if base in ("int", "float") and not decimal and marks.doubt(name):
+        if base in ("int", "float") and not decimal and marks.is_ambiguous(name):
             doubts.setdefault("decimal", (spelling.decimal, marks.of(name).example))
     for key, (value, cell) in doubts.items():
         if key not in draft.source.values:

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import http.client
 import json
 import os
 import subprocess
@@ -10,6 +11,7 @@ import tempfile
 import threading
 from http.server import ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import numpy as np
 
@@ -100,7 +102,7 @@ def trips_job(path, output, **more):
 class Read:
     """A source through planning and reading, without Beam or a graph, so it is quick."""
 
-    def __init__(self, path, schema, limits=None, splits=None, is_large=True, **source):
+    def __init__(self, path, schema, limits=None, splits=None, **source):
         job = {
             "source": {
                 "path": list(map(str, path if isinstance(path, list) else [path])),
@@ -114,7 +116,7 @@ class Read:
         self.columns = {name: [] for name in job.schema}
         self.splits = []
         with tempfile.TemporaryDirectory() as folder:
-            chain = Chain(Workspace(LocalPath(folder)), is_large=is_large)
+            chain = Chain(Workspace(LocalPath(folder)))
             files = chain.given("files", find_files(job.rows.reading, job.rows.splits))
             planned = add_plan(chain, files, job.rows.reading, job.rows.where)
             chain.run_in_this_thread(folder)
@@ -134,8 +136,8 @@ def shard_records(path):
     """Through TensorFlow's own reader, which checks the framing."""
     import tensorflow as tf
 
-    compression = "GZIP" if str(path).endswith(".gz") else ""
-    return list(tf.compat.v1.io.tf_record_iterator(str(path), compression))
+    records = tf.data.TFRecordDataset(str(path), "GZIP" if str(path).endswith(".gz") else "")
+    return [record for batch in records.batch(4096).as_numpy_iterator() for record in batch]
 
 
 def stored(output, split="train"):
@@ -239,3 +241,27 @@ def served(*arguments, cwd=None):
             yield process, ready.split()[-1]
         finally:
             process.kill()
+
+
+@contextlib.contextmanager
+def served_here(export):
+    """The same server in a thread, for a loaded export: its URL for predictions."""
+    from skewless.serving import rest, server
+
+    with server.listen("127.0.0.1", 0) as listener:
+        running = server.create(rest.RestApi(export, "1", 10_000), 1 << 20)
+        (thread := threading.Thread(target=running.run, args=([listener],))).start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}/v1/models/model:predict"
+        finally:
+            running.should_exit = True
+            thread.join()
+
+
+def post(url, body):
+    """The status, and the answer's JSON."""
+    parts = urlsplit(url)
+    with contextlib.closing(http.client.HTTPConnection(parts.netloc)) as connection:
+        connection.request("POST", parts.path, json.dumps(body))
+        response = connection.getresponse()
+        return response.status, json.load(response)

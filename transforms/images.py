@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 from ..schemas.lazy import Tensor, tf
 from ..schemas.manifest import FeatureSpec
-from .failures import require
-from .values import ImagePlan
+from .values import ImagePlan, require
 
 _HEAD_BYTES = 66
 """Up to the end of a BMP's masks, which say which byte of a pixel is red, green and blue."""
@@ -206,12 +205,11 @@ def pixel_bytes(encoded: Tensor, plan: ImagePlan) -> tuple[Tensor, Tensor]:
     return tf.map_fn(one, rows, fn_output_signature=signature, parallel_iterations=2)
 
 
-def save_pixels_graph(plans: Mapping[str, ImagePlan], folder: str) -> None:
-    """Saves `pixels_fn`: a function per image feature, that the loader and the export both run."""
-    if plans:
-        module = tf.Module()
-        module.functions = [_pixels_function(plans[name]) for name in sorted(plans)]
-        tf.saved_model.save(module, folder)
+def pixels_module(plans: Mapping[str, ImagePlan]) -> Any:
+    """`pixels_fn`: a function per image feature, that the loader and the export both run."""
+    module = tf.Module()
+    module.functions = [_pixels_function(plans[name]) for name in sorted(plans)]
+    return module
 
 
 def image_features(features: Mapping[str, FeatureSpec]) -> list[str]:

@@ -1,18 +1,51 @@
-"""The saved graphs of an output, loaded without tf.Transform, and what they tell of themselves."""
+"""Saved graphs, loaded without tf.Transform: what they compute, and why they fail."""
 
+import contextlib
+import functools
 import hashlib
+import importlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from ..columns.arrays import as_text
 from ..schemas.lazy import Tensor, tf
-from ..schemas.manifest import GRAPH, PIXELS_GRAPH, FeatureSpec
+from ..schemas.manifest import PIXELS_GRAPH, FeatureSpec
 from ..storage.outputs import OutputFiles
-from .failures import readable_failures
 from .images import SIZE_SUFFIX, image_features
 from .values import sparse_to_ragged
 
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+
+
+def load_saved_model(folder: str) -> Any:
+    """Every graph is loaded here. A preprocessing_fn may use the ops of tensorflow_text."""
+    _register_text_ops()
+    return tf.saved_model.load(folder)
+
+
+@functools.cache
+def _register_text_ops() -> None:
+    """Like tf.Transform, it does without them if they are absent or for another TensorFlow."""
+    with contextlib.suppress(ImportError, tf.errors.NotFoundError):
+        importlib.import_module("tensorflow_text")
+
+
+def cause_of(error: Exception) -> str:
+    """The line of a TensorFlow error that says what went wrong."""
+    lines = [line.strip() for line in str(getattr(error, "message", error)).splitlines()]
+    noise = ("Graph execution", "Detected at", "File ", "[[", "<stack", "0 ", "2 root")
+    causes = [line for line in lines if line and not line.startswith(noise)]
+    return (causes[-1] if causes else "no reason given").rpartition("}} ")[2].rstrip(".")
+
+
+@contextlib.contextmanager
+def readable_failures() -> Iterator[None]:
+    """An op's error may quote its input. If that is not UTF-8, TensorFlow fails to raise it."""
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        raise tf.errors.InvalidArgumentError(None, None, as_text(error.object)) from None
 
 
 class TracedTransform:
@@ -107,7 +140,7 @@ class SavedTransform(TracedTransform):
     """transform_fn: from raw columns to what the records hold."""
 
     def __init__(self, folder: str) -> None:
-        self.module = tf.saved_model.load(folder)
+        self.module = load_saved_model(folder)
         super().__init__(self.module.transform_fn)
         self._narrowed: dict[frozenset[str], Any] = {}
 
@@ -160,9 +193,10 @@ class SavedTransform(TracedTransform):
 class ModelInputs:
     """From what the records hold to what a model takes. The loader and the export share it."""
 
-    def __init__(self, features: Mapping[str, FeatureSpec], pixels_folder: str | None) -> None:
+    def __init__(self, features: Mapping[str, FeatureSpec], pixels: Any = None) -> None:
+        """`pixels` is `pixels_fn`, or its folder."""
         self._features = features
-        self.module = tf.saved_model.load(pixels_folder) if pixels_folder else tf.Module()
+        self.module = load_saved_model(pixels) if isinstance(pixels, str) else pixels or tf.Module()
 
     def __call__(self, stored: Mapping[str, Tensor], names: Iterable[str]) -> dict[str, Tensor]:
         return {name: self._one(name, stored) for name in names}
@@ -176,11 +210,6 @@ class ModelInputs:
         if spec.layout == "list" and isinstance(tensor, tf.SparseTensor):
             return sparse_to_ragged(tensor)
         return tensor
-
-
-def load_graphs(files: OutputFiles) -> tuple[SavedTransform, ModelInputs]:
-    with files.unchanged():
-        return SavedTransform(files.on_disk(GRAPH)), load_model_inputs(files)
 
 
 def load_model_inputs(files: OutputFiles) -> ModelInputs:

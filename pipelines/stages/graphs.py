@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, field
 
 from ...schemas.graph import Step
-from ...schemas.lazy import Tensor
+from ...schemas.lazy import Tensor, tf
 from ...schemas.manifest import (
     ASSETS,
     GRAPH,
@@ -20,7 +20,7 @@ from ...schemas.value_type import ValueType
 from ...storage.disk import LocalPath
 from ...storage.location import Location
 from ...transforms.analyzers.survey import Survey
-from ...transforms.analyzers.tracing import Analyzed, FunctionTracer, described
+from ...transforms.analyzers.tracing import Analyzed, FunctionTracer, describe_outputs
 from ...transforms.evaluation import (
     Features,
     function_outputs,
@@ -28,7 +28,8 @@ from ...transforms.evaluation import (
     save_traced,
     traced,
 )
-from ...transforms.images import save_pixels_graph
+from ...transforms.fitted_graph import SavedGraph
+from ...transforms.images import pixels_module
 from ...transforms.metadata import add_vocabulary_names, describe_sequences, raw_specs, write_schema
 from ...transforms.raw import cleaned
 from ...transforms.saved import SavedTransform, TracedTransform
@@ -65,7 +66,7 @@ class FunctionGraph:
         cls, folder: Location, local: str, graph: TracedTransform, survey: Survey, found: Analyzed
     ) -> FunctionGraph:
         """`local` has the same files."""
-        return cls(folder, described(LocalPath(local), graph, survey, found), graph.digest())
+        return cls(folder, describe_outputs(LocalPath(local), graph, survey, found), graph.digest())
 
     def loaded(self, scratch: str) -> SavedTransform:
         return SavedTransform((self.folder / GRAPH).on_disk(scratch))
@@ -111,6 +112,10 @@ class Graph:
     @property
     def schema(self) -> dict[str, ValueType]:
         return {name: column.kind for name, column in self.columns.items()}
+
+    def loaded(self, output: Location, scratch: str) -> SavedGraph:
+        folder = (output / GRAPH).on_disk(scratch)
+        return SavedGraph(folder, self.schema, self.features, self.has_function, self.label_steps)
 
 
 @dataclass
@@ -167,5 +172,6 @@ class SaveGraph(Stage[Graph]):
         parts = (self.features, self.roles.labels, self.lookups, self.schema, fitted, own)
         save_traced(main, tables, writing_module(*parts), own, (folder / GRAPH).path)
         write_schema(features.specs, folder / TRANSFORMED_METADATA)
-        save_pixels_graph(features.images, (folder / PIXELS_GRAPH).path)
+        if features.images:
+            tf.saved_model.save(pixels_module(features.images), (folder / PIXELS_GRAPH).path)
         return features.specs

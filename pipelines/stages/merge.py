@@ -1,6 +1,6 @@
 """From a scan's summaries to the fit, in a tree: no task reads more than a share of them.
 
-With little data they have no tasks.
+With little data, the rounds before the last have no tasks.
 """
 
 from __future__ import annotations
@@ -276,7 +276,7 @@ class Merge(Merging[list[Section], dict[Key, dict[str, Any]], Fit]):
 
 def add_merge(chain: Chain, last: Merge) -> Artifact[Fit]:
     """Adds it, after the rounds that much data needs."""
-    for earlier in (MergeNeighbours, CountShares) if chain.is_large else ():
+    for earlier in (MergeNeighbours, CountShares):
         last.summaries = chain.add(earlier(last.summaries, last.fittings, last.survey))
     return chain.add(last)
 

@@ -17,7 +17,7 @@ from ...schemas.job import ReadSettings
 from ..base import Format, Part, Rows
 from ..registry import formats, read_part
 from ..tables.partitions import as_cells
-from .records import count_lines
+from .records import RowRule, count_lines
 
 _SMALL_TABLE_BYTES, _MOST_TABLE_BYTES = 2 << 20, 32 << 20
 _SMALL_BYTES, _MOST_BYTES = 1 << 20, 16 << 20
@@ -62,6 +62,10 @@ class LoadedPart(Part):
 
 class LineFormat(Format):
     """A format in which the texts of several parts, end to end, are one text."""
+
+    def row_rule(self, part: Part) -> RowRule:
+        """The one that cut the part."""
+        return part.details or RowRule()
 
     def joining_key(self, part: Part, text: bytes) -> Any:
         """Equal for parts that can be joined. None for one that can't."""
@@ -172,7 +176,7 @@ def _concatenated(read: Sequence[tuple[Part, Rows]]) -> Bundle:
             name: np.concatenate([r.wrong.get(name, np.zeros(r.count, bool)) for r in tables])
             for name in {name for rows in tables for name in rows.wrong}
         },
-        doubts=[doubt for rows in tables for doubt in rows.doubts],
+        row_warnings=[each for rows in tables for each in rows.row_warnings],
     )
     unreadable_in = [part for part, rows in read for _ in rows.unreadable]
     return Bundle(whole, [part for part, _ in read], bounds, unreadable_in)
@@ -211,7 +215,7 @@ def _runs(
             types = {name: supplied(value, name).type for name, value in given}
             traits = part.file.format, part.file.split, part.spellings, types
         size += part.size
-        if run and (part.starts_range or not traits or traits != run_traits or size > _MOST_BYTES):
+        if run and (not traits or traits != run_traits or size > _MOST_BYTES):
             yield run
             run, size = [], part.size
         run.append(part)

@@ -1,30 +1,28 @@
 """A column of a side table, by each row's key."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ....columns.arrays import as_tokens, list_parts, to_bool_array
 from ....columns.tensors import to_tensor
-from ....schemas.errors import InvalidSetting, counted, quoted
+from ....schemas.errors import InvalidSetting, quoted
 from ....schemas.lazy import Tensor, tf
 from ....schemas.value_type import ValueType
 from ...fitted import Fitted
 from ...values import Values, is_missing
+from ..common import DecodedAsIs
 from ..common.key_table import KeyTableOp, column_of, gathered, key_rows, read_table, table_assets
 
 
 @dataclass(frozen=True)
-class Lookup(KeyTableOp):
+class Lookup(KeyTableOp, DecodedAsIs):
     """An unknown or missing key gives a missing value, or an empty list."""
 
     name = "lookup"
     makes_ids = "codes"
-    reads_as = "category"
     replaces_values = True
     refit_keeps_meaning = True
     is_for_chains = False
@@ -84,12 +82,3 @@ class Lookup(KeyTableOp):
         while pa.types.is_large_list(parts[-1].type):
             parts[-1:] = list_parts(parts[-1])
         return parts
-
-    def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
-        return values
-
-    def describe_options(self, options: Mapping[str, Any]) -> str:
-        return quoted(f"{self.table}.{self.column}")
-
-    def describe(self, fitted: Mapping[str, Any]) -> str:
-        return counted(fitted["keys"], "key")
