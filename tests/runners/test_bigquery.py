@@ -319,7 +319,7 @@ TYPES = {
     "day": ("DATE '2025-01-31'", "timestamp", SECONDS - 52_200),
     "civil": ("DATETIME '2025-01-31 14:30:00'", "timestamp", SECONDS),
     "moment": ("TIMESTAMP '2025-01-31 23:30:00.5+09:00'", "timestamp", SECONDS),
-    "clock": ("TIME '14:30:00'", "string", "14:30:00.000000"),
+    "clock": ("TIME '14:30:00'", "string", "14:30:00"),
     "raw": ("FROM_HEX('00ff')", "bytes", b"\0\xff"),
     "word": ("'서울'", "string", "서울"),
     "ids": ("[3, 1, 2]", "list of int", [3, 1, 2]),
