@@ -1,7 +1,5 @@
 """What each command does. A function here has its command's name, and may return an exit status."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import json

@@ -1,7 +1,5 @@
 """The command line. Only the command that runs is imported, so --help answers at once."""
 
-from __future__ import annotations
-
 import argparse
 import importlib
 import signal

@@ -1,7 +1,5 @@
 """From the cells of any source to a column of the declared type."""
 
-from __future__ import annotations
-
 import datetime
 import functools
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """What Arrow's types mean, and which column types each may be read as."""
 
-from __future__ import annotations
-
 import uuid
 from decimal import Decimal
 

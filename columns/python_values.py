@@ -1,7 +1,5 @@
 """Python values as text, which keeps each one exact whatever its neighbours are."""
 
-from __future__ import annotations
-
 import contextlib
 import datetime
 import decimal

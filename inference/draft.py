@@ -1,7 +1,5 @@
 """For `init`: a job file in the making, with its comments and the ops that suit each column."""
 
-from __future__ import annotations
-
 import io
 import json
 from dataclasses import dataclass, field, replace

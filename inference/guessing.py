@@ -1,7 +1,5 @@
 """For `init`: a column's type and role, from its first cells."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """For `init`: a short, commented job file that runs as it is."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re
@@ -17,17 +15,16 @@ from ..reports.summary_text import detected_text
 from ..runtime.images import image_size
 from ..schemas.errors import DataError, JobError, counted, printable, quoted, suggestion
 from ..schemas.job import ReadSettings
-from ..schemas.job_file.document import wrap_document
-from ..schemas.job_file.validation import validate
+from ..schemas.job_file.document import validate, wrap_document
 from ..schemas.settings import Source, Splits
 from ..schemas.spelling import Spelling
 from ..schemas.value_type import ValueType
-from ..sources import spellings
 from ..sources.base import SourceFile, extension_of
 from ..sources.file_search import as_tables, find_files, source_of
 from ..sources.image_folder import class_of, label_warning
 from ..sources.names import folded
 from ..sources.registry import formats
+from ..sources.spellings.evidence import MARKS, ORDERS, Evidence
 from .draft import IMAGE_SIDE, Draft, add_features, add_label
 from .guessing import Guess, guess_column, missing_words_in
 from .sampling import Sample, sample_files
@@ -247,7 +244,7 @@ def _label_column(label: str | None, columns: dict[str, Cells], file: SourceFile
 def _guess_columns(draft: Draft, settings: ReadSettings, sample: Sample) -> dict[str, Guess | None]:
     """Where the data is ambiguous, the job file gets a setting that says so."""
     columns, delimiter = sample.columns, sample.detected.get("delimiter")
-    marks, dates = spellings.Evidence("", delimiter), spellings.Evidence("", delimiter)
+    marks, dates = Evidence("", delimiter), Evidence("", delimiter)
     for name, cells in columns.items():
         spread = cells[:: -(-len(cells) // _SPELLING_ROWS)]
         dates.add(name, spread, ValueType("timestamp"))
@@ -256,8 +253,8 @@ def _guess_columns(draft: Draft, settings: ReadSettings, sample: Sample) -> dict
     source, guesses = settings.source, {}
     doubts: dict[str, tuple[Any, str | None]] = {}  # by key: the choice, and an ambiguous cell
     for name, cells in columns.items():
-        decimal = source.decimal or marks.leader(name, spellings.MARKS)
-        order = dates.leader(name, spellings.ORDERS)
+        decimal = source.decimal or marks.leader(name, MARKS)
+        order = dates.leader(name, ORDERS)
         may_be_comma = (
             delimiter == ";" and marks.is_ambiguous(name) and "either," in marks.of(name).counts
         )

@@ -1,7 +1,5 @@
 """For `init`: the first rows of several files, as one table."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field
 from typing import Any

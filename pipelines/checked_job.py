@@ -1,11 +1,9 @@
 """What is checked of a job before any data is read, whoever starts its pipeline."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from ..schemas.errors import JobError, argument
 from ..schemas.graph import least_widths
@@ -32,7 +30,7 @@ class CheckedJob:
     function: UserFunction | None
 
     @classmethod
-    def of(cls, given: Path | Mapping[str, Any], has_data: bool) -> CheckedJob:
+    def of(cls, given: Path | Mapping[str, Any], has_data: bool) -> Self:
         """With `has_data`, rows from Python take the place of the job's files."""
         given, function = _with_function_named(given)
         job = load_job(given)

@@ -19,7 +19,7 @@ from .stages.merge import Merge, add_merge
 from .stages.plan import add_plan
 from .stages.scan import CheckRows, Scan
 from .stages.stage import Chain
-from .stages.transform import CountIds
+from .stages.write import CountIds
 
 
 def drift_from(data: NewData, report: Location | None, launch: Launch) -> Drift:

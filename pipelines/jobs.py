@@ -9,10 +9,17 @@ from typing import Any
 from ..schemas.errors import JobError
 from ..schemas.graph import Step
 from ..schemas.job import FunctionOutput, Job
-from ..schemas.job_file.document import Entry, Problems, parse_document, size_limit, wrap_document
+from ..schemas.job_file.document import (
+    Entry,
+    Problems,
+    mapping,
+    parse_document,
+    size_limit,
+    validate,
+    wrap_document,
+)
 from ..schemas.job_file.json_schema import job_schema
 from ..schemas.job_file.parser import SETTINGS, Catalogue, parse_job
-from ..schemas.job_file.validation import mapping, validate
 from ..schemas.manifest import Manifest
 from ..sources.base import extension_of
 from ..sources.file_search import by_extension

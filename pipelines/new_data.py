@@ -1,7 +1,5 @@
 """New raw data for a fit that exists: how to read it, and what it takes from the output."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """`predict`: raw files through an export, to Parquet with a row for each of theirs."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any

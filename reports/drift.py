@@ -4,8 +4,6 @@ An alarm needs two things: a measure above its threshold, and a difference too l
 samples of these sizes from one distribution.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace

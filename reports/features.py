@@ -1,7 +1,5 @@
 """What a model will get: how features use their ids, and a profile of each numeric one."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 

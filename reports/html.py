@@ -1,7 +1,5 @@
 """report.html, which is one file with no outside parts; and an output as a notebook shows it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 

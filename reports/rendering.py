@@ -3,8 +3,6 @@
 Every value that goes into a template is escaped, its control characters too.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """What a user should know of a run that succeeded."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

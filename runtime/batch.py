@@ -1,7 +1,5 @@
 """Typed rows on their way through a task, able to say where each came from."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar

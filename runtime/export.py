@@ -1,7 +1,5 @@
 """An export in this process: from rows to the outputs that each of them gets alone."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import itertools

@@ -1,7 +1,5 @@
 """From typed rows to their features, or to rejects. Every entrance calls the graph through this."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,12 +14,11 @@ from ..schemas.errors import JobError, quoted
 from ..schemas.lazy import Tensor, tf
 from ..schemas.manifest import FeatureSpec
 from ..sources.common.objects import as_json
-from ..transforms.fitted_graph import FittedGraph
+from ..transforms.fitted_graph import MISSING, UNSEEN, FittedGraph
 from ..transforms.images import SIZE_SUFFIX
 from ..transforms.ops.registry import is_made_by_ops, restore
 from ..transforms.raw import raw_tensors, rows_per_call
 from ..transforms.records import to_fields
-from ..transforms.writing import MISSING, UNSEEN
 from .batch import Rows, constant_reason, run_rejecting_failures
 from .ledger import MISSING_LABEL, NOT_FINITE, UNSEEN_LABEL, Ledger
 

@@ -1,7 +1,5 @@
 """Rows from Python, a request or a PCollection, as typed batches, by the spellings of a fit."""
 
-from __future__ import annotations
-
 import base64
 import contextlib
 import difflib

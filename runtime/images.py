@@ -1,7 +1,5 @@
 """Loads the images that rows name or hold, and rejects those that are not fit to decode."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import math

@@ -1,7 +1,5 @@
 """An output in this process: from rows in memory to their features."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace

@@ -1,24 +1,28 @@
-"""From a part of a file to batches of good, typed rows, one split at a time."""
-
-from __future__ import annotations
+"""From a part of a file to batches of good, typed rows that pass `where`, a split at a time."""
 
 import itertools
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
 from ..columns.arrays import combine_chunks
+from ..columns.coerce import coerce
 from ..columns.hashing import checksums
+from ..schemas.conditions import Condition
 from ..schemas.errors import DataError, quoted
-from ..schemas.job import RowSettings
+from ..schemas.job import ReadSettings, RowSettings
 from ..schemas.settings import MAX_SPLITS, TRAIN, is_split_name
+from ..schemas.spelling import Spelling
 from ..sources.base import Part, Rows
 from ..sources.common.bundles import Bundle, read_bundles
+from ..sources.names import folded
 from ..sources.registry import formats
+from ..sources.tables.partitions import Partition, as_cells
+from ..transforms.expressions import ColumnEvaluator
 from .batch import Batch
-from .filtering import may_pass
 from .images import are_paths, with_images
 from .ledger import BAD_KEY, WRONG_COLUMN, WRONG_TYPE, Ledger, Reject
 from .row_warnings import row_warnings, where_warnings
@@ -168,3 +172,35 @@ def too_many_splits(settings: RowSettings) -> DataError:
         f"{settings.place}: column {quoted(settings.splits.column)} names over {MAX_SPLITS} "
         "splits. To keep a key's rows together, use fractions with `by`."
     )
+
+
+def may_pass(
+    conditions: Iterable[Condition],
+    columns: Mapping[str, pa.Array],
+    wrong: Mapping[str, np.ndarray],
+    rows: int,
+) -> np.ndarray:
+    """A cell that can't be read, or a column that is not there, rules no row out."""
+    passes = np.ones(rows, bool)
+    for condition in conditions:
+        names = condition.columns
+        inputs = [columns[name] if name in columns else pa.nulls(rows) for name in names]
+        unknown = [wrong.get(name) if name in columns else np.ones(rows, bool) for name in names]
+        passes &= ColumnEvaluator(inputs, unknown).result(condition.tree)[0]
+    return passes
+
+
+def is_ruled_out(
+    partition: Partition, conditions: Collection[Condition], settings: ReadSettings
+) -> bool:
+    """Whether no row with these values can pass. A value with outer spaces may get trimmed."""
+    values = {
+        folded(key): value for key, value in partition if value is None or value == value.strip()
+    }
+    columns, wrong = {}, {}
+    spelling = Spelling(missing_values=settings.source.missing_values)
+    for name in {name for condition in conditions for name in condition.columns}:
+        if name in settings.schema and folded(name) in values:
+            cells = as_cells(values[folded(name)], name, settings)
+            columns[name], wrong[name] = coerce(cells, settings.schema[name], spelling)
+    return not may_pass(conditions, columns, wrong, 1)[0]

@@ -1,11 +1,9 @@
 """A job, which is the checked form of a job file, and the parts of it that stages get."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 from .conditions import Condition
 from .graph import Step
@@ -46,11 +44,11 @@ class ReadSettings:
             return path
         return os.path.abspath(os.path.join(self.folder, os.path.expanduser(path)))
 
-    def with_schema(self, schema: Mapping[str, ValueType]) -> ReadSettings:
+    def with_schema(self, schema: Mapping[str, ValueType]) -> Self:
         unread = self.unread.union(self.schema).difference(schema)
         return replace(self, schema=dict(schema), unread=unread)
 
-    def with_source(self, **changes: Any) -> ReadSettings:
+    def with_source(self, **changes: Any) -> Self:
         return replace(self, source=replace(self.source, **changes))
 
 

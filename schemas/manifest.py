@@ -1,7 +1,5 @@
 """manifest.json: what an output holds. Writing it commits the output."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import hashlib
@@ -9,7 +7,7 @@ import json
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -287,7 +285,7 @@ class Manifest:
             size = max(size, sum(s.width * (1 if s.layout == "image" else 4) for s in specs))
         return max(1, min(_SHUFFLE_ROWS, int(_SHUFFLE_BYTES / (size * window))))
 
-    def with_fit_id(self, code_digest: str | None) -> Manifest:
+    def with_fit_id(self, code_digest: str | None) -> Self:
         """The id is a hash of all that turns a raw value into a feature, and of nothing else.
 
         `code_digest` stands for what users' code adds to the graph, which no op describes.

@@ -1,14 +1,12 @@
 """The sections of a job file that are plain settings."""
 
-from __future__ import annotations
-
 import codecs
 import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Literal, Self
 
 from .errors import InvalidSetting, quoted
 from .names import check_names
@@ -266,5 +264,5 @@ class DriftThresholds(Options):
     out_of_range: float = option(0.05, "The share outside train's range.", minimum=0, maximum=1)
     ignore: tuple[str, ...] = option((), "Columns that raise no alarm.")
 
-    def ignoring(self, columns: Iterable[str]) -> DriftThresholds:
+    def ignoring(self, columns: Iterable[str]) -> Self:
         return replace(self, ignore=(*self.ignore, *sorted(set(columns) - set(self.ignore))))

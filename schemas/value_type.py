@@ -1,8 +1,7 @@
 """The type of a column, and of a value on its way through a chain of ops."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
+from typing import Self
 
 from .errors import InvalidSetting, quoted, suggestion
 
@@ -36,7 +35,7 @@ class ValueType:
     """An image's height and width, where its source fixes them."""
 
     @classmethod
-    def parse(cls, text: str) -> ValueType:
+    def parse(cls, text: str) -> Self:
         rest = " ".join(text.split())
         optional = rest.startswith("optional ")
         rest = rest.removeprefix("optional ")
@@ -71,7 +70,7 @@ class ValueType:
     def is_required(self) -> bool:
         return not self.optional and not self.depth
 
-    def with_base(self, base: str, *, optional: bool = False, ids: bool = False) -> ValueType:
+    def with_base(self, base: str, *, optional: bool = False, ids: bool = False) -> Self:
         """The same shape with other values."""
         return replace(self, base=base, optional=optional, ids=ids)
 

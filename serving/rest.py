@@ -1,7 +1,5 @@
 """TF Serving's REST API, for one model: from a request's JSON to an answer's."""
 
-from __future__ import annotations
-
 import base64
 import json
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """The contract of a source format: find its files, cut them into parts, read a part."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence

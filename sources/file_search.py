@@ -1,7 +1,5 @@
 """From the paths in a job to the files to read, and their formats."""
 
-from __future__ import annotations
-
 import glob
 import os
 from collections import Counter

@@ -1,7 +1,5 @@
 """Data from Python. It is spilled to the workspace, and read from there like any file."""
 
-from __future__ import annotations
-
 import itertools
 import pickle
 from collections.abc import Collection, Iterable, Iterator, Mapping

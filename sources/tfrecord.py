@@ -1,7 +1,5 @@
 """TFRecords of tf.Example or tf.SequenceExample. An Example is a SequenceExample's context."""
 
-from __future__ import annotations
-
 import base64
 import io
 import itertools

@@ -1,7 +1,5 @@
 """A file or folder on a disk, and temporary folders that don't pile up when a process is killed."""
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import glob

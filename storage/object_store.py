@@ -1,7 +1,5 @@
 """A file or folder on gs:// or s3://, through one fsspec client per store and process."""
 
-from __future__ import annotations
-
 import contextlib
 import fnmatch
 import functools

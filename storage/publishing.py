@@ -4,8 +4,6 @@ On a disk, the new folder is swapped in, under a lock. An object store has no re
 the manifest commits.
 """
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import fcntl

@@ -1,7 +1,5 @@
 """Statistics for each key, kept as columns. No Python runs per key."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Generic, Self, TypeVar
 

@@ -1,7 +1,5 @@
 """A split as batches of NumPy arrays, for any framework."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import secrets

@@ -1,7 +1,5 @@
 """A worker's share of a split, an epoch at a time, reordered and regrouped in bounded memory."""
 
-from __future__ import annotations
-
 import collections
 import itertools
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """A split as a tf.data.Dataset. Records are parsed after batching, which is much faster."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import os

@@ -1,7 +1,5 @@
 """What `dataset` and `batches` are asked for, and which features a batch then holds."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Which rows of which shards a worker reads, and those rows as Arrow batches, all of one fit."""
 
-from __future__ import annotations
-
 import contextlib
 import gzip
 import itertools

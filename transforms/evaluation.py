@@ -1,7 +1,5 @@
 """Evaluates a job's steps on tensors, and traces and saves the graph of its features."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any

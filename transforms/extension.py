@@ -1,11 +1,9 @@
 """For --extend: what an earlier output fitted, and which of its ids a new fit has moved."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from ..schemas.errors import JobError, argument, quoted
 from ..schemas.graph import Fitting, Step
@@ -26,7 +24,7 @@ class EarlierFit:
     """Its own fit_id and those that it built on, as in `Manifest.earlier_fits`."""
 
     @classmethod
-    def of(cls, files: OutputFiles) -> EarlierFit:
+    def of(cls, files: OutputFiles) -> Self:
         manifest = files.manifest
         if manifest.applied:
             raise JobError(

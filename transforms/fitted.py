@@ -1,7 +1,5 @@
 """The fitted values of ops, their assets, and the lookup tables that are made from them."""
 
-from __future__ import annotations
-
 import io
 import threading
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """How features lie in an Arrow table, and so in Parquet: a column each, under its own name."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 

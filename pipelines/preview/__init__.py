@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 
+from ...columns.arrays import as_text
 from ...runtime.batch import Batch
 from ...runtime.featurizer import Featurizer, joined
 from ...runtime.ledger import Ledger
 from ...schemas.errors import JobError, counted, quoted, warn
 from ...schemas.job import Job
 from ...schemas.lazy import tf
+from ...schemas.manifest import FeatureSpec
+from ...schemas.value_type import ValueType
 from ...storage.disk import LocalPath, Scratch
 from ...storage.locate import Path
 from ...storage.location import Location, os_errors_explained
@@ -29,14 +34,15 @@ from ..logs import quiet_dependencies
 from ..progress import Progress
 from ..stages.graphs import Function
 from ..stages.stage import Chain
-from .first_rows import read_first_rows
-from .frame import Feature, as_frame
+from .first_rows import FirstRows, read_first_rows
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _ROWS, _IMAGE_ROWS = 1000, 32
 _MOST_VALUES = 100_000_000
+_STORED_AS = {"bool": pa.bool_(), "timestamp": pa.timestamp("s", "UTC")}
+_WITH_GAPS = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
 
 
 def preview_job(given: Path | Mapping[str, Any], data: Any, rows: int | None) -> pd.DataFrame:
@@ -116,3 +122,65 @@ def _analysis(function: Function | None, target: Location, scratch: str) -> Anal
 
     silent = Progress()
     return through_beam(function, Runner(RunnerOptions((), scratch), silent), target, silent)
+
+
+class Feature(NamedTuple):
+    spec: FeatureSpec
+    values: Any
+    """An array, or a list, with an item for each row."""
+
+
+def as_frame(
+    job: Job, first: FirstRows, batch: Batch, features: Mapping[str, Feature], data: Any
+) -> pd.DataFrame:
+    """`batch` has those of the first rows that got features."""
+    columns: dict[str, Any] = {}
+    names, unplaced = {*features, *job.schema}, dict(job.schema)
+    if set(first.splits) != {"train"} or job.rows.splits.divides_rows:
+        columns[_free("split", " (assigned)", names)] = first.splits[batch.rows]
+
+    def place(name: str) -> None:
+        if kind := unplaced.pop(name, None):
+            shown = _free(name, " (raw)", {*names, *columns}) if name in features else name
+            columns[shown] = _raw(batch.columns[name], kind)
+
+    for name, feature in features.items():
+        for column in feature.spec.columns:
+            place(column)
+        columns[name] = _cells(feature)
+    for column in list(unplaced):
+        place(column)
+
+    frame = pd.DataFrame(columns)
+    if data is not None:
+        positions = first.positions[batch.rows]
+        frame.index = data.index[positions] if isinstance(data, pd.DataFrame) else positions
+    return frame
+
+
+def _free(name: str, suffix: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += suffix
+    return name
+
+
+def _raw(values: pa.Array, kind: ValueType) -> pd.Series:
+    if not kind.depth:
+        values = values.cast(_STORED_AS.get(kind.base, values.type))
+    return values.to_pandas(types_mapper=_WITH_GAPS.get if kind.optional else None)
+
+
+def _cells(feature: Feature) -> Any:
+    """A function's [batch, 1] is a single value too."""
+    spec, values = feature
+    if spec.layout == "dense" and spec.shape == (1,) and not spec.ops:
+        values = values[:, 0]
+    if spec.dtype == "string":
+        values = list(map(_as_text, values))
+    if isinstance(values, np.ndarray) and values.ndim == 1:
+        return values
+    return np.fromiter(values, object, len(values))
+
+
+def _as_text(value: Any) -> Any:
+    return as_text(value) if isinstance(value, bytes) else list(map(_as_text, value))

@@ -1,7 +1,5 @@
 """Reads a source's first good rows, and no more of it than that takes."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,8 +17,7 @@ from ...schemas.settings import TRAIN
 from ...sources import memory
 from ...sources.base import SourceFile
 from ...sources.file_search import SourceFiles, find_files
-from ...sources.planning.files import Planned, plan_files
-from ...sources.planning.overview import put_together
+from ...sources.planning.files import Planned, plan_files, put_together
 from ...storage.location import Location
 from ..stages.plan import Ranges, needed_files
 from ..stages.stage import Artifact

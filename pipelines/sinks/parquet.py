@@ -1,7 +1,5 @@
 """Parquet pieces and shards. A slice of a piece is read from the row groups that hold it."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """What `predict` writes: its columns as Arrow arrays, and the file that marks its folder."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field

@@ -1,11 +1,9 @@
 """TFRecord pieces, and the shards that are copied together from slices of them."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -68,7 +66,7 @@ class _Index(NamedTuple):
     """Where each starts and the last ends: among the records' bytes, and in the file."""
 
     @classmethod
-    def of(cls, piece: Piece) -> _Index:
+    def of(cls, piece: Piece) -> Self:
         packed = isal_zlib.decompress(_index_file(piece.data).read())
         lengths = np.frombuffer(packed, np.uint32, piece.rows).astype(np.int64)
         return cls(lengths, np.frombuffer(packed[4 * piece.rows :], np.int64).reshape(-1, 2))

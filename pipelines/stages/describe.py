@@ -1,7 +1,5 @@
 """The manifest and the report, from what was written."""
 
-from __future__ import annotations
-
 import json
 import platform
 import time

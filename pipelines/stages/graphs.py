@@ -1,9 +1,8 @@
 """Saves the graphs with their fitted values: a preprocessing_fn's, and then the job's."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
+from typing import Self
 
 from ...schemas.graph import Step
 from ...schemas.lazy import Tensor, tf
@@ -28,13 +27,12 @@ from ...transforms.evaluation import (
     save_traced,
     traced,
 )
-from ...transforms.fitted_graph import SavedGraph
+from ...transforms.fitted_graph import SavedGraph, writing_module
 from ...transforms.images import pixels_module
 from ...transforms.metadata import add_vocabulary_names, describe_sequences, raw_specs, write_schema
 from ...transforms.raw import cleaned
 from ...transforms.saved import SavedTransform, TracedTransform
 from ...transforms.user_code.function import UserFunction
-from ...transforms.writing import writing_module
 from .merge import Fit
 from .plan import Ranges
 from .stage import Artifact, Stage
@@ -64,7 +62,7 @@ class FunctionGraph:
     @classmethod
     def of(
         cls, folder: Location, local: str, graph: TracedTransform, survey: Survey, found: Analyzed
-    ) -> FunctionGraph:
+    ) -> Self:
         """`local` has the same files."""
         return cls(folder, describe_outputs(LocalPath(local), graph, survey, found), graph.digest())
 

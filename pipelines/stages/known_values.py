@@ -1,7 +1,5 @@
 """Fits the ops that need no row of train: lookups, and those whose values are known already."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -3,13 +3,11 @@
 With little data, the rounds before the last have no tasks.
 """
 
-from __future__ import annotations
-
 import hashlib
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from ...reports.statistics import ColumnProfile
 from ...schemas.errors import counted
@@ -182,7 +180,7 @@ class Fit:
     """By key, the results of the preprocessing_fn's analyzers. A file is there as its Location."""
 
     @classmethod
-    def empty(cls, work: Workspace) -> Fit:
+    def empty(cls, work: Workspace) -> Self:
         return cls({}, work.root / "assets")
 
     def steps(self, scratch: str) -> FittedSteps:

@@ -4,14 +4,12 @@ A range's file has an Arrow stream for each batch. A second file says where each
 became of the rows that are in none.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import pickle
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -45,9 +43,7 @@ class ParsedBatch(Batch):
     """For an image feature that is decoded already, the column that now holds its pixels."""
 
     @classmethod
-    def of(
-        cls, batch: Batch, schema: Mapping[str, ValueType], sampled: Mapping[int, str]
-    ) -> ParsedBatch:
+    def of(cls, batch: Batch, schema: Mapping[str, ValueType], sampled: Mapping[int, str]) -> Self:
         columns = {
             name: dictionary_encoded(array) if _is_scalar(schema[name]) else array
             for name, array in batch.columns.items()

@@ -1,19 +1,23 @@
 """The first stage: it checks each file, detects how it is written, and cuts it into ranges."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...runtime.filtering import is_ruled_out
+from ...runtime.reading import is_ruled_out
 from ...schemas.conditions import Condition
 from ...schemas.job import ReadSettings
 from ...sources.base import Part, Planner, SourceFile
 from ...sources.file_search import SourceFiles
 from ...sources.names import folded
 from ...sources.planning.blocks import BlockPlan, TextBlock, plan_block, with_blocks
-from ...sources.planning.files import Planned, block_spans, in_tasks, plan_files
-from ...sources.planning.overview import Overview, put_together
+from ...sources.planning.files import (
+    Overview,
+    Planned,
+    block_spans,
+    in_tasks,
+    plan_files,
+    put_together,
+)
 from ...sources.registry import formats
 from ...storage.location import Location
 from .stage import Artifact, Chain, ParallelStage

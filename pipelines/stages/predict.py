@@ -1,7 +1,5 @@
 """Runs an export over a range, and writes a row for each row that was read, good or bad."""
 
-from __future__ import annotations
-
 import bisect
 import math
 from collections.abc import Iterator

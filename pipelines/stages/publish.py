@@ -1,7 +1,5 @@
 """The last stages: they put the output in its place and, in a store, clear the workspace."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass

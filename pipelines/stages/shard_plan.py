@@ -1,7 +1,5 @@
 """The pieces that writing gives, and which of their rows go to which shard."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -5,8 +5,6 @@ few pieces, for a few blocks, and writes one piece. So a partition of P pieces f
 several partitions, each with a fraction of both.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterable, Iterator

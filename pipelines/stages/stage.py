@@ -4,8 +4,6 @@ Each task leaves its result in the workspace, as a whole file under a fixed name
 runs twice does no harm, and counts come from committed results rather than from metrics.
 """
 
-from __future__ import annotations
-
 import itertools
 import pickle
 import tempfile

@@ -1,7 +1,5 @@
 """Summaries on their way between tasks: a file from each task, with sections for those to come."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import io

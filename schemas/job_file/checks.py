@@ -8,8 +8,7 @@ from ..conditions import Condition, parse_condition
 from ..errors import InvalidSetting, quoted, suggestion
 from ..settings import DriftThresholds, Source, Splits
 from ..value_type import ValueType
-from .document import Entry, Problems
-from .validation import mapping, validate
+from .document import Entry, Problems, mapping, validate
 
 if TYPE_CHECKING:
     from ...sources.base import Format

@@ -12,9 +12,8 @@ from ..graph import Step, check_width, fittings, least_widths
 from ..op import Op, WrongInput
 from ..options import keys_of
 from ..value_type import BASES, ValueType
-from .document import Entry, Problems
+from .document import Entry, Problems, fix_for_key, mapping, validate
 from .names import Names, Undecided
-from .validation import fix_for_key, mapping, validate
 
 MAX_OPS = 100
 _MAX_DEPTH = MAX_OPS + 20

@@ -14,8 +14,7 @@ from ..op import ImpliedOps
 from ..settings import Lookup
 from ..value_type import ValueType
 from .checks import Formats, Schema, check_format
-from .document import Entry, Problems
-from .validation import mapping, validate
+from .document import Entry, Problems, mapping, validate
 
 
 @dataclass(frozen=True)

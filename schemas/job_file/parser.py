@@ -12,10 +12,9 @@ from ..op import ImpliedOps, Op
 from ..settings import TRAIN, DriftThresholds, Limits, OutputSettings, Source, Splits
 from ..value_type import ValueType
 from .checks import Checks, Formats
-from .document import Entry, Problems
+from .document import Entry, Problems, mapping, validate
 from .features import Linker, named_chains
 from .names import Undecided, parse_lookups
-from .validation import mapping, validate
 
 SETTINGS: dict[str, Any] = {
     "source": Source,

@@ -1,13 +1,11 @@
 """Google's clients for tables, queries and the Storage Read API; and their errors, explained."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 from ...schemas.errors import DataError, JobError, first_line_of, printable, quoted, shortened
@@ -40,7 +38,7 @@ class Endpoints:
     storage: str | None
 
     @classmethod
-    def from_environment(cls) -> Endpoints:
+    def from_environment(cls) -> Self:
         api, storage = _url_in(API_VARIABLE), _url_in(STORAGE_VARIABLE)
         if _is_plain(api) and not storage:  # an emulator's tables are not to be sought at Google
             host = str(urlsplit(api).hostname)

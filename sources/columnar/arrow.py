@@ -1,7 +1,5 @@
 """Arrow's own files and streams, and ORC. Planning copies their wanted columns, cut into parts."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """Parquet."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import re

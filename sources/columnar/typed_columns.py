@@ -1,7 +1,5 @@
 """A table's columns by their dotted paths, each with the type that its writer meant."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

@@ -1,13 +1,11 @@
 """Reads parts in their order, and small neighbours as one table, so that a part costs little."""
 
-from __future__ import annotations
-
 import bisect
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -37,7 +35,7 @@ class Bundle:
     """For each of the unreadable rows."""
 
     @classmethod
-    def of(cls, part: Part, rows: Rows) -> Bundle:
+    def of(cls, part: Part, rows: Rows) -> Self:
         return cls(rows, [part], np.array([0, rows.count]), [part] * len(rows.unreadable))
 
     def part_of(self, row: int) -> Part:
@@ -53,7 +51,7 @@ class LoadedPart(Part):
     text: bytes = b""
 
     @classmethod
-    def of(cls, part: Part, text: bytes) -> LoadedPart:
+    def of(cls, part: Part, text: bytes) -> Self:
         return cls(**vars(part), text=text)
 
     def read(self) -> bytes:

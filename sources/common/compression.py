@@ -1,7 +1,5 @@
 """A file's contents, through its compression and any archive around it."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import lzma
@@ -10,7 +8,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, Self
 
 import cramjam
 import pyarrow as pa
@@ -51,7 +49,7 @@ class Contents:
         self.name = file.location.name
         """In an archive, that of the file in it."""
 
-    def __enter__(self) -> Contents:
+    def __enter__(self) -> Self:
         with self._stack as stack, self._errors_explained():
             self._stream: IO[bytes] = stack.enter_context(self._file.location.open())
             self.head = self._stream.read(HEAD_BYTES)

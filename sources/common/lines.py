@@ -3,8 +3,6 @@
 The grid depends only on the file and the job, so other files never move a cut.
 """
 
-from __future__ import annotations
-
 import codecs
 import itertools
 import math

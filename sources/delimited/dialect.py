@@ -1,7 +1,5 @@
 """How a CSV file is written: its delimiter, its header, and where its columns are."""
 
-from __future__ import annotations
-
 import csv
 import functools
 import itertools

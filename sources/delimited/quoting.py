@@ -1,7 +1,5 @@
 """Which bytes of CSV text are inside quotes, found with no Python per cell."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace

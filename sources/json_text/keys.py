@@ -1,7 +1,5 @@
 """Arrow finds a column by its exact name alone. These tell where that is not enough."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Where a JSON file's rows are: on its lines, in an array, or in one object as from pandas."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable, Collection

@@ -1,7 +1,5 @@
 """Reads JSON rows: through Arrow where they have just the declared types, or else in Python."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any

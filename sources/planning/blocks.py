@@ -5,8 +5,6 @@ block's first row may start. Following the cuts from the file's first part picks
 The tasks only work ahead: what none of them found is done then, so the plan is that of one pass.
 """
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections import defaultdict

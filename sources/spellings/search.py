@@ -1,7 +1,5 @@
 """Looks at a file's first rows, and on through the file only while a question stays open."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Sequence
 

@@ -10,7 +10,7 @@ import pytest
 
 import skewless
 from skewless.columns.arrays import arrow_type
-from skewless.runtime.filtering import may_pass
+from skewless.runtime.reading import may_pass
 from skewless.schemas.conditions import parse_condition
 from skewless.schemas.errors import InvalidSetting
 from skewless.schemas.value_type import ValueType
@@ -107,7 +107,7 @@ def test_an_absent_column_or_a_wrong_cell_passes_a_test_and_its_negation(test):
 def test_filtering_needs_no_tensorflow():
     code = """
 import sys, pyarrow as pa
-from skewless.runtime.filtering import may_pass
+from skewless.runtime.reading import may_pass
 from skewless.schemas.conditions import parse_condition
 from skewless.schemas.value_type import ValueType
 condition = parse_condition("n > 1 and n not in [3] or n is missing", {"n": ValueType("int")})

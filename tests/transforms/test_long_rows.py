@@ -11,11 +11,11 @@ from skewless.schemas.value_type import ValueType
 from skewless.storage.disk import LocalPath
 from skewless.transforms.evaluation import Features, traced
 from skewless.transforms.fitted import FittedSteps
+from skewless.transforms.fitted_graph import UNSEEN, writing_module
 from skewless.transforms.ops.common.key_table import table_assets
 from skewless.transforms.ops.common.token_files import token_asset
 from skewless.transforms.raw import raw_tensors
 from skewless.transforms.user_code.function import input_tensor
-from skewless.transforms.writing import UNSEEN, writing_module
 
 ROWS = 500_000
 LENGTHS = np.where(np.arange(ROWS) == 7, ROWS, np.arange(ROWS) % 3)

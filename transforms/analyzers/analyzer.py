@@ -4,8 +4,6 @@ One is `tft.vocabulary`, from our token counts. The other checks an analyzer's i
 makes tf.Transform silently wrong.
 """
 
-from __future__ import annotations
-
 import hashlib
 import math
 from collections.abc import Sequence

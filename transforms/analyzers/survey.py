@@ -1,7 +1,5 @@
 """What one trace of a preprocessing_fn tells of its analyzers, before any data is read."""
 
-from __future__ import annotations
-
 import graphlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -5,8 +5,6 @@ records it with a chain of nodes that starts at the analyzer's input tensors. Tr
 values for those tensors' names, the function gets the values in their place.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import json

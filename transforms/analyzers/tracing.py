@@ -1,7 +1,5 @@
 """Traces a preprocessing_fn with its analyzers' results, saves it, and describes its outputs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """A user's own preprocessing_fn: loading it, carrying it to workers, and feeding it."""
 
-from __future__ import annotations
-
 import contextlib
 import inspect
 import math

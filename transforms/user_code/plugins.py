@@ -1,7 +1,5 @@
 """Loads a user's own ops, holds them to the contract, and names the line of an error in them."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import json

@@ -3,8 +3,6 @@
 The first also profiles the columns, picks the sample, and keeps the parsed rows for later stages.
 """
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 from collections import Counter

@@ -1,7 +1,5 @@
 """Decodes images in the first scan, with the ops that the graph is traced from."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Mapping

@@ -5,8 +5,6 @@ it by its count. To count a text's words, it applies `lower` and `tokenize` to e
 between its spaces. It uses the same TensorFlow ops as the graph.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """Picks the raw rows that `verify` replays: their cells as written, and the values read."""
 
-from __future__ import annotations
-
 import io
 from collections import Counter
 from collections.abc import Mapping
