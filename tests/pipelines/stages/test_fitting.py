@@ -48,7 +48,7 @@ def test_numbers_that_defeat_float32_or_a_plain_formula(run):
         "tenth": "float",
         "epoch": "int",
         "huge": "int",
-        "rare": "float",
+        "rare": "optional float",
         "edge": "float",
     }
     features = {
