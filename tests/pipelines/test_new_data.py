@@ -128,6 +128,7 @@ def test_jensen_shannon_by_arithmetic():
     assert column.alarms == ("jensen_shannon",)
 
 
+@pytest.mark.without_beam
 def test_extend_keeps_every_old_id_in_the_records_and_at_serving(tmp_path):
     job = {"schema": {"w": "string"}, "features": {"w": [{"vocabulary": {"oov_buckets": 2}}]}}
     old = skewless.run(job, data={"w": list("aaabbc")}, output=tmp_path / "old")
@@ -160,6 +161,7 @@ def test_decode_gives_tokens_and_units(trips_output):
         trips_output.decode("stops", [0])
 
 
+@pytest.mark.without_beam
 def test_new_data_for_a_job_that_init_wrote_for_a_file_with_no_header(tmp_path):
     rows = [f"{n % 7},x{n % 3},{'ab'[n % 2]}" for n in range(30)]
     (tmp_path / "a.data").write_text("\n".join(rows))
@@ -185,6 +187,7 @@ def test_new_data_with_no_rows_is_not_called_train(trips_output, tmp_path):
         trips_output.drift(write_csv(tmp_path / "empty.csv", trips(0)))
 
 
+@pytest.mark.without_beam
 def test_decode_takes_keys_as_pandas_holds_them(run):
     data = {"area": [8, 8, 9, 9], "name": list("aabb"), "x": [1, 3, 100, 300]}
     features = {key: {"from": "x", "ops": [{"z_score": {"per": key}}]} for key in ("area", "name")}
@@ -196,6 +199,7 @@ def test_decode_takes_keys_as_pandas_holds_them(run):
         output.decode("name", [1.0], keys=[0])
 
 
+@pytest.mark.without_beam
 def test_decode_refuses_a_feature_of_a_function(run):
     def function(inputs):
         return {"x": inputs["x"] * 2}
@@ -207,6 +211,7 @@ def test_decode_refuses_a_feature_of_a_function(run):
         output.decode("x", [2.0])
 
 
+@pytest.mark.without_beam
 def test_extend_tells_when_a_raw_value_may_get_another_id(tmp_path):
     job = {"schema": {"w": "string"}, "features": {"w": ["vocabulary"]}}
     old = skewless.run(job, data={"w": list("AAB")}, output=tmp_path / "old")
@@ -220,6 +225,7 @@ def test_extend_tells_when_a_raw_value_may_get_another_id(tmp_path):
         skewless.run(job, data={"w": ["A"]}, output=tmp_path / "third", extend=applied)
 
 
+@pytest.mark.without_beam
 def test_last_weeks_model_and_export_are_refused_by_feature(tmp_path):
     features = {"w": ["vocabulary"], "hot": {"from": "w", "ops": ["vocabulary", "one_hot"]}}
     job = {"schema": {"w": "string"}, "features": features}
@@ -242,6 +248,7 @@ def test_apply_speaks_of_the_new_data(trips_output, tmp_path):
         trips_output.apply(new | {"tipped": [None, None]}, tmp_path / "b")
 
 
+@pytest.mark.without_beam
 def test_none_takes_a_source_setting_away(run, tmp_path):
     output = run({"x": [1, -1]}, {"x": "int"}, {"x": []}, source={"where": "x > 0"})
     new = {"x": [-2, 2]}

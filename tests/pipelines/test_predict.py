@@ -47,6 +47,7 @@ def test_keys_are_stored_and_are_no_input(output, export):
     )
 
 
+@pytest.mark.without_beam
 def test_a_key_may_be_a_feature_too_and_must_be_a_column(run):
     schema, features = {"id": "optional int"}, {"id": [{"fill_missing": 0}, "vocabulary"]}
     output = run({"id": [2**62, None, 2**62]}, schema, features, keys="id")
@@ -57,6 +58,7 @@ def test_a_key_may_be_a_feature_too_and_must_be_a_column(run):
         run({"id": [1]}, schema, features, keys=["idd"], name="other")
 
 
+@pytest.mark.without_beam
 def test_a_column_that_no_row_has_gets_a_warning(export, tmp_path):
     def warnings_of(key):
         (tmp_path / "in.jsonl").write_text(f'{{"x": 1}}\n{{"x": 2, "{key}": "Busan"}}\n')
@@ -68,12 +70,14 @@ def test_a_column_that_no_row_has_gets_a_warning(export, tmp_path):
 
 
 @pytest.mark.parametrize("last_row", ["b,2,", 'b,2," "'])
+@pytest.mark.without_beam
 def test_a_column_of_empty_cells_gets_that_warning_too(export, tmp_path, last_row):
     (tmp_path / "in.csv").write_text(f"id,x,city\na,1,\n{last_row}\n")
     (warning,) = export.predict_files(tmp_path / "in.csv", tmp_path / "out").warnings
     assert warning.startswith('Column "city" has no value in any row.')
 
 
+@pytest.mark.without_beam
 def test_a_path_through_a_plain_value_is_named(run, tmp_path):
     output = run([{"meta": {"year": 1}}], {"meta.year": "optional int"}, {"meta.year": ["z_score"]})
     output.export(None, tmp_path / "export")
@@ -107,6 +111,7 @@ def test_each_row_gets_a_row_in_the_order_of_the_files(export, tmp_path, capsys)
     assert pq.read_table(tmp_path / "out").column_names == ["id", "predictions", "error"]
 
 
+@pytest.mark.without_beam
 def test_kept_columns_keep_their_types_and_a_wrong_name_is_refused(export, tmp_path):
     table = pa.table({"x": [1.0], "city": ["Seoul"], "n": pa.array([7], pa.int8())})
     pq.write_table(table, file := tmp_path / "new.parquet")

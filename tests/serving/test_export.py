@@ -12,6 +12,7 @@ import tensorflow as tf
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 import skewless
+from forks import forked_command
 from skewless.cli.main import main
 from support import example, serve, shard_records, small_model
 
@@ -188,11 +189,10 @@ def test_a_model_of_the_jax_backend_is_exported(trips_output, tmp_path):
 
 
 KILLED = """
-import os
-from skewless.cli.main import console
+import os, tempfile
 from skewless.serving.export import exporter
+tempfile.tempdir = os.path.abspath("tmp")
 exporter._publish = lambda *_: os.kill(os.getpid(), 9)
-console()
 """
 
 
@@ -200,16 +200,8 @@ def test_what_a_killed_export_leaves_is_no_version_and_the_next_removes_it(
     trips_output, tmp_path, monkeypatch
 ):
     (temporary := tmp_path / "tmp").mkdir()
-    arguments = [
-        sys.executable,
-        "-c",
-        KILLED,
-        "export",
-        trips_output.path,
-        "--to",
-        tmp_path / "serving/1",
-    ]
-    assert subprocess.run(arguments, env=os.environ | {"TMPDIR": str(temporary)}).returncode == -9
+    arguments = ["export", trips_output.path, "--to", "serving/1"]
+    assert forked_command(*arguments, cwd=tmp_path, before=KILLED).returncode == -9
     (left,) = os.listdir(tmp_path / "serving")
     abandoned = set(os.listdir(temporary))
     assert left.startswith(".") and abandoned
