@@ -27,6 +27,7 @@ from .arrays import (
 )
 from .list_text import split_usual_lists
 from .logical_types import bases_of, decoded, typed_text
+from .numbers import listed_numbers
 from .python_values import from_python
 
 Cells: TypeAlias = pa.Array | pa.ChunkedArray | Sequence[Any]
@@ -70,14 +71,6 @@ def as_written(cells: Cells, kind: ValueType) -> pa.Array:
         cells = coerce(cells, replace(kind, base="float"), Spelling(), pa.float64())[0]
     text = ValueType("bytes" if kind.base == "bytes" else "string", depth=kind.depth)
     return coerce(cells, text, Spelling())[0]
-
-
-@functools.cache
-def listed_numbers(missing_values: tuple[str, ...]) -> np.ndarray:
-    """Those that are numbers, as float64."""
-    text = pa.array(missing_values, pa.large_string())
-    found = pc.coalesce(*(numbers.parse_floats(text, mark) for mark in ".,")).drop_null().to_numpy()
-    return found[np.isfinite(found)]
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """Numbers and booleans from text. What doesn't parse comes out null."""
 
+import functools
 import re
 
 import numpy as np
@@ -91,3 +92,11 @@ def _plain(cells: pa.Array, decimal: str) -> pa.Array:
     is_number = to_bool_array(pc.match_substring_regex(cells, number_pattern(decimal)))
     cells = pc.replace_substring_regex(nullified(cells, ~is_number), grouping_pattern(decimal), "")
     return pc.replace_substring(cells, ",", ".")
+
+
+@functools.cache
+def listed_numbers(missing_values: tuple[str, ...]) -> np.ndarray:
+    """Those of `missing_values` that are numbers, as float64."""
+    text = pa.array(missing_values, pa.large_string())
+    found = pc.coalesce(*(parse_floats(text, mark) for mark in ".,")).drop_null().to_numpy()
+    return found[np.isfinite(found)]

@@ -18,6 +18,7 @@ from ..schemas.value_type import ValueType
 from .arrays import any_item, offsets_of
 from .list_text import parse_list
 from .logical_types import plain_times, typed_text
+from .numbers import listed_numbers
 
 
 class NumberText(str):
@@ -57,7 +58,7 @@ def from_python(
         absent = np.array([_as_bytes(value, kind) is None for value in values], bool)
         unfit = any_item(unfit, offsets) | ~(is_sequence | absent)
         return pa.LargeListArray.from_arrays(offsets, items), unfit
-    if kind.is_text and not types <= {str, bytes, int, type(None)}:
+    if kind.is_text and not types <= {str, bytes, type(None)}:
         values = _with_typed_text(values, spelling)
     if spelling.decimal != "." and kind.base in ("int", "float"):
         values = [_with_mark(value, kind, spelling.decimal) for value in values]
@@ -98,6 +99,10 @@ def _usual(value: Any, kind: ValueType) -> Any:
         value = value[()]
     if type(value).__name__ in ("NAType", "NaTType"):
         return None
+    if isinstance(value, decimal.Decimal) and not value.is_finite():
+        return None
+    if isinstance(value, bytearray | memoryview):
+        return bytes(value)
     if hasattr(value, "to_utc_datetime"):  # Beam's Timestamp
         with contextlib.suppress(OverflowError):
             return value.to_utc_datetime(has_tz=True)
@@ -116,6 +121,8 @@ def _with_typed_text(values: Sequence[Any], spelling: Spelling) -> list[Any]:
     """Floats and times get the text that they have in an Arrow column."""
     result = list(values)
     if "numbers" not in spelling.verbatim:
+        if listed := set(listed_numbers(spelling.missing_values)):  # they match by value
+            result = values = [None if _is_among(value, listed) else value for value in values]
         floats = {row: float(value) for row, value in enumerate(values) if _is_float(value)}
         texts = typed_text(pa.array(floats.values(), pa.float64()), spelling).tolist()
         for (row, number), text in zip(floats.items(), texts, strict=True):
@@ -126,6 +133,10 @@ def _with_typed_text(values: Sequence[Any], spelling: Spelling) -> list[Any]:
         for row, text in zip(times, texts, strict=True):
             result[row] = text
     return result
+
+
+def _is_among(value: Any, numbers: set[float]) -> bool:
+    return type(value) in (int, float, NumberText) and float(str(value)) in numbers
 
 
 def _is_float(value: Any) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 from ..runtime.description import Description
 from ..schemas.errors import DataError, JobError, argument, quoted, warn
 from ..schemas.job import ReadSettings, RowSettings
+from ..sources.names import ColumnNames
 from ..storage.location import Location
 from ..storage.nesting import PREDICTIONS
 from ..storage.publishing import publishing
@@ -29,6 +30,8 @@ def predict_files(
     launch: Launch,
 ) -> Predictions:
     about = Description.read(export)
+    names = ColumnNames(about.columns, {n: c.serving_name for n, c in about.columns.items()})
+    keep = [next(iter(names.named_by(name)), name) for name in keep]
     kept = list(dict.fromkeys([*about.keys, *keep]))
     if ERROR in kept:
         raise JobError(f'Column "{ERROR}" can\'t be kept, as predict writes its own. Rename it.')

@@ -99,6 +99,8 @@ def run_rejecting_failures(
         return batch, function(batch)
     except tf.errors.InvalidArgumentError as error:
         cause = cause_of(error)
+    if not len(batch):
+        raise DataError(f"There are no rows, and the graph needs some: {cause}. Give a row.")
     good = np.ones(len(batch), bool)
     kind = GRAPH_FAILED if image_column is None else BAD_IMAGE
     for count, (row, reason) in enumerate(_failures(batch, 0, function, cause), 1):

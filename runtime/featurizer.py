@@ -52,6 +52,9 @@ class Computed:
 
     def as_batch(self, name: str) -> Any:
         """A feature as a model gets it: a padded array, or lists if its length varies."""
+        spec = self.graph.features[name]
+        if spec.layout == "image" and not self.rows:  # its graph needs an image to tell the size
+            return np.zeros([0, *(size or 0 for size in spec.shape)], np.float32)
         tensor = self.graph.model_inputs(self.outputs, [name])[name]
         if isinstance(tensor, tf.RaggedTensor):
             return tensor.to_list()
@@ -179,15 +182,16 @@ class Featurizer:
     def _with_finite_outputs(
         self, batch: Rows, computed: Computed, names: Collection[str], ledger: Ledger
     ) -> Rows:
-        """Built-in ops give neither NaN nor infinity, but a user's function can."""
-        for name in names:
-            spec = self.graph.features[name]
-            if spec.dtype == "float32" and not spec.ops and spec.layout != "image":
-                own = next(iter(computed.fields(name, 0, len(batch)).values()))
-                if (bad := any_item(~np.isfinite(own.values), own.row_offsets(len(batch)))).any():
-                    reason = f"preprocessing_fn gives NaN or infinity for {quoted(name)}"
-                    return batch.without(bad, ledger, NOT_FINITE, None, constant_reason(reason))
+        for name in (name for name in names if self.graph.features[name].may_be_nan):
+            own = next(iter(computed.fields(name, 0, len(batch)).values()))
+            if (bad := any_item(~np.isfinite(own.values), own.row_offsets(len(batch)))).any():
+                reason = constant_reason(not_finite_reason(name))
+                return batch.without(bad, ledger, NOT_FINITE, None, reason)
         return batch
+
+
+def not_finite_reason(feature: str) -> str:
+    return f"preprocessing_fn gives NaN or infinity for {quoted(feature)}"
 
 
 def _check_row_count(name: str, spec: FeatureSpec, tensor: Tensor, rows: int) -> None:

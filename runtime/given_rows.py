@@ -36,8 +36,8 @@ _FIXES = {
     kinds.BAD_IMAGE: " Send another.",
     kinds.GRAPH_FAILED: " Check its values.",
     kinds.NOT_FINITE: " Check its values.",
-    kinds.UNSEEN_LABEL: " Leave the label out, or ask for other features.",
-    kinds.MISSING_LABEL: " Or leave the label out.",
+    kinds.UNSEEN_LABEL: " Give each row a known label, or name the other `features`.",
+    kinds.MISSING_LABEL: " Or name the other `features`.",
 }
 
 

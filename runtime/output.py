@@ -38,7 +38,7 @@ class LoadedOutput:
         if isinstance(given, TableCells):
             given.require([name for name in manifest.columns if name in needed])
         typed = reader.typed(given, needed | extra, is_request=True)
-        absent = {name for name in extra if _lacking(name, given, typed).all()}
+        absent = {name for name in extra if len(given) and _lacking(name, given, typed).all()}
         typed.faults = [fault for fault in typed.faults if fault.column not in absent]
         typed.good(ledger := reader.refusing(given))
         columns = {name: a for name, a in typed.batch.columns.items() if name not in absent}

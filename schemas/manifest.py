@@ -108,6 +108,11 @@ class FeatureSpec:
         return self.is_variable_list or self.padded
 
     @property
+    def may_be_nan(self) -> bool:
+        """Built-in ops give neither NaN nor infinity, but a preprocessing_fn can."""
+        return self.dtype == "float32" and not self.ops and self.layout != "image"
+
+    @property
     def has_plugin(self) -> bool:
         return any(op.plugin for op in self.ops)
 

@@ -16,8 +16,8 @@ from ..schemas.job import ReadSettings
 from ..storage.location import Location
 from .base import Format, Part, Planner, Rows, SourceFile
 from .columnar.typed_columns import Column, columns_in
-from .common.objects import numbered
-from .names import ColumnNames, RowCells, is_row, no_column
+from .common.objects import cell_getter, numbered
+from .names import ColumnNames, RowCells, folded, is_row, no_column
 
 NAME = "<data>"
 _BATCH_ROWS = 65_536
@@ -96,22 +96,33 @@ def _joined(batches: list[Columns]) -> Columns:
 
 def column_names(data: Any) -> list[str] | None:
     """None for an iterable of rows."""
-    if isinstance(data, pa.Table | pa.RecordBatch):
-        return [column.path for column in columns_in(data)]
-    if isinstance(data, Mapping) or (hasattr(data, "iloc") and data.ndim == 2):
-        return [str(name) for name in data]
-    return None
+    is_frame = hasattr(data, "iloc") and data.ndim == 2
+    is_table = is_frame or isinstance(data, pa.Table | pa.RecordBatch | Mapping)
+    return [name for name, _ in _named_arrays(data)] if is_table else None
+
+
+def _named_arrays(table: Any) -> list[tuple[str, Any]]:
+    """A DataFrame's index counts if it has a name, as it does in Arrow."""
+    if isinstance(table, pa.Table | pa.RecordBatch):
+        return [(column.path, column) for column in columns_in(table)]
+    levels = enumerate(table.index.names if hasattr(table, "iloc") else ())
+    index = [
+        (name, table.index.get_level_values(n)) for n, name in levels if name and name not in table
+    ]
+    return [(str(name), array) for name, array in (*table.items(), *index)]
 
 
 class TableCells:
     """The cells of a DataFrame, an Arrow table or a dict of arrays, by column."""
 
     def __init__(self, table: Any, names: ColumnNames) -> None:
-        self._names, self._found = names, column_names(table) or []
-        self._match = names.match(tuple(self._found))
-        is_arrow = isinstance(table, pa.Table | pa.RecordBatch)
-        self._arrays: list[Any] = columns_in(table) if is_arrow else [a for _, a in table.items()]
+        self._names = names
+        self._arrays = _named_arrays(table)
         self._read: dict[int, Cells] = {}
+        if not isinstance(table, pa.Table | pa.RecordBatch):
+            self._open_nested_rows()
+        self._found = [name for name, _ in self._arrays]
+        self._match = names.match(tuple(self._found))
         self._length = self._common_length() if isinstance(table, Mapping) else len(table)
 
     def __len__(self) -> int:
@@ -133,9 +144,18 @@ class TableCells:
         for name in (name for name in wanted if name not in present):
             raise no_column(name, wanted, self._found, NAME)
 
+    def _open_nested_rows(self) -> None:
+        """A column of dicts gives the dotted columns below it."""
+        for position, (key, _) in enumerate(list(self._arrays)):
+            if below := self._names.below.get(folded(key)):
+                cell = cell_getter(cells := self._at(position))
+                rows = RowCells([{key: cell(row)} for row in range(len(cells))], self._names)
+                given = dict(self._arrays)
+                self._arrays += [(name, rows.cells(name)) for name in below if name not in given]
+
     def _at(self, position: int) -> Cells:
         if position not in self._read:
-            self._read[position] = _cells(self._found[position], self._arrays[position])
+            self._read[position] = _cells(*self._arrays[position])
         return self._read[position]
 
     def _common_length(self) -> int:
@@ -156,10 +176,11 @@ def _cells(name: str, values: Any) -> Cells:
         return decoded(values)
     if hasattr(values, "numpy"):
         values = values.to_list() if hasattr(values, "to_list") else values.numpy()
-    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
-        raise DataError(
-            f"{NAME}: column {quoted(name)} is a single value. Give a list, with one per row."
+    if isinstance(values, str | bytes | Mapping | set) or not isinstance(values, Iterable):
+        what = (
+            f"a {type(values).__name__}" if isinstance(values, Mapping | set) else "a single value"
         )
+        raise DataError(f"{NAME}: column {quoted(name)} is {what}. Give a list, with one per row.")
     if getattr(values, "ndim", 0) == 1 and getattr(values, "dtype", object) != np.dtype(object):
         try:
             return decoded(pa.array(values, from_pandas=True))

@@ -7,6 +7,7 @@ spaces. If there is none, a name that nearly matches is an error. Other names ar
 from __future__ import annotations
 
 import functools
+import math
 import re
 import unicodedata
 from collections import Counter
@@ -28,6 +29,9 @@ class BadKey:
 
     reason: str
     is_of_whole_row: bool = False
+
+
+_NO_OBJECT = BadKey("its path leads through a value that is not an object")
 
 
 @dataclass(frozen=True)
@@ -52,11 +56,11 @@ class ColumnNames:
                 self._by_shortened.setdefault(short, []).append(name)
         self._longest = max(map(len, self._columns), default=0)
         self.depth = max((name.count(".") for name in self._columns), default=0)
-        self._parents = {
-            folded(name[: dot.start()])
-            for name in self._columns
-            for dot in re.finditer(r"\.", name)
-        }
+        self.below: dict[str, list[str]] = {}
+        """The dotted names, by each folded path that they lead through."""
+        for name in self._columns:
+            for dot in re.finditer(r"\.", name):
+                self.below.setdefault(folded(name[: dot.start()]), []).append(name)
         self.match = functools.lru_cache(256)(self._match)
 
     @staticmethod
@@ -98,7 +102,7 @@ class ColumnNames:
                     f"{quoted(name)} too, as null"
                 )
         # A writer that omits nulls gives {}, which a run takes. Later, it is more likely a mistake.
-        is_known = found or bad or any(folded(key) in self._parents for key in texts)
+        is_known = found or bad or any(folded(key) in self.below for key in texts)
         if not is_known and (keys or self._is_fitted):
             shown = f", such as {quoted(next(iter(self._columns), ''))}"
             reason = f"none of its keys is a column of the job{shown}; give a missing value as null"
@@ -137,7 +141,7 @@ class RowCells:
     """The cells of rows by column. A dotted name leads into nested rows."""
 
     def __init__(self, rows: Sequence[Any], names: ColumnNames) -> None:
-        flat = (r if type(r) is dict and not names.depth else _flat(r, names.depth) for r in rows)
+        flat = (r if type(r) is dict and not names.depth else _flat(r, names) for r in rows)
         self._rows = [(names.match(tuple(row)), row, tuple(row.values())) for row in flat]
 
     def __len__(self) -> int:
@@ -147,12 +151,9 @@ class RowCells:
         return {str(key) for _, row, _ in self._rows for key in row}
 
     def cells(self, name: str) -> list[Any]:
-        absent = _under_a_plain_value if "." in name else None
         return [
-            values[match.positions[name]]
-            if name in match.positions
-            else match.bad.get(name) or (absent and absent(row, name))
-            for match, row, values in self._rows
+            values[match.positions[name]] if name in match.positions else match.bad.get(name)
+            for match, _, values in self._rows
         ]
 
     def lacks(self, name: str) -> np.ndarray:
@@ -161,23 +162,19 @@ class RowCells:
         return np.array([name not in m.positions and name not in m.bad for m in matches], bool)
 
 
-def _flat(row: Any, depth: int) -> Mapping[Any, Any]:
+def _flat(row: Any, names: ColumnNames, prefix: str = "") -> dict[str, Any]:
     """With the values of nested rows under their paths. A key that holds dots comes first."""
-    own = row if isinstance(row, Mapping) else row._asdict()
-    nested = {
-        f"{key}.{inner}": item
-        for key, value in own.items()
-        if depth and is_row(value)
-        for inner, item in _flat(value, depth - 1).items()
+    own = {
+        f"{prefix}{k}": v for k, v in (row if isinstance(row, Mapping) else row._asdict()).items()
     }
-    return {**nested, **own}
-
-
-def _under_a_plain_value(row: Mapping[Any, Any], path: str) -> BadKey | None:
-    for dot in re.finditer(r"\.", path):
-        if (value := row.get(path[: dot.start()])) is not None and not is_row(value):
-            return BadKey("its path leads through a value that is not an object")
-    return None
+    nested: dict[str, Any] = {}
+    for path, value in own.items():
+        if is_row(value) and path.count(".") < names.depth:
+            nested |= _flat(value, names, f"{path}.")
+        elif below := names.below.get(folded(path)):
+            is_null = value is None or (isinstance(value, float) and math.isnan(value))
+            nested |= dict.fromkeys(below, None if is_null else _NO_OBJECT)
+    return nested | own
 
 
 @functools.lru_cache(1 << 16)

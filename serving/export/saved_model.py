@@ -19,6 +19,7 @@ from ...runtime.description import (
     TYPED,
     Description,
 )
+from ...runtime.featurizer import not_finite_reason
 from ...runtime.requests import as_request, as_tensors, made_up_row, spelled, typed_dtype
 from ...schemas.errors import JobError, quoted, suggestion
 from ...schemas.manifest import ColumnSpec, FeatureSpec, Manifest
@@ -27,8 +28,9 @@ from ...schemas.private_apis import all_layers, attach_to_archive
 from ...storage.disk import LocalPath
 from ...training.inputs import input_name
 from ...training.loader import padded_batch
-from ...transforms.raw import cleaned
+from ...transforms.raw import cleaned, flat_values, with_flat_values
 from ...transforms.saved import ModelInputs, SavedTransform, calls_python
+from ...transforms.values import require
 from .text_inputs import from_text
 from .typed_inputs import from_examples, from_typed
 
@@ -84,7 +86,12 @@ class Blueprint:
         def features_of(raw: Mapping[str, tf.Tensor]) -> list[tf.Tensor]:
             if not self.manifest.graph_cleans:
                 raw = cleaned(raw, columns)
-            return list(model_inputs(graph(raw), description.features).values())
+            features = model_inputs(graph(raw), description.features)
+            for name in (name for name in features if self.manifest.features[name].may_be_nan):
+                flat = flat_values(features[name])
+                flat = require(tf.math.is_finite(flat), not_finite_reason(name), flat)
+                features[name] = with_flat_values(features[name], flat)
+            return list(features.values())
 
         specs: dict[str, Any] = {
             TYPED: {c.serving_name: _input_spec(c, typed_dtype(c.kind)) for c in columns.values()},

@@ -10,7 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from ...columns import dates, epochs, numbers
-from ...columns.coerce import listed_numbers, listed_values
+from ...columns.coerce import listed_values
+from ...columns.numbers import listed_numbers
 from ...schemas.manifest import ColumnSpec
 from ...schemas.spelling import MISSING_WORDS, TICKS_PER_SECOND, UNIT_NAMES, Spelling
 from ...schemas.value_type import ValueType

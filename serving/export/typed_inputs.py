@@ -6,8 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from ...columns.coerce import listed_numbers, listed_values
+from ...columns.coerce import listed_values
 from ...columns.epochs import EARLIEST, LATEST
+from ...columns.numbers import listed_numbers
 from ...runtime.requests import ROUNDED_FROM
 from ...schemas.manifest import ColumnSpec
 from ...schemas.value_type import ValueType

@@ -12,6 +12,7 @@ import pyarrow.json
 from ...columns import wire
 from ...columns.arrays import binary_parts, to_bool_array
 from ...columns.coerce import Cells
+from ...columns.numbers import listed_numbers
 from ...columns.python_values import JSON_DECODER
 from ...schemas.job import ReadSettings
 from ...schemas.spelling import Spelling
@@ -198,7 +199,8 @@ def _with_quotes(
             bare = _NUMBER_AS_ITS_TEXT
         if kind.base in ("bool", "string"):
             text = pc.replace_substring_regex(text, rf"({key})(true|false)", r'\1"\2"')
-        if spelling.decimal == ".":
+        listed = listed_numbers(spelling.missing_values) if kind.is_text else ()
+        if spelling.decimal == "." and all(f"{n:.15g}" in spelling.missing_values for n in listed):
             quoted = r'\1"\2\3"\4' if bare is _NUMBER_AS_ITS_TEXT else r'\1"\2"\3'
             text = pc.replace_substring_regex(text, rf"({key}){bare}([\s,}}])", quoted)
     return text[0].as_py(), schema

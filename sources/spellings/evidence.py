@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from ...columns import dates, epochs, numbers
 from ...columns.arrays import combine_chunks, is_list, leaves, list_parts, to_bool_array
-from ...columns.coerce import Cells, as_written, listed_numbers
+from ...columns.coerce import Cells, as_written
 from ...schemas.errors import DataError, quoted
 from ...schemas.job import ReadSettings
 from ...schemas.spelling import EpochUnit, Spelling
@@ -117,7 +117,7 @@ def add_time_clues(
                 found[file].not_served = found[file].not_served or example
         times = text.where(epochs.are_epochs(text.values, False))
     times = _Items(times.values.cast(pa.float64(), safe=False), times.bounds)
-    times = times.where(~np.isin(times.values.to_numpy(), listed_numbers(listed)))
+    times = times.where(~np.isin(times.values.to_numpy(), numbers.listed_numbers(listed)))
     values, starts = times.values.to_numpy(), times.bounds
     for file in np.flatnonzero(np.diff(starts)).tolist():
         found[file].digits = epochs.digit_counts(values[starts[file] : starts[file + 1]])

@@ -170,7 +170,7 @@ def test_json_that_mixes_text_and_numbers_in_a_column(tmp_path):
     (tmp_path / "a.jsonl").write_text("\n".join(lines))
     schema = {"n": "int", "s": "string", "ok": "bool", "note": "optional string"}
     result = Read(tmp_path / "a.jsonl", schema)
-    expected = [[1, 2, 3], ["1.50", "x", "true"], [1, 0, 1], ['"n": 5,', None, None]]
+    expected = [[1, 2, 3], ["1.5", "x", "true"], [1, 0, 1], ['"n": 5,', None, None]]
     assert list(result.columns.values()) == expected
     assert [(reject.line, reject.raw) for reject in result.rejects] == [
         (3, lines[2]),
