@@ -149,7 +149,6 @@ def export(arguments: Namespace) -> None:
 def serve(arguments: Namespace) -> None:
     from ..runtime.export import LoadedExport
     from ..serving import server
-    from ..serving.rest import MODEL, RestApi
 
     with os_errors_explained():
         loaded = LoadedExport(folder := locate(arguments.export))
@@ -157,10 +156,11 @@ def serve(arguments: Namespace) -> None:
     version = folder.name if folder.name.isdecimal() else "1"
     with server.listen(arguments.host, arguments.port) as listener:
         host, port = listener.getsockname()[:2]
-        url = f"http://{f'[{host}]' if ':' in host else host}:{port}/v1/models/{MODEL}:predict"
+        host = f"[{host}]" if ":" in host else host
+        url = f"http://{host}:{port}/v1/models/{server.MODEL}:predict"
         print(printable(f"Serving {folder} at {url}"), flush=True)
         with contextlib.suppress(KeyboardInterrupt):  # which is how a server ends
-            rest_api = RestApi(loaded, version, arguments.max_rows)
+            rest_api = server.RestApi(loaded, version, arguments.max_rows)
             server.create(rest_api, arguments.max_bytes).run([listener])
 
 

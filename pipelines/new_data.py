@@ -1,12 +1,17 @@
-"""New raw data for a fit that exists: how to read it, and what it takes from the output."""
+"""`apply` and `drift`: new raw data for a fit that exists, and how such data is read."""
 
+import contextlib
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+import uuid
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ..reports.drift import Drift, measure_drift
+from ..reports.html import drift_report
 from ..reports.statistics import SIZE, Statistics
 from ..runtime.row_warnings import warn_of_absent_columns
+from ..schemas.errors import JobError, argument
 from ..schemas.job import Job, ReadSettings, RowSettings
 from ..schemas.manifest import (
     GRAPH,
@@ -22,13 +27,23 @@ from ..sources.base import Planner
 from ..sources.file_search import SourceFiles, source_of
 from ..sources.names import ColumnNames
 from ..sources.registry import formats
+from ..storage.locate import locate
+from ..storage.location import Location
+from ..storage.nesting import check_outside
 from ..storage.outputs import OutputFiles
+from ..storage.publishing import publishing
 from ..storage.workspace import Workspace
 from ..transforms.metadata import describe_sequences
 from .jobs import format_1_label_steps, load_job
 from .launch import Launch
+from .stages.describe import Describe, add_publishing
 from .stages.graphs import Graph, Roles
+from .stages.merge import Merge, add_merge
+from .stages.plan import add_plan
+from .stages.scan import CheckRows, Scan
+from .stages.shards import add_shards
 from .stages.stage import Artifact, Chain
+from .stages.write import CountIds, Write
 
 _OF_THE_FITTED_DATA = ("path", "format", "name", "table", "query", "epoch_unit")
 _GRAPH_FOLDERS = (GRAPH, PIXELS_GRAPH, RAW_METADATA, TRANSFORMED_METADATA)
@@ -159,3 +174,89 @@ class NewData:
         has_function = bool(manifest.job.get("preprocessing_fn"))
         graph = Graph(manifest.columns, features, roles, None, steps, has_function)
         return chain.given("graph", graph)
+
+
+def apply_output(data: NewData, target: Location, launch: Launch) -> None:
+    """Writes the data through the fitted graph."""
+    if target.resolved().holds(data.root.resolved()):
+        raise JobError(
+            f"{target}: that is the fitted output itself. "
+            f"Give {argument('--output', '`output`')} another path."
+        )
+    job, output = data.job, replace(data.job.output, shuffle=False)
+    with (
+        launch.started(job.rows, target) as (runner, found),
+        publishing(target, launch.overwrite) as publisher,
+    ):
+        chain, rows = Chain(publisher.work), data.rows(launch, found, publisher.work)
+        graph = data.graph(rows, chain)
+
+        ranges = add_plan(chain, launch.files(found, rows, chain), rows.reading, rows.where)
+        scan = Scan(ranges, rows, profiles=data.profiles(rows), sample_rows=output.sample_rows)
+        summaries = chain.add(scan)
+        chain.add(CheckRows(ranges, summaries, rows, True, data.manifest.label_columns))
+        fit = add_merge(chain, Merge(summaries))
+        pieces = chain.add(Write(ranges, summaries, graph, rows, output))
+        describe = Describe(
+            ranges=ranges,
+            fit=fit,
+            graph=graph,
+            pieces=pieces,
+            shards=add_shards(chain, pieces, output, rows.splits.seed),
+            document=data.manifest.job,
+            settings=output,
+            thresholds=job.drift,
+            fitted=chain.given("fitted", (data.manifest, data.reference)),
+        )
+        add_publishing(chain, chain.add(describe), publisher)
+        runner.run(chain)
+
+
+def drift_from(data: NewData, report: Location | None, launch: Launch) -> Drift:
+    """Compares the data with the train split of the fit."""
+    name = f".skewless-drift-{uuid.uuid4().hex[:8]}"
+    beside = replace(data.root, path=data.root.path + name)
+    with launch.started(data.job.rows, beside) as (runner, found):
+        if report is not None:
+            check_outside(report, may_adjoin=True)
+        temp = runner.options.scratch if runner.options.is_local else runner.options.temp_location
+        with _temporary_workspace(locate(temp) / name if temp else beside) as work:
+            chain, rows = Chain(work), _with_optional_columns(data.rows(launch, found, work))
+            graph = data.graph(rows, chain)
+
+            ranges = add_plan(chain, launch.files(found, rows, chain), rows.reading, rows.where)
+            summaries = chain.add(Scan(ranges, rows, profiles=data.profiles(rows)))
+            chain.add(CheckRows(ranges, summaries, rows, is_new_data=True))
+            fit = add_merge(chain, Merge(summaries))
+            usage = chain.add(CountIds(summaries, graph, rows))
+            runner.run(chain)
+
+            new = replace(usage.load(), columns=fit.load().profiles).of(TRAIN)
+            thresholds = data.job.drift.ignoring(data.manifest.key_columns)
+            drift = measure_drift(data.reference, new, graph.load().features, thresholds)
+            rejected = summaries.load().ledger.load().rejected.total()
+            types = {name: column.type for name, column in data.manifest.columns.items()}
+            drift = replace(drift, rejected=rejected, types=types)
+        if report is not None:
+            report.make_parents()
+            report.write(drift_report(data.manifest, drift).encode(errors="backslashreplace"))
+    return drift
+
+
+def _with_optional_columns(rows: RowSettings) -> RowSettings:
+    """A value that has gone missing is drift to measure, not a row to reject."""
+    schema = {
+        name: replace(kind, optional=kind.base != "image" and not kind.depth)
+        for name, kind in rows.schema.items()
+    }
+    return replace(rows, reading=rows.reading.with_schema(schema))
+
+
+@contextlib.contextmanager
+def _temporary_workspace(folder: Location) -> Iterator[Workspace]:
+    work = Workspace(folder)
+    try:
+        work.open()
+        yield work
+    finally:
+        folder.remove()

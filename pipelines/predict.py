@@ -15,9 +15,9 @@ from .jobs import load_job
 from .launch import Launch
 from .new_data import NewSource, source_section
 from .sinks.predictions import ERROR, Predictions
+from .stages.describe import add_publishing
 from .stages.plan import add_plan
 from .stages.predict import Predict
-from .stages.publish import add_publishing
 from .stages.stage import Chain
 
 

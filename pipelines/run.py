@@ -23,10 +23,9 @@ from .checked_job import CheckedJob
 from .fit_stages import Analysis, add_fitting, through_beam, with_known_values
 from .launch import Launch, lookup_files
 from .runners import installation
-from .stages.describe import CompareIds, Describe
+from .stages.describe import CompareIds, Describe, add_publishing
 from .stages.graphs import Function, Roles, SaveGraph
 from .stages.plan import add_plan
-from .stages.publish import add_publishing
 from .stages.shards import add_shards
 from .stages.stage import Artifact, Chain
 from .stages.write import Write

@@ -25,10 +25,7 @@ from .batch import Batch
 from .ledger import BAD_IMAGE, Ledger
 
 _KINDS = ("JPEG", "PNG", "GIF", "BMP", "WEBP")
-_UNKNOWN_TO_PILLOW = {
-    "HEIC": rb"....ftyp(hei|hev|mif1)",
-    "JPEG XL": rb"\xff\x0a|....JXL ",
-}
+_UNKNOWN_TO_PILLOW = {"HEIC": rb"....ftyp(hei|hev|mif1)", "JPEG XL": rb"\xff\x0a|....JXL "}
 _BATCH_PIXELS = 16_000_000
 _BATCH_ROWS = 256
 _TURNED = "with an image whose EXIF orientation asks for a rotation or a flip"

@@ -409,9 +409,8 @@ class Output:
             output: Where to write.
             source: Settings that override the job's [source](sources.md), such as `encoding`.
         """
-        from .pipelines.apply import apply_output
         from .pipelines.launch import Launch
-        from .pipelines.new_data import NewData
+        from .pipelines.new_data import NewData, apply_output
 
         paths, launch = Launch.for_data(data, beam_args, overwrite, verbose, progress)
         new_data = NewData(self._files, paths, source or {})
@@ -438,9 +437,8 @@ class Output:
             thresholds: Values that override the job's [drift thresholds](new-data.md#drift).
             report: A file to write an HTML report to.
         """
-        from .pipelines.drift import drift_from
         from .pipelines.launch import Launch
-        from .pipelines.new_data import NewData
+        from .pipelines.new_data import NewData, drift_from
 
         paths, launch = Launch.for_data(data, beam_args, False, verbose, progress)
         new_data = NewData(self._files, paths, source or {}, thresholds)

@@ -246,10 +246,10 @@ def served(*arguments, cwd=None):
 @contextlib.contextmanager
 def served_here(export):
     """The same server in a thread, for a loaded export: its URL for predictions."""
-    from skewless.serving import rest, server
+    from skewless.serving import server
 
     with server.listen("127.0.0.1", 0) as listener:
-        running = server.create(rest.RestApi(export, "1", 10_000), 1 << 20)
+        running = server.create(server.RestApi(export, "1", 10_000), 1 << 20)
         (thread := threading.Thread(target=running.run, args=([listener],))).start()
         try:
             yield f"http://127.0.0.1:{listener.getsockname()[1]}/v1/models/model:predict"

@@ -84,3 +84,33 @@ def test_python_that_starts_in_a_clone_imports_the_clone():
     path = {"PYTHONPATH": os.pathsep.join(site.getsitepackages())}
     printed = call(sys.executable, "-S", "-c", code, cwd=ROOT, env=os.environ | path)
     assert printed.strip() == str(ROOT / "schemas/job.py")
+
+
+WITH_TEXT_OPS = """
+import skewless
+
+def function(inputs):
+    import tensorflow_text
+
+    return {"folded": tensorflow_text.case_fold_utf8(inputs["x"])}
+
+job = {"schema": {"x": "string"}, "preprocessing_fn": function}
+skewless.run(job, data={"x": ["Straße"]}, output="out").export(None, "export")
+"""
+IN_A_NEW_PROCESS = """
+import skewless
+
+print(skewless.load_export("export").predict([{"x": "MAß"}])["folded"].ravel().tolist())
+"""
+
+
+def test_a_graph_with_the_ops_of_tensorflow_text_loads_in_a_new_process(tmp_path):
+    install = ["install", "--no-deps", "--target", tmp_path / "site", "tensorflow-text==2.21.1"]
+    call(sys.executable, "-m", "pip", "-q", *install)
+    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}}
+    call(sys.executable, "-c", WITH_TEXT_OPS, **options)
+    assert call(sys.executable, "-c", IN_A_NEW_PROCESS, **options) == "[b'mass']\n"
+    verified = call(
+        sys.executable, "-m", "skewless", "verify", "out", "--export", "export", **options
+    )
+    assert "serve_examples" in verified

@@ -15,13 +15,7 @@ from ..columns.tfrecord import Field
 from ..schemas.manifest import FeatureSpec
 from ..transforms.images import SIZE_SUFFIX
 from ..transforms.metadata import FEATURE_TYPES, SEQUENCE
-from ..transforms.records import (
-    RAGGED_VALUES,
-    SPARSE_VALUES,
-    has_steps,
-    index_key,
-    row_lengths_key,
-)
+from ..transforms.records import RAGGED_VALUES, SPARSE_VALUES, has_steps, index_key, row_lengths_key
 from ..transforms.tables import table_schema, to_batch
 
 

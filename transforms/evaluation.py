@@ -133,11 +133,7 @@ def traced(function: Callable[..., Any], schema: Mapping[str, ValueType]) -> Any
 
 
 def save_traced(
-    function: Any,
-    tables: list[Any],
-    writing: Any,
-    inner: SavedTransform | None,
-    folder: str,
+    function: Any, tables: list[Any], writing: Any, inner: SavedTransform | None, folder: str
 ) -> None:
     """As `SavedTransform` and tf.Transform load it. `inner` is the preprocessing_fn's graph."""
     module = tf.Module()

@@ -9,11 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..columns.arrays import (
-    list_parts,
-    parents_of,
-    to_bool_array,
-)
+from ..columns.arrays import list_parts, parents_of, to_bool_array
 from ..columns.coerce import listed_values
 from ..columns.tensors import to_tensor
 from ..schemas.lazy import Tensor, tf

@@ -48,9 +48,7 @@ def needed_files(
     def passing(without: set[str]) -> list[SourceFile]:
         ruled_out = {
             partition: is_ruled_out(
-                tuple(pair for pair in partition if folded(pair[0]) not in without),
-                where,
-                settings,
+                tuple(pair for pair in partition if folded(pair[0]) not in without), where, settings
             )
             for partition in {file.partition for file in files}
         }

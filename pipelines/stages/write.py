@@ -26,11 +26,11 @@ from ...transforms.fitted_graph import SavedGraph
 from ...transforms.raw import raw_tensors
 from ..sinks import sink_for
 from ..sinks.base import Piece, PieceWriter
-from . import shard_plan
+from . import shards
 from .graphs import Graph
 from .parsed import ParsedBatch, ParsedRange
 from .plan import Ranges
-from .shard_plan import Pieces
+from .shards import Pieces
 from .stage import Artifact, ParallelStage
 from .summaries import Summaries
 
@@ -175,10 +175,10 @@ class Write(ParallelStage[list[ParsedRange], _Written, Pieces]):
         ranges = (summaries := self.summaries.load()).parsed.watched()
         sink = sink_for(self.graph.load().features, self.settings)
         total = summaries.leading_rows * sink.row_bytes()
-        count = round(total / shard_plan.shard_bytes(total, sink))
+        count = round(total / shards.shard_bytes(total, sink))
         if len(ranges) > _MANY_RANGES and not self.settings.shuffle:
             count = max(count, math.isqrt(len(ranges)))  # few pieces for a shard to read
-        if not shard_plan.LEAST_TASKS <= count < len(ranges):
+        if not shards.LEAST_TASKS <= count < len(ranges):
             return [[each] for each in ranges]
         groups = np.array_split(np.arange(len(ranges)), count)
         return [[ranges[index] for index in group] for group in groups]
@@ -211,10 +211,7 @@ class Write(ParallelStage[list[ParsedRange], _Written, Pieces]):
                     writers[split] = PieceWriter(self._sink, split, data, file, rng)
                 writers[split].add(self._sink.encode(fields, len(batch)), batch.sampled())
                 self._leakage.add(result.leakage, batch, fields)
-                if (
-                    sum(writer.size for writer in writers.values())
-                    > 3 * shard_plan.SHARD_BYTES // 2
-                ):
+                if sum(writer.size for writer in writers.values()) > 3 * shards.SHARD_BYTES // 2:
                     close_pieces()
             close_pieces()
         result.rejects = self._saved_rejects(index, result.ledger)
@@ -233,9 +230,7 @@ class Write(ParallelStage[list[ParsedRange], _Written, Pieces]):
         leakage = self.saved("leakage", LeakageSamples.joined(result.leakage for result in written))
         partitions = {
             split: [
-                shard_plan.ShufflePartition(
-                    own, range(shard_plan.shards_and_blocks(own, self.settings)[1])
-                )
+                shards.ShufflePartition(own, range(shards.shards_and_blocks(own, self.settings)[1]))
             ]
             for split, own in by_split.items()
         }

@@ -31,8 +31,7 @@ from ...training.loader import padded_batch
 from ...transforms.raw import cleaned, flat_values, with_flat_values
 from ...transforms.saved import ModelInputs, SavedTransform, calls_python
 from ...transforms.values import require
-from .text_inputs import from_text
-from .typed_inputs import from_examples, from_typed
+from .inputs import from_examples, from_text, from_typed
 
 WARMUP = "assets.extra/tf_serving_warmup_requests"
 

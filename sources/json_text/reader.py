@@ -1,5 +1,7 @@
 """Reads JSON rows: through Arrow where they have just the declared types, or else in Python."""
 
+import contextlib
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -10,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from ...columns import wire
-from ...columns.arrays import binary_parts, to_bool_array
+from ...columns.arrays import binary_array, binary_parts, to_bool_array
 from ...columns.coerce import Cells
 from ...columns.numbers import listed_numbers
 from ...columns.python_values import JSON_DECODER
@@ -24,7 +26,6 @@ from ..common.lines import TextFile
 from ..common.objects import leaf_paths, pick
 from ..common.records import Records, count_lines
 from ..names import ColumnNames, RowCells
-from .keys import has_row_of_unknown_keys, other_spellings
 from .layouts import find_layout
 
 _ARROW_TYPES = {"int": pa.int64(), "float": pa.float64(), "bool": pa.bool_()}
@@ -36,6 +37,7 @@ _NUMBER_AS_ITS_TEXT = (
 _SLOW_ROWS = 4096
 _KEY_ROWS = 100
 """How many rows show whether a file has a partition's column itself."""
+_MOST_LOOKUPS = 100_000
 
 
 class JsonLines(LineFormat):
@@ -131,7 +133,7 @@ def _read_with_arrow(records: Records, part: Part, settings: ReadSettings) -> Ro
     if any("." in tail and (not tail.isascii() or f'"{tail}"'.encode() in data) for tail in tails):
         return None  # a key with a dot in it, which Arrow would pass over
     columns = _columns(data, len(records), part, settings)
-    if not columns or (spellings := other_spellings(records, columns, settings)) is None:
+    if not columns or (spellings := _other_spellings(records, columns, settings)) is None:
         return None
     if spellings:
         for key, name in spellings.items():
@@ -140,7 +142,7 @@ def _read_with_arrow(records: Records, part: Part, settings: ReadSettings) -> Ro
             return None
         if not (columns := _columns(data, len(records), part, settings)):
             return None
-    if has_row_of_unknown_keys(records, columns, settings):
+    if _has_row_of_unknown_keys(records, columns, settings):
         return None
     return Rows(
         columns,
@@ -254,3 +256,74 @@ def _parse_objects(
             unreadable.append(Unreadable(line, kind, reason, raw))
     records.keep(np.array(kept, np.int64))
     return objects, unreadable
+
+
+def _other_spellings(
+    records: Records, columns: Mapping[str, pa.Array], settings: ReadSettings
+) -> dict[bytes, bytes] | None:
+    """Arrow goes by exact names. This maps each other key for a column to its name, as JSON.
+
+    None if it takes more than renaming, so that the rows must be read one by one.
+    """
+    gapped = {name: cells for name, cells in columns.items() if cells.null_count}
+    if not gapped:
+        return {}
+    has_gap = np.logical_or.reduce([to_bool_array(cells.is_null()) for cells in gapped.values()])
+    keys = _distinct_keys(records.some(has_gap).array())
+    names, places = ColumnNames.of(settings), set().union(*map(_places_in, gapped))
+    if len(keys) * len(places) > _MOST_LOOKUPS or any('"' in name for name in gapped):
+        return None
+    spellings = {}
+    for raw, key in keys.items():
+        for path in (before + key + after for before, after in places):
+            meant = [name for name in names.named_by(path) if name != path and name in gapped]
+            if gapped.keys() & names.nearly_named_by(path) or len(meant) > 1:
+                return None
+            if meant and names.depth:  # the key may mean something else at another depth
+                return None
+            if meant:
+                spellings[raw] = json.dumps(meant[0]).encode()
+    return spellings
+
+
+def _has_row_of_unknown_keys(
+    records: Records, columns: Mapping[str, pa.Array], settings: ReadSettings
+) -> bool:
+    if not all(cells.null_count for cells in columns.values()):
+        return False
+    is_empty = np.logical_and.reduce([to_bool_array(c.is_null()) for c in columns.values()])
+    try:
+        rows = [json.loads(line) for line in records.some(is_empty).array().tolist()]
+    except ValueError:
+        return True
+    return any(RowCells(rows, ColumnNames.of(settings)).cells(next(iter(columns))))
+
+
+def _places_in(path: str) -> set[tuple[str, str]]:
+    """What may stand before and after one key in a dotted path."""
+    dots = [n for n, char in enumerate(path) if char == "."]
+    spans = ((start, end) for start in (-1, *dots) for end in (*dots, len(path)) if start < end)
+    return {(path[: start + 1], path[end:]) for start, end in spans}
+
+
+def _distinct_keys(rows: pa.Array) -> dict[bytes, str]:
+    """At any depth, by their JSON. Some text that only looks like a key may be among them."""
+    chars = binary_parts(rows)[1]
+    quotes = np.flatnonzero(chars == ord('"'))
+    ends = np.flatnonzero(_next_marks(chars, quotes[1:]) == ord(":")) + 1
+    bounds = np.stack([quotes[ends - 1], quotes[ends]], 1).ravel()
+    found = binary_array(np.append(bounds, len(chars)), chars).take(np.arange(0, len(bounds), 2))
+    keys = {}
+    for raw in (start + b'"' for start in found.unique().tolist()):
+        with contextlib.suppress(ValueError):
+            keys[raw] = json.loads(raw)
+    return keys
+
+
+def _next_marks(chars: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """The first byte after each position that is not white space."""
+    found = chars[positions + 1]
+    if (is_space := found <= ord(" ")).any():
+        marks = np.flatnonzero(chars > ord(" "))
+        found[is_space] = chars[marks[np.searchsorted(marks, positions[is_space], "right")]]
+    return found

@@ -18,7 +18,8 @@ from skewless.pipelines.runners.chain import Worker
 from skewless.pipelines.runners.options import RunnerOptions
 from skewless.pipelines.runners.runner import Runner
 from skewless.pipelines.sinks import base
-from skewless.pipelines.stages import merge, shard_plan, write
+from skewless.pipelines.stages import merge, write
+from skewless.pipelines.stages import shards as sharding
 from support import (
     SKEWLESS,
     numbers_job,
@@ -63,7 +64,7 @@ def test_there_are_exactly_as_many_shards_as_asked_even_with_fewer_rows(tmp_path
 @pytest.mark.parametrize("settings", [{}, {"shuffle": True}, {"shuffle": True, "shards": 2}])
 @pytest.mark.without_beam
 def test_data_of_many_shards_size(tmp_path, monkeypatch, settings):
-    monkeypatch.setattr(shard_plan, "SHARD_BYTES", 8000)
+    monkeypatch.setattr(sharding, "SHARD_BYTES", 8000)
     output = skewless.run(numbers_job(tmp_path, 4000, **settings))
     numbers = scalars(output, "n")
     assert sorted(numbers) == list(range(4000))

@@ -164,10 +164,7 @@ def _take_modules(folder: str) -> dict[str, Any]:
         top = name.partition(".")[0]
         if top in ("__main__", "skewless") or not is_beside(file, folder):
             continue
-        if top.startswith(_NAME) or Path(file).relative_to(folder).parts[0] in (
-            top,
-            f"{top}.py",
-        ):
+        if top.startswith(_NAME) or Path(file).relative_to(folder).parts[0] in (top, f"{top}.py"):
             taken[name] = sys.modules.pop(name)
     for top in {name.partition(".")[0] for name in taken} - taken.keys():
         sys.modules.pop(top, None)  # a package without __init__.py

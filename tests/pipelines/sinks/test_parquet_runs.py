@@ -13,7 +13,7 @@ import skewless
 import skewless.beam
 from skewless.cli.main import main
 from skewless.pipelines.sinks import parquet
-from skewless.pipelines.stages import shard_plan
+from skewless.pipelines.stages import shards as sharding
 from skewless.pipelines.stages.shards import Assemble
 from skewless.storage.disk import LocalPath
 from support import numbers_job, scalars, trips, trips_job, write_csv
@@ -59,7 +59,7 @@ def test_a_resumed_run_links_pieces_of_a_shards_size(tmp_path, monkeypatch, shar
     def fail(*_):
         raise ConnectionError("the disk fell off")
 
-    monkeypatch.setattr(shard_plan, "SHARD_BYTES", 8 * shard_rows)
+    monkeypatch.setattr(sharding, "SHARD_BYTES", 8 * shard_rows)
     job = numbers_job(tmp_path, 3000, format="parquet")
     job["source"]["range_bytes"] = 500
     with monkeypatch.context() as patch, pytest.raises(skewless.SkewlessError, match="fell off"):

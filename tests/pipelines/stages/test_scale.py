@@ -11,7 +11,8 @@ import pytest
 import skewless
 from skewless.pipelines.runners.chain import Worker
 from skewless.pipelines.sinks import tfrecord
-from skewless.pipelines.stages import merge, shard_plan
+from skewless.pipelines.stages import merge
+from skewless.pipelines.stages import shards as sharding
 from skewless.pipelines.stages.stage import Chain, ParallelStage
 from skewless.storage.disk import LocalPath
 from skewless.storage.workspace import Workspace
@@ -103,7 +104,7 @@ def test_a_shuffle_in_rounds_mixes_every_row_once_with_few_reads_by_each_task(
     tmp_path, monkeypatch, reads, shard_bytes, settings
 ):
     monkeypatch.setattr("skewless.pipelines.stages.shards.FAN_IN", 4)
-    monkeypatch.setattr(shard_plan, "SHARD_BYTES", shard_bytes)
+    monkeypatch.setattr(sharding, "SHARD_BYTES", shard_bytes)
     monkeypatch.setattr(tfrecord, "_FRAME_BYTES", 500)
     job = numbers_job(tmp_path, 6000, shuffle=True, **settings)
     job["source"]["range_bytes"] = 600
