@@ -6,7 +6,7 @@ import contextlib
 import itertools
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -42,9 +42,6 @@ from .progress import Progress
 from .stages.graphs import Function
 from .stages.plan import Ranges, needed_files
 from .stages.stage import Artifact, Chain
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _ROWS, _IMAGE_ROWS = 1000, 32
 _MOST_VALUES = 100_000_000
