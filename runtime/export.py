@@ -13,6 +13,7 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
+from ..columns.arrays import is_list
 from ..schemas.errors import JobError, OutputError, quoted
 from ..schemas.manifest import ColumnSpec
 from ..schemas.private_apis import ARCHIVE_ATTRIBUTE
@@ -61,7 +62,8 @@ class LoadedExport:
         # Copies, which don't keep the whole graph in memory.
         self.signature_definitions = {n: copy.deepcopy(definitions[n]) for n in self.signatures}
         self._parts = getattr(self._model, ARCHIVE_ATTRIBUTE)
-        (features,), _ = self._parts.predict.concrete_functions[0].structured_input_signature
+        self._model_call = self._parts.predict.concrete_functions[0]
+        (features,), _ = self._model_call.structured_input_signature
         self._padded = [f for f in features if about.has_model and None in f.shape[1:]]
         self._image = next((n for n, c in self.columns.items() if c.type == "image"), None)
         self._reader = RowReader(about.columns, about.source, about.limits)
@@ -85,8 +87,11 @@ class LoadedExport:
 
     def predicted(self, batch: Batch, ledger: Ledger) -> Outputs:
         """By the rows' indexes in `batch.rows`. One that the graph fails on is rejected."""
-        most_rows = _GROUPED_BATCH_ROWS if self._padded else _BATCH_ROWS
-        columns, outputs = [batch.columns[name] for name in self.columns], []
+        columns, most_rows = [batch.columns[name] for name in self.columns], _BATCH_ROWS
+        if self._padded:  # no text is padded then, and more rows make larger groups
+            columns = [own if is_list(own.type) else pa.nulls(len(own)) for own in columns]
+            most_rows = _GROUPED_BATCH_ROWS
+        outputs = []
         for rows in batch_slices(columns, _IMAGE_BATCH_ROWS if self._image else most_rows):
             good, calls = run_rejecting_failures(
                 batch[rows], lambda some: self._run(some.columns), ledger, self._image
@@ -143,7 +148,7 @@ class LoadedExport:
             for start, end in itertools.pairwise([0, *np.cumsum(np.bincount(groups))]):
                 yield (
                     order[start:end],
-                    self._parts.predict([_rows(f, start, end) for f in features]),
+                    self._model_call([_rows(f, start, end) for f in features]),
                 )
 
 
