@@ -81,7 +81,7 @@ class LoadedExport:
         for name, column in self.columns.items() if names_serving_default else ():
             rows = rounded_rows(typed.batch.columns[name], column.kind)
             typed.faults.append(Fault(rows, "rounded int", name, constant_reason(_ROUNDED)))
-        typed.good(ledger := reader.refusing(given))
+        ledger = reader.refuse_faults(typed, given)
         batches = reader.with_images(typed.batch, typed.image_paths, ledger)
         return [call for batch in batches for call in self.predicted(batch, ledger)]
 

@@ -111,11 +111,16 @@ class RowReader:
             )
         return memory.TableCells(data, self._names)
 
-    def refusing(self, given: GivenCells) -> Ledger:
+    def refuse_faults(self, typed: TypedRows, given: GivenCells) -> Ledger:
+        """Raises DataError for the first bad row. The ledger does so for any later reject."""
+
         def other_keys() -> Iterable[str]:
             return (key for key in given.all_keys() if not self._names.named_by(key))
 
-        return RefusingLedger(schema=self.schema, other_keys=other_keys)
+        typed.faults = [fault for fault in typed.faults if fault.rows.any()]
+        typed.faults.sort(key=lambda fault: fault.rows.argmax())
+        typed.good(ledger := RefusingLedger(schema=self.schema, other_keys=other_keys))
+        return ledger
 
     def typed(self, given: GivenCells, names: Collection[str], is_request: bool) -> TypedRows:
         """A request has bytes as base64. In other rows, an image's text is its path."""

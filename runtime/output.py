@@ -40,7 +40,7 @@ class LoadedOutput:
         typed = reader.typed(given, needed | extra, is_request=True)
         absent = {name for name in extra if len(given) and _lacking(name, given, typed).all()}
         typed.faults = [fault for fault in typed.faults if fault.column not in absent]
-        typed.good(ledger := reader.refusing(given))
+        ledger = reader.refuse_faults(typed, given)
         columns = {name: a for name, a in typed.batch.columns.items() if name not in absent}
         names = names or [
             name

@@ -46,7 +46,8 @@ class ColumnNames:
     def __init__(self, columns: Iterable[str], serving_names: Mapping[str, str]) -> None:
         """`serving_names` are those of a fit, and empty before there is one."""
         self._columns = dict.fromkeys(columns)
-        self._is_fitted = bool(serving_names)
+        self.of_job: Collection[str] = serving_names or self._columns
+        """Without those that `predict` only copies."""
         self._by_serving_name = {alias: name for name, alias in serving_names.items()}
         self._by_folded: dict[str, list[str]] = {}
         self._by_shortened: dict[str, list[str]] = {}
@@ -94,19 +95,23 @@ class ColumnNames:
             if len(own) == 1:
                 positions[name] = own[0]
             else:
-                bad[name] = BadKey(f"{len(own)} columns are named {quoted(name)}; keep one")
+                same = _some([texts[position] for position in own])
+                bad[name] = BadKey(f"{len(own)} columns are named {quoted(name)}: {same}; keep one")
         for key in texts if len(found) < len(self._columns) else ():
             for name in (name for name in self.nearly_named_by(key) if name not in found):
                 bad[name] = BadKey(
-                    f"it is absent, and {quoted(key)} is nearly its name; rename that, or give "
-                    f"{quoted(name)} too, as null"
+                    f"it is absent, and {quoted(key)} is nearly its name; rename that key or, if "
+                    f"it is another column, give {quoted(name)} too, as null"
                 )
+        is_known = any(name in self.of_job for name in (*found, *bad))
+        is_known |= any(folded(key) in self.below for key in texts)
         # A writer that omits nulls gives {}, which a run takes. Later, it is more likely a mistake.
-        is_known = found or bad or any(folded(key) in self.below for key in texts)
-        if not is_known and (keys or self._is_fitted):
-            shown = f", such as {quoted(next(iter(self._columns), ''))}"
-            reason = f"none of its keys is a column of the job{shown}; give a missing value as null"
-            bad = dict.fromkeys(self._columns, BadKey(reason, is_of_whole_row=True))
+        if not is_known and (keys or self._by_serving_name):
+            reason = (
+                f"none of its keys is a column of the job: it has {_some(texts)}, and the job has "
+                f"{_some(list(self.of_job))}; use those names, with null for a missing value"
+            )
+            bad = dict.fromkeys(self.of_job, BadKey(reason, is_of_whole_row=True))
         return Match(positions, bad)
 
     def positions(
@@ -130,6 +135,10 @@ class ColumnNames:
 @functools.lru_cache(16)
 def _shared_names(columns: tuple[str, ...], serving: tuple[tuple[str, str], ...]) -> ColumnNames:
     return ColumnNames(columns, dict(serving))
+
+
+def _some(names: Sequence[str]) -> str:
+    return (", ".join(map(quoted, names[:3])) or "none") + (" and more" if len(names) > 3 else "")
 
 
 def is_row(value: Any) -> bool:

@@ -289,14 +289,16 @@ def _other_spellings(
 def _has_row_of_unknown_keys(
     records: Records, columns: Mapping[str, pa.Array], settings: ReadSettings
 ) -> bool:
-    if not all(cells.null_count for cells in columns.values()):
+    names = ColumnNames.of(settings)
+    own = {name: cells for name, cells in columns.items() if name in names.of_job}
+    if not (own and all(cells.null_count for cells in own.values())):
         return False
-    is_empty = np.logical_and.reduce([to_bool_array(c.is_null()) for c in columns.values()])
+    is_empty = np.logical_and.reduce([to_bool_array(cells.is_null()) for cells in own.values()])
     try:
         rows = [json.loads(line) for line in records.some(is_empty).array().tolist()]
     except ValueError:
         return True
-    return any(RowCells(rows, ColumnNames.of(settings)).cells(next(iter(columns))))
+    return any(RowCells(rows, names).cells(next(iter(own))))
 
 
 def _places_in(path: str) -> set[tuple[str, str]]:

@@ -71,3 +71,16 @@ def test_predict_keeps_a_column_by_the_files_name_for_it(fitted, tmp_path):
     table = pq.read_table(tmp_path / "out").to_pydict()
     assert (table["store"], table["output_store"]) == (["7", None, "a"], [b"7", b"none", None])
     assert "NaN or infinity" in table["error"][2]
+
+
+def test_a_column_that_is_only_kept_makes_no_row_known(fitted, tmp_path):
+    (tmp_path / "in.jsonl").write_text('{"id": "a", "x": 1}\n{"id": "b", "town": 1}')
+    fitted[1].predict_files(tmp_path / "in.jsonl", tmp_path / "out", keep="id")
+    table = pq.read_table(tmp_path / "out").to_pydict()
+    assert (table["id"], table["error"][0]) == (["a", "b"], None)
+    assert 'it has "id", "town", and the job has "x", "store", "user.age"' in table["error"][1]
+
+
+def test_the_error_is_that_of_the_first_bad_row(features):
+    with pytest.raises(skewless.DataError, match='Row 1: column "store"'):
+        features([ROW, ROW | {"store": []}, ROW | {"x": "far"}])
