@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from ..schemas.errors import DataError, quoted, suggestion
+from ..schemas.errors import DataError, listed, quoted, suggestion
 from ..schemas.job import ReadSettings
 
 _ONE_LETTER_WORD = re.compile(r"(?<![A-Za-z])[A-Za-z](?![A-Za-z])|(?<=[a-z])[A-Z](?![a-z])")
@@ -95,7 +95,7 @@ class ColumnNames:
             if len(own) == 1:
                 positions[name] = own[0]
             else:
-                same = _some([texts[position] for position in own])
+                same = listed([texts[position] for position in own])
                 bad[name] = BadKey(f"{len(own)} columns are named {quoted(name)}: {same}; keep one")
         for key in texts if len(found) < len(self._columns) else ():
             for name in (name for name in self.nearly_named_by(key) if name not in found):
@@ -108,8 +108,9 @@ class ColumnNames:
         # A writer that omits nulls gives {}, which a run takes. Later, it is more likely a mistake.
         if not is_known and (keys or self._by_serving_name):
             reason = (
-                f"none of its keys is a column of the job: it has {_some(texts)}, and the job has "
-                f"{_some(list(self.of_job))}; use those names, with null for a missing value"
+                f"none of its keys is a column of the job: it has {listed(texts) or 'none'}, "
+                f"and the job has {listed(list(self.of_job))}; use those names, "
+                "with null for a missing value"
             )
             bad = dict.fromkeys(self.of_job, BadKey(reason, is_of_whole_row=True))
         return Match(positions, bad)
@@ -135,10 +136,6 @@ class ColumnNames:
 @functools.lru_cache(16)
 def _shared_names(columns: tuple[str, ...], serving: tuple[tuple[str, str], ...]) -> ColumnNames:
     return ColumnNames(columns, dict(serving))
-
-
-def _some(names: Sequence[str]) -> str:
-    return (", ".join(map(quoted, names[:3])) or "none") + (" and more" if len(names) > 3 else "")
 
 
 def is_row(value: Any) -> bool:
