@@ -101,7 +101,8 @@ class Blueprint:
         parts.graphs = [graph.serving_module(), model_inputs.module]
         for name, read in ((TYPED, from_typed), (TEXT, from_text), (EXAMPLES, from_examples)):
             function = _traced(lambda x, read=read: features_of(read(x, columns)), specs[name])
-            setattr(parts, PARTS[name], function)
+            # Saving would trace a tf.function again, and takes a concrete one as it is.
+            setattr(parts, PARTS[name], function.get_concrete_function())
         return parts, specs
 
 
