@@ -19,6 +19,11 @@ WITHOUT_BEAM = """
 """
 
 
+def pytest_collection_finish():
+    """What the imports made stays to the end, so no collection needs to walk it."""
+    gc.freeze()
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
     """A hook rather than a fixture, to cover the fixtures that a module's tests share."""

@@ -45,6 +45,11 @@ def forked_command(*arguments, cwd, before=""):
         return subprocess.CompletedProcess(arguments, process.exitcode, *process.printed())
 
 
+def forked_script(code, cwd):
+    """In place of `python -c`. TensorFlow and Beam are imported, and Keras is not."""
+    return forked_command("--version", cwd=cwd, before=code)
+
+
 def _command(arguments, cwd, before, files):
     assert "warm" in sys.modules  # the fork server says nothing of an import that fails
     os.chdir(cwd)

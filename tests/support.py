@@ -230,20 +230,6 @@ def serving(handler):
 
 
 @contextlib.contextmanager
-def served(*arguments, cwd=None):
-    """`skewless serve` on a free port: its process, and its URL for predictions."""
-    line = [*SKEWLESS, "serve", *map(str, arguments), "--port", "0"]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(line, cwd=cwd, **pipes) as process:
-        try:
-            ready = process.stdout.readline()
-            assert ready, process.stderr.read()
-            yield process, ready.split()[-1]
-        finally:
-            process.kill()
-
-
-@contextlib.contextmanager
 def served_here(export):
     """The same server in a thread, for a loaded export: its URL for predictions."""
     from skewless.serving import server

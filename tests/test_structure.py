@@ -7,6 +7,7 @@ import shutil
 from collections import Counter
 from importlib.util import resolve_name
 
+from forks import forked_script
 from skewless.schemas.version import FOLDERS
 from support import ROOT, command, scalars, write_job
 
@@ -85,6 +86,14 @@ class Toml(Format):
         rows = tomllib.loads(part.read().decode())["rows"]
         yield numbered(pick(rows, settings.schema), part.first_line)
 """
+RUN_THE_COPY = """
+import runpy, sys
+for name in [name for name in sys.modules if name.partition(".")[0] == "skewless"]:
+    del sys.modules[name]
+sys.path.insert(0, {site!r})
+sys.argv[1:] = ["run", "job.yaml", "--output", "out"]
+runpy.run_module("skewless", run_name="__main__")
+"""
 
 
 def test_one_new_file_adds_an_op_and_one_a_source(tmp_path):
@@ -96,10 +105,11 @@ def test_one_new_file_adds_an_op_and_one_a_source(tmp_path):
     (tmp_path / "a.toml").write_text("[[rows]]\nx = 1\n[[rows]]\nx = 3\n")
     features = {"x": ["z_score"], "thrice": {"from": "x", "ops": [{"times": 3}]}}
     job = {"source": {"path": "a.toml"}, "schema": {"x": "float"}, "features": features}
-    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(package.parent)}}
-    done = command("run", write_job(tmp_path, job), "--output", "out", **options)
+    write_job(tmp_path, job)
+    site = str(package.parent)
+    done = forked_script(RUN_THE_COPY.format(site=site), tmp_path)
     assert done.returncode == 0, done.stderr
     assert scalars(tmp_path / "out", "x") == [-1, 1]
     assert scalars(tmp_path / "out", "thrice") == [3, 9]
-    schema = command("schema", **options).stdout
+    schema = command("schema", cwd=tmp_path, env=os.environ | {"PYTHONPATH": site}).stdout
     assert '"times"' in schema and '"toml"' in schema

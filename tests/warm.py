@@ -4,11 +4,11 @@ import gc
 import importlib
 
 from skewless.cli.process import tune_imports, tune_memory
-from skewless.schemas.lazy import import_tensorflow
+from skewless.schemas.lazy import tf
 
 tune_memory()
 tune_imports()
-import_tensorflow()
+tf.Tensor  # noqa: B018 - the first use imports it
 for name in (
     "apache_beam.runners.portability.fn_api_runner",
     "skewless.cli.commands",

@@ -2,13 +2,11 @@ import contextlib
 import json
 import os
 import pty
-import subprocess
-import sys
 from multiprocessing.connection import wait
 
 import pytest
 
-from forks import forked
+from forks import forked, forked_script
 from skewless.cli.main import main
 from support import command, small_model, trips, trips_job, write_csv, write_job
 
@@ -28,20 +26,19 @@ def test_a_run_is_quiet_and_ends_with_a_summary(tmp_path):
     )
 
 
-def test_the_command_imports_tensorflow_without_keras_and_jax():
+def test_the_command_imports_tensorflow_without_keras_and_jax(tmp_path):
+    """The fork has imported it as the command does: see warm.py."""
     script = """
 import sys
-from skewless.cli.process import tune_imports
 from skewless.schemas.lazy import tf
 
-tune_imports()
 print(int(tf.add(1, 2)), [name for name in sys.modules if name.startswith(("keras", "jax"))])
 from tensorflow.keras.optimizers import SGD
 import jax
 print(SGD is tf.keras.optimizers.SGD)
 """
-    done = subprocess.run([sys.executable, "-P", "-c", script], capture_output=True, text=True)
-    assert done.stdout.splitlines() == ["3 []", "True"], done.stderr
+    done = forked_script(script, tmp_path)
+    assert done.stdout.splitlines()[:2] == ["3 []", "True"], done.stderr
 
 
 def test_a_terminal_gets_a_bar_per_phase(tmp_path):

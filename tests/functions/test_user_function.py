@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import skewless
-from forks import forked_command
+from forks import forked_script
 from support import rejects, scalars, serve, small_model, stored, write_job
 
 TFX_MODULE = """
@@ -168,7 +168,7 @@ def test_a_run_leaves_the_callers_keras_alone(tmp_path):
         "import tensorflow as tf, keras\n"
         "assert tf.keras.Model is keras.Model and 'TF_USE_LEGACY_KERAS' not in os.environ"
     )
-    done = forked_command("--version", cwd=tmp_path, before=script)
+    done = forked_script(script, tmp_path)
     assert done.returncode == 0, done.stderr
     assert scalars(tmp_path / "out", "x") == [0, 1]
 

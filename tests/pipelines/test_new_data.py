@@ -17,6 +17,7 @@ from skewless.schemas.settings import DriftThresholds
 from support import ROOT, scalars, serve, small_model, stored, trips, write_csv
 
 
+@pytest.mark.without_beam
 def test_apply_refits_nothing_and_needs_no_label(trips_output, tmp_path):
     new = {"stops": [1, None], "fare": [1000.0, None], "city": ["Atlantis", "Busan"], "id": [7, 8]}
     (tmp_path / "new.jsonl").write_text(

@@ -1,3 +1,4 @@
+import functools
 import subprocess
 import sys
 
@@ -201,6 +202,15 @@ def test_help_and_job_errors_come_before_any_heavy_import(tmp_path, arguments):
     assert done.returncode == (0 if "--help" in arguments else 2)
 
 
+@functools.cache
+def validator(*plugins):
+    """Checking the schema itself takes far longer than checking a job."""
+    schema = json_schema(plugins)
+    kind = jsonschema.validators.validator_for(schema)
+    kind.check_schema(schema)
+    return kind(schema)
+
+
 @pytest.mark.parametrize(
     "path",
     sorted([*ROOT.glob("examples/*.yaml"), *ROOT.glob("benchmarks/*.yaml")]),
@@ -209,7 +219,7 @@ def test_help_and_job_errors_come_before_any_heavy_import(tmp_path, arguments):
 def test_job_files_load_and_fit_the_json_schema(path):
     job = load_job(path).document
     plugins = [path.parent / name for name in job.get("plugins", [])]
-    jsonschema.validate(job, json_schema(plugins))
+    validator(*plugins).validate(job)
 
 
 @pytest.mark.parametrize(
@@ -224,7 +234,7 @@ def test_job_files_load_and_fit_the_json_schema(path):
 )
 def test_the_json_schema_refuses_mistakes(text):
     with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate(YAML(typ="safe").load(text), json_schema())
+        validator().validate(YAML(typ="safe").load(text))
 
 
 def test_safe_names_are_distinct_identifiers():

@@ -2,8 +2,6 @@ import json
 import math
 import os
 import shutil
-import subprocess
-import sys
 
 import keras
 import numpy as np
@@ -12,7 +10,7 @@ import tensorflow as tf
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 import skewless
-from forks import forked_command
+from forks import forked_command, forked_script
 from skewless.cli.main import main
 from support import example, serve, shard_records, small_model
 
@@ -165,26 +163,27 @@ def test_a_gru_that_is_exported_beside_a_gpu_runs_on_a_cpu(run, tmp_path, monkey
 
 
 UNDER_JAX = """
-import sys
+import os
+os.environ["KERAS_BACKEND"] = "jax"
 import keras, skewless
 
 class Double(keras.layers.Layer):
     def call(self, x):
         return keras.ops.multiply(x, 2)
 
-output = skewless.load(sys.argv[1])
+output = skewless.load("copy")
 city = output.keras_inputs()["city"]
 table = keras.layers.Embedding(output.cardinality("city"), 1)
 model = keras.Model({"city": city}, Double()(table(city)))
 table.set_weights([keras.ops.arange(output.cardinality("city"))[:, None] + 0.5])
 assert keras.backend.backend() == "jax"
-output.export(model, sys.argv[2])
+output.export(model, "export")
 """
 
 
-def test_a_model_of_the_jax_backend_is_exported(trips_output, tmp_path):
-    arguments = [sys.executable, "-c", UNDER_JAX, trips_output.path, tmp_path / "export"]
-    subprocess.run(arguments, env=os.environ | {"KERAS_BACKEND": "jax"}, check=True)
+def test_a_model_of_the_jax_backend_is_exported(copy, tmp_path):
+    done = forked_script(UNDER_JAX, tmp_path)
+    assert done.returncode == 0, done.stderr
     assert serve(tmp_path / "export", city=["Seoul", "Busan"])["predictions"].tolist() == [[1], [3]]
 
 

@@ -5,9 +5,11 @@ import http.client
 import io
 import json
 import math
+import os
 import signal
 import socket
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
@@ -16,8 +18,9 @@ import pytest
 from PIL import Image
 
 import skewless
+from forks import forked
 from skewless.cli.main import main
-from support import example, served
+from support import example
 
 PREDICT = "/v1/models/model:predict"
 
@@ -59,10 +62,15 @@ def export(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def address(export):
-    with served(export, "--max-bytes", 100_000, "--max-rows", 50) as (process, url):
-        yield urlsplit(url).netloc
-        process.send_signal(signal.SIGINT)
-        assert (process.wait(30), process.stderr.read()) == (0, "")
+    limits = ["--max-bytes", 100_000, "--max-rows", 50]
+    with forked("serve", export, *limits, "--port", 0, cwd=export.parent) as process:
+        while not (ready := process.printed()[0]).endswith("\n"):
+            assert process.is_alive(), process.printed()
+            time.sleep(0.05)
+        yield urlsplit(ready.split()[-1]).netloc
+        os.kill(process.pid, signal.SIGINT)
+        process.join(30)
+        assert (process.exitcode, process.printed()[1]) == (0, "")
 
 
 def ask(address, body=None, path=PREDICT):

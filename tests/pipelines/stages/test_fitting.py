@@ -207,10 +207,10 @@ def test_a_given_vocabulary_file_sets_the_ids(run, tmp_path):
 
 def test_results_do_not_depend_on_the_number_of_workers(tmp_path):
     path, results = write_csv(tmp_path / "trips.csv", trips()), []
-    for workers in (1, 3):
-        job = trips_job(path, tmp_path / str(workers), source={"path": path, "range_bytes": 5000})
+    for name, flags in {"in turn": [], "three": ["--direct_num_workers=3"]}.items():
+        job = trips_job(path, tmp_path / name, source={"path": path, "range_bytes": 5000})
         job["output"] |= {"shuffle": True, "shards": 2}
-        output = skewless.run(job, [f"--direct_num_workers={workers}"])
+        output = skewless.run(job, flags)
         results.append(
             (
                 output.manifest.features,

@@ -92,7 +92,7 @@ def test_a_file_that_is_rewritten_in_mid_scan_publishes_nothing(tmp_path, monkey
 
     monkeypatch.setattr(Scan, "run", then_rewritten)
     with pytest.raises(skewless.DataError, match=r"n\.csv: the data changed during the run"):
-        skewless.run(job, ["--direct_num_workers=1"])
+        skewless.run(job)
     assert not (tmp_path / "out").exists()
 
 

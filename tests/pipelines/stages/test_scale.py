@@ -20,7 +20,6 @@ from support import numbers_job, scalars, snapshot, write_csv
 
 pytestmark = pytest.mark.without_beam
 
-ONE_WORKER = ["--direct_num_workers=1"]
 FUNCTION = """
 import tensorflow_transform as tft
 
@@ -35,7 +34,7 @@ def preprocessing_fn(inputs):
 def reads(monkeypatch):
     """By kind of stage, for each of its tasks, the files of other tasks that it read.
 
-    It needs the tasks to run in turn: without Beam, or on one worker.
+    It needs the tasks to run in turn, as they do without Beam.
     """
     by_stage, opened = {}, []
     run_task, open_file = Worker.run_task, LocalPath.open
@@ -71,7 +70,7 @@ def test_a_tree_of_merges_and_vocabularies_split_by_hash_fit_exactly(tmp_path, m
         },
         "preprocessing_fn": str(tmp_path / "own.py"),
     }
-    output = skewless.run(job, ONE_WORKER, output=tmp_path / "out")
+    output = skewless.run(job, output=tmp_path / "out")
 
     def ids(values, top_k=None, least=1):
         counts = sorted(
@@ -128,9 +127,8 @@ def test_rounds_give_the_same_shards_for_any_number_of_workers(tmp_path, monkeyp
     monkeypatch.setattr(merge, "FAN_IN", 3)
     job = numbers_job(tmp_path, 3000, shuffle=True, shards=2) | {"features": {"n": ["z_score"]}}
     job["splits"] = {"fractions": {"train": 0.999, "eval": 0.001, "test": 0}}
-    one, three = (
-        skewless.run(job, [f"--direct_num_workers={n}"], output=tmp_path / str(n)) for n in (1, 3)
-    )
+    one = skewless.run(job, output=tmp_path / "1")
+    three = skewless.run(job, ["--direct_num_workers=3"], output=tmp_path / "3")
     assert one.manifest.splits == three.manifest.splits
     assert sum(one.splits.values()) == 3000
 
