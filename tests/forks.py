@@ -45,9 +45,17 @@ def forked_command(*arguments, cwd, before=""):
         return subprocess.CompletedProcess(arguments, process.exitcode, *process.printed())
 
 
-def forked_script(code, cwd):
-    """In place of `python -c`. TensorFlow and Beam are imported, and Keras is not."""
-    return forked_command("--version", cwd=cwd, before=code)
+def forked_script(code, cwd, forget=()):
+    """In place of `python -c`. TensorFlow and Beam are imported, and Keras is not.
+
+    The packages in `forget` leave `sys.modules` first.
+    """
+    forgetting = f"""
+import sys
+for name in [name for name in sys.modules if name.partition(".")[0] in {forget!r}]:
+    del sys.modules[name]
+"""
+    return forked_command("--version", cwd=cwd, before=forgetting + code)
 
 
 def _command(arguments, cwd, before, files):

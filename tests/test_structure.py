@@ -88,8 +88,6 @@ class Toml(Format):
 """
 RUN_THE_COPY = """
 import runpy, sys
-for name in [name for name in sys.modules if name.partition(".")[0] == "skewless"]:
-    del sys.modules[name]
 sys.path.insert(0, {site!r})
 sys.argv[1:] = ["run", "job.yaml", "--output", "out"]
 runpy.run_module("skewless", run_name="__main__")
@@ -107,7 +105,7 @@ def test_one_new_file_adds_an_op_and_one_a_source(tmp_path):
     job = {"source": {"path": "a.toml"}, "schema": {"x": "float"}, "features": features}
     write_job(tmp_path, job)
     site = str(package.parent)
-    done = forked_script(RUN_THE_COPY.format(site=site), tmp_path)
+    done = forked_script(RUN_THE_COPY.format(site=site), tmp_path, forget=["skewless"])
     assert done.returncode == 0, done.stderr
     assert scalars(tmp_path / "out", "x") == [-1, 1]
     assert scalars(tmp_path / "out", "thrice") == [3, 9]

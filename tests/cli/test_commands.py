@@ -60,6 +60,7 @@ os.dup2(os.open({os.ttyname(terminal)!r}, os.O_WRONLY), 2)
         assert text.encode() in shown
 
 
+@pytest.mark.without_beam
 def test_inspect_export_and_verify(trips_output, tmp_path, capsys):
     assert main(["inspect", trips_output.path, "--rows", "2"]) == 0
     text = capsys.readouterr().out

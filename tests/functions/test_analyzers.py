@@ -39,14 +39,9 @@ def test_it_is_one_pipeline_whose_result_doesnt_depend_on_the_workers(tmp_path, 
     x, key = rng.lognormal(0, 1, 12_000).astype(np.float32), rng.choice(list("aaab"), 12_000)
     source = {"path": write_csv(tmp_path / "a.csv", {"x": x, "key": key}), "range_bytes": 50_000}
     job = {"source": source, "schema": {"x": "float", "key": "string"}}
-    one, three = (
-        skewless.run(
-            job | {"preprocessing_fn": in_three_passes},
-            output=tmp_path / str(workers),
-            beam_args=[f"--direct_num_workers={workers}"],
-        )
-        for workers in (1, 3)
-    )
+    job["preprocessing_fn"] = in_three_passes
+    one = skewless.run(job, output=tmp_path / "1")
+    three = skewless.run(job, ["--direct_num_workers=3"], output=tmp_path / "3")
     assert len(pipelines) == 2
     assert snapshot(tmp_path / "1/train") == snapshot(tmp_path / "3/train")
     assert one.fit_id == three.fit_id

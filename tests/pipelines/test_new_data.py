@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from without_beam import stages_in_this_thread
 
 import skewless
 from skewless.cli.main import main
@@ -76,8 +77,9 @@ def test_drift_is_quiet_on_the_same_distribution_and_names_what_moved(
     )
     assert "has drifted" in (tmp_path / "drift.html").read_text()
     lenient = dict.fromkeys(["jensen_shannon", "l_infinity", "missing", "oov", "out_of_range"], 1)
-    assert trips_output.drift(moved, thresholds=lenient).drifted == []
-    assert trips_output.drift(moved, thresholds={"ignore": ["id", "fare"]}).drifted == ["city"]
+    with stages_in_this_thread():
+        assert trips_output.drift(moved, thresholds=lenient).drifted == []
+        assert trips_output.drift(moved, thresholds={"ignore": ["id", "fare"]}).drifted == ["city"]
     with pytest.raises(skewless.JobError, match='"fair" is not in schema'):
         trips_output.drift(moved, thresholds={"ignore": "fair"})
 

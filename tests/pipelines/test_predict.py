@@ -35,6 +35,7 @@ def export(output):
     return skewless.load_export(f"{output.path}-export")
 
 
+@pytest.mark.without_beam
 def test_keys_are_stored_and_are_no_input(output, export):
     assert stored(output)["id"] == [[b"a"], [b"b"], [b"c"]]
     assert output.features == list(output.keras_inputs()) == list(export.columns) == ["x", "city"]
@@ -126,6 +127,7 @@ def test_kept_columns_keep_their_types_and_a_wrong_name_is_refused(export, tmp_p
     assert not (tmp_path / "other").exists()
 
 
+@pytest.mark.without_beam
 def test_broken_json_keeps_its_place_and_other_folders_are_left_alone(output, export, tmp_path):
     lines = [
         '{"id": "z",, }',

@@ -38,6 +38,7 @@ def test_features_follow_their_raw_columns_and_nothing_is_written(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["job.yaml", "t.csv"]
 
 
+@pytest.mark.without_beam
 def test_it_gives_what_a_run_on_those_rows_writes(tmp_path):
     rows = pd.DataFrame(trips(600))
     write_csv(tmp_path / "areas.csv", {"city": ["Seoul", "Lagos"], "size": [605, 1171]})

@@ -34,6 +34,7 @@ from support import (
 )
 
 
+@pytest.mark.without_beam
 def test_a_rerun_with_fewer_shards_leaves_each_row_once_and_in_order(tmp_path):
     skewless.run(numbers_job(tmp_path, 1000, shards=3))
     job = numbers_job(tmp_path, 1000, shards=2, compression="gzip")

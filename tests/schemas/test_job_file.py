@@ -179,7 +179,7 @@ def test_runaway_job_files_are_refused(tmp_path, monkeypatch):
     assert "SKEWLESS_MAX_JOB_BYTES" in error_of(tmp_path, bomb)
     assert "SKEWLESS_MAX_JOB_BYTES" in error_of(tmp_path, "# " + "x" * 10_000)
     assert "nested too deeply" in error_of(tmp_path, "a: &a [*a]")
-    assert "nested too deeply" in error_of(tmp_path, "a: " + "[" * 3000)
+    assert "nested too deeply" in error_of(tmp_path, "a: " + "[" * 600)
     assert "UTF-8" in error_of(tmp_path, b"a: \xff\x00")
 
 

@@ -1,12 +1,10 @@
-import subprocess
-import sys
-
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import skewless
+from forks import forked_script
 from support import ROOT, scalars, shard_records
 
 
@@ -158,13 +156,11 @@ def test_sequence_examples_are_what_tensorflow_and_tf_transform_expect(run):
 
 
 DISTRIBUTED = """
-import gc
-gc.disable()  # which speeds up the imports
 import sys, tensorflow as tf
 cpu = tf.config.list_physical_devices("CPU")[0]
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 import keras, skewless
-output = skewless.load(sys.argv[1])
+output = skewless.load("copy")
 strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 batches = strategy.distribute_datasets_from_function(lambda c: output.dataset("eval", 64, worker=c))
 parts = [part for x, _ in batches for part in strategy.experimental_local_results(x["id"])]
@@ -175,17 +171,13 @@ with strategy.scope():
     model = keras.Model(inputs, keras.layers.Dense(1)(inputs["fare"][:, None]))
     model.compile("adam", "mse")
 model.fit(output.dataset("train"), verbose=0)
-output.export(model, sys.argv[2])
+output.export(model, "export")
 assert not {"tensorflow_transform", "apache_beam", "tf_keras"} & set(sys.modules)
 """
 
 
-def test_training_under_tf_distribute_and_exporting_import_no_tf_transform(trips_output, tmp_path):
-    done = subprocess.run(
-        [sys.executable, "-c", DISTRIBUTED, trips_output.path, tmp_path / "export"],
-        capture_output=True,
-        text=True,
-    )
+def test_training_under_tf_distribute_and_exporting_import_no_tf_transform(copy, tmp_path):
+    done = forked_script(DISTRIBUTED, tmp_path, forget=["skewless", "apache_beam"])
     assert done.returncode == 0, done.stderr
 
 

@@ -86,6 +86,7 @@ def by_id(features):
     return sorted(features, key=lambda row: row.get("id", ""))
 
 
+@pytest.mark.without_beam
 def test_a_files_own_text_gives_its_records_and_what_transform_gives(output, applied):
     features, rejects = applied(output.path, ROWS)
     columns = pd.DataFrame(by_id(features)).to_dict("list")
@@ -207,6 +208,7 @@ def test_the_pipeline_goes_on_when_the_graph_fails_on_every_row(output, applied)
     assert (features, len(rejects)) == ([], 502)
 
 
+@pytest.mark.without_beam
 def test_images_of_any_size_by_bytes_or_by_path(applied, tmp_path):
     pixels = [np.random.default_rng(n).integers(0, 256, (n, 3, 3), np.uint8) for n in (2, 4)]
     paths = [tmp_path / "0.png", tmp_path / "1.png"]

@@ -32,6 +32,7 @@ def output(tmp_path_factory):
     return skewless.run(job)
 
 
+@pytest.mark.without_beam
 def test_it_has_the_splits_and_shards_of_its_twin(output, trips_output):
     assert (output.manifest.format, output.manifest.compression) == ("parquet", "snappy")
     assert (trips_output.manifest.format, trips_output.manifest.compression) == ("tfrecord", "none")

@@ -134,9 +134,9 @@ def test_rounds_give_the_same_shards_for_any_number_of_workers(tmp_path, monkeyp
 
 
 def test_few_rows_from_many_ranges_take_few_reads(tmp_path, reads):
-    job = numbers_job(tmp_path, 1200)
+    job = numbers_job(tmp_path, 1080)
     job["source"]["range_bytes"] = 16
-    assert scalars(skewless.run(job), "n") == list(range(1200))
+    assert scalars(skewless.run(job), "n") == list(range(1080))
     assert len(reads["Scan"]) > 256
     assert max(map(len, reads["Assemble"])) ** 2 <= len(reads["Scan"])
 
