@@ -101,8 +101,9 @@ class Blueprint:
         parts.graphs = [graph.serving_module(), model_inputs.module]
         for name, read in ((TYPED, from_typed), (TEXT, from_text), (EXAMPLES, from_examples)):
             function = _traced(lambda x, read=read: features_of(read(x, columns)), specs[name])
-            # Saving would trace a tf.function again, and takes a concrete one as it is.
-            setattr(parts, PARTS[name], function.get_concrete_function())
+            # Saving traces a tf.function again, which only mirrored variables need.
+            saved = function if tf.distribute.has_strategy() else function.get_concrete_function()
+            setattr(parts, PARTS[name], saved)
         return parts, specs
 
 

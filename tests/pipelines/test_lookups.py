@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import tensorflow as tf
 
 import skewless
 from support import serve, stored, write_csv
@@ -98,6 +99,16 @@ def test_a_request_sends_only_the_key(output, tmp_path):
     served = serve(tmp_path / "export", film=[30, np.nan], seen=[[10], [np.nan]])
     assert (served["country"].tolist(), served["budget"].tolist()) == ([b"Japan", b"?"], [1, 0])
     assert "serve_examples, in a Session: features match" in output.verify(tmp_path / "export")[-1]
+
+
+def test_it_is_exported_under_a_strategy_that_mirrors_its_variables(run, tmp_path):
+    table = write_csv(tmp_path / "side.csv", {"n": [1, 2], "v": [3, 4]})
+    lookups = {"side": {"path": table, "key": "n", "schema": {"v": "int"}}}
+    features = {"v": {"from": "side.v", "ops": [{"fill_missing": 0}]}}
+    output = run({"n": [1]}, {"n": "int"}, features, lookups=lookups)
+    with tf.distribute.MirroredStrategy(["CPU:0"]).scope():
+        output.export(None, tmp_path / "export")
+    assert serve(tmp_path / "export", n=[2, 5])["v"].tolist() == [4, 0]
 
 
 def test_transform_asks_only_for_the_columns_of_the_features_that_it_is_given(output):
