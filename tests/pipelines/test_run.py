@@ -3,8 +3,6 @@
 import dataclasses
 import os
 import re
-import resource
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +10,7 @@ import pytest
 import tensorflow as tf
 
 import skewless
-from forks import forked_command
+from forks import forked, forked_command
 from skewless.cli.main import build_parser
 from skewless.pipelines.runners.chain import Worker
 from skewless.pipelines.runners.options import RunnerOptions
@@ -21,7 +19,6 @@ from skewless.pipelines.sinks import base
 from skewless.pipelines.stages import merge, write
 from skewless.pipelines.stages import shards as sharding
 from support import (
-    SKEWLESS,
     numbers_job,
     rejects,
     scalars,
@@ -258,15 +255,11 @@ def test_an_endless_row_is_refused_under_a_cap_on_memory(tmp_path):
         "features": {"n": []},
         "output": {"path": "out"},
     }
-    done = subprocess.run(
-        [*SKEWLESS, "run", write_job(tmp_path, job)],
-        capture_output=True,
-        text=True,
-        timeout=120,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (3 << 30, 3 << 30)),
-    )
-    assert done.returncode == 1
-    assert "a.csv.gz:3: a row is longer than the limit" in done.stderr
+    cap = "import resource; resource.setrlimit(resource.RLIMIT_DATA, (3 << 30, 3 << 30))"
+    with forked("run", write_job(tmp_path, job), cwd=tmp_path, before=cap) as process:
+        process.join(120)
+        assert process.exitcode == 1
+        assert "a.csv.gz:3: a row is longer than the limit" in process.printed()[1]
 
 
 @pytest.mark.parametrize("name", ["run", "apply", "drift", "predict"])
