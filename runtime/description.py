@@ -43,6 +43,8 @@ class Description:
     source: dict[str, Any] = field(default_factory=dict)
     limits: dict[str, Any] = field(default_factory=dict)
     format_version: int = 2
+    fixed_size: list[str] = field(default_factory=list)
+    """The features that no batch pads. The graph doesn't tell that of a sparse one."""
 
     @classmethod
     def of(cls, manifest: Manifest, features: Sequence[str], has_model: bool) -> Description:
@@ -63,6 +65,7 @@ class Description:
             source={key: value for key, value in source.items() if key not in _OF_THE_DATA},
             limits=manifest.job.get("limits") or {},
             format_version=FORMAT_VERSION,
+            fixed_size=[name for name in features if None not in manifest.features[name].shape],
         )
 
     @classmethod

@@ -37,9 +37,7 @@ from .requests import (
 from .typed_rows import Fault
 
 _BATCH_ROWS, _GROUPED_BATCH_ROWS, _IMAGE_BATCH_ROWS = 1024, 8192, 32
-_ROUNDED = (
-    "serving_default takes it as a float64, which rounds it. Name no signature, or serve_text"
-)
+_ROUNDED = "serving_default takes it as a float64, which rounds it; name no signature"
 
 Outputs = list[tuple[np.ndarray, dict[str, np.ndarray]]]
 """For each call of the model: its rows' indexes, and each output for them."""
@@ -64,7 +62,15 @@ class LoadedExport:
         self._parts = getattr(self._model, ARCHIVE_ATTRIBUTE)
         self._model_call = self._parts.predict.concrete_functions[0]
         (features,), _ = self._model_call.structured_input_signature
-        self._padded = [f for f in features if about.has_model and None in f.shape[1:]]
+        self._is_padded = about.has_model and any(
+            None in spec.shape[1:] and name not in about.fixed_size
+            for name, spec in zip(about.features, features, strict=True)
+        )
+        self._pads_only_lists = all(
+            isinstance(spec, tf.RaggedTensorSpec)
+            or (isinstance(spec, tf.TensorSpec) and None not in spec.shape[1:])
+            for spec in features
+        )
         self._image = next((n for n, c in self.columns.items() if c.type == "image"), None)
         self._reader = RowReader(about.columns, about.source, about.limits)
         in_seconds = {name: _in_seconds(column) for name, column in about.columns.items()}
@@ -88,7 +94,7 @@ class LoadedExport:
     def predicted(self, batch: Batch, ledger: Ledger) -> Outputs:
         """By the rows' indexes in `batch.rows`. One that the graph fails on is rejected."""
         columns, most_rows = [batch.columns[name] for name in self.columns], _BATCH_ROWS
-        if self._padded:  # no text is padded then, and more rows make larger groups
+        if self._is_padded:  # no text is padded then, and more rows make larger groups
             columns = [own if is_list(own.type) else pa.nulls(len(own)) for own in columns]
             most_rows = _GROUPED_BATCH_ROWS
         outputs = []
@@ -118,7 +124,7 @@ class LoadedExport:
         row = made_up_row(self.description)
         with contextlib.suppress(tf.errors.OpError):
             self._run(row)
-            if self._padded:
+            if self._is_padded:
                 self._run({name: pa.concat_arrays([own, own]) for name, own in row.items()})
 
     def _run(self, columns: Mapping[str, pa.Array]) -> Outputs:
@@ -131,25 +137,19 @@ class LoadedExport:
         self, signature: str, request: Request, count: int
     ) -> Iterator[tuple[np.ndarray, dict[str, tf.Tensor]]]:
         whole, tensors = self.signatures[signature], as_tensors(request)
-        if count <= 1 or not self._padded:
+        if count <= 1 or not self._is_padded:
             yield np.arange(count), whole(**tensors)
-        elif not all(isinstance(spec, tf.RaggedTensorSpec) for spec in self._padded):
+        elif not self._pads_only_lists:
             for row in range(count):  # an image or a sparse feature is padded before the model
                 yield np.array([row]), whole(**{k: x[row : row + 1] for k, x in tensors.items()})
         else:
-            features = getattr(self._parts, PARTS[signature])(
-                tensors["examples"] if signature == EXAMPLES else tensors
-            )
-            groups = np.unique(padded_sizes(features, count), axis=0, return_inverse=True)[
-                1
-            ].ravel()
-            order = np.argsort(groups, kind="stable")
+            inputs = tensors["examples"] if signature == EXAMPLES else tensors
+            features = getattr(self._parts, PARTS[signature])(inputs)
+            _, groups = np.unique(padded_sizes(features, count), axis=0, return_inverse=True)
+            order = np.argsort(groups.ravel(), kind="stable")
             features = [tf.gather(feature, order) for feature in features]
-            for start, end in itertools.pairwise([0, *np.cumsum(np.bincount(groups))]):
-                yield (
-                    order[start:end],
-                    self._model_call([_rows(f, start, end) for f in features]),
-                )
+            for start, end in itertools.pairwise([0, *np.cumsum(np.bincount(groups.ravel()))]):
+                yield order[start:end], self._model_call([_rows(f, start, end) for f in features])
 
 
 def padded_sizes(features: list[Any], rows: int) -> np.ndarray:

@@ -12,6 +12,7 @@ from ..schemas.graph import Step
 from ..sources.memory import TableCells
 from ..storage.outputs import OutputFiles
 from ..transforms.fitted_graph import SavedGraph
+from .batch import Batch
 from .featurizer import Computed, Featurizer, joined
 from .given_rows import GivenCells, RowReader, TypedRows
 from .ledger import MISSING_VALUE, Ledger, Reject
@@ -41,20 +42,12 @@ class LoadedOutput:
         absent = {name for name in extra if len(given) and _lacking(name, given, typed).all()}
         typed.faults = [fault for fault in typed.faults if fault.column not in absent]
         ledger = reader.refuse_faults(typed, given)
-        columns = {name: a for name, a in typed.batch.columns.items() if name not in absent}
-        names = names or [
-            name
-            for name, spec in manifest.features.items()
-            if name in manifest.inputs
-            or (name in manifest.training_only and columns.keys() >= set(spec.columns))
+        labels = [
+            n for n in manifest.training_only if absent.isdisjoint(manifest.features[n].columns)
         ]
-        parts = [
-            {name: computed.as_batch(name) for name in names}
-            for batch in reader.with_images(
-                replace(typed.batch, columns=columns), typed.image_paths, ledger
-            )
-            for _, computed in self._featurizer.featurized(batch, names, ledger)
-        ]
+        names = names or [n for n in manifest.features if n in manifest.inputs or n in labels]
+        calls = self._featurized(typed, typed.batch, absent, names, ledger)
+        parts = [{name: computed.as_batch(name) for name in names} for _, computed in calls]
         return {name: joined([part[name] for part in parts]) for name in names}
 
     def outcomes(self, data: Any) -> Iterator[tuple[int, dict[str, Any] | Reject]]:
@@ -65,11 +58,11 @@ class LoadedOutput:
         manifest, reader = self._manifest, self._reader
         given, used = reader.cells(data), manifest.columns_of(manifest.features)
         typed = reader.typed(given, used, is_request=False)
-        lacking = {
-            n: _lacking(n, given, typed) for n in used - manifest.columns_of(manifest.inputs)
-        }
+        unneeded = used - manifest.columns_of(manifest.inputs)
+        lacking = {name: _lacking(name, given, typed) for name in unneeded}
+        excused = {(MISSING_VALUE, name) for name in unneeded}
         typed.faults = [
-            f for f in typed.faults if f.kind != MISSING_VALUE or f.column not in lacking
+            fault for fault in typed.faults if (fault.kind, fault.column) not in excused
         ]
         ledger = Ledger(keeps_all=True, most_graph_failures=math.inf)
         left = typed.good(ledger)
@@ -78,22 +71,29 @@ class LoadedOutput:
             alike = np.logical_and.reduce([left, *(own == own[first] for own in lacking.values())])
             left &= ~alike
             absent = {name for name, own in lacking.items() if own[first]}
-            columns = {name: a for name, a in typed.batch.columns.items() if name not in absent}
-            group, names = (
-                replace(typed.batch, columns=columns)[alike],
-                manifest.features_from(columns),
-            )
-            for batch in reader.with_images(group, typed.image_paths, ledger):
-                for good, computed in self._featurizer.featurized(batch, names, ledger):
-                    yield from zip(good.rows.tolist(), self._as_rows(computed, names), strict=True)
+            names = manifest.features_from(used - absent)
+            for good, computed in self._featurized(
+                typed, typed.batch[alike], absent, names, ledger
+            ):
+                yield from zip(good.rows.tolist(), self._as_rows(computed, names), strict=True)
         yield from ((reject.row or 0, reject) for reject in ledger.rejects)
+
+    def _featurized(
+        self,
+        typed: TypedRows,
+        rows: Batch,
+        absent: set[str],
+        names: Collection[str],
+        ledger: Ledger,
+    ) -> Iterator[tuple[Batch, Computed]]:
+        rows = replace(rows, columns={n: a for n, a in rows.columns.items() if n not in absent})
+        for batch in self._reader.with_images(rows, typed.image_paths, ledger):
+            yield from self._featurizer.featurized(batch, names, ledger)
 
     def _as_rows(self, computed: Computed, names: Collection[str]) -> Iterator[dict[str, Any]]:
         """With numbers, bytes and lists of them. An image is an array, and a key's text a str."""
         manifest, columns = self._manifest, []
-        text_keys = {
-            n for c, n in manifest.keys.items() if manifest.columns[c].kind.base == "string"
-        }
+        text_keys = {n for c, n in manifest.keys.items() if manifest.schema[c].base == "string"}
         for name in names:
             values, layout = computed.by_row(name), manifest.features[name].layout
             if layout == "dense":

@@ -1,12 +1,14 @@
 """Padding changes no prediction, and a long row makes only a few others be padded."""
 
 import base64
+import io
 import json
 
 import keras
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 import skewless
 from skewless.runtime import requests
@@ -51,6 +53,18 @@ def test_a_model_that_does_not_mask_gives_each_row_what_it_gets_alone(run, tmp_p
             answers.append(post(url, body)[1]["outputs"])
     for answer in answers:
         assert (answer["mean"], answer["steps"]) == (means, steps)
+
+
+def test_an_image_of_any_size_gets_what_it_gets_alone(run, tmp_path):
+    images = []
+    for side in (2, 4):
+        Image.new("RGB", (side, side), (8, 8, 8)).save(file := io.BytesIO(), "PNG")
+        images.append(file.getvalue())
+    output = run({"image": images}, {"image": "image"}, {"image": []})
+    inputs = output.keras_inputs()
+    output.export(keras.Model(inputs, keras.ops.mean(inputs["image"], (1, 2, 3))), tmp_path / "1")
+    answer = skewless.load_export(tmp_path / "1").predict({"image": images})
+    assert answer["predictions"].tolist() == [8, 8]
 
 
 def test_requests_and_predictions_stay_small(run, tmp_path, monkeypatch):
