@@ -106,7 +106,7 @@ def plan(job: str, way: str) -> dict[str, Any]:
 
     tune_memory()
     from skewless.pipelines.jobs import load_job
-    from skewless.pipelines.stages.plan import add_plan
+    from skewless.pipelines.stages.plan import Plan
     from skewless.pipelines.stages.stage import Chain
     from skewless.sources.file_search import find_files
     from skewless.sources.planning import files as planning
@@ -124,7 +124,7 @@ def plan(job: str, way: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as threads:
         chain = Chain(Workspace(LocalPath(folder)))
         files = chain.given("files", find_files(rows.reading, rows.splits))
-        ranges = add_plan(chain, files, rows.reading)
+        ranges = chain.add(Plan(files, rows.reading))
         start, cpu_start = time.perf_counter(), time.process_time()
         for stage in chain.stages:
             tasks, listing = timed(stage.tasks)

@@ -22,7 +22,7 @@ from .progress import Progress
 from .stages.graphs import Function, FunctionGraph, SaveFunction
 from .stages.known_values import FitKnown
 from .stages.merge import Fit, Merge, add_merge
-from .stages.plan import Ranges, add_plan
+from .stages.plan import Plan, Ranges
 from .stages.scan import CheckRows, Scan
 from .stages.stage import Artifact, Chain, Stage, pickled
 from .stages.summaries import Summaries
@@ -133,7 +133,7 @@ def _fit_known(
     tables = {}
     for number, (name, table) in enumerate(job.lookups.items()):
         found = chain.given(f"lookup-{number}", files[name])
-        tables[name] = table, add_plan(chain, found, table.rows.reading, table.rows.where)
+        tables[name] = table, chain.add(Plan(found, table.rows.reading, table.rows.where))
     return chain.add(FitKnown(plan, without_rows, tables)) if without_rows or tables else None
 
 

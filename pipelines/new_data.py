@@ -39,7 +39,7 @@ from .launch import Launch
 from .stages.describe import Describe, add_publishing
 from .stages.graphs import Graph, Roles
 from .stages.merge import Merge, add_merge
-from .stages.plan import add_plan
+from .stages.plan import Plan
 from .stages.scan import CheckRows, Scan
 from .stages.shards import add_shards
 from .stages.stage import Artifact, Chain
@@ -191,7 +191,7 @@ def apply_output(data: NewData, target: Location, launch: Launch) -> None:
         chain, rows = Chain(publisher.work), data.rows(launch, found, publisher.work)
         graph = data.graph(rows, chain)
 
-        ranges = add_plan(chain, launch.files(found, rows, chain), rows.reading, rows.where)
+        ranges = chain.add(Plan(launch.files(found, rows, chain), rows.reading, rows.where))
         scan = Scan(ranges, rows, profiles=data.profiles(rows), sample_rows=output.sample_rows)
         summaries = chain.add(scan)
         chain.add(CheckRows(ranges, summaries, rows, True, data.manifest.label_columns))
@@ -224,7 +224,7 @@ def drift_from(data: NewData, report: Location | None, launch: Launch) -> Drift:
             chain, rows = Chain(work), _with_optional_columns(data.rows(launch, found, work))
             graph = data.graph(rows, chain)
 
-            ranges = add_plan(chain, launch.files(found, rows, chain), rows.reading, rows.where)
+            ranges = chain.add(Plan(launch.files(found, rows, chain), rows.reading, rows.where))
             summaries = chain.add(Scan(ranges, rows, profiles=data.profiles(rows)))
             chain.add(CheckRows(ranges, summaries, rows, is_new_data=True))
             fit = add_merge(chain, Merge(summaries))

@@ -16,7 +16,7 @@ from .launch import Launch
 from .new_data import NewSource, source_section
 from .sinks.predictions import ERROR, Predictions
 from .stages.describe import add_publishing
-from .stages.plan import add_plan
+from .stages.plan import Plan
 from .stages.predict import Predict
 from .stages.stage import Chain
 
@@ -48,7 +48,7 @@ def predict_files(
         reading = reading.with_schema({n: k for n, k in reading.schema.items() if n in wanted})
         export.copy_tree_to(copy := chain.work.root / "export")  # workers may not see the export
 
-        ranges = add_plan(chain, launch.files(found, RowSettings(reading), chain), reading)
+        ranges = chain.add(Plan(launch.files(found, RowSettings(reading), chain), reading))
         predictions = chain.add(Predict(ranges, copy, reading, kept))
         add_publishing(chain, predictions, publisher)
         runner.run(chain)

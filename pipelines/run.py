@@ -25,7 +25,7 @@ from .launch import Launch, lookup_files
 from .runners import installation
 from .stages.describe import CompareIds, Describe, add_publishing
 from .stages.graphs import Function, Roles, SaveGraph
-from .stages.plan import add_plan
+from .stages.plan import Plan
 from .stages.shards import add_shards
 from .stages.stage import Artifact, Chain
 from .stages.write import Write
@@ -43,7 +43,7 @@ def add_stages(
 ) -> None:
     job, known = with_known_values(job, earlier, chain)
     rows = job.rows
-    ranges = add_plan(chain, files, rows.reading, rows.where)
+    ranges = chain.add(Plan(files, rows.reading, rows.where))
     summaries, fit, saved = add_fitting(chain, job, ranges, known, function, analyze, side_tables)
     save_graph = SaveGraph(
         ranges=ranges,

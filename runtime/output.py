@@ -42,10 +42,9 @@ class LoadedOutput:
         absent = {name for name in extra if len(given) and _lacking(name, given, typed).all()}
         typed.faults = [fault for fault in typed.faults if fault.column not in absent]
         ledger = reader.refuse_faults(typed, given)
-        labels = [
-            n for n in manifest.training_only if absent.isdisjoint(manifest.features[n].columns)
-        ]
-        names = names or [n for n in manifest.features if n in manifest.inputs or n in labels]
+        made = {*manifest.inputs, *manifest.training_only}
+        whole = (n for n, spec in manifest.features.items() if absent.isdisjoint(spec.columns))
+        names = names or [name for name in whole if name in made]
         calls = self._featurized(typed, typed.batch, absent, names, ledger)
         parts = [{name: computed.as_batch(name) for name in names} for _, computed in calls]
         return {name: joined([part[name] for part in parts]) for name in names}
@@ -93,7 +92,8 @@ class LoadedOutput:
     def _as_rows(self, computed: Computed, names: Collection[str]) -> Iterator[dict[str, Any]]:
         """With numbers, bytes and lists of them. An image is an array, and a key's text a str."""
         manifest, columns = self._manifest, []
-        text_keys = {n for c, n in manifest.keys.items() if manifest.schema[c].base == "string"}
+        schema = self._reader.schema
+        text_keys = {name for key, name in manifest.keys.items() if schema[key].base == "string"}
         for name in names:
             values, layout = computed.by_row(name), manifest.features[name].layout
             if layout == "dense":

@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 import numpy as np
 
 from skewless.pipelines.jobs import load_job
-from skewless.pipelines.stages.plan import add_plan
+from skewless.pipelines.stages.plan import Plan
 from skewless.pipelines.stages.stage import Chain
 from skewless.runtime.ledger import Ledger
 from skewless.runtime.reading import read_batches
@@ -118,7 +118,7 @@ class Read:
         with tempfile.TemporaryDirectory() as folder:
             chain = Chain(Workspace(LocalPath(folder)))
             files = chain.given("files", find_files(job.rows.reading, job.rows.splits))
-            planned = add_plan(chain, files, job.rows.reading, job.rows.where)
+            planned = chain.add(Plan(files, job.rows.reading, job.rows.where))
             chain.run_in_this_thread(folder)
             ranges = planned.load()
             self.parts = [part for task in ranges.parts.load() for part in task]

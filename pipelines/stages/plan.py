@@ -20,7 +20,7 @@ from ...sources.planning.files import (
 )
 from ...sources.registry import formats
 from ...storage.location import Location
-from .stage import Artifact, Chain, ParallelStage
+from .stage import Artifact, ParallelStage
 
 _PEEK_BYTES = 1 << 16
 
@@ -29,15 +29,6 @@ _PEEK_BYTES = 1 << 16
 class Ranges(Overview):
     parts: Artifact[list[list[Part]]]
     """What each task of the later stages reads, in the order of the input. Only this is large."""
-
-
-def add_plan(
-    chain: Chain,
-    files: Artifact[SourceFiles],
-    settings: ReadSettings,
-    where: tuple[Condition, ...] = (),
-) -> Artifact[Ranges]:
-    return chain.add(Plan(files, settings, where))
 
 
 def needed_files(
@@ -70,7 +61,7 @@ class Plan(ParallelStage[list[SourceFile] | TextBlock, list[Planned] | BlockPlan
 
     files: Artifact[SourceFiles]
     settings: ReadSettings
-    where: tuple[Condition, ...]
+    where: tuple[Condition, ...] = ()
     title = "Checking files"
 
     def tasks(self) -> list[list[SourceFile] | TextBlock]:

@@ -123,7 +123,7 @@ def test_a_run_is_one_job_whose_pipeline_writes_the_output(submit, tmp_path):
         location for name, location in packages(jobs[0]).items() if name.startswith("skewless-")
     )
     archive = zipfile.ZipFile(io.BytesIO(locate("gs://" + wheel.partition("/")[2]).read()))
-    assert "skewless/pipelines/sources/tables/__init__.py" in archive.namelist()
+    assert "skewless/sources/tables/__init__.py" in archive.namelist()
     output = skewless.load("gs://tests/out")
     assert sum(output.splits.values()) == 300
     output.export(small_model(output), "gs://tests/serving/1")

@@ -8,7 +8,7 @@ import pytest
 
 import skewless
 from skewless.pipelines.jobs import load_job
-from skewless.pipelines.stages.plan import add_plan
+from skewless.pipelines.stages.plan import Plan
 from skewless.pipelines.stages.stage import Chain
 from skewless.runtime.ledger import Ledger
 from skewless.runtime.reading import read_batches
@@ -76,7 +76,7 @@ def splits_and_folds(paths, folder):
     folder.mkdir()
     chain = Chain(Workspace(LocalPath(str(folder))))
     found = chain.given("files", find_files(settings.reading, settings.splits))
-    ranges = add_plan(chain, found, settings.reading)
+    ranges = chain.add(Plan(found, settings.reading))
     chain.run_in_this_thread(str(folder))
     return {
         batch.place(n): (batch.split, batch.fold_hashes is not None and batch.fold_hashes[n])

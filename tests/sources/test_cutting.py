@@ -9,7 +9,7 @@ import pytest
 
 import skewless
 from skewless.pipelines.jobs import load_job
-from skewless.pipelines.stages.plan import Plan, add_plan
+from skewless.pipelines.stages.plan import Plan
 from skewless.pipelines.stages.stage import Chain
 from skewless.sources.file_search import find_files
 from skewless.sources.planning import blocks, files
@@ -34,7 +34,7 @@ def plan(path, schema=TWO, limits=None, **source):
     with tempfile.TemporaryDirectory() as folder:
         chain = Chain(Workspace(LocalPath(folder)))
         found = chain.given("files", find_files(rows.reading, rows.splits))
-        planned = add_plan(chain, found, rows.reading)
+        planned = chain.add(Plan(found, rows.reading))
         try:
             chain.run_in_this_thread(folder)
         except skewless.DataError as error:
