@@ -196,7 +196,7 @@ def apply_output(data: NewData, target: Location, launch: Launch) -> None:
         summaries = chain.add(scan)
         chain.add(CheckRows(ranges, summaries, rows, True, data.manifest.label_columns))
         fit = add_merge(chain, Merge(summaries))
-        pieces = chain.add(Write(ranges, summaries, graph, rows, output))
+        pieces = chain.add(Write(summaries, graph, rows, ranges, output))
         describe = Describe(
             ranges=ranges,
             fit=fit,

@@ -60,7 +60,7 @@ def add_stages(
     moved = None
     if earlier:
         moved = chain.add(CompareIds(graph, chain.given("earlier", earlier), list(job.features)))
-    pieces = chain.add(Write(ranges, summaries, graph, rows, job.output))
+    pieces = chain.add(Write(summaries, graph, rows, ranges, job.output))
     describe = Describe(
         ranges=ranges,
         fit=fit,

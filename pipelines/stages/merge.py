@@ -7,7 +7,7 @@ import hashlib
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 from ...reports.statistics import ColumnProfile
 from ...schemas.errors import counted
@@ -23,7 +23,7 @@ from ...transforms.analyzers.survey import Survey
 from ...transforms.fitted import Asset, FittedSteps
 from ...transforms.ops.registry import is_built_in
 from ...transforms.user_code.plugins import checked_fit, update_in_place
-from .stage import Artifact, Chain, ParallelStage
+from .stage import Artifact, Chain, ParallelStage, Result, T, Task
 from .summaries import (
     GROUPS,
     Key,
@@ -42,13 +42,9 @@ SHARE_BYTES = 256 << 20
 _MOST_SHARES = 256
 _TOKEN_BYTES_PER_TASK = 192 << 20
 
-Task = TypeVar("Task")
-Result = TypeVar("Result")
-T = TypeVar("T")
-
 
 @dataclass
-class Merging(ParallelStage[Task, Result, T], Generic[Task, Result, T]):
+class Merging(ParallelStage[Task, Result, T]):
     summaries: Artifact[Summaries]
     fittings: dict[str, Fitting] = field(default_factory=dict)
     survey: Artifact[Survey] | None = None

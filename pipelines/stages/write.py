@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from ...schemas.job import RowSettings
 from ...schemas.manifest import ASSETS, REJECTS
 from ...schemas.settings import MAX_SPLITS, TRAIN, OutputSettings
 from ...storage.location import Location, checksum_of
-from ...transforms.fitted_graph import SavedGraph
 from ...transforms.raw import raw_tensors
 from ..sinks import sink_for
 from ..sinks.base import Piece, PieceWriter
@@ -31,7 +30,7 @@ from .graphs import Graph
 from .parsed import ParsedBatch, ParsedRange
 from .plan import Ranges
 from .shards import Pieces
-from .stage import Artifact, ParallelStage
+from .stage import Artifact, ParallelStage, Result, T, Task
 from .summaries import Summaries
 
 Fields = dict[str, dict[str, Field]]
@@ -70,60 +69,30 @@ def usage_of(graph: Graph, results: Sequence[Transformed], output: Location) -> 
 
 
 @dataclass
-class CountIds(ParallelStage[ParsedRange, Transformed, Statistics]):
-    """Transforms rows only for the statistics of their features."""
+class _Featurizing(ParallelStage[Task, Result, T]):
+    """Gives the features of parsed ranges as the fields of records, and counts what they hold."""
 
     summaries: Artifact[Summaries]
     graph: Artifact[Graph]
     rows: RowSettings
-    title = "Transforming"
-
-    def tasks(self) -> list[ParsedRange]:
-        return self.summaries.load().parsed.listed()
+    checks_labels: ClassVar[bool] = True
 
     def prepare(self, scratch: str) -> None:
-        graph, by_split = self.graph.load(), self.summaries.load().rows
-        loaded = graph.loaded(self.work.output, scratch)
-        self._featurizer = CountingFeaturizer(
-            graph, loaded, self.rows, by_split, checks_labels=False
-        )
-
-    def run(self, index: int, task: ParsedRange) -> Transformed:
-        result = Transformed(Ledger())
-        for _ in self._featurizer.transformed([task], result):
-            pass
-        return result
-
-    def gather(self, results: Iterator[Transformed]) -> Statistics:
-        return usage_of(self.graph.load(), list(results), self.work.output)
-
-
-class CountingFeaturizer:
-    """Gives the features of parsed ranges as the fields of records, and counts what they hold."""
-
-    def __init__(
-        self,
-        graph: Graph,
-        loaded: SavedGraph,
-        rows: RowSettings,
-        by_split: Counter[str],
-        checks_labels: bool,
-    ) -> None:
-        self._graph = loaded
-        self._featurizer = Featurizer(loaded, checks_labels)
-        self._settings = rows
-        self._by_split = by_split
+        graph = self.graph.load()
+        self._graph = graph.loaded(self.work.output, scratch)
+        self._featurizer = Featurizer(self._graph, self.checks_labels)
+        self._by_split = self.summaries.load().rows
         self._weight = graph.roles.weight
         self._counter = IdCounter(graph.features)
         keys = graph.roles.keys.values()
         unkeyed = {name: spec for name, spec in graph.features.items() if name not in keys}
         self._profiler = FeatureProfiler(unkeyed, graph.roles.labels, self._counter.names)
 
-    def transformed(
+    def _transformed(
         self, task: list[ParsedRange], result: Transformed
     ) -> Iterator[tuple[ParsedBatch, Fields]]:
         """In batches that are small enough to encode."""
-        for read in (b for each in task for b in each.batches(self._settings, result.ledger)):
+        for read in (b for each in task for b in each.batches(self.rows, result.ledger)):
             names = [name for name in self._graph.features if name not in read.pixels]
             for batch, computed in self._featurizer.featurized(read, names, result.ledger):
                 start = 0
@@ -154,6 +123,25 @@ class CountingFeaturizer:
             tallies["weights", self._weight, "positive"] += int((weights > 0).sum())
 
 
+class CountIds(_Featurizing[ParsedRange, Transformed, Statistics]):
+    """Transforms rows only for the statistics of their features."""
+
+    title = "Transforming"
+    checks_labels = False
+
+    def tasks(self) -> list[ParsedRange]:
+        return self.summaries.load().parsed.listed()
+
+    def run(self, index: int, task: ParsedRange) -> Transformed:
+        result = Transformed(Ledger())
+        for _ in self._transformed([task], result):
+            pass
+        return result
+
+    def gather(self, results: Iterator[Transformed]) -> Statistics:
+        return usage_of(self.graph.load(), list(results), self.work.output)
+
+
 @dataclass
 class _Written(Transformed):
     pieces: list[Piece] = field(default_factory=list)
@@ -162,11 +150,8 @@ class _Written(Transformed):
 
 
 @dataclass
-class Write(ParallelStage[list[ParsedRange], _Written, Pieces]):
+class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
     ranges: Artifact[Ranges]
-    summaries: Artifact[Summaries]
-    graph: Artifact[Graph]
-    rows: RowSettings
     settings: OutputSettings
     title = "Writing records"
 
@@ -184,14 +169,11 @@ class Write(ParallelStage[list[ParsedRange], _Written, Pieces]):
         return [[ranges[index] for index in group] for group in groups]
 
     def prepare(self, scratch: str) -> None:
-        graph, by_split = self.graph.load(), self.summaries.load().rows
-        loaded = graph.loaded(self.work.output, scratch)
-        self._featurizer = CountingFeaturizer(
-            graph, loaded, self.rows, by_split, checks_labels=True
-        )
+        super().prepare(scratch)
+        graph = self.graph.load()
         self._sink = sink_for(graph.features, self.settings)
         labels = {name: graph.features[name] for name in graph.roles.labels}
-        self._leakage = LeakageCollector(self.rows, labels, by_split)
+        self._leakage = LeakageCollector(self.rows, labels, self._by_split)
 
     def run(self, index: int, task: list[ParsedRange]) -> _Written:
         result, settings = _Written(Ledger(keeps_all=True)), self.settings
@@ -203,7 +185,7 @@ class Write(ParallelStage[list[ParsedRange], _Written, Pieces]):
                 result.pieces += [writers.pop(split).close() for split in list(writers)]
                 files.close()
 
-            for batch, fields in self._featurizer.transformed(task, result):
+            for batch, fields in self._transformed(task, result):
                 split = str(batch.split)
                 if split not in writers:
                     data = self.file(f"{index}-{len(result.pieces) + len(writers)}", split)

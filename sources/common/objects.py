@@ -15,18 +15,18 @@ from ..base import Rows
 _BLOCK_ROWS, _BLOCK_BYTES = 512, 1 << 16
 
 
-def at_path(row: Any, path: str) -> Any:
+def _at_path(row: Any, path: str) -> Any:
     """A key that holds dots comes before a path. What is absent is None."""
     if not isinstance(row, Mapping):
         return None if row is None else NotImplemented
     if path in row:
         return row[path]
     head, dot, rest = path.partition(".")
-    return at_path(row.get(head), rest) if dot else None
+    return _at_path(row.get(head), rest) if dot else None
 
 
 def pick(rows: Sequence[Any], paths: Iterable[str]) -> dict[str, Cells]:
-    return {path: [at_path(row, path) for row in rows] for path in paths}
+    return {path: [_at_path(row, path) for row in rows] for path in paths}
 
 
 def leaf_paths(rows: Iterable[Mapping[str, Any]]) -> list[str]:
