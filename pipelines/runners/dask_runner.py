@@ -34,7 +34,8 @@ class DaskRunner(dask_runner.DaskRunner):
             pipeline.visit(translator)
         try:
             # Beam's own wait takes a job that the scheduler has dropped for one that is done.
-            self._client.compute(translator.last).result()
+            # Dask tells fused tasks apart by 4 digits of a hash, so it could skip a stage.
+            self._client.compute(translator.last, optimize_graph=False).result()
         except KilledWorker as error:
             raise SkewlessError(
                 f"Dask: {error.allowed_failures + 1} workers died on the same task, the last at "

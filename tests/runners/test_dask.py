@@ -15,13 +15,14 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
+from distributed import LocalCluster
 from runners.dask_hosts import Hosts, wait_until
 
 import skewless
 from skewless.cli.main import main
 from skewless.schemas.version import FOLDERS
 from skewless.storage.locate import locate
-from support import ROOT, SKEWLESS, stored, trips, trips_job, write_csv, write_job
+from support import ROOT, SKEWLESS, numbers_job, stored, trips, trips_job, write_csv, write_job
 
 NOWHERE = "--dask_client_address=tcp://127.0.0.1:1"
 GRAPH = "/output/transform_fn/saved_model.pb"
@@ -141,6 +142,14 @@ def test_a_shuffle_and_the_commands_for_new_data(cluster, small_job, home, tmp_p
     assert main(["predict", str(export), data, *flags]) == 0
     scores = pq.read_table(fetched(f"{home}/scores", tmp_path / "scores"))
     assert scores["id"].to_pylist() == list(range(300))
+
+
+def test_no_stage_is_taken_for_another_whose_name_has_the_same_hash(tmp_path, monkeypatch):
+    monkeypatch.setattr("dask.optimization.hash", lambda _: 0, raising=False)
+    place = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+    with LocalCluster(n_workers=1, processes=False, **place) as local:
+        flags = ["--runner=DaskRunner", f"--dask_client_address={local.scheduler_address}"]
+        assert skewless.run(numbers_job(tmp_path, 10), beam_args=flags).splits == {"train": 10}
 
 
 def test_a_workers_error_arrives_as_ours(cluster, failure, home):
