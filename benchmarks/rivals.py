@@ -1,7 +1,7 @@
 """The same jobs by other means: Polars, the first release, tf.Transform and Keras layers."""
 
 import functools
-import json
+import hashlib
 import shutil
 import subprocess
 import sys
@@ -53,20 +53,22 @@ class Rivals(Runs):
         return installed
 
     def _beside_release(self, title: str, job: data.Job, runs: int) -> Row:
-        shards = {}
+        digests = {}
 
         def run(name: str, *environment: str) -> Measured:
             measured = self._ours(name, job, environment)
-            manifest = json.loads((self.folder / name / "manifest.json").read_text())
-            shards[manifest["format_version"]] = manifest["splits"]["train"]["shards"]
+            digest = hashlib.sha256()
+            for shard in sorted((self.folder / name / "train").iterdir()):
+                digest.update(shard.read_bytes())
+            digests[name] = digest.digest()
             shutil.rmtree(self.folder / name)
             return measured
 
         variable = f"PYTHONPATH={self._release}"
         ours, released = medians(lambda: run("today"), lambda: run("released", variable), runs=runs)
-        first, second = shards.values()
+        first, second = digests.values()
         result = (
-            f"{faster(ours, released)}; shards {'identical' if first == second else 'DIFFERENT'}"
+            f"{faster(ours, released)}; records {'identical' if first == second else 'DIFFERENT'}"
         )
         return title, ours, f"{RELEASE}: {released}", result
 
