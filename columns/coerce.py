@@ -102,6 +102,8 @@ def _without_listed(
     if wrong.any() or not is_amount:  # the cell's own number, which the column doesn't hold
         if kind.is_number and is_string(cells.type):
             cells = numbers.parse_floats(cells, spelling.decimal)
+        elif kind.is_number and pa.types.is_decimal(cells.type):
+            cells = numbers.parse_floats(typed_text(cells, spelling), ".")
         if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type):
             values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
             found = np.isin(values, listed_numbers(spelling.missing_values))

@@ -11,7 +11,7 @@ from .arrays import nullified, to_bool_array
 DAY_FIRST, MONTH_FIRST, AMBIGUOUS = "day", "month", "ambiguous"
 DAYS_FROM_MARCH_0000 = 719_468
 ISO = (
-    r"(?i)^(?:\d{4}-\d\d-\d\d|(?:19|20)\d{6})"
+    r"(?i)^(?:\d{4}-\d\d-\d\d|(?:19|20)\d{6}(?:\.0+$)?)"
     r"(?:[t ]\d\d(?::\d\d(?::\d\d(?:[.,]\d+)?)?)? ?(?:z|utc|gmt)?(?:[-+]\d\d:?(?:\d\d)?)?)?$"
 )
 """The spellings, beside epoch times, that serve_text takes."""
@@ -34,7 +34,7 @@ _DAY = r"(?P<day>\d{1,2})(?:st|nd|rd|th)?"
 _YEAR_LAST = rf"^(?P<month>\d{{1,2}})[-/](?P<day>\d{{1,2}})[-/]{_YEAR}"
 _SPELLINGS = (
     r"^(?P<year>\d{4})(?:[-/.년年] ?)(?P<month>\d{1,2})(?:[-/.월月] ?)(?P<day>\d{1,2})[.일日]?",
-    r"^(?P<year>(?:19|20)\d\d)(?P<month>\d\d)(?P<day>\d\d)",
+    r"^(?P<year>(?:19|20)\d\d)(?P<month>\d\d)(?P<day>\d\d)(?:\.0+$)?",  # a gap makes it a float
     _YEAR_LAST,
     rf"^(?P<day>\d{{1,2}})\. ?(?P<month>\d{{1,2}})\. ?{_YEAR}",
     rf"^{_WEEKDAY}{_DAY}\.?[- /](?P<month>[a-z]{{3,9}})\.?,?[- /]{_YEAR}",

@@ -12,7 +12,7 @@ from .numbers import parse_ints
 
 EARLIEST, LATEST = -62_135_596_800, 253_402_300_799  # the years 1 to 9999
 NUMBER = r"^-?\d{1,19}(\.\d*)?([eE]\+?\d\d?)?$"
-LOOK_ALIKE = r"^((19|20)\d\d(\d{4})?|[2-5]\d{4}(\.\d*)?)$"
+LOOK_ALIKE = r"^((19|20)\d\d(\d{4})?(\.0*)?|[2-5]\d{4}(\.\d*)?)$"
 """A year, a date like 20250131, or a spreadsheet's day: each would pass for a moment in 1970."""
 MILLISECONDS_FROM = 1e11
 """Where a column has no unit. As seconds, this would be past the year 5000."""

@@ -58,6 +58,8 @@ def from_python(
         absent = np.array([_as_bytes(value, kind) is None for value in values], bool)
         unfit = any_item(unfit, offsets) | ~(is_sequence | absent)
         return pa.LargeListArray.from_arrays(offsets, items), unfit
+    if not types <= {str, bytes, type(None)} and "numbers" not in spelling.verbatim:
+        values = _without_listed(values, kind, spelling)
     if kind.is_text and not types <= {str, bytes, type(None)}:
         values = _with_typed_text(values, spelling)
     if spelling.decimal != "." and kind.base in ("int", "float"):
@@ -121,8 +123,6 @@ def _with_typed_text(values: Sequence[Any], spelling: Spelling) -> list[Any]:
     """Floats and times get the text that they have in an Arrow column."""
     result = list(values)
     if "numbers" not in spelling.verbatim:
-        if listed := set(listed_numbers(spelling.missing_values)):  # they match by value
-            result = values = [None if _is_among(value, listed) else value for value in values]
         floats = {row: float(value) for row, value in enumerate(values) if _is_float(value)}
         texts = typed_text(pa.array(floats.values(), pa.float64()), spelling).tolist()
         for (row, number), text in zip(floats.items(), texts, strict=True):
@@ -135,8 +135,13 @@ def _with_typed_text(values: Sequence[Any], spelling: Spelling) -> list[Any]:
     return result
 
 
-def _is_among(value: Any, numbers: set[float]) -> bool:
-    return type(value) in (int, float, NumberText) and float(str(value)) in numbers
+def _without_listed(values: Sequence[Any], kind: ValueType, spelling: Spelling) -> Sequence[Any]:
+    """Numbers match `missing_values` by value, which their text in such a column would not."""
+    listed = set(listed_numbers(spelling.missing_values))
+    if not listed or kind.base in ("int", "float", "image"):
+        return values
+    numbers = (int, float, NumberText, *[decimal.Decimal] * kind.is_number)
+    return [None if type(v) in numbers and float(str(v)) in listed else v for v in values]
 
 
 def _is_float(value: Any) -> bool:
@@ -184,7 +189,10 @@ def _as_text(value: Any, kind: ValueType) -> str | None:
         return f"{seconds * 1e6:.0f}e-6"  # with no decimal mark, which a column may have its own of
     if isinstance(value, _TIMES) and (kind.is_text or kind.base == "timestamp"):
         return str(value) if isinstance(value, np.datetime64) else value.isoformat()
+    if isinstance(value, float | decimal.Decimal) and kind.base == "bool" and not value:
+        return "0"
     if isinstance(value, decimal.Decimal):
+        value = value or abs(value)  # Arrow's have no negative zero
         value = value.normalize() if kind.base == "bool" else value
         return f"{value:f}" if abs(value.adjusted()) < 100 else str(value)
     if isinstance(value, float) and kind.base == "int" and abs(value) > 2**53:

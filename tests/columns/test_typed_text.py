@@ -1,4 +1,4 @@
-"""A typed value in a string column has one text, whatever it comes from."""
+"""A typed value is read in one way, whatever it comes from. In a string column it has one text."""
 
 import datetime
 import decimal
@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from skewless.columns.coerce import coerce
+from skewless.columns.python_values import JSON_DECODER
 from skewless.schemas.spelling import Spelling
 from skewless.schemas.value_type import ValueType
 from support import Read
@@ -28,6 +29,7 @@ CASES = [
     (True, "true"),
     (decimal.Decimal("1.50"), "1.50"),
     (decimal.Decimal("0E-9"), "0.000000000"),
+    (decimal.Decimal("-0.0"), "0.0"),
     (MOMENT.date(), "2024-01-02"),
     (MOMENT, "2024-01-02 03:04:05"),
     (MOMENT.replace(microsecond=500_000), "2024-01-02 03:04:05.500000"),
@@ -74,3 +76,41 @@ def test_a_number_in_json_agrees_beside_text_and_in_a_list(number, text, tmp_pat
     ]:
         (tmp_path / "x.jsonl").write_text(f'{{"x": {line}}}\n{json.dumps({"x": other})}')
         assert Read(tmp_path / "x.jsonl", {"x": kind}).columns["x"] == [expected, other]
+
+
+DAY = datetime.datetime(2025, 1, 31, tzinfo=datetime.UTC).timestamp()
+LISTED = Spelling(decimal=",", missing_values=("-999", "-999,5"))
+
+
+@pytest.mark.parametrize(
+    ("number", "kind", "expected"),
+    [
+        *[(number, "timestamp", DAY) for number in (20250131, 20250131.0)],
+        (1_700_000_000.5, "timestamp", 1_700_000_000),
+        *[
+            (number, kind, None)
+            for number in (-999.0, -999.5, decimal.Decimal("-999.00"), decimal.Decimal("-999.50"))
+            for kind in ("int", "float", "bool", "timestamp")
+        ],
+    ],
+    ids=repr,
+)
+def test_a_number_of_another_type_than_its_column_is_one_value(number, kind, expected):
+    for cells in ([number], [JSON_DECODER.decode(str(number))], pa.array([number])):
+        values, wrong = coerce(cells, ValueType(kind), LISTED)
+        assert (values.tolist(), wrong.tolist()) == ([expected], [False]), cells
+
+
+@pytest.mark.parametrize("zero", [-0.0, decimal.Decimal("-0.0")])
+def test_a_negative_zero_is_false(zero):
+    for cells in ([zero], pa.array([zero])):
+        assert coerce(cells, ValueType("bool"), Spelling())[0].tolist() == [0]
+
+
+def test_a_date_that_a_gap_has_made_a_float_is_still_that_date(tmp_path):
+    frame = pd.DataFrame({"x": [20250131, None], "n": [1, 2]})
+    frame.to_json(tmp_path / "x.jsonl", orient="records", lines=True)
+    frame.to_csv(tmp_path / "x.csv", index=False)
+    for name in ("x.jsonl", "x.csv"):
+        assert "20250131.0" in (tmp_path / name).read_text()
+        assert Read(tmp_path / name, {"x": "optional timestamp"}).columns["x"] == [DAY, None]
