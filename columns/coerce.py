@@ -101,7 +101,7 @@ def _without_listed(
     is_amount = kind.base in ("int", "float")
     if wrong.any() or not is_amount:  # the cell's own number, which the column doesn't hold
         if kind.is_number and is_string(cells.type):
-            cells = numbers.parse_floats(cells, spelling.decimal)
+            cells = numbers.parse_floats(cells, spelling.decimal if is_amount else ".")
         elif kind.is_number and pa.types.is_decimal(cells.type):
             cells = numbers.parse_floats(typed_text(cells, spelling), ".")
         if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type):

@@ -58,8 +58,6 @@ def from_python(
         absent = np.array([_as_bytes(value, kind) is None for value in values], bool)
         unfit = any_item(unfit, offsets) | ~(is_sequence | absent)
         return pa.LargeListArray.from_arrays(offsets, items), unfit
-    if not types <= {str, bytes, type(None)} and "numbers" not in spelling.verbatim:
-        values = _without_listed(values, kind, spelling)
     if kind.is_text and not types <= {str, bytes, type(None)}:
         values = _with_typed_text(values, spelling)
     if spelling.decimal != "." and kind.base in ("int", "float"):
@@ -123,6 +121,8 @@ def _with_typed_text(values: Sequence[Any], spelling: Spelling) -> list[Any]:
     """Floats and times get the text that they have in an Arrow column."""
     result = list(values)
     if "numbers" not in spelling.verbatim:
+        if listed := set(listed_numbers(spelling.missing_values)):  # they match by value
+            result = values = [None if _is_among(value, listed) else value for value in values]
         floats = {row: float(value) for row, value in enumerate(values) if _is_float(value)}
         texts = typed_text(pa.array(floats.values(), pa.float64()), spelling).tolist()
         for (row, number), text in zip(floats.items(), texts, strict=True):
@@ -135,13 +135,8 @@ def _with_typed_text(values: Sequence[Any], spelling: Spelling) -> list[Any]:
     return result
 
 
-def _without_listed(values: Sequence[Any], kind: ValueType, spelling: Spelling) -> Sequence[Any]:
-    """Numbers match `missing_values` by value, which their text in such a column would not."""
-    listed = set(listed_numbers(spelling.missing_values))
-    if not listed or kind.base in ("int", "float", "image"):
-        return values
-    numbers = (int, float, NumberText, *[decimal.Decimal] * kind.is_number)
-    return [None if type(v) in numbers and float(str(v)) in listed else v for v in values]
+def _is_among(value: Any, numbers: set[float]) -> bool:
+    return type(value) in (int, float, NumberText) and float(str(value)) in numbers
 
 
 def _is_float(value: Any) -> bool:
