@@ -143,13 +143,18 @@ class LoadedExport:
             for row in range(count):  # an image or a sparse feature is padded before the model
                 yield np.array([row]), whole(**{k: x[row : row + 1] for k, x in tensors.items()})
         else:
-            inputs = tensors["examples"] if signature == EXAMPLES else tensors
-            features = getattr(self._parts, PARTS[signature])(inputs)
+            features = features_inside(self._parts, signature, tensors)
             _, groups = np.unique(padded_sizes(features, count), axis=0, return_inverse=True)
             order = np.argsort(groups.ravel(), kind="stable")
             features = [tf.gather(feature, order) for feature in features]
             for start, end in itertools.pairwise([0, *np.cumsum(np.bincount(groups.ravel()))]):
                 yield order[start:end], self._model_call([_rows(f, start, end) for f in features])
+
+
+def features_inside(parts: Any, signature: str, tensors: Mapping[str, tf.Tensor]) -> list[Any]:
+    """What a signature gives its model for this request."""
+    inputs = tensors["examples"] if signature == EXAMPLES else tensors
+    return getattr(parts, PARTS[signature])(inputs)
 
 
 def padded_sizes(features: list[Any], rows: int) -> np.ndarray:

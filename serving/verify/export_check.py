@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from ...runtime.description import EXAMPLES, PARTS, TEXT, TYPED, Description
-from ...runtime.export import padded_sizes
+from ...runtime.description import EXAMPLES, TEXT, TYPED, Description
+from ...runtime.export import features_inside, padded_sizes
 from ...runtime.featurizer import Featurizer
 from ...runtime.requests import MOST_PADDED, as_request, as_tensors, padded_size, rounded_rows
 from ...schemas.errors import counted, quoted
@@ -154,8 +154,7 @@ class _Check:
         parts = getattr(self._loaded, ARCHIVE_ATTRIBUTE)
         stored = self._featurizer.graph.model_inputs(batch.served(self._featurizer), names)
         given = as_tensors(self._request(signature, batch))
-        inputs = given["examples"] if signature == EXAMPLES else given
-        features = dict(zip(names, getattr(parts, PARTS[signature])(inputs), strict=True))
+        features = dict(zip(names, features_inside(parts, signature, given), strict=True))
         findings.compare_features(source, features, stored, batch)
         if findings.unsteady.intersection(names):
             return
