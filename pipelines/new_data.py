@@ -171,8 +171,7 @@ class NewData:
         }
         keys = {column: name for column, name in manifest.keys.items() if name in features}
         roles = Roles(labels, weight, keys)
-        has_function = bool(manifest.job.get("preprocessing_fn"))
-        graph = Graph(manifest.columns, features, roles, None, steps, has_function)
+        graph = Graph(manifest.columns, features, roles, None, steps, manifest.has_function)
         return chain.given("graph", graph)
 
 

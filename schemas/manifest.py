@@ -226,6 +226,10 @@ class Manifest:
         return any(spec.layout == "image" for spec in self.features.values())
 
     @property
+    def has_function(self) -> bool:
+        return bool(self.job.get("preprocessing_fn"))
+
+    @property
     def graph_cleans(self) -> bool:
         """Whether the graph knows `missing_values` and `trim`, which one of format 1 doesn't."""
         return self.fitted_at is not None
@@ -378,10 +382,9 @@ def _from_format_1(manifest: Manifest) -> Manifest:
             tuple(map(str, listed if isinstance(listed, list) else [listed])),
         )
         columns[name] = replace(manifest.columns[name], spelling=spelling)
-    has_code = manifest.job.get("preprocessing_fn")
-    code_digest = manifest.files.get(f"{GRAPH}/saved_model.pb") if has_code else None
+    code_digest = manifest.files.get(f"{GRAPH}/saved_model.pb") if manifest.has_function else None
     features = dict(manifest.features)
-    for name, spec in () if has_code else manifest.features.items():
+    for name, spec in () if manifest.has_function else manifest.features.items():
         has_bytes = any(columns[column].kind.base == "bytes" for column in spec.columns)
         features[name] = replace(spec, is_utf8=spec.dtype == "string" and not has_bytes)
     return replace(manifest, columns=columns, features=features).with_fit_id(code_digest)

@@ -449,10 +449,10 @@ class Output:
         from .schemas.job_file.document import Problems, wrap_document
         from .schemas.job_file.features import named_chains
 
-        job = self.manifest.job
-        if self.manifest.feature(feature).ops or not job.get("preprocessing_fn"):
+        manifest = self.manifest
+        if manifest.feature(feature).ops or not manifest.has_function:
             return
-        if feature not in named_chains(wrap_document(job.get("features")), Problems()):
+        if feature not in named_chains(wrap_document(manifest.job.get("features")), Problems()):
             raise JobError(f"Feature {quoted(feature)} comes from the preprocessing_fn, {problem}")
 
     @functools.cached_property

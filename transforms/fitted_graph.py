@@ -165,10 +165,11 @@ class SavedGraph(FittedGraph):
     @classmethod
     def of(cls, files: OutputFiles, label_steps: Mapping[str, Step]) -> SavedGraph:
         manifest = files.manifest
-        has_function = bool(manifest.job.get("preprocessing_fn"))
         with files.unchanged():
             folder = files.on_disk(GRAPH)
-            graph = cls(folder, manifest.schema, manifest.features, has_function, label_steps)
+            graph = cls(
+                folder, manifest.schema, manifest.features, manifest.has_function, label_steps
+            )
             graph.model_inputs = load_model_inputs(files)
         return graph
 

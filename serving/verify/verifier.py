@@ -69,7 +69,7 @@ def _check_graph(sample: Sample, featurizer: Featurizer, findings: Findings) -> 
     """Replays the sample in batches, and each row alone."""
     manifest = sample.manifest
     features, model_inputs = manifest.features, featurizer.graph.model_inputs
-    has_code = manifest.job.get("preprocessing_fn") or any(s.has_plugin for s in features.values())
+    has_code = manifest.has_function or any(s.has_plugin for s in features.values())
     for batch in sample.batches():
         outputs = featurizer.computed(batch.values, features).outputs
         together = {name: by_row(outputs[name]) for name in features}
