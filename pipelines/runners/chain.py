@@ -198,10 +198,18 @@ class _RunTask(_Stateless):
         self._shared = shared.Shared()
 
     def setup(self) -> None:
-        self._worker = self._shared.acquire(self._stage.worker)
+        self._kept_loaded = self._worker()
+
+    def teardown(self) -> None:
+        """Dask frees this deep in a chain of objects, where freeing a graph crashes protobuf."""
+        self._kept_loaded = None
+
+    def _worker(self) -> Any:
+        """Threads may share this step, so no task relies on what `setup` has kept."""
+        return self._shared.acquire(self._stage.worker)
 
     def process(self, task: tuple[int, Iterable[bytes]]) -> Iterable[tuple[int, _Result]]:
         use_flags(self._store_flags)
         index, payloads = task
-        result = b"" if index == _NO_TASK else self._worker.run_task(index, next(iter(payloads)))
+        result = b"" if index == _NO_TASK else self._worker().run_task(index, next(iter(payloads)))
         return [(0, (index, result))]

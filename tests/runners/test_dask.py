@@ -1,5 +1,6 @@
 """A real Dask cluster. Each worker has a network namespace, and sees no file of the tests'."""
 
+import gc
 import json
 import re
 import shutil
@@ -10,6 +11,7 @@ import sysconfig
 import tempfile
 import threading
 import uuid
+import weakref
 from collections import defaultdict
 from pathlib import Path
 
@@ -20,6 +22,7 @@ from runners.dask_hosts import Hosts, wait_until
 
 import skewless
 from skewless.cli.main import main
+from skewless.pipelines.runners.chain import Worker
 from skewless.schemas.version import FOLDERS
 from skewless.storage.locate import locate
 from support import ROOT, SKEWLESS, numbers_job, stored, trips, trips_job, write_csv, write_job
@@ -144,12 +147,35 @@ def test_a_shuffle_and_the_commands_for_new_data(cluster, small_job, home, tmp_p
     assert scores["id"].to_pylist() == list(range(300))
 
 
-def test_no_stage_is_taken_for_another_whose_name_has_the_same_hash(tmp_path, monkeypatch):
-    monkeypatch.setattr("dask.optimization.hash", lambda _: 0, raising=False)
+@pytest.fixture
+def in_this_process():
+    """The flags for a cluster whose worker is a thread."""
     place = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
     with LocalCluster(n_workers=1, processes=False, **place) as local:
-        flags = ["--runner=DaskRunner", f"--dask_client_address={local.scheduler_address}"]
-        assert skewless.run(numbers_job(tmp_path, 10), beam_args=flags).splits == {"train": 10}
+        yield ["--runner=DaskRunner", f"--dask_client_address={local.scheduler_address}"]
+
+
+def test_no_stage_is_taken_for_another_whose_name_has_the_same_hash(
+    in_this_process, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("dask.optimization.hash", lambda _: 0, raising=False)
+    output = skewless.run(numbers_job(tmp_path, 10), beam_args=in_this_process)
+    assert output.splits == {"train": 10}
+
+
+def test_dasks_tasks_keep_no_earlier_stage_loaded(in_this_process, tmp_path, monkeypatch):
+    """Dask frees them deep in a chain of objects, where freeing a graph crashes the worker."""
+    loaded, counts, run_task = weakref.WeakSet(), [], Worker.run_task
+
+    def counted(worker, *task):
+        loaded.add(worker)
+        gc.collect()
+        counts.append(len(loaded))
+        return run_task(worker, *task)
+
+    monkeypatch.setattr(Worker, "run_task", counted)
+    skewless.run(numbers_job(tmp_path, 10), beam_args=in_this_process)
+    assert set(counts) == {1}
 
 
 def test_a_workers_error_arrives_as_ours(cluster, failure, home):
