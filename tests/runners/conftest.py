@@ -192,7 +192,8 @@ class Tokens(BaseHTTPRequestHandler):
 def gcs(lasting_servers, tmp_path_factory):
     """An emulator with the bucket `tests`, and a dummy account that signs in on loopback."""
     folder, port = tmp_path_factory.mktemp("gcs"), Servers.free_port()
-    settings = ["--host=localhost", f"--port={port}", "--in-memory", "--default-bucket=tests", "-q"]
+    # Not localhost, which aiohttp can't resolve while a Dask host's IPv6-only link lingers.
+    settings = ["--host=127.0.0.1", f"--port={port}", "--in-memory", "--default-bucket=tests", "-q"]
     emulator = [sys.executable, "-m", "gcp_storage_emulator", "start", *settings]
     lasting_servers.start(port, *emulator, cwd=folder)
     key = rsa.generate_private_key(65537, 2048).private_bytes(
@@ -207,9 +208,9 @@ def gcs(lasting_servers, tmp_path_factory):
             "token_uri": f"{tokens.url}/token",
         }
         (folder / "key.json").write_text(json.dumps(account))
-        patch.setenv("STORAGE_EMULATOR_HOST", f"http://localhost:{port}")
+        patch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{port}")
         patch.setenv("GOOGLE_APPLICATION_CREDENTIALS", os.fspath(folder / "key.json"))
-        patch.setenv("GCE_METADATA_HOST", f"localhost:{tokens.server_port}")
+        patch.setenv("GCE_METADATA_HOST", f"127.0.0.1:{tokens.server_port}")
         yield
 
 
