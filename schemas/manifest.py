@@ -138,6 +138,8 @@ class Split:
     rejected: int
     filtered: int
     shards: tuple[Shard, ...]
+    shuffled: bool = False
+    """Whether its rows have left the order of the input."""
 
 
 @dataclass(frozen=True)
@@ -342,8 +344,7 @@ def parse_manifest(text: bytes, place: str) -> Manifest:
         named = {name: manifest.detected[g.names[0]] for g in groups for name in g.names}
         manifest = replace(manifest, detected=manifest.detected | named, file_groups=groups)
         manifest = manifest if manifest.fit_id else _from_format_1(manifest)
-        columns = migrated_columns(manifest.columns, manifest.formats, manifest.format_version)
-        return replace(manifest, columns=columns)
+        return manifest if manifest.format_version >= 3 else _from_format_2(manifest)
     except ValidationError as error:
         first = error.errors()[0]
         cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
@@ -365,6 +366,15 @@ def migrated_columns(
         for name, column in columns.items()
         if column.kind.is_text
     }
+
+
+def _from_format_2(manifest: Manifest) -> Manifest:
+    shuffled = bool((manifest.job.get("output") or {}).get("shuffle")) and not manifest.applied
+    return replace(
+        manifest,
+        columns=migrated_columns(manifest.columns, manifest.formats, manifest.format_version),
+        splits={name: replace(split, shuffled=shuffled) for name, split in manifest.splits.items()},
+    )
 
 
 def _from_format_1(manifest: Manifest) -> Manifest:

@@ -95,6 +95,7 @@ class Describe(Stage[Manifest]):
                 ledger.rejected[name],
                 ledger.filtered[name],
                 tuple(shards),
+                self.settings.shuffle,
             )
             for name, shards in self.shards.load().items()
         }
