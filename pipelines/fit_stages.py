@@ -108,6 +108,7 @@ def add_fitting(
             to_analyze=given if survey.in_phase(number) else None,
             has_function=function is not None,
             sample_rows=job.output.sample_rows if describes else 0,
+            labels=job.label_steps,
         )
         scanned = chain.add(scan)
         if summaries is None:

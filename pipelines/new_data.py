@@ -195,7 +195,7 @@ def apply_output(data: NewData, target: Location, launch: Launch) -> None:
         summaries = chain.add(scan)
         chain.add(CheckRows(ranges, summaries, rows, True, data.manifest.label_columns))
         fit = add_merge(chain, Merge(summaries))
-        pieces = chain.add(Write(summaries, graph, rows, ranges, output))
+        pieces = chain.add(Write(summaries, graph, rows, ranges, output, is_new_data=True))
         describe = Describe(
             ranges=ranges,
             fit=fit,

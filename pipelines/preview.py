@@ -110,8 +110,10 @@ def _features(graph: EagerGraph, batch: Batch, ledger: Ledger) -> tuple[Batch, d
             f"{quoted(max(widths, key=widths.__getitem__))}, and a preview holds up to "
             f"{_MOST_VALUES:,}. Ask for fewer than these {len(batch):,} rows, with `rows`."
         )
-    if not (calls := list(Featurizer(graph).featurized(batch, graph.features, ledger))):
+    featurizer = Featurizer(graph)
+    if not (calls := list(featurizer.featurized(batch, graph.features, ledger))):
         return batch[:0], {}
+    ledger.warn(gap for good, _ in calls for gap in featurizer.gaps(good))
     features = {
         name: Feature(spec, joined([computed.by_row(name) for _, computed in calls]))
         for name, spec in graph.features.items()

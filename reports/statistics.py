@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pydantic import TypeAdapter
 
 from ..columns.arrays import as_text, as_tokens, is_list, leaves, list_parts, to_bool_array
 from ..schemas.errors import OutputError
@@ -173,8 +174,6 @@ class Statistics:
     reference: SplitStatistics | None = None
     """In an output of `apply`, the train split that was fitted on."""
     lookups: dict[str, dict[str, Any]] = field(default_factory=dict)
-    expressions: dict[str, dict[str, Any]] = field(default_factory=dict)
-    weights: dict[str, dict[str, Any]] = field(default_factory=dict)
     distributions: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The features' profiles. Format 1 has none."""
 
@@ -191,8 +190,8 @@ class Statistics:
     @classmethod
     def read(cls, folder: Location) -> Statistics:
         try:
-            return cls(**json.loads((folder / STATISTICS).read()))
-        except (OSError, ValueError, TypeError):
+            return TypeAdapter(cls).validate_python(json.loads((folder / STATISTICS).read()))
+        except (OSError, ValueError):
             raise OutputError(
                 f"{folder / STATISTICS}: missing or damaged. Run the job again."
             ) from None

@@ -3,18 +3,11 @@
 from collections.abc import Iterator
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from ..columns.coerce import as_written
-from ..schemas.errors import counted, quoted
-from ..schemas.manifest import ASSETS, Manifest
+from ..schemas.errors import quoted
+from ..schemas.manifest import Manifest
 from ..schemas.settings import TRAIN, DriftThresholds
-from ..schemas.value_type import ValueType
-from ..storage.location import Location
-from ..transforms.ops.common.token_files import read_tokens
-from ..transforms.ops.numeric import Log1p
-from ..transforms.ops.registry import is_made_by_ops, last_making, restore
+from ..transforms.ops.registry import is_made_by_ops, restore
 from .drift import describe, measure_drift
 from .statistics import CATEGORY, NUMBER, Profile, Statistics
 
@@ -34,10 +27,7 @@ def find_warnings(
         ),
         *_columns(manifest, statistics),
         *_epoch_units(manifest, statistics),
-        *_no_logarithm(manifest, statistics),
         *_unknown_keys(manifest, statistics),
-        *_gaps(manifest, statistics),
-        *_weights(manifest, statistics),
         *_splits(manifest, statistics, thresholds.ignoring(manifest.key_columns)),
     ]
 
@@ -121,20 +111,6 @@ def _largest(profile: Profile) -> float:
     return max(map(abs, values))
 
 
-def _no_logarithm(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
-    """An op sees a column's own values if nothing but a fill comes before it."""
-    profiles = statistics.columns.get(TRAIN, {})
-    for name, spec in manifest.features.items():
-        op = next((op for op in map(restore, spec.own_ops) if op.missing_becomes != "fill"), None)
-        profile = profiles.get(spec.columns[0], {}) if spec.columns else {}
-        if isinstance(op, Log1p) and (least := profile.get("min", 0)) <= -1:
-            yield (
-                f"Feature {quoted(name)}: log1p takes values of -1 or less as missing, and "
-                f"{_where(TRAIN, manifest)} goes down to {least:g}. To keep them, put "
-                "clip: {min: 0} first."
-            )
-
-
 def _unknown_keys(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
     for split, lookups in statistics.lookups.items():
         for name, keys in lookups.items():
@@ -144,28 +120,6 @@ def _unknown_keys(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
                     f"keys in {_where(split, manifest)}, so its columns are missing there. Check "
                     "that the table is current, and spells its keys as the data does."
                 )
-
-
-def _gaps(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
-    for name, counts in statistics.expressions.get(TRAIN, {}).items():
-        if counts["missing"]:
-            yield (
-                f"Feature {quoted(name)} has no value in {counted(counts['missing'], 'row')} of "
-                f"{_where(TRAIN, manifest)}, as after a division by zero, and is stored as 0 "
-                "there. Add fill_missing or impute to choose the value."
-            )
-
-
-def _weights(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
-    for name, counts in statistics.weights.get(TRAIN, {}).items():
-        weight, where = f"Weight {quoted(name)}", _where(TRAIN, manifest)
-        if counts["negative"]:
-            yield (
-                f"{weight} is negative in {counted(counts['negative'], 'row')} of {where}, so "
-                "training would raise their loss. Don't scale it, or add clip: {min: 0}."
-            )
-        elif not counts["positive"]:
-            yield f"{weight} is 0 in every row of {where}, so a model would learn nothing from it."
 
 
 def _missing_as_oov(name: str, split: str, manifest: Manifest, statistics: Statistics) -> int:
@@ -215,37 +169,3 @@ def _differing_by_design(manifest: Manifest) -> list[str]:
     times = [name for name, kind in manifest.schema.items() if kind.base == "timestamp"]
     own = [splits["column"]] if splits.get("column") else [by] if isinstance(by, str) else by
     return times if splits.get("time") else own
-
-
-def form_warnings(manifest: Manifest, output: Location) -> Iterator[str]:
-    files: dict[str, str] = {}
-    for name, spec in manifest.features.items():
-        if (op := last_making(spec, "tokens")) and isinstance(file := op.fitted.get("file"), str):
-            files.setdefault(file, name)
-    for file, name in files.items():
-        tokens = read_tokens(output / ASSETS / file)
-        is_ascii = pc.string_is_ascii(tokens.view(pa.large_string()))
-        text = as_written(tokens.filter(pc.invert(is_ascii)), ValueType("string")).drop_null()
-        if len(twice := _spelled_twice(text)):
-            yield (
-                f"Feature {quoted(name)} has {counted(len(twice), 'token')} in two Unicode forms, "
-                f"such as {quoted(twice[0].as_py())}, and each form has an id of its own. "
-                "Normalize the text to NFC, in the data and in requests."
-            )
-        if len(twice := _spaced_twice(text, tokens)):
-            yield (
-                f"Feature {quoted(name)} has {counted(len(twice), 'token')} both with plain and "
-                f"with no-break spaces, such as {quoted(twice[0].as_py())}, and each has an id of "
-                "its own. Replace the no-break spaces, in the data and in requests."
-            )
-
-
-def _spelled_twice(text: pa.Array) -> pa.Array:
-    counts = pc.value_counts(pc.utf8_normalize(text, "NFD"))
-    return counts.field(0).filter(pc.greater(counts.field(1), 1))
-
-
-def _spaced_twice(text: pa.Array, tokens: pa.Array) -> pa.Array:
-    plain = pc.replace_substring_regex(text, "[\u00a0\u2007\u202f]", " ")
-    changed = plain.filter(pc.not_equal(plain, text)).cast(tokens.type)
-    return tokens.filter(pc.is_in(tokens, changed)).cast(pa.large_string())

@@ -1,7 +1,6 @@
 """From typed rows to their features, or to rejects. Every entrance calls the graph through this."""
 
-import functools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,14 +12,15 @@ from ..columns.tfrecord import Field
 from ..schemas.errors import JobError, quoted
 from ..schemas.lazy import Tensor, tf
 from ..schemas.manifest import FeatureSpec
-from ..sources.common.objects import as_json
-from ..transforms.fitted_graph import MISSING, UNSEEN, FittedGraph
+from ..sources.base import RowWarning
+from ..transforms.fitted_graph import FittedGraph
 from ..transforms.images import SIZE_SUFFIX
-from ..transforms.ops.registry import is_made_by_ops, restore
+from ..transforms.ops.registry import built_in_ops, is_made_by_ops, restore
 from ..transforms.raw import raw_tensors, rows_per_call
 from ..transforms.records import to_fields
-from .batch import Rows, constant_reason, run_rejecting_failures
-from .ledger import MISSING_LABEL, NOT_FINITE, UNSEEN_LABEL, Ledger
+from .batch import Batch, Rows, constant_reason, run_rejecting_failures
+from .labels import LabelCheck
+from .ledger import NOT_FINITE, Ledger
 
 _MOST_VALUES = 8 << 20
 
@@ -95,7 +95,11 @@ class Featurizer:
 
     def __init__(self, graph: FittedGraph, checks_labels: bool = True) -> None:
         self.graph = graph
-        self._label_checks = graph.label_checks if checks_labels else {}
+        self._label_checks = [
+            LabelCheck(name, spec.columns, graph.schema, states, _is_a_cell(spec))
+            for name, states in (graph.label_checks if checks_labels else {}).items()
+            if (spec := graph.features.get(name))
+        ]
         specs = graph.features.values()
         self.most_rows = max(1, _MOST_VALUES // max(1, sum(spec.dense_width for spec in specs)))
         beside_others = {c for spec in specs if len(spec.columns) > 1 for c in spec.columns}
@@ -113,8 +117,8 @@ class Featurizer:
         size = min(self.most_rows, rows_per_call(columns, self.graph.schema))
         image = next((n for n in columns if self.graph.schema[n].base == "image"), None)
         for some in replace(batch, columns=columns).slices(size):
-            for label in (name for name in self._label_checks if name in names):
-                some = self._with_good_label(some, label, ledger, image) if len(some) else some
+            for check in (check for check in self._label_checks if check.name in names):
+                some = check.good_rows(some, ledger, image)
             while len(some) or not len(batch):
                 some, computed = run_rejecting_failures(
                     some,
@@ -158,26 +162,20 @@ class Featurizer:
             _check_row_count(name, spec, outputs[name], len(own.values) if own else rows)
         return result
 
-    def _with_good_label(self, batch: Rows, label: str, ledger: Ledger, image: str | None) -> Rows:
-        spec = self.graph.features[label]
-
-        def states_of(rows: Rows) -> np.ndarray:
-            columns = {name: plain(rows.columns[name]) for name in spec.columns}
-            return self._label_checks[label](raw_tensors(columns, self.graph.schema)).numpy()
-
-        batch, states = run_rejecting_failures(batch, states_of, ledger, image)
-        if states is None or not states.any():
-            return batch
-        column = spec.columns[0]
-        reason: Callable[[int], str] = functools.partial(_unseen_label, batch.columns[column])
-        if any(restore(op).replaces_values for op in spec.ops):
-            reason = constant_reason(
-                f"label {quoted(label)} is missing, or not in train's vocabulary"
-            )
-        batch = batch.without(states == UNSEEN, ledger, UNSEEN_LABEL, column, reason)
-        text = f"the expr of label {quoted(label)} has no value; drop such rows with source.where"
-        is_missing = states[states != UNSEEN] == MISSING
-        return batch.without(is_missing, ledger, MISSING_LABEL, None, constant_reason(text))
+    def gaps(self, batch: Batch) -> Iterator[RowWarning]:
+        """In a batch from `featurized`, the rows in which a feature has lost its value."""
+        if not (columns := {name: batch.columns[name] for name in self.graph.gap_columns}):
+            return
+        distinct = {name: Distinct.of(a) for name, a in columns.items() if is_encoded(a)}
+        columns |= {name: own.values for name, own in distinct.items()}
+        for name, by_op in self.graph.gaps(raw_tensors(columns, self.graph.schema)).items():
+            own = distinct.get(self.graph.features[name].columns[0])
+            for op, mask in ((op, mask.numpy()) for op, mask in by_op.items()):
+                if mask.any():
+                    rows = np.flatnonzero(mask[own.indexes] if own else mask)
+                    about = f"in which feature {quoted(name)} has no value"
+                    fix = str(built_in_ops()[op].gap_fix)
+                    yield RowWarning(about, len(rows), batch.place(rows[0]), fix)
 
     def _with_finite_outputs(
         self, batch: Rows, computed: Computed, names: Collection[str], ledger: Ledger
@@ -205,7 +203,5 @@ def _check_row_count(name: str, spec: FeatureSpec, tensor: Tensor, rows: int) ->
         )
 
 
-def _unseen_label(cells: pa.Array, row: int) -> str:
-    if (value := cells[row].as_py()) is None:
-        return "the label is missing"
-    return f"the label {as_json(value)[:80]} is not in train's vocabulary"
+def _is_a_cell(spec: FeatureSpec) -> bool:
+    return not any(restore(op).replaces_values for op in spec.ops)

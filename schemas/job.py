@@ -119,5 +119,11 @@ class Job:
     def schema(self) -> dict[str, ValueType]:
         return self.rows.schema
 
+    @property
+    def label_steps(self) -> dict[str, Step]:
+        """Of the labels and the weight, but for those that only the preprocessing_fn makes."""
+        names = (*self.labels, self.weight)
+        return {name: step for name, step in self.features.items() if name in names}
+
     def resolve(self, path: str) -> str:
         return self.rows.reading.resolve(path)

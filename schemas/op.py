@@ -55,7 +55,11 @@ class Op(Options):
     makes_ids: ClassVar[Literal["tokens", "buckets", "codes"] | None] = None
     """What its ids stand for. For tokens, it fits the same values as `vocabulary`."""
     missing_becomes: ClassVar[Literal["missing", "fill", "value"]] = "missing"
-    """A fill changes nothing but missing values. A value is an id of its own, or an empty list."""
+    """A fill changes nothing but missing values. A value is, say, an id of its own, or a mean."""
+    gap_fix: ClassVar[str | None] = None
+    """If it can lose a value that its inputs have: when, and what a chain can do about that."""
+    sees_missing: ClassVar[bool] = False
+    """Whether the user says in it what a missing input gives."""
     replaces_values: ClassVar[bool] = False
     """Whether its result is another quantity than its input, as a count is. Decoding ends here."""
     refit_keeps_meaning: ClassVar[bool] = False
@@ -146,10 +150,6 @@ class Op(Options):
 
     def rejects_rows(self) -> bool:
         """Whether it gives -1 for a label that train never had, so that the row is rejected."""
-        return False
-
-    def rejects_missing_labels(self) -> bool:
-        """Whether a label that is made with it, and ends up missing, rejects its row."""
         return False
 
     def to_json(self) -> dict[str, Any]:

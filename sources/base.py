@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..columns.coerce import Cells
-from ..schemas.errors import DataError, first_line_of
+from ..schemas.errors import DataError, first_line_of, printable
 from ..schemas.job import ReadSettings
 from ..schemas.spelling import Spelling
 from ..storage.location import Location
@@ -102,6 +102,10 @@ class RowWarning:
     def __str__(self) -> str:
         which = "a row" if self.count == 1 else f"one of {self.count:,} rows"
         return f"{self.first}: this is {which} {self.about}. {self.fix}"
+
+    def as_error(self) -> DataError:
+        """Without the count, which is of one batch."""
+        return DataError(printable(str(replace(self, count=1))))
 
 
 @dataclass

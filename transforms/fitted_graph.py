@@ -1,7 +1,7 @@
 """A fitted job's graph as the runtime calls it: loaded from an output, or evaluated eagerly.
 
 Besides the features, it has functions that find bad labels, give train's rows their out-of-fold
-values, and count what is worth a warning. Only writing records needs those, so no export has them.
+values, and find gaps and unknown keys. Only writing records needs those, so no export has them.
 """
 
 from __future__ import annotations
@@ -21,17 +21,14 @@ from ..storage.disk import LocalPath
 from ..storage.outputs import OutputFiles
 from .evaluation import Evaluation, Features, function_outputs, traced
 from .fitted import FittedSteps
+from .gaps import can_be_bad, gaps, label_states, unfilled_steps
 from .images import pixels_module
 from .ops.common.key_table import key_rows
 from .saved import ModelInputs, SavedTransform, load_model_inputs, readable_failures
-from .values import list_sums
-
-GOOD, UNSEEN, MISSING = range(3)
-"""What a row's label is."""
 
 Raw = Mapping[str, Tensor]
-Tallies = dict[tuple[str, str, str], int]
-"""By the section of statistics.json, the name in it, and what was counted."""
+Gaps = dict[str, dict[str, Tensor]]
+"""As `gaps.gaps` gives them."""
 
 
 def writing_module(
@@ -42,7 +39,10 @@ def writing_module(
     fitted: FittedSteps,
     function: SavedTransform | None,
 ) -> Any:
-    """Call it after the features are traced, so that it keeps only the tables that it adds."""
+    """Call it after the features are traced, so that it keeps only the tables that it adds.
+
+    `labels` has the weight too.
+    """
 
     def trace(steps: Collection[Step], of: Callable[[Evaluation], Any], folds: bool = False) -> Any:
         kinds = {name: schema[name] for step in steps for name in step.columns}
@@ -58,19 +58,16 @@ def writing_module(
     module.labels = {
         name: trace([features[name]], functools.partial(label_states, features[name]))
         for name in labels
-        if name in features and checked_steps(features[name])
+        if name in features and can_be_bad(features[name])
     }
     module.tallies = {
         "lookups": {
             name: trace([step], functools.partial(_key_counts, step, fitted))
             for name, step in lookups.items()
         },
-        "expressions": {
-            name: trace([step], functools.partial(_gap_counts, step))
-            for name, step in features.items()
-            if name not in labels and _with_gaps(step)
-        },
     }
+    if unfilled := _with_unfilled_steps(features, labels):
+        module.gaps = trace(unfilled.values(), functools.partial(gaps, unfilled))
     if folded := [step for step in features.values() if FOLDS in step.sources]:
         module.in_folds = trace(folded, functools.partial(in_folds, features), True)
     module.tables = [made for made in fitted.resources() if id(made) not in served]
@@ -83,29 +80,10 @@ def in_folds(features: Mapping[str, Step], evaluation: Evaluation) -> dict[str, 
     return {name: evaluation.values(step).finished() for name, step in folded.items()}
 
 
-def checked_steps(label: Step) -> list[tuple[Step, int]]:
-    """Each step that can show a bad label, and what it would show."""
-    checked = [(step, UNSEEN) for step, op in ops_of(label) if op.rejects_rows()]
-    return checked + [(step, MISSING) for step in _with_gaps(label)]
-
-
-def _with_gaps(last: Step) -> list[Step]:
-    """Its steps, if they start at an expr and none of them fills in where that has no value."""
-    *later, first = path = last.own_path()
-    is_kept_missing = all(step.op and step.op.missing_becomes == "missing" for step in later)
-    return path if first.op and first.op.rejects_missing_labels() and is_kept_missing else []
-
-
-def label_states(label: Step, evaluation: Evaluation) -> Tensor:
-    """Each row's state, or just GOOD if the label can't be bad."""
-    states = GOOD
-    for step, state in checked_steps(label):
-        x = evaluation.values(step)
-        if (is_bad := x.flat < 0 if state == UNSEEN else x.missing) is not None:
-            for splits in reversed(x.splits):
-                is_bad = list_sums(is_bad, splits) > 0
-            states = tf.where(is_bad, state, states)
-    return states
+def _with_unfilled_steps(features: Mapping[str, Step], labels: Collection[str]) -> dict[str, Step]:
+    """A label's gap rejects its row instead."""
+    inputs = {name: last for name, last in features.items() if name not in labels}
+    return {name: last for name, last in inputs.items() if any(unfilled_steps(name, last))}
 
 
 def _key_counts(lookup: Step, fitted: FittedSteps, evaluation: Evaluation) -> dict[str, Tensor]:
@@ -114,26 +92,25 @@ def _key_counts(lookup: Step, fitted: FittedSteps, evaluation: Evaluation) -> di
     return {"total": tf.math.count_nonzero(rows >= 0), "unknown": tf.math.count_nonzero(rows == 0)}
 
 
-def _gap_counts(feature: Step, evaluation: Evaluation) -> dict[str, Tensor]:
-    missing = evaluation.values(feature).missing
-    return {"missing": tf.math.count_nonzero(False if missing is None else missing)}
-
-
 class FittedGraph(Protocol):
     schema: Mapping[str, ValueType]
     features: Mapping[str, FeatureSpec]
     has_function: bool
     model_inputs: ModelInputs
     label_checks: dict[str, Callable[[Raw], Tensor]]
-    """For each label that can be bad, a function from its columns to each row's state."""
+    """For each label or weight that can be bad, a function from its columns to each row's state."""
     fold_columns: set[str]
     """Those that `in_folds` reads."""
+    gap_columns: set[str]
+    """Those that `gaps` reads."""
 
     def __call__(self, raw: Raw) -> dict[str, Tensor]:
         """What the records hold, for the features that these columns suffice for."""
 
     def in_folds(self, raw: Raw, hashes: np.ndarray) -> dict[str, Tensor]:
         """The features that depend on a row's fold. With the hash -1, a row is in none."""
+
+    def gaps(self, raw: Raw) -> Gaps: ...
 
 
 class SavedGraph(FittedGraph):
@@ -153,9 +130,11 @@ class SavedGraph(FittedGraph):
         self._transform = SavedTransform(folder)
         writing = getattr(self._transform.module, "writing", None)
         self._in_folds = getattr(writing, "in_folds", None)
-        self._tallies = getattr(writing, "tallies", {})
+        self._gaps = getattr(writing, "gaps", None)
+        self._key_counts = getattr(writing, "tallies", {}).get("lookups", {})
         self.fold_columns = _inputs(self._in_folds) - {FOLDS} if self._in_folds else set()
-        self.tally_columns: set[str] = set().union(*map(_inputs, tf.nest.flatten(self._tallies)))
+        self.gap_columns = _inputs(self._gaps) if self._gaps else set()
+        self.lookup_columns: set[str] = set().union(*map(_inputs, self._key_counts.values()))
         self.label_checks = {
             name: functools.partial(_called, check)
             for name, check in getattr(writing, "labels", {}).items()
@@ -179,12 +158,14 @@ class SavedGraph(FittedGraph):
     def in_folds(self, raw: Raw, hashes: np.ndarray) -> dict[str, Tensor]:
         return _called(self._in_folds, {**raw, FOLDS: tf.constant(hashes)})
 
-    def tallies(self, raw: Raw) -> Tallies:
-        """For each lookup and expr that these columns suffice for."""
+    def gaps(self, raw: Raw) -> Gaps:
+        return _called(self._gaps, raw)
+
+    def key_counts(self, raw: Raw) -> dict[tuple[str, str], int]:
+        """Of all keys and of the unknown ones, for each lookup that these columns suffice for."""
         return {
-            (section, name, what): int(count)
-            for section, functions in self._tallies.items()
-            for name, function in functions.items()
+            (name, what): int(count)
+            for name, function in self._key_counts.items()
             if _inputs(function) <= raw.keys()
             for what, count in _called(function, raw).items()
         }
@@ -209,17 +190,17 @@ def _format_1_label_checks(
         for (step, _), saved in zip(ops_of(last)[::-1], features[name].ops[::-1], strict=False)
     }
     fitted = FittedSteps(values, LocalPath(folder) / "assets")
-    return _label_checks(labels, lambda raw, _: Evaluation(raw, fitted))
+    return eager_label_checks(labels, lambda raw, _: Evaluation(raw, fitted))
 
 
-def _label_checks(
+def eager_label_checks(
     labels: Mapping[str, Step], evaluation: Callable[[Raw, bool], Evaluation]
 ) -> dict[str, Callable[[Raw], Tensor]]:
     @readable_failures()
     def check(label: Step, raw: Raw) -> Tensor:
         return label_states(label, evaluation(raw, label.needs_function))
 
-    return {n: functools.partial(check, last) for n, last in labels.items() if checked_steps(last)}
+    return {n: functools.partial(check, last) for n, last in labels.items() if can_be_bad(last)}
 
 
 class EagerGraph(FittedGraph):
@@ -243,8 +224,9 @@ class EagerGraph(FittedGraph):
         self._ops = Features(job.features, fitted)
         self._function = function
         self._function_features = function_features
-        labels = {name: job.features[name] for name in job.labels if name in job.features}
-        self.label_checks = _label_checks(labels, self._evaluation)
+        self._unfilled = _with_unfilled_steps(job.features, job.label_steps)
+        self.gap_columns = set(job.schema) if self._unfilled else set()
+        self.label_checks = eager_label_checks(job.label_steps, self._evaluation)
 
     @readable_failures()
     def __call__(self, raw: Raw) -> dict[str, Tensor]:
@@ -258,6 +240,9 @@ class EagerGraph(FittedGraph):
     def in_folds(self, raw: Raw, hashes: np.ndarray) -> dict[str, Tensor]:
         evaluation = self._evaluation({**raw, FOLDS: tf.constant(hashes)}, self.has_function)
         return in_folds(self._steps, evaluation)
+
+    def gaps(self, raw: Raw) -> Gaps:
+        return gaps(self._unfilled, self._evaluation(raw, self.has_function))
 
     def _evaluation(self, raw: Raw, with_function: bool) -> Evaluation:
         outputs = self._function(raw) if self._function and with_function else {}

@@ -11,7 +11,7 @@ from typing import Any
 
 from ...reports.html import run_report
 from ...reports.statistics import SplitStatistics
-from ...reports.warnings import find_warnings, form_warnings
+from ...reports.warnings import find_warnings
 from ...runtime.ledger import Ledger
 from ...schemas.manifest import FORMAT_VERSION, REPORT, STATISTICS, Manifest, RowCounts, Split
 from ...schemas.settings import DriftThresholds, OutputSettings
@@ -65,7 +65,6 @@ class Describe(Stage[Manifest]):
         statistics = replace(pieces.usage, columns=fit.profiles, reference=reference)
         found = [
             *pieces.leakage.load().warnings(manifest, self.settings.shuffle),
-            *(() if fitted else form_warnings(manifest, output)),
             *find_warnings(manifest, statistics, self.thresholds),
         ]
         manifest = replace(manifest, warnings=(*manifest.warnings, *fit.warnings, *found))

@@ -167,7 +167,8 @@ class SaveGraph(Stage[Graph]):
 
         (folder / GRAPH).make_parents()
         main, tables = traced(transform_fn, self.schema), fitted.resources()
-        parts = (self.features, self.roles.labels, self.lookups, self.schema, fitted, own)
+        labels = (*self.roles.labels, *filter(None, [self.roles.weight]))
+        parts = (self.features, labels, self.lookups, self.schema, fitted, own)
         save_traced(main, tables, writing_module(*parts), own, (folder / GRAPH).path)
         write_schema(features.specs, folder / TRANSFORMED_METADATA)
         if features.images:

@@ -14,10 +14,10 @@ from ...columns.tfrecord import Field
 from ...reports.features import FeatureProfiler, IdCounter, Profiles, merged_profiles
 from ...reports.leakage import LeakageCollector, LeakageSamples
 from ...reports.statistics import Statistics
-from ...runtime.featurizer import Featurizer
+from ...runtime.featurizer import Computed, Featurizer
 from ...runtime.ledger import Ledger, Reject
 from ...runtime.reading import too_many_splits
-from ...schemas.errors import DataError
+from ...schemas.errors import DataError, quoted
 from ...schemas.job import RowSettings
 from ...schemas.manifest import ASSETS, REJECTS
 from ...schemas.settings import MAX_SPLITS, TRAIN, OutputSettings
@@ -46,7 +46,7 @@ class Transformed:
     ledger: Ledger
     counts: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By split, for an IdCounter."""
-    tallies: dict[str, Counter[tuple[str, str, str]]] = field(default_factory=dict)
+    key_counts: dict[str, Counter[tuple[str, str]]] = field(default_factory=dict)
     profiles: dict[str, Profiles] = field(default_factory=dict)
     """Both are by split."""
 
@@ -61,9 +61,9 @@ def usage_of(graph: Graph, results: Sequence[Transformed], output: Location) -> 
         usage.distributions[split] = merged_profiles(
             (result.profiles.get(split, {}) for result in results), graph.features, output / ASSETS
         )
-    for split, tallies in (item for result in results for item in result.tallies.items()):
-        for (section, name, what), count in tallies.items():
-            counts = getattr(usage, section).setdefault(split, {}).setdefault(name, {})
+    for split, key_counts in (item for result in results for item in result.key_counts.items()):
+        for (name, what), count in key_counts.items():
+            counts = usage.lookups.setdefault(split, {}).setdefault(name, {})
             counts[what] = counts.get(what, 0) + count
     return usage
 
@@ -82,7 +82,6 @@ class _Featurizing(ParallelStage[Task, Result, T]):
         self._graph = graph.loaded(self.work.output, scratch)
         self._featurizer = Featurizer(self._graph, self.checks_labels)
         self._by_split = self.summaries.load().rows
-        self._weight = graph.roles.weight
         self._counter = IdCounter(graph.features)
         keys = graph.roles.keys.values()
         unkeyed = {name: spec for name, spec in graph.features.items() if name not in keys}
@@ -95,6 +94,7 @@ class _Featurizing(ParallelStage[Task, Result, T]):
         for read in (b for each in task for b in each.batches(self.rows, result.ledger)):
             names = [name for name in self._graph.features if name not in read.pixels]
             for batch, computed in self._featurizer.featurized(read, names, result.ledger):
+                self._check(batch, computed, result)
                 start = 0
                 for some in batch.slices(min(_MOST_ROWS, read.rows_per_call)):
                     fields = {
@@ -107,20 +107,19 @@ class _Featurizing(ParallelStage[Task, Result, T]):
                     self._count(some, fields, result)
                     yield some, fields
 
+    def _check(self, batch: ParsedBatch, computed: Computed, result: Any) -> None:
+        """Raises DataError for what must not be written."""
+
     def _count(self, batch: ParsedBatch, fields: Fields, result: Transformed) -> None:
         split, graph = str(batch.split), self._graph
         self._counter.add(result.counts.setdefault(split, {}), fields)
         profiles = result.profiles.setdefault(split, {})
         self._profiler.add(profiles, fields, len(batch), self._by_split[split])
         columns = {
-            name: plain(a) for name, a in batch.columns.items() if name in graph.tally_columns
+            name: plain(a) for name, a in batch.columns.items() if name in graph.lookup_columns
         }
-        tallies = result.tallies.setdefault(split, Counter())
-        tallies.update(graph.tallies(raw_tensors(columns, graph.schema)))
-        if self._weight in fields:
-            weights = fields[self._weight][self._weight].values
-            tallies["weights", self._weight, "negative"] += int((weights < 0).sum())
-            tallies["weights", self._weight, "positive"] += int((weights > 0).sum())
+        key_counts = result.key_counts.setdefault(split, Counter())
+        key_counts.update(graph.key_counts(raw_tensors(columns, graph.schema)))
 
 
 class CountIds(_Featurizing[ParsedRange, Transformed, Statistics]):
@@ -147,12 +146,15 @@ class _Written(Transformed):
     pieces: list[Piece] = field(default_factory=list)
     leakage: LeakageSamples = field(default_factory=LeakageSamples)
     rejects: dict[str, str] = field(default_factory=dict)
+    has_weight: bool = False
+    """Whether a row of train has a weight above 0."""
 
 
 @dataclass
 class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
     ranges: Artifact[Ranges]
     settings: OutputSettings
+    is_new_data: bool = False
     title = "Writing records"
 
     def tasks(self) -> list[list[ParsedRange]]:
@@ -172,6 +174,7 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
         super().prepare(scratch)
         graph = self.graph.load()
         self._sink = sink_for(graph.features, self.settings)
+        self._weight = graph.roles.weight
         labels = {name: graph.features[name] for name in graph.roles.labels}
         self._leakage = LeakageCollector(self.rows, labels, self._by_split)
 
@@ -199,10 +202,31 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
         result.rejects = self._saved_rejects(index, result.ledger)
         return result
 
+    def _check(self, batch: ParsedBatch, computed: Computed, result: _Written) -> None:
+        """Outside train, a gap gets what serving would give it."""
+        for gap in self._featurizer.gaps(batch):
+            if batch.split == TRAIN and not self.is_new_data:
+                raise gap.as_error()
+            result.ledger.warn([gap])
+        if name := self._weight:
+            weights = computed.fields(name, 0, len(batch))[name].values
+            result.has_weight |= batch.split == TRAIN and bool(weights.any())
+            if weights[row := int(weights.argmin())] < 0:
+                raise DataError(
+                    f"{batch.place(row)}: weight {quoted(name)} is {weights[row]:.3g}, so training "
+                    "would raise this row's loss. Don't centre a weight, or add clip: {min: 0}."
+                )
+
     def gather(self, results: Iterator[_Written]) -> Pieces:
         written, ranges = list(results), self.ranges.load()
         ledger = Ledger.total(result.ledger for result in written)
         ledger.check(self.rows.reading.source.max_rejects)
+        graph = self.graph.load()
+        if graph.roles.weight and not (self.is_new_data or any(r.has_weight for r in written)):
+            raise DataError(
+                f"Weight {quoted(graph.roles.weight)} is 0 in every row of train, so a model would "
+                "learn nothing. Check its ops, or remove `weight`."
+            )
         declared = (TRAIN, *self.rows.splits.declared, *ranges.file_splits)
         by_split: dict[str, list[Piece]] = {split: [] for split in declared}
         for piece in (piece for result in written for piece in result.pieces):
@@ -217,7 +241,6 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
             for split, own in by_split.items()
         }
         rejects = {name: crc for result in written for name, crc in result.rejects.items()}
-        graph = self.graph.load()
         sink = self.saved("sink", sink_for(graph.features, self.settings))
         usage = usage_of(graph, written, self.work.output)
         return Pieces(partitions, sink, ledger, usage, samples, leakage, rejects)

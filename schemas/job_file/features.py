@@ -130,6 +130,7 @@ def _parse_op(chain: Chain, entry: Entry, ops: Mapping[str, type[Op]]) -> Op:
 class Linker(Names):
     features: Mapping[str, Chain]
     labels: tuple[str, ...]
+    weight_name: str | None
     ops: Mapping[str, type[Op]]
     problems: Problems
     width_limit: int
@@ -232,11 +233,9 @@ class Linker(Names):
         if branches[0].depth > _MAX_DEPTH:
             problem = f"with the features that it is made from, it has over {_MAX_DEPTH} ops"
             raise chain.error(chain.entry, f"{problem} in a row. Shorten it.")
-        if branches[0].type.optional:
+        if branches[0].type.optional and chain.name not in (*self.labels, self.weight_name):
             fill = '"unknown"' if branches[0].type.is_text else "0"
             fix = f"Add fill_missing: {fill} or an impute to its ops."
-            if chain.name in self.labels:
-                fix += " That makes up a label, so also drop such rows with source.where."
             problem = f"{_why_optional(branches[0])}, so this chain can end on a missing value"
             raise chain.error(chain.entry, f"{problem}. {fix}")
         return branches[0]

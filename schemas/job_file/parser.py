@@ -95,6 +95,7 @@ def parse_job(
         catalogue.implied,
         features=chains,
         labels=labels,
+        weight_name=values.get("weight"),
         ops=catalogue.ops,
         problems=problems,
         width_limit=reading.limits.record_width,

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,9 @@ class Bucketize(PerKeyOp):
         needs.number(given)
         return given.with_base("int", ids=True)
 
+    def for_label(self) -> Op:
+        return _LabelBucketize(self.buckets, self.boundaries, per=self.per)
+
     def summary(self) -> Summary | None:
         return None if self.boundaries else PerKey(Distribution, DistributionByKey)
 
@@ -78,6 +81,14 @@ class Bucketize(PerKeyOp):
         return x.with_flat(
             x.unless_missing(ids, count), cardinality=count + (x.missing is not None)
         )
+
+
+@dataclass(frozen=True)
+class _LabelBucketize(Bucketize):
+    """It has no id for a missing value, as the pipeline rejects that row."""
+
+    def apply(self, x: Values, fitted: Fitted) -> Values:
+        return replace(super().apply(x, fitted), cardinality=self.least_extent(()).ids)
 
 
 def _edges(table: pa.Table, are_ints: bool) -> np.ndarray:

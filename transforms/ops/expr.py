@@ -35,14 +35,16 @@ class Expr(_Origin):
 
     name = "expr"
     missing_becomes = "value"
+    gap_fix = (
+        "Its expr has none after a division by zero or the log of 0, and 0 would be stored. Add "
+        "fill_missing or impute to its ops, or drop such rows with source.where."
+    )
+    sees_missing = True
     text: str
     tree: Node | None = field(default=None, repr=False)
 
     def to_json(self) -> dict[str, Any]:
         return {"text": self.text}
-
-    def rejects_missing_labels(self) -> bool:
-        return True
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
         assert self.tree is not None

@@ -61,6 +61,10 @@ class Log1p(Op):
     """log(1 + x). A value of -1 or less has no logarithm, and becomes missing."""
 
     name = "log1p"
+    gap_fix = (
+        "log1p has none for -1 or less. Put clip: {min: 0} before it or fill_missing right after "
+        "it, or drop such rows with source.where."
+    )
 
     def result(self, given: ValueType) -> ValueType:
         needs.number(given)

@@ -26,6 +26,8 @@ _MOST_POINTS = 10_000
 class _Scaling(PerKeyOp):
     """(x - origin) / unit, in float64. A missing value counts as the mean."""
 
+    missing_becomes = "value"
+
     def origin(self, table: pa.Table) -> np.ndarray:
         """Relative to `offset`."""
         raise NotImplementedError
@@ -116,6 +118,8 @@ class MinMax(_Scaling):
 
 @dataclass(frozen=True)
 class _ByQuantiles(Op):
+    missing_becomes = "value"
+
     def result(self, given: ValueType) -> ValueType:
         needs.number(given)
         return given.with_base("float")

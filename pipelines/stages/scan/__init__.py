@@ -37,6 +37,7 @@ from ..plan import Ranges
 from ..stage import Artifact, ParallelStage, Stage
 from ..summaries import GROUPS, Key, MergePartition, Sections, SectionWriter, Summaries, joined
 from .images import ImageDecoder, Pixels
+from .labels import unfitted_checks
 from .observer import Observer
 from .sample import Sampler
 
@@ -76,6 +77,8 @@ class Scan(ParallelStage[_Task, _Scanned, Summaries]):
     """Until then, if it has analyzers in this pass."""
     has_function: bool = False
     sample_rows: int = 0
+    labels: dict[str, Step] = field(default_factory=dict)
+    """With the weight."""
 
     @property
     def title(self) -> str:  # type: ignore[override]
@@ -118,6 +121,7 @@ class Scan(ParallelStage[_Task, _Scanned, Summaries]):
         if self.to_analyze:
             tracer = self.to_analyze.load().tracer(self.ranges.load(), fit, scratch)
             self._phase = Phase(tracer, self.number, scratch)
+        self._label_checks = list(unfitted_checks(self.labels, self.rows.schema, self._fitted))
         self._images = ImageDecoder(
             {} if self.first else self.features, self.rows.schema, self._fitted, self.has_function
         )
@@ -151,7 +155,12 @@ class Scan(ParallelStage[_Task, _Scanned, Summaries]):
         with own.writer() as writer:
             reading = writer.index.ledger
             for number, read in enumerate(read_batches(own.parts, self.rows, reading)):
-                good, pixels = self._images.decoded(read, reading)
+                labelled = read
+                for check in self._label_checks:
+                    labelled = check.good_rows(labelled, reading)
+                if not len(labelled):
+                    continue
+                good, pixels = self._images.decoded(labelled, reading)
                 if len(good):
                     batch = ParsedBatch.of(good, self.rows.schema, sampler.pick(good))
                     writer.add(number, self._images.with_small_pixels(batch, pixels))

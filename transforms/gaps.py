@@ -1,0 +1,91 @@
+"""Finds the rows in which a feature would hold a value that nobody gave or chose."""
+
+import functools
+import operator
+from collections.abc import Iterator, Mapping
+
+from ..schemas.graph import Step, ops_of, walk
+from ..schemas.lazy import Tensor, tf
+from .evaluation import Evaluation
+from .values import Values, list_sums
+
+GOOD, UNSEEN, MISSING = range(3)
+"""What a row's label or weight is."""
+
+
+def can_be_missing(last: Step) -> bool:
+    return any(step.type.optional or (step.op and step.op.gap_fix) for step in walk([last]))
+
+
+def can_be_bad(label: Step) -> bool:
+    return can_be_missing(label) or any(op.rejects_rows() for _, op in ops_of(label))
+
+
+def label_states(label: Step, evaluation: Evaluation) -> Tensor:
+    """Each row's state, or just GOOD if the label can't be bad."""
+    states = GOOD
+    for x in (evaluation.values(step) for step, op in ops_of(label) if op.rejects_rows()):
+        states = tf.where(_in_rows(x, x.flat < 0), UNSEEN, states)
+    return tf.where(_ever_missing(label, evaluation), MISSING, states)
+
+
+def _ever_missing(last: Step, evaluation: Evaluation) -> Tensor:
+    """At any step, even if a later op fills it in. Only an expr may choose what a gap means."""
+    now: dict[str, Tensor] = {}
+    ever: dict[str, Tensor] = {}
+    for step in walk([last]):
+        x = evaluation.values(step)
+        masks = [now.setdefault(step.key, _in_rows(x, x.missing))]
+        if step.op and step.op.sees_missing:
+            masks += [ever[given.key] & ~now[given.key] for given in step.inputs]
+        elif step.op:
+            masks += [ever[given.key] for given in _value_inputs(step)]
+        ever[step.key] = functools.reduce(operator.or_, masks)
+    return ever[last.key]
+
+
+def _value_inputs(step: Step) -> tuple[Step, ...]:
+    """Without a key or a fold."""
+    return step.inputs if step.op and step.op.joins_columns else step.inputs[:1]
+
+
+def _in_rows(x: Values, mask: Tensor | None) -> Tensor:
+    if mask is None:
+        return tf.constant(False)
+    for splits in reversed(x.splits):
+        mask = list_sums(mask, splits) > 0
+    return mask
+
+
+def unfilled_steps(name: str, step: Step, later: str = "missing") -> Iterator[Step]:
+    """The steps of this feature's own chain that can lose a value, with no op to choose another.
+
+    `later` is what the ops after `step` make of a missing value. Scaling is the way to fill an
+    expr's gap with the mean, but a number outside an op's domain is nowhere near the mean.
+    """
+    if not step.op or step.feature != name:
+        return
+    if step.op.gap_fix and later != "fill" and not (step.op.sees_missing and later == "value"):
+        yield step
+    own = step.op.missing_becomes
+    for given in _value_inputs(step):
+        yield from unfilled_steps(name, given, later if own == "missing" else own)
+
+
+def gaps(features: Mapping[str, Step], evaluation: Evaluation) -> dict[str, dict[str, Tensor]]:
+    """By feature and op, the rows in which one of the `unfilled_steps` loses a value."""
+    found: dict[str, dict[str, Tensor]] = {}
+    for name, last in features.items():
+        for step in unfilled_steps(name, last):
+            assert step.op is not None
+            x = evaluation.values(step)
+            if not step.op.sees_missing:
+                before = evaluation.values(step.inputs[0]).missing
+                lost = x.missing if before is None else x.missing & ~before
+            elif last.type.is_number and evaluation.values(last).missing is not None:
+                lost = x.missing
+            else:  # text can be empty, and a vocabulary has an id for a missing value
+                continue
+            own = found.setdefault(name, {})
+            own[step.op.name] = _in_rows(x, lost) | own.get(step.op.name, False)
+    return found
