@@ -27,7 +27,7 @@ _LIST_TYPES = (
 
 def arrow_type(kind: ValueType) -> pa.DataType:
     """How a column is held once it is read. A missing value is null, and a missing list empty."""
-    result = _ITEM_TYPES[kind.base]
+    result = pa.float64() if kind.wide else _ITEM_TYPES[kind.base]
     for _ in range(kind.depth):
         result = pa.large_list(result)
     return result

@@ -25,6 +25,7 @@ from .arrays import (
     nullified,
     to_bool_array,
 )
+from .floats import as_float64
 from .list_text import split_usual_lists
 from .logical_types import bases_of, decoded, typed_text
 from .numbers import listed_numbers
@@ -35,18 +36,16 @@ _FLOAT32 = pa.float32()
 _DURATIONS = (datetime.timedelta, np.timedelta64)
 
 
-def coerce(
-    cells: Cells, kind: ValueType, spelling: Spelling, floats: pa.DataType = _FLOAT32
-) -> tuple[pa.Array, np.ndarray]:
+def coerce(cells: Cells, kind: ValueType, spelling: Spelling) -> tuple[pa.Array, np.ndarray]:
     """The column, with null for what is missing or wrong, and a mask of the wrong cells."""
     if not isinstance(cells, pa.Array | pa.ChunkedArray):
         array, unfit = from_python(cells, kind, kind.depth, spelling)
-        column, wrong = coerce(array, kind, spelling, floats)
+        column, wrong = coerce(array, kind, spelling)
         return column, wrong | unfit
     array = decoded(cells)
     if kind.depth:
-        return _coerce_lists(array, kind, spelling, floats)
-    empty = floats if kind.base == "float" else arrow_type(kind)
+        return _coerce_lists(array, kind, spelling)
+    empty = arrow_type(kind)
     if array.null_count == len(array):
         return pa.nulls(len(array), empty), np.zeros(len(array), bool)
     if kind.base not in bases_of(array.type):
@@ -58,7 +57,7 @@ def coerce(
     if column.null_count != array.null_count:
         wrong = to_bool_array(column.is_null()) & to_bool_array(array.is_valid())
     if kind.base == "float":
-        column = column.cast(floats, safe=False)
+        column = column.cast(empty, safe=False)
         column = nullified(column, to_bool_array(pc.invert(pc.is_finite(column))))
     if spelling.missing_values and kind.base != "image":
         return _without_listed(array, column, wrong, kind, spelling)
@@ -68,20 +67,22 @@ def coerce(
 def as_written(cells: Cells, kind: ValueType) -> pa.Array:
     """As text, with nothing trimmed or parsed. A duration is spelled in seconds."""
     if kind.base in ("int", "float") and _has_durations(cells):
-        cells = coerce(cells, replace(kind, base="float"), Spelling(), pa.float64())[0]
+        cells = coerce(cells, replace(kind, base="float", wide=True), Spelling())[0]
     text = ValueType("bytes" if kind.base == "bytes" else "string", depth=kind.depth)
     return coerce(cells, text, Spelling())[0]
 
 
 @functools.cache
-def listed_values(base: str, spelling: Spelling) -> np.ndarray:
+def listed_values(kind: ValueType, spelling: Spelling) -> np.ndarray:
     """What `missing_values` lists, as values of a column of this type. They are missing too."""
+    base = kind.base
     text = pa.array(spelling.missing_values, pa.large_string())
     if base in ("string", "bytes"):
         return np.array([word.encode() for word in spelling.missing_values], object)
     if base == "float":
-        found = pa.array(listed_numbers(spelling.missing_values)).cast(pa.float32(), safe=False)
-        return found.to_numpy()
+        exact = listed_numbers(spelling.missing_values)
+        narrow = pa.array(exact).cast(_FLOAT32, safe=False).to_numpy()
+        return np.union1d(exact, as_float64(narrow)) if kind.wide else narrow
     ints = numbers.parse_ints(text, ".")
     if base == "timestamp":  # a typed request has seconds, whatever the file's unit
         ints = pc.coalesce(ints, dates.parse_timestamps(text, spelling))
@@ -93,7 +94,7 @@ def _without_listed(
     cells: pa.Array, column: pa.Array, wrong: np.ndarray, kind: ValueType, spelling: Spelling
 ) -> tuple[pa.Array, np.ndarray]:
     """Matches by value, so that -999.0 is -999. Only text is matched by its spelling alone."""
-    listed = listed_values(kind.base, spelling)
+    listed = listed_values(kind, spelling)
     if kind.is_number:
         is_missing = np.isin(column.fill_null(0).to_numpy(), listed)
     else:
@@ -121,16 +122,16 @@ def _has_durations(cells: Cells) -> bool:
 
 
 def _coerce_lists(
-    array: pa.Array, kind: ValueType, spelling: Spelling, floats: pa.DataType
+    array: pa.Array, kind: ValueType, spelling: Spelling
 ) -> tuple[pa.Array, np.ndarray]:
     if is_string(array.type) or is_binary(array.type):
-        return _coerce_list_text(array.cast(pa.large_binary()), kind, spelling, floats)
+        return _coerce_list_text(array.cast(pa.large_binary()), kind, spelling)
     if not is_list(array.type):
         empty = pa.array([], arrow_type(kind).value_type)
         lists = pa.LargeListArray.from_arrays(np.zeros(len(array) + 1, np.int64), empty)
         return lists, to_bool_array(_drop_missing(array, kind, spelling).is_valid())
     offsets, cells = list_parts(array)
-    items, wrong = coerce(cells, ValueType(kind.base, depth=kind.depth - 1), spelling, floats)
+    items, wrong = coerce(cells, replace(kind, depth=kind.depth - 1), spelling)
     if items.null_count and kind.is_text:
         items = items.fill_null(pa.scalar("").cast(items.type))
     elif items.null_count:
@@ -140,13 +141,13 @@ def _coerce_lists(
 
 
 def _coerce_list_text(
-    text: pa.Array, kind: ValueType, spelling: Spelling, floats: pa.DataType
+    text: pa.Array, kind: ValueType, spelling: Spelling
 ) -> tuple[pa.Array, np.ndarray]:
     listed = pa.array(spelling.missing_values, text.type)
     text = nullified(text, to_bool_array(pc.is_in(text, listed)))
     usual, rows = split_usual_lists(text if kind.depth == 1 else text[:0])
     others = np.delete(np.arange(len(text)), rows)
-    parts = [coerce(cells, kind, spelling, floats) for cells in (usual, text.take(others).tolist())]
+    parts = [coerce(cells, kind, spelling) for cells in (usual, text.take(others).tolist())]
     order = np.argsort(np.concatenate([rows, others]))
     lists, wrong = zip(*parts, strict=True)
     return pa.concat_arrays(lists).take(order), np.concatenate(wrong)[order]
@@ -169,6 +170,8 @@ def _drop_missing(array: pa.Array, kind: ValueType, spelling: Spelling) -> pa.Ar
     if pa.types.is_floating(array.type):
         if kind.is_text:  # a float32's 0.1 is "0.1"
             array = _shortest(array)
+        elif kind.wide and array.type == _FLOAT32:
+            array = pa.array(as_float64(array.to_numpy(zero_copy_only=False)))
         array = array.cast(pa.float64())
         array = nullified(array, to_bool_array(pc.invert(pc.is_finite(array))))
     return array
@@ -199,7 +202,7 @@ def _convert(array: pa.Array, kind: ValueType, spelling: Spelling) -> pa.Array:
         ticks = array.cast(pa.int64()).cast(pa.float64(), safe=False)
         return _convert_numbers(pc.divide(ticks, TICKS_PER_SECOND[given.unit]), kind.base)
     if pa.types.is_temporal(given):
-        return dates.from_arrow_times(array)
+        return dates.from_arrow_times(array, spelling.timezone)
     if kind.base == "timestamp" and not spelling.epochs_only:  # where 20250131 is a date
         return dates.parse_timestamps(typed_text(array, spelling), spelling)
     if kind.base == "timestamp":

@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 from ..schemas.spelling import LATEST_TWO_DIGIT_YEAR, TICKS_PER_SECOND, Spelling
 from . import epochs
 from .arrays import nullified, to_bool_array
+from .zones import local_changes_of, offsets_at
 
 DAY_FIRST, MONTH_FIRST, AMBIGUOUS = "day", "month", "ambiguous"
 DAYS_FROM_MARCH_0000 = 719_468
@@ -15,6 +16,8 @@ ISO = (
     r"(?:[t ]\d\d(?::\d\d(?::\d\d(?:[.,]\d+)?)?)? ?(?:z|utc|gmt)?(?:[-+]\d\d:?(?:\d\d)?)?)?$"
 )
 """The spellings, beside epoch times, that serve_text takes."""
+ZONED = r"(?i).*(z|utc|gmt|[t ].*[-+].*)"
+"""Those among them that say which zone they are in."""
 
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NAMES = {
@@ -26,7 +29,7 @@ _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
 _TIME = (
     r"(?:(?:t|,? +(?:at )?)(?P<hour>\d{1,2})"
     r"(?::(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,]\d+)?)?)?"
-    r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?"
+    r" ?(?P<half>[ap]m)? ?(?P<utc>z|utc|gmt)?"
     r"(?:(?P<sign>[-+])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?)?)?$"
 )
 _YEAR = r"(?P<year>\d{4}|\d\d)"
@@ -59,9 +62,9 @@ def are_served(text: pa.Array) -> np.ndarray:
 
 
 def parse_timestamps(cells: pa.Array, written: Spelling) -> pa.Array:
-    """A time without a zone is taken as UTC. Fractions of a second are dropped."""
+    """Fractions of a second are dropped."""
     try:
-        return from_arrow_times(cells.cast(pa.timestamp("us")))
+        return from_arrow_times(cells.cast(pa.timestamp("us")), written.timezone)
     except pa.ArrowInvalid:
         pass
     seconds = np.zeros(len(cells), np.int64)
@@ -76,16 +79,18 @@ def parse_timestamps(cells: pa.Array, written: Spelling) -> pa.Array:
         may_swap = spelling is _YEAR_LAST
         decided = _order_day_and_month(fields, written.day_first) if may_swap else True
         rows, pending = pending[matched], pending[~matched]
-        seconds[rows], valid = _to_seconds(fields)
+        seconds[rows], valid = _to_seconds(fields, written.timezone)
         parsed[rows] = valid & decided
     of_epochs = epochs.from_text(nullified(cells, ~are_epochs), written.epoch_unit)
     return pc.coalesce(epochs.within_calendar(seconds, parsed), of_epochs)
 
 
-def from_arrow_times(times: pa.Array) -> pa.Array:
+def from_arrow_times(times: pa.Array, timezone: str | None) -> pa.Array:
     if not pa.types.is_timestamp(times.type):
         times = times.cast(pa.timestamp("ms"))
     values = times.cast(pa.int64()).fill_null(0).to_numpy() // TICKS_PER_SECOND[times.type.unit]
+    if timezone and not times.type.tz:
+        values = values - offsets_at(values, local_changes_of(timezone))
     return epochs.within_calendar(values, to_bool_array(times.is_valid()))
 
 
@@ -97,6 +102,7 @@ def _extract(
     matched = to_bool_array(groups.is_valid())
     groups = groups.filter(matched)
     words = {"month": _MONTH_NAMES, "half": {"am": 0, "pm": 12}, "sign": {"+": 1, "-": 0}}
+    words["utc"] = dict.fromkeys(("z", "utc", "gmt"), 1)
     fields = {}
     for field in groups.type:
         texts = groups.field(field.name).dictionary_encode()
@@ -117,7 +123,9 @@ def _order_day_and_month(fields: dict[str, np.ndarray], day_first: bool | None) 
     return (day_first is not None) | (first > 12) | (second > 12) | (first == second)
 
 
-def _to_seconds(fields: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def _to_seconds(
+    fields: dict[str, np.ndarray], timezone: str | None
+) -> tuple[np.ndarray, np.ndarray]:
     year, month, day, half = (fields[name] for name in ("year", "month", "day", "half"))
     hour, minute, second, zone_hours, zone_minutes = (
         np.maximum(fields[name], 0)
@@ -131,4 +139,8 @@ def _to_seconds(fields: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     valid &= (minute <= 59) & (second <= 60) & (zone_hours <= 23) & (zone_minutes <= 59)
     hour = np.where(half >= 0, hour % 12 + half, hour)
     zone = np.where(fields["sign"] == 0, -1, 1) * (zone_hours * 3600 + zone_minutes * 60)
-    return (first_day + day - 1) * 86400 + hour * 3600 + minute * 60 + second - zone, valid
+    shown = (first_day + day - 1) * 86400 + hour * 3600 + minute * 60 + second
+    if timezone:
+        is_local = (fields["sign"] < 0) & (fields["utc"] < 0)
+        zone = np.where(is_local, offsets_at(shown, local_changes_of(timezone)), zone)
+    return shown - zone, valid

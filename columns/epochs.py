@@ -26,6 +26,12 @@ def are_epochs(text: pa.Array, epochs_only: bool) -> np.ndarray:
     return found & ~to_bool_array(pc.match_substring_regex(text, LOOK_ALIKE))
 
 
+def look_alike(numbers: np.ndarray) -> np.ndarray:
+    """As LOOK_ALIKE, for numbers."""
+    spans = (1900, 2100), (20_000, 60_000), (19_000_000, 21_000_000)
+    return np.any([(numbers >= low) & (numbers < high) for low, high in spans], 0)
+
+
 def digit_counts(numbers: np.ndarray) -> Counter[int]:
     """How many have each number of digits. Marks for "never" and "always" say nothing of a unit."""
     numbers = numbers[np.isfinite(numbers) & (numbers != 0)]

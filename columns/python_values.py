@@ -16,6 +16,7 @@ import pyarrow as pa
 from ..schemas.spelling import MISSING_WORDS, Spelling
 from ..schemas.value_type import ValueType
 from .arrays import any_item, offsets_of
+from .floats import as_float64
 from .list_text import parse_list
 from .logical_types import plain_times, typed_text
 from .numbers import listed_numbers
@@ -112,9 +113,14 @@ def _usual(value: Any, kind: ValueType) -> Any:
         is_fixed = np.datetime_data(value.dtype)[0] not in ("Y", "M")
         return value.astype("m8[us]").item() if is_fixed else value
     if isinstance(value, np.floating):  # `item` would show a float32's rounding error in text
-        return float(str(value) if kind.is_text else value)
+        return float(str(value) if kind.is_text else _wide(value, kind))
     is_plain = isinstance(value, np.generic) and not isinstance(value, np.datetime64)
     return value.item() if is_plain else value
+
+
+def _wide(value: np.floating, kind: ValueType) -> Any:
+    is_widened = kind.wide and isinstance(value, np.float32)
+    return as_float64(np.array(value)) if is_widened else value
 
 
 def _with_typed_text(values: Sequence[Any], spelling: Spelling) -> list[Any]:

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import BinaryIO
 
 import google_crc32c
@@ -27,6 +27,8 @@ class Field:
     offsets: np.ndarray | None = None
     """Where each row's values start. Without them, every row has `width` values."""
     width: int = 1
+    optional: bool = False
+    """Whether a row with no values has no such feature either."""
 
     def row_offsets(self, rows: int) -> np.ndarray:
         return np.arange(rows + 1) * self.width if self.offsets is None else self.offsets
@@ -35,7 +37,7 @@ class Field:
         if self.offsets is not None:
             lengths = np.diff(self.offsets)[rows]
             items, _ = ranges(self.offsets[rows], lengths)
-            return Field(self.values.take(items), offsets_of(lengths))
+            return replace(self, values=self.values.take(items), offsets=offsets_of(lengths))
         if isinstance(self.values, np.ndarray) and self.width > 1:
             return Field(self.values.reshape(-1, self.width)[rows].ravel(), width=self.width)
         if self.width != 1:
@@ -46,7 +48,9 @@ class Field:
         if self.offsets is None:
             return Field(self.values[start * self.width : end * self.width], width=self.width)
         offsets = self.offsets[start : end + 1]
-        return Field(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+        return replace(
+            self, values=self.values[offsets[0] : offsets[-1]], offsets=offsets - offsets[0]
+        )
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,9 @@ def encode_examples(fields: Mapping[str, Field | Steps], rows: int) -> list[Segm
         if isinstance(field, Steps):
             steps = delimited(1, _feature(field.field, int(field.offsets[-1])))
             lists += _map_entry(name, [grouped(steps, field.offsets)])
+        elif field.optional:
+            present = _map_entry(name, _feature(Field(field.values), len(field.values)))
+            context.append(grouped(present, field.row_offsets(rows)))
         else:
             context += _map_entry(name, _feature(field, rows))
     return delimited(1, context) + (delimited(2, lists) if lists else [])

@@ -117,6 +117,7 @@ def fitted_job(
     fitted = manifest.job
     changes = {
         "source": source_section(fitted.get("source"), paths, source),
+        "schema": {name: column.type for name, column in manifest.columns.items()},
         "splits": None,
         "plugins": None,
         "drift": {**(fitted.get("drift") or {}), **(thresholds or {})},
@@ -201,7 +202,7 @@ def apply_output(data: NewData, target: Location, launch: Launch) -> None:
             fit=fit,
             graph=graph,
             pieces=pieces,
-            shards=add_shards(chain, pieces, output, rows.splits.seed),
+            shards=add_shards(chain, pieces, output, rows),
             document=data.manifest.job,
             settings=output,
             thresholds=job.drift,

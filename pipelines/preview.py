@@ -39,6 +39,7 @@ from .fit_stages import Analysis, add_fitting, through_beam, with_known_values
 from .launch import lookup_files
 from .logs import quiet_dependencies
 from .progress import Progress
+from .stages.first_look import settle
 from .stages.graphs import Function
 from .stages.plan import Ranges, needed_files
 from .stages.stage import Artifact, Chain
@@ -72,7 +73,8 @@ def preview_job(given: Path | Mapping[str, Any], data: Any, rows: int | None) ->
         job, function = checked.traced(warn)
         job, known = with_known_values(job, None, chain)
         job = _for_first_rows(job, rows)
-        first = read_first_rows(job.rows, data, chain.work.root)
+        first = read_first_rows(job, data, chain.work.root)
+        job = replace(job, rows=first.ranges.settled.applied_to(job.rows))
 
         ranges, tables = chain.given("ranges", first.ranges), lookup_files(job, chain.work.output)
         analyze = _analysis(function, chain.work.output, scratch)
@@ -197,7 +199,9 @@ def _cells(feature: Feature) -> Any:
 
 
 def _as_text(value: Any) -> Any:
-    return as_text(value) if isinstance(value, bytes) else list(map(_as_text, value))
+    if value is None or isinstance(value, bytes):
+        return value if value is None else as_text(value)
+    return list(map(_as_text, value))
 
 
 @dataclass(frozen=True)
@@ -212,7 +216,8 @@ class FirstRows:
     """In data from Python, each row's."""
 
 
-def read_first_rows(settings: RowSettings, data: Any, folder: Location) -> FirstRows:
+def read_first_rows(job: Job, data: Any, folder: Location) -> FirstRows:
+    settings = job.rows
     assert settings.first_rows
     tries = _in_files(settings, folder) if data is None else _in_memory(data, settings, folder)
     for scale, (found, planned, has_more) in zip(_SCALES, tries, strict=True):
@@ -224,11 +229,12 @@ def read_first_rows(settings: RowSettings, data: Any, folder: Location) -> First
                 raise
             continue
         parts = [part for own in by_range for part in own]
-        batches = list(read_batches(parts, settings, ledger := Ledger()))
+        settled = settle(by_range, settings, job.op_columns)
+        batches = list(read_batches(parts, settled.applied_to(settings), ledger := Ledger()))
         wanted = settings.first_rows * len({file.file.split for file in planned})
         if is_last or sum(map(len, batches)) >= wanted:
             break
-    ranges = Ranges(**vars(overview), parts=Artifact(folder / "parts"))
+    ranges = Ranges.of(overview, Artifact(folder / "parts"), settled)
     ranges.parts.save([parts])
     _check_train(batches, ledger, (ranges.train_files or [memory.NAME])[0])
     return FirstRows(ranges, ledger, *_in_order(batches))

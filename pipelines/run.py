@@ -43,12 +43,11 @@ def add_stages(
 ) -> None:
     job, known = with_known_values(job, earlier, chain)
     rows = job.rows
-    ranges = chain.add(Plan(files, rows.reading, rows.where))
+    ranges = chain.add(Plan(files, rows.reading, rows.where, (rows, job.op_columns)))
     summaries, fit, saved = add_fitting(chain, job, ranges, known, function, analyze, side_tables)
     save_graph = SaveGraph(
         ranges=ranges,
         fit=fit,
-        schema=job.schema,
         features=job.features,
         roles=Roles(job.labels, job.weight, job.keys),
         lookups={name: table.step for name, table in job.lookups.items()},
@@ -66,7 +65,7 @@ def add_stages(
         fit=fit,
         graph=graph,
         pieces=pieces,
-        shards=add_shards(chain, pieces, job.output, rows.splits.seed),
+        shards=add_shards(chain, pieces, job.output, rows),
         document=job.document,
         settings=job.output,
         thresholds=job.drift,

@@ -1,7 +1,7 @@
 """Warnings from samples of the written rows.
 
-They find copies of train's rows in other splits, a label that train is sorted by, and a feature
-that gives the label away.
+They find copies of train's rows in splits that the job assigns, and a feature that gives the label
+away.
 """
 
 from __future__ import annotations
@@ -15,7 +15,6 @@ import pyarrow as pa
 
 from ..columns.arrays import is_list, plain
 from ..columns.hashing import hash_rows
-from ..columns.tfrecord import Field
 from ..runtime.batch import Batch
 from ..schemas.errors import listed, quoted
 from ..schemas.job import RowSettings
@@ -28,9 +27,6 @@ _LEAST_SHARE, _LEAST_ROWS = 0.03, 5
 _TIMES_CHANCE = 5
 _FEW_COPIES = 5.5
 _LABEL_ROWS = 4096
-_MOST_TURNS = 0.01
-_UNEVEN, _UNEVEN_IF_SORTED = 0.1, 0.005
-"""Shares of a label's variance that lie between one buffer's worth of rows and the others."""
 _MOST_BINS = 10
 _LEAKING_SHARE = 0.1
 """A column that explains more of a label's variance gives the label away."""
@@ -43,26 +39,24 @@ class LeakageCollector:
         self, rows: RowSettings, labels: Mapping[str, FeatureSpec], by_split: Counter[str]
     ) -> None:
         self._all_rows, self._train_rows = by_split.total(), by_split[TRAIN]
-        self._labels = {n: spec.columns for n, spec in labels.items() if spec.layout == "dense"}
+        self._labels = {n: spec.columns for n, spec in labels.items()}
         splits = rows.splits
         self._has_images = rows.reading.has_images
         # Copies of an image are in files of different names.
         unlike = (splits.column, "path" if self._has_images else None)
         may_cross = self._train_rows < self._all_rows and not (splits.by or splits.time)
+        may_cross &= self._has_images or not splits.fractions
         self._compared = [name for name in rows.schema if may_cross and name not in unlike]
 
-    def add(
-        self, samples: LeakageSamples, batch: Batch, fields: Mapping[str, Mapping[str, Field]]
-    ) -> None:
+    def add(self, samples: LeakageSamples, batch: Batch, numbers: Mapping[str, np.ndarray]) -> None:
+        """`numbers` has one for each row and label, in a batch of train."""
         if columns := [batch.columns[name] for name in self._compared]:
-            hashes = batch.key_hashes
-            if hashes is None or self._has_images:
-                hashes = hash_rows(map(plain, columns), len(batch), 0)
+            hashes = hash_rows(map(plain, columns), len(batch), 0)
             split = str(batch.split)
             samples.hashed.append(HashedRows.sampled(split, columns, hashes, self._all_rows))
         for name, made_from in self._labels.items() if batch.split == TRAIN else ():
             own = {column: plain(batch.columns[column]) for column in made_from}
-            label = LabelBatch.of(fields[name][name], own, len(batch), self._train_rows)
+            label = LabelBatch.of(numbers[name], own, self._train_rows)
             samples.labels.setdefault(name, []).append(label)
 
 
@@ -82,12 +76,9 @@ class LeakageSamples:
                 whole.labels.setdefault(name, []).extend(batches)
         return whole
 
-    def warnings(self, manifest: Manifest, is_shuffled: bool) -> Iterator[str]:
+    def warnings(self, manifest: Manifest) -> Iterator[str]:
         yield from leak_warnings(manifest, self.labels)
-        by_hash = "fractions" in (manifest.job.get("splits") or {})
-        yield from overlap_warnings(self.hashed, manifest.rows.written, by_hash)
-        if not (is_shuffled or manifest.applied):
-            yield from order_warnings(manifest, self.labels)
+        yield from overlap_warnings(self.hashed, manifest.rows.written)
 
 
 @dataclass(frozen=True)
@@ -124,8 +115,7 @@ def _share(all_rows: int) -> float:
     return min(1, _HASHED_ROWS / max(all_rows, 1))
 
 
-def overlap_warnings(parts: Sequence[HashedRows], all_rows: int, by_hash: bool) -> Iterator[str]:
-    """`by_hash`: whether splits.fractions divides the rows."""
+def overlap_warnings(parts: Sequence[HashedRows], all_rows: int) -> Iterator[str]:
     names = dict.fromkeys(part.split for part in parts)
     splits = {name: HashedRows.joined([p for p in parts if p.split == name]) for name in names}
     if (train := splits.pop(TRAIN, None)) is None or train.cells.shape[1] < 2:
@@ -136,12 +126,10 @@ def overlap_warnings(parts: Sequence[HashedRows], all_rows: int, by_hash: bool) 
             continue
         share = rows.counts[is_copy].sum() / rows.counts.sum()
         if share > max(_LEAST_SHARE, _TIMES_CHANCE * _by_chance(train) / _share(all_rows)):
-            fix = "To keep copies together, list every column in splits.by, or remove"
             yield (
                 f"{'About ' * (_share(all_rows) < 1)}{share:.0%} of the rows of split "
                 f"{quoted(name)} are also in train, identical in every column, so a score on it "
-                f"will look too good. {fix if by_hash else 'Change `splits`, or remove'} the "
-                "duplicates."
+                "will look too good. Change `splits`, or remove the duplicates."
             )
 
 
@@ -162,53 +150,19 @@ def _by_chance(train: HashedRows) -> float:
 
 @dataclass(frozen=True)
 class LabelBatch:
-    """One label in a batch of train, as a number for each row."""
+    """A sample of one label in a batch of train, as a number for each row."""
 
-    rows: int
-    mean: float
-    variance: float
-    rises: int
-    falls: int
     sample: np.ndarray
     columns: dict[str, pa.Array]
     """Those that it is made from, in the sample's rows."""
 
     @classmethod
     def of(
-        cls, field: Field, columns: Mapping[str, pa.Array], rows: int, train_rows: int
+        cls, numbers: np.ndarray, columns: Mapping[str, pa.Array], train_rows: int
     ) -> LabelBatch:
-        values = field.values
-        if not isinstance(values, np.ndarray):
-            values = hash_rows([values], len(values), 0) / 2.0**64
-        values = values.reshape(rows, -1)
-        numbers = np.einsum("ij,j->i", values, np.arange(1.0, values.shape[1] + 1))
-        steps, picked = np.diff(numbers), np.arange(0, rows, -(-train_rows // _LABEL_ROWS))
+        picked = np.arange(0, len(numbers), -(-train_rows // _LABEL_ROWS))
         sampled = {name: c.take(picked) for name, c in columns.items() if len(columns) > 1}
-        turns = int((steps > 0).sum()), int((steps < 0).sum())
-        return cls(rows, numbers.mean(), numbers.var(), *turns, numbers[picked], sampled)
-
-
-def order_warnings(manifest: Manifest, labels: Mapping[str, Sequence[LabelBatch]]) -> Iterator[str]:
-    """For records that are in the order of the input."""
-    for name, batches in labels.items():
-        rows, means, variances, rises, falls = np.array(
-            [(b.rows, b.mean, b.variance, b.rises, b.falls) for b in batches]
-        ).T
-        total, buffer = rows.sum(), manifest.shuffle_buffer(TRAIN)
-        turns, mean = min(rises.sum(), falls.sum()), np.average(means, weights=rows)
-        if total <= buffer or turns > _MOST_TURNS * total:
-            continue
-        windows = ((rows.cumsum() - rows / 2) / total * np.ceil(total / buffer)).astype(int)
-        offsets = np.bincount(windows, rows * (means - mean))
-        between = (offsets**2 / np.maximum(np.bincount(windows, rows), 1)).sum()
-        whole = (rows * (variances + (means - mean) ** 2)).sum()
-        is_constant = np.allclose(means, mean, 1e-12, 0)
-        if not is_constant and between > (_UNEVEN if turns else _UNEVEN_IF_SORTED) * whole:
-            yield (
-                f"Train is sorted by its label {quoted(name)}, and its {total:,.0f} rows are "
-                f"more than the loader's shuffle buffer of {buffer:,}, so batches will not mix "
-                "its values. Set output.shuffle: true."
-            )
+        return cls(numbers[picked], sampled)
 
 
 def leak_warnings(manifest: Manifest, labels: Mapping[str, Sequence[LabelBatch]]) -> Iterator[str]:

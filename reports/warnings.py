@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from ..schemas.errors import quoted
 from ..schemas.manifest import Manifest
 from ..schemas.settings import TRAIN, DriftThresholds
@@ -12,8 +10,6 @@ from .drift import describe, measure_drift
 from .statistics import CATEGORY, NUMBER, Profile, Statistics
 
 _HIGH_OOV = 0.2
-_LEAST_FLOAT32_STEPS = 1000
-_WEEKS_INTO_1970, _MOST_IN_1970 = 7 * 7 * 86_400, 0.05
 
 
 def find_warnings(
@@ -26,7 +22,6 @@ def find_warnings(
             if not split.rows
         ),
         *_columns(manifest, statistics),
-        *_epoch_units(manifest, statistics),
         *_unknown_keys(manifest, statistics),
         *_splits(manifest, statistics, thresholds.ignoring(manifest.key_columns)),
     ]
@@ -53,46 +48,10 @@ def _columns(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
         elif _is_constant(profile) and profile["rows"] > 1:
             gaps = ", where it is not missing" if profile["missing"] else ""
             yield f"{column} is constant in {where}{gaps}."
-        if not profile["count"] or not kind.is_number:
-            continue
-        largest = _largest(profile)
-        if kind.base == "float" and largest > 2**24:
-            step = float(np.spacing(np.float32(largest)))
-            if profile["max"] - profile["min"] < _LEAST_FLOAT32_STEPS * step:
-                yield (
-                    f"{column} varies too little for float32 to hold at {largest:.3g}. "
-                    "Declare it as int or timestamp."
-                )
-        elif kind.base == "int" and not kind.is_required and largest > 2**53:
+        elif kind.base == "int" and not kind.is_required and _largest(profile) >= 2**53:
             yield (
-                f"{column} has ints above 2^53, which serving_default rounds to float64. "
-                "Declare it as string, or use serve_examples."
-            )
-
-
-def _epoch_units(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
-    """A time of our days, read in too short a unit, lands in the first weeks of 1970."""
-    for name, column in manifest.columns.items():
-        if column.spelling.epoch_unit is None:
-            continue
-        profiles = [split[name] for split in statistics.columns.values() if name in split]
-        times, rows = (
-            np.concatenate([[], *(profile.get(key, []) for profile in profiles)])
-            for key in ("values", "weights")
-        )
-        if len(times) and 19_000_101 <= times.min() <= times.max() <= 20_991_231:
-            yield (
-                f"Column {quoted(name)} has only numbers like {times[0]:.0f}, which are read as "
-                "seconds into 1970. If they are dates, store them as dates or as text."
-            )
-        if column.spelling.epoch_unit == "s":
-            continue
-        early = rows[(times > 0) & (times < _WEEKS_INTO_1970)].sum()
-        if early > _MOST_IN_1970 * rows.sum():
-            yield (
-                f"Column {quoted(name)} has {early / rows.sum():.0%} of its times in early 1970, "
-                "as if some were in a longer unit. A column has one unit: convert them, or set "
-                "source.epoch_unit."
+                f"{column} has ints from 2^53 on, which serving_default refuses, as it takes the "
+                "column as float64. Declare it as string, or use serve_text."
             )
 
 

@@ -31,8 +31,6 @@ class Batch:
     """That index of the first row of each part that was read into it, and then their number."""
     fold_hashes: np.ndarray | None = None
     """For rows of train, if an op needs their folds."""
-    key_hashes: np.ndarray | None = None
-    """The hashes that picked the rows' split, if any did."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -45,9 +43,8 @@ class Batch:
         else:
             indexes = pa.array(np.flatnonzero(which) if which.dtype == bool else which)
             columns = {name: array.take(indexes) for name, array in self.columns.items()}
-        folds, keys = (None if h is None else h[which] for h in (self.fold_hashes, self.key_hashes))
-        rows = self.rows[which]
-        return replace(self, columns=columns, rows=rows, fold_hashes=folds, key_hashes=keys)
+        folds = None if self.fold_hashes is None else self.fold_hashes[which]
+        return replace(self, columns=columns, rows=self.rows[which], fold_hashes=folds)
 
     @property
     def bounds(self) -> np.ndarray:

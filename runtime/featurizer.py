@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..columns.arrays import Distinct, any_item, is_encoded, plain
+from ..columns.arrays import Distinct, any_item, is_encoded, offsets_of, plain, to_bool_array
 from ..columns.tfrecord import Field
 from ..schemas.errors import JobError, quoted
 from ..schemas.lazy import Tensor, tf
@@ -37,6 +37,8 @@ class Computed:
     """The features that have a row's out-of-fold value."""
     distinct: dict[str, Distinct] = field(default_factory=dict)
     """For a feature that was computed on the distinct values of its column, those."""
+    present: dict[str, np.ndarray] = field(default_factory=dict)
+    """For an optional key, which of its outputs are values."""
     _fields: dict[str, dict[str, Field]] = field(default_factory=dict)
 
     def fields(self, name: str, start: int, end: int) -> dict[str, Field]:
@@ -45,6 +47,9 @@ class Computed:
         if name not in self._fields:
             count = len(distinct.values) if distinct else self.rows
             self._fields |= to_fields(self.outputs, {name: self.graph.features[name]}, count)
+            if (present := self.present.get(name)) is not None:
+                values = self._fields[name][name].values.take(np.flatnonzero(present))
+                self._fields[name][name] = Field(values, offsets_of(present), optional=True)
         return {
             key: own.take(distinct.indexes[start:end]) if distinct else own.slice(start, end)
             for key, own in self._fields[name].items()
@@ -64,6 +69,8 @@ class Computed:
     def by_row(self, name: str) -> Any:
         """The same, but each row has its own size, with none of its batch's padding."""
         spec, values = self.graph.features[name], self.as_batch(name)
+        if spec.optional:
+            return np.where(self.present[name], values, None)
         if None not in spec.shape or spec.layout not in ("image", "sparse"):
             return values
         if spec.layout == "image":
@@ -159,6 +166,8 @@ class Featurizer:
             spec = graph.features[name]
             if own := distinct.get(spec.columns[0]) if spec.columns else None:
                 result.distinct[name] = own
+            if spec.optional:
+                result.present[name] = to_bool_array(given[spec.columns[0]].is_valid())
             _check_row_count(name, spec, outputs[name], len(own.values) if own else rows)
         return result
 

@@ -59,6 +59,8 @@ class Ledger:
     checksums: Counter[tuple[str, str | None]] = field(default_factory=Counter)
     """Of the good rows' values, by file and split. They add up, however tasks divide the file."""
     row_warnings: dict[str, RowWarning] = field(default_factory=dict)
+    where_values: set[tuple[str, str]] = field(default_factory=set)
+    """Of the texts that `where` may have meant, those that a column has, after its name."""
 
     def __getstate__(self) -> dict[str, Any]:
         """Rejects wait in the workspace for Write, and pickle is quicker with a list per field."""
@@ -96,6 +98,7 @@ class Ledger:
         self.filtered += other.filtered
         self.reasons += other.reasons
         self.checksums.update(other.checksums)
+        self.where_values |= other.where_values
         self.warn(other.row_warnings.values())
         self.rejects += other.rejects
         if not self.keeps_all:

@@ -100,7 +100,9 @@ class LoadedOutput:
                 values = values.tolist()
             elif layout == "sparse":
                 values = [row.tolist() for row in values]
-            columns.append([key.decode() for key in values] if name in text_keys else values)
+            columns.append(
+                [key and key.decode() for key in values] if name in text_keys else values
+            )
         return (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
 
 

@@ -25,8 +25,9 @@ from ..transforms.expressions import ColumnEvaluator
 from .batch import Batch
 from .images import are_paths, with_images
 from .ledger import BAD_KEY, WRONG_COLUMN, WRONG_TYPE, Ledger, Reject
-from .row_warnings import row_warnings, where_warnings
-from .splitting import assign, fold_hashes, key_hashes
+from .row_warnings import row_warnings, where_values
+from .splitting import assign, fold_hashes
+from .time_checks import check_times
 from .typed_rows import Fault, typed_columns
 
 
@@ -38,7 +39,7 @@ def read_batches(
     A batch may have the rows of many small parts.
     """
     wanted = (part for part in parts if only is None or part.file.split in (None, only))
-    for bundle, good in _first_good_rows(wanted, settings, ledger):
+    for bundle, good in first_good_rows(wanted, settings, ledger):
         for batch in _batches(bundle, good, settings, ledger, only):
             sums = checksums(batch.columns.values(), batch.bounds)
             for part, checksum in zip(bundle.parts, sums, strict=True):
@@ -52,7 +53,7 @@ def good_batches(rows: Rows, part: Part, settings: RowSettings, ledger: Ledger) 
     return _batches(bundle, _good_rows(bundle, settings, ledger), settings, ledger, None)
 
 
-def _first_good_rows(
+def first_good_rows(
     parts: Iterable[Part], settings: RowSettings, ledger: Ledger
 ) -> Iterator[tuple[Bundle, Batch]]:
     """All of them, unless the settings have `first_rows`."""
@@ -75,6 +76,7 @@ def _batches(
         if kind.base == "image"
     }
     ledger.warn(row_warnings(good, bundle, settings.reading))
+    ledger.warn(check_times(good, bundle, settings.reading))
     for batch in _by_split(good, settings):
         if only in (None, batch.split):
             yield from (
@@ -107,7 +109,7 @@ def _good_rows(bundle: Bundle, settings: RowSettings, ledger: Ledger) -> Batch:
         if fault.column and fault.kind in (WRONG_TYPE, BAD_KEY):
             wrong[fault.column] = fault.rows | wrong.get(fault.column, False)
     batch = Batch(columns, np.arange(rows.count), split, origin, rows.cells, bundle.bounds)
-    ledger.warn(where_warnings(settings.where, batch))
+    ledger.where_values |= where_values(settings.where, batch)
     left_out = ~may_pass(settings.where, columns, wrong, rows.count)
     if left_out.any():
         ledger.filtered.update(_split_names(batch[left_out], settings))
@@ -127,7 +129,7 @@ def _split_faults(batch: Batch, settings: RowSettings) -> list[Fault]:
     if name is None:
         return []
     column = combine_chunks(batch.columns[name])
-    names, codes = assign(settings.splits, batch.columns, len(batch))
+    names, codes = assign(settings, batch.columns, batch.bounds)
     is_usable = np.array([split is not None and is_split_name(split) for split in names])
 
     def reason(row: int) -> str:
@@ -144,7 +146,7 @@ def _split_faults(batch: Batch, settings: RowSettings) -> list[Fault]:
 def _split_names(batch: Batch, settings: RowSettings) -> list[str | None]:
     if batch.split is not None:
         return [batch.split] * len(batch)
-    names, codes = assign(settings.splits, batch.columns, len(batch), bounds=batch.bounds)
+    names, codes = assign(settings, batch.columns, batch.bounds)
     return np.array(names, object)[codes].tolist()
 
 
@@ -152,14 +154,12 @@ def _by_split(batch: Batch, settings: RowSettings) -> Iterator[Batch]:
     if not len(batch):
         return
     splits, hashes = settings.splits, None
-    needs_folds = settings.has_folds and batch.split in (None, TRAIN)
-    if needs_folds or splits.fractions:
-        batch = replace(batch, key_hashes=(keys := key_hashes(splits, batch.columns, len(batch))))
-        hashes = fold_hashes(splits, keys, batch.bounds) if needs_folds else None
+    if settings.has_folds and batch.split in (None, TRAIN):
+        hashes = fold_hashes(splits, batch.columns, settings.targets, batch.bounds)
     if batch.split is not None:
         yield replace(batch, fold_hashes=hashes)
         return
-    names, codes = assign(splits, batch.columns, len(batch), batch.key_hashes, batch.bounds)
+    names, codes = assign(settings, batch.columns, batch.bounds)
     if len(names) > MAX_SPLITS + 1:
         raise too_many_splits(settings)
     for code in np.unique(codes).tolist():

@@ -33,6 +33,8 @@ MOST_PADDED = 1 << 20
 """A batch's rows times its longest list or text. A request is padded, and a model may pad too."""
 ROUNDED_FROM = 2**53
 """A float64 of this size may be another int, rounded."""
+EXACT_SUFFIX = "$text"
+"""A tf.Example holds only float32. Under this name, it may have a column's numbers as text too."""
 Request = dict[str, np.ndarray]
 
 
@@ -100,7 +102,9 @@ def spelled(values: pa.Array, kind: ValueType, spelling: Spelling) -> pa.Array:
         return pa.LargeListArray.from_arrays(offsets, items)
     if not kind.is_number:
         return values
-    as_type = {"timestamp": pa.timestamp("s"), "bool": pa.bool_()}.get(kind.base, values.type)
+    as_type = {"timestamp": pa.timestamp("s", "UTC"), "bool": pa.bool_()}.get(
+        kind.base, values.type
+    )
     return pc.replace_substring(values.cast(as_type).cast(pa.large_string()), ".", spelling.decimal)
 
 
@@ -116,7 +120,7 @@ def _made_up(column: ColumnSpec, height: int, width: int) -> pa.Array:
         Image.new("RGB", (width, height)).save(file := io.BytesIO(), "PNG")
         return pa.array([file.getvalue()], pa.large_binary())
     candidates = (str(n).encode() if kind.is_text else n for n in itertools.count(1))
-    value: Any = next(v for v in candidates if v not in listed_values(kind.base, column.spelling))
+    value: Any = next(v for v in candidates if v not in listed_values(kind, column.spelling))
     for _ in range(kind.depth):
         value = [value]
     return pa.array([value], arrow_type(kind))
@@ -150,6 +154,9 @@ def _examples(arrays: Mapping[str, pa.Array], columns: Mapping[str, ColumnSpec])
             key, offsets = name + RAGGED_VALUES, inner[offsets]
         if values.null_count:
             offsets, values = offsets_of(to_bool_array(values.is_valid())), values.drop_null()
+        if kind.wide:
+            text = values.cast(pa.large_string()).cast(pa.large_binary())
+            fields[name + EXACT_SUFFIX], values = Field(text, offsets), values.cast("float", False)
         flat = values.to_numpy() if kind.is_number else values.cast(pa.large_binary())
         fields[key] = Field(flat, offsets)
     return serialized_examples(fields, len(next(iter(arrays.values()))))

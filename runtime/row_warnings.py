@@ -1,22 +1,20 @@
 """Rows that read without an error, but may not mean what they seem to."""
 
 import re
-import time
 from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..columns.arrays import to_bool_array
-from ..columns.coerce import as_written
 from ..schemas.conditions import Condition
-from ..schemas.errors import argument, quoted, warn
+from ..schemas.errors import DataError, argument, quoted, warn
 from ..schemas.job import ReadSettings
-from ..sources.base import Rows, RowWarning
+from ..sources.base import RowWarning
 from ..sources.common.bundles import Bundle
 from ..sources.registry import formats
 from .batch import Batch
+from .ledger import Ledger
 
 _TOTAL = re.compile(
     r"""(?i)(^|[,;|\t])[ "']*((grand |sub-?)?totals?|sum|summe|gesamt|totale|totaal|suma|итого|"""
@@ -27,7 +25,6 @@ _NO_WHERE = 'source={"where": None}'
 _ROWS_ABOVE = 200
 _LEAST_LINES_ABOVE = 3
 _LEAST_ROWS_TO_ADD = 4
-_TWO_DIGIT_YEAR = r"(?i)^\s*([a-z]+\.?,? )?(\d\d?|[a-z]+)[a-z]*[-/., ]+\w+[-/., ]+\d\d($|[t ,])"
 
 
 def row_warnings(batch: Batch, bundle: Bundle, settings: ReadSettings) -> Iterator[RowWarning]:
@@ -35,8 +32,6 @@ def row_warnings(batch: Batch, bundle: Bundle, settings: ReadSettings) -> Iterat
     yield from bundle.rows.row_warnings
     if not len(batch):
         return
-    if settings.source.latest_year is None:
-        yield from _future_years(batch, bundle.rows, settings)
     is_table = formats()[bundle.parts[0].file.format].has_text_numbers
     if is_table and any(part.is_last for part in bundle.parts):
         about = "at the end of a file, with the look of a total"
@@ -46,19 +41,36 @@ def row_warnings(batch: Batch, bundle: Bundle, settings: ReadSettings) -> Iterat
         )
 
 
-def where_warnings(conditions: Iterable[Condition], batch: Batch) -> Iterator[RowWarning]:
-    """`city != Seoul, Busan` names one city. It was meant as two if the data has both instead."""
+def _pieces(conditions: Iterable[Condition]) -> Iterator[tuple[str, str, list[str]]]:
+    """Each unquoted text that may be meant as several: its column, itself, and those."""
     for name, value in (pair for condition in conditions for pair in condition.unquoted):
         pieces = _BETWEEN_VALUES.split(value) if _BETWEEN_VALUES.search(value) else value.split()
-        if len(pieces) < 2 or (column := batch.columns.get(name)) is None:
-            continue
-        texts = pa.array([value, *pieces]).cast(column.type)
-        rows = np.flatnonzero(to_bool_array(pc.is_in(column, texts)))
-        has_whole, *has_pieces = to_bool_array(pc.is_in(texts, column.take(rows)))
-        if all(has_pieces) and not has_whole:
-            about = f"with a part of {quoted(value)}, which source.where takes for one value"
-            fix = "For several, write `in [a, b]` or `not in [a, b]`. For one, use quotes."
-            yield RowWarning(about, len(rows), batch.place(int(rows[0])), fix)
+        if len(pieces) > 1:
+            yield name, value, pieces
+
+
+def where_values(conditions: Iterable[Condition], batch: Batch) -> set[tuple[str, str]]:
+    """For `check_where_values`."""
+    found = set()
+    for name, value, pieces in _pieces(conditions):
+        if (column := batch.columns.get(name)) is not None:
+            texts = pa.array([value, *pieces])
+            cells = column.filter(pc.is_in(column, texts.cast(column.type))).unique()
+            found |= {(name, text) for text in cells.cast(texts.type).tolist()}
+    return found
+
+
+def check_where_values(conditions: Iterable[Condition], ledger: Ledger) -> None:
+    """`city != Seoul, Busan` names one city. It was meant as two if the data has those instead."""
+    for name, value, pieces in _pieces(conditions):
+        has_pieces = [(name, piece) in ledger.where_values for piece in pieces]
+        is_several = all(has_pieces) or (any(has_pieces) and _BETWEEN_VALUES.search(value))
+        if is_several and (name, value) not in ledger.where_values:
+            raise DataError(
+                f"source.where takes {quoted(value)} for one value. Column {quoted(name)} never "
+                f"has it, but has {quoted(pieces[has_pieces.index(True)])}. For several values, "
+                "write `in [a, b]` or `not in [a, b]`. For one, put it in quotes."
+            )
 
 
 def warn_of_absent_columns(where: Iterable[Condition], present: Collection[str]) -> None:
@@ -68,27 +80,6 @@ def warn_of_absent_columns(where: Iterable[Condition], present: Collection[str])
             f"The new data starts without the column {quoted(name)}, so source.where drops no row "
             f"for its value. Add the column, or give {argument('--source where=null', _NO_WHERE)}."
         )
-
-
-def _future_years(batch: Batch, rows: Rows, settings: ReadSettings) -> Iterator[RowWarning]:
-    """A year of two digits is taken for one up to 2068, which suits no date of birth."""
-    for name, kind in settings.schema.items():
-        if kind.base != "timestamp" or kind.depth:
-            continue
-        late = np.flatnonzero(to_bool_array(pc.greater(batch.columns[name], int(time.time()))))
-        if not len(late):
-            continue
-        cells = as_written(rows.cells(batch.rows[late])[name], kind)
-        short = np.flatnonzero(to_bool_array(pc.match_substring_regex(cells, _TWO_DIGIT_YEAR)))
-        if len(short):
-            first = int(late[short[0]])
-            year = time.gmtime(batch.columns[name][first].as_py()).tm_year
-            about = f"with a date in the future in column {quoted(name)}, from a two-digit year"
-            fix = (
-                f"{quoted(cells[short[0]].as_py())} is read as {year}. Set source.latest_year to "
-                "the latest year that a date can have."
-            )
-            yield RowWarning(about, len(short), batch.place(first), fix)
 
 
 def _totals(batch: Batch, bundle: Bundle, settings: ReadSettings) -> Iterator[int]:

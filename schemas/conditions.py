@@ -43,8 +43,10 @@ class Condition:
     """Each text with no quotes, after the column that it is compared with."""
 
 
-def parse_condition(text: str, schema: Mapping[str, ValueType]) -> Condition:
-    parser = _Parser(text.strip(), schema)
+def parse_condition(
+    text: str, schema: Mapping[str, ValueType], timezone: str | None = None
+) -> Condition:
+    parser = _Parser(text.strip(), schema, timezone)
     tree = parser.joined("or", 0, False)
     if rest := parser.rest.strip():
         raise InvalidSetting(f"{quoted(text)}: {quoted(rest)} can't follow a bracket. {_JOIN_FIX}")
@@ -52,8 +54,9 @@ def parse_condition(text: str, schema: Mapping[str, ValueType]) -> Condition:
 
 
 class _Parser:
-    def __init__(self, text: str, schema: Mapping[str, ValueType]) -> None:
+    def __init__(self, text: str, schema: Mapping[str, ValueType], timezone: str | None) -> None:
         self._text = text
+        self._timezone = timezone
         self._schema = schema
         self._position = 0
         self._open_brackets = 0
@@ -126,7 +129,7 @@ class _Parser:
         if problem := _stray_syntax(operand, is_list=operator.endswith("in")):
             raise InvalidSetting(f"{quoted(text)}: {problem}. If it is all one value, use quotes.")
         texts = _items(operand[1:-1]) if operator.endswith("in") else [operand]
-        values = [_operand(item.strip(), column, kind) for item in texts]
+        values = [_operand(item.strip(), column, kind, self._timezone) for item in texts]
         self.unquoted += [(column, v) for v, t in zip(values, texts, strict=True) if v == t.strip()]
         base = "float" if float in map(type, values) else kind.base
         constants = [Node(CONSTANT, base, value=value) for value in values]
@@ -195,13 +198,13 @@ def _unquoted(text: str) -> str:
     return text[1:-1] if re.fullmatch(_QUOTED, text) else text
 
 
-def _operand(written: str, column: str, kind: ValueType) -> Any:
+def _operand(written: str, column: str, kind: ValueType, timezone: str | None) -> Any:
     if re.match(r"""".|'[^']*'\s""", text := _unquoted(written)) and text == written:
         raise InvalidSetting(f"{quoted(written)} is only partly in quotes. Close them. {_JOIN_FIX}")
     if kind.is_text:
         return text
     if kind.base == "timestamp":
-        return epoch_seconds(text)
+        return epoch_seconds(text, timezone)
     try:
         if kind.base == "bool":
             return {"true": 1, "false": 0, "1": 1, "0": 0}[text.lower()]

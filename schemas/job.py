@@ -1,12 +1,12 @@
 """A job, which is the checked form of a job file, and the parts of it that stages get."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from .conditions import Condition
-from .graph import Step
+from .graph import Step, walk
 from .settings import DriftThresholds, Limits, OutputSettings, Source, Splits
 from .spelling import Spelling
 from .value_type import ValueType
@@ -29,6 +29,8 @@ class ReadSettings:
     """For new data, which may use these too: each column's name in the signatures."""
     unread: frozenset[str] = frozenset()
     """The job's columns that `schema` has been narrowed from."""
+    zoned: dict[str, str] = field(default_factory=dict)
+    """Without source.timezone, the columns whose times an op moves to a zone, and that zone."""
 
     @property
     def image_column(self) -> str | None:
@@ -48,6 +50,11 @@ class ReadSettings:
         unread = self.unread.union(self.schema).difference(schema)
         return replace(self, schema=dict(schema), unread=unread)
 
+    def widened(self, names: Collection[str]) -> Self:
+        """With these float columns as float64."""
+        wide = {name: replace(self.schema[name], wide=True) for name in names}
+        return replace(self, schema=self.schema | wide)
+
     def with_source(self, **changes: Any) -> Self:
         return replace(self, source=replace(self.source, **changes))
 
@@ -61,14 +68,20 @@ class RowSettings:
     splits: Splits = Splits()
     place: str = "job"
     """Where `splits` stands in the job file."""
-    has_folds: bool = False
-    """Whether an op needs the fold of each row of train."""
+    targets: frozenset[str] = frozenset()
+    """The columns of the targets that ops are fitted on. They need each train row's fold."""
+    parts_repeat: bool = False
+    """Whether spreading equal rows within each part would leave most of them together."""
     first_rows: int | None = None
     """For `preview`: a range ends after this many good rows, or this many of each split's files."""
 
     @property
     def schema(self) -> dict[str, ValueType]:
         return self.reading.schema
+
+    @property
+    def has_folds(self) -> bool:
+        return bool(self.targets)
 
 
 @dataclass(frozen=True)
@@ -118,6 +131,14 @@ class Job:
     @property
     def schema(self) -> dict[str, ValueType]:
         return self.rows.schema
+
+    @property
+    def op_columns(self) -> list[str]:
+        """Those that the features read themselves, and not through the preprocessing_fn."""
+        read = {
+            name for step in walk(self.features.values(), targets=True) for name in step.sources
+        }
+        return [name for name in self.schema if name in read]
 
     @property
     def label_steps(self) -> dict[str, Step]:

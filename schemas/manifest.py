@@ -87,6 +87,8 @@ class FeatureSpec:
     ops: tuple[FittedOp, ...] = ()
     is_utf8: bool = False
     """Whether its strings are sure to be text: not made from bytes, nor by users' code."""
+    optional: bool = False
+    """Whether it is a key that a record may lack. In a tensor, that is 0 or empty text."""
 
     @property
     def width(self) -> int:
@@ -290,11 +292,7 @@ class Manifest:
         """How many records, or windows of them, the loader shuffles among by default."""
         info = self.split(split)
         size = sum(shard.bytes for shard in info.shards) / info.rows
-        size *= 1 if self.compression == "none" else 4
-        if self.format == "parquet":  # whose encodings can shrink a vector to almost nothing
-            specs = self.features.values()
-            size = max(size, sum(s.width * (1 if s.layout == "image" else 4) for s in specs))
-        return max(1, min(_SHUFFLE_ROWS, int(_SHUFFLE_BYTES / (size * window))))
+        return shuffle_buffer(size, self.compression, self.format, self.features.values(), window)
 
     def with_fit_id(self, code_digest: str | None) -> Self:
         """The id is a hash of all that turns a raw value into a feature, and of nothing else.
@@ -314,6 +312,7 @@ class Manifest:
             for column in (self.columns[column] for column in spec.columns):
                 spelling = column.spelling
                 parts.append([column.type, spelling.trim, sorted(spelling.missing_values)])
+                parts += filter(None, [spelling.timezone])
             for op in spec.ops:
                 fitted = {
                     k: assets.get(v, v) if type(v) is str else v for k, v in op.fitted.items()
@@ -326,6 +325,20 @@ class Manifest:
         firsts = (group.names[0] for group in self.file_groups)
         data = dataclasses.asdict(self) | {"detected": {n: self.detected[n] for n in firsts}}
         return (json.dumps(data, indent=1, ensure_ascii=False) + "\n").encode()
+
+
+def shuffle_buffer(
+    stored_bytes: float,
+    compression: Compression,
+    format: OutputFormat,
+    features: Iterable[FeatureSpec],
+    window: int = 1,
+) -> int:
+    """For records that take so many bytes in their shard."""
+    size = stored_bytes * (1 if compression == "none" else 4)
+    if format == "parquet":  # whose encodings can shrink a vector to almost nothing
+        size = max(size, sum(s.width * (1 if s.layout == "image" else 4) for s in features))
+    return max(1, min(_SHUFFLE_ROWS, int(_SHUFFLE_BYTES / (size * window))))
 
 
 def parse_manifest(text: bytes, place: str) -> Manifest:

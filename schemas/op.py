@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from .errors import JobError, brief
 from .options import Options, key_of
+from .settings import Source, Splits
 from .value_type import ValueType
 
 if TYPE_CHECKING:
@@ -58,8 +59,8 @@ class Op(Options):
     """A fill changes nothing but missing values. A value is, say, an id of its own, or a mean."""
     gap_fix: ClassVar[str | None] = None
     """If it can lose a value that its inputs have: when, and what a chain can do about that."""
-    sees_missing: ClassVar[bool] = False
-    """Whether the user says in it what a missing input gives."""
+    is_expression: ClassVar[bool] = False
+    """The user says in it what a missing input gives, and its arithmetic needs float64 inputs."""
     replaces_values: ClassVar[bool] = False
     """Whether its result is another quantity than its input, as a count is. Decoding ends here."""
     refit_keeps_meaning: ClassVar[bool] = False
@@ -143,6 +144,14 @@ class Op(Options):
     def for_shared_fit(self, sharers: Sequence[Op], is_padded: bool) -> Op:
         """The op that fits for all that share with it. `is_padded`: one's results are padded."""
         return self
+
+    def for_job(self, given: ValueType, source: Source, splits: Splits) -> Op:
+        """The op on this input, with what it takes from the job's other settings."""
+        return self
+
+    def zone(self) -> str | None:
+        """The time zone that it moves times to."""
+        return None
 
     def for_label(self) -> Op | None:
         """The op as a label uses it, if that differs."""

@@ -12,10 +12,12 @@ from .errors import InvalidSetting, quoted
 from .names import check_names
 from .options import Options, Size, option
 from .spelling import EpochUnit
+from .zones import zone_named
 
 OutputFormat = Literal["tfrecord", "parquet"]
 RecordKind = Literal["example", "sequence_example"]
 Compression = Literal["none", "gzip", "snappy", "zstd"]
+Duplicates = Literal["together", "spread"]
 TRAIN = "train"
 MAX_SPLITS = 100
 _TAKEN_FOLDERS = {"transform_fn", "transformed_metadata", "metadata", "pixels_fn", "rejects"}
@@ -29,15 +31,16 @@ def is_split_name(name: str) -> bool:
     return bool(re.fullmatch(r"\w[\w-]{0,99}", name)) and name.lower() not in _TAKEN_FOLDERS
 
 
-def epoch_seconds(text: str) -> int:
-    """A moment in a job file: an ISO date or time (UTC unless it says otherwise), or seconds."""
+def epoch_seconds(text: str, timezone: str | None = None) -> int:
+    """A moment in a job file: seconds, or an ISO date or time, which is in `timezone` or UTC."""
     if re.fullmatch(r"-?\d{1,12}", text):
         return int(text)
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
         raise InvalidSetting(f"{quoted(text)} is not a date. Write it as 2025-03-31.") from None
-    return math.floor((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp())
+    zone = moment.tzinfo or (zone_named(timezone) if timezone else UTC)
+    return math.floor(moment.replace(tzinfo=zone).timestamp())
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ class Source(Options):
     epoch_unit: dict[str, EpochUnit] | EpochUnit | None = option(
         None, "The unit of epoch times: for every timestamp column, or by column."
     )
+    timezone: str | None = option(None, "The IANA zone of times that carry none; by default UTC.")
     max_rejects: float = option(0.01, "The share of rows that may be bad.", minimum=0, maximum=1)
     where: tuple[str, ...] = option((), "Conditions that a row must pass, such as fare > 0.")
     image_shape: tuple[Size, ...] = option((), "[H, W, C] of images kept as raw pixels.")
@@ -100,6 +104,8 @@ class Source(Options):
             except (LookupError, ValueError):
                 message = f"unknown encoding {quoted(self.encoding)}. Try utf-8, cp1252 or cp949."
                 raise InvalidSetting(message, "encoding") from None
+        if self.timezone is not None:
+            zone_named(self.timezone)
         self._check_table()
 
     def _check_table(self) -> None:
@@ -154,9 +160,9 @@ class TimeSplit(Options):
             message = "`from` gives each split after train its own start, as in {eval: 2025-03-01}."
             raise InvalidSetting(message, "from")
 
-    def starts(self) -> dict[str, int]:
+    def starts(self, timezone: str | None = None) -> dict[str, int]:
         """Epoch seconds by split, earliest first."""
-        starts = {name: epoch_seconds(text) for name, text in self.from_.items()}
+        starts = {name: epoch_seconds(text, timezone) for name, text in self.from_.items()}
         return dict(sorted(starts.items(), key=lambda item: item[1]))
 
 
@@ -170,6 +176,9 @@ class Splits(Options):
     files: dict[str, tuple[str, ...]] | None = option(None, "Each split's own paths.")
     column: str | None = option(None, "A column that holds each row's split.")
     time: TimeSplit | None = None
+    duplicates: Duplicates | None = option(
+        None, "Whether equal rows share a split and a fold. By default, unless they are chance."
+    )
 
     def __post_init__(self) -> None:
         ways = [k for k in ("fractions", "files", "column", "time") if getattr(self, k) is not None]
@@ -177,6 +186,8 @@ class Splits(Options):
             raise InvalidSetting(f"{ways[0]} and {ways[1]} exclude each other. Keep one.", ways[1])
         if self.by and self.fractions is None:
             raise InvalidSetting("`by` goes with fractions. Add them, or remove it.", "by")
+        if self.by and self.duplicates == "spread":
+            raise InvalidSetting("`by` keeps duplicates together. Remove one.", "duplicates")
         for name in self.declared:
             if not is_split_name(name):
                 raise InvalidSetting(f"{quoted(name)} won't do. {SPLIT_NAME_RULE}", ways[0])
@@ -217,7 +228,9 @@ class OutputSettings(Options):
     compression: Compression | None = option(
         None, "By default none for TFRecords, and snappy for Parquet."
     )
-    shuffle: bool = option(False, "A seeded shuffle across all shards of each split.")
+    shuffle: bool | None = option(
+        None, "A seeded shuffle of each split. By default only of train, if its labels are uneven."
+    )
     record: RecordKind = "example"
     sample_rows: int = option(1000, "Raw rows kept for `verify`; 0 keeps none.", minimum=0)
     format: OutputFormat = option("tfrecord", "The format of the shards.")

@@ -28,5 +28,7 @@ class Spelling:
     """Whether 20250131 and 45000 are epoch times too, and not a date and a spreadsheet's day."""
     latest_year: int = LATEST_TWO_DIGIT_YEAR
     """The last of the hundred years that a year of two digits can stand for."""
+    timezone: str | None = None
+    """Of times that carry none. None is UTC."""
     verbatim: tuple[Literal["numbers", "times"], ...] = ()
     """The typed values that a text column of format 1 or 2 holds as their source wrote them."""

@@ -6,13 +6,15 @@ from typing import Self
 from .errors import InvalidSetting, quoted, suggestion
 
 BASES = ("string", "bytes", "int", "float", "bool", "timestamp", "image")
+WRITTEN_BASES = (*BASES, "float64")
 _OTHER_NAMES = {
     "str": "string",
     "text": "string",
     "integer": "int",
     "int32": "int",
     "int64": "int",
-    "double": "float",
+    "double": "float64",
+    "float32": "float",
     "number": "float",
     "date": "timestamp",
     "datetime": "timestamp",
@@ -33,6 +35,8 @@ class ValueType:
     """It is a model's input as it is, so no other op can follow."""
     size: tuple[int, int] | None = None
     """An image's height and width, where its source fixes them."""
+    wide: bool = False
+    """A column of floats is read as float64, and not as float32."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -44,15 +48,16 @@ class ValueType:
             rest, depth = rest.removeprefix("list of "), depth + 1
         if rest.startswith("optional "):
             raise InvalidSetting(f"a list's items can't be optional. Write `list of {rest[9:]}`.")
-        if rest not in BASES:
-            fix = suggestion(_OTHER_NAMES.get(rest.lower(), rest), BASES)
+        if rest not in WRITTEN_BASES:
+            fix = suggestion(_OTHER_NAMES.get(rest.lower(), rest), WRITTEN_BASES)
             raise InvalidSetting(f"unknown type {quoted(rest)}. {fix}")
         if depth > 2:
             raise InvalidSetting("lists nest two deep at most. Flatten the data by a level.")
         if rest == "image" and (optional or depth):
             raise InvalidSetting("an image can't be optional or in a list. Declare it as `image`.")
         # A missing list is an empty one, so a list is never missing.
-        return cls(rest, optional and not depth, depth, ids=rest == "bool")
+        base = rest.removesuffix("64")
+        return cls(base, optional and not depth, depth, ids=base == "bool", wide=base != rest)
 
     @property
     def is_text(self) -> bool:
@@ -72,11 +77,11 @@ class ValueType:
 
     def with_base(self, base: str, *, optional: bool = False, ids: bool = False) -> Self:
         """The same shape with other values."""
-        return replace(self, base=base, optional=optional, ids=ids)
+        return replace(self, base=base, optional=optional, ids=ids, wide=False)
 
     def __str__(self) -> str:
-        return "optional " * self.optional + "list of " * self.depth + self.base
+        return "optional " * self.optional + "list of " * self.depth + self.base + "64" * self.wide
 
     def with_article(self) -> str:
-        text = str(replace(self, optional=False))
+        text = str(replace(self, optional=False, wide=False))
         return text if text == "bytes" else f"{'an' if text[0] == 'i' else 'a'} {text}"

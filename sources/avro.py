@@ -75,12 +75,12 @@ class Types:
                 return f"{name}.{rest}"
         return None
 
-    def convert(self, rows: list[Any], paths: Iterable[str], of_text: Collection[str]) -> None:
+    def convert(self, rows: list[Any], paths: Iterable[str], exact: Collection[str]) -> None:
         """Gives the fields of these paths their logical values, in place."""
         for name in {path.partition(".")[0] for path in paths}:
             branches = list(self._branches(self.fields[name]))
-            # A float's rounding error shows only in text.
-            if any(len(b) > 1 or (b["type"] == "float" and name in of_text) for b in branches):
+            # A float's rounding error shows only in text, and in float64.
+            if any(len(b) > 1 or (b["type"] == "float" and name in exact) for b in branches):
                 for row in rows:
                     row[name] = self._value(row[name], branches)
 
@@ -151,11 +151,12 @@ class Avro(Format):
     def read(self, part: Part, settings: ReadSettings) -> Iterator[Rows]:
         header, types, paths = part.details
         first, wanted = part.first_line, {name: paths[name] for name in settings.schema}
-        of_text = [path for name, path in wanted.items() if settings.schema[name].is_text]
+        kinds = settings.schema
+        exact = [path for name, path in wanted.items() if kinds[name].is_text or kinds[name].wide]
         with _checked(part.file.name):
             records = fastavro.reader(io.BytesIO(header + part.read()))
             while rows := list(itertools.islice(records, _BATCH_ROWS)):
-                types.convert(rows, wanted.values(), of_text)
+                types.convert(rows, wanted.values(), exact)
                 cells: Mapping[str, Cells] = pick(rows, wanted.values())
                 columns = {name: cells[path] for name, path in wanted.items()}
                 yield numbered(columns, first, len(rows), rows.__getitem__)

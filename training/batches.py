@@ -25,6 +25,8 @@ Shape = tuple[int | None, ...]
 def to_numpy(column: pa.Array, spec: FeatureSpec, is_padded: bool) -> np.ndarray:
     if spec.layout == "sparse":
         return _densified(column, spec)
+    if spec.optional:
+        column = column.fill_null(pa.scalar("" if spec.dtype == "string" else 0, column.type))
     return (_padded if is_padded else _nested)(column, spec.shape, spec.dtype)
 
 

@@ -1,7 +1,7 @@
 """Evaluates a job's steps on tensors, and traces and saves the graph of its features."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from ..schemas.errors import InvalidSetting, JobError, quoted
@@ -30,8 +30,14 @@ class Evaluation:
     def values(self, last: Step) -> Values:
         """Each step is evaluated once, however many others use it."""
         for step in walk([last], done=self._values):
-            self._values[step.key] = self._evaluate(step)
+            values = self._evaluate(step)
+            self._values[step.key] = dataclasses.replace(values, rounded=self._is_rounded(step))
         return self._values[last.key]
+
+    def _is_rounded(self, step: Step) -> bool:
+        """A list that no column gives is a lookup's, which holds those as float32."""
+        dtypes = {self._raw[source].dtype for source in step.sources if source in self._raw}
+        return tf.float32 in dtypes or bool(step.type.depth and tf.float64 not in dtypes)
 
     def _evaluate(self, step: Step) -> Values:
         if step.op is None:
@@ -82,8 +88,11 @@ def function_outputs(outputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
 class Features:
     """The function from raw columns to features. Calling it also fills in `specs` and `images`."""
 
-    def __init__(self, features: Mapping[str, Step], fitted: FittedSteps) -> None:
+    def __init__(
+        self, features: Mapping[str, Step], fitted: FittedSteps, keys: Collection[str]
+    ) -> None:
         self._features = features
+        self._keys = keys
         self.fitted = fitted
         self.specs: dict[str, FeatureSpec] = {}
         self.images: dict[str, ImagePlan] = {}
@@ -103,6 +112,10 @@ class Features:
                 if values.image.size is None:
                     outputs[name + SIZE_SUFFIX] = sizes
             self.specs[name] = self._spec(step, values, outputs[name].dtype.name)
+            if name in self._keys:
+                self.specs[name] = dataclasses.replace(
+                    self.specs[name], optional=step.type.optional
+                )
         if own := {op.op for spec in self.specs.values() for op in spec.ops if op.plugin}:
             refuse_python_calls(own)
         return outputs
@@ -133,11 +146,13 @@ def traced(function: Callable[..., Any], schema: Mapping[str, ValueType]) -> Any
 
 
 def save_traced(
-    function: Any, tables: list[Any], writing: Any, inner: SavedTransform | None, folder: str
+    functions: Mapping[str, Any], tables: list[Any], inner: SavedTransform | None, folder: str
 ) -> None:
     """As `SavedTransform` and tf.Transform load it. `inner` is the preprocessing_fn's graph."""
     module = tf.Module()
-    module.transform_fn, module.tables, module.writing = function, tables, writing
+    module.tables = tables
+    for name, function in functions.items():
+        setattr(module, name, function)
     module.inner = [inner.module] if inner else []
     try:
         tf.saved_model.save(module, folder)

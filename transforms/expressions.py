@@ -160,9 +160,10 @@ class TensorEvaluator(_Evaluator):
         if own.operation == CONSTANT:
             return _constant(own, dtype)
         flat = tf.cast(self.result(own)[0], dtype)
-        if other.operation != CONSTANT or own.base != "float" or abs(other.value) >= 2**24:
+        is_rounded = own.base == "float" and any(self._inputs[n].rounded for n in own.inputs)
+        if other.operation != CONSTANT or not is_rounded or abs(other.value) >= 2**24:
             return flat
-        # A column holds 0.1 as the float32 0.10000000149, which is not above 0.1.
+        # A preprocessing_fn gives 0.1 as the float32 0.10000000149, which is not above 0.1.
         as_read = tf.constant(np.float32(other.value), dtype)
         return tf.where(flat == as_read, _constant(other, dtype), flat)
 

@@ -221,7 +221,7 @@ class EagerGraph(FittedGraph):
         self.has_function = function is not None
         self.fold_columns = set(job.schema)
         self._steps = job.features
-        self._ops = Features(job.features, fitted)
+        self._ops = Features(job.features, fitted, job.keys.values())
         self._function = function
         self._function_features = function_features
         self._unfilled = _with_unfilled_steps(job.features, job.label_steps)

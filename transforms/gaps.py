@@ -36,7 +36,7 @@ def _ever_missing(last: Step, evaluation: Evaluation) -> Tensor:
     for step in walk([last]):
         x = evaluation.values(step)
         masks = [now.setdefault(step.key, _in_rows(x, x.missing))]
-        if step.op and step.op.sees_missing:
+        if step.op and step.op.is_expression:
             masks += [ever[given.key] & ~now[given.key] for given in step.inputs]
         elif step.op:
             masks += [ever[given.key] for given in _value_inputs(step)]
@@ -65,7 +65,7 @@ def unfilled_steps(name: str, step: Step, later: str = "missing") -> Iterator[St
     """
     if not step.op or step.feature != name:
         return
-    if step.op.gap_fix and later != "fill" and not (step.op.sees_missing and later == "value"):
+    if step.op.gap_fix and later != "fill" and not (step.op.is_expression and later == "value"):
         yield step
     own = step.op.missing_becomes
     for given in _value_inputs(step):
@@ -79,7 +79,7 @@ def gaps(features: Mapping[str, Step], evaluation: Evaluation) -> dict[str, dict
         for step in unfilled_steps(name, last):
             assert step.op is not None
             x = evaluation.values(step)
-            if not step.op.sees_missing:
+            if not step.op.is_expression:
                 before = evaluation.values(step.inputs[0]).missing
                 lost = x.missing if before is None else x.missing & ~before
             elif last.type.is_number and evaluation.values(last).missing is not None:

@@ -12,7 +12,7 @@ from ..schemas.value_type import ValueType
 from ..storage.location import Location
 from .images import SIZE_SUFFIX
 from .ops.registry import is_made_by_ops, last_making
-from .raw import raw_dtype
+from .raw import narrowed, raw_dtype
 from .records import RAGGED_VALUES, has_steps, row_lengths_key
 
 FEATURE_TYPES = {"float32": schema_pb2.FLOAT, "int64": schema_pb2.INT, "string": schema_pb2.BYTES}
@@ -22,7 +22,7 @@ SEQUENCE = "##SEQUENCE##"
 def raw_specs(schema: Mapping[str, ValueType]) -> dict[str, FeatureSpec]:
     """How raw columns lie in the tf.Examples that `serve_examples` takes."""
     specs = {}
-    for name, kind in schema.items():
+    for name, kind in narrowed(schema).items():
         depth = kind.depth or int(kind.optional)
         layout: Any = ("dense", "list", "ragged")[depth]
         dtype: Any = raw_dtype(kind)
@@ -79,9 +79,9 @@ def _add(schema: Any, name: str, spec: FeatureSpec) -> None:
         if None in spec.shape:
             _add_dense(schema, name + SIZE_SUFFIX, "int64", (2,))
         return
-    if spec.layout == "dense":
+    if spec.layout == "dense" and not spec.optional:
         feature = _add_dense(schema, name, spec.dtype, spec.shape)
-    elif spec.layout == "list":
+    elif spec.layout == "list" or spec.optional:
         feature = schema.feature.add(name=name, type=FEATURE_TYPES[spec.dtype])
         _representation(schema, name).varlen_sparse_tensor.column_name = name
     else:

@@ -4,12 +4,13 @@ The readers need both to count, filter and reject rows. A request passes no read
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ..columns.arrays import list_parts, parents_of, to_bool_array
+from ..columns.arrays import arrow_type, list_parts, parents_of, to_bool_array
 from ..columns.coerce import listed_values
 from ..columns.tensors import to_tensor
 from ..schemas.lazy import Tensor, tf
@@ -19,7 +20,14 @@ from ..schemas.value_type import ValueType
 
 
 def raw_dtype(kind: ValueType) -> str:
-    return "int64" if kind.is_integer else "float32" if kind.base == "float" else "string"
+    if kind.base == "float":
+        return "float64" if kind.wide else "float32"
+    return "int64" if kind.is_integer else "string"
+
+
+def narrowed(schema: Mapping[str, ValueType]) -> dict[str, ValueType]:
+    """As a tf.Example, tf.Transform and a preprocessing_fn have the columns: with no float64."""
+    return {name: replace(kind, wide=False) for name, kind in schema.items()}
 
 
 def raw_spec(kind: ValueType) -> Any:
@@ -51,6 +59,8 @@ def raw_tensors(columns: Mapping[str, pa.Array], schema: Mapping[str, ValueType]
 
 def _raw_tensor(array: pa.Array, kind: ValueType, every_row: dict[int, Tensor]) -> Tensor:
     rows = len(array)
+    if kind.base == "float" and not kind.wide:  # a preprocessing_fn's, of a float64 column
+        array = array.cast(arrow_type(kind), safe=False)
     if kind.depth:
         offsets, items = list_parts(array)
         if kind.depth == 2:
@@ -115,7 +125,7 @@ def trimmed(text: Tensor) -> Tensor:
 def _cleaned(raw: Tensor, kind: ValueType, spelling: Spelling) -> Tensor:
     if spelling.trim:
         raw = with_flat_values(raw, trimmed(flat_values(raw)))
-    if not can_be_missing(kind) or not len(listed := listed_values(kind.base, spelling)):
+    if not can_be_missing(kind) or not len(listed := listed_values(kind, spelling)):
         return raw
     flat = flat_values(raw)
     if kind.is_integer:

@@ -110,7 +110,8 @@ def _example_spec(name: str, spec: FeatureSpec) -> dict[str, Any]:
         sizes = {name + SIZE_SUFFIX: tf.io.FixedLenFeature([2], tf.int64)}
         return {name: tf.io.FixedLenFeature([], tf.string)} | (sizes if None in spec.shape else {})
     if spec.layout == "dense":
-        return {name: tf.io.FixedLenFeature(spec.shape, spec.dtype)}
+        default = ("" if spec.dtype == "string" else 0) if spec.optional else None
+        return {name: tf.io.FixedLenFeature(spec.shape, spec.dtype, default)}
     if spec.layout == "sparse":
         keys = [index_key(name, axis) for axis in range(len(spec.shape))]
         size = [-1 if size is None else size for size in spec.shape]

@@ -13,8 +13,11 @@ from ..schemas.lazy import Tensor, tf
 from ..schemas.manifest import PIXELS_GRAPH, FeatureSpec
 from ..storage.outputs import OutputFiles
 from .images import SIZE_SUFFIX, image_features
+from .raw import flat_values, with_flat_values
 from .values import sparse_to_ragged
 
+FLOAT64_FN = "float64_fn"
+"""Beside transform_fn, if a column is float64. tf.Transform takes only float32."""
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
 
@@ -147,13 +150,13 @@ class SavedTransform(TracedTransform):
 
     def __init__(self, folder: str) -> None:
         self.module = load_saved_model(folder)
-        super().__init__(self.module.transform_fn)
+        super().__init__(getattr(self.module, FLOAT64_FN, self.module.transform_fn))
         self._narrowed: dict[frozenset[str], Any] = {}
 
     @readable_failures()
     def __call__(self, raw: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The outputs that these columns suffice for."""
-        given = {name: raw[name] for name in self.specs if name in raw}
+        given = self._taken(raw)
         if len(given) == len(self.specs):
             return self._function(given)
         if (names := frozenset(given)) not in self._narrowed:
@@ -168,7 +171,7 @@ class SavedTransform(TracedTransform):
         No stand-in for such a column would do: an empty one can't be added to a full one, and a
         made-up one may not parse.
         """
-        raw = {name: raw[name] for name in self.specs if name in raw}
+        raw = self._taken(raw)
         graph, needs = self._function.graph, self.columns_by_output()
         kept = {op.name for op, columns in self._columns_by_op().items() if columns <= raw.keys()}
         whole = graph.as_graph_def()
@@ -189,10 +192,21 @@ class SavedTransform(TracedTransform):
             result.set_shape(tensor.shape)
         return tf.nest.pack_sequence_as(outputs, results or [], expand_composites=True)
 
+    def _taken(self, raw: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """A preprocessing_fn takes a float64 column as float32."""
+        taken = {name: raw[name] for name in self.specs if name in raw}
+        return taken | {
+            name: with_flat_values(x, tf.cast(flat_values(x), tf.float32))
+            for name, x in taken.items()
+            if x.dtype == tf.float64 != self.specs[name].dtype
+        }
+
     def serving_module(self) -> Any:
         """For an export, which has no use for what only writing records needs."""
         if hasattr(self.module, "writing"):
             del self.module.writing
+        if hasattr(self.module, FLOAT64_FN):
+            del self.module.transform_fn
         return self.module
 
 

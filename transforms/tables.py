@@ -19,8 +19,8 @@ _WITHOUT_PARQUET = "or use output.format: tfrecord"
 
 
 def table_schema(features: Mapping[str, FeatureSpec]) -> pa.Schema:
-    """No column has nulls."""
-    return pa.schema(pa.field(name, _column_type(spec), False) for name, spec in features.items())
+    """Only an optional key has nulls."""
+    return pa.schema(pa.field(n, _column_type(s), s.optional) for n, s in features.items())
 
 
 def item_type(spec: FeatureSpec) -> pa.DataType:
@@ -74,6 +74,9 @@ def _column(
         parts = [items, *(np.ascontiguousarray(indices.values) for indices in others)]
         lists = [_lists(first.row_offsets(rows), part) for part in parts]
         return pa.StructArray.from_arrays(lists, fields=list(kind))
+    if spec.optional:
+        offsets = first.row_offsets(rows)
+        return items.take(pa.array(offsets[:-1], mask=np.diff(offsets) == 0))
     if spec.layout == "dense":
         sizes = [size or 0 for size in spec.shape]
         while sizes:
@@ -160,7 +163,7 @@ def to_tensors(batch: pa.RecordBatch, features: Mapping[str, FeatureSpec]) -> di
 
 def _flat_tensor(items: pa.Array) -> Tensor:
     if pa.types.is_floating(items.type):
-        return to_tensor(items)
+        return to_tensor(items.fill_null(0) if items.null_count else items)
     return to_tensor(
         items.cast(pa.int64() if pa.types.is_integer(items.type) else pa.large_binary())
     )

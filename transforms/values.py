@@ -33,6 +33,8 @@ class Values:
     image: ImagePlan | None = None
     first_id: int = 0
     """1 if the ids leave 0 to padding already, as those of a shared vocabulary may."""
+    rounded: bool = False
+    """Whether its floats were float32 on their way in, so that 0.1 is 0.10000000149."""
 
     def with_flat(self, flat: Tensor, **changes: Any) -> Values:
         """New values in the same lists: neither missing nor ids unless `changes` say so."""

@@ -29,7 +29,7 @@ from ...schemas.settings import TRAIN
 from ...schemas.value_type import ValueType
 from ...storage.location import Location
 from ...storage.object_store import use_flags
-from ...transforms.raw import cleaned, raw_signature
+from ...transforms.raw import cleaned, narrowed, raw_signature
 from ...transforms.saved import SavedTransform
 from ...transforms.user_code.function import UserFunction
 from ..stages.graphs import Function, FunctionGraph
@@ -87,7 +87,8 @@ class Analyze(Stage[FunctionGraph]):
             self.runner.run_pipeline(self._analyzers(target), "BundleBasedDirectRunner")
 
     def _analyzers(self, target: Location) -> beam.PTransform:
-        function, whole = self.function.code, self.rows.schema
+        function, whole = self.function.code, narrowed(self.rows.schema)
+        rows = pickled(self.ranges.load().settled.applied_to(self.rows))
         specs = raw_signature(whole)
         needed = tft.get_analyze_input_columns(lambda inputs: function(inputs, whole), specs)
         schema = {name: whole[name] for name in sorted(needed or list(whole)[:1])}
@@ -104,7 +105,7 @@ class Analyze(Stage[FunctionGraph]):
                 | "Start" >> beam.Create([pickled(self.ranges)])
                 | "List ranges" >> beam.FlatMap(_list_ranges, flags)
                 | beam.Reshuffle()
-                | "Read train" >> beam.FlatMap(_read_train, pickled(self.rows), list(schema), flags)
+                | "Read train" >> beam.FlatMap(_read_train, rows, list(schema), flags)
             )
             transform_fn = (batches, config) | tft_beam.AnalyzeDataset(preprocessing_fn)
             return transform_fn | tft_beam.WriteTransformFn(target.path)
@@ -129,7 +130,8 @@ def _read_train(
             for rows in batch.slices(_BATCH_ROWS):
                 arrays = [_as_lists(pa.concat_arrays([rows.columns[name]])) for name in names]
                 yield pa.record_batch(
-                    [a.cast(t) for a, t in zip(arrays, schema.types, strict=True)], schema
+                    [a.cast(t, safe=False) for a, t in zip(arrays, schema.types, strict=True)],
+                    schema,
                 )
 
 

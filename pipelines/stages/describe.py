@@ -59,12 +59,12 @@ class Describe(Stage[Manifest]):
 
     def make(self, scratch: str) -> Manifest:
         output, pieces = self.work.output, self.pieces.load()
-        manifest = self._manifest(pieces.ledger)
+        manifest = self._manifest(pieces.ledger, pieces.shuffled)
         fitted, reference = self.fitted.load() if self.fitted else (None, None)
         fit = self.fit.load()
         statistics = replace(pieces.usage, columns=fit.profiles, reference=reference)
         found = [
-            *pieces.leakage.load().warnings(manifest, self.settings.shuffle),
+            *pieces.leakage.load().warnings(manifest),
             *find_warnings(manifest, statistics, self.thresholds),
         ]
         manifest = replace(manifest, warnings=(*manifest.warnings, *fit.warnings, *found))
@@ -85,7 +85,7 @@ class Describe(Stage[Manifest]):
             earlier_fits=fitted.earlier_fits,
         )
 
-    def _manifest(self, ledger: Ledger) -> Manifest:
+    def _manifest(self, ledger: Ledger, shuffled: set[str]) -> Manifest:
         ranges, graph = self.ranges.load(), self.graph.load()
         moved = self.moved.load() if self.moved else MovedIds()
         splits = {
@@ -94,7 +94,7 @@ class Describe(Stage[Manifest]):
                 ledger.rejected[name],
                 ledger.filtered[name],
                 tuple(shards),
-                self.settings.shuffle,
+                name in shuffled,
             )
             for name, shards in self.shards.load().items()
         }

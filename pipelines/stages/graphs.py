@@ -15,6 +15,7 @@ from ...schemas.manifest import (
     ColumnSpec,
     FeatureSpec,
 )
+from ...schemas.settings import TRAIN
 from ...schemas.value_type import ValueType
 from ...storage.disk import LocalPath
 from ...storage.location import Location
@@ -30,8 +31,10 @@ from ...transforms.evaluation import (
 from ...transforms.fitted_graph import SavedGraph, writing_module
 from ...transforms.images import pixels_module
 from ...transforms.metadata import add_vocabulary_names, describe_sequences, raw_specs, write_schema
-from ...transforms.raw import cleaned
-from ...transforms.saved import SavedTransform, TracedTransform
+from ...transforms.ops.keyed.target_encode import check_encodings
+from ...transforms.precision import check_precision, widened
+from ...transforms.raw import cleaned, flat_values, narrowed, with_flat_values
+from ...transforms.saved import FLOAT64_FN, SavedTransform, TracedTransform
 from ...transforms.user_code.function import UserFunction
 from .merge import Fit
 from .plan import Ranges
@@ -120,7 +123,6 @@ class Graph:
 class SaveGraph(Stage[Graph]):
     ranges: Artifact[Ranges]
     fit: Artifact[Fit]
-    schema: dict[str, ValueType]
     features: dict[str, Step]
     roles: Roles
     lookups: dict[str, Step]
@@ -131,6 +133,9 @@ class SaveGraph(Stage[Graph]):
 
     def make(self, scratch: str) -> Graph:
         built, columns = LocalPath(scratch) / "graph", self.ranges.load().columns
+        schema, fit = {name: column.kind for name, column in columns.items()}, self.fit.load()
+        check_encodings(self.features, fit.values)
+        check_precision(self.features, self.roles.keys.values(), schema, fit.profiles[TRAIN])
         function, specs = self.function.load() if self.function else None, {}
         if function:
             function.folder.copy_tree_to(built)
@@ -140,7 +145,7 @@ class SaveGraph(Stage[Graph]):
         dense = {name: spec for name, spec in specs.items() if spec.layout == "dense"}
         widths = {name: math.prod(n or 0 for n in spec.shape) for name, spec in dense.items()}
         refuse_if_too_wide(widths, self.width_limit)
-        write_schema(raw_specs(self.schema), built / RAW_METADATA)
+        write_schema(raw_specs(schema), built / RAW_METADATA)
         add_vocabulary_names(specs, built / TRANSFORMED_METADATA)
         describe_sequences(specs, self.record, built / TRANSFORMED_METADATA)
         built.copy_tree_to(self.work.output)
@@ -159,17 +164,25 @@ class SaveGraph(Stage[Graph]):
         """Writes transform_fn, with the function's graph inside it, and transformed_metadata."""
         fitted = self.fit.load().steps_in(folder / ASSETS)
         own = function.loaded(scratch) if function else None
-        features = Features(self.features, fitted)
+        features = Features(self.features, fitted, self.roles.keys.values())
+        schema = {name: column.kind for name, column in columns.items()}
 
         def transform_fn(raw: dict[str, Tensor]) -> dict[str, Tensor]:
             outputs = own.inlined(raw) if own else {}
             return features(cleaned(raw, columns) | function_outputs(outputs)) | outputs
 
+        def from_float32(raw: dict[str, Tensor]) -> dict[str, Tensor]:
+            wide = {n: with_flat_values(raw[n], widened(flat_values(raw[n]))) for n in float64s}
+            return transform_fn(raw | wide)
+
         (folder / GRAPH).make_parents()
-        main, tables = traced(transform_fn, self.schema), fitted.resources()
+        float64s = [name for name, kind in schema.items() if kind.wide]
+        functions = {"transform_fn": traced(from_float32, narrowed(schema))}
+        functions |= {FLOAT64_FN: traced(transform_fn, schema)} if float64s else {}
+        tables = fitted.resources()
         labels = (*self.roles.labels, *filter(None, [self.roles.weight]))
-        parts = (self.features, labels, self.lookups, self.schema, fitted, own)
-        save_traced(main, tables, writing_module(*parts), own, (folder / GRAPH).path)
+        writing = writing_module(self.features, labels, self.lookups, schema, fitted, own)
+        save_traced(functions | {"writing": writing}, tables, own, (folder / GRAPH).path)
         write_schema(features.specs, folder / TRANSFORMED_METADATA)
         if features.images:
             tf.saved_model.save(pixels_module(features.images), (folder / PIXELS_GRAPH).path)

@@ -26,7 +26,7 @@ from ...storage.location import Location, stamps_of
 from ...transforms.raw import rows_per_call
 from .stage import Artifact
 
-_ROW_ARRAYS = ("rows", "fold_hashes", "key_hashes")
+_ROW_ARRAYS = ("rows", "fold_hashes")
 _IN_INDEX = ("split", "part_starts", "rows_per_call", "sample_ids", "pixels")
 """The fields of a batch that don't grow with its rows."""
 

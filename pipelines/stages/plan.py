@@ -1,11 +1,12 @@
 """The first stage: it checks each file, detects how it is written, and cuts it into ranges."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 from ...runtime.reading import is_ruled_out
 from ...schemas.conditions import Condition
-from ...schemas.job import ReadSettings
+from ...schemas.job import ReadSettings, RowSettings
 from ...sources.base import Part, Planner, SourceFile
 from ...sources.file_search import SourceFiles
 from ...sources.names import folded
@@ -20,6 +21,7 @@ from ...sources.planning.files import (
 )
 from ...sources.registry import formats
 from ...storage.location import Location
+from .first_look import Settled, settle
 from .stage import Artifact, ParallelStage
 
 _PEEK_BYTES = 1 << 16
@@ -29,6 +31,16 @@ _PEEK_BYTES = 1 << 16
 class Ranges(Overview):
     parts: Artifact[list[list[Part]]]
     """What each task of the later stages reads, in the order of the input. Only this is large."""
+    settled: Settled
+
+    @classmethod
+    def of(cls, overview: Overview, parts: Artifact[list[list[Part]]], settled: Settled) -> Self:
+        columns = dict(overview.columns)
+        for name in settled.wide:
+            columns[name] = replace(columns[name], type=str(replace(columns[name].kind, wide=True)))
+        warnings = [*overview.warnings, *settled.warnings]
+        overview = replace(overview, columns=columns, warnings=warnings)
+        return cls(**vars(overview), parts=parts, settled=settled)
 
 
 def needed_files(
@@ -62,6 +74,8 @@ class Plan(ParallelStage[list[SourceFile] | TextBlock, list[Planned] | BlockPlan
     files: Artifact[SourceFiles]
     settings: ReadSettings
     where: tuple[Condition, ...] = ()
+    to_settle: tuple[RowSettings, Sequence[str]] | None = None
+    """For a job that is to be fitted, the arguments of `settle`."""
     title = "Checking files"
 
     def tasks(self) -> list[list[SourceFile] | TextBlock]:
@@ -81,4 +95,5 @@ class Plan(ParallelStage[list[SourceFile] | TextBlock, list[Planned] | BlockPlan
     def gather(self, results: Iterator[list[Planned] | BlockPlan]) -> Ranges:
         planned = with_blocks(results, self.settings, self.work.root / f"{self.name}-copy-late")
         overview, ranges = put_together(planned, self.files.load(), self.settings)
-        return Ranges(**vars(overview), parts=self.saved("parts", ranges))
+        settled = settle(ranges, *self.to_settle) if self.to_settle else Settled()
+        return Ranges.of(overview, self.saved("parts", ranges), settled)

@@ -71,7 +71,11 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
     def prepare(self, scratch: str) -> None:
         self._export = LoadedExport(self.export)
         needed = {name: self.settings.schema[name] for name in self._export.columns}
-        self._inputs = RowSettings(self.settings.with_schema(needed))
+        # A key that can't be read is its row's error, but a missing one is none.
+        declared = self._export.description.columns
+        kinds = {n: declared[n].kind for n in self.kept if n in declared}
+        kept = {n: replace(k, optional=not k.depth) for n, k in kinds.items() if k.base != "image"}
+        self._inputs = RowSettings(self.settings.with_schema(kept | needed))
         self._outputs = {
             key: output_type(spec.dtype.name, spec.shape[1:])
             for key, spec in self._export.outputs.items()
@@ -155,7 +159,8 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
     def _kept(self, name: str, cells: Cells, wanted: pa.DataType, part: Part) -> pa.Array:
         if column := self._export.description.columns.get(name):
             spelling = (part.spellings or {}).get(name, Spelling())
-            return coerce(cells, column.kind, spelling, pa.float64())[0].cast(wanted)
+            kind = replace(column.kind, wide=column.kind.base == "float")
+            return coerce(cells, kind, spelling)[0].cast(wanted)
         if wanted == pa.string():
             return as_written(cells, ValueType("string")).cast(wanted)
         try:

@@ -18,6 +18,7 @@ from ...columns.arrays import offsets_of
 from ...reports.leakage import LeakageSamples
 from ...reports.statistics import Statistics
 from ...runtime.ledger import Ledger
+from ...schemas.job import RowSettings
 from ...schemas.manifest import SAMPLE, Shard
 from ...schemas.settings import OutputSettings
 from ...storage.location import Location
@@ -115,6 +116,8 @@ class Pieces:
     leakage: Artifact[LeakageSamples]
     rejects: dict[str, str]
     """The checksum of each file of rejected rows."""
+    shuffled: set[str]
+    """The splits that are to be."""
 
 
 class _Mixture(NamedTuple):
@@ -129,11 +132,17 @@ class Mix(ParallelStage[_Mixture, tuple[range, Piece], Pieces]):
     seed: int
     number: int
     """From 1."""
+    is_in_order: bool
+    """Whether the rows of each piece are, as Write didn't know that they would be shuffled."""
 
     def tasks(self) -> list[_Mixture]:
         tasks: list[_Mixture] = []
         given = self.pieces.load()
-        for partitions in given.by_split.values():
+        for partitions in (own for split, own in given.by_split.items() if split in given.shuffled):
+            if self.is_in_order and len(blocks := partitions[0].blocks) > 1:
+                wholes = (Slice(piece, 0, piece.rows) for piece in partitions[0].pieces)
+                tasks += [_Mixture(blocks, [whole], given.sink) for whole in wholes]
+                continue
             widest = max(
                 max(len(partition.pieces), len(partition.blocks)) for partition in partitions
             )
@@ -193,16 +202,22 @@ class _ShardPlan(NamedTuple):
     split: str
     path: str
     blocks: list[list[Slice]]
-    """In a shuffle, each is put in random order."""
+    is_shuffled: bool
+    """Whether each block is put in random order."""
     sink: Artifact[Sink]
 
 
+def may_shuffle(settings: OutputSettings, rows: RowSettings) -> bool:
+    return not rows.splits.time if settings.shuffle is None else settings.shuffle
+
+
 def add_shards(
-    chain: Chain, pieces: Artifact[Pieces], settings: OutputSettings, seed: int
+    chain: Chain, pieces: Artifact[Pieces], settings: OutputSettings, rows: RowSettings
 ) -> Artifact[Shards]:
-    for number in range(1, ROUNDS + 1) if settings.shuffle else ():
-        pieces = chain.add(Mix(pieces, seed, number))
-    return chain.add(Assemble(pieces, settings, seed))
+    for number in range(1, ROUNDS + 1) if may_shuffle(settings, rows) else ():
+        is_in_order = number == 1 and not settings.shuffle
+        pieces = chain.add(Mix(pieces, rows.splits.seed, number, is_in_order))
+    return chain.add(Assemble(pieces, settings, rows.splits.seed))
 
 
 @dataclass
@@ -216,18 +231,19 @@ class Assemble(ParallelStage[_ShardPlan, _Assembled, Shards]):
         plans, pieces = [], self.pieces.load()
         sink = pieces.sink.load()
         for split, partitions in pieces.by_split.items():
-            shards = self._blocks_by_shard(partitions, sink)
+            is_shuffled = split in pieces.shuffled
+            shards = self._blocks_by_shard(partitions, sink, is_shuffled)
             for number, blocks in enumerate(shards):
                 path = f"{split}/part-{number:05}-of-{len(shards):05}{sink.suffix}"
-                plans.append(_ShardPlan(split, path, blocks, pieces.sink))
+                plans.append(_ShardPlan(split, path, blocks, is_shuffled, pieces.sink))
         return plans
 
     def _blocks_by_shard(
-        self, partitions: list[ShufflePartition], sink: Sink
+        self, partitions: list[ShufflePartition], sink: Sink, is_shuffled: bool
     ) -> list[list[list[Slice]]]:
         pieces = [piece for partition in partitions for piece in partition.pieces]
         count, blocks = shards_and_blocks(pieces, self.settings)
-        if not self.settings.shuffle:
+        if not is_shuffled:
             runs = (
                 equal_runs(pieces, count)
                 if self.settings.shards
@@ -245,7 +261,7 @@ class Assemble(ParallelStage[_ShardPlan, _Assembled, Shards]):
 
     def run(self, index: int, task: _ShardPlan) -> _Assembled:
         target = self.work.output / task.path
-        rng = np.random.default_rng([self.seed, index, 1]) if self.settings.shuffle else None
+        rng = np.random.default_rng([self.seed, index, 1]) if task.is_shuffled else None
         if not rng and len(task.blocks[0]) == 1 and (only := task.blocks[0][0]).is_whole:
             piece = only.piece
             piece.data.link_to(target)

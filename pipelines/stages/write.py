@@ -19,7 +19,7 @@ from ...runtime.ledger import Ledger, Reject
 from ...runtime.reading import too_many_splits
 from ...schemas.errors import DataError, quoted
 from ...schemas.job import RowSettings
-from ...schemas.manifest import ASSETS, REJECTS
+from ...schemas.manifest import ASSETS, REJECTS, shuffle_buffer
 from ...schemas.settings import MAX_SPLITS, TRAIN, OutputSettings
 from ...storage.location import Location, checksum_of
 from ...transforms.raw import raw_tensors
@@ -27,9 +27,10 @@ from ..sinks import sink_for
 from ..sinks.base import Piece, PieceWriter
 from . import shards
 from .graphs import Graph
+from .order import is_uneven, label_mix, label_numbers
 from .parsed import ParsedBatch, ParsedRange
 from .plan import Ranges
-from .shards import Pieces
+from .shards import Pieces, may_shuffle
 from .stage import Artifact, ParallelStage, Result, T, Task
 from .summaries import Summaries
 
@@ -146,6 +147,8 @@ class _Written(Transformed):
     pieces: list[Piece] = field(default_factory=list)
     leakage: LeakageSamples = field(default_factory=LeakageSamples)
     rejects: dict[str, str] = field(default_factory=dict)
+    mixes: dict[str, list[np.ndarray]] = field(default_factory=dict)
+    """Of each label, in each batch of train."""
     has_weight: bool = False
     """Whether a row of train has a weight above 0."""
 
@@ -172,11 +175,13 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
 
     def prepare(self, scratch: str) -> None:
         super().prepare(scratch)
+        self.rows = self.ranges.load().settled.applied_to(self.rows)
         graph = self.graph.load()
         self._sink = sink_for(graph.features, self.settings)
         self._weight = graph.roles.weight
         labels = {name: graph.features[name] for name in graph.roles.labels}
-        self._leakage = LeakageCollector(self.rows, labels, self._by_split)
+        self._labels = {name: spec for name, spec in labels.items() if spec.layout == "dense"}
+        self._leakage = LeakageCollector(self.rows, self._labels, self._by_split)
 
     def run(self, index: int, task: list[ParsedRange]) -> _Written:
         result, settings = _Written(Ledger(keeps_all=True)), self.settings
@@ -195,7 +200,11 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
                     file = files.enter_context(data.create())
                     writers[split] = PieceWriter(self._sink, split, data, file, rng)
                 writers[split].add(self._sink.encode(fields, len(batch)), batch.sampled())
-                self._leakage.add(result.leakage, batch, fields)
+                labels = self._labels if split == TRAIN else ()
+                numbers = {name: label_numbers(fields[name][name], len(batch)) for name in labels}
+                self._leakage.add(result.leakage, batch, numbers)
+                for name, own in numbers.items():
+                    result.mixes.setdefault(name, []).append(label_mix(own))
                 if sum(writer.size for writer in writers.values()) > 3 * shards.SHARD_BYTES // 2:
                     close_pieces()
             close_pieces()
@@ -243,7 +252,21 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
         rejects = {name: crc for result in written for name, crc in result.rejects.items()}
         sink = self.saved("sink", sink_for(graph.features, self.settings))
         usage = usage_of(graph, written, self.work.output)
-        return Pieces(partitions, sink, ledger, usage, samples, leakage, rejects)
+        shuffled = set(by_split) if self.settings.shuffle else set()
+        if may_shuffle(self.settings, self.rows) and self._is_uneven(written, by_split[TRAIN]):
+            shuffled.add(TRAIN)
+        return Pieces(partitions, sink, ledger, usage, samples, leakage, rejects, shuffled)
+
+    def _is_uneven(self, written: list[_Written], train: list[Piece]) -> bool:
+        if not (labels := {name for result in written for name in result.mixes}):
+            return False
+        size = sum(piece.stored_bytes for piece in train) / sum(piece.rows for piece in train)
+        features = self.graph.load().features.values()
+        buffer = shuffle_buffer(size, self.settings.codec, self.settings.format, features)
+        return any(
+            is_uneven([mix for result in written for mix in result.mixes.get(name, ())], buffer)
+            for name in labels
+        )
 
     def obsolete_folders(self) -> Iterable[Location]:
         return [self.summaries.load().parsed.folder]

@@ -48,10 +48,12 @@ _TAKEN = f"It takes arithmetic, comparisons, and, or, not, if, in, and {', '.joi
 _BASES: dict[type, str] = {bool: "bool", int: "int", float: "float", str: "string"}
 
 
-def parse_expression(text: str, resolve: Resolve) -> tuple[Node, list[Step]]:
+def parse_expression(
+    text: str, resolve: Resolve, timezone: str | None = None
+) -> tuple[Node, list[Step]]:
     """Its tree and its inputs. Raises InvalidSetting, with the place in the text."""
     source = _Text(text)
-    parser, syntax = _Parser(source, resolve), source.parsed()
+    parser, syntax = _Parser(source, resolve, timezone), source.parsed()
     tree = parser.node(syntax)
     if not parser.inputs:
         raise source.error(syntax, "it is the same in every row. Use a column in it.")
@@ -120,9 +122,10 @@ class _Text:
 
 
 class _Parser:
-    def __init__(self, text: _Text, resolve: Resolve) -> None:
+    def __init__(self, text: _Text, resolve: Resolve, timezone: str | None) -> None:
         self._text = text
         self._resolve = resolve
+        self._timezone = timezone
         self._depth = 0
         self.inputs: list[Step] = []
         # The middle of a < b < c is in two comparisons, and may hold more of its kind.
@@ -242,7 +245,7 @@ class _Parser:
         if node.operation != CONSTANT or node.base != "string":
             return node
         try:
-            return Node(CONSTANT, "timestamp", value=epoch_seconds(node.value))
+            return Node(CONSTANT, "timestamp", value=epoch_seconds(node.value, self._timezone))
         except InvalidSetting as problem:
             raise self._text.error(part, str(problem)) from None
 

@@ -139,7 +139,7 @@ class Checks:
         conditions: list[Condition] = []
         for text in source.where:
             try:
-                conditions.append(parse_condition(text, types))
+                conditions.append(parse_condition(text, types, source.timezone))
             except InvalidSetting as problem:
                 self._refuse("source", "where", f"source.where: {problem}")
         return tuple(conditions)

@@ -11,6 +11,7 @@ from ..expressions.tree import INPUT
 from ..graph import Step, check_width, fittings, least_widths
 from ..op import Op, WrongInput
 from ..options import keys_of
+from ..settings import Source, Splits
 from ..value_type import BASES, ValueType
 from .document import Entry, Problems, fix_for_key, mapping, validate
 from .names import Names, Undecided
@@ -131,6 +132,8 @@ class Linker(Names):
     features: Mapping[str, Chain]
     labels: tuple[str, ...]
     weight_name: str | None
+    source: Source
+    splits: Splits
     ops: Mapping[str, type[Op]]
     problems: Problems
     width_limit: int
@@ -210,7 +213,8 @@ class Linker(Names):
     def _expression(self, chain: Chain, entry: Entry) -> Step:
         text = validate(str, entry, chain.prefix + "expr")
         with entry.blamed(chain.prefix):
-            tree, inputs = parse_expression(text, functools.partial(self.step, user=chain.name))
+            resolve = functools.partial(self.step, user=chain.name)
+            tree, inputs = parse_expression(text, resolve, self.source.timezone)
         if tree.operation == INPUT:
             return inputs[0]
         op = self.implied.expression(text.strip(), tree)
@@ -246,6 +250,7 @@ class Linker(Names):
             inputs = [*inputs, self._key(chain, entry, name)]
         target, find = None, self.preferring_features
         with entry.blamed(f"{chain.prefix}{op.name}: "):
+            op = op.for_job(inputs[0].type, self.source, self.splits)
             if settled := op.with_target(self.labels, lambda name: find(name).type):
                 op, target = settled, find(settled.to_json()["target"])
                 inputs = [*inputs, Step.of_folds()]

@@ -11,7 +11,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from ..op import Op
 from ..settings import Lookup
-from ..value_type import BASES
+from ..value_type import WRITTEN_BASES
 from .parser import SETTINGS
 
 Json = dict[str, Any]
@@ -32,7 +32,9 @@ class _WithShortForms(GenerateJsonSchema):
 
 
 def job_schema(ops: Mapping[str, type[Op]], formats: Collection[str]) -> Json:
-    types = [o + n * "list of " + b for o in ("", "optional ") for n in range(3) for b in BASES]
+    types = [
+        o + n * "list of " + b for o in ("", "optional ") for n in range(3) for b in WRITTEN_BASES
+    ]
     forms: Any = tuple(form for op in ops.values() for form in _op_forms(op))
     chain = _Tuple[Union[forms], ...] | None  # noqa: UP007
     names = tuple[str, ...]

@@ -1,13 +1,13 @@
 """Checks a whole job, and reports all of its errors at once."""
 
 import contextlib
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from ..errors import JobError, quoted, suggestion
-from ..graph import FOLDS, Step
-from ..job import FunctionOutput, Job, ReadSettings, RowSettings
+from ..graph import Step, ops_of, walk
+from ..job import FunctionOutput, Job, LookupTable, ReadSettings, RowSettings
 from ..op import ImpliedOps, Op
 from ..settings import TRAIN, DriftThresholds, Limits, OutputSettings, Source, Splits
 from ..value_type import ValueType
@@ -96,6 +96,8 @@ def parse_job(
         features=chains,
         labels=labels,
         weight_name=values.get("weight"),
+        source=source,
+        splits=splits,
         ops=catalogue.ops,
         problems=problems,
         width_limit=reading.limits.record_width,
@@ -112,14 +114,17 @@ def parse_job(
 
     stored_as = {name: f"{name}$key" if name in chains else name for name in keys}
     features |= {stored: Step.of_column(name, types[name]) for name, stored in stored_as.items()}
-    has_folds = any(FOLDS in step.sources for step in features.values())
+    steps = walk(features.values(), targets=True)
+    targets = frozenset(name for step in steps if step.target for name in step.target.columns)
+    reading = reading.widened(_floats_in_arithmetic(steps))
+    reading = replace(reading, zoned={} if source.timezone else _zoned(steps))
     return Job(
-        rows=RowSettings(reading, where, splits, places["splits"], has_folds),
+        rows=RowSettings(reading, where, splits, places["splits"], targets),
         features=features,
         labels=labels,
         keys=stored_as,
         weight=weight,
-        lookups=lookups,
+        lookups={name: _with_float64(table) for name, table in lookups.items()},
         preprocessing_fn=values["preprocessing_fn"],
         analyzers=values["analyzers"] or "auto",
         input_tensors=values["input_tensors"],
@@ -129,6 +134,25 @@ def parse_job(
         document=root.plain() | {"schema": {name: str(kind) for name, kind in schema.items()}},
         places=places,
     )
+
+
+def _floats_in_arithmetic(steps: Iterable[Step]) -> set[str]:
+    """The columns of single floats that an expr reads, by itself or through other features."""
+    read = walk(step for step in steps if step.op and step.op.is_expression)
+    columns = (step for step in read if not (step.op or step.needs_function or step.type.depth))
+    return {step.sources[0] for step in columns if step.type.base == "float"}
+
+
+def _with_float64(table: LookupTable) -> LookupTable:
+    """No signature has its columns. Lists, such as embeddings, would take twice the room."""
+    rows = table.rows
+    floats = [name for name, kind in rows.schema.items() if kind.base == "float" and not kind.depth]
+    return replace(table, rows=replace(rows, reading=rows.reading.widened(floats)))
+
+
+def _zoned(steps: Iterable[Step]) -> dict[str, str]:
+    zones = ((step, zone) for step, op in ops_of(*steps) if (zone := op.zone()))
+    return {name: zone for step, zone in zones for name in step.columns}
 
 
 def _texts(section: Entry, key: str) -> tuple[str, ...]:

@@ -15,13 +15,15 @@ from ...columns import dates, epochs, numbers
 from ...columns.coerce import listed_values
 from ...columns.epochs import EARLIEST, LATEST
 from ...columns.numbers import listed_numbers
-from ...runtime.requests import ROUNDED_FROM
+from ...columns.zones import local_changes_of, offsets_at
+from ...runtime.requests import EXACT_SUFFIX, ROUNDED_FROM
 from ...schemas.manifest import ColumnSpec
 from ...schemas.spelling import MISSING_WORDS, TICKS_PER_SECOND, UNIT_NAMES, Spelling
 from ...schemas.value_type import ValueType
 from ...transforms.metadata import raw_specs
-from ...transforms.raw import flat_values, is_in, raw_dtype, trimmed, with_flat_values
-from ...transforms.records import feature_spec
+from ...transforms.precision import widened
+from ...transforms.raw import flat_values, is_in, narrowed, raw_dtype, trimmed, with_flat_values
+from ...transforms.records import RAGGED_VALUES, feature_spec
 
 Columns = Mapping[str, ColumnSpec]
 
@@ -62,10 +64,11 @@ def from_examples(examples: tf.Tensor, columns: Columns) -> dict[str, tf.Tensor]
     specs = feature_spec(raw_specs(schema), "example")[0]
     sparse = {
         n: tf.io.VarLenFeature(raw_dtype(k))
-        for n, k in schema.items()
+        for n, k in narrowed(schema).items()
         if k.optional or k.depth == 1
     }
     raw = tf.io.parse_example(examples, specs | sparse)
+    raw |= {n: _as_float64(examples, n, raw[n]) for n, k in schema.items() if k.wide}
     raw |= raw_columns({n: raw[n] for n, k in schema.items() if k.is_required}, columns, read_typed)
     for name, kind in schema.items():
         has_limits = kind.base in ("bool", "timestamp")
@@ -85,11 +88,27 @@ def from_examples(examples: tf.Tensor, columns: Columns) -> dict[str, tf.Tensor]
     return raw
 
 
+def _as_float64(examples: tf.Tensor, name: str, raw: tf.Tensor) -> tf.Tensor:
+    """From the text of the rows that have it, and otherwise from their float32."""
+    key = name + RAGGED_VALUES if isinstance(raw, tf.RaggedTensor) else name
+    specs = {
+        key: tf.io.VarLenFeature(tf.float32),
+        name + EXACT_SUFFIX: tf.io.VarLenFeature("string"),
+    }
+    floats, text = map(tf.io.parse_example(examples, specs).get, specs)
+    has_text = tf.math.bincount(text.indices[:, 0], minlength=text.dense_shape[0]) > 0
+    places = tf.where(tf.gather(has_text, floats.indices[:, 0]))
+    exact = tf.strings.to_number(text.values, tf.float64)
+    return with_flat_values(
+        raw, tf.tensor_scatter_nd_update(widened(flat_values(raw)), places, exact)
+    )
+
+
 def read_typed(cells: tf.Tensor, column: ColumnSpec) -> Read:
     base, spelling = column.kind.base, column.spelling
     if base == "image":
         return Read(cells, cells == "")
-    listed = listed_values(base, spelling)
+    listed = listed_values(column.kind, spelling)
     if column.kind.is_text:
         text = trimmed(cells) if spelling.trim else cells
         return Read(cells, (text == "") | is_in(text, listed))
@@ -192,10 +211,10 @@ def without_white_space(text: tf.Tensor) -> tf.Tensor:
     return _replace(text, f"^{_WHITE_SPACE}|{_WHITE_SPACE}$", "")
 
 
-def parse(text: tf.Tensor, base: str, spelling: Spelling) -> Parsed:
-    if base == "float":
+def parse(text: tf.Tensor, kind: ValueType, spelling: Spelling) -> Parsed:
+    if (base := kind.base) == "float":
         values, is_parsed = parse_floats(text, spelling.decimal)
-        return tf.cast(values, tf.float32), is_parsed
+        return tf.cast(values, raw_dtype(kind)), is_parsed
     if base == "int":
         return _parse_ints(text, spelling.decimal)
     return _parse_bools(text) if base == "bool" else _parse_times(text, spelling)
@@ -245,6 +264,9 @@ def _parse_times(text: tf.Tensor, spelling: Spelling) -> Parsed:
         is_epoch &= ~_matches(text, epochs.LOOK_ALIKE)
     is_iso = _matches(text, dates.ISO)
     of_iso, is_date = _iso_seconds(tf.where(is_iso, text, "1970-01-01"))
+    if spelling.timezone:
+        offsets = offsets_at(of_iso, local_changes_of(spelling.timezone), tf)
+        of_iso = tf.where(_matches(text, dates.ZONED), of_iso, of_iso - offsets)
     seconds = tf.where(is_epoch, _epoch_seconds(tf.where(is_epoch, text, "0"), spelling), of_iso)
     is_in_calendar = (seconds >= epochs.EARLIEST) & (seconds <= epochs.LATEST)
     return seconds, (is_epoch | (is_iso & is_date)) & is_in_calendar
@@ -299,12 +321,12 @@ def read_text(cells: tf.Tensor, column: ColumnSpec) -> Read:
         start = tf.strings.substr(cells, 0, 2)
         return Read(cells, cells == "", ~is_in(start, np.array(_IMAGE_STARTS, object)), cause)
     text = without_white_space(cells)
-    values, is_parsed = parse(text, base, spelling)
+    values, is_parsed = parse(text, column.kind, spelling)
     missing = is_in(text, np.array(MISSING_WORDS + spelling.missing_values, object))
     if base == "float":
         missing |= is_parsed & ~tf.math.is_finite(values)
     if spelling.missing_values:
-        missing |= is_parsed & is_in(values, listed_values(base, spelling))
+        missing |= is_parsed & is_in(values, listed_values(column.kind, spelling))
         numbers, is_number = parse_floats(text, spelling.decimal)
         is_listed = is_number & is_in(numbers, listed_numbers(spelling.missing_values))
         missing |= is_listed & ~is_parsed if base in ("int", "float") else is_listed

@@ -104,7 +104,10 @@ def add_time_clues(
         return
     if is_arrow and _are_numbers(leaves(combine_chunks(cells[:0])).type):
         times = _Items.of(cells, bounds)
-        _count(found, TYPED_EPOCHS, times.bounds)
+        rows = np.diff(times.bounds)
+        times = times.where(~epochs.look_alike(times.values.to_numpy()))
+        for file in np.flatnonzero(2 * np.diff(times.bounds) > rows).tolist():  # not mostly dates
+            found[file].counts[TYPED_EPOCHS] = 1
     else:
         text = _Items.of(as_written(cells, kind), bounds)
         text = _Items(pc.utf8_trim_whitespace(text.values), text.bounds)
@@ -244,6 +247,7 @@ def in_every_file(files: Sequence[Evidence], settings: ReadSettings) -> dict[str
             spelling = replace(
                 spelling,
                 epoch_unit=given_unit(name, settings) or found,
+                timezone=source.timezone,
                 latest_year=source.latest_year or spelling.latest_year,
                 epochs_only=bool(spelling.epochs_only or is_typed or source.epoch_unit_of(name)),
             )

@@ -1,5 +1,6 @@
 """Hive partitions: folders named key=value, which give a column to the files below them."""
 
+from dataclasses import replace
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -33,7 +34,9 @@ def as_cells(value: str | None, name: str, settings: ReadSettings, rows: int = 1
         spelling = Spelling(
             ".", source.day_first, source.missing_values, epoch_unit=unit, epochs_only=bool(unit)
         )
-        typed, wrong = coerce(cell, kind, spelling, pa.float64())
+        spelling = replace(spelling, timezone=source.timezone)
+        typed, wrong = coerce(cell, replace(kind, wide=kind.base == "float"), spelling)
         if not wrong[0]:
-            cell = typed.cast(pa.timestamp("s")) if kind.base == "timestamp" else typed
+            times = pa.timestamp("s", source.timezone and "UTC")
+            cell = typed.cast(times) if kind.base == "timestamp" else typed
     return pa.repeat(cell[0], rows)

@@ -19,7 +19,7 @@ from ..ops.bucketize import FunctionBuckets
 from ..ops.common.token_files import tokens_of
 from ..ops.registry import saved_op
 from ..ops.vocabulary import FunctionVocabulary, first_tokens
-from ..raw import cleaned, raw_signature, raw_tensors, rows_per_call
+from ..raw import cleaned, narrowed, raw_signature, raw_tensors, rows_per_call
 from ..saved import TracedTransform, readable_failures
 from ..user_code.function import UserFunction
 from . import tft_internals
@@ -45,7 +45,7 @@ class FunctionTracer:
 
     @property
     def schema(self) -> dict[str, Any]:
-        return {name: column.kind for name, column in self.columns.items()}
+        return narrowed({name: column.kind for name, column in self.columns.items()})
 
     def save(self, scratch: str, folder: str) -> TracedTransform:
         """tf.Transform writes the graph and its schema."""

@@ -71,7 +71,7 @@ class Bucketize(PerKeyOp):
     def apply(self, x: Values, fitted: Fitted) -> Values:
         count, are_ints = self.buckets or len(self.boundaries) + 1, x.flat.dtype == tf.int64
         if self.boundaries:
-            edges = tf.constant([_given_edge(b, are_ints) for b in self.boundaries], x.flat.dtype)
+            edges = tf.constant([_given_edge(b, x) for b in self.boundaries], x.flat.dtype)
         else:
             edges = Parameters(x, fitted).get("edges", lambda table: _edges(table, are_ints))
         if edges.shape.rank == 2:
@@ -100,10 +100,10 @@ def _edges(table: pa.Table, are_ints: bool) -> np.ndarray:
     return edges
 
 
-def _given_edge(boundary: float, are_ints: bool) -> float:
-    if are_ints:
+def _given_edge(boundary: float, x: Values) -> float:
+    if x.flat.dtype == tf.int64:
         return min(max(math.ceil(boundary), _INT64.min), _INT64.max)
-    if abs(boundary) < 2**24:
+    if x.rounded and abs(boundary) < 2**24:
         boundary = min(boundary, float(np.float32(boundary)))  # 0.7 is read as 0.69999999
     return _lowered(boundary)
 

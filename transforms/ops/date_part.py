@@ -1,72 +1,24 @@
 """Parts of a timestamp, in a time zone that the graph holds as a table of its changes of offset."""
 
-import bisect
-import functools
-import itertools
-import zoneinfo
 from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from ...columns.dates import DAYS_FROM_MARCH_0000
-from ...schemas.errors import InvalidSetting, quoted, suggestion
+from ...columns.zones import DAYS_IN_400_YEARS, changes_of, offsets_at
 from ...schemas.lazy import Tensor, tf
 from ...schemas.op import Op, WrongInput
 from ...schemas.options import option
+from ...schemas.settings import Source, Splits
 from ...schemas.value_type import ValueType
+from ...schemas.zones import zone_named
 from ...storage.location import Location
 from ..fitted import Fitted, array_asset
 from ..values import Values
 
-DAYS_IN_400_YEARS = 146_097
-_DAY = 86_400
-_FIRST, _RULES_ONLY = (int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) for year in (1840, 2100))
-"""No zone changed before the first. From the second on, its changes repeat with the calendar."""
-_CYCLE = DAYS_IN_400_YEARS * _DAY
-_STRIDE = 3 * _DAY
-"""No offset has lasted for less."""
 _CARDINALITIES = {"hour": 24, "weekday": 7, "day": 32, "month": 13, "year": None}
-
-
-@functools.cache
-def _names() -> list[str]:
-    return sorted(zoneinfo.available_timezones() - {"localtime"})
-
-
-def check_name(name: str) -> None:
-    if name not in _names():
-        fix = suggestion(name, _names(), "Give an IANA name, such as America/Chicago.")
-        raise InvalidSetting(f"unknown timezone {quoted(name)}. {fix}")
-
-
-@functools.cache
-def changes_of(name: str) -> np.ndarray:
-    """Two rows: the moments from which each offset holds, and the offsets, in seconds."""
-    zone = zoneinfo.ZoneInfo(name)
-
-    def offset(moment: int) -> int:
-        return int(
-            (datetime.fromtimestamp(moment, zone).utcoffset() or timedelta()).total_seconds()
-        )
-
-    def has_changed(moment: int) -> bool:
-        return offset(moment) != changes[-1][1]
-
-    changes = [(np.iinfo(np.int64).min, offset(_FIRST))]
-    for before, after in itertools.pairwise(range(_FIRST, _RULES_ONLY + _CYCLE + _STRIDE, _STRIDE)):
-        if has_changed(after):
-            moment = before + bisect.bisect_left(range(before, after), True, key=has_changed)
-            changes.append((moment, offset(moment)))
-    return np.array(changes, np.int64).T
-
-
-def local_seconds(seconds: Tensor, changes: np.ndarray) -> Tensor:
-    in_table = tf.minimum(seconds, _RULES_ONLY + (seconds - _RULES_ONLY) % _CYCLE)
-    rows = tf.searchsorted(tf.constant(changes[0]), in_table, "right", tf.int64) - 1
-    return seconds + tf.gather(changes[1], rows)
 
 
 @dataclass(frozen=True)
@@ -78,14 +30,20 @@ class DatePart(Op):
     makes_ids = "codes"
     refit_keeps_meaning = True
     part: Literal["hour", "weekday", "day", "month", "year"]
-    timezone: str | None = option(None, "An IANA name, such as America/Chicago; by default UTC.")
+    timezone: str | None = option(None, "An IANA name, by default source.timezone, or UTC.")
 
     def result(self, given: ValueType) -> ValueType:
         if given.base != "timestamp":
             raise WrongInput("a timestamp", "Put it first in the chain.", "timestamp")
         if self.timezone is not None:
-            check_name(self.timezone)
+            zone_named(self.timezone)
         return given.with_base("int", optional=given.optional, ids=self.part != "year")
+
+    def for_job(self, given: ValueType, source: Source, splits: Splits) -> Op:
+        return replace(self, timezone=self.timezone or source.timezone)
+
+    def zone(self) -> str | None:
+        return self.timezone if self.timezone and changes_of(self.timezone)[1].any() else None
 
     def known_values(self, earlier: Fitted | None, locate: Callable[[str], Location]) -> Any:
         return changes_of(self.timezone) if self.timezone else None
@@ -96,7 +54,7 @@ class DatePart(Op):
     def apply(self, x: Values, fitted: Fitted) -> Values:
         seconds = x.flat
         if self.timezone:
-            seconds = local_seconds(seconds, fitted.array("table"))
+            seconds += offsets_at(seconds, fitted.array("table"), tf)
         return x.with_flat(
             self._of(seconds), missing=x.missing, cardinality=_CARDINALITIES[self.part]
         )

@@ -39,7 +39,7 @@ class Expr(_Origin):
         "Its expr has none after a division by zero or the log of 0, and 0 would be stored. Add "
         "fill_missing or impute to its ops, or drop such rows with source.where."
     )
-    sees_missing = True
+    is_expression = True
     text: str
     tree: Node | None = field(default=None, repr=False)
 

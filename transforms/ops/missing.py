@@ -8,8 +8,8 @@ import numpy as np
 
 from ...schemas.errors import InvalidSetting, quoted
 from ...schemas.lazy import tf
-from ...schemas.op import Extent, WrongInput
-from ...schemas.settings import epoch_seconds
+from ...schemas.op import Extent, Op, WrongInput
+from ...schemas.settings import Source, Splits, epoch_seconds
 from ...schemas.value_type import ValueType
 from ...summaries.moments import Moments
 from ...summaries.quantiles import Distribution
@@ -50,6 +50,11 @@ class FillMissing(DecodedAsIs):
         base = "int" if given.base == "bool" and fill not in (0, 1) else given.base
         return given.with_base(base, ids=given.ids and fill >= 0)
 
+    def for_job(self, given: ValueType, source: Source, splits: Splits) -> Op:
+        if given.base == "timestamp" and source.timezone and isinstance(self.value, str):
+            return replace(self, value=epoch_seconds(self.value, source.timezone))
+        return self
+
     def least_extent(self, inputs: Sequence[Extent]) -> Extent:
         fill = 0 if isinstance(self.value, str) else int(self.value)
         return Extent(ids=max(inputs[0].ids, fill + 1))
@@ -60,8 +65,8 @@ class FillMissing(DecodedAsIs):
             return x.with_flat(_filled(x, text))
         fill = self._number()
         if x.flat.dtype == tf.float64 or fill != int(fill) or abs(fill) >= 2**63:
-            # As a float column would hold it, so that a filled 0.1 equals a given 0.1.
-            fill = float(np.float32(fill)) if abs(fill) < 2**24 else float(fill)
+            # As a float32 column would hold it, so that a filled 0.1 equals a given 0.1.
+            fill = float(np.float32(fill)) if x.rounded and abs(fill) < 2**24 else float(fill)
             return x.with_flat(x.unless_missing(x.floats(), fill))
         ids = max(x.cardinality, int(fill) + 1) if x.cardinality and fill >= 0 else None
         return x.with_flat(_filled(x, int(fill)), cardinality=ids, first_id=x.first_id)

@@ -12,7 +12,7 @@ from ...schemas.value_type import ValueType
 from ...storage.disk import Scratch
 from ..analyzers import tft_internals
 from ..analyzers.survey import Dependencies, Survey, survey
-from ..raw import raw_signature
+from ..raw import narrowed, raw_signature
 from .function import UserFunction, spec_of
 
 _SHOWN = 5
@@ -43,7 +43,7 @@ def _with_fitting_inputs(function: UserFunction, job: Job, scratch: str) -> _Tra
     """Unless the job says, it tries TFX's usual tensors first. An error is the first try's."""
     if job.input_specs is not None:
         function.inputs = job.input_specs | _specs(job, {})
-        return _traced(function, job.schema, scratch, {})
+        return _traced(function, narrowed(job.schema), scratch, {})
     errors: list[Exception] = []
     tried = []
     for varying, single in ((v, s) for v in ("sparse", "ragged") for s in ("dense", "flat")):
@@ -52,7 +52,7 @@ def _with_fitting_inputs(function: UserFunction, job: Job, scratch: str) -> _Tra
             tried.append(specs)
             function.inputs, raw = specs, dict[str, Any]()
             try:
-                return _traced(function, job.schema, scratch, raw)
+                return _traced(function, narrowed(job.schema), scratch, raw)
             except Exception as error:
                 if asked := _forms_asked_for(error, raw):
                     forms |= asked
@@ -68,7 +68,8 @@ def _forms(job: Job, varying: str, single: str) -> dict[str, str]:
 
 def _specs(job: Job, forms: Mapping[str, str]) -> dict[str, Any]:
     forms = {**forms, **job.input_tensors}
-    return {name: spec_of(job.schema[name], form) for name, form in forms.items()}
+    schema = narrowed(job.schema)
+    return {name: spec_of(schema[name], form) for name, form in forms.items()}
 
 
 def _traced(

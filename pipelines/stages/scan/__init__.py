@@ -18,6 +18,7 @@ from ....reports.statistics import ColumnProfile, points_for
 from ....runtime.batch import Batch, run_rejecting_failures
 from ....runtime.ledger import Ledger
 from ....runtime.reading import read_batches
+from ....runtime.row_warnings import check_where_values
 from ....schemas.errors import DataError, counted, quoted
 from ....schemas.graph import Fitting, Step
 from ....schemas.job import RowSettings
@@ -103,6 +104,7 @@ class Scan(ParallelStage[_Task, _Scanned, Summaries]):
         return [(each, len(ranges)) for each in ranges]
 
     def prepare(self, scratch: str) -> None:
+        self.rows = self.ranges.load().settled.applied_to(self.rows)
         self._positions = {key: position for position, key in enumerate(self._keys())}
         # Steps that share a fit count an input once, however many of them have it.
         self._to_fit = [
@@ -231,6 +233,8 @@ class CheckRows(Stage[None]):
         summaries = self.summaries.load()
         ledger = summaries.ledger.load()
         try:
+            if not self.is_new_data:  # which may lack a value that the fitted data had
+                check_where_values(self.rows.where, ledger)
             ledger.check(self.rows.reading.source.max_rejects)
             if not summaries.rows[TRAIN]:
                 raise self._no_rows(ledger, sorted(summaries.rows))

@@ -1,19 +1,22 @@
-"""A value's mean target. A row of train gets it from the other folds, so never sees its own."""
+"""A value's mean target. A row of train gets it from other folds, or from earlier rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ....schemas.errors import InvalidSetting, quoted
+from ....schemas.errors import DataError, InvalidSetting, quoted
+from ....schemas.graph import Step, ops_of
 from ....schemas.lazy import Tensor, tf
 from ....schemas.op import Extent, Op
 from ....schemas.options import option
+from ....schemas.settings import Source, Splits
 from ....schemas.value_type import ValueType
-from ....summaries.by_key import TargetByKey
+from ....summaries.by_key import Columns
 from ....summaries.summary import Summary
+from ....summaries.targets import MOST_PERIODS, TargetByFold, TargetByPeriod, in_periods
 from ...fitted import Fitted
 from ...values import Values
 from ..common import needs
@@ -28,6 +31,14 @@ from ..common.key_table import (
     with_row_0,
 )
 
+_MOST_FOLDS = 20
+"""With more, a fold is so small that a model can tell a row's label from what its value lacks."""
+_TINY = 1e-100
+"""Makes the mean of no rows 0, and a key with no rows get the prior even with `smooth: 0`."""
+_NUMBERS_FOR_PERIODS = 1 << 24
+_FIRST_PERIOD_SHARE = 0.02
+_LEAST_ROWS, _LEAST_INFORMED, _MOST_SPREAD = 20, 0.05, 5
+
 
 @dataclass(frozen=True)
 class TargetEncode(KeyTableOp):
@@ -40,7 +51,10 @@ class TargetEncode(KeyTableOp):
     observes_missing = True
     target: str | None = option(None, "A feature or a column; by default the label.")
     smooth: float = option(20.0, "How many rows the prior counts as.", minimum=0)
-    folds: int = option(5, "Into how many parts train is divided.", minimum=2, maximum=100)
+    folds: int = option(5, "Into how many parts train is divided.", minimum=2, maximum=_MOST_FOLDS)
+
+    def for_job(self, given: ValueType, source: Source, splits: Splits) -> Op:
+        return _TargetEncodeByTime(**vars(self)) if splits.time else self
 
     def result(self, given: ValueType) -> ValueType:
         needs.single(given, "For a list, use count, or vocabulary.")
@@ -60,27 +74,26 @@ class TargetEncode(KeyTableOp):
         return replace(self, target=target)
 
     def summary(self) -> Summary:
-        return TargetByKey(self.folds)
+        return TargetByFold(self.folds)
 
-    def fit(self, summary: TargetByKey) -> dict[str, Any]:
+    def fit(self, summary: TargetByFold) -> dict[str, Any]:
         """For each key and fold, the table has the count of rows, and then the sums."""
         keys, entries = summary.result()
         width = summary.classes or entries["sum"].shape[1]
         check_size(self, len(keys), self.folds * (1 + width), "Use fewer folds or classes")
-        sums, places = (
-            np.zeros((len(keys), self.folds, 1 + width)),
-            (entries["key"], entries["fold"]),
-        )
+        folds, count, fitted = self._divided(entries, len(keys) * (1 + width))
+        sums, places = np.zeros((len(keys), count, 1 + width)), (entries["key"], folds)
         np.add.at(sums[:, :, 0], places, entries["count"])
         if summary.classes:
-            sums[*places, 1 + entries["class"]] = entries["count"]
+            np.add.at(sums, (*places, 1 + entries["class"]), entries["count"])
         else:
-            sums[*places, 1:] = entries["sum"]
+            np.add.at(sums[:, :, 1:], places, entries["sum"])
         rows, *totals = sums.sum((0, 1)).tolist()
         prior = [total / max(rows, 1) for total in totals]
-        by_fold = pa.FixedSizeListArray.from_arrays(sums.ravel(), self.folds * (1 + width))
-        shown = {"prior": prior[0] if width == 1 else prior}
-        return shown | table_assets(keys, {"by_fold": by_fold})
+        fitted |= {"prior": prior[0] if width == 1 else prior}
+        fitted |= self._resemblance(sums) if rows >= _LEAST_ROWS else {}
+        by_fold = pa.FixedSizeListArray.from_arrays(sums.ravel(), count * (1 + width))
+        return fitted | table_assets(keys, {"by_fold": by_fold})
 
     def least_extent(self, inputs: Sequence[Extent]) -> Extent:
         target = inputs[-1]
@@ -90,24 +103,120 @@ class TargetEncode(KeyTableOp):
         rows, width = key_rows(x, fitted), np.size(fitted["prior"])
 
         def by_fold() -> np.ndarray:
-            numbers = column_of(read_table(fitted), "by_fold").flatten().to_numpy()
-            return numbers.reshape(-1, self.folds, 1 + width)
+            column = column_of(read_table(fitted), "by_fold")
+            shape = len(column), column.type.list_size // (1 + width), 1 + width
+            return column.flatten().to_numpy().reshape(shape)
 
-        totals = tf.constant(fitted.once("totals", lambda: by_fold().sum(0)))
+        totals = fitted.once("totals", lambda: by_fold().sum(0))
+        own = gathered(fitted, "all_folds", lambda: with_row_0(0, by_fold().sum(1)), rows)
+        everyone = tf.constant(totals.sum(0, keepdims=True))
         if x.other_inputs:
-            is_counted = self._other_folds(x.other_inputs[0].flat)[:, :, None]
-            own = gathered(fitted, "by_fold", lambda: with_row_0(0, by_fold()), rows)
-            own, everyone = (tf.reduce_sum(sums * is_counted, 1) for sums in (own, totals))
-        else:
-            own = gathered(fitted, "all_folds", lambda: with_row_0(0, by_fold().sum(1)), rows)
-            everyone = tf.reduce_sum(totals, 0, keepdims=True)
-        prior = tf.math.divide_no_nan(everyone[:, 1:], everyone[:, :1])
-        count, smooth = own[:, :1], tf.constant(self.smooth, tf.float64)
-        encoded = tf.where(count > 0, (own[:, 1:] + smooth * prior) / (count + smooth), prior)
-        encoded = tf.ensure_shape(encoded, [None, width])
+            of_keys, of_prior = self._visible(totals[:, 0])
+            hashes = x.other_inputs[0].flat
+            folds, in_none = self._fold_of(hashes, fitted), hashes[:, None] < 0
+
+            def visible() -> np.ndarray:
+                return with_row_0(0, of_keys @ by_fold()).reshape(-1, 1 + width)
+
+            in_fold = gathered(fitted, "visible", visible, rows * len(totals) + folds)
+            own = tf.where(in_none, own, in_fold)
+            everyone = tf.where(in_none, everyone, tf.gather(of_prior @ totals, folds))
+        encoded = tf.ensure_shape(self._encoded(own, everyone), [None, width])
         return Values(encoded if width > 1 else encoded[:, 0])
 
-    def _other_folds(self, hashes: Tensor) -> Tensor:
-        """For each row, 0 at its fold and 1 elsewhere. A row with the hash -1 is in no fold."""
-        folds = tf.where(hashes < 0, hashes, hashes % self.folds)
-        return 1 - tf.one_hot(folds, self.folds, dtype=tf.float64)
+    def _encoded(self, own: Any, everyone: Any) -> Any:
+        """Of tensors or arrays whose last axis has a count, and then the sums."""
+        prior, smooth = everyone[..., 1:] / (everyone[..., :1] + _TINY), self.smooth + _TINY
+        return (own[..., 1:] + smooth * prior) / (own[..., :1] + smooth)
+
+    def _divided(self, entries: Columns, per_fold: int) -> tuple[np.ndarray, int, dict[str, Any]]:
+        """Each entry's fold, how many there are, and what `_fold_of` needs to know."""
+        return entries["fold"], self.folds, {}
+
+    def _fold_of(self, hashes: Tensor, fitted: Fitted) -> Tensor:
+        return hashes % self.folds
+
+    def _visible(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For a row of each fold, the folds that count for its key, and those for its prior."""
+        others = 1 - np.eye(len(rows))
+        return others, others
+
+    def _is_informed(self, rows: np.ndarray) -> np.ndarray:
+        """By key and fold, from their counts of rows."""
+        return rows.sum(1, keepdims=True) > rows
+
+    def _resemblance(self, sums: np.ndarray) -> dict[str, float]:
+        """The share of rows whose key has others to learn from, and served values' spread."""
+        rows, totals = sums[:, :, 0], sums.sum(0)
+        of_keys, of_prior = self._visible(totals[:, 0])
+        stored = _spread(self._encoded(of_keys @ sums, of_prior @ totals), rows)
+        served = _spread(self._encoded(sums.sum(1), totals.sum(0)), rows.sum(1))
+        informed = np.average(self._is_informed(rows), weights=rows)
+        return {"informed_share": float(informed), "served_spread": served / stored}
+
+
+def _spread(values: np.ndarray, rows: np.ndarray) -> float:
+    """The standard deviation, but no less than rounding gives."""
+    values, rows = values.reshape(rows.size, -1), rows.ravel() / rows.sum()
+    mean = rows @ values
+    return float(np.sqrt((rows @ (values - mean) ** 2).sum()) + 1e-9 * abs(mean).max() + _TINY)
+
+
+@dataclass(frozen=True)
+class _TargetEncodeByTime(TargetEncode):
+    """Its folds are the two halves of the first period, and then the later periods.
+
+    A served table is as old as its model. So a row doesn't see its key's latest rows either: those
+    within one of `folds` parts of train. The first period has only its other half, for the prior.
+    """
+
+    def summary(self) -> Summary:
+        return TargetByPeriod()
+
+    def _divided(self, entries: Columns, per_fold: int) -> tuple[np.ndarray, int, dict[str, Any]]:
+        most = min(max(_NUMBERS_FOR_PERIODS // max(per_fold, 1), self.folds), MOST_PERIODS)
+        starts, periods = np.unique(in_periods(entries, most)["start"], return_inverse=True)
+        ends = np.cumsum(np.bincount(periods, entries["count"]))
+        joined = int(np.searchsorted(ends, _FIRST_PERIOD_SHARE * entries["count"].sum()))
+        folds = np.where(periods > joined, periods - joined + 1, entries["fold"])
+        later = starts[joined + 1 :].tolist()
+        return folds, 2 + len(later), {"periods": later}
+
+    def _fold_of(self, hashes: Tensor, fitted: Fitted) -> Tensor:
+        starts = tf.constant([0, *fitted["periods"]], tf.int64)
+        folds = tf.searchsorted(starts, hashes, "right", tf.int64)
+        return tf.where(folds > 1, folds, hashes % 2)
+
+    def _visible(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        ends, earlier = np.cumsum(rows), np.tri(len(rows), k=-1)
+        ends[0] = ends[1]
+        old_enough = earlier * (ends <= ends[:, None] - ends[-1] / self.folds)
+        earlier[0, 1] = 1
+        return old_enough, earlier
+
+    def _is_informed(self, rows: np.ndarray) -> np.ndarray:
+        """A key that soon goes out of use is as unknown to the later splits as it is to train."""
+        return np.broadcast_to(rows.sum(1, keepdims=True) > 1, rows.shape)
+
+
+def check_encodings(features: Mapping[str, Step], fits: Mapping[str, Mapping[str, Any]]) -> None:
+    """Raises DataError if a model would be served values unlike those that it is trained on."""
+    for name, last in features.items():
+        for step, op in ops_of(last):
+            if not isinstance(op, TargetEncode) or "informed_share" not in fits[step.fit_key]:
+                continue
+            fitted, by_time = fits[step.fit_key], isinstance(op, _TargetEncodeByTime)
+            if fitted["informed_share"] < _LEAST_INFORMED:
+                cause = f"only {fitted['informed_share']:.0%} of train's rows have a key that "
+                cause += "occurs again" if by_time else "another fold has too"
+            elif fitted["served_spread"] > _MOST_SPREAD and (step is not last or not by_time):
+                cause = f"served values would vary {fitted['served_spread']:.3g} times as much as "
+                cause += "train's, since few keys recur"
+            else:
+                continue
+            raise DataError(
+                f"Feature {quoted(name)}: target_encode can't give train's rows what serving "
+                f"gives, as {cause}. If the key is in splits.by, take it out. If its rows are "
+                "alike by chance, set splits.duplicates: spread. If it is unique, or soon goes out "
+                "of use, encode a coarser column, or use count or hash."
+            )

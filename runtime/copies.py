@@ -1,0 +1,64 @@
+"""Whether a table's equal rows are copies of one another, or equal by chance."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from ..columns.hashing import hash_rows, mix
+from ..schemas.value_type import ValueType
+
+_LEAST_REPEATS, _LEAST_SHARE = 3, 0.02
+"""Fewer repeated rows than this do no harm in one split, whatever their cause."""
+_FEW_ROWS, _MANY_TIMES = 32, 4
+_LONGEST_CATEGORY = 40
+_EXPLAINED_SHARE = 0.75
+_MOST_COLUMNS = 64
+_MOST_ODDS = 100
+
+
+def is_coarse(
+    columns: Mapping[str, pa.Array],
+    schema: Mapping[str, ValueType],
+    hashes: np.ndarray,
+    share: float,
+) -> bool:
+    """From some rows and their hashes, which are this share of the table."""
+    _, firsts, counts = np.unique(hashes, return_index=True, return_counts=True)
+    rows, repeats = len(hashes), len(hashes) - len(counts)
+    if repeats < max(_LEAST_REPEATS, _LEAST_SHARE * rows * share):
+        return False
+    if len(counts) <= min(_FEW_ROWS, rows / _MANY_TIMES):
+        return True
+    cells = [hash_rows([c.take(firsts)], len(firsts), n) for n, c in enumerate(columns.values())]
+    if all(_is_category(column, schema[name]) for name, column in columns.items()):
+        possible = math.prod(len(np.unique(own)) for own in cells)
+        if possible <= rows / _MANY_TIMES:
+            return True
+    whole = np.sum([mix(own) for own in cells], 0)
+    expected = (_by_chance(own, whole - mix(own), counts) for own in cells[:_MOST_COLUMNS])
+    return max(expected) >= _EXPLAINED_SHARE * repeats
+
+
+def _is_category(column: pa.Array, kind: ValueType) -> bool:
+    if kind.depth or kind.base in ("float", "timestamp"):
+        return False
+    return column.nbytes <= _LONGEST_CATEGORY * len(column)
+
+
+def _by_chance(cells: np.ndarray, rest: np.ndarray, counts: np.ndarray) -> float:
+    """How many repeats one column explains, given each distinct row's cell, other cells and count.
+
+    Where rows are equal by chance, more still are equal in all columns but one. Copies have no
+    such near misses. The odds of a cell come from the other rows, so copies don't raise them.
+    """
+    with_cell, with_rest = (_totals(own, counts) for own in (cells, rest))
+    hits = with_cell - counts
+    odds = hits / np.maximum(counts.sum() - with_rest - hits, 1)
+    return float(((with_rest - counts) * np.minimum(odds, _MOST_ODDS)).sum())
+
+
+def _totals(keys: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    groups = np.unique(keys, return_inverse=True)[1]
+    return np.bincount(groups, counts)[groups]

@@ -1,0 +1,57 @@
+"""float64 columns in the graph, and the floats that a record can't hold."""
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from ..columns.floats import MOST_EXACT_POWER, SURE_DIGITS, WHOLE_UP_TO, float32_steps
+from ..schemas.errors import DataError, quoted
+from ..schemas.graph import Step, ops_of
+from ..schemas.lazy import Tensor, tf
+from ..schemas.value_type import ValueType
+from .ops.common import DecodedAsIs
+
+_LEAST_STEPS, _LEAST_STEPS_IF_WHOLE = 10, 1000
+
+
+def widened(narrow: Tensor) -> Tensor:
+    """As `columns.floats.as_float64`, for callers that have only float32."""
+    exact = tf.cast(narrow, tf.float64)
+    places = SURE_DIGITS - 1 - tf.floor(tf.math.log(tf.abs(exact)) / math.log(10))
+    places = tf.clip_by_value(places, 0, MOST_EXACT_POWER)
+    scale = tf.math.rint(tf.pow(tf.constant(10, tf.float64), places))
+    short = tf.math.divide_no_nan(tf.math.rint(exact * scale), scale)
+    return tf.where(tf.cast(short, tf.float32) == narrow, short, exact)
+
+
+def check_precision(
+    features: Mapping[str, Step],
+    keys: Collection[str],
+    schema: Mapping[str, ValueType],
+    profiles: Mapping[str, Mapping[str, Any]],
+) -> None:
+    """Raises DataError if float32 flattens a column, by train's `profiles` of the columns."""
+    for name, last in features.items():
+        for column in () if last.needs_function else last.columns:
+            if schema[column].base != "float" or "min" not in (profile := profiles[column]):
+                continue
+            low, high = profile["min"], profile["max"]
+            is_large = max(-low, high) > WHOLE_UP_TO
+            is_flat = float32_steps(low, high) < (
+                _LEAST_STEPS_IF_WHOLE if is_large else _LEAST_STEPS * schema[column].wide
+            )
+            found = f"column {quoted(column)} has values from {low:.12g} to {high:.12g}"
+            start = f"Feature {quoted(name)}: {found}, which float32 can't tell apart."
+            if name in keys and is_large:
+                raise DataError(f"{start} Declare a key as int or string.")
+            if is_flat and not schema[column].wide:
+                raise DataError(f"{start} Declare it as float64.")
+            if is_flat and all(_keeps_size(op) for _, op in ops_of(last)):
+                raise DataError(
+                    f"{start} A record holds float32, so add z_score or min_max, subtract an "
+                    "origin in an expr, or declare the column as int or timestamp."
+                )
+
+
+def _keeps_size(op: object) -> bool:
+    return isinstance(op, DecodedAsIs) and not op.replaces_values
