@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..columns.arrays import as_tokens, offsets_of, to_bool_array
+from ..columns.text_forms import NO_TOKENS, grouped_forms, mixed_forms
 from .moments import gap
 from .summary import Observed, Summary
 
@@ -26,6 +27,8 @@ class ByKey(Summary):
         self._parts: list[tuple[pa.Array, Columns]] = []
         self._combined = self._pending = 0
         """How many entries the first part has, and how many the others."""
+        self.mixed_forms = NO_TOKENS
+        """Of the keys. `result` finds them."""
 
     def entries(self, observed: Observed) -> tuple[pa.Array, Columns]:
         """A key for each entry, which may be null, and the entries' other columns."""
@@ -51,7 +54,10 @@ class ByKey(Summary):
             self._combined, self._pending = len(self._parts[0][1]["key"]), 0
 
     def result(self) -> tuple[pa.Array, Columns]:
-        """The keys in the order of their bytes, with null last; and their entries."""
+        """The keys in the order of their bytes, with null last; and their entries.
+
+        The forms of a key count as one: see `columns.text_forms`.
+        """
         if not self._parts:
             nothing = pa.array([], pa.int64())
             columns = self.entries(
@@ -64,6 +70,9 @@ class ByKey(Summary):
         encoded = pa.concat_arrays([keys for keys, _ in self._parts]).dictionary_encode("encode")
         keys, positions = encoded.dictionary, encoded.indices.to_numpy()
         if in_order:
+            self.mixed_forms = mixed_forms(keys)
+            if grouped := grouped_forms(keys):
+                keys, positions = grouped[0], grouped[1][positions]
             order = pc.sort_indices(keys).to_numpy()
             keys, positions = keys.take(order), np.argsort(order).astype(np.int32)[positions]
         starts = offsets_of(np.array([len(own) for own, _ in self._parts]))

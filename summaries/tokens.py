@@ -15,10 +15,13 @@ import pyarrow.compute as pc
 
 from ..columns.arrays import as_tokens, to_bool_array
 from ..columns.hashing import from_words, hash_rows, to_words
+from ..columns.text_forms import NO_TOKENS, grouped_forms, mixed_forms, partition_keys
 from .summary import Observed, Summary
 
 PARTITIONS = 32
 MEMORY_BYTES = 64 << 20
+_LAST_LEVEL = 6
+"""Of spilling. The forms of one token never part, however long they are."""
 _SHARE_SEED = 1000
 """Unlike that of any level of spilling."""
 
@@ -39,7 +42,7 @@ class Counts:
     @classmethod
     def joined(cls, parts: list[Counts]) -> Counts:
         if not parts:
-            return cls(pa.array([], pa.large_binary()), np.empty(0, np.int64))
+            return cls(NO_TOKENS, np.empty(0, np.int64))
         tokens = pa.concat_arrays([part.tokens for part in parts])
         return cls(tokens, np.concatenate([part.counts for part in parts]))
 
@@ -69,9 +72,17 @@ class Counts:
         )
         return cls(from_words(distinct), sums)
 
-    def by_hash(self, count: int, seed: int) -> Iterator[Counts]:
+    def with_forms_joined(self) -> Counts:
+        """Each token once, from each of its forms once."""
+        if (grouped := grouped_forms(self.tokens)) is None:
+            return self
+        tokens, groups = grouped
+        return Counts(tokens, np.bincount(groups, self.counts).astype(self.counts.dtype))
+
+    def by_hash(self, count: int, seed: int, joins_forms: bool) -> Iterator[Counts]:
         """In this many parts, each of which has all entries of its tokens."""
-        owners = (hash_rows([self.tokens], len(self), seed) % np.uint64(count)).astype(np.uint16)
+        keys = partition_keys(self.tokens) if joins_forms else self.tokens
+        owners = (hash_rows([keys], len(self), seed) % np.uint64(count)).astype(np.uint16)
         ends = np.cumsum(np.bincount(owners, minlength=count))
         return map(self.take, np.split(np.argsort(owners, kind="stable"), ends[:-1]))
 
@@ -97,8 +108,16 @@ class TokenCounts(Summary):
         min_count: float = -math.inf,
         memory_bytes: int = MEMORY_BYTES,
         level: int = 0,
+        *,
+        joins_forms: bool = False,
     ) -> None:
-        """`top_k` and `min_count` say which tokens the fit wants."""
+        """`top_k` and `min_count` say which tokens the fit wants.
+
+        With `joins_forms`, the forms of a token count as one: see `columns.text_forms`.
+        """
+        self._joins_forms = joins_forms
+        self.mixed_forms = NO_TOKENS
+        """`most_frequent` finds them, also of the tokens that it leaves out."""
         self._top_k, self._min_count, self.memory_bytes = top_k, min_count, memory_bytes
         self._pruned = 0
         """How many distinct tokens were left out, as the fit can't want them."""
@@ -127,8 +146,13 @@ class TokenCounts(Summary):
             self.token_type = str if is_mixed else other.token_type
         self.total += other.total
         self._pruned += other._pruned
+        self._add_mixed_forms(other.mixed_forms)
         for counts in other._pending:
             self._add(counts)
+
+    def _add_mixed_forms(self, forms: pa.Array) -> None:
+        if len(forms):
+            self.mixed_forms = pa.concat_arrays([self.mixed_forms, forms])
 
     def _hold(self, *parts: Counts) -> None:
         self._pending, self.nbytes = list(parts), sum(part.nbytes for part in parts)
@@ -136,7 +160,7 @@ class TokenCounts(Summary):
     def _add(self, counts: Counts) -> None:
         self._pending.append(counts)
         self.nbytes += counts.nbytes
-        if self.nbytes <= self.memory_bytes:
+        if self.nbytes <= self.memory_bytes or self._level == _LAST_LEVEL:
             return
         if self._spill is None:
             self._hold(Counts.merged(self._pending))
@@ -148,7 +172,7 @@ class TokenCounts(Summary):
         if self._spill is None:
             self._spill = tempfile.TemporaryFile()  # noqa: SIM115 - closed by _partitions
         for counts in self._pending:
-            parts = counts.by_hash(PARTITIONS, self._level)
+            parts = counts.by_hash(PARTITIONS, self._level, self._joins_forms)
             for positions, part in zip(self._spilled, parts, strict=True):
                 positions.append(self._spill.tell())
                 pickle.dump(part, self._spill, pickle.HIGHEST_PROTOCOL)
@@ -163,7 +187,9 @@ class TokenCounts(Summary):
         with self._spill as spill:
             for positions in self._spilled:
                 room = max(self.memory_bytes, MEMORY_BYTES)
-                partition = TokenCounts(memory_bytes=room, level=self._level + 1)
+                partition = TokenCounts(
+                    memory_bytes=room, level=self._level + 1, joins_forms=self._joins_forms
+                )
                 for position in positions:
                     spill.seek(position)
                     partition._add(pickle.load(spill))
@@ -172,7 +198,9 @@ class TokenCounts(Summary):
     def divided(self, shares: int) -> Iterator[tuple[int, TokenCounts]]:
         """Summaries that fit in memory and add up to this one, each with tokens of one share."""
         for counts in self._partitions():
-            parts = counts.by_hash(shares, _SHARE_SEED) if shares > 1 else [counts]
+            parts = (
+                counts.by_hash(shares, _SHARE_SEED, self._joins_forms) if shares > 1 else [counts]
+            )
             for share, part in enumerate(parts):
                 yield share, self._holding(part, int(part.counts.sum()))
 
@@ -181,6 +209,7 @@ class TokenCounts(Summary):
         kept, distinct = self.most_frequent()
         summary = self._holding(kept, self.total)
         summary._pruned = distinct - len(kept)
+        summary.mixed_forms = self.mixed_forms
         return summary
 
     def _holding(self, counts: Counts, total: int) -> TokenCounts:
@@ -194,6 +223,9 @@ class TokenCounts(Summary):
         kept: list[Counts] = []
         distinct, top_k = self._pruned, self._top_k
         for counts in self._partitions():
+            if self._joins_forms:
+                self._add_mixed_forms(mixed_forms(counts.tokens))
+                counts = counts.with_forms_joined()
             distinct += len(counts)
             wanted = counts.counts >= self._min_count
             if kept and len(kept[0]) == top_k:  # only what beats the last of the best so far

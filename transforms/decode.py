@@ -33,6 +33,8 @@ def decode(
             for offsets in levels:  # each item of a list has the key of its row
                 row_keys = row_keys[parents_of(offsets)]
             extra["row_keys"] = row_keys.reshape(-1, *[1] * (result.ndim - 1))
+            # The graphs of earlier formats take a key only as it is written.
+            extra["keys_have_forms"] = manifest.format_version >= 3 and kind.base != "bytes"
         try:
             result = op.invert(result, Fitted(step.fitted | extra, assets))
         except JobError as error:

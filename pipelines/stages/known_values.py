@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...columns.arrays import to_bool_array
+from ...columns.arrays import as_tokens, to_bool_array
+from ...columns.text_forms import grouped_forms
 from ...runtime.ledger import Ledger
 from ...runtime.reading import read_batches
 from ...schemas.errors import DataError, counted, quoted
@@ -57,20 +58,32 @@ def read_lookup(
         )
     rows = rows.filter(rows[table.key].is_valid())
     keys = rows[table.key].combine_chunks()
-    if len((counts := pc.value_counts(keys)).field(0)) < len(keys):
-        twice = counts.field(0).filter(pc.greater(counts.field(1), 1))[0]
+    if len(twice := _repeated_key(keys)):
         first, second = _places_of(twice, table, parts)[:2]
+        forms = ", in another Unicode form or with a no-break space" * (len(twice) > 1)
+        zeros = " If leading zeros tell them apart, list the key as a string in its schema."
         raise DataError(
-            f"{second}: {title} has the key {quoted(twice.as_py())} twice; it is also at {first}. "
-            "Keep one row for each key, or pick one with the lookup's where."
+            f"{second}: {title} has the key {quoted(twice[0].as_py())} twice; it is also at "
+            f"{first}{forms}. Keep one row for each key, or pick one with the lookup's where."
+            + zeros
+            * pa.types.is_integer(keys.type)
         )
     return keys, rows
 
 
-def _places_of(key: pa.Scalar, table: LookupTable, parts: Sequence[Part]) -> list[str]:
+def _repeated_key(keys: pa.Array) -> pa.Array:
+    """The forms of the first key that is there twice. Empty if none is."""
+    if len((counts := pc.value_counts(keys)).field(0)) < len(keys):
+        return counts.field(0).filter(pc.greater(counts.field(1), 1))[:1]
+    if pa.types.is_large_string(keys.type) and (grouped := grouped_forms(as_tokens(keys))):
+        return keys.filter(grouped[1] == np.argmax(np.bincount(grouped[1]) > 1))
+    return keys[:0]
+
+
+def _places_of(forms: pa.Array, table: LookupTable, parts: Sequence[Part]) -> list[str]:
     places: list[str] = []
     for batch in read_batches(parts, table.rows, Ledger()):
-        found = np.flatnonzero(to_bool_array(pc.equal(batch.columns[table.key], key)))[:2]
+        found = np.flatnonzero(to_bool_array(pc.is_in(batch.columns[table.key], forms)))[:2]
         places += map(batch.place, found)
     return places
 

@@ -94,6 +94,42 @@ def test_an_expr_joins_two_columns_into_a_key(run, tmp_path):
     assert stored(made)["v"] == [[2], [1], [-1]]
 
 
+def test_a_key_matches_whichever_side_lost_its_leading_zeros(run, tmp_path):
+    tables = {
+        "ints": [0, 1, 1001],
+        "floats": [0.0, 1.0, 1001.0],
+        "bare": ["0", "1", "1001", "A"],
+        "padded": ["000", "001", "01001", "0A"],
+        "both": ["00", "1", "01", "01001", "001001"],
+    }
+    texts = ["0", "00", "1", "01", "001", "1001", "01001", "A", "0A", "10", "-01"]
+    numbers = [0, 1, 1001, 10]
+
+    def row_of(key, table):
+        keys = [str(each).removesuffix(".0") for each in table]
+        same = [k for k in keys if k.isdigit() and key.isdigit() and int(k) == int(key)]
+        return keys.index(key) if key in keys else keys.index(same[0]) if len(same) == 1 else -1
+
+    lookups, expected = {}, {}
+    for name, keys in tables.items():
+        pq.write_table(pa.table({"k": keys, "v": range(len(keys))}), tmp_path / f"{name}.parquet")
+        table = {"path": str(tmp_path / f"{name}.parquet"), "key": "k"}
+        for column, given in [("texts", texts), ("numbers", numbers)][
+            : 1 + (name in ("padded", "both"))
+        ]:
+            schema = {"k": "int" if name == "ints" else "string", "v": "int"}
+            lookups[f"{name}_{column}"] = table | {"from": column, "schema": schema}
+            expected[f"{name}_{column}"] = [[row_of(str(key), keys) for key in given]]
+    features = {name: {"from": f"{name}.v", "ops": [{"fill_missing": -1}]} for name in lookups}
+    rows = {"texts": [texts], "numbers": [numbers]}
+    schema = {"texts": "list of string", "numbers": "list of int"}
+    output = run(rows, schema, features, lookups=lookups)
+    assert stored(output) == expected
+    output.export(None, tmp_path / "export")
+    served = serve(tmp_path / "export", **rows)
+    assert {name: served[name].tolist() for name in expected} == expected
+
+
 def test_a_request_sends_only_the_key(output, tmp_path):
     output.export(None, tmp_path / "export")
     served = serve(tmp_path / "export", film=[30, np.nan], seen=[[10], [np.nan]])
@@ -150,7 +186,7 @@ def test_a_newer_table_is_another_fit_that_keeps_the_ids(output, tmp_path):
         (
             [7, 8, "007"],
             {},
-            r't\.csv:4: lookup "t" has the key "7" twice; it is also at .*t\.csv:2',
+            r't\.csv:4: lookup "t" has the key "7" twice; it is also at .*t\.csv:2.*zeros',
         ),
         ([7, "x"], {}, r't\.csv:3: column "k": "x" is not an int.*lookup "t" has 1 bad row of 2'),
         ([], {}, 'lookup "t" has no rows'),

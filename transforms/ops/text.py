@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
+from ...columns.text_forms import NO_BREAK_SPACES
 from ...schemas.errors import InvalidSetting, quoted
 from ...schemas.lazy import Tensor, tf
 from ...schemas.op import Extent, Op
@@ -91,7 +92,7 @@ def _pieces(strings: Tensor, separator: str) -> Values:
 
 @dataclass(frozen=True)
 class Split(DecodedAsIs):
-    """Cuts at each separator, and drops empty pieces."""
+    """Cuts at each separator, and drops empty pieces. A space in it matches a no-break one too."""
 
     name = "split"
     shorthand = "separator"
@@ -106,8 +107,21 @@ class Split(DecodedAsIs):
         return _list_type(given)
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
-        pieces = _pieces(x.flat, self.separator)
+        text = x.flat
+        if " " in self.separator:
+            rewrite = self.separator.replace("\\", "\\\\")
+            text = tf.strings.regex_replace(text, self._other_separators(), rewrite)
+        pieces = _pieces(text, self.separator)
         return pieces.keeping(tf.not_equal(pieces.flat, ""))
+
+    def _other_separators(self) -> str:
+        """A pattern for it with a no-break space. Matching the plain one too would be slow."""
+        parts = [re.escape(part) for part in self.separator.split(" ")]
+        either = f"[ {NO_BREAK_SPACES}]"
+        return "|".join(
+            f"{' '.join(parts[:n])}[{NO_BREAK_SPACES}]{either.join(parts[n:])}"
+            for n in range(1, len(parts))
+        )
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,14 @@
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...columns.arrays import as_text
+from ...columns.text_forms import is_ascii, token_positions
 from ...schemas.errors import InvalidSetting, JobError, brief, quoted
 from ...schemas.lazy import tf
 from ...schemas.op import Extent, Op
@@ -21,13 +22,29 @@ from ...summaries.tokens import TokenCounts
 from ..fitted import Fitted
 from ..values import Values
 from .common import needs
-from .common.token_files import read_tokens, token_asset, token_table, tokens_of
+from .common.token_files import read_tokens, token_asset, tokens_of
+from .common.token_ids import Forms, form_assets, token_ids
 
 _PREVIEW_TOKENS = 10
 
 
 def first_tokens(tokens: Iterable[object]) -> list[str]:
     return [str(token)[:100] for token in itertools.islice(tokens, _PREVIEW_TOKENS)]
+
+
+class _Known(NamedTuple):
+    tokens: pa.Array
+    """Those that have their ids already."""
+    forms: Forms | None
+    """What the output to extend gave an id."""
+
+    def without(self, tokens: pa.Array) -> pa.Array:
+        """The tokens that are no form of a known one."""
+        listed = self.forms.texts if self.forms else self.tokens
+        tokens = tokens.filter(pc.invert(pc.is_in(tokens, listed)))
+        if is_ascii(tokens) and is_ascii(self.tokens):
+            return tokens
+        return tokens.filter(token_positions(tokens, self.tokens) < 0)
 
 
 @dataclass(frozen=True)
@@ -76,13 +93,13 @@ class Vocabulary(Op):
         return _SharedVocabulary(**options, first_id=int(is_padded))
 
     def summary(self) -> Summary:
-        return TokenCounts(self.top_k, self.min_count or 1)
+        return TokenCounts(self.top_k, self.min_count or 1, joins_forms=True)
 
     def known_values(self, earlier: Fitted | None, locate: Callable[[str], Location]) -> Any:
-        """The tokens that have their ids already."""
         kept = None if earlier is None else read_tokens(earlier.asset("file"))
+        forms = None if earlier is None else Forms.of_fit(earlier)
         if not self.file:
-            return kept
+            return None if kept is None else _Known(kept, forms)
         file = locate(self.file)
         if file.size() is None:
             raise JobError(
@@ -98,17 +115,17 @@ class Vocabulary(Op):
                 f"{file} doesn't start with the tokens of the output to extend, so their ids "
                 "would change. Only add lines at its end."
             )
-        return tokens
+        return _Known(tokens, forms)
 
     def fit(self, summary: TokenCounts) -> dict[str, Any]:
         return self.fit_with(summary, None)
 
-    def fit_with(self, summary: TokenCounts, known: pa.Array | None) -> dict[str, Any]:
+    def fit_with(self, summary: TokenCounts, known: _Known | None) -> dict[str, Any]:
         kept, distinct = summary.most_frequent()
         tokens = kept.tokens
         if known is not None:
-            new = tokens[:0] if self.file else tokens.filter(pc.invert(pc.is_in(tokens, known)))
-            tokens = pa.concat_arrays([known, new])
+            new = tokens[:0] if self.file else known.without(tokens)
+            tokens = pa.concat_arrays([known.tokens, new])
         rise = summary.expected_oov_rise(kept)
         return {
             "size": len(tokens),
@@ -118,17 +135,14 @@ class Vocabulary(Op):
             "ints": summary.token_type is int,
             "distinct": distinct,
             "expected_oov_rise": 0.0 if self.file else rise,
-        }
+        } | form_assets(tokens, summary.mixed_forms, known.forms if known else None)
 
     def least_extent(self, inputs: Sequence[Extent]) -> Extent:
         return Extent(ids=self.oov_buckets or 0)
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
-        size, buckets, tokens = fitted["size"], fitted["oov_buckets"], x.tokens()
-        if size:
-            ids = token_table(fitted).lookup(tokens)
-        else:
-            ids = tf.fill(tf.shape(tokens), tf.constant(-1, tf.int64))
+        size, buckets = fitted["size"], fitted["oov_buckets"]
+        ids, tokens = token_ids(x, fitted)
         ids, first = x.unless_missing(ids, -1), fitted.get("first_id", 0)
         unseen = tf.constant(-1 if self.rejects_rows() else first + size, tf.int64)
         if buckets > 1 and not self.rejects_rows():
@@ -158,7 +172,7 @@ class _SharedVocabulary(Vocabulary):
 
     first_id: int = 0
 
-    def fit_with(self, summary: TokenCounts, known: pa.Array | None) -> dict[str, Any]:
+    def fit_with(self, summary: TokenCounts, known: _Known | None) -> dict[str, Any]:
         return super().fit_with(summary, known) | {"first_id": self.first_id}
 
 

@@ -12,17 +12,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ....columns.arrays import as_text, combine_chunks
+from ....columns.text_forms import NO_TOKENS
 from ....schemas.errors import DataError, JobError
 from ....schemas.lazy import Tensor, tf
 from ....schemas.op import Op
 from ....summaries.by_key import Columns, PerKey
 from ...fitted import Asset, Fitted
 from ...values import Values, list_of_each_item
-from .token_files import token_asset, token_table
+from .token_files import token_asset
+from .token_ids import FORM_VALUES, form_assets, host_ids, token_ids
 
 KEY = "$key"
 MAX_NUMBERS = 100_000_000
-_OWN_VALUES = ("keys", "size", "file", "table")
+_OWN_VALUES = ("keys", "size", "file", "table", *FORM_VALUES)
 Of = Callable[[pa.Table], np.ndarray]
 """From a table of fitted values to a parameter for each of its rows."""
 
@@ -45,8 +47,13 @@ class KeyTableOp(Op):
         }
 
 
-def table_assets(keys: pa.Array, columns: Mapping[str, Any]) -> dict[str, Any]:
-    """Fitted values for these tokens. The last may be null, for a missing key."""
+def table_assets(
+    keys: pa.Array, columns: Mapping[str, Any], mixed_forms: pa.Array | None = NO_TOKENS
+) -> dict[str, Any]:
+    """Fitted values for these tokens. The last may be null, for a missing key.
+
+    `mixed_forms` are those of their summary. None is for bytes, which have no other forms.
+    """
     table, file = pa.table({KEY: keys, **columns}), pa.BufferOutputStream()
     options = pa.ipc.IpcWriteOptions(compression="zstd")
     with pa.ipc.new_file(file, table.schema, options=options) as writer:
@@ -56,7 +63,7 @@ def table_assets(keys: pa.Array, columns: Mapping[str, Any]) -> dict[str, Any]:
         "size": len(keys) - keys.null_count,
         "file": token_asset(keys.drop_null()),
         "table": Asset(file.getvalue().to_pybytes(), ".arrow"),
-    }
+    } | ({} if mixed_forms is None else form_assets(keys.drop_null(), mixed_forms))
 
 
 def check_size(op: Op, keys: int, numbers_per_key: int, fix: str) -> None:
@@ -78,8 +85,7 @@ def column_of(table: pa.Table, name: str) -> pa.Array:
 
 def key_rows(keys: Values, fitted: Fitted) -> Tensor:
     """Each key's row."""
-    tokens, size = keys.tokens(), fitted["size"]
-    found = token_table(fitted).lookup(tokens) if size else -tf.ones_like(tokens, tf.int64)
+    found, size = token_ids(keys, fitted)[0], fitted["size"]
     return keys.unless_missing(found, size if fitted["keys"] > size else -1) + 1
 
 
@@ -107,7 +113,8 @@ class PerKeyOp(KeyTableOp):
         if self.per is None:
             return fitted
         keys, entries = summary.by_key.result()
-        return fitted | table_assets(keys, self.fit_keys(len(keys), entries))
+        columns = self.fit_keys(len(keys), entries)
+        return fitted | table_assets(keys, columns, summary.by_key.mixed_forms)
 
     def fit_overall(self, summary: Any) -> dict[str, Any]:
         raise NotImplementedError
@@ -142,8 +149,12 @@ def host_parameter(fitted: Fitted, of: Of) -> np.ndarray:
     if "row_keys" not in fitted:
         raise JobError("This feature is fitted per key. Pass each row's key as `keys=`.")
     keys = fitted["row_keys"]
-    rows = pc.index_in(pa.array(keys.ravel(), pa.large_binary()), table[KEY]).fill_null(0)
-    return of(table)[rows.to_numpy()].reshape(keys.shape)
+    texts = pa.array(keys.ravel(), pa.large_binary())
+    if fitted["keys_have_forms"] and "file" in fitted:
+        rows = host_ids(texts, fitted) + 1
+    else:
+        rows = pc.index_in(texts, table[KEY]).fill_null(0).to_numpy()
+    return of(table)[rows].reshape(keys.shape)
 
 
 def _statistics(fitted: Fitted) -> pa.Table:

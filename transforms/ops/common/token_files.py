@@ -55,12 +55,10 @@ def tokens_of(fitted: Fitted) -> list[Any]:
     return [int(t) if fitted["ints"] and t.removeprefix("-").isdecimal() else t for t in texts]
 
 
-def token_table(fitted: Fitted) -> Any:
-    """From token to id, or -1."""
-    file, index = fitted.asset("file"), tf.lookup.TextFileIndex
+def token_table(fitted: Fitted, key: str, size: int) -> Any:
+    """From each token of the asset under this key to its position, or -1."""
+    file, index = fitted.asset(key), tf.lookup.TextFileIndex
     if file.name.endswith(RECORDS_SUFFIX):
-        return fitted.table("file", lambda: numbered(to_tensor(read_tokens(file))))
+        return fitted.table(key, lambda: numbered(to_tensor(read_tokens(file))))
     columns = (tf.string, index.WHOLE_LINE, tf.int64, index.LINE_NUMBER)
-    return fitted.table(
-        "file", lambda: tf.lookup.TextFileInitializer(file.path, *columns, fitted["size"])
-    )
+    return fitted.table(key, lambda: tf.lookup.TextFileInitializer(file.path, *columns, size))

@@ -38,7 +38,8 @@ class Count(KeyTableOp):
     def fit(self, summary: CountByKey) -> dict[str, Any]:
         keys, entries = summary.result()
         counts = entries["count"]
-        return {"largest": int(counts.max(initial=0))} | table_assets(keys, {"count": counts})
+        table = table_assets(keys, {"count": counts}, summary.mixed_forms)
+        return {"largest": int(counts.max(initial=0))} | table
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
         return _looked_up(x, fitted, "count", 0)
@@ -64,7 +65,7 @@ class Balanced(KeyTableOp):
         keys, entries = summary.result()
         weights = entries["count"].sum() / (len(keys) * entries["count"])
         extremes = [float(weights.min()), float(weights.max())] if len(keys) else [1.0, 1.0]
-        return {"range": extremes} | table_assets(keys, {"weight": weights})
+        return {"range": extremes} | table_assets(keys, {"weight": weights}, summary.mixed_forms)
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
         return _looked_up(x, fitted, "weight", 1.0)

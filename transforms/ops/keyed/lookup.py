@@ -3,18 +3,69 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ....columns.arrays import as_tokens, list_parts, to_bool_array
 from ....columns.tensors import to_tensor
+from ....columns.text_forms import vietnamese_forms
 from ....schemas.errors import InvalidSetting, quoted
 from ....schemas.lazy import Tensor, tf
 from ....schemas.value_type import ValueType
 from ...fitted import Fitted
 from ...values import Values, is_missing
 from ..common import DecodedAsIs
-from ..common.key_table import KeyTableOp, column_of, gathered, key_rows, read_table, table_assets
+from ..common.key_table import KEY, KeyTableOp, column_of, gathered, read_table, table_assets
+from ..common.token_ids import exact_ids, token_ids
+
+_AMBIGUOUS, _NOT_PADDED = -1, -2
+
+
+def lookup_rows(keys: Values, fitted: Fitted) -> Tensor:
+    """As `key_rows`. A key of digits that the table lacks may match with other leading zeros."""
+    ids, tokens = token_ids(keys, fitted)
+    digits = fitted.once("digit keys", lambda: _DigitKeys.of(column_of(read_table(fitted), KEY)))
+    # An int has no zeros to take off, so it can only match a key that has some.
+    if digits.has_any if keys.flat.dtype == tf.string else digits.has_padded:
+        at = tf.where(ids < 0)
+        ids = tf.tensor_scatter_nd_update(ids, at, digits.ids_of(tf.gather_nd(tokens, at), fitted))
+    return keys.unless_missing(ids, -1) + 1
+
+
+@dataclass(frozen=True)
+class _DigitKeys:
+    has_any: bool
+    has_padded: bool
+    unpadded: pa.Array
+    """The keys that start with 0, without their leading zeros."""
+    ids: np.ndarray
+    """Of those keys. Where the table has the same number twice, neither is meant."""
+
+    @classmethod
+    def of(cls, keys: pa.Array) -> "_DigitKeys":
+        text = keys.view(pa.large_string())
+        is_digits = pc.ascii_is_decimal(text)
+        ids = np.flatnonzero(to_bool_array(pc.and_(is_digits, pc.starts_with(text, "0"))))
+        unpadded = pc.ascii_ltrim(text.take(ids), "0").dictionary_encode()
+        numbers, owners = unpadded.dictionary, unpadded.indices.to_numpy()
+        uses = np.bincount(owners, minlength=len(numbers))
+        uses[pc.index_in(text.filter(is_digits), numbers).drop_null().to_numpy()] += 1
+        own = np.full(len(numbers), _AMBIGUOUS, np.int64)
+        own[owners] = np.where(uses[owners] == 1, ids, _AMBIGUOUS)
+        has_padded = text.take(ids[:2]).tolist() not in ([], ["0"])
+        return cls(pc.any(is_digits).as_py(), has_padded, numbers, own)
+
+    def ids_of(self, tokens: Tensor, fitted: Fitted) -> Tensor:
+        numbers = tf.strings.regex_replace(tokens, "^0+", "")
+        ids = exact_ids(numbers, fitted)
+        if len(self.ids):
+            padded = fitted.table("padded keys", self._initializer, _NOT_PADDED).lookup(numbers)
+            ids = tf.where(padded == _NOT_PADDED, ids, padded)
+        return tf.where(tf.strings.regex_full_match(tokens, "[0-9]+"), ids, np.int64(-1))
+
+    def _initializer(self) -> Any:
+        return tf.lookup.KeyValueTensorInitializer(to_tensor(self.unpadded), self.ids)
 
 
 @dataclass(frozen=True)
@@ -54,10 +105,12 @@ class Lookup(KeyTableOp, DecodedAsIs):
         keys = as_tokens(known[0])
         order = pc.sort_indices(keys)
         columns = {name: column_of(known[1], name).take(order) for name in known[1].column_names}
-        return table_assets(keys.take(order), columns)
+        # It is fitted before any row is read, so it expects the one mixed form that is common.
+        mixed = None if pa.types.is_large_binary(known[0].type) else vietnamese_forms(keys)
+        return table_assets(keys.take(order), columns, mixed)
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
-        kind, rows, splits = ValueType.parse(self.type), key_rows(x, fitted), x.splits
+        kind, rows, splits = ValueType.parse(self.type), lookup_rows(x, fitted), x.splits
         *levels, items = fitted.once(f"parts of {self.column}", lambda: self._parts(fitted))
 
         def taken(part: str, make: Any, at: Tensor) -> Tensor:
