@@ -27,8 +27,8 @@ class ByKey(Summary):
         self._parts: list[tuple[pa.Array, Columns]] = []
         self._combined = self._pending = 0
         """How many entries the first part has, and how many the others."""
-        self.mixed_forms = NO_TOKENS
-        """Of the keys. `result` finds them."""
+        self.mixed_forms: pa.Array | None = NO_TOKENS
+        """Of the keys. `result` finds them. None for bytes, which have no other forms."""
 
     def entries(self, observed: Observed) -> tuple[pa.Array, Columns]:
         """A key for each entry, which may be null, and the entries' other columns."""
@@ -40,12 +40,16 @@ class ByKey(Summary):
 
     def observe(self, observed: Observed) -> None:
         keys, columns = self.entries(observed)
+        if observed.has_bytes:
+            self.mixed_forms = None
         if len(keys):
             encoded = keys.dictionary_encode("encode")
             columns = self.combine({"key": encoded.indices.to_numpy(), **columns})
             self._parts = [(as_tokens(encoded.dictionary), columns)]
 
     def merge(self, other: Self) -> None:
+        if other.mixed_forms is None:
+            self.mixed_forms = None
         self._parts += other._parts
         self._pending += sum(len(columns["key"]) for _, columns in other._parts)
         # Waiting until the entries have doubled keeps the work linear.
@@ -69,10 +73,11 @@ class ByKey(Summary):
     def _joined(self, in_order: bool) -> tuple[pa.Array, Columns]:
         encoded = pa.concat_arrays([keys for keys, _ in self._parts]).dictionary_encode("encode")
         keys, positions = encoded.dictionary, encoded.indices.to_numpy()
-        if in_order:
+        if in_order and self.mixed_forms is not None:
             self.mixed_forms = mixed_forms(keys)
             if grouped := grouped_forms(keys):
                 keys, positions = grouped[0], grouped[1][positions]
+        if in_order:
             order = pc.sort_indices(keys).to_numpy()
             keys, positions = keys.take(order), np.argsort(order).astype(np.int32)[positions]
         starts = offsets_of(np.array([len(own) for own, _ in self._parts]))
@@ -93,7 +98,8 @@ def _groups(columns: Columns, *by: str) -> tuple[Columns, np.ndarray]:
     return columns, np.flatnonzero(is_new)
 
 
-def _summed(columns: Columns, *by: str) -> Columns:
+def summed(columns: Columns, *by: str) -> Columns:
+    """One entry for each value of these columns, with the others added up."""
     return _reduced(*_groups(columns, *by), by)
 
 
@@ -108,43 +114,7 @@ class CountByKey(ByKey):
         return observed.values, {"count": observed.weights}
 
     def combine(self, columns: Columns) -> Columns:
-        return _summed(columns, "key")
-
-
-class TargetByKey(ByKey):
-    """For each value and fold, the count of rows and the sum of their targets.
-
-    A class is in the column "class", so that many classes cost no more than the rows do.
-    """
-
-    def __init__(self, folds: int) -> None:
-        super().__init__()
-        self._folds = folds
-        self.classes: int | None = None
-        """If the target has more than two."""
-
-    def entries(self, observed: Observed) -> tuple[pa.Array, Columns]:
-        hashes, targets = observed.other_inputs
-        is_vector = pa.types.is_fixed_size_list(targets.type)
-        if (observed.classes or 0) > 2 and not is_vector:
-            self.classes = observed.classes
-        rows = np.flatnonzero(to_bool_array(targets.is_valid()))
-        targets, counts = targets.take(rows), observed.weights[rows]
-        columns = {"fold": (hashes.to_numpy()[rows] % self._folds).astype(np.int8), "count": counts}
-        if self.classes:
-            columns["class"] = targets.to_numpy().astype(np.int32)
-        else:
-            numbers = (targets.flatten() if is_vector else targets).to_numpy().astype(np.float64)
-            width = targets.type.list_size if is_vector else 1
-            columns["sum"] = numbers.reshape(-1, width) * counts[:, None]
-        return observed.values.take(rows), columns
-
-    def combine(self, columns: Columns) -> Columns:
-        return _summed(columns, "key", "fold", *columns.keys() & {"class"})
-
-    def merge(self, other: Self) -> None:
-        self.classes = other.classes
-        super().merge(other)
+        return summed(columns, "key")
 
 
 class _OfNumbers(ByKey):
@@ -194,7 +164,7 @@ class DistributionByKey(_OfNumbers):
         return {"value": values, "count": counts}
 
     def combine(self, columns: Columns) -> Columns:
-        columns = _summed(columns, "key", "value")
+        columns = summed(columns, "key", "value")
         keys, counts = columns["key"], columns["count"]
         if len(keys) <= self._exact:
             return columns

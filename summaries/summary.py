@@ -22,6 +22,8 @@ class Observed:
     """For each value, the op's other inputs, such as the key of `per`. A missing one is null."""
     classes: int | None = None
     """The cardinality of the last input, if it has ids."""
+    has_bytes: bool = False
+    """Whether an input is of the type bytes. Text arrives as binary too."""
 
 
 class Summary(ABC):

@@ -6,8 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns.arrays import to_bool_array
-from .by_key import ByKey, Columns
-from .by_key import _summed as summed
+from .by_key import ByKey, Columns, summed
 from .summary import Observed
 
 MOST_PERIODS = 64

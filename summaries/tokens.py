@@ -116,6 +116,7 @@ class TokenCounts(Summary):
         With `joins_forms`, the forms of a token count as one: see `columns.text_forms`.
         """
         self._joins_forms = joins_forms
+        self.has_bytes = False
         self.mixed_forms = NO_TOKENS
         """`most_frequent` finds them, also of the tokens that it leaves out."""
         self._top_k, self._min_count, self.memory_bytes = top_k, min_count, memory_bytes
@@ -137,6 +138,7 @@ class TokenCounts(Summary):
             counts = counts.summed()
         if not pa.types.is_large_binary(counts.tokens.type):
             self.token_type = int if pa.types.is_integer(counts.tokens.type) else float
+        self.has_bytes = observed.has_bytes
         self.total = int(counts.counts.sum())
         self._hold(Counts(as_tokens(counts.tokens), counts.counts))
 
@@ -144,6 +146,7 @@ class TokenCounts(Summary):
         if other.total:  # a shared vocabulary may get both ints and text
             is_mixed = self.total and self.token_type is not other.token_type
             self.token_type = str if is_mixed else other.token_type
+        self.has_bytes |= other.has_bytes
         self.total += other.total
         self._pruned += other._pruned
         self._add_mixed_forms(other.mixed_forms)
@@ -215,6 +218,7 @@ class TokenCounts(Summary):
     def _holding(self, counts: Counts, total: int) -> TokenCounts:
         summary = TokenCounts()
         summary.total, summary.token_type = total, self.token_type
+        summary.has_bytes = self.has_bytes
         summary._hold(counts)
         return summary
 
@@ -223,7 +227,7 @@ class TokenCounts(Summary):
         kept: list[Counts] = []
         distinct, top_k = self._pruned, self._top_k
         for counts in self._partitions():
-            if self._joins_forms:
+            if self._joins_forms and not self.has_bytes:
                 self._add_mixed_forms(mixed_forms(counts.tokens))
                 counts = counts.with_forms_joined()
             distinct += len(counts)

@@ -30,8 +30,11 @@ class Evaluation:
     def values(self, last: Step) -> Values:
         """Each step is evaluated once, however many others use it."""
         for step in walk([last], done=self._values):
-            values = self._evaluate(step)
-            self._values[step.key] = dataclasses.replace(values, rounded=self._is_rounded(step))
+            self._values[step.key] = dataclasses.replace(
+                self._evaluate(step),
+                rounded=self._is_rounded(step),
+                is_bytes=step.type.base == "bytes",
+            )
         return self._values[last.key]
 
     def _is_rounded(self, step: Step) -> bool:

@@ -23,7 +23,7 @@ from .evaluation import Evaluation, Features, function_outputs, traced
 from .fitted import FittedSteps
 from .gaps import can_be_bad, gaps, label_states, unfilled_steps
 from .images import pixels_module
-from .ops.common.key_table import key_rows
+from .ops.keyed.lookup import lookup_rows
 from .saved import ModelInputs, SavedTransform, load_model_inputs, readable_failures
 
 Raw = Mapping[str, Tensor]
@@ -88,7 +88,7 @@ def _with_unfilled_steps(features: Mapping[str, Step], labels: Collection[str]) 
 
 def _key_counts(lookup: Step, fitted: FittedSteps, evaluation: Evaluation) -> dict[str, Tensor]:
     keys = evaluation.values(lookup.inputs[0])
-    rows = keys.unless_missing(key_rows(keys, fitted[lookup.fit_key]), -1)
+    rows = keys.unless_missing(lookup_rows(keys, fitted[lookup.fit_key]), -1)
     return {"total": tf.math.count_nonzero(rows >= 0), "unknown": tf.math.count_nonzero(rows == 0)}
 
 

@@ -35,6 +35,8 @@ class Values:
     """1 if the ids leave 0 to padding already, as those of a shared vocabulary may."""
     rounded: bool = False
     """Whether its floats were float32 on their way in, so that 0.1 is 0.10000000149."""
+    is_bytes: bool = False
+    """Whether its strings are of the type bytes, so that they have no other forms."""
 
     def with_flat(self, flat: Tensor, **changes: Any) -> Values:
         """New values in the same lists: neither missing nor ids unless `changes` say so."""

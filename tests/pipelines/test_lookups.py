@@ -125,6 +125,8 @@ def test_a_key_matches_whichever_side_lost_its_leading_zeros(run, tmp_path):
     schema = {"texts": "list of string", "numbers": "list of int"}
     output = run(rows, schema, features, lookups=lookups)
     assert stored(output) == expected
+    counts = json.loads(Path(output.path, "statistics.json").read_text())["lookups"]["train"]
+    assert all(counts[name]["unknown"] == found.count(-1) for name, (found,) in expected.items())
     output.export(None, tmp_path / "export")
     served = serve(tmp_path / "export", **rows)
     assert {name: served[name].tolist() for name in expected} == expected

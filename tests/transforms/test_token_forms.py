@@ -49,6 +49,7 @@ def output(tmp_path_factory):
         "common": [{"vocabulary": {"min_count": 4, "oov_buckets": 1000}}],
         "listed": [{"vocabulary": {"file": str(folder / "words.txt")}}],
         "count": ["count"],
+        "mean": [{"target_encode": {"target": "count", "smooth": 0}}],
         "words": ["lower", {"split": " "}, {"ngrams": [1, 2]}, {"vocabulary": {"shared": "w"}}],
         "label": ["vocabulary"],
     }
@@ -81,6 +82,7 @@ def test_the_bare_graph_knows_forms_that_train_lacks(output, tmp_path):
     served = serve(tmp_path / "export", city=list(REQUESTS), x=means)
     assert served["id"].tolist() == served["n"].tolist() == ids
     assert served["count"].tolist() == [6 - n for n in ids]
+    np.testing.assert_allclose(served["mean"][:-2], served["count"][:-2])
     assert served["listed"].tolist() == [n if n < 3 else 4 for n in ids]
     np.testing.assert_allclose(served["x"], 0, atol=1e-6)
     np.testing.assert_allclose(output.decode("x", served["x"], keys=list(REQUESTS)), means)
@@ -102,6 +104,15 @@ def test_ascii_gets_no_list_of_forms_but_takes_no_break_spaces(run):
     assert [file.name for file in Path(output.path, "transform_fn/assets").iterdir()] == ["s"]
     made = output.transform({"s": ["a\xa0b", "c\xa0", "c", "\xa0c", "\xa0"]})
     assert made["s"].tolist() == [0, 1, 2, 2, 3]
+
+
+def test_bytes_stay_as_they_are(run):
+    cells = [text.encode() for text in (ZURICH, nfd(ZURICH), "a b", "a\xa0b", HUE, "c")]
+    features = {"b": ["vocabulary"], "count": {"from": "b", "ops": ["count"]}}
+    output = run({"b": cells}, {"b": "bytes"}, features)
+    assert (len(set(scalars(output, "b"))), scalars(output, "count")) == (6, [1] * 6)
+    made = output.transform({"b": [nfd(HUE).encode(), "c\xa0".encode()]})
+    assert (made["b"].tolist(), made["count"].tolist()) == ([6, 6], [0, 0])
 
 
 def test_extending_keeps_the_id_of_each_form(tmp_path, monkeypatch):

@@ -38,11 +38,11 @@ class _Known(NamedTuple):
     forms: Forms | None
     """What the output to extend gave an id."""
 
-    def without(self, tokens: pa.Array) -> pa.Array:
+    def without(self, tokens: pa.Array, are_bytes: bool) -> pa.Array:
         """The tokens that are no form of a known one."""
         listed = self.forms.texts if self.forms else self.tokens
         tokens = tokens.filter(pc.invert(pc.is_in(tokens, listed)))
-        if is_ascii(tokens) and is_ascii(self.tokens):
+        if are_bytes or (is_ascii(tokens) and is_ascii(self.tokens)):
             return tokens
         return tokens.filter(token_positions(tokens, self.tokens) < 0)
 
@@ -124,10 +124,10 @@ class Vocabulary(Op):
         kept, distinct = summary.most_frequent()
         tokens = kept.tokens
         if known is not None:
-            new = tokens[:0] if self.file else known.without(tokens)
+            new = tokens[:0] if self.file else known.without(tokens, summary.has_bytes)
             tokens = pa.concat_arrays([known.tokens, new])
         rise = summary.expected_oov_rise(kept)
-        return {
+        fitted = {
             "size": len(tokens),
             "file": token_asset(tokens),
             "first_tokens": first_tokens(map(as_text, tokens[:_PREVIEW_TOKENS].tolist())),
@@ -135,7 +135,10 @@ class Vocabulary(Op):
             "ints": summary.token_type is int,
             "distinct": distinct,
             "expected_oov_rise": 0.0 if self.file else rise,
-        } | form_assets(tokens, summary.mixed_forms, known.forms if known else None)
+        }
+        if summary.has_bytes:
+            return fitted
+        return fitted | form_assets(tokens, summary.mixed_forms, known.forms if known else None)
 
     def least_extent(self, inputs: Sequence[Extent]) -> Extent:
         return Extent(ids=self.oov_buckets or 0)

@@ -83,7 +83,9 @@ class Observer:
             computed = self._computed(group, columns)
             for step in group:
                 inputs = [computed[given.key] for given in step.fit_inputs]
-                yield step, _observed(inputs, weights, bool(step.op and step.op.observes_missing))
+                observed = _observed(inputs, weights, bool(step.op and step.op.observes_missing))
+                has_bytes = any(given.type.base == "bytes" for given in step.inputs)
+                yield step, replace(observed, has_bytes=has_bytes)
 
     def _column(self, name: str) -> pa.Array:
         batch = self._batch

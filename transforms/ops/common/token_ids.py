@@ -95,7 +95,7 @@ def token_ids(x: Values, fitted: Fitted) -> tuple[Tensor, Tensor]:
     """Each value's id, or -1; and the values as tokens, the unknown ones with plain spaces."""
     tokens = x.tokens()
     ids = exact_ids(tokens, fitted)
-    if x.flat.dtype != tf.string:
+    if x.flat.dtype != tf.string or x.is_bytes:
         return ids, tokens
     # A pattern costs as much as a lookup, so each is tried on as few tokens as can be.
     unknown = tf.where(ids < 0)

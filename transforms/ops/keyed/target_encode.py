@@ -93,7 +93,7 @@ class TargetEncode(KeyTableOp):
         fitted |= {"prior": prior[0] if width == 1 else prior}
         fitted |= self._resemblance(sums) if rows >= _LEAST_ROWS else {}
         by_fold = pa.FixedSizeListArray.from_arrays(sums.ravel(), count * (1 + width))
-        return fitted | table_assets(keys, {"by_fold": by_fold})
+        return fitted | table_assets(keys, {"by_fold": by_fold}, summary.mixed_forms)
 
     def least_extent(self, inputs: Sequence[Extent]) -> Extent:
         target = inputs[-1]
