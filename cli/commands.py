@@ -1,5 +1,7 @@
 """What each command does. A function here has its command's name, and may return an exit status."""
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
 import json
@@ -8,7 +10,8 @@ import re
 import sys
 import time
 from argparse import Namespace
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 from .. import output as api
 from ..columns.arrays import as_text
@@ -16,8 +19,12 @@ from ..schemas.errors import JobError, printable, quoted
 from ..schemas.job_file.document import parse_document
 from ..storage.locate import locate
 from ..storage.location import os_errors_explained
+from ..storage.outputs import OutputFiles
 from . import printing
 from .printing import shown_progress
+
+if TYPE_CHECKING:
+    from ..pipelines.launch import Launch
 
 
 def demo_data(arguments: Namespace) -> None:
@@ -57,19 +64,22 @@ def init(arguments: Namespace) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    from ..pipelines.run import run_job
+
     started = time.monotonic()
-    with shown_progress() as progress:
-        output = api.run(
-            arguments.job,
-            arguments.beam_args,
-            output=arguments.output,
-            overwrite=arguments.overwrite,
-            extend=arguments.extend,
-            resume=arguments.resume,
-            verbose=arguments.verbose,
-            progress=progress,
-        )
-    printing.print_summary(output.manifest, str(locate(output.path)), time.monotonic() - started)
+    with _launch(arguments) as launch:
+        path, _ = run_job(arguments.job, arguments.output, arguments.extend, launch)
+    printing.print_summary(api.load(path).manifest, str(locate(path)), time.monotonic() - started)
+
+
+@contextlib.contextmanager
+def _launch(arguments: Namespace) -> Iterator[Launch]:
+    """The commands that take one print their own warnings, which Python's calls would repeat."""
+    from ..pipelines.launch import Launch
+
+    overwrite, resume = (getattr(arguments, name, False) for name in ("overwrite", "resume"))
+    with shown_progress() as progress, os_errors_explained():
+        yield Launch(arguments.beam_args, overwrite, None, arguments.verbose, progress, resume)
 
 
 def inspect(arguments: Namespace) -> None:
@@ -165,12 +175,10 @@ def serve(arguments: Namespace) -> None:
 
 
 def predict(arguments: Namespace) -> None:
-    from ..pipelines.launch import Launch
     from ..pipelines.predict import predict_files
 
     started, export, target = time.monotonic(), locate(arguments.export), locate(arguments.output)
-    with shown_progress() as progress, os_errors_explained():
-        launch = Launch(arguments.beam_args, arguments.overwrite, None, arguments.verbose, progress)
+    with _launch(arguments) as launch:
         result = predict_files(
             export, arguments.data, target, arguments.keep, _settings(arguments), launch
         )
@@ -183,34 +191,24 @@ def verify(arguments: Namespace) -> None:
 
 
 def apply(arguments: Namespace) -> None:
-    started = time.monotonic()
-    with shown_progress() as progress:
-        output = api.load(arguments.folder).apply(
-            arguments.data,
-            arguments.output,
-            arguments.beam_args,
-            source=_settings(arguments),
-            overwrite=arguments.overwrite,
-            verbose=arguments.verbose,
-            progress=progress,
-        )
-    printing.print_summary(output.manifest, str(locate(output.path)), time.monotonic() - started)
+    from ..pipelines.new_data import NewData, apply_output
+
+    started, target = time.monotonic(), locate(arguments.output)
+    data = NewData(OutputFiles(locate(arguments.folder)), arguments.data, _settings(arguments))
+    with _launch(arguments) as launch:
+        apply_output(data, target, launch)
+    printing.print_summary(OutputFiles(target).manifest, str(target), time.monotonic() - started)
 
 
 def drift(arguments: Namespace) -> int:
     from ..pipelines.jobs import load_job
+    from ..pipelines.new_data import NewData, drift_from
 
     thresholds = dataclasses.asdict(load_job(arguments.job).drift) if arguments.job else None
-    with shown_progress() as progress:
-        result = api.load(arguments.folder).drift(
-            arguments.data,
-            arguments.beam_args,
-            source=_settings(arguments),
-            thresholds=thresholds,
-            report=arguments.report,
-            verbose=arguments.verbose,
-            progress=progress,
-        )
+    files = OutputFiles(locate(arguments.folder))
+    data = NewData(files, arguments.data, _settings(arguments), thresholds)
+    with _launch(arguments) as launch:
+        result = drift_from(data, locate(arguments.report) if arguments.report else None, launch)
     if arguments.json:
         _print_json(result.to_json())
     else:

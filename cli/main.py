@@ -2,8 +2,10 @@
 
 import argparse
 import importlib
+import re
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 
 from ..schemas.errors import SkewlessError, naming_flags, printable
@@ -11,7 +13,8 @@ from ..schemas.version import VERSION
 from .process import command_logs
 
 _BEAM = "Any other flag goes to Beam, such as --runner=DataflowRunner."
-_INTERRUPTED = 130
+_CRASHED, _INTERRUPTED = 70, 130
+_IN_A_STAGE = re.compile(r'runners/chain\.py", line \d+, in process')
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -19,7 +22,7 @@ def build_parser() -> argparse.ArgumentParser:
         prog="skewless",
         description="From raw data to TFRecords or Parquet, and a serving model that agrees.",
         epilog="Exit status: 0 for success, 1 for bad data or a failed check, "
-        "2 for a bad command line or job file.",
+        "2 for a bad command line or job file, 70 for a crash of skewless.",
     )
     parser.add_argument("--version", action="version", version=f"skewless {VERSION}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -89,7 +92,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     sub.add_argument("--to", required=True, metavar="DIR", help="such as serving/1")
     flag(sub, "--overwrite", "replace an earlier export")
-    flag(sub, "--allow-other-fit", "export a model that was trained on another fit")
+    flag(sub, "--allow-other-fit", "export a model that seems to be of another fit")
 
     sub = command("verify", "check that an output is whole, and that serving matches its records")
     sub.add_argument("--export", metavar="DIR", help="also replay rows through this export")
@@ -159,18 +162,31 @@ def main(argv: Sequence[str] | None = None) -> int:
     if arguments_for_beam and not arguments.takes_beam_flags:
         parser.error(f"unrecognized arguments: {' '.join(arguments_for_beam)}")
     arguments.beam_args = arguments_for_beam
-    commands = importlib.import_module(".commands", __package__)
     try:
+        commands = importlib.import_module(".commands", __package__)
         with command_logs(arguments.verbose), naming_flags():
             return getattr(commands, arguments.command.replace("-", "_"))(arguments) or 0
     except SkewlessError as error:
         if arguments.verbose and error.__cause__:
             sys.excepthook(type(error.__cause__), error.__cause__, error.__cause__.__traceback__)
         print(printable(str(error)), file=sys.stderr)
-        return error.exit_status
+        return _CRASHED if _is_crash_of_a_stage(error) else error.exit_status
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return _INTERRUPTED
+    except BrokenPipeError:  # the reader has left, as `head` does
+        raise
+    except Exception:
+        traceback.print_exc()
+        print("skewless crashed. Please report it, with the lines above.", file=sys.stderr)
+        return _CRASHED
+
+
+def _is_crash_of_a_stage(error: SkewlessError) -> bool:
+    """Of a failed pipeline, only the worker's traceback tells whether our code or Beam gave way."""
+    if type(error).__name__ != "PipelineFailed" or error.__cause__ is None:
+        return False
+    return bool(_IN_A_STAGE.search("".join(traceback.format_exception(error.__cause__))))
 
 
 def console() -> None:

@@ -12,6 +12,7 @@ from rich import progress as bars
 from rich.cells import cell_len
 from rich.console import Console
 
+from ..notices import of_predictions
 from ..pipelines.progress import Progress
 from ..reports.summary_text import (
     detected_text,
@@ -116,13 +117,7 @@ def print_export(description: Description, place: str) -> None:
 def print_predictions(result: Predictions, place: str, seconds: float) -> None:
     files = counted(len(result.paths), "file")
     print(printable(f"Wrote {place} in {seconds:.1f} s: {counted(result.rows, 'row')} in {files}."))
-    warnings = list(result.warnings)
-    if result.errors:
-        warnings.append(
-            f"{counted(result.errors, 'row')} could not be read. The column `error` says why, "
-            f"as in {result.first_error}"
-        )
-    for warning in warnings:
+    for warning in of_predictions(result.warnings, result.errors, result.first_error):
         print(printable(f"warning: {warning}"), file=sys.stderr)
 
 

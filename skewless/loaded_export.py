@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from .notices import of_predictions, warn_of
 from .pipelines.progress import Progress
 from .runtime.export import LoadedExport, as_arrays
 from .storage.locate import Path, locate
@@ -81,4 +82,6 @@ class Export:
 
         paths, launch = Launch.for_data(data, beam_args, overwrite, verbose, progress)
         keep = [keep] if isinstance(keep, str) else keep
-        return predict_files(self._folder, paths, locate(output), keep, source or {}, launch)
+        result = predict_files(self._folder, paths, locate(output), keep, source or {}, launch)
+        warn_of(of_predictions(result.warnings, result.errors, result.first_error))
+        return result

@@ -8,6 +8,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from .notices import warn_of_drift, warn_of_run
 from .pipelines.logs import quiet_dependencies
 from .pipelines.progress import Progress, default_progress
 from .schemas.errors import JobError, OutputError, quoted
@@ -15,6 +16,7 @@ from .schemas.manifest import ASSETS, Manifest
 from .storage.locate import Path, locate
 from .storage.location import os_errors_explained
 from .storage.outputs import OutputFiles
+from .training.reads import note_read
 
 if TYPE_CHECKING:
     import keras
@@ -48,6 +50,8 @@ def run(
 ) -> Output:
     """Fits a job on its train split, writes every split's records, and opens the output.
 
+    Once that is published, each warning and the count of rejected rows is a `SkewlessWarning`.
+
     Args:
         job: A [job file](job-file.md), or a dict of the same form.
         beam_args: Flags for Beam, such as `["--runner=DaskRunner"]`. See [Runners](runners.md).
@@ -72,7 +76,9 @@ def run(
     launch = Launch(beam_args or (), overwrite, data, verbose, progress, resume)
     earlier = extend._files if isinstance(extend, Output) else extend
     path, plugins = run_job(job, output, earlier, launch)
-    return load(path, plugins=plugins)
+    result = load(path, plugins=plugins)
+    warn_of_run(result.manifest, result.path)
+    return result
 
 
 def preview(
@@ -190,7 +196,7 @@ class Output:
             features: Reads only these, with the label and the weight.
             lists: `"ragged"` or `"padded"`, for lists of [varying length](training.md#inputs).
             augment: How to augment the images of train.
-            window: Gives sliding windows of this many rows, as `[batch, window, ...]`.
+            window: Gives sliding windows of this many consecutive rows, as `[batch, window, ...]`.
             window_shift: The rows from the start of one window to the start of the next.
             worker: Reads only this worker's [share](training.md#workers): `(index, count)`.
         """
@@ -202,7 +208,9 @@ class Output:
             *(batch_size, shuffle, shuffle_buffer, seed, repeat, drop_remainder),
             *(features, lists, pair, cache, window, window_shift),
         )
-        return Loader(self._files, self._model_inputs).dataset(split, options, augment)
+        dataset = Loader(self._files, self._model_inputs).dataset(split, options, augment)
+        note_read(self.manifest, split)
+        return dataset
 
     def batches(
         self,
@@ -229,7 +237,9 @@ class Output:
             *(batch_size, shuffle, shuffle_buffer, seed, repeat, drop_remainder),
             *(features, lists, worker),
         )
-        return Batches(self._files, split, options)
+        batches = Batches(self._files, split, options)
+        note_read(self.manifest, split)
+        return batches
 
     def to_arrow(self, split: str = "train", features: Sequence[str] | None = None) -> pa.Table:
         """Reads a whole split into memory, in the order written, with the types that Parquet has.
@@ -244,7 +254,9 @@ class Output:
         names = list(self.manifest.features) if features is None else features
         if not (specs := named_features(self.manifest, names)):
             raise JobError("features is empty. Name some, or leave it out for all of them.")
-        return ShardReader(self._files, specs).table(split)
+        table = ShardReader(self._files, specs).table(split)
+        note_read(self.manifest, split)
+        return table
 
     def to_pandas(
         self, split: str = "train", features: Sequence[str] | None = None
@@ -258,7 +270,8 @@ class Output:
         """Returns a `keras.Input` for each of `features`. Pass the options that `dataset` gets."""
         from .training.inputs import keras_inputs
 
-        return keras_inputs(self.manifest.inputs, lists, window)
+        note_read(self.manifest)
+        return keras_inputs(self.manifest, lists, window)
 
     def cardinality(self, feature: str) -> int:
         """Returns one more than the feature's largest possible id: an Embedding's `input_dim`."""
@@ -288,6 +301,7 @@ class Output:
         Raises:
             DataError: A run would have rejected a row. The message names the row and its column.
         """
+        note_read(self.manifest)
         return self._loaded.transform(data, features)
 
     def fitted(self, feature: str) -> dict[str, dict[str, Any]]:
@@ -343,7 +357,7 @@ class Output:
         from .serving.export.model_files import save_model
 
         with os_errors_explained():
-            save_model(model, locate(path), self.fit_id)
+            save_model(model, locate(path), self.manifest)
 
     def export(
         self,
@@ -360,7 +374,8 @@ class Output:
             model: A Keras model or a .keras file. With None, the export returns the features.
             path: Where to write it, such as `serving/1`.
             overwrite: Whether to replace an earlier export there.
-            allow_other_fit: Whether to accept a model that is stamped with another fit.
+            allow_other_fit: Whether to accept a model that [seems to be of another
+                fit](serving.md#the-model-and-its-fit).
             verbose: Whether to show TensorFlow's logs.
         """
         from .serving.export.exporter import export
@@ -415,7 +430,9 @@ class Output:
         paths, launch = Launch.for_data(data, beam_args, overwrite, verbose, progress)
         new_data = NewData(self._files, paths, source or {})
         apply_output(new_data, locate(output), launch)
-        return load(output, plugins=self._plugins)
+        result = load(output, plugins=self._plugins)
+        warn_of_run(result.manifest, result.path)
+        return result
 
     def drift(
         self,
@@ -442,7 +459,9 @@ class Output:
 
         paths, launch = Launch.for_data(data, beam_args, False, verbose, progress)
         new_data = NewData(self._files, paths, source or {}, thresholds)
-        return drift_from(new_data, None if report is None else locate(report), launch)
+        result = drift_from(new_data, None if report is None else locate(report), launch)
+        warn_of_drift(result.rows, result.rejected)
+        return result
 
     def _refuse_if_from_function(self, feature: str, problem: str) -> None:
         """For an output of the preprocessing_fn of which nothing more is known."""

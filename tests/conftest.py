@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 import skewless
+from skewless.training import reads
 from support import trips, trips_job, write_csv
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -27,6 +28,8 @@ def pytest_collection_finish():
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
     """A hook rather than a fixture, to cover the fixtures that a module's tests share."""
+    reads.reads.clear()  # `export` would take an earlier test's fit for the model's
+    reads.other_reads.clear()
     is_listed = item.path.parent.name in WITHOUT_BEAM.split()
     if not is_listed and not item.get_closest_marker("without_beam"):
         return (yield)

@@ -1,11 +1,13 @@
 """Keras inputs that match the loader's batches."""
 
-from collections.abc import Mapping
+import weakref
 
 import keras
 
-from ..schemas.manifest import FeatureSpec
+from ..schemas.manifest import Manifest
 from .options import Lists, is_padded
+
+_fits: weakref.WeakKeyDictionary[keras.KerasTensor, str] = weakref.WeakKeyDictionary()
 
 
 def input_name(feature: str) -> str:
@@ -13,9 +15,9 @@ def input_name(feature: str) -> str:
 
 
 def keras_inputs(
-    features: Mapping[str, FeatureSpec], lists: Lists | None, window: int | None
+    manifest: Manifest, lists: Lists | None, window: int | None
 ) -> dict[str, keras.KerasTensor]:
-    return {
+    inputs = {
         name: keras.Input(
             (window, *spec.shape) if window else spec.shape,
             dtype=spec.dtype,
@@ -23,5 +25,12 @@ def keras_inputs(
             ragged=spec.is_variable_list and not is_padded(name, spec, lists),
             sparse=spec.layout == "sparse",
         )
-        for name, spec in features.items()
+        for name, spec in manifest.inputs.items()
     }
+    _fits.update(dict.fromkeys(inputs.values(), manifest.fit_id))
+    return inputs
+
+
+def fit_of_inputs(model: keras.Model) -> str | None:
+    """The fit_id of the output whose `keras_inputs` it was built on."""
+    return next((_fits[x] for x in getattr(model, "inputs", None) or () if x in _fits), None)

@@ -20,7 +20,7 @@ from ..transforms.saved import ModelInputs
 from ..transforms.tables import to_tensors
 from .augment import Augment
 from .epochs import LANES, Epochs, sliced, window_starts
-from .options import LoaderOptions, Selection, is_training
+from .options import LoaderOptions, Selection, check_consecutive, is_training
 from .shards import Block, ShardReader, Stretch, check_sizes, is_by_file
 
 _READ_BYTES = 1 << 20
@@ -50,12 +50,8 @@ class Loader:
         manifest = self.manifest
         if augment and not isinstance(augment, Augment):
             raise JobError(f"augment is {augment!r}. Give skewless.Augment(flip=True, ...).")
-        is_out_of_order = (manifest.job.get("output") or {}).get("shuffle") and not manifest.applied
-        if options.window and is_out_of_order:
-            raise JobError(
-                "Windows need rows in input order, and this output is shuffled. "
-                "Run the job with output.shuffle: false."
-            )
+        if options.window and options.window > 1:
+            check_consecutive(manifest, split)
         selection = Selection(manifest, options)
         if manifest.format == "parquet":
             batches, length = self._table_batches(split, options, selection.specs)

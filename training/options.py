@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..schemas.errors import JobError, quoted, warn
+from ..schemas.errors import JobError, counted, quoted, warn
 from ..schemas.manifest import FeatureSpec, Manifest
 from ..schemas.settings import TRAIN
 from ..transforms.ops.registry import first_id, is_made_by_ops
@@ -77,6 +77,35 @@ def is_training(manifest: Manifest, split: str) -> bool:
     return split == TRAIN and not manifest.applied
 
 
+def check_consecutive(manifest: Manifest, name: str) -> None:
+    """For windows. `where` leaves gaps too, but those are what the job asks for."""
+    split, lead = manifest.split(name), "Windows need consecutive rows of the input"
+    settings = {} if manifest.applied else manifest.job.get("splits") or {}
+    is_divided = split.rows < manifest.rows.written
+    if settings.get("fractions") and is_divided:
+        raise JobError(
+            f"{lead}, and splits.fractions picks those of {quoted(name)} by a hash, so a window "
+            "would skip the rows of other splits. Divide them with splits.time or splits.files"
+            f"{', and set output.shuffle: false' * split.shuffled}."
+        )
+    if split.shuffled:
+        raise JobError(
+            f"{lead}, and split {quoted(name)} is shuffled. Run the job with output.shuffle: false."
+        )
+    if settings.get("column") and is_divided:
+        warn(
+            f"{lead}. If splits.column gives other splits some rows between those of "
+            f"{quoted(name)}, a window skips them. To be sure, use splits.time or splits.files."
+        )
+    # A row that can't be read may have no split.
+    others = sum(other.rejected for other in manifest.splits.values()) - split.rejected
+    if rejected := manifest.rows.rejected - others:
+        warn(
+            f"{lead}, and the run rejected {counted(rejected, 'row')} that may lie between those "
+            f"of {quoted(name)}. A window skips such a row. Fix it, or make its column optional."
+        )
+
+
 def named_features(manifest: Manifest, names: Sequence[str]) -> dict[str, FeatureSpec]:
     return {name: manifest.feature(name) for name in ([names] if isinstance(names, str) else names)}
 
@@ -113,5 +142,8 @@ def is_padded(name: str, spec: FeatureSpec, lists: str | None) -> bool:
         if is_made_by_ops(spec):
             raise JobError(f"{clash} End its ops with `pad`, which keeps 0 free.")
         if not any(op.fitted.get("reserved_tokens") for op in spec.ops):
-            warn(f'{clash} Keep 0 free in the function, as with reserved_tokens=["<pad>"].')
+            raise JobError(
+                f'{clash} Keep 0 free in the function, as with reserved_tokens=["<pad>"], or pass '
+                'lists="ragged".'
+            )
     return lists == "padded"

@@ -21,7 +21,8 @@ from ...storage.location import Location
 from ...storage.nesting import check_holds_none, check_outside
 from ...storage.outputs import OutputFiles
 from ...storage.publishing import swap_in
-from .model_files import check_stamp, load_model, local_file, stamp_of, warn_if_older
+from .model_files import load_model, local_file
+from .provenance import Provenance
 from .saved_model import Blueprint
 
 
@@ -34,9 +35,10 @@ def export(
     with Scratch() as scratch:
         if not isinstance(model, keras.Model | None):
             model = local_file(model, scratch)
-        stamp = None if model is None or allow_other_fit else stamp_of(model)
-        if stamp:  # before tracing, in which another fit's model may fail for lesser reasons
-            check_stamp(stamp, shown, files, ())
+        is_checked = model is not None and not allow_other_fit
+        provenance = Provenance.of(model, shown, files) if is_checked else None
+        if provenance:  # before tracing, in which another fit's model may fail for lesser reasons
+            provenance.check(())
         target.make_parents()
         # A model server that watches the folder above takes only numbers for versions.
         above = os.path.dirname(target.path) if isinstance(target, LocalPath) else None
@@ -50,12 +52,9 @@ def export(
                 else:
                     blueprint.write(load_model(model, shown) if isinstance(model, str) else model)
             description = Description.read(draft)
-            if stamp:
-                check_stamp(stamp, shown, files, description.features)
+            doubt = provenance and provenance.check(description.features)
             _publish(draft, target, overwrite)
-        if isinstance(model, str) and not (stamp or allow_other_fit):
-            warn_if_older(model, shown, files)
-    for text in _warnings(manifest, description):
+    for text in filter(None, [doubt, *_warnings(manifest, description)]):
         warn(text)
 
 

@@ -6,32 +6,37 @@ import os
 import re
 import weakref
 import zipfile
-from collections.abc import Collection
 from datetime import datetime
 from typing import Any
 
 import keras
 
-from ...schemas.errors import JobError, argument, first_line_of, quoted, warn
+from ...schemas.errors import JobError, first_line_of, warn
+from ...schemas.manifest import Manifest
 from ...storage.disk import LocalPath, Scratch
 from ...storage.locate import locate
 from ...storage.location import Location
 from ...storage.nesting import check_outside
-from ...storage.outputs import OutputFiles
+from ...training.reads import fits_read
 
 _STAMP = b"skewless fit_id "
 """It starts the zip file's comment, which Keras never reads."""
 _STAMP_IN_NAME = re.compile(r"_fit_([0-9a-f]{16})$")
 """The saved model's name has it too, as Keras keeps that when it loads the file."""
+_SAVING_SECONDS, _ZONE_STEP, _WIDEST_ZONES = 5, 30 * 60, 26 * 3600
 _stamps: weakref.WeakKeyDictionary[keras.Model, str] = weakref.WeakKeyDictionary()
 
 
-def save_model(model: Any, target: Location, fit_id: str) -> None:
+def save_model(model: Any, target: Location, manifest: Manifest) -> None:
     if not isinstance(model, keras.Model):
         raise JobError(f"The model is a {_class_name(model)}. Give a Keras 3 model.")
     if not target.name.endswith(".keras"):
         raise JobError(f"{target}: Keras needs a file whose name ends in .keras. Rename it.")
     check_outside(target, may_adjoin=True)
+    # To refuse here would lose a trained model. With its true stamp, `export` decides.
+    read, fit_id = fits_read(manifest, only_train=True), manifest.fit_id
+    if read and fit_id not in (*read, stamp_of(model)):
+        fit_id = read[-1]
     with Scratch() as scratch:
         draft = LocalPath(scratch) / "model.keras"
         name, model.name = model.name, f"{_STAMP_IN_NAME.sub('', model.name)}_fit_{fit_id}"
@@ -43,6 +48,11 @@ def save_model(model: Any, target: Location, fit_id: str) -> None:
             archive.comment = _STAMP + fit_id.encode()
         draft.copy_to(target)
     _stamps[model] = fit_id
+    if fit_id != manifest.fit_id:
+        warn(
+            f"{target} is stamped with another fit, {fit_id}, as this process has read only that "
+            f"fit's training data. For a stamp of {manifest.fit_id}, train it on this output."
+        )
 
 
 def load_model(path: Any, shown: Any, **options: Any) -> keras.Model:
@@ -82,39 +92,19 @@ def stamp_of(model: keras.Model | str) -> str | None:
     return None
 
 
-def check_stamp(stamp: str, shown: str, files: OutputFiles, features: Collection[str]) -> None:
-    """`features` are those that the model takes. Until they are known, none will do."""
-    manifest = files.manifest
-    if stamp == manifest.fit_id:
-        return
-    if stamp not in manifest.earlier_fits:
-        cause = f"{files.folder} holds the fit {manifest.fit_id}, whose ids and scales may differ"
-    elif moved := [name for name in features if name in manifest.earlier_fits[stamp]]:
-        cause = f"the run that extended it did not keep the ids of feature {quoted(moved[0])}"
-    else:
-        return
-    raise JobError(
-        f"{shown}: it was trained on another fit, {stamp}, and {cause}. Train it on this output "
-        "and save it with output.save_model, or export it with its own output. To export it "
-        f"anyway, pass {argument('--allow-other-fit', 'allow_other_fit=True')}."
-    )
-
-
-def warn_if_older(file: str, shown: str, files: OutputFiles) -> None:
-    fitted_at, saved_at = files.manifest.fitted_at, os.path.getmtime(file)
-    if fitted_at is None and isinstance(files.manifest_file, LocalPath):
-        fitted_at = os.path.getmtime(files.manifest_file.path)
-    # A copy has a new time of its own. Keras's is local time, cut to the second.
+def saved_at(file: str) -> float:
+    """In epoch seconds. A copy has a new time of its own, so Keras's note counts too."""
+    changed = os.path.getmtime(file)
     unreadable = contextlib.suppress(zipfile.BadZipFile, KeyError, ValueError)
     with unreadable, zipfile.ZipFile(file) as archive:
         saved = json.loads(archive.read("metadata.json"))["date_saved"]
-        saved_at = min(saved_at, datetime.strptime(saved, "%Y-%m-%d@%H:%M:%S").timestamp() + 1)
-    if fitted_at is not None and saved_at < fitted_at:
-        warn(
-            f"{shown} is older than the fit in {files.folder}. If it was trained on an earlier "
-            "run, its predictions will be wrong: train it again. A model that is saved with "
-            "output.save_model is checked exactly."
-        )
+        noted = datetime.strptime(saved, "%Y-%m-%d@%H:%M:%S").timestamp() + 1
+        # It is cut to the second, and in the time zone of a machine that may not be this one.
+        beyond_zone = (changed - noted + _SAVING_SECONDS) % _ZONE_STEP
+        is_other_zone = _ZONE_STEP / 2 < changed - noted < _WIDEST_ZONES
+        if not (is_other_zone and beyond_zone < 2 * _SAVING_SECONDS):
+            return min(changed, noted)
+    return changed
 
 
 def _class_name(value: object) -> str:

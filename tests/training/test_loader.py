@@ -1,3 +1,5 @@
+import warnings
+
 import keras
 import numpy as np
 import pytest
@@ -40,15 +42,38 @@ def test_workers_share_the_rows_between_them(trips_output, workers):
     assert max(map(len, shares)) - min(map(len, shares)) <= 1
 
 
-def test_windows_slide_over_rows_in_input_order_across_shards(trips_output):
-    train = scalars(trips_output, "id")
-    dataset = trips_output.dataset("train", 50, window=4, window_shift=3, shuffle=False)
-    assert ids(dataset) == [train[start : start + 4] for start in range(0, len(train) - 3, 3)]
-    assert (
-        dataset.element_spec[0]["id"].shape
-        == trips_output.keras_inputs(window=4)["id"].shape
-        == (None, 4)
-    )
+def days(run, output=None, ids=range(100), **more):
+    data = {"id": ids, "at": [86_400 * n for n in range(100)], "part": ["train", "eval"] * 50}
+    schema = {"id": "int", "at": "timestamp", "part": "string"}
+    return run(data, schema, {"id": [], "at": []}, output, label="at", **more)
+
+
+def test_windows_slide_over_rows_in_input_order_across_shards(run):
+    splits = {"time": {"column": "at", "from": {"eval": "1970-03-22"}}}  # day 80
+    output = days(run, {"shards": 3}, splits=splits)
+    with warnings.catch_warnings(action="error", category=skewless.SkewlessWarning):
+        dataset = output.dataset("train", 5, window=4, window_shift=3, shuffle=False)
+    assert ids(dataset) == [list(range(start, start + 4)) for start in range(0, 77, 3)]
+    shapes = dataset.element_spec[0]["id"].shape, output.keras_inputs(window=4)["id"].shape
+    assert shapes == ((None, 4), (None, 4))
+
+
+def test_windows_over_rows_that_are_not_consecutive_are_refused(trips_output, run):
+    for split in ("train", "eval"):
+        with pytest.raises(skewless.JobError, match=r"splits\.time or splits\.files"):
+            trips_output.dataset(split, window=4)
+    assert len(trips_output.dataset("eval", 1, window=1)) == trips_output.splits["eval"]
+    with pytest.raises(skewless.JobError, match=r"output\.shuffle: false"):
+        days(run, {"shuffle": True}, splits={"fractions": {"train": 1}}).dataset(window=4)
+
+
+def test_windows_warn_where_rows_may_be_skipped(run):
+    output = days(run, ids=[*range(98), "?", 99], splits={"column": "part"})
+    with pytest.warns(skewless.SkewlessWarning) as caught:
+        output.dataset(window=2)
+    by_column, rejected = (str(each.message) for each in caught)
+    assert "splits.column" in by_column
+    assert "rejected 1 row" in rejected
 
 
 def test_mistakes_name_the_fix(trips_output):
