@@ -52,7 +52,7 @@ def export(
                 else:
                     blueprint.write(load_model(model, shown) if isinstance(model, str) else model)
             description = Description.read(draft)
-            doubt = provenance and provenance.check(description.features)
+            doubt = provenance.check(description.features) if provenance else None
             _publish(draft, target, overwrite)
     for text in filter(None, [doubt, *_warnings(manifest, description)]):
         warn(text)
