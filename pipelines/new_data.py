@@ -146,9 +146,11 @@ class NewData:
         source = NewSource(
             rows.reading, manifest.columns, manifest.formats, needed, manifest.label_columns
         )
-        reading = source.reading(launch, found, work)
-        warn_of_absent_columns(rows.where, [*reading.schema, *manifest.label_columns])
-        return RowSettings(reading, rows.where)
+        return RowSettings(source.reading(launch, found, work), rows.where)
+
+    def warn_of_absent_columns(self, rows: RowSettings) -> None:
+        """Last of all, as a filter may turn it into an error."""
+        warn_of_absent_columns(rows.where, [*rows.schema, *self.manifest.label_columns])
 
     def profiles(self, rows: RowSettings) -> dict[str, str]:
         """Each column is profiled as it was in train."""
@@ -210,6 +212,7 @@ def apply_output(data: NewData, target: Location, launch: Launch) -> None:
         )
         add_publishing(chain, chain.add(describe), publisher)
         runner.run(chain)
+    data.warn_of_absent_columns(rows)
 
 
 def drift_from(data: NewData, report: Location | None, launch: Launch) -> Drift:
@@ -240,6 +243,7 @@ def drift_from(data: NewData, report: Location | None, launch: Launch) -> Drift:
         if report is not None:
             report.make_parents()
             report.write(drift_report(data.manifest, drift).encode(errors="backslashreplace"))
+    data.warn_of_absent_columns(rows)
     return drift
 
 

@@ -52,7 +52,10 @@ def predict_files(
         predictions = chain.add(Predict(ranges, copy, reading, kept))
         add_publishing(chain, predictions, publisher)
         runner.run(chain)
-        return predictions.load()
+        result = predictions.load()
+    for name in (name for name in about.keys if name not in kept):
+        warn(f"The data lacks the key {quoted(name)}, so the predictions do too.")
+    return result
 
 
 def _settings(
@@ -70,11 +73,8 @@ def _settings(
 
 
 def _present(kept: Sequence[str], asked_for: Sequence[str], reading: ReadSettings) -> list[str]:
-    for name in (name for name in kept if name not in reading.schema):
-        if name in asked_for:
-            raise DataError(
-                f"{argument('--keep', 'keep')}: the data has no column {quoted(name)}. "
-                "Check its name."
-            )
-        warn(f"The data lacks the key {quoted(name)}, so the predictions do too.")
+    for name in (name for name in asked_for if name not in reading.schema):
+        raise DataError(
+            f"{argument('--keep', 'keep')}: the data has no column {quoted(name)}. Check its name."
+        )
     return [name for name in kept if name in reading.schema]

@@ -70,6 +70,7 @@ def add_stages(
         settings=job.output,
         thresholds=job.drift,
         moved=moved,
+        target=publisher.target,
     )
     add_publishing(chain, chain.add(describe), publisher)
 

@@ -61,6 +61,10 @@ class Ledger:
     row_warnings: dict[str, RowWarning] = field(default_factory=dict)
     where_values: set[tuple[str, str]] = field(default_factory=set)
     """Of the texts that `where` may have meant, those that a column has, after its name."""
+    runs: Counter[str | None] = field(default_factory=Counter)
+    """How many stretches of consecutive rows each split has, if their values divide them."""
+    end_splits: tuple[str | None, ...] = ()
+    """Those of the first and of the last row."""
 
     def __getstate__(self) -> dict[str, Any]:
         """Rejects wait in the workspace for Write, and pickle is quicker with a list per field."""
@@ -89,6 +93,13 @@ class Ledger:
         if not self.keeps_all:
             self.rejects = self.first_rejects()
 
+    def add_runs(self, runs: Counter[str | None], ends: tuple[str | None, ...]) -> None:
+        """Of the rows that come next."""
+        self.runs += runs
+        if ends:
+            self.runs[ends[0]] -= self.end_splits[-1:] == ends[:1]
+            self.end_splits = (self.end_splits or ends)[0], ends[-1]
+
     def first_rejects(self) -> list[Reject]:
         return heapq.nsmallest(SHOWN_REJECTS, self.rejects, key=attrgetter("file", "line"))
 
@@ -98,6 +109,7 @@ class Ledger:
         self.filtered += other.filtered
         self.reasons += other.reasons
         self.checksums.update(other.checksums)
+        self.add_runs(other.runs, other.end_splits)
         self.where_values |= other.where_values
         self.warn(other.row_warnings.values())
         self.rejects += other.rejects

@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
@@ -77,7 +78,7 @@ def _batches(
     }
     ledger.warn(row_warnings(good, bundle, settings.reading))
     ledger.warn(check_times(good, bundle, settings.reading))
-    for batch in _by_split(good, settings):
+    for batch in _by_split(good, settings, ledger):
         if only in (None, batch.split):
             yield from (
                 with_images(batch, images, part.file, settings.reading, ledger)
@@ -150,7 +151,7 @@ def _split_names(batch: Batch, settings: RowSettings) -> list[str | None]:
     return np.array(names, object)[codes].tolist()
 
 
-def _by_split(batch: Batch, settings: RowSettings) -> Iterator[Batch]:
+def _by_split(batch: Batch, settings: RowSettings, ledger: Ledger) -> Iterator[Batch]:
     if not len(batch):
         return
     splits, hashes = settings.splits, None
@@ -162,7 +163,10 @@ def _by_split(batch: Batch, settings: RowSettings) -> Iterator[Batch]:
     names, codes = assign(settings, batch.columns, batch.bounds)
     if len(names) > MAX_SPLITS + 1:
         raise too_many_splits(settings)
-    for code in np.unique(codes).tolist():
+    runs = np.bincount(codes[np.diff(codes, prepend=-1) != 0])
+    ends = names[codes[0]], names[codes[-1]]
+    ledger.add_runs(Counter(dict(zip(names, runs.tolist(), strict=False))), ends)
+    for code in np.flatnonzero(runs).tolist():
         own = hashes if names[code] == TRAIN else None
         yield replace(batch, split=names[code], fold_hashes=own)[codes == code]
 

@@ -43,7 +43,7 @@ class VerificationError(SkewlessError):
 
 
 class SkewlessWarning(UserWarning):
-    """From every call but `run`, whose warnings are in its manifest."""
+    """What may be wrong, and a count of rejected rows. A run's are in its manifest too."""
 
 
 def warn(message: str) -> None:

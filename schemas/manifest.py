@@ -142,6 +142,8 @@ class Split:
     shards: tuple[Shard, ...]
     shuffled: bool = False
     """Whether its rows have left the order of the input."""
+    interleaved: bool = False
+    """Whether the input has rows of other splits between its own."""
 
 
 @dataclass(frozen=True)
@@ -382,12 +384,15 @@ def migrated_columns(
 
 
 def _from_format_2(manifest: Manifest) -> Manifest:
-    shuffled = bool((manifest.job.get("output") or {}).get("shuffle")) and not manifest.applied
-    return replace(
-        manifest,
-        columns=migrated_columns(manifest.columns, manifest.formats, manifest.format_version),
-        splits={name: replace(split, shuffled=shuffled) for name, split in manifest.splits.items()},
-    )
+    job = {} if manifest.applied else manifest.job
+    shuffled = bool((job.get("output") or {}).get("shuffle"))
+    by_hash = bool((job.get("splits") or {}).get("fractions"))
+    splits = {
+        name: replace(s, shuffled=shuffled, interleaved=by_hash and s.rows < manifest.rows.written)
+        for name, s in manifest.splits.items()
+    }
+    columns = migrated_columns(manifest.columns, manifest.formats, manifest.format_version)
+    return replace(manifest, columns=columns, splits=splits)
 
 
 def _from_format_1(manifest: Manifest) -> Manifest:

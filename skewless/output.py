@@ -177,6 +177,7 @@ class Output:
         augment: Augment | None = None,
         window: int | None = None,
         window_shift: int = 1,
+        allow_gaps: bool = False,
         worker: tuple[int, int] | tf.distribute.InputContext | None = None,
     ) -> tf.data.Dataset:
         """Reads a split as a `tf.data.Dataset` of known length.
@@ -198,6 +199,7 @@ class Output:
             augment: How to augment the images of train.
             window: Gives sliding windows of this many consecutive rows, as `[batch, window, ...]`.
             window_shift: The rows from the start of one window to the start of the next.
+            allow_gaps: Whether a window may skip rows that were rejected, or are in other splits.
             worker: Reads only this worker's [share](training.md#workers): `(index, count)`.
         """
         from .training.loader import Loader, worker_and_batch_size
@@ -206,7 +208,7 @@ class Output:
         pair, batch_size = worker_and_batch_size(worker, batch_size)
         options = LoaderOptions(
             *(batch_size, shuffle, shuffle_buffer, seed, repeat, drop_remainder),
-            *(features, lists, pair, cache, window, window_shift),
+            *(features, lists, pair, cache, window, window_shift, allow_gaps),
         )
         dataset = Loader(self._files, self._model_inputs).dataset(split, options, augment)
         note_read(self.manifest, split)

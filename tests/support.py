@@ -118,13 +118,13 @@ class Read:
         with tempfile.TemporaryDirectory() as folder:
             chain = Chain(Workspace(LocalPath(folder)))
             files = chain.given("files", find_files(job.rows.reading, job.rows.splits))
-            planned = chain.add(Plan(files, job.rows.reading, job.rows.where))
+            planned = chain.add(Plan(files, job.rows.reading, job.rows.where, (job.rows, ())))
             chain.run_in_this_thread(folder)
             ranges = planned.load()
             self.parts = [part for task in ranges.parts.load() for part in task]
             self.detected = next(iter(ranges.detected.values()), {})
             self.skipped_files = ranges.skipped_files
-            for batch in read_batches(self.parts, job.rows, self.ledger):
+            for batch in read_batches(self.parts, ranges.settled.applied_to(job.rows), self.ledger):
                 self.splits += [batch.split] * len(batch)
                 for name, array in batch.columns.items():
                     self.columns[name] += array.to_pylist()

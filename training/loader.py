@@ -51,7 +51,7 @@ class Loader:
         if augment and not isinstance(augment, Augment):
             raise JobError(f"augment is {augment!r}. Give skewless.Augment(flip=True, ...).")
         if options.window and options.window > 1:
-            check_consecutive(manifest, split)
+            check_consecutive(manifest, split, options.allow_gaps)
         selection = Selection(manifest, options)
         if manifest.format == "parquet":
             batches, length = self._table_batches(split, options, selection.specs)

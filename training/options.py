@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..schemas.errors import JobError, counted, quoted, warn
+from ..schemas.errors import JobError, counted, quoted
 from ..schemas.manifest import FeatureSpec, Manifest
 from ..schemas.settings import TRAIN
 from ..transforms.ops.registry import first_id, is_made_by_ops
@@ -29,6 +29,7 @@ class LoaderOptions:
     cache: bool | str | os.PathLike[str] = False
     window: int | None = None
     window_shift: int = 1
+    allow_gaps: bool = False
 
     def __post_init__(self) -> None:
         for name in ("batch_size", "shuffle_buffer", "window", "window_shift"):
@@ -77,32 +78,25 @@ def is_training(manifest: Manifest, split: str) -> bool:
     return split == TRAIN and not manifest.applied
 
 
-def check_consecutive(manifest: Manifest, name: str) -> None:
+def check_consecutive(manifest: Manifest, name: str, allow_gaps: bool) -> None:
     """For windows. `where` leaves gaps too, but those are what the job asks for."""
     split, lead = manifest.split(name), "Windows need consecutive rows of the input"
-    settings = {} if manifest.applied else manifest.job.get("splits") or {}
-    is_divided = split.rows < manifest.rows.written
-    if settings.get("fractions") and is_divided:
+    anyway = "To have windows skip them, pass allow_gaps=True."
+    if split.interleaved and not allow_gaps:
         raise JobError(
-            f"{lead}, and splits.fractions picks those of {quoted(name)} by a hash, so a window "
-            "would skip the rows of other splits. Divide them with splits.time or splits.files"
-            f"{', and set output.shuffle: false' * split.shuffled}."
+            f"{lead}, and rows of other splits lie between those of {quoted(name)}. Sort the rows "
+            f"by time and use splits.time, or use splits.files. {anyway}"
         )
     if split.shuffled:
         raise JobError(
             f"{lead}, and split {quoted(name)} is shuffled. Run the job with output.shuffle: false."
         )
-    if settings.get("column") and is_divided:
-        warn(
-            f"{lead}. If splits.column gives other splits some rows between those of "
-            f"{quoted(name)}, a window skips them. To be sure, use splits.time or splits.files."
-        )
     # A row that can't be read may have no split.
     others = sum(other.rejected for other in manifest.splits.values()) - split.rejected
-    if rejected := manifest.rows.rejected - others:
-        warn(
+    if (rejected := manifest.rows.rejected - others) and not allow_gaps:
+        raise JobError(
             f"{lead}, and the run rejected {counted(rejected, 'row')} that may lie between those "
-            f"of {quoted(name)}. A window skips such a row. Fix it, or make its column optional."
+            f"of {quoted(name)}. Fix the data, or make its columns optional. {anyway}"
         )
 
 

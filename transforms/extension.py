@@ -14,11 +14,15 @@ from ..storage.location import Location
 from ..storage.outputs import OutputFiles
 from .fitted import Fitted
 from .ops.common import DecodedAsIs
+from .ops.common.token_ids import FORM_VALUES
 from .ops.registry import first_id, id_source, restore
 
 _ROUNDING = 1e-6
 _MOST_CHANGES = 3
-_OF_FILES = ("keys", "size", "per", "file", "table")
+_NO_PARAMETERS = {
+    *("keys", "size", "per", "file", "table", *FORM_VALUES),
+    *("periods", "informed_share", "served_spread"),
+}
 
 
 @dataclass(frozen=True)
@@ -265,7 +269,7 @@ def _recipe(spec: FeatureSpec) -> object:
 
 def _values(op: FittedOp) -> dict[str, Any]:
     """Those for all keys together. A file is named after its step, whatever it holds."""
-    return {key: value for key, value in op.fitted.items() if key not in _OF_FILES}
+    return {key: value for key, value in op.fitted.items() if key not in _NO_PARAMETERS}
 
 
 def _listed_ids(spec: FeatureSpec) -> object:

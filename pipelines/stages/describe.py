@@ -13,9 +13,12 @@ from ...reports.html import run_report
 from ...reports.statistics import SplitStatistics
 from ...reports.warnings import find_warnings
 from ...runtime.ledger import Ledger
+from ...schemas.errors import OutputError
 from ...schemas.manifest import FORMAT_VERSION, REPORT, STATISTICS, Manifest, RowCounts, Split
 from ...schemas.settings import DriftThresholds, OutputSettings
 from ...schemas.version import VERSION
+from ...storage.location import Location
+from ...storage.outputs import OutputFiles
 from ...storage.publishing import Publisher, StorePublisher
 from ...transforms.extension import EarlierFit, MovedIds, compare_ids
 from ..sinks.predictions import Predictions
@@ -56,6 +59,8 @@ class Describe(Stage[Manifest]):
     moved: Artifact[MovedIds] | None = None
     fitted: Artifact[tuple[Manifest, SplitStatistics]] | None = None
     """For `apply`, the output that was fitted, and the statistics of its train split."""
+    target: Location | None = None
+    """For a run, where an output of the same fit may lie."""
 
     def make(self, scratch: str) -> Manifest:
         output, pieces = self.work.output, self.pieces.load()
@@ -75,15 +80,21 @@ class Describe(Stage[Manifest]):
         files = {name: pieces.rejects.get(name) or (output / name).checksum() for name in others}
         manifest = replace(manifest, files=files)
         if fitted is None:
-            return replace(manifest, fitted_at=time.time()).with_fit_id(
-                self.graph.load().code_digest
-            )
+            manifest = manifest.with_fit_id(self.graph.load().code_digest)
+            return replace(manifest, fitted_at=self._first_fitted_at(manifest.fit_id))
         return replace(
             manifest,
             fit_id=fitted.fit_id,
             fitted_at=fitted.fitted_at,
             earlier_fits=fitted.earlier_fits,
         )
+
+    def _first_fitted_at(self, fit_id: str) -> float:
+        """An identical refit keeps its age, as `export` refuses a file that is older than a fit."""
+        with contextlib.suppress(OutputError):
+            if self.target and (earlier := OutputFiles(self.target).manifest).fit_id == fit_id:
+                return earlier.fitted_at or time.time()
+        return time.time()
 
     def _manifest(self, ledger: Ledger, shuffled: set[str]) -> Manifest:
         ranges, graph = self.ranges.load(), self.graph.load()
@@ -94,7 +105,8 @@ class Describe(Stage[Manifest]):
                 ledger.rejected[name],
                 ledger.filtered[name],
                 tuple(shards),
-                name in shuffled,
+                shuffled=name in shuffled,
+                interleaved=ledger.runs[name] > 1,
             )
             for name, shards in self.shards.load().items()
         }

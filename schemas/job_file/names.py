@@ -48,7 +48,10 @@ class DeclaredLookup:
         """Unless its schema says otherwise, the table's keys have the type of the rows' keys."""
         schema = {self.key: ValueType(keys.type.base)} | self.columns
         try:
-            where = [parse_condition(text, schema, self.settings.timezone) for text in self.settings.where]
+            where = [
+                parse_condition(text, schema, self.settings.timezone)
+                for text in self.settings.where
+            ]
         except InvalidSetting as problem:
             raise self.error("where", f"where: {problem}") from None
         place = self.entry.key_place or self.entry.place

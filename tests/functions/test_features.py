@@ -62,10 +62,10 @@ def test_vocabulary_and_decode(output):
         output.decode("bucket", [0])
 
 
-def test_padding_that_would_pass_for_a_token_is_warned_of(output):
-    with pytest.warns(skewless.SkewlessWarning, match="reserved_tokens") as caught:
+def test_padding_that_would_pass_for_a_token_is_refused(output):
+    with pytest.raises(skewless.JobError, match=r'"words" uses id 0 .*reserved_tokens'):
         output.keras_inputs(lists="padded")
-    assert [str(each.message).split('"')[1] for each in caught] == ["words"]
+    assert len(output.batches(features=["after padding"], lists="padded"))
 
 
 def test_shapes_unseen_tokens_and_file_names_are_tf_transforms(output):

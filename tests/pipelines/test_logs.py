@@ -11,11 +11,12 @@ from support import trips_job, write_job
 
 # Two runs overlap, and the one that starts first ends first. The host speaks from within both.
 HOST = """
-import gc, logging, os, sys, threading
+import gc, logging, os, sys, threading, warnings
 gc.disable()  # which speeds up the imports
 from concurrent.futures import ThreadPoolExecutor
 import skewless
 
+warnings.simplefilter("ignore", skewless.SkewlessWarning)
 if sys.argv[1] == "configured":
     logging.basicConfig(level=logging.INFO, format="log: %(message)s")
 root, beam = logging.getLogger(), logging.getLogger("apache_beam")

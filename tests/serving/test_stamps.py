@@ -191,6 +191,8 @@ def test_a_model_outlives_an_identical_refit(exported, tmp_path):
     (model := id_model(first)).save(file := tmp_path / "model.keras")
     again = fit(tmp_path / "again", "aab")
     assert exported(again, model) == exported(again, file) == []
+    as_another_process()
+    assert exported(fit(tmp_path / "out", "aab"), file) == []
 
 
 def test_a_model_whose_label_was_rescaled_is_refused(exported, tmp_path):

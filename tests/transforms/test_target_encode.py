@@ -14,7 +14,7 @@ from sklearn.model_selection import PredefinedSplit
 from sklearn.preprocessing import TargetEncoder
 
 import skewless
-from skewless.runtime.splitting import fold_hashes, key_hashes
+from skewless.runtime.splitting import fold_hashes
 from skewless.schemas.settings import Splits
 from support import stored, write_csv
 
@@ -35,9 +35,9 @@ CASES = {
 }
 
 
-def hashed(columns, by=()):
-    splits, rows = Splits({"train": 1}, by), len(next(iter(columns.values())))
-    return fold_hashes(splits, key_hashes(splits, columns, rows))
+def hashed(columns, by=(), **more):
+    splits, rows = Splits({"train": 1}, by, **more), len(next(iter(columns.values())))
+    return fold_hashes(splits, columns, (), np.array([0, rows]))
 
 
 @pytest.fixture(scope="module")
@@ -151,7 +151,7 @@ def test_equal_rows_in_other_ranges_get_other_folds():
     rng, folds = np.random.default_rng(0), []
     for _ in range(40):
         columns = {"key": pa.array([0, *rng.integers(1, 50, 99)]), "label": pa.array([1] * 100)}
-        folds.append(hashed(columns)[0] % 5)
+        folds.append(hashed(columns, duplicates="spread")[0] % 5)
     assert len(set(folds)) == 5
 
 
