@@ -17,7 +17,7 @@ from ..columns.arrays import binary_parts, is_string
 from ..columns.coerce import Cells
 from ..schemas.errors import JobError, quoted
 from ..schemas.job import ReadSettings
-from ..sources.base import RowWarning, SourceFile
+from ..sources.base import SourceFile
 from ..sources.common.pixels import as_bmp
 from ..storage.locate import locate
 from ..storage.location import Location
@@ -26,13 +26,10 @@ from .ledger import BAD_IMAGE, Ledger
 
 _KINDS = ("JPEG", "PNG", "GIF", "BMP", "WEBP")
 _UNKNOWN_TO_PILLOW = {"HEIC": rb"....ftyp(hei|hev|mif1)", "JPEG XL": rb"\xff\x0a|....JXL "}
+_PNG_TEXTS = {"Raw profile type exif", "XML:com.adobe.xmp"}
+"""Where Pillow finds an orientation, though it may be compressed."""
 _BATCH_PIXELS = 16_000_000
 _BATCH_ROWS = 256
-_TURNED = "with an image whose EXIF orientation asks for a rotation or a flip"
-_TURNED_FIX = (
-    "Images are read as they are stored, here and in serving. To have them upright, save them "
-    "through Pillow's ImageOps.exif_transpose, and send requests so too."
-)
 
 
 class BadImage(Exception):
@@ -63,8 +60,6 @@ def with_images(
                 data, size = _load(cell, is_path[batch.rows[row]], file, settings)
                 loaded[name].append(data)
                 pixels += size
-                if _asks_for_turning(data):
-                    ledger.warn([RowWarning(_TURNED, 1, batch.place(row), _TURNED_FIX)])
             except BadImage as problem:
                 loaded[name].append(problem)
         if pixels > _BATCH_PIXELS or row + 1 in (start + _BATCH_ROWS, len(batch)):
@@ -113,9 +108,10 @@ def _load(
 
 
 def image_size(data: bytes) -> tuple[int, int] | None:
-    """The width and height, if it is in a format that the graph decodes."""
-    image = _opened(data, _KINDS)
-    return image.size if image else None
+    """The width and height when upright, if it is in a format that the graph decodes."""
+    if (image := _opened(data, _KINDS)) is None:
+        return None
+    return (image.height, image.width) if _orientation(image) in range(5, 9) else image.size
 
 
 def _opened(data: bytes, kinds: Iterable[str]) -> ImageFile.ImageFile | None:
@@ -129,14 +125,11 @@ def _opened(data: bytes, kinds: Iterable[str]) -> ImageFile.ImageFile | None:
     return None
 
 
-def _asks_for_turning(data: bytes) -> bool:
-    if not any(mark in data for mark in (b"Exif", b"eXIf", b"EXIF")):
-        return False
-    image, exif = _opened(data, _KINDS), Image.Exif()
+def _orientation(image: Image.Image) -> object:
     with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
-        exif.load(image.info["exif"] if image else b"")  # getexif would decode a PNG
-        return exif[ExifTags.Base.Orientation] in range(2, 9)
-    return False
+        # A PNG's own getexif would decode it.
+        return Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+    return None
 
 
 def _what_else(data: bytes, is_file: bool) -> str:
@@ -155,6 +148,14 @@ def _unlike_pillow(image: ImageFile.ImageFile, data: bytes) -> str | None:
     if image.format == "PNG" and image.mode.startswith("I"):
         return (
             f"a 16-bit grey PNG (mode {image.mode}), which Pillow clips at 255; scale it to 8 bits"
+        )
+    if (
+        image.info.keys() & _PNG_TEXTS
+        and not (b"eXIf" in data or b"tiff:Orientation" in data)
+        and _orientation(image) in range(2, 9)
+    ):
+        return (
+            "a PNG whose orientation is in a text chunk that the graph can't read; save it upright"
         )
     if image.mode == "CMYK" and "adobe" not in image.info:
         what = "a JPEG with no Adobe marker to say whether it is inverted"

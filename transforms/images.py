@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ..schemas.lazy import Tensor, tf
 from ..schemas.manifest import FeatureSpec
+from .exif import orientations, upright
 from .values import ImagePlan, require
 
 _HEAD_BYTES = 66
@@ -20,30 +21,18 @@ SIZE_SUFFIX = "$size"
 
 
 def rgb_pixels(data: Tensor, decoder: Tensor) -> Tensor:
-    """Of one file, with its number from `decoder_numbers`."""
-    return tf.switch_case(decoder, [functools.partial(f, data) for f in _decoders()])
-
-
-@functools.cache
-def _decoders() -> list[Callable[[Tensor], Tensor]]:
-    """Each gives Pillow's RGB pixels, or fails."""
-    # Inlined, the ops of the rare decoders would take time for every image.
-    rare = tf.function(
-        _rare_image,
-        input_signature=[tf.TensorSpec([], tf.string)],
-        autograph=False,
-        experimental_attributes={"_noinline": True},
-    )
-    # This op reads PNG too. Its default method is up to 20 levels off on photos.
-    jpeg_or_png = functools.partial(tf.io.decode_jpeg, channels=3, dct_method="INTEGER_ACCURATE")
-    return [jpeg_or_png, functools.partial(tf.io.decode_bmp, channels=3), rare]
+    """Of one file, upright, with its number from `decoder_numbers`."""
+    branches = [
+        lambda: _jpeg_or_png(data),
+        lambda: tf.io.decode_bmp(data, channels=3),
+        lambda: _rare_function()(data, decoder - 1),  # it also takes every higher number
+    ]
+    return tf.switch_case(decoder, branches)
 
 
 def decoder_numbers(encoded: Tensor) -> Tensor:
-    """Positions in `_decoders`."""
+    """0 for an upright JPEG or PNG, 1 for a plain BMP, or else 1 more than the orientation."""
     head = _head(encoded)
-    is_grey_16 = tf.strings.substr(head, 24, 2) == b"\x10\x00"
-    is_usual = _starts(encoded, b"\xff\xd8") | (_starts(encoded, b"\x89PNG") & ~is_grey_16)
     bmp = _BmpHeader.of(head)
     is_plain_bmp = (
         _starts(encoded, b"BM")
@@ -51,16 +40,46 @@ def decoder_numbers(encoded: Tensor) -> Tensor:
         & (bmp.compression == 0)
         & (tf.strings.length(encoded) == bmp.start + bmp.row_bytes * tf.abs(bmp.height))
     )
-    return tf.where(is_usual, 0, tf.where(is_plain_bmp, 1, 2))
+    orientation = orientations(encoded)
+    is_usual = _is_jpeg_or_png(head) & (orientation == 1)
+    return tf.where(is_usual, 0, tf.where(is_plain_bmp, 1, orientation + 1))
 
 
-def _rare_image(data: Tensor) -> Tensor:
-    data = _checked(data, ~_starts(data, b"\x89PNG"), "a 16-bit grey PNG; scale it to 8 bits")
-    head = _head(data)
-    number = tf.where(_starts(data, b"BM"), 0, tf.where(_starts(data, b"GIF"), 1, 2))
-    return tf.switch_case(
-        number, [lambda: _bmp(data, head), lambda: _gif(data), lambda: _webp(data, head)]
+def _is_jpeg_or_png(head: Tensor) -> Tensor:
+    is_grey_16 = tf.strings.substr(head, 24, 2) == b"\x10\x00"
+    return _starts(head, b"\xff\xd8") | (_starts(head, b"\x89PNG") & ~is_grey_16)
+
+
+def _jpeg_or_png(data: Tensor) -> Tensor:
+    # This op reads PNG too. Its default method is up to 20 levels off on photos.
+    return tf.io.decode_jpeg(data, channels=3, dct_method="INTEGER_ACCURATE")
+
+
+@functools.cache
+def _rare_function() -> Callable[[Tensor, Tensor], Tensor]:
+    # Inlined, the ops of the rare decoders would take time for every image.
+    return tf.function(
+        _rare_image,
+        input_signature=[tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int32)],
+        autograph=False,
+        experimental_attributes={"_noinline": True},
     )
+
+
+def _rare_image(data: Tensor, orientation: Tensor) -> Tensor:
+    """Gives Pillow's RGB pixels, or fails."""
+    head = _head(data)
+    is_usual = _is_jpeg_or_png(head)
+    is_8_bit = is_usual | ~_starts(data, b"\x89PNG")
+    data = _checked(data, is_8_bit, "a 16-bit grey PNG; scale it to 8 bits")
+    number = tf.where(_starts(data, b"BM"), 1, tf.where(_starts(data, b"GIF"), 2, 3))
+    decoders = [
+        lambda: _jpeg_or_png(data),
+        lambda: _bmp(data, head),
+        lambda: _gif(data),
+        lambda: _webp(data, head),
+    ]
+    return upright(tf.switch_case(tf.where(is_usual, 0, number), decoders), orientation)
 
 
 def _webp(data: Tensor, head: Tensor) -> Tensor:
