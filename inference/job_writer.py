@@ -21,7 +21,7 @@ from ..schemas.spelling import Spelling
 from ..schemas.value_type import ValueType
 from ..sources.base import SourceFile, extension_of
 from ..sources.file_search import as_tables, find_files, source_of
-from ..sources.image_folder import class_of, label_warning
+from ..sources.image_folder import Images, split_folders
 from ..sources.names import folded
 from ..sources.registry import formats
 from ..sources.spellings.evidence import MARKS, ORDERS, Evidence
@@ -59,7 +59,14 @@ def draft_job(
         _draft_images(draft, source, files, label)
     else:
         _draft_table(draft, settings, _sample(draft, files, settings), label)
-    if len({file.split for file in files}) > 1:
+    own_splits = next((own for _, own in split_folders(files)), None)
+    if own_splits:
+        del draft.source.values["path"]
+        draft.why_no_splits = None
+        draft.guesses.append(f"splits: {', '.join(own_splits.paths)}, by the folders' names")
+        if doubt := own_splits.doubt or own_splits.label_doubt:
+            draft.guesses.append(f"CHECK splits.files: folders are named like splits, but {doubt}")
+    elif len({file.split for file in files}) > 1:
         draft.why_no_splits = "the data has its own"
     if draft.why_no_splits:
         draft.guesses.append(f"no `splits`, as {draft.why_no_splits}")
@@ -69,7 +76,13 @@ def draft_job(
     if source.table_key:
         stem = (source.table or "query").rpartition(".")[2]
     stem = re.sub(r"[^\w-]+", "_", stem).strip("_")
-    return draft.text(f"out/{stem or 'data'}"), draft.guesses + found.warnings
+    text = draft.text(f"out/{stem or 'data'}")
+    if own_splits:
+        start = str(file.location)
+        if not ("://" in data or os.path.isabs(data)):
+            start = os.path.relpath(start, folder)
+        text = re.sub(r"fractions: .*", lambda _: own_splits.setting(start), text, count=1)
+    return text, draft.guesses + found.warnings
 
 
 def _sample(draft: Draft, files: list[SourceFile], settings: ReadSettings) -> Sample:
@@ -106,18 +119,22 @@ def _draft_images(draft: Draft, source: Source, files: list[SourceFile], label: 
         draft.label = draft.add_feature("label", "label", [])
         return
     members = [member for file in files for member in file.members]
-    classes = {class_of(member, files[0].location) for member in members}
+    labels = [f.class_of(member) for f in files if isinstance(f, Images) for member in f.members]
+    classes = set(labels) - {None}
     sizes = {image_size((files[0].location / name).read()) for name in members[:_SAMPLE_IMAGES]}
     sizes.discard(None)
     common = sizes.pop() if len(sizes) == 1 else None
     width, height = common if common and max(common) <= 2 * IMAGE_SIDE else (IMAGE_SIDE, IMAGE_SIDE)
     found = f"{counted(len(members), 'image')} in {counted(len(classes), 'folder')}, by class"
     _add_image(draft, found, height, width)
-    draft.guesses += filter(None, [label_warning(files[0].location, members)])
     if others := [name for name in members if extension_of(name) not in kind.extensions]:
         example = f"{quoted(others[0])} is of a format that the graph can't decode"
         _note_rejects(draft, source, len(others), len(members), example)
-    if len(classes) > 1:
+    own_splits = next((own for _, own in split_folders(files)), None)
+    if len(classes) > 1 and (own_splits is None or own_splits.has_classes):
+        if not own_splits:
+            loose = labels.count(None)
+            _note_rejects(draft, source, loose, len(members), "they are in no class folder")
         draft.schema.set("label", "string")
         draft.label = draft.add_feature("label", "label", ["vocabulary"])
     if len(members) < _LEAST_ROWS_TO_SPLIT:

@@ -19,6 +19,7 @@ from .common.compression import Contents
 from .common.lines import TextFile
 from .delimited.dialect import is_regular
 from .delimited.reader import Delimited
+from .image_folder import split_folders
 from .names import folded
 from .registry import formats
 from .tables.logs import Delta, by_their_logs
@@ -57,6 +58,9 @@ def find_files(
     found, searched = SourceFiles(), list[_Searched]()
     for split, paths in by_split.items():
         files = [f for path in paths for f in _files_at(path, settings, output, searched)]
+        if split or splits.divides_rows:
+            for folder, own in split_folders(files):
+                raise own.error(folder, settings, "and the job's own splits would mix them")
         files = [each for file in files for each in _with_partitions(file)]
         for file in {(file.location, file.members): file for file in files}.values():
             own_split = None if splits.divides_rows else split or file.split or TRAIN

@@ -1,43 +1,81 @@
 """Images in folders by class."""
 
 import hashlib
+import json
+import os
 import re
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from PIL import Image
 
-from ..schemas.errors import counted, quoted
+from ..schemas.errors import DataError, quoted
 from ..schemas.job import ReadSettings
+from ..schemas.settings import TRAIN, is_split_name
 from ..storage.location import Location
-from .base import Format, Part, Planner, Rows, SourceFile, extension_of
+from .base import Format, Part, Planner, Rows, SourceFile, Unreadable, extension_of
 from .tables.partitions import is_partition, partition_of
 
 _IMAGES_PER_PART = 256
 _NOT_PICTURES = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "PDF")
 """Among the formats that Pillow knows."""
 _SPLIT_WORD = re.compile(
-    r"(?<![a-z])(train|test|val|eval|dev)(ing|id|idation|uation)?(set)?(?![a-z])"
+    r"(?<![a-z])(train|test|val|eval|dev|holdout|pred)(ing|id|idation|uation)?"
+    r"[ _-]?(set|data|images)?\d*(?![a-z])"
 )
+_NO_CLASS = "the image is beside the class folders, so it has no label; move it into one"
+
+_Paths = dict[str, tuple[str, ...]]
+"""For each image, the folders that lead to it."""
 
 
 @dataclass(frozen=True)
-class _Images(SourceFile):
-    label_warning: str | None = None
-    """It is about the whole folder, so only the first group of images has it."""
+class SplitFolders:
+    """What was found in a source folder that is divided into splits."""
+
+    paths: dict[str, list[str]]
+    """The value for `splits.files`, relative to the source folder."""
+    has_classes: bool
+    doubt: str | None
+    """Why the job has to name the splits itself."""
+    label_doubt: str | None
+    """Why it has to if it reads the label."""
+
+    def setting(self, folder: str) -> str:
+        """`splits.files` in YAML, with paths that start at `folder`."""
+        files = {
+            split: [os.path.join(folder, path) for path in paths]
+            for split, paths in self.paths.items()
+        }
+        pairs = (
+            f"{split}: {json.dumps(paths if paths[1:] else paths[0], ensure_ascii=False)}"
+            for split, paths in files.items()
+        )
+        return f"files: {{{', '.join(pairs)}}}"
+
+    def error(self, folder: Location, settings: ReadSettings, cause: str) -> DataError:
+        setting = self.setting(str(folder).removeprefix(os.path.join(settings.folder, "")))
+        return DataError(
+            f"{folder}: its folders are named like splits, {cause}. Give splits.files in place of "
+            f"source.path: `splits: {{{setting}}}`. If they are classes, start each name with "
+            '"label=".'
+        )
 
 
-def class_of(member: str, folder: Location) -> str:
-    """The top folder in an image's path from `folder`. Without one, `folder` is the class."""
-    if (label := dict(partition_of(member)).get("label")) is not None:
-        return label
-    return next(iter(_folders(member) or member.split("/")[:-1]), folder.name)
+@dataclass(frozen=True)
+class Images(SourceFile):
+    class_depth: int | None = None
+    """How many folders lie above the classes'. None if the source folder is itself the class."""
+    split_folders: SplitFolders | None = None
 
-
-def _folders(member: str) -> list[str]:
-    """Those that are not partitions."""
-    return [name for name in member.split("/")[:-1] if not is_partition(name)]
+    def class_of(self, member: str) -> str | None:
+        if (label := dict(partition_of(member)).get("label")) is not None:
+            return label
+        if self.class_depth is None:
+            return member.partition("/")[0] if "/" in member else self.location.name
+        return next(iter(_folders(member)[self.class_depth :]), None)
 
 
 class ImageFolder(Format):
@@ -48,7 +86,7 @@ class ImageFolder(Format):
 
     def one_file(self, location: Location, size: int) -> SourceFile:
         folder = location.parent
-        return SourceFile(folder, str(folder), size, self.name, members=(location.name,))
+        return Images(folder, str(folder), size, self.name, members=(location.name,))
 
     def select(
         self, folder: Location, files: dict[str, int], settings: ReadSettings
@@ -56,42 +94,58 @@ class ImageFolder(Format):
         """In the order of a hash of the path, which spreads each class over the shards."""
         extensions = _picture_extensions()
         names = [name for name in files if extension_of(name) in extensions]
-        warning = label_warning(folder, names)
         names.sort(key=lambda name: hashlib.sha256(name.encode(errors="surrogateescape")).digest())
-        groups = [names[i : i + _IMAGES_PER_PART] for i in range(0, len(names), _IMAGES_PER_PART)]
-        return [
-            _Images(
-                folder,
-                str(folder),
-                sum(files[name] for name in group),
-                members=tuple(group),
-                label_warning=None if number else warning,
-            )
-            for number, group in enumerate(groups)
-        ]
+        selected: list[SourceFile] = []
+        for images in _by_split(Images(folder, str(folder), 0, members=tuple(names))):
+            for start in range(0, len(images.members), _IMAGES_PER_PART):
+                group = images.members[start : start + _IMAGES_PER_PART]
+                size = sum(files[name] for name in group)
+                selected.append(replace(images, members=group, size=size))
+        return selected
 
     def plan(self, file: SourceFile, planner: Planner) -> Iterator[Part]:
-        if isinstance(file, _Images) and file.label_warning and "label" in planner.settings.schema:
-            planner.warnings.append(file.label_warning)
+        settings = planner.settings
+        # New data has no splits, and a label that the fit doesn't know rejects its row.
+        if isinstance(file, Images) and (found := file.split_folders) and not settings.fitted:
+            is_labelled = "label" in settings.schema
+            if is_labelled and not found.has_classes:
+                raise DataError(
+                    f"{file.location}: its folders are named like splits, and hold no class "
+                    "folders. Take the label out of the job, or set source.path to a table of "
+                    'paths and labels. If they are classes, start each name with "label=".'
+                )
+            if doubt := found.doubt or (is_labelled and found.label_doubt):
+                raise found.error(file.location, settings, f"but {doubt}")
         yield Part(file, file.location, 0, planner.range_bytes)
 
     def read(self, part: Part, settings: ReadSettings) -> Iterator[Rows]:
-        paths = list(part.file.members)
-        labels = [class_of(path, part.data) for path in paths]
-        columns = {"image": paths, "label": labels, "path": paths}
+        assert isinstance(part.file, Images)
+        labels = {path: part.file.class_of(path) for path in part.file.members}
+        loose = [path for path in labels if labels[path] is None and "label" in settings.schema]
+        paths = [path for path in labels if path not in loose]
+        columns = {"image": paths, "label": [labels[path] for path in paths], "path": paths}
         yield Rows(
             {name: columns[name] for name in settings.schema},
             len(paths),
             lambda row: (1, paths[row]),
+            [Unreadable(1, "no class folder", f"{quoted(p)}: {_NO_CLASS}", p) for p in loose],
         )
 
     def new_data_columns(
         self, files: Sequence[SourceFile], planner: Planner, label_columns: Collection[str]
     ) -> tuple[ReadSettings, Collection[str]]:
-        """If all images are in one folder, its name is no label."""
+        """If all images are in one folder, its name is no label. Nor is a split's."""
         is_flat = not any("/" in name for file in files for name in file.members)
         is_unlabelled = is_flat and len({file.location for file in files}) == 1
+        is_unlabelled |= any(not found.has_classes for _, found in split_folders(files))
         return planner.settings, ("image", "path") if is_unlabelled else self.columns
+
+
+def split_folders(files: Iterable[SourceFile]) -> Iterator[tuple[Location, SplitFolders]]:
+    """For each of the files that is from a folder of splits."""
+    for file in files:
+        if isinstance(file, Images) and file.split_folders:
+            yield file.location, file.split_folders
 
 
 def _picture_extensions() -> set[str]:
@@ -101,27 +155,110 @@ def _picture_extensions() -> set[str]:
     return pictures | {*ImageFolder.extensions, "avif", "heic", "heif", "jxl"}
 
 
-def label_warning(folder: Location, members: Sequence[str]) -> str | None:
-    """If the top folders don't look like classes."""
-    tops = sorted({class_of(member, folder) for member in members if "/" in member})
-    nested = {class_of(member, folder) for member in members if len(_folders(member)) > 1}
-    splits = {top: word[1] for top in tops if (word := _SPLIT_WORD.search(top.lower()))}
-    rule = f"{folder}: an image's label is its top folder"
-    # One such name among others may be a class: a train, or a test tube.
-    if 2 * len(set(splits.values())) > len(tops) or (nested and nested <= set(splits)):
-        names = ", ".join(map(quoted, list(splits)[:3]))
-        return (
-            f"{rule}, and these are named like splits: {names}. If they are splits, give each "
-            "one's folder in splits.files, in place of source.path."
-        )
-    if len(tops) == 1 and nested:
-        return (
-            f"{rule}, and the only one is {quoted(tops[0])}. If the folders inside it are the "
-            f"classes, set source.path to {folder / tops[0]}."
-        )
-    if tops and (loose := [member for member in members if "/" not in member]):
-        return (
-            f"{rule}, and {quoted(folder.name)} is the label of {counted(len(loose), 'image')} "
-            f"with none, such as {quoted(loose[0])}. Move each into its class's folder."
-        )
-    return None
+def _is_folder(name: str) -> bool:
+    """A partition doesn't count, unless it is a class."""
+    return not is_partition(name) or name.startswith("label=")
+
+
+def _folders(member: str) -> tuple[str, ...]:
+    return tuple(filter(_is_folder, member.split("/")[:-1]))
+
+
+def _below(paths: _Paths, depth: int) -> dict[str, _Paths]:
+    """By the folder at this depth. The images that lie higher are under the empty name."""
+    groups: dict[str, _Paths] = defaultdict(dict)
+    for member, path in paths.items():
+        groups[path[depth] if depth < len(path) else ""][member] = path
+    return dict(sorted(groups.items()))
+
+
+def _class_depth(paths: _Paths, depth: int, classes: Collection[str] = ()) -> int:
+    """Goes down from `depth` past the wrappers: folders that are alone, and hold folders."""
+    while len(names := (groups := _below(paths, depth)).keys() - {""}) == 1:
+        [name] = names
+        inside = _below(groups[name], depth + 1)
+        own = len(inside.pop("", ()))
+        # A wrapper may hold a stray image, as a class may hold a few in subfolders.
+        has_own = own and (len(inside) < 2 or 2 * own >= len(groups[name]))
+        if name in classes or has_own or _is_one_flat_split(inside, depth + 1):
+            break
+        depth += 1
+    return depth
+
+
+def _is_one_flat_split(groups: dict[str, _Paths], depth: int) -> bool:
+    """As the glob */test/*.png finds in a class."""
+    names = [name for name in groups if _SPLIT_WORD.fullmatch(name.lower())]
+    return len(groups) == len(names) == 1 and set(_below(groups[names[0]], depth + 1)) == {""}
+
+
+def _split_words(names: Iterable[str]) -> dict[str, str]:
+    """The split that each name suggests, if it does."""
+    matches = {name: _SPLIT_WORD.search(name.lower()) for name in names if "=" not in name}
+    return {name: {"val": "validation"}.get(m[1], m[1]) for name, m in matches.items() if m}
+
+
+def _are_splits(groups: dict[str, _Paths], depth: int) -> bool:
+    """One such name among others may be a class: a train, a bullet train or a test tube."""
+    names = groups.keys() - {""}
+    if len(names) < 2 or not (words := _split_words(names)):
+        return False
+    rests = {name: _SPLIT_WORD.sub("", name.lower()) for name in words}
+    is_plain = len(set(words.values())) > 1 and (
+        len(set(rests.values())) == 1 or any(not rests[n] and words[n] != TRAIN for n in words)
+    )
+    if any(len({path[depth + 1 :] for path in groups[name].values()} - {()}) > 1 for name in words):
+        return is_plain or 2 * len(words) >= len(names)
+    return is_plain and 2 * len(words) > len(names)
+
+
+def _by_split(images: Images) -> list[Images]:
+    """Finds the folders of the classes, and those of any splits above or below them."""
+    paths = {member: _folders(member) for member in images.members}
+    if not any(paths.values()):
+        return [images]
+    depth = _class_depth(paths, 0)
+    for split_depth in (depth, depth + 1):  # train/cat/a.png, or cat/train/a.png
+        if _are_splits(groups := _below(paths, split_depth), split_depth):
+            return _splits(images, groups, split_depth, None if split_depth == depth else depth)
+    return [replace(images, class_depth=depth)]
+
+
+def _splits(
+    images: Images, groups: dict[str, _Paths], depth: int, class_depth: int | None
+) -> list[Images]:
+    """`groups` are at `depth`. Without `class_depth`, each has its classes inside it."""
+
+    def depth_in(name: str, known: Collection[str] = ()) -> int:
+        return _class_depth(groups[name], depth + 1, known) if class_depth is None else class_depth
+
+    words = _split_words(groups)
+    main = max(words, key=lambda name: (words[name] == TRAIN, len(groups[name])))
+    classes = _below(groups[main], depth_in(main)).keys() - {"", main}
+    doubt = label_doubt = None
+    if words[main] != TRAIN or set(words.values()) == {TRAIN}:
+        doubt = "they are not one train split and others"
+        words[main] = TRAIN
+    files: dict[str, list[str]] = defaultdict(list, {TRAIN: []})
+    parts = []
+    for name, paths in groups.items():
+        split = words.get(name) or (name if is_split_name(name) else "other")
+        own_depth = depth_in(name, classes)
+        if name not in words:
+            doubt = f"{quoted(name)} is not" if name else f"{quoted(min(paths))} is in none"
+        if classes and not classes & _below(paths, own_depth).keys():
+            label_doubt = f"{quoted(name)} has none of the classes of {quoted(main)}"
+        elif name:
+            files[split] += sorted({_path_to(member, depth, class_depth) for member in paths})
+        parts.append(replace(images, members=tuple(paths), split=split, class_depth=own_depth))
+    found = SplitFolders(dict(files), bool(classes), doubt, label_doubt)
+    return [replace(part, split_folders=found) for part in parts]
+
+
+def _path_to(member: str, depth: int, wild: int | None) -> str:
+    """Up to the folder at `depth`, with a wildcard for the one at `wild`."""
+    names = member.split("/")
+    places = [place for place, name in enumerate(names) if _is_folder(name)]
+    if wild is not None:
+        names[places[wild]] = "*"
+    return "/".join(names[: places[depth] + 1])

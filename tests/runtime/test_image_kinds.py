@@ -1,6 +1,7 @@
-"""An image has Pillow's pixels or is a rejected row, and its class is its top folder."""
+"""An image has Pillow's pixels or is a rejected row, and its class is its folder."""
 
 import io
+import re
 import struct
 import zlib
 
@@ -8,8 +9,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image, ImageCms, PngImagePlugin
+from ruamel.yaml import YAML
 
 import skewless
+from skewless.cli.main import main
 from skewless.transforms.images import pixel_bytes
 from skewless.transforms.values import ImagePlan
 from support import Read, rejects, scalars, stored
@@ -171,9 +174,9 @@ def test_the_graph_alone_refuses_them_too_with_ops_that_tf_serving_has():
     }
 
 
-def read_labels(folder, names, path):
+def read_labels(folder, names, path="", **more):
     write_files(folder, dict.fromkeys(names.split(), DECODED["padded.bmp"]))
-    return Read(folder / path, {"label": "string"}, format="images")
+    return Read(folder / path, {"label": "string"}, format="images", **more)
 
 
 @pytest.mark.parametrize(
@@ -187,6 +190,17 @@ def read_labels(folder, names, path):
         ("cat/a.png dog/a.png", "cat", "cat"),
         ("cat/a.png dog/a.png", "dog/a.png", "dog"),
         ("train/a.png truck/a.png", "", "train truck"),
+        ("train/a/a.png train/b/a.png car/a/a.png plane/b/a.png", "", "car plane train train"),
+        ("bullet_train/a.png test_tube/a.png", "", "bullet_train test_tube"),
+        ("label=train/a/a.png label=test/b/a.png", "", "test train"),
+        ("label=train/a.png car/day1/a.png", "", "car train"),
+        ("pets/cat/a.png pets/dog/day1/a.png", "", "cat dog"),
+        ("a/b/c/cat/a.png a/b/c/dog/a.png", "**/*.png", "cat dog"),
+        ("train/cat/a.png train/dog/a.png", "", "cat dog"),
+        ("pets/cat/a.png", "", "cat"),
+        ("cat/a.png", "", "cat"),
+        ("cat/a.png cat/day1/a.png cat/day1/b.png", "", "cat cat cat"),
+        ("cat/train/a.png cat/test/a.png", "*/train/*.png", "cat"),
         (
             "bullet_train/a.png freight_train/a.png valley/a.png",
             "*/*",
@@ -194,22 +208,86 @@ def read_labels(folder, names, path):
         ),
     ],
 )
-def test_the_class_is_the_top_folder(tmp_path, names, path, labels):
+def test_the_class_is_the_top_folder_below_any_wrappers(tmp_path, names, path, labels):
     read = read_labels(tmp_path, names, path)
     assert (sorted(read.columns["label"]), read.warnings) == (labels.split(), [])
 
 
+@pytest.mark.parametrize("wrapper", ["", "pets/"])
+@pytest.mark.parametrize("loose", ["cover.png", "{}cover.png"])
+def test_an_image_beside_the_class_folders_is_rejected(tmp_path, wrapper, loose):
+    loose = loose.format(wrapper)
+    read = read_labels(tmp_path, f"{wrapper}cat/a.png {wrapper}dog/a.png {loose}")
+    assert sorted(read.columns["label"]) == ["cat", "dog"]
+    assert [reject.raw for reject in read.rejects] == [loose]
+
+
+def pets(*folders):
+    return " ".join(f"{folder.format(pet)}/a.png" for folder in folders for pet in ("cat", "dog"))
+
+
+def classes_by_split(read):
+    return sorted(zip(read.splits, read.columns["label"], strict=True))
+
+
+def both_in(splits):
+    return [(split, pet) for split in sorted(splits.split()) for pet in ("cat", "dog")]
+
+
+def read_as_advised(error):
+    splits = YAML().load(re.search("`(.*)`", str(error.value))[1])["splits"]
+    return Read([], {"label": "string"}, splits=splits, format="images")
+
+
 @pytest.mark.parametrize(
-    ("names", "words"),
+    ("names", "splits"),
     [
-        (" ".join(f"test/cat/{n}.png train/cat/{n}.png" for n in range(130)), "splits.files"),
-        ("seg_train/a.png Validation/a.png more/a.png", "splits.files"),
-        ("train/cat/a.png unlabelled/a.png", "splits.files"),
-        ("photos/cat/a.png photos/dog/a.png", "/photos."),
-        ("cat/a.png dog/a.png cover.png", '"cover.png"'),
+        (pets("train/{}", "test/{}"), "train test"),
+        (pets("x/y/Training/{}", "x/y/Testing/{}", "x/y/valid/{}"), "train test validation"),
+        (pets("seg_train/seg_train/{}", "seg_test/seg_test/{}"), "train test"),
+        (pets("training_set/{}/day1", "eval2017/{}"), "train eval"),
+        (pets("year=1/train/{}", "year=2/dev/{}"), "train dev"),
+        (pets("x/{}/train", "x/{}/val"), "train validation"),
     ],
-    ids=["splits", "other spellings", "only train has classes", "one folder", "loose image"],
 )
-def test_top_folders_that_are_unlike_classes_get_one_warning(tmp_path, names, words):
-    [warning] = read_labels(tmp_path, names, "").warnings
-    assert words in warning
+def test_folders_of_splits_are_the_splits_and_are_never_pooled(tmp_path, names, splits):
+    read = read_labels(tmp_path, names)
+    assert (classes_by_split(read), read.warnings) == (both_in(splits), [])
+    with pytest.raises(skewless.DataError, match=r"splits\.files") as error:
+        read_labels(tmp_path, names, splits={"fractions": {"train": 0.5, "eval": 0.5}})
+    assert classes_by_split(read_as_advised(error)) == both_in(splits)
+
+
+@pytest.mark.parametrize(
+    ("names", "splits"),
+    [
+        (pets("train/{}", "val/{}") + " test/a.png", "train validation"),
+        (pets("train/{}") + " test/unknown/a.png", "train"),
+        (pets("train/{}", "test/{}") + " cover.png samples/a.png", "train test"),
+        (pets("train/{}", "final/{}"), "train final"),
+        (pets("{}/train", "{}/test", "{}/more"), "train test more"),
+        (pets("test/{}", "val/{}"), "train validation"),
+        (pets("train/{}") + " unlabelled/a.png", "train"),
+    ],
+)
+def test_unclear_splits_stop_with_the_setting_to_write(tmp_path, names, splits):
+    with pytest.raises(skewless.DataError, match=r"splits\.files") as error:
+        read_labels(tmp_path, names)
+    assert classes_by_split(read_as_advised(error)) == both_in(splits)
+
+
+def test_splits_with_no_classes_have_no_label(tmp_path):
+    with pytest.raises(skewless.DataError, match="hold no class folders"):
+        read_labels(tmp_path, "train/a.png test/a.png")
+    assert sorted(Read(tmp_path, {"path": "string"}, format="images").splits) == ["test", "train"]
+
+
+def test_init_names_the_labelled_splits_and_apply_takes_one_class(tmp_path, monkeypatch):
+    names = pets("data/x/train/{}", "data/x/val/{}") + " data/x/test/a.png new/x/dog/a.png"
+    write_files(tmp_path, dict.fromkeys(names.split(), DECODED["padded.bmp"]))
+    monkeypatch.chdir(tmp_path)
+    assert main(["init", "data", "-o", "jobs/job.yaml"]) == 0
+    output = skewless.run("jobs/job.yaml")
+    assert output.splits == {"train": 2, "validation": 2}
+    assert sorted(classes := output.vocabulary("label")) == ["cat", "dog"]
+    assert scalars(output.apply("new", "applied"), "label") == [classes.index("dog")]
