@@ -10,11 +10,6 @@ from ...schemas.errors import DataError, quoted
 
 SAMPLE_BYTES = 1 << 16
 _HEAD_BYTES = 64
-# Given every encoding that it knows, chardet misreads short Windows-1252 files.
-_CANDIDATES = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
-    *("cp1252", "cp949", "gb18030", "cp932", "cp1251"),
-)
 _MARKED = ("utf-32-le", "utf-32-be", "utf-8", "utf-16-le", "utf-16-be")
 
 
@@ -30,18 +25,18 @@ def exact_codec(name: str, head: bytes) -> tuple[str, int]:
 
 
 def guess_encoding(data: bytes, file: str) -> tuple[str, str | None]:
-    """For text that is not plain ASCII. Also returns a warning, unless the guess is a UTF."""
+    """From what follows the plain ASCII. Also returns a warning, unless the guess is a UTF."""
     import chardet
 
-    sample = _sample(data)
-    name = chardet.detect(sample, include_encodings=_CANDIDATES, compat_names=False)["encoding"]
+    guess = chardet.detect(data, max_bytes=SAMPLE_BYTES, prefer_superset=True, compat_names=False)
+    name = guess["encoding"]
     if name is None:
         raise DataError(
             f"{file}: this does not look like text. Set source.format or source.encoding."
         )
     if name.startswith("utf"):
-        return re.sub("16-[bl]e", "16", name), None  # on digits, it often has the order wrong
-    words = re.findall(r"[A-Za-z\x80-\U0010ffff]+", sample.decode(name, "replace"))
+        return name, None
+    words = re.findall(r"[A-Za-z\x80-\U0010ffff]+", data[:SAMPLE_BYTES].decode(name, "replace"))
     counts = Counter(word for word in words if not word.isascii())
     word = max(counts, key=lambda word: (counts[word], len(word)), default="")
     return name, (
@@ -50,24 +45,8 @@ def guess_encoding(data: bytes, file: str) -> tuple[str, str | None]:
     )
 
 
-def is_plain_ascii(data: bytes, is_start: bool) -> bool:
-    """In UTF-16, ASCII letters come with NUL bytes."""
-    return data.isascii() and not (is_start and b"\0" in data[:_HEAD_BYTES])
-
-
-def sample_start(first: int) -> int:
-    """`first` is the position of the first byte that is not ASCII."""
-    return max(first - _HEAD_BYTES, 0)
-
-
-def _sample(data: bytes) -> bytes:
-    """The distinct cells that are not ASCII. Digits and repeats would mislead chardet's models."""
-    if b"\0" in data[:_HEAD_BYTES]:
-        return data[:SAMPLE_BYTES]
-    first = int(np.argmax(np.frombuffer(data, np.uint8) > 0x7F))
-    end = first + SAMPLE_BYTES
-    if end < len(data):  # not in the middle of a character
-        end = max(data.rfind(mark, first, end) + 1 for mark in b"\n\r ,") or end
-    cells = re.split(rb"[\x00-\x1f!-/:-?]", data[sample_start(first) : end])
-    # A line break first, so that a cell that starts with BM or MZ is not taken for a binary file.
-    return b"\n" * bool(first) + b"\n".join(dict.fromkeys(c for c in cells if not c.isascii()))
+def ascii_length(data: bytes, is_start: bool) -> int:
+    """How many of the first bytes are plain ASCII. In UTF-16, ASCII letters come with NUL bytes."""
+    if is_start and b"\0" in data[:_HEAD_BYTES]:
+        return 0
+    return len(data) if data.isascii() else int(np.argmax(np.frombuffer(data, np.uint8) > 0x7F))

@@ -14,7 +14,7 @@ import numpy as np
 from ...schemas.errors import DataError
 from ..base import Part, Planner, SourceFile, row_too_long
 from .compression import Contents
-from .encoding import SAMPLE_BYTES, exact_codec, guess_encoding, is_plain_ascii
+from .encoding import SAMPLE_BYTES, ascii_length, exact_codec, guess_encoding
 from .records import MARKS, RowRule, after_last_break, count_lines, first_lines
 
 _HEAD_BYTES, _HEAD_LINES = 1 << 18, 100
@@ -165,13 +165,13 @@ class TextFile:
         """The encoding is settled at the first byte that is not ASCII, wherever that is."""
         planner, is_start = self._planner, True
         encoding, chunk = planner.settings.source.encoding, next(raw, b"")
-        while encoding is None and chunk and is_plain_ascii(chunk, is_start):
+        while encoding is None and chunk and (plain := ascii_length(chunk, is_start)) == len(chunk):
             yield chunk
             chunk, is_start = next(raw, b""), False
         if encoding is None and chunk:
-            if chunk[:-SAMPLE_BYTES].isascii():  # the sample would reach past this chunk
+            if plain + SAMPLE_BYTES >= len(chunk):  # the sample would reach past this chunk
                 chunk += next(raw, b"")
-            encoding, warning = guess_encoding(chunk, self._file.name)
+            encoding, warning = guess_encoding(chunk[plain:], self._file.name)
             planner.warnings += [warning] if warning else []
         encoding, mark = exact_codec(encoding or "utf-8", chunk if is_start else b"")
         if mark:

@@ -12,13 +12,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-import numpy as np
-
 from ...schemas.errors import DataError
 from ...schemas.job import ReadSettings
 from ...storage.location import Location
 from ..base import Part, Planner, SourceFile
-from ..common.encoding import SAMPLE_BYTES, exact_codec, guess_encoding, sample_start
+from ..common.encoding import SAMPLE_BYTES, ascii_length, exact_codec, guess_encoding
 from ..common.lines import TextFile, ahead_bytes, grid_step
 from ..common.records import RowRule, after_next_break
 from ..spellings.evidence import Clues
@@ -70,8 +68,7 @@ def plan_block(block: TextBlock, settings: ReadSettings, scratch: Location) -> B
         origin = max(span.start - _BEHIND_BYTES, 0)
         data = file.location.read(origin, span.stop + ahead_bytes(step) + 1)
         if "encoding" not in head.detected and not data.isascii():
-            first = origin + int(np.argmax(np.frombuffer(data, np.uint8) > 0x7F))
-            plan.is_utf8 = _is_utf8(file, first, step)
+            plan.is_utf8 = _is_utf8(file, origin + ascii_length(data, is_start=False))
         plan.rule = rule
         stop = span.stop if span.stop < file.size else math.inf  # the file may have grown
         for start in _possible_row_starts(data, span.start - origin, rule):
@@ -156,11 +153,10 @@ def _possible_row_starts(data: bytes, position: int, rule: RowRule) -> Iterator[
                 yield start + end - len(opening)
 
 
-def _is_utf8(file: SourceFile, first: int, step: int) -> bool:
-    """`first` is a byte that is not ASCII. The sample is that of one pass, which reads in steps."""
-    start = max(sample_start(first), first - first % max(step, SAMPLE_BYTES))
+def _is_utf8(file: SourceFile, first: int) -> bool:
+    """`first` is a byte that is not ASCII. The sample is the one that a single pass takes."""
     try:
-        name, _ = guess_encoding(file.location.read(start, first + SAMPLE_BYTES + 1), "")
+        name, _ = guess_encoding(file.location.read(first, first + SAMPLE_BYTES + 1), "")
     except DataError:
         return False
     return exact_codec(name, b"")[0] == "utf-8"

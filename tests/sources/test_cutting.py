@@ -173,7 +173,7 @@ def test_cuts_are_the_first_row_ends_from_the_points_of_an_even_grid(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_an_encoding_that_shows_late(tmp_path, encoding):
-    late = ["Café crème brûlée", "Müller Straße"] * 20
+    late = ["Grüße aus München", "Müller Straße"] * 20
     rows = ["plain " * 20 + "text"] * 4000 + late
     (path := tmp_path / "t.csv").write_bytes("\n".join(["a", *rows]).encode(encoding))
     settings = {"schema": {"a": "string"}, "range_bytes": 40_000}

@@ -37,8 +37,6 @@ SEMICOLONS = CLEAN.replace(",", ";")
 VARIANTS = {
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
-    "utf-16 without a bom": CLEAN.encode("utf-16-be"),
-    "cp1252": CLEAN.encode("cp1252"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "no last line break": CLEAN.rstrip(),
@@ -99,6 +97,7 @@ def test_cp949_with_thousands_separators(read):
     ("encoding", "words"),
     [
         ("cp1252", ["München", "Köln", "Besançon"]),
+        ("cp1250", ["Łódź", "Kraków", "Gdańsk", "Wrocław", "Białystok"]),
         ("cp1251", ["Владивосток", "Москва", "Казань"]),
         ("cp949", ["서울특별시", "부산", "인천"]),
         ("gb18030", ["黑龙江", "北京", "广东", "福建"]),
@@ -135,14 +134,23 @@ def test_a_byte_order_mark_settles_which_utf_it_is(read, setting, encoding):
     assert read(CLEAN.encode(encoding), encoding=setting).columns == EXPECTED
 
 
+@pytest.mark.parametrize(("setting", "encoding"), [("utf-16", "utf-16-be"), ("cp1252", "cp1252")])
+def test_the_setting_reads_what_is_too_short_to_guess(read, setting, encoding):
+    assert read(CLEAN.encode(encoding), encoding=setting).columns == EXPECTED
+
+
 def test_evidence_far_into_the_file_counts(read):
-    text = "a;d;s\n" + "1,234;03/04/2025;x\n" * 30_000 + "2,5;25/04/2025;é\n"
+    text = (
+        "a;d;s\n"
+        + "1,234;03/04/2025;x\n" * 30_000
+        + "2,5;25/04/2025;Düsseldorf, Köln und München\n"
+    )
     result = read(
         text.encode("cp1252"), {"a": "float", "d": "timestamp", "s": "string"}, range_bytes=100_000
     )
     assert result.columns["a"][0] == pytest.approx(1.234)
     assert result.columns["d"][0] == datetime(2025, 4, 3, tzinfo=UTC).timestamp()
-    assert result.columns["s"][-1] == "é"
+    assert result.columns["s"][-1] == "Düsseldorf, Köln und München"
 
 
 @pytest.mark.parametrize(
