@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from ..schemas.spelling import MISSING_WORDS, TICKS_PER_SECOND, Spelling
 from ..schemas.value_type import ValueType
-from . import dates, epochs, numbers
+from . import numbers
 from .arrays import (
     any_item,
     arrow_type,
@@ -30,6 +30,7 @@ from .list_text import split_usual_lists
 from .logical_types import bases_of, decoded, typed_text
 from .numbers import listed_numbers
 from .python_values import from_python
+from .times import dates, epochs
 
 Cells: TypeAlias = pa.Array | pa.ChunkedArray | Sequence[Any]
 _FLOAT32 = pa.float32()

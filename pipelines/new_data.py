@@ -10,7 +10,7 @@ from typing import Any
 from ..reports.drift import Drift, measure_drift
 from ..reports.html import drift_report
 from ..reports.statistics import SIZE, Statistics
-from ..runtime.row_warnings import warn_of_absent_columns
+from ..runtime.checks.rows import warn_of_absent_columns
 from ..schemas.errors import JobError, argument
 from ..schemas.job import Job, ReadSettings, RowSettings
 from ..schemas.manifest import (

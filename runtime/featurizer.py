@@ -19,7 +19,7 @@ from ..transforms.ops.registry import built_in_ops, is_made_by_ops, restore
 from ..transforms.raw import raw_tensors, rows_per_call
 from ..transforms.records import to_fields
 from .batch import Batch, Rows, constant_reason, run_rejecting_failures
-from .labels import LabelCheck
+from .checks.labels import LabelCheck
 from .ledger import NOT_FINITE, Ledger
 
 _MOST_VALUES = 8 << 20

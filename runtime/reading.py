@@ -24,11 +24,11 @@ from ..sources.registry import formats
 from ..sources.tables.partitions import Partition, as_cells
 from ..transforms.expressions import ColumnEvaluator
 from .batch import Batch
+from .checks.rows import row_warnings, where_values
+from .checks.times import check_times
 from .images import are_paths, with_images
 from .ledger import BAD_KEY, WRONG_COLUMN, WRONG_TYPE, Ledger, Reject
-from .row_warnings import row_warnings, where_values
 from .splitting import assign, fold_hashes
-from .time_checks import check_times
 from .typed_rows import Fault, typed_columns
 
 

@@ -91,4 +91,6 @@ def numbered(hashes: np.ndarray, bounds: np.ndarray) -> np.ndarray:
 def _salted(hashes: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     """Equal rows of two parts get other hashes too, by what else the parts hold."""
     bounds = np.unique(bounds)
-    return mix(hashes ^ np.repeat(np.add.reduceat(hashes, bounds[:-1]), np.diff(bounds)))
+    starts, sizes = bounds[:-1], np.diff(bounds)
+    positions = (np.arange(len(hashes)) - np.repeat(starts, sizes)).astype(np.uint64)
+    return mix(hashes ^ np.repeat(np.add.reduceat(mix(hashes + positions), starts), sizes))

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from ..columns import epochs
 from ..columns.arrays import as_text, to_bool_array
 from ..columns.coerce import Cells, coerce
 from ..columns.logical_types import refusal
 from ..columns.python_values import Unfit, type_of
+from ..columns.times import epochs
 from ..schemas.errors import quoted
 from ..schemas.spelling import UNIT_NAMES, Spelling
 from ..schemas.value_type import ValueType

@@ -1,18 +1,20 @@
 """The sections of a job file that are plain settings."""
 
 import codecs
+import functools
 import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from importlib import resources
 from typing import Literal, Self
+from zoneinfo import ZoneInfo
 
-from .errors import InvalidSetting, quoted
+from .errors import InvalidSetting, quoted, suggestion
 from .names import check_names
 from .options import Options, Size, option
 from .spelling import EpochUnit
-from .zones import zone_named
 
 OutputFormat = Literal["tfrecord", "parquet"]
 RecordKind = Literal["example", "sequence_example"]
@@ -29,6 +31,17 @@ SPLIT_NAME_RULE = (
 
 def is_split_name(name: str) -> bool:
     return bool(re.fullmatch(r"\w[\w-]{0,99}", name)) and name.lower() not in _TAKEN_FOLDERS
+
+
+@functools.cache
+def zone_named(name: str) -> ZoneInfo:
+    """From the pinned tzdata, as `zoneinfo` alone prefers the machine's own files."""
+    package = resources.files("tzdata")
+    if name not in (names := (package / "zones").read_text().split()):
+        fix = suggestion(name, sorted(names), "Give an IANA name, such as America/Chicago.")
+        raise InvalidSetting(f"unknown timezone {quoted(name)}. {fix}", "timezone")
+    with (package / "zoneinfo" / name).open("rb") as file:
+        return ZoneInfo.from_file(file, name)
 
 
 def epoch_seconds(text: str, timezone: str | None = None) -> int:

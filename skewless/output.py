@@ -208,7 +208,8 @@ class Output:
         pair, batch_size = worker_and_batch_size(worker, batch_size)
         options = LoaderOptions(
             *(batch_size, shuffle, shuffle_buffer, seed, repeat, drop_remainder),
-            *(features, lists, pair, cache, window, window_shift, allow_gaps),
+            *(features, lists, pair, cache, window, window_shift),
+            allow_gaps=allow_gaps,
         )
         dataset = Loader(self._files, self._model_inputs).dataset(split, options, augment)
         note_read(self.manifest, split)

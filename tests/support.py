@@ -10,14 +10,17 @@ import sys
 import tempfile
 import threading
 from http.server import ThreadingHTTPServer
+from importlib import resources
 from pathlib import Path
 from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from skewless.pipelines.jobs import load_job
 from skewless.pipelines.stages.plan import Plan
 from skewless.pipelines.stages.stage import Chain
+from skewless.runtime.checks.rows import check_where_values
 from skewless.runtime.ledger import Ledger
 from skewless.runtime.reading import read_batches
 from skewless.sources.file_search import find_files
@@ -41,6 +44,11 @@ def write_csv(path, columns):
         writer.writerow(columns)
         writer.writerows(zip(*columns.values(), strict=True))
     return str(path)
+
+
+def pinned_zone(name):
+    with (resources.files("tzdata") / "zoneinfo" / name).open("rb") as file:
+        return ZoneInfo.from_file(file)
 
 
 def write_job(folder, job):
@@ -128,6 +136,7 @@ class Read:
                 self.splits += [batch.split] * len(batch)
                 for name, array in batch.columns.items():
                     self.columns[name] += array.to_pylist()
+        check_where_values(job.rows.where, self.ledger)
         self.warnings = ranges.warnings + self.ledger.warnings()
         self.rejects = sorted(self.ledger.rejects, key=lambda reject: (reject.file, reject.line))
 

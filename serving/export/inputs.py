@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ...columns import dates, epochs, numbers
+from ...columns import numbers
 from ...columns.coerce import listed_values
-from ...columns.epochs import EARLIEST, LATEST
 from ...columns.numbers import listed_numbers
-from ...columns.zones import local_changes_of, offsets_at
+from ...columns.times import dates, epochs
+from ...columns.times.epochs import EARLIEST, LATEST
+from ...columns.times.zones import local_changes_of, offsets_at
 from ...runtime.requests import EXACT_SUFFIX, ROUNDED_FROM
 from ...schemas.manifest import ColumnSpec
 from ...schemas.spelling import MISSING_WORDS, TICKS_PER_SECOND, UNIT_NAMES, Spelling

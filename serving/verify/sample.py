@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from ...columns import dates
 from ...columns.arrays import any_item, combine_chunks, is_list, list_parts
 from ...columns.coerce import coerce
+from ...columns.times import dates
 from ...runtime.featurizer import Featurizer
 from ...runtime.requests import batch_slices, spelled
 from ...schemas.manifest import (

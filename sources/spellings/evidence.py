@@ -11,9 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...columns import dates, epochs, numbers
+from ...columns import numbers
 from ...columns.arrays import combine_chunks, is_list, leaves, list_parts, to_bool_array
 from ...columns.coerce import Cells, as_written
+from ...columns.times import dates, epochs
 from ...schemas.errors import DataError, quoted
 from ...schemas.job import ReadSettings
 from ...schemas.spelling import EpochUnit, Spelling

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pyarrow.compute as pc
 
-from ...columns import epochs
+from ...columns.times import epochs
 from ...schemas.job import ReadSettings
 from ..base import Part
 from ..common.bundles import Bundle, read_bundles

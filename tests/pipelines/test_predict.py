@@ -52,7 +52,7 @@ def test_keys_are_stored_and_are_no_input(output, export):
 def test_a_key_may_be_a_feature_too_and_must_be_a_column(run):
     schema, features = {"id": "optional int"}, {"id": [{"fill_missing": 0}, "vocabulary"]}
     output = run({"id": [2**62, None, 2**62]}, schema, features, keys="id")
-    assert stored(output) == {"id": [[0], [1], [0]], "id$key": [[2**62], [0], [2**62]]}
+    assert stored(output) == {"id": [[0], [1], [0]], "id$key": [[2**62], [2**62]]}
     assert output.features == ["id"]
     assert output.verify()
     with pytest.raises(skewless.JobError, match=r'"idd".*Did you mean'):
@@ -152,3 +152,14 @@ def test_python_gives_it_rows_columns_or_tables(export):
     assert export.predict([])["predictions"].shape == (0, 1)
     with pytest.raises(skewless.DataError, match='Row 1: column "x" is not optional'):
         export.predict([{"x": 1}, {"city": "Seoul"}])
+
+
+@pytest.mark.without_beam
+def test_a_key_that_cannot_be_read_is_its_rows_error(run, tmp_path):
+    output = run({"id": [1], "x": [1]}, {"id": "int", "x": "int"}, {"x": []}, keys="id")
+    output.export(None, tmp_path / "export")
+    path = write_csv(tmp_path / "in.csv", {"id": [7, "A-8", None], "x": [1, 2, 3]})
+    skewless.load_export(tmp_path / "export").predict_files(path, tmp_path / "predicted")
+    table = pq.read_table(tmp_path / "predicted").to_pydict()
+    error = f'{path}:3: column "id": "A-8" is not an int.'
+    assert table == {"id": [7, None, None], "x": [1, None, 3], "error": [None, error, None]}

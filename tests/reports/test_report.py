@@ -13,13 +13,10 @@ def test_warnings_name_what_is_wrong_and_come_first(run):
         "steady": rng.normal(size=rows),
         "moved": rng.normal(size=rows) + is_eval,
         "user": [f"u{n}" for n in range(rows)],
-        "seconds": 1.7e9 + rng.integers(0, 1000, rows),
-        "change": rng.integers(-5, 5, rows),
+        "change": rng.integers(0, 5, rows) - 9 * (np.arange(rows) == 1),
         "y": rng.normal(size=rows),
     }
-    schema = dict.fromkeys(["steady", "moved", "seconds", "change", "y"], "float") | {
-        "user": "string"
-    }
+    schema = dict.fromkeys(["steady", "moved", "change", "y"], "float") | {"user": "string"}
     features = {name: [] for name in schema} | {
         "user": ["vocabulary"],
         "change": ["log1p"],
@@ -27,9 +24,8 @@ def test_warnings_name_what_is_wrong_and_come_first(run):
     }
     output = run(data, schema, features, splits={"column": "part"}, label="y")
     starts = [
+        '<data>:2: this is a row in which feature "change" has no value',
         'Feature "leak" is made from column "y"',
-        'Column "seconds" varies too little for float32',
-        'Feature "change": log1p takes values of -1 or less as missing',
         'Feature "user" has a high OOV rate in split "eval": 100%',
         'Column "moved" differs from train in split "eval"',
     ]

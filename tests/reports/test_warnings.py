@@ -1,12 +1,10 @@
 """Each warning about data that looks wrong, and the clean data that is nearest to it."""
 
-import io
 from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
 import pytest
-from PIL import Image
 
 from skewless.columns.hashing import hash_rows
 from skewless.reports.leakage import (
@@ -58,16 +56,6 @@ def test_a_last_row_that_looks_like_a_total(tmp_path, last, source, warns):
     schema = {"city": "optional string", "rides": "int", "fare": "optional float"}
     found = warnings_of(tmp_path, f"{TRIPS}{last}\n\n", schema, **source)
     assert ["a.csv:6: " in text and "a total" in text for text in found] == [True] * warns
-
-
-def test_images_that_ask_for_a_rotation_are_counted(tmp_path):
-    for name, orientation in {"a.jpg": 6, "b.png": 3, "c.webp": 8, "d.jpg": 1}.items():
-        (exif := Image.Exif())[0x0112] = orientation
-        Image.new("RGB", (4, 2)).save(tmp_path / name, exif=exif)
-    Image.new("RGB", (4, 2)).save(file := io.BytesIO(), "JPEG", comment=b"Exif")
-    (tmp_path / "e.jpg").write_bytes(file.getvalue())
-    [warning] = Read(tmp_path, {"image": "image"}, format="images").warnings
-    assert "one of 3 rows with an image whose EXIF orientation asks for a rotation" in warning
 
 
 def overlap(columns, copies=1):

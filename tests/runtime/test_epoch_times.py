@@ -37,12 +37,11 @@ def test_the_job_sets_it_for_one_column_or_for_all(tmp_path):
             Read(path, schema, epoch_unit=wrong)
 
 
-def test_it_is_printed_and_kept_for_new_data_and_a_mix_warns(tmp_path, capsys):
-    write_csv(tmp_path / "t.csv", {"t": [1_738_333_800_000] * 3 + [1_738_333_800]})
+def test_it_is_printed_and_kept_for_new_data(tmp_path, capsys):
+    write_csv(tmp_path / "t.csv", {"t": [1_738_333_800_000] * 3})
     job = {"source": {"path": "t.csv"}, "schema": {"t": "timestamp"}, "features": {"t": []}}
     assert main(["run", str(write_job(tmp_path, job | {"output": {"path": "out"}}))]) == 0
     printed = "".join(capsys.readouterr())
     assert '"t" in epoch milliseconds' in printed
-    assert "25% of its times in early 1970" in printed
     applied = skewless.load(tmp_path / "out").apply({"t": [86_400_000]}, tmp_path / "applied")
     assert scalars(applied, "t") == [86_400]

@@ -4,6 +4,7 @@ import random
 from collections import Counter
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import skewless
@@ -72,12 +73,14 @@ def write_repeats(path, rows):
 def splits_and_folds(paths, folder):
     """By the file and line of each row."""
     job = {"source": {"path": list(map(str, paths))}, "schema": {"id": "int"}, "splits": FRACTIONS}
-    settings = replace(load_job(job | {"features": {"id": []}}).rows, has_folds=True)
+    settings = replace(load_job(job | {"features": {"id": []}}).rows, targets={"y"})
     folder.mkdir()
     chain = Chain(Workspace(LocalPath(str(folder))))
     found = chain.given("files", find_files(settings.reading, settings.splits))
-    ranges = chain.add(Plan(found, settings.reading))
+    ranges = chain.add(Plan(found, settings.reading, to_settle=(settings, ())))
     chain.run_in_this_thread(str(folder))
+    settings = ranges.load().settled.applied_to(settings)
+    assert settings.splits.duplicates == "spread"
     return {
         batch.place(n): (batch.split, batch.fold_hashes is not None and batch.fold_hashes[n])
         for parts in ranges.load().parts.load()
@@ -138,3 +141,57 @@ def test_by_files_and_an_empty_train_split(tmp_path):
         skewless.DataError, match=r"a.csv: the train split has no rows: 3 rows read, 2 filtered out"
     ):
         skewless.run(job | {"source": {"where": "n > 2"}}, output=tmp_path / "none")
+
+
+def tables():
+    """By name: its columns, and whether its equal rows are chance."""
+    rng = np.random.default_rng(0)
+
+    def ints(rows, *sizes):
+        return [rng.integers(0, size, rows) for size in sizes]
+
+    def copied(columns, times):
+        order = rng.permutation(len(columns[0]) * times)
+        return [np.tile(column, times)[order] for column in columns]
+
+    city, label = ints(4000, 60, 2)
+    texts = np.array([f"review {n} " * 9 for n in range(200)])
+    return {
+        "floats twice": (copied([rng.random(500), rng.random(500), *ints(500, 2)], 2), False),
+        "floats 20 times": (copied([rng.random(100), *ints(100, 2)], 20), False),
+        "ids 10 times": (copied(ints(200, 10**6, 10**6, 2), 10), False),
+        "unique ids twice": (copied([np.arange(900), *ints(900, 2)], 2), False),
+        "texts 10 times": (copied([texts, *ints(200, 2)], 10), False),
+        "many categories twice": (copied(ints(2000, *[5] * 9), 2), False),
+        "two categories": (ints(3000, 20, 2), True),
+        "many keys": (ints(4000, 2000, 2), True),
+        "a rare label": ([*ints(6000, 1500), (rng.random(6000) < 0.03) * 1], True),
+        "a category and its groups": ([city, city // 3, city * 7, label], True),
+        "two rows": ([label, label], True),
+        "ratings": ([*ints(4000, 300), rng.integers(1, 11, 4000) / 2], True),
+    }
+
+
+@pytest.mark.parametrize(("columns", "is_chance"), tables().values(), ids=tables())
+def test_copies_share_a_split_unless_they_are_chance(tmp_path, columns, is_chance):
+    path = write_csv(tmp_path / "a.csv", {f"c{n}": column for n, column in enumerate(columns)})
+    types = {"i": "int", "f": "float", "U": "string"}
+    schema = {f"c{n}": types[column.dtype.kind] for n, column in enumerate(columns)}
+    for duplicates in (None, "together", "spread"):
+        result = Read(path, schema, splits=FRACTIONS | {"duplicates": duplicates})
+        rows = list(zip(*result.columns.values(), strict=True))
+        are_spread = len(set(zip(rows, result.splits, strict=True))) > len(set(rows))
+        assert are_spread == (duplicates == "spread" if duplicates else is_chance)
+        notes = ["splits.duplicates" in warning for warning in result.warnings]
+        assert notes == [True] * (is_chance and not duplicates)
+
+
+def test_copies_in_other_files_share_a_split_and_a_coarse_table_of_small_files_is_spread(tmp_path):
+    rng = np.random.default_rng(0)
+    for n in range(60):
+        write_csv(tmp_path / f"{n}.csv", {"id": np.arange(40) + n // 2 * 40, "y": [n % 2] * 40})
+        write_csv(tmp_path / f"{n}.tsv", {"y": rng.integers(0, 2, 8)})
+    copies = Read(tmp_path / "*.csv", {"id": "int"}, splits=FRACTIONS)
+    assert len(set(zip(copies.columns["id"], copies.splits, strict=True))) == 1200
+    coarse = Read(tmp_path / "*.tsv", {"y": "int"}, splits=FRACTIONS)
+    assert Counter(coarse.splits) == pytest.approx({"train": 336, "eval": 96, "test": 48}, abs=25)

@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import random
 import sqlite3
@@ -182,15 +183,15 @@ def test_a_cell_that_cant_be_read_decides_nothing(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("where", "warns"),
+    ("where", "stops"),
     [
         *((f"city != Seoul{mark}New York", True) for mark in (", ", " | ", "&", " Or ")),
         ("n > 0 or city not in [Seoul KR]", True),
         *((f"city != {value}", False) for value in ("'Seoul, New York'", "Seoul, KR", "Seoul, X")),
     ],
 )
-def test_several_values_that_are_taken_for_one_give_a_warning(tmp_path, where, warns):
+def test_several_values_that_are_taken_for_one_stop_the_run(tmp_path, where, stops):
     (tmp_path / "a.csv").write_text('city,n\nLyon,1\nSeoul,1\nNew York,1\nKR,1\n"Seoul, KR",1\n')
-    warnings = Read(tmp_path / "a.csv", {"city": "string", "n": "int"}, where=where).warnings
-    start = f"{tmp_path}/a.csv:3: this is one of 2 rows with a part of"
-    assert [warning.startswith(start) for warning in warnings] == [True] * warns
+    refusal = pytest.raises(skewless.DataError, match=r'"Seoul.+" for one value.*not in \[a, b\]')
+    with refusal if stops else contextlib.nullcontext():
+        Read(tmp_path / "a.csv", {"city": "string", "n": "int"}, where=where, range_bytes=12)

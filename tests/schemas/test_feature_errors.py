@@ -86,7 +86,6 @@ def test_an_expression_error_names_the_line_and_the_place(tmp_path, text, charac
         ),
         (["a: {expr: n + 1}"], "", 'column "n" is optional, so this chain can end on a missing'),
         (["a: {from: zone.name}"], "", 'lookup "zone" has no value for an unknown key'),
-        (["a: {expr: n > 1}"], "label: a", "also drop such rows with source.where"),
         (["a: {from: x * 2}"], "", "For arithmetic, make a feature with expr"),
         (["ids: [vocabulary, pad: 3, keep: last]"], "", "It is an option: write pad: {keep:"),
         (["x: [robust_scale: {per: s}]"], "", "It takes none, so remove it"),

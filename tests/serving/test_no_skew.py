@@ -16,7 +16,7 @@ import tensorflow as tf
 
 import skewless
 from skewless.columns.coerce import coerce
-from skewless.columns.dates import are_served
+from skewless.columns.times.dates import are_served
 from skewless.schemas.manifest import ColumnSpec
 from skewless.schemas.spelling import Spelling
 from skewless.serving.export.inputs import from_text

@@ -61,7 +61,9 @@ def test_rows_that_are_read_together_keep_their_place_split_and_fold(tmp_path, e
             for n in range(len(batch))
         }
 
-    settings = replace(settings_for(tmp_path, splits=splits), has_folds=True)
+    settings = replace(
+        settings_for(tmp_path, splits=splits | {"duplicates": "spread"}), targets={"y"}
+    )
     together = list(read_batches(read.parts, settings, Ledger()))
     assert len(together) == 2
     assert {place: row[0] for place, row in by_place(together).items()} == expected

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 import skewless
 from forks import forked_script
-from support import ROOT, scalars, shard_records
+from support import ROOT, scalars, shard_records, write_csv
 
 
 def ids(dataset):
@@ -60,20 +60,33 @@ def test_windows_slide_over_rows_in_input_order_across_shards(run):
 
 def test_windows_over_rows_that_are_not_consecutive_are_refused(trips_output, run):
     for split in ("train", "eval"):
-        with pytest.raises(skewless.JobError, match=r"splits\.time or splits\.files"):
+        with pytest.raises(skewless.JobError, match=r"splits\.time, or use splits\.files"):
             trips_output.dataset(split, window=4)
     assert len(trips_output.dataset("eval", 1, window=1)) == trips_output.splits["eval"]
     with pytest.raises(skewless.JobError, match=r"output\.shuffle: false"):
         days(run, {"shuffle": True}, splits={"fractions": {"train": 1}}).dataset(window=4)
 
 
-def test_windows_warn_where_rows_may_be_skipped(run):
-    output = days(run, ids=[*range(98), "?", 99], splits={"column": "part"})
-    with pytest.warns(skewless.SkewlessWarning) as caught:
+@pytest.mark.parametrize(
+    ("more", "cause", "first"),
+    [
+        ({"splits": {"column": "part"}}, "rows of other splits", [0, 2]),
+        ({"ids": [0, "?", *range(2, 100)]}, "rejected 1 row", [0, 2]),
+    ],
+)
+def test_windows_skip_rows_only_if_that_is_asked_for(run, more, cause, first):
+    output = days(run, **more)
+    with pytest.raises(skewless.JobError, match=f"{cause}.*allow_gaps=True"):
         output.dataset(window=2)
-    by_column, rejected = (str(each.message) for each in caught)
-    assert "splits.column" in by_column
-    assert "rejected 1 row" in rejected
+    assert ids(output.dataset(window=2, shuffle=False, allow_gaps=True))[0] == first
+
+
+def test_windows_take_a_column_of_splits_that_follow_each_other(run, tmp_path):
+    path = write_csv(tmp_path / "a.csv", {"id": range(100), "part": ["train"] * 80 + ["eval"] * 20})
+    source = {"path": path, "range_bytes": 100}
+    output = run(None, {"id": "int"}, {"id": []}, source=source, splits={"column": "part"})
+    [windows] = output.dataset("eval", window=19)
+    assert windows["id"].numpy().tolist() == [list(range(80, 99)), list(range(81, 100))]
 
 
 def test_mistakes_name_the_fix(trips_output):

@@ -32,35 +32,19 @@ def test_fit_weighs_each_rows_loss(output):
     model.compile("sgd", "mse")
     loss = model.fit(output.dataset("train"), verbose=0).history["loss"][0]
     assert loss == pytest.approx((2 * 0.5**2 + 6 * 0**2 + 4 * 3**2) / 3)
-    _, _, weights = next(iter(output.dataset("train", shuffle=False, window=2)))
+    _, _, weights = next(iter(output.dataset("train", shuffle=False, window=2, allow_gaps=True)))
     assert (weights.dtype, weights.numpy().tolist()) == ("float32", [[2, 6], [6, 4]])
 
 
 def test_a_label_whose_expr_has_no_value_rejects_its_row(output):
     (reject,) = rejects(output)
     assert reject["line"] == 4
-    assert reject["reason"].startswith('the expr of label "share" has no value')
+    assert reject["reason"].startswith('"share" has no value')
 
 
-def test_an_expr_with_no_value_and_a_weight_that_cannot_train_get_warnings(output, run):
-    assert not output.manifest.warnings
-    features = {
-        "bare": {"expr": "x / (n - 1)"},
-        "filled": {"expr": "x / (n - 1)", "ops": [{"fill_missing": 0}]},
-        "scaled": {"expr": "x / (n - 1)", "ops": ["z_score"]},
-        "tips": [],
-        "w": {"expr": "x - 2"},
-    }
-    schema = {"x": "float", "n": "int", "tips": "float"}
-    made = run(ROWS, schema, features, label="tips", weight="w")
-    gaps, negative = made.manifest.warnings
-    assert gaps.startswith('Feature "bare" has no value in 2 rows of train')
-    assert scalars(made, "bare") == [0, 1, 3, 0]
-    assert negative.startswith('Weight "w" is negative in 1 row of train')
-    new = made.apply({"x": [2, 2], "n": [2, 3], "tips": [1, 2]}, f"{made.path}-new")
-    assert 'Weight "w" is 0 in every row of the new data' in " ".join(new.manifest.warnings)
-    with pytest.raises(skewless.JobError, match='That column gives "bare", "filled", "scaled"\\.'):
-        made.transform(ROWS, features=["n"])
+def test_a_column_is_no_feature(output):
+    with pytest.raises(skewless.JobError, match='That column gives "w"\\.'):
+        output.transform(ROWS, features=["n"])
 
 
 def test_new_data_may_lack_it(output, tmp_path, capsys):

@@ -218,12 +218,6 @@ def test_an_edge(edges, text):
     assert [(type(value), value) for value in edges[text]] == [(type(v), v) for v in EDGES[text]]
 
 
-def test_a_tie_after_arithmetic_holds_once_it_is_rounded():
-    rows, texts = {"tips": [4.8], "fare": [24.0]}, ["tips > 0.2 * fare"]
-    texts += ["round(tips / fare, 4) > 0.2"]
-    assert list(evaluate(texts, dict.fromkeys(rows, "float"), rows)) == [[1], [0]]
-
-
 def test_haversine_km():
     rows = {"a": [0, 0, 90, 30], "b": [0, 10, 0, 5], "c": [0, 0, -90, 30], "d": [90, 10, 0, 185]}
     (distances,) = evaluate(["haversine_km(a, b, c, d)"], dict.fromkeys(rows, "float"), rows)

@@ -11,7 +11,8 @@ from skewless.schemas.value_type import ValueType
 from skewless.storage.disk import LocalPath
 from skewless.transforms.evaluation import Features, traced
 from skewless.transforms.fitted import FittedSteps
-from skewless.transforms.fitted_graph import UNSEEN, writing_module
+from skewless.transforms.fitted_graph import writing_module
+from skewless.transforms.gaps import UNSEEN
 from skewless.transforms.ops.common.key_table import table_assets
 from skewless.transforms.ops.common.token_files import token_asset
 from skewless.transforms.raw import raw_tensors
@@ -49,7 +50,7 @@ def fitted_job(column, ops, fitted, folder, **more):
 @pytest.fixture
 def feature(raw, tmp_path):
     def computed(column, ops, **fitted):
-        return traced(Features(*fitted_job(column, ops, fitted, tmp_path)), KINDS)(raw)["f"]
+        return traced(Features(*fitted_job(column, ops, fitted, tmp_path), ()), KINDS)(raw)["f"]
 
     return computed
 

@@ -16,6 +16,8 @@ from sklearn.preprocessing import TargetEncoder
 import skewless
 from skewless.runtime.splitting import fold_hashes
 from skewless.schemas.settings import Splits
+from skewless.summaries.summary import Observed
+from skewless.summaries.targets import TargetByPeriod, with_halves
 from support import stored, write_csv
 
 ROWS = 600
@@ -164,3 +166,96 @@ def test_no_op_on_numbers_can_follow_an_encoding_of_many_classes(run):
     features = {"c": ["target_encode", "z_score"], "y": ["vocabulary"]}
     with pytest.raises(skewless.JobError, match=r"z_score can't follow target_encode.* 3 numbers"):
         run({"c": [1, 2, 3], "y": list("abc")}, {"c": "int", "y": "string"}, features, label="y")
+
+
+def test_copies_of_a_row_tell_nothing_of_its_label(run):
+    rng = np.random.default_rng(2)
+    data = {"c": rng.integers(0, 1500, 3000), "x": rng.random(3000), "y": rng.integers(0, 2, 3000)}
+    data = {name: np.tile(column, 2) for name, column in data.items()}
+    schema, features = {"c": "int", "x": "float", "y": "bool"}, {"c": ["target_encode"], "y": []}
+    encoded = np.ravel(stored(run(data, schema, features, label="y"))["c"])
+    assert np.array_equal(encoded[:3000], encoded[3000:])
+    assert abs(np.corrcoef(encoded, data["y"])[0, 1]) < 0.06
+
+
+BY_TIME = {"label": "y", "splits": {"time": {"column": "day", "from": {"eval": "50"}}}}
+
+
+def test_under_a_split_by_time_a_row_is_encoded_from_earlier_rows(run):
+    """50 days of train with 20 rows each, so a fifth of train is 10 days."""
+    rng = np.random.default_rng(3)
+    days, keys = np.repeat(np.arange(60), 20), rng.integers(0, 7, 1200)
+    labels = rng.normal(keys + days / 10).astype(np.float32)
+    data, order = {"day": days, "c": keys, "y": labels}, rng.permutation(1200)
+    schema = {"day": "int", "c": "int", "y": "float"}
+    features = {"c": ["target_encode"], "y": [], "day": []}
+    output = run({n: own[order] for n, own in data.items()}, schema, features, **BY_TIME)
+
+    def expected(key, own, earlier):
+        own &= keys == key
+        return (labels[own].sum() + 20 * labels[earlier].mean()) / (own.sum() + 20)
+
+    train, later = order[days[order] < 50], order[days[order] >= 50]
+    encoded, is_first = np.ravel(stored(output)["c"]), days[train] == 0
+    wanted = [expected(keys[n], days <= days[n] - 10, days < days[n]) for n in train[~is_first]]
+    np.testing.assert_allclose(encoded[~is_first], wanted, 1e-5)
+    for value in np.unique(encoded[is_first]):  # the mean of the first day's other half
+        assert value == pytest.approx(labels[train[is_first & (encoded != value)]].mean())
+    wanted = [expected(keys[n], days < 50, days < 50) for n in later]
+    np.testing.assert_allclose(np.ravel(stored(output, "eval")["c"]), wanted, 1e-5)
+    assert output.verify()
+
+
+def test_keys_that_soon_go_out_of_use_predict_no_better_in_train_than_later(run):
+    days = np.repeat(np.arange(60), 40)
+    keys = days // 6 * 40 + np.tile(np.arange(40), 60)
+    data = {"day": days, "c": keys, "y": np.random.default_rng(4).integers(0, 2, 400)[keys]}
+    schema = {"day": "int", "c": "int", "y": "bool"}
+    found = stored(run(data, schema, {"c": ["target_encode"], "y": []}, **BY_TIME))
+    assert roc_auc_score(np.ravel(found["y"]), np.ravel(found["c"])) < 0.6
+    with pytest.raises(skewless.DataError, match="served values would vary"):
+        run(data, schema, {"c": ["target_encode", "z_score"], "y": []}, name="scaled", **BY_TIME)
+
+
+def test_periods_dont_depend_on_the_order_of_merging():
+    rng = np.random.default_rng(5)
+    times = np.concatenate([rng.integers(-(10**9), 10**9, 900), np.arange(100)])
+    hashes, ones = with_halves(times, times), np.ones(100, np.int64)
+
+    def periods(batches):
+        total = TargetByPeriod()
+        for rows in batches:
+            inputs = pa.array(hashes[rows]), pa.array(ones)
+            (part := TargetByPeriod()).observe(Observed(pa.array(ones), ones, 100, None, inputs))
+            total.merge(part)
+        entries = total.result()[1]
+        return np.repeat(entries["start"], entries["count"])
+
+    starts = periods(np.arange(1000).reshape(10, 100))
+    assert np.array_equal(starts, periods(rng.permutation(1000).reshape(10, 100)))
+    edges = np.unique(starts)
+    assert 32 <= len(edges) <= 64
+    assert np.array_equal(starts, edges[np.searchsorted(edges, np.sort(hashes), "right") - 1])
+
+
+@pytest.mark.parametrize(
+    ("keys", "splits"),
+    [
+        (np.arange(4000), None),
+        (np.arange(4000), BY_TIME["splits"]),
+        (np.arange(4000) % 50, {"fractions": {"train": 0.8, "eval": 0.2}, "by": "c"}),
+        (np.arange(40_000) * (np.arange(40_000) % 4 > 0), None),  # unique, or one placeholder
+    ],
+)
+def test_it_stops_if_trains_values_cannot_resemble_the_served_ones(run, keys, splits):
+    rng = np.random.default_rng(6)
+    data = {"c": keys, "day": rng.integers(0, 60, len(keys)), "y": rng.integers(0, 2, len(keys))}
+    schema = {"c": "int", "day": "int", "y": "bool"}
+    with pytest.raises(skewless.DataError, match=r'"c": target_encode can.*splits\.by.*count'):
+        run(data, schema, {"c": ["target_encode"], "y": []}, label="y", splits=splits)
+
+
+def test_folds_are_too_few_to_leave_one_row_out(run):
+    features = {"c": [{"target_encode": {"folds": 21}}], "y": []}
+    with pytest.raises(skewless.JobError, match=r"folds.*20"):
+        run({"c": [1], "y": [1]}, {"c": "int", "y": "bool"}, features, label="y")

@@ -6,14 +6,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...columns.dates import DAYS_FROM_MARCH_0000
-from ...columns.zones import DAYS_IN_400_YEARS, changes_of, offsets_at
+from ...columns.times.dates import DAYS_FROM_MARCH_0000
+from ...columns.times.zones import DAYS_IN_400_YEARS, changes_of, offsets_at
 from ...schemas.lazy import Tensor, tf
 from ...schemas.op import Op, WrongInput
 from ...schemas.options import option
-from ...schemas.settings import Source, Splits
+from ...schemas.settings import Source, Splits, zone_named
 from ...schemas.value_type import ValueType
-from ...schemas.zones import zone_named
 from ...storage.location import Location
 from ..fitted import Fitted, array_asset
 from ..values import Values

@@ -16,9 +16,9 @@ import pyarrow as pa
 from ....columns.arrays import plain
 from ....reports.statistics import ColumnProfile, points_for
 from ....runtime.batch import Batch, run_rejecting_failures
+from ....runtime.checks.rows import check_where_values
 from ....runtime.ledger import Ledger
 from ....runtime.reading import read_batches
-from ....runtime.row_warnings import check_where_values
 from ....schemas.errors import DataError, counted, quoted
 from ....schemas.graph import Fitting, Step
 from ....schemas.job import RowSettings

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from ....runtime.labels import LabelCheck
+from ....runtime.checks.labels import LabelCheck
 from ....schemas.graph import Step, walk
 from ....schemas.value_type import ValueType
 from ....transforms.evaluation import Evaluation

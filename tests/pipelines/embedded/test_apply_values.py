@@ -94,7 +94,8 @@ def test_a_files_own_text_gives_its_records_and_what_transform_gives(output, app
     assert (columns["fare"], columns["month"]) == ([1.5, 3, 4.5, 3], [1, 2, 2, 2])
     assert columns["city"] == [0, 0, 2, 1]
     assert columns.pop("id") == ["a", "b", "c", "d"]
-    assert columns.pop("ref") == ["r", "", "r", "r"]
+    assert [row["ref"] for row in by_id(features)] == ["r", None, "r", "r"]
+    del columns["ref"]
     records, transformed = stored(output), output.transform(ROWS)
     assert columns.keys() == transformed.keys()
     del columns["marks"]  # a record has only its indices, and `transform` pads it
@@ -160,7 +161,7 @@ def test_a_label_a_weight_and_a_key_come_with_the_rows_that_have_them(output, ap
         {name: value for name, value in FEATURES.items() if name != "id"},
         FEATURES | {"id": "a"} | label,
         FEATURES | {"id": "b"},
-        FEATURES | {"ref": ""},
+        FEATURES | {"ref": None},
         FEATURES | {"id": "x"},
         FEATURES | {"id": "y"} | label,
     ]

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from ..columns.arrays import plain
-from ..schemas.errors import quoted
-from ..schemas.lazy import Tensor
-from ..schemas.value_type import ValueType
-from ..sources.common.objects import as_json
-from ..transforms.gaps import MISSING, UNSEEN
-from ..transforms.raw import raw_tensors
-from .batch import Rows, constant_reason, run_rejecting_failures
-from .ledger import MISSING_LABEL, UNSEEN_LABEL, Ledger
+from ...columns.arrays import plain
+from ...schemas.errors import quoted
+from ...schemas.lazy import Tensor
+from ...schemas.value_type import ValueType
+from ...sources.common.objects import as_json
+from ...transforms.gaps import MISSING, UNSEEN
+from ...transforms.raw import raw_tensors
+from ..batch import Rows, constant_reason, run_rejecting_failures
+from ..ledger import MISSING_LABEL, UNSEEN_LABEL, Ledger
 
 
 @dataclass(frozen=True)

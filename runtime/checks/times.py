@@ -8,19 +8,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..columns import epochs
-from ..columns.arrays import is_list, leaves, list_parts, parents_of, to_bool_array
-from ..columns.coerce import Cells, as_written, coerce
-from ..schemas.errors import DataError, quoted
-from ..schemas.job import ReadSettings
-from ..schemas.spelling import UNIT_NAMES, Spelling
-from ..sources.base import RowWarning
-from ..sources.common.bundles import Bundle
-from .batch import Batch
+from ...columns.arrays import is_list, leaves, list_parts, parents_of, to_bool_array
+from ...columns.coerce import Cells, as_written, coerce
+from ...columns.times import epochs
+from ...schemas.errors import DataError, quoted
+from ...schemas.job import ReadSettings
+from ...schemas.spelling import TICKS_PER_SECOND, UNIT_NAMES, Spelling
+from ...sources.base import RowWarning
+from ...sources.common.bundles import Bundle
+from ..batch import Batch
 
 _SAMPLED_ROWS = 64
 _ANOTHER_ZONE = "Etc/GMT+1"
 _EARLY_1970, _AROUND_1970 = 10**7, 10**8
+_OUR_TIMES = 315_532_800, 4_102_444_800  # 1980 to 2100
 _TEN_YEARS = 10 * 365 * 86_400
 _TWO_DIGIT_YEAR = r"(?i)^([a-z]+\.?,? )?(\d\d?|[a-z]+)[a-z]*[-/., ]+\w+[-/., ]+\d\d($|[t ,])"
 _MONTH, _DAY = r"^(19|20)\d\d(0[1-9]|1[0-2])", r"(0[1-9]|[12]\d|3[01])"
@@ -127,15 +128,18 @@ def _check_digits(times: _Times) -> None:
 
 
 def _check_unit(times: _Times) -> None:
-    """A time in a longer unit lands in early 1970. Real times there have neighbours."""
-    if (unit := times.spelling.epoch_unit) in (None, "s"):
+    """A time of ours in a longer unit lands in early 1970. Real times there have neighbours."""
+    unit = times.spelling.epoch_unit or "s"
+    if (unit_ticks := TICKS_PER_SECOND[unit]) == 1:
         return
-    is_early = (times.seconds > 0) & (times.seconds < _EARLY_1970)
-    sizes = abs(times.seconds)
+    is_early, sizes = np.zeros(len(times.seconds), bool), abs(times.seconds)
+    for ratio in (ticks for ticks in TICKS_PER_SECOND.values() if 1 < ticks <= unit_ticks):
+        low, high = (moment / ratio for moment in _OUR_TIMES)
+        is_early |= (times.seconds >= low) & (times.seconds <= high)
     if is_early.sum() > ((sizes >= _EARLY_1970) & (sizes < 3 * _AROUND_1970)).sum():
         raise times.error(
             times.rows[is_early.argmax()],
-            f"would be in early 1970, as the column is in epoch {UNIT_NAMES[str(unit)]}. If it is "
+            f"would be in early 1970, as the column is in epoch {UNIT_NAMES[unit]}. If it is "
             "in another unit, convert the column to one. Otherwise set source.epoch_unit.",
         )
 

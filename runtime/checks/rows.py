@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..schemas.conditions import Condition
-from ..schemas.errors import DataError, argument, quoted, warn
-from ..schemas.job import ReadSettings
-from ..sources.base import RowWarning
-from ..sources.common.bundles import Bundle
-from ..sources.registry import formats
-from .batch import Batch
-from .ledger import Ledger
+from ...schemas.conditions import Condition
+from ...schemas.errors import DataError, argument, quoted, warn
+from ...schemas.job import ReadSettings
+from ...sources.base import RowWarning
+from ...sources.common.bundles import Bundle
+from ...sources.registry import formats
+from ..batch import Batch
+from ..ledger import Ledger
 
 _TOTAL = re.compile(
     r"""(?i)(^|[,;|\t])[ "']*((grand |sub-?)?totals?|sum|summe|gesamt|totale|totaal|suma|итого|"""
@@ -64,7 +64,7 @@ def check_where_values(conditions: Iterable[Condition], ledger: Ledger) -> None:
     """`city != Seoul, Busan` names one city. It was meant as two if the data has those instead."""
     for name, value, pieces in _pieces(conditions):
         has_pieces = [(name, piece) in ledger.where_values for piece in pieces]
-        is_several = all(has_pieces) or (any(has_pieces) and _BETWEEN_VALUES.search(value))
+        is_several = sum(has_pieces) >= (2 if _BETWEEN_VALUES.search(value) else len(pieces))
         if is_several and (name, value) not in ledger.where_values:
             raise DataError(
                 f"source.where takes {quoted(value)} for one value. Column {quoted(name)} never "

@@ -4,10 +4,10 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from ..schemas.lazy import Tensor, tf
-from ..schemas.manifest import FeatureSpec
+from ...schemas.lazy import Tensor, tf
+from ...schemas.manifest import FeatureSpec
+from ..values import ImagePlan, require
 from .exif import orientations, upright
-from .values import ImagePlan, require
 
 _HEAD_BYTES = 66
 """Up to the end of a BMP's masks, which say which byte of a pixel is red, green and blue."""

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..schemas.spelling import TICKS_PER_SECOND, EpochUnit
-from .arrays import nullified, to_bool_array
-from .numbers import parse_ints
+from ...schemas.spelling import TICKS_PER_SECOND, EpochUnit
+from ..arrays import nullified, to_bool_array
+from ..numbers import parse_ints
 
 EARLIEST, LATEST = -62_135_596_800, 253_402_300_799  # the years 1 to 9999
 NUMBER = r"^-?\d{1,19}(\.\d*)?([eE]\+?\d\d?)?$"

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..schemas.zones import zone_named
+from ...schemas.settings import zone_named
 
 DAYS_IN_400_YEARS = 146_097
 _DAY = 86_400

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..schemas.lazy import Tensor, tf
+from ...schemas.lazy import Tensor, tf
 
 _ORIENTATION_TAG = 0x0112
 _JPEG_EXIF = b"Exif\0\0"

@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..schemas.spelling import LATEST_TWO_DIGIT_YEAR, TICKS_PER_SECOND, Spelling
+from ...schemas.spelling import LATEST_TWO_DIGIT_YEAR, TICKS_PER_SECOND, Spelling
+from ..arrays import nullified, to_bool_array
 from . import epochs
-from .arrays import nullified, to_bool_array
 from .zones import local_changes_of, offsets_at
 
 DAY_FIRST, MONTH_FIRST, AMBIGUOUS = "day", "month", "ambiguous"

@@ -1,0 +1,1 @@
+"""From dates, epoch times and time zones to seconds since 1970."""

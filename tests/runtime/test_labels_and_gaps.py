@@ -1,0 +1,110 @@
+"""No label is made up, and train holds no value that nobody gave or chose."""
+
+import numpy as np
+import pytest
+
+import skewless
+from support import rejects, scalars, write_csv
+
+LENIENT = {"max_rejects": 1}
+ROWS = {"x": [1.0, 2.0, 3.0, 4.0, 8.0], "y": [10, None, 30, None, 50], "z": [1, -1, 0, -5, 3]}
+SCHEMA = {"x": "float", "y": "optional float", "z": "int"}
+
+
+def z_scores(values):
+    return (np.array(values) - np.mean(values)) / np.std(values)
+
+
+def test_a_row_whose_label_is_missing_at_any_step_is_rejected_and_fits_nothing(run):
+    features = {
+        "x": ["z_score"],
+        "plain": {"from": "y"},
+        "scaled": {"from": "y", "ops": ["z_score"]},
+        "buckets": {"from": "y", "ops": [{"bucketize": 2}]},
+    }
+    output = run(ROWS, SCHEMA, features, label=list(features)[1:], source=LENIENT)
+    assert [reject["line"] for reject in rejects(output)] == [2, 4]
+    assert output.manifest.rejects == {"missing label": 2}
+    assert scalars(output, "plain") == [10, 30, 50]
+    np.testing.assert_allclose(scalars(output, "scaled"), z_scores([10, 30, 50]), 1e-6)
+    np.testing.assert_allclose(scalars(output, "x"), z_scores([1, 3, 8]), 1e-6)
+    assert output.cardinality("buckets") == 2
+    with pytest.raises(skewless.DataError, match=r'Row 1: column "y": "\w+" has no value'):
+        output.transform({"x": [1, 1], "y": [5, None]})
+
+
+@pytest.mark.parametrize(
+    ("chain", "lines"),
+    [
+        ({"from": "z", "ops": ["log1p", "z_score"]}, [2, 4]),
+        ({"from": "z", "ops": [{"impute": "mean"}, "log1p"]}, [2, 4]),  # only the graph can tell
+        ({"from": "y", "ops": [{"fill_missing": 0}]}, [2, 4]),
+        ({"expr": "x / z", "ops": ["min_max"]}, [3]),
+        ({"expr": "2 * filled"}, [2, 4]),
+        ({"expr": "coalesce(y, 0)"}, []),
+    ],
+)
+def test_a_label_and_a_weight_are_never_filled_in(run, chain, lines):
+    features = {"x": [], "filled": {"from": "y", "ops": [{"impute": "mean"}]}, "own": chain}
+    is_weight = chain.get("from") == "y"
+    roles = {"label": "x", "weight": "own"} if is_weight else {"label": "own"}
+    output = run(ROWS, SCHEMA, features, source=LENIENT, **roles)
+    assert [reject["line"] for reject in rejects(output)] == lines
+
+
+@pytest.mark.parametrize(
+    ("chain", "line", "fix"),
+    [
+        ({"from": "z", "ops": ["log1p", "z_score"]}, 3, "clip"),
+        ({"from": "z", "ops": [{"fill_missing": 0}, "log1p", {"bucketize": 2}]}, 3, "clip"),
+        ({"from": ["x", "z"], "ops": ["log1p", "concat"]}, 3, "clip"),
+        ({"from": "x", "ops": ["z_score", "log1p"]}, 2, "clip"),
+        ({"expr": "x / z", "ops": [{"clip": {"max": 5}}]}, 4, "fill_missing"),
+        ({"expr": "1 // z"}, 4, "fill_missing"),
+    ],
+)
+def test_a_gap_in_train_stops_the_run(tmp_path, chain, line, fix):
+    job = {"source": {"path": write_csv(tmp_path / "a.csv", ROWS)}, "schema": SCHEMA}
+    with pytest.raises(skewless.DataError, match=rf'a.csv:{line}: .* "own" has no value.*{fix}'):
+        skewless.run(job | {"features": {"own": chain}}, output=tmp_path / "out")
+
+
+def test_a_chain_may_clip_or_fill_and_a_gap_outside_train_is_as_in_serving(run, tmp_path):
+    features = {
+        "clipped": {"from": "z", "ops": [{"clip": {"min": 0}}, "log1p"]},
+        "filled": {"from": "z", "ops": ["log1p", {"clip": {"max": 9}}, {"fill_missing": -1}]},
+        "scaled": {"expr": "x / z", "ops": ["z_score"]},
+        "optional": {"from": "y", "ops": ["log1p", "z_score"]},
+        "bare": {"expr": "1 / x"},
+    }
+    output = run(ROWS, SCHEMA, features)
+    assert output.manifest.warnings == ()
+    np.testing.assert_allclose(scalars(output, "clipped"), np.log([2, 1, 1, 1, 4]), 1e-6)
+    np.testing.assert_allclose(scalars(output, "filled"), [np.log(2), -1, 0, -1, np.log(4)], 1e-6)
+    new = output.apply({"x": [2, 0, 0], "y": [1, 1, 1], "z": [1, 1, 1]}, tmp_path / "new")
+    assert scalars(new, "bare") == [0.5, 0, 0]
+    assert ':2: this is one of 2 rows in which feature "bare" has' in new.manifest.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("weight", "message"),
+    [("x - 2.5", r':1: weight "w" is -1.5.*clip'), ("0 * x", '"w" is 0 in every row of train')],
+)
+def test_a_weight_that_cannot_train_stops_the_run(run, weight, message):
+    with pytest.raises(skewless.DataError, match=message):
+        run(ROWS, SCHEMA, {"x": [], "z": [], "w": {"expr": weight}}, label="z", weight="w")
+
+
+@pytest.mark.parametrize("format", ["tfrecord", "parquet"])
+def test_a_missing_key_has_no_value(run, format):
+    keys = {"id": [0, None, 5], "name": [None, "b", "c"], "amount": [0.5, 0.0, None]}
+    schema = {"id": "optional int", "name": "optional string", "amount": "optional float"}
+    data, schema = keys | {"x": [1, 2, 3]}, schema | {"x": "int"}
+    output = run(data, schema, {"x": []}, {"format": format}, keys=list(keys))
+    assert output.to_arrow(features=list(keys)).to_pydict() == keys
+    assert output.verify()
+    for read in (output.dataset, output.batches):
+        batch = next(iter(read("train", 3, features=["id", "name"], shuffle=False)))
+        assert np.asarray(batch["id"]).tolist() == [0, 0, 5]
+    if format == "tfrecord":  # as protobuf reads them
+        assert (scalars(output, "id"), scalars(output, "name")) == ([0, 5], [b"b", b"c"])
