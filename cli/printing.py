@@ -54,10 +54,11 @@ def print_counts(manifest: Manifest) -> None:
                 counted(split.rows, "row"),
                 counted(len(split.shards), "shard"),
                 _size(sum(s.bytes for s in split.shards)),
+                "shuffled" * split.shuffled,
             )
             for name, split in manifest.splits.items()
         ),
-        "<>>>",
+        "<>>><",
     )
     rows = manifest.rows
     print(
