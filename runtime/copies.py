@@ -13,7 +13,8 @@ _LEAST_REPEATS, _LEAST_SHARE = 3, 0.02
 """Fewer repeated rows than this do no harm in one split, whatever their cause."""
 _FEW_ROWS, _MANY_TIMES = 32, 4
 _LONGEST_CATEGORY = 40
-_EXPLAINED_SHARE = 0.75
+_EXPLAINED, _EXPLAINED_IF_CROWDED = 0.6, 0.15
+"""Shares of the repeats. A label that its key foretells leaves fewer near misses."""
 _MOST_COLUMNS = 64
 _MOST_ODDS = 100
 
@@ -32,13 +33,16 @@ def is_coarse(
     if len(counts) <= min(_FEW_ROWS, rows / _MANY_TIMES):
         return True
     cells = [hash_rows([c.take(firsts)], len(firsts), n) for n, c in enumerate(columns.values())]
+    needed = _EXPLAINED
     if all(_is_category(column, schema[name]) for name, column in columns.items()):
         possible = math.prod(len(np.unique(own)) for own in cells)
         if possible <= rows / _MANY_TIMES:
             return True
+        if possible <= rows and np.gcd.reduce(counts) == 1:  # and not a table that is there twice
+            needed = _EXPLAINED_IF_CROWDED
     whole = np.sum([mix(own) for own in cells], 0)
     expected = (_by_chance(own, whole - mix(own), counts) for own in cells[:_MOST_COLUMNS])
-    return max(expected) >= _EXPLAINED_SHARE * repeats
+    return max(expected) >= needed * repeats
 
 
 def _is_category(column: pa.Array, kind: ValueType) -> bool:
@@ -56,7 +60,8 @@ def _by_chance(cells: np.ndarray, rest: np.ndarray, counts: np.ndarray) -> float
     with_cell, with_rest = (_totals(own, counts) for own in (cells, rest))
     hits = with_cell - counts
     odds = hits / np.maximum(counts.sum() - with_rest - hits, 1)
-    return float(((with_rest - counts) * np.minimum(odds, _MOST_ODDS)).sum())
+    rates = (with_rest - counts) * np.minimum(odds, _MOST_ODDS)
+    return float((rates * counts / (counts + 1)).sum())  # unbiased for a Poisson count, less 1
 
 
 def _totals(keys: np.ndarray, counts: np.ndarray) -> np.ndarray:

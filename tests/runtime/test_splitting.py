@@ -155,6 +155,7 @@ def tables():
         return [np.tile(column, times)[order] for column in columns]
 
     city, label = ints(4000, 60, 2)
+    [keys] = ints(4000, 800)
     texts = np.array([f"review {n} " * 9 for n in range(200)])
     return {
         "floats twice": (copied([rng.random(500), rng.random(500), *ints(500, 2)], 2), False),
@@ -167,6 +168,8 @@ def tables():
         "many keys": (ints(4000, 2000, 2), True),
         "a rare label": ([*ints(6000, 1500), (rng.random(6000) < 0.03) * 1], True),
         "a category and its groups": ([city, city // 3, city * 7, label], True),
+        "keys that foretell the label": ([keys, (keys + (rng.random(4000) < 0.1)) % 2], True),
+        "keys and labels twice": (copied(ints(2000, 2000, 2), 2), False),
         "two rows": ([label, label], True),
         "ratings": ([*ints(4000, 300), rng.integers(1, 11, 4000) / 2], True),
     }
