@@ -38,8 +38,9 @@ def is_coarse(
         possible = math.prod(len(np.unique(own)) for own in cells)
         if possible <= rows / _MANY_TIMES:
             return True
-        if possible <= rows and np.gcd.reduce(counts) == 1:  # and not a table that is there twice
-            needed = _EXPLAINED_IF_CROWDED
+        needed = _EXPLAINED_IF_CROWDED if possible <= rows else needed
+    if np.gcd.reduce(counts) > 1:  # the whole table is there several times
+        return False
     whole = np.sum([mix(own) for own in cells], 0)
     expected = (_by_chance(own, whole - mix(own), counts) for own in cells[:_MOST_COLUMNS])
     return max(expected) >= needed * repeats
