@@ -11,6 +11,7 @@ SURE_DIGITS = 6
 MOST_EXACT_POWER = 22
 WHOLE_UP_TO = 2**24
 """Above it, float32 lacks some whole numbers."""
+_LEAST_STEPS = 1000
 _NOISE = 1e-12
 """Values that differ by a smaller share are one number, computed in two ways."""
 
@@ -42,3 +43,8 @@ def float32_steps(low: float, high: float) -> float:
     if high - low <= _NOISE * largest:
         return np.inf
     return (high - low) / 2.0 ** (np.floor(np.log2(largest)) - np.finfo(np.float32).nmant)
+
+
+def is_flattened(low: float, high: float) -> bool:
+    """Whether float32 loses whole units of a column with this range, and much of the range."""
+    return max(-low, high) > WHOLE_UP_TO and float32_steps(low, high) < _LEAST_STEPS

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ..columns.floats import is_flattened
 from ..schemas.errors import quoted
 from ..schemas.manifest import Manifest
 from ..schemas.settings import TRAIN, DriftThresholds
@@ -36,6 +37,8 @@ def _where(split: str, manifest: Manifest) -> str:
 def _columns(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
     used = manifest.columns_of(manifest.features) - manifest.key_columns
     where, schema = _where(TRAIN, manifest), manifest.schema
+    outputs = (n for n, spec in manifest.features.items() if not is_made_by_ops(spec))
+    of_function = manifest.columns_of(outputs if manifest.has_function else ())
     for name, profile in statistics.columns.get(TRAIN, {}).items():
         kind, column = schema[name], f"Column {quoted(name)}"
         if name not in used:
@@ -48,6 +51,12 @@ def _columns(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
         elif _is_constant(profile) and profile["rows"] > 1:
             gaps = ", where it is not missing" if profile["missing"] else ""
             yield f"{column} is constant in {where}{gaps}."
+        elif name in of_function and kind.base == "float":
+            if is_flattened(profile.get("min", 0), profile.get("max", 0)):
+                yield (
+                    f"{column} varies too little for the float32 that the preprocessing_fn gets. "
+                    "Declare it as int or timestamp, or scale it with an op."
+                )
         elif kind.base == "int" and not kind.is_required and _largest(profile) >= 2**53:
             yield (
                 f"{column} has ints from 2^53 on, which serving_default refuses, as it takes the "

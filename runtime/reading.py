@@ -17,6 +17,7 @@ from ..schemas.errors import DataError, quoted
 from ..schemas.job import ReadSettings, RowSettings
 from ..schemas.settings import MAX_SPLITS, TRAIN, is_split_name
 from ..schemas.spelling import Spelling
+from ..schemas.value_type import ValueType
 from ..sources.base import Part, Rows
 from ..sources.common.bundles import Bundle, read_bundles
 from ..sources.names import folded
@@ -111,7 +112,11 @@ def _good_rows(bundle: Bundle, settings: RowSettings, ledger: Ledger) -> Batch:
             wrong[fault.column] = fault.rows | wrong.get(fault.column, False)
     batch = Batch(columns, np.arange(rows.count), split, origin, rows.cells, bundle.bounds)
     ledger.where_values |= where_values(settings.where, batch)
-    left_out = ~may_pass(settings.where, columns, wrong, rows.count)
+    exact = {
+        name: coerce(rows.columns[name], kind, spellings.get(name, Spelling()))[0]
+        for name, kind in _compared_floats(settings.where, settings.schema).items()
+    }
+    left_out = ~may_pass(settings.where, columns | exact, wrong, rows.count)
     if left_out.any():
         ledger.filtered.update(_split_names(batch[left_out], settings))
     for fault in faults + _split_faults(batch, settings):
@@ -123,6 +128,16 @@ def _good_rows(bundle: Bundle, settings: RowSettings, ledger: Ledger) -> Batch:
             )
             left_out[new] = True
     return batch[~left_out]
+
+
+def _compared_floats(
+    conditions: Iterable[Condition], schema: Mapping[str, ValueType]
+) -> dict[str, ValueType]:
+    """As float64, since `where` compares the numbers that were written."""
+    names = {name for condition in conditions for name in condition.columns} & schema.keys()
+    return {
+        name: replace(schema[name], wide=True) for name in names if schema[name].base == "float"
+    }
 
 
 def _split_faults(batch: Batch, settings: RowSettings) -> list[Fault]:
@@ -156,7 +171,7 @@ def _by_split(batch: Batch, settings: RowSettings, ledger: Ledger) -> Iterator[B
         return
     splits, hashes = settings.splits, None
     if settings.has_folds and batch.split in (None, TRAIN):
-        hashes = fold_hashes(splits, batch.columns, settings.targets, batch.bounds)
+        hashes = fold_hashes(splits, batch.columns, settings.fold_blind, batch.bounds)
     if batch.split is not None:
         yield replace(batch, fold_hashes=hashes)
         return
@@ -202,9 +217,10 @@ def is_ruled_out(
         folded(key): value for key, value in partition if value is None or value == value.strip()
     }
     columns, wrong = {}, {}
+    schema = settings.schema | _compared_floats(conditions, settings.schema)
     spelling = Spelling(missing_values=settings.source.missing_values)
     for name in {name for condition in conditions for name in condition.columns}:
         if name in settings.schema and folded(name) in values:
             cells = as_cells(values[folded(name)], name, settings)
-            columns[name], wrong[name] = coerce(cells, settings.schema[name], spelling)
+            columns[name], wrong[name] = coerce(cells, schema[name], spelling)
     return not may_pass(conditions, columns, wrong, 1)[0]

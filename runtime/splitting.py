@@ -57,19 +57,18 @@ def _hashed(columns: Columns, names: Iterable[str], seed: int) -> np.ndarray:
 
 
 def fold_hashes(
-    splits: Splits, columns: Columns, targets: Collection[str], bounds: np.ndarray
+    splits: Splits, columns: Columns, blind: Collection[str], bounds: np.ndarray
 ) -> np.ndarray:
     """For each row, an int64 of 0 or more. Its remainder is the row's fold, or it holds its time.
 
-    Copies share a fold, and so do rows that differ only in `targets`. Otherwise a row would see
-    just those like it that have another label.
+    Copies share a fold, and so do rows that differ only in the `blind` columns.
     """
     if splits.by:
         hashes = key_hashes(splits, columns)
     elif splits.duplicates == "spread" or splits.time:
         hashes = _salted(numbered(key_hashes(splits, columns), bounds), bounds)
     else:
-        hashes = _hashed(columns, columns.keys() - targets, splits.seed)
+        hashes = mix(_hashed(columns, columns.keys() - blind, splits.seed))
     hashes = (mix(hashes) >> np.uint64(1)).astype(np.int64)
     if splits.time:
         return with_halves(columns[splits.time.column].to_numpy(), hashes)

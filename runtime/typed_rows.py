@@ -122,5 +122,8 @@ def _hint(text: str, kind: ValueType, spelling: Spelling) -> str:
             return ", or has a missing item"
         return '; for a|b, declare it as string, and use the op split: "|"' * (not text.isdecimal())
     if kind.base == "timestamp" and spelling.epoch_unit and re.match(epochs.NUMBER, text):
-        return f" in epoch {UNIT_NAMES[spelling.epoch_unit]}; see source.epoch_unit"
+        unit = spelling.epoch_unit
+        if re.match(epochs.LOOK_ALIKE, text):
+            return f", but looks like a date; if it is an epoch time, set source.epoch_unit: {unit}"
+        return f" in epoch {UNIT_NAMES[unit]}; see source.epoch_unit"
     return " with a decimal comma" if spelling.decimal == "," and "." in text else ""

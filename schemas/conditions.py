@@ -29,6 +29,7 @@ _NEGATIONS |= {negation: operator for operator, negation in _NEGATIONS.items()}
 _FALSE = Node(CONSTANT, "bool", value=False)
 _MOST_DEPTH = 100
 _FORMS = "Write it as fare > 0, city == Seoul, city in [Seoul, Busan] or fare is not missing."
+_IN_QUOTES = "A value that has `and` or `or` in it needs quotes."
 _JOIN_FIX = "Join comparisons with `and` or `or`. If it is all one value, put it in quotes."
 
 
@@ -112,7 +113,7 @@ class _Parser:
 
     def _comparison(self, text: str, negated: bool) -> Node:
         if not (match := _COMPARISON.fullmatch(text)):
-            raise InvalidSetting(f"{quoted(text)} is not a comparison. {_FORMS}")
+            raise InvalidSetting(f"{quoted(text)} is not a comparison. {_FORMS} {_IN_QUOTES}")
         if match["operand"]:
             self._check_operand(text, match)
         column = _unquoted(match["column"])
@@ -125,7 +126,7 @@ class _Parser:
             test = Node.of("is_missing", "bool", [left])
             return test if operator == "is missing" else Node.of("not", "bool", [test])
         if operator.endswith("in") and operand[-1] not in "])":
-            raise InvalidSetting(f"{quoted(text)} has an unclosed list. {_FORMS}")
+            raise InvalidSetting(f"{quoted(text)} has an unclosed list. {_FORMS} {_IN_QUOTES}")
         if problem := _stray_syntax(operand, is_list=operator.endswith("in")):
             raise InvalidSetting(f"{quoted(text)}: {problem}. If it is all one value, use quotes.")
         texts = _items(operand[1:-1]) if operator.endswith("in") else [operand]

@@ -70,6 +70,8 @@ class RowSettings:
     """Where `splits` stands in the job file."""
     targets: frozenset[str] = frozenset()
     """The columns of the targets that ops are fitted on. They need each train row's fold."""
+    fold_blind: frozenset[str] = frozenset()
+    """Those of them that must have no part in a row's fold."""
     parts_repeat: bool = False
     """Whether spreading equal rows within each part would leave most of them together."""
     first_rows: int | None = None
@@ -133,12 +135,12 @@ class Job:
         return self.rows.schema
 
     @property
-    def op_columns(self) -> list[str]:
-        """Those that the features read themselves, and not through the preprocessing_fn."""
-        read = {
-            name for step in walk(self.features.values(), targets=True) for name in step.sources
-        }
-        return [name for name in self.schema if name in read]
+    def op_columns(self) -> dict[str, bool]:
+        """Those that ops read, and not only the preprocessing_fn; and whether one looks closely."""
+        steps = walk(self.features.values(), targets=True)
+        read = {name for step in steps for name in step.sources}
+        closely = {name for s in steps if s.op and s.op.looks_closely() for name in s.sources}
+        return {name: name in closely for name in self.schema if name in read}
 
     @property
     def label_steps(self) -> dict[str, Step]:

@@ -149,6 +149,10 @@ class Op(Options):
         """The op on this input, with what it takes from the job's other settings."""
         return self
 
+    def looks_closely(self) -> bool:
+        """Whether it can magnify differences that are tiny beside its column's range."""
+        return self.key_column() is not None
+
     def zone(self) -> str | None:
         """The time zone that it moves times to."""
         return None

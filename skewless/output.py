@@ -265,7 +265,13 @@ class Output:
         self, split: str = "train", features: Sequence[str] | None = None
     ) -> pd.DataFrame:
         """As `to_arrow`. A cell of a vector or of a list is a NumPy array."""
-        return self.to_arrow(split, features).to_pandas()
+        frame = (table := self.to_arrow(split, features)).to_pandas()
+        for field in table.schema:
+            if field.nullable and field.type == "int64":  # a key, which float64 would round
+                frame[field.name] = (
+                    table[field.name].to_pandas(integer_object_nulls=True).astype("Int64")
+                )
+        return frame
 
     def keras_inputs(
         self, *, lists: Lists | None = None, window: int | None = None

@@ -126,7 +126,7 @@ class Read:
         with tempfile.TemporaryDirectory() as folder:
             chain = Chain(Workspace(LocalPath(folder)))
             files = chain.given("files", find_files(job.rows.reading, job.rows.splits))
-            planned = chain.add(Plan(files, job.rows.reading, job.rows.where, (job.rows, ())))
+            planned = chain.add(Plan(files, job.rows.reading, job.rows.where, (job.rows, {})))
             chain.run_in_this_thread(folder)
             ranges = planned.load()
             self.parts = [part for task in ranges.parts.load() for part in task]

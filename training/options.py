@@ -96,7 +96,7 @@ def check_consecutive(manifest: Manifest, name: str, allow_gaps: bool) -> None:
     if (rejected := manifest.rows.rejected - others) and not allow_gaps:
         raise JobError(
             f"{lead}, and the run rejected {counted(rejected, 'row')} that may lie between those "
-            f"of {quoted(name)}. Fix the data, or make its columns optional. {anyway}"
+            f"of {quoted(name)}. Fix such rows, or drop them with source.where. {anyway}"
         )
 
 

@@ -24,7 +24,7 @@ class Evaluation:
 
     def __init__(self, raw: Mapping[str, Tensor], fitted: FittedSteps) -> None:
         self._raw = raw
-        self._fitted = fitted
+        self.fitted = fitted
         self._values: dict[str, Values] = {}
 
     def values(self, last: Step) -> Values:
@@ -54,7 +54,7 @@ class Evaluation:
             check_takes(step, given, values)
         x, fitted = (
             dataclasses.replace(first, other_inputs=tuple(others)),
-            self._fitted[step.fit_key],
+            self.fitted[step.fit_key],
         )
         if is_built_in(type(step.op)):
             return step.op.apply(x, fitted)

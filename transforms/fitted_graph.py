@@ -62,7 +62,7 @@ def writing_module(
     }
     module.tallies = {
         "lookups": {
-            name: trace([step], functools.partial(_key_counts, step, fitted))
+            name: trace([step], functools.partial(_key_counts, step))
             for name, step in lookups.items()
         },
     }
@@ -86,9 +86,9 @@ def _with_unfilled_steps(features: Mapping[str, Step], labels: Collection[str]) 
     return {name: last for name, last in inputs.items() if any(unfilled_steps(name, last))}
 
 
-def _key_counts(lookup: Step, fitted: FittedSteps, evaluation: Evaluation) -> dict[str, Tensor]:
+def _key_counts(lookup: Step, evaluation: Evaluation) -> dict[str, Tensor]:
     keys = evaluation.values(lookup.inputs[0])
-    rows = keys.unless_missing(lookup_rows(keys, fitted[lookup.fit_key]), -1)
+    rows = keys.unless_missing(lookup_rows(keys, evaluation.fitted[lookup.fit_key]), -1)
     return {"total": tf.math.count_nonzero(rows >= 0), "unknown": tf.math.count_nonzero(rows == 0)}
 
 

@@ -6,7 +6,10 @@ from collections.abc import Iterator, Mapping
 
 from ..schemas.graph import Step, ops_of, walk
 from ..schemas.lazy import Tensor, tf
+from ..schemas.op import Op
+from ..schemas.value_type import ValueType
 from .evaluation import Evaluation
+from .ops.keyed.lookup import Lookup, lookup_rows
 from .values import Values, list_sums
 
 GOOD, UNSEEN, MISSING = range(3)
@@ -14,7 +17,12 @@ GOOD, UNSEEN, MISSING = range(3)
 
 
 def can_be_missing(last: Step) -> bool:
-    return any(step.type.optional or (step.op and step.op.gap_fix) for step in walk([last]))
+    """Only a required column is sure to be whole, and most ops on numbers keep it so."""
+
+    def can_lose(op: Op, kind: ValueType) -> bool:
+        return bool(op.gap_fix) or op.pads or kind.is_text or isinstance(op, Lookup)
+
+    return any(s.type.optional or (s.op and can_lose(s.op, s.type)) for s in walk([last]))
 
 
 def can_be_bad(label: Step) -> bool:
@@ -34,14 +42,26 @@ def _ever_missing(last: Step, evaluation: Evaluation) -> Tensor:
     now: dict[str, Tensor] = {}
     ever: dict[str, Tensor] = {}
     for step in walk([last]):
-        x = evaluation.values(step)
-        masks = [now.setdefault(step.key, _in_rows(x, x.missing))]
+        masks = [now.setdefault(step.key, _missing_rows(step, evaluation))]
         if step.op and step.op.is_expression:
             masks += [ever[given.key] & ~now[given.key] for given in step.inputs]
         elif step.op:
             masks += [ever[given.key] for given in _value_inputs(step)]
         ever[step.key] = functools.reduce(operator.or_, masks)
     return ever[last.key]
+
+
+def _missing_rows(step: Step, evaluation: Evaluation) -> Tensor:
+    """A list can't be missing, so an empty one counts where padding would make up amounts."""
+    x = evaluation.values(step)
+    if isinstance(step.op, Lookup) and x.splits:
+        keys = evaluation.values(step.inputs[0])
+        return _in_rows(keys, lookup_rows(keys, evaluation.fitted[step.fit_key]) == 0)
+    if step.op and step.op.pads and not x.splits and step.type.is_number and not step.type.ids:
+        splits = evaluation.values(step.inputs[0]).splits[0]
+        return splits[1:] == splits[:-1]
+    is_text = step.type.is_text and not step.type.depth and x.flat.shape.rank == 1
+    return x.flat == "" if is_text else _in_rows(x, x.missing)
 
 
 def _value_inputs(step: Step) -> tuple[Step, ...]:

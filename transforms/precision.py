@@ -4,14 +4,15 @@ import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from ..columns.floats import MOST_EXACT_POWER, SURE_DIGITS, WHOLE_UP_TO, float32_steps
+from ..columns.floats import MOST_EXACT_POWER, SURE_DIGITS, WHOLE_UP_TO, float32_steps, is_flattened
 from ..schemas.errors import DataError, quoted
 from ..schemas.graph import Step, ops_of
 from ..schemas.lazy import Tensor, tf
+from ..schemas.op import Op
 from ..schemas.value_type import ValueType
 from .ops.common import DecodedAsIs
 
-_LEAST_STEPS, _LEAST_STEPS_IF_WHOLE = 10, 1000
+_FEW_STEPS = 10
 
 
 def widened(narrow: Tensor) -> Tensor:
@@ -33,25 +34,28 @@ def check_precision(
     """Raises DataError if float32 flattens a column, by train's `profiles` of the columns."""
     for name, last in features.items():
         for column in () if last.needs_function else last.columns:
-            if schema[column].base != "float" or "min" not in (profile := profiles[column]):
+            kind, profile = schema[column], profiles[column]
+            if "float" not in (kind.base, last.type.base) or not (
+                kind.is_number and "min" in profile
+            ):
                 continue
             low, high = profile["min"], profile["max"]
             is_large = max(-low, high) > WHOLE_UP_TO
-            is_flat = float32_steps(low, high) < (
-                _LEAST_STEPS_IF_WHOLE if is_large else _LEAST_STEPS * schema[column].wide
+            is_flat = is_flattened(low, high) or (
+                kind.wide and float32_steps(low, high) < _FEW_STEPS
             )
             found = f"column {quoted(column)} has values from {low:.12g} to {high:.12g}"
             start = f"Feature {quoted(name)}: {found}, which float32 can't tell apart."
             if name in keys and is_large:
                 raise DataError(f"{start} Declare a key as int or string.")
-            if is_flat and not schema[column].wide:
+            if is_flat and kind.base == "float" and not kind.wide:
                 raise DataError(f"{start} Declare it as float64.")
             if is_flat and all(_keeps_size(op) for _, op in ops_of(last)):
                 raise DataError(
                     f"{start} A record holds float32, so add z_score or min_max, subtract an "
-                    "origin in an expr, or declare the column as int or timestamp."
+                    "origin in an expr, or store the column as an int or a timestamp."
                 )
 
 
-def _keeps_size(op: object) -> bool:
-    return isinstance(op, DecodedAsIs) and not op.replaces_values
+def _keeps_size(op: Op) -> bool:
+    return op.takes_vectors or (isinstance(op, DecodedAsIs) and not op.replaces_values)

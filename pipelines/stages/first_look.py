@@ -1,6 +1,6 @@
 """What a job leaves open, and its first rows settle before any row gets a split."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,6 +20,7 @@ _ROWS = 32_768
 _LEAST_STEPS = 2000
 """Of float32, across the middle 80% of a column's distinct values."""
 _MANY_PARTS = 4
+_MOST_DISTINCT_SHARE, _MOST_CLASSES = 0.98, 100
 _SPREAD = (
     "The table is so coarse that its duplicate rows are equal by chance, so they are spread over "
     "the splits. If they are copies, set splits.duplicates: together; if not, set it to spread."
@@ -32,22 +33,23 @@ class Settled:
     """The float columns that float32 would flatten."""
     duplicates: Duplicates | None = None
     parts_repeat: bool = False
+    fold_blind: frozenset[str] = frozenset()
     warnings: tuple[str, ...] = ()
 
     def applied_to(self, rows: RowSettings) -> RowSettings:
         splits = replace(rows.splits, duplicates=rows.splits.duplicates or self.duplicates)
-        reading = rows.reading.widened(self.wide)
-        return replace(rows, reading=reading, splits=splits, parts_repeat=self.parts_repeat)
+        rows = replace(rows, parts_repeat=self.parts_repeat, fold_blind=self.fold_blind)
+        return replace(rows, reading=rows.reading.widened(self.wide), splits=splits)
 
 
-def settle(ranges: Sequence[list[Part]], rows: RowSettings, used: Collection[str]) -> Settled:
-    """`used` are the columns that ops read. A preprocessing_fn takes only float32."""
+def settle(ranges: Sequence[list[Part]], rows: RowSettings, used: Mapping[str, bool]) -> Settled:
+    """`used` is `Job.op_columns`."""
     kinds, splits = rows.schema, rows.splits
     floats = [name for name in used if kinds[name].base == "float" and not kinds[name].wide]
     by_hash = len(splits.fractions or ()) > 1
     hashes_rows = (by_hash or rows.has_folds) and not (splits.by or splits.time)
-    may_spread = hashes_rows and splits.duplicates != "together" and not rows.reading.has_images
-    if not (ranges and (floats or may_spread)):
+    compares_rows = hashes_rows and not rows.reading.has_images
+    if not (ranges and (floats or compares_rows)):
         return Settled()
     reading = rows.reading.widened(floats)
     settings = replace(rows, reading=reading, first_rows=_ROWS)
@@ -56,30 +58,41 @@ def settle(ranges: Sequence[list[Part]], rows: RowSettings, used: Collection[str
     if not any(map(len, batches)):
         return Settled()
     columns = {name: pa.concat_arrays([b.columns[name] for b in batches]) for name in kinds}
-    settled = Settled(tuple(name for name in floats if _is_flattened(columns[name])))
-    if not may_spread:
+    settled = Settled(tuple(name for name in floats if _is_flattened(columns[name], used[name])))
+    if not compares_rows:
         return settled
     hashes = key_hashes(splits, columns)
     share = len(hashes) / (ledger.read * len(ranges))
-    if not (splits.duplicates or is_coarse(columns, kinds, hashes, share)):
-        return settled
+    choice = splits.duplicates
+    if choice == "together" or not (choice or is_coarse(columns, kinds, hashes, share)):
+        return replace(settled, fold_blind=_fold_blind(columns, hashes, rows.targets))
     sizes = np.concatenate([np.diff(batch.bounds) for batch in batches])
     distinct = len(np.unique(numbered(hashes, offsets_of(sizes))))
     return replace(
         settled,
         duplicates="spread",
         parts_repeat=distinct * _MANY_PARTS <= len(hashes),
-        warnings=(_SPREAD,) if by_hash and not splits.duplicates else (),
+        warnings=(_SPREAD,) if by_hash and not choice else (),
     )
 
 
-def _is_flattened(column: pa.Array) -> bool:
+def _fold_blind(
+    columns: Mapping[str, pa.Array], hashes: np.ndarray, targets: frozenset[str]
+) -> frozenset[str]:
+    """If equal rows share a fold, a row would see only those like it that have another class."""
+    if len(np.unique(hashes)) > _MOST_DISTINCT_SHARE * len(hashes):
+        return frozenset()
+    return frozenset(n for n in targets if len(leaves(columns[n]).unique()) <= _MOST_CLASSES)
+
+
+def _is_flattened(column: pa.Array, is_seen_closely: bool) -> bool:
     values = np.unique(leaves(column).drop_null().to_numpy())
     if not len(values):
         return False
     low, high = values[len(values) // 10], values[-1 - len(values) // 10]
+    is_large = max(-low, high) > WHOLE_UP_TO
     if float32_steps(low, high) >= _LEAST_STEPS:
-        return False
+        return is_large and is_seen_closely
     narrow = pa.array(values).cast(pa.float32(), safe=False)
     keeps_digits = np.array_equal(narrow.cast(pa.string()).cast(pa.float64()), values)
-    return max(-low, high) > WHOLE_UP_TO or not keeps_digits
+    return is_large or not keeps_digits

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...columns.arrays import offsets_of
-from ...columns.hashing import hash_rows
+from ...columns.arrays import offsets_of, parents_of
+from ...columns.hashing import hash_rows, mix
 from ...columns.tfrecord import Field
 
 _CLASSES = 31
@@ -13,22 +13,27 @@ _CLASSES = 31
 _LEAST_CHANGE = 0.1
 """Of a number's standard deviation, or of a class's share."""
 _BEYOND_CHANCE = 6
+_SCATTER = np.uint64(1 << 20)
 
 
 def label_numbers(label: Field, rows: int) -> np.ndarray:
-    """One for each row, also of a label that is a vector or text."""
+    """One for each row, also of a label that is text, a vector or a list."""
     values = label.values
     if not isinstance(values, np.ndarray):
-        values = hash_rows([values], len(values), 0) % np.uint64(1 << 20)
+        values = hash_rows([values], len(values), 0) % _SCATTER
+    if label.offsets is not None:
+        return np.bincount(parents_of(label.offsets), (values + 1.0) ** 2, rows)
     values = values.reshape(rows, -1)
-    return np.einsum("ij,j->i", values, np.arange(1.0, values.shape[1] + 1))
+    weights = mix(np.arange(values.shape[1], dtype=np.uint64)) % _SCATTER
+    return values @ (weights.astype(float) if len(weights) > 1 else np.ones(1))
 
 
 def label_mix(numbers: np.ndarray) -> np.ndarray:
     """Of a batch: its rows, its label's variance and mean, and then each class's share."""
     classes = numbers[numbers == np.floor(numbers)] % _CLASSES
     shares = np.bincount(classes.astype(np.intp), minlength=_CLASSES) / len(numbers)
-    return np.array([len(numbers), numbers.var(), numbers.mean(), *shares])
+    damped = np.arcsinh(numbers)  # or one outlier would hide any change in the rest
+    return np.array([len(numbers), damped.var(), damped.mean(), *shares])
 
 
 def is_uneven(mixes: Sequence[np.ndarray], buffer: int) -> bool:

@@ -1,6 +1,6 @@
 """The first stage: it checks each file, detects how it is written, and cuts it into ranges."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -74,7 +74,7 @@ class Plan(ParallelStage[list[SourceFile] | TextBlock, list[Planned] | BlockPlan
     files: Artifact[SourceFiles]
     settings: ReadSettings
     where: tuple[Condition, ...] = ()
-    to_settle: tuple[RowSettings, Sequence[str]] | None = None
+    to_settle: tuple[RowSettings, dict[str, bool]] | None = None
     """For a job that is to be fitted, the arguments of `settle`."""
     title = "Checking files"
 

@@ -180,7 +180,9 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
         self._sink = sink_for(graph.features, self.settings)
         self._weight = graph.roles.weight
         labels = {name: graph.features[name] for name in graph.roles.labels}
-        self._labels = {name: spec for name, spec in labels.items() if spec.layout == "dense"}
+        self._labels = {
+            name: spec for name, spec in labels.items() if spec.layout in ("dense", "list")
+        }
         self._leakage = LeakageCollector(self.rows, self._labels, self._by_split)
 
     def run(self, index: int, task: list[ParsedRange]) -> _Written:

@@ -24,8 +24,13 @@ _EARLY_1970, _AROUND_1970 = 10**7, 10**8
 _OUR_TIMES = 315_532_800, 4_102_444_800  # 1980 to 2100
 _TEN_YEARS = 10 * 365 * 86_400
 _TWO_DIGIT_YEAR = r"(?i)^([a-z]+\.?,? )?(\d\d?|[a-z]+)[a-z]*[-/., ]+\w+[-/., ]+\d\d($|[t ,])"
-_MONTH, _DAY = r"^(19|20)\d\d(0[1-9]|1[0-2])", r"(0[1-9]|[12]\d|3[01])"
-_DATE_DIGITS = rf"{_MONTH}({_DAY}(([01]\d|2[0-3])([0-5]\d){{0,2}})?)?$"
+_YEAR, _MONTH, _DAY = r"(19|20)\d\d", "(0[1-9]|1[0-2])", r"(0[1-9]|[12]\d|3[01])"
+_DATE_FORMS = (
+    rf"{_YEAR}{_MONTH}({_DAY}(([01]\d|2[0-3])([0-5]\d){{0,2}})?)?",
+    rf"[0-3]?\d[0-3]\d{_YEAR}",  # the day or the month first
+    rf"\d\d{_MONTH}{_DAY}",
+    rf"{_YEAR}[0-3]\d\d",  # a day of the year
+)
 
 
 def check_times(batch: Batch, bundle: Bundle, settings: ReadSettings) -> Iterator[RowWarning]:
@@ -89,11 +94,10 @@ class _Times:
 
 def _check_zone(times: _Times, zone: str) -> None:
     """A time that carries no zone is one that source.timezone would move."""
-    rows, kind = times.sampled(), times.settings.schema[times.name]
+    rows, kind = np.unique(times.rows), times.settings.schema[times.name]
     moved, _ = coerce(times.cells_of(rows), kind, replace(times.spelling, timezone=_ANOTHER_ZONE))
-    is_sampled = np.isin(times.rows, rows)
-    if len(values := leaves(moved).drop_null()) == is_sampled.sum():  # unless out of the calendar
-        for row in times.rows[is_sampled][values.to_numpy() != times.seconds[is_sampled]][:1]:
+    if len(values := leaves(moved).drop_null()) == len(times.rows):  # unless out of the calendar
+        for row in times.rows[values.to_numpy() != times.seconds][:1]:
             raise times.error(
                 row,
                 f"has no time zone, and date_part would move it from UTC to {zone}. Set "
@@ -107,23 +111,22 @@ def _check_digits(times: _Times) -> None:
     text = times.text_of(rows)
     if not (is_number := epochs.are_epochs(text, True)).any():
         return
-    digits = [f"{float(cell):.0f}" for cell in text.filter(is_number).tolist()]
-    share = to_bool_array(pc.match_substring_regex(pa.array(digits), _DATE_DIGITS)).sum() / len(
-        rows
-    )
-    if share == 1 and epochs.are_epochs(text, epochs_only).all():
+    digits = pa.array([f"{float(cell):.0f}" for cell in text.filter(is_number).tolist()])
+    matches = (pc.match_substring_regex(digits, f"^{form}$") for form in _DATE_FORMS)
+    shares = [to_bool_array(own).sum() / len(rows) for own in matches]
+    if max(shares) == 1 and epochs.are_epochs(text, epochs_only).any():
         raise times.error(
             rows[0],
             "and the column's other numbers look like the digits of dates. Write them as "
             "2025-01-31 12:30 or, if they are epoch times, set source.epoch_unit.",
         )
-    if share > 0.5 and not epochs_only:
+    if shares[0] > 0.5 and not epochs_only:
         early = np.unique(times.rows[abs(times.seconds) < _AROUND_1970])
         for row in early[epochs.are_epochs(times.text_of(early), False)][:1]:
             raise times.error(
                 row,
-                "is among dates like 20250131, but is none. If it stands for no date, add it to "
-                "source.missing_values.",
+                "is among dates like 20250131, but is none from 1900 to 2099. If it stands for no "
+                "date, add it to source.missing_values. Otherwise write it as 1899-12-31.",
             )
 
 

@@ -47,15 +47,15 @@ class DeclaredLookup:
     def rows(self, keys: Step, source: ReadSettings) -> RowSettings:
         """Unless its schema says otherwise, the table's keys have the type of the rows' keys."""
         schema = {self.key: ValueType(keys.type.base)} | self.columns
+        settings = replace(self.settings, timezone=self.settings.timezone or source.source.timezone)
         try:
             where = [
-                parse_condition(text, schema, self.settings.timezone)
-                for text in self.settings.where
+                parse_condition(text, schema, settings.timezone) for text in self.settings.where
             ]
         except InvalidSetting as problem:
             raise self.error("where", f"where: {problem}") from None
         place = self.entry.key_place or self.entry.place
-        reading = ReadSettings(self.settings, schema, source.limits, source.folder, place)
+        reading = ReadSettings(settings, schema, source.limits, source.folder, place)
         return RowSettings(reading, tuple(where))
 
 

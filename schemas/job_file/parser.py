@@ -117,14 +117,14 @@ def parse_job(
     steps = walk(features.values(), targets=True)
     targets = frozenset(name for step in steps if step.target for name in step.target.columns)
     reading = reading.widened(_floats_in_arithmetic(steps))
-    reading = replace(reading, zoned={} if source.timezone else _zoned(steps))
+    reading = _with_zoned(reading, steps, None)
     return Job(
         rows=RowSettings(reading, where, splits, places["splits"], targets),
         features=features,
         labels=labels,
         keys=stored_as,
         weight=weight,
-        lookups={name: _with_float64(table) for name, table in lookups.items()},
+        lookups={name: _finished(table, steps) for name, table in lookups.items()},
         preprocessing_fn=values["preprocessing_fn"],
         analyzers=values["analyzers"] or "auto",
         input_tensors=values["input_tensors"],
@@ -143,16 +143,22 @@ def _floats_in_arithmetic(steps: Iterable[Step]) -> set[str]:
     return {step.sources[0] for step in columns if step.type.base == "float"}
 
 
-def _with_float64(table: LookupTable) -> LookupTable:
-    """No signature has its columns. Lists, such as embeddings, would take twice the room."""
+def _finished(table: LookupTable, steps: Iterable[Step]) -> LookupTable:
+    """Its floats are float64, as no signature has them. Lists of them would take twice the room."""
     rows = table.rows
     floats = [name for name, kind in rows.schema.items() if kind.base == "float" and not kind.depth]
-    return replace(table, rows=replace(rows, reading=rows.reading.widened(floats)))
+    reading = _with_zoned(rows.reading.widened(floats), steps, table.step.fit_key)
+    return replace(table, rows=replace(rows, reading=reading))
 
 
-def _zoned(steps: Iterable[Step]) -> dict[str, str]:
-    zones = ((step, zone) for step, op in ops_of(*steps) if (zone := op.zone()))
-    return {name: zone for step, zone in zones for name in step.columns}
+def _with_zoned(reading: ReadSettings, steps: Iterable[Step], lookup: str | None) -> ReadSettings:
+    """For the source, or for the lookup with this fit_key."""
+    zoned = {}
+    for step, op in () if reading.source.timezone else ops_of(*steps):
+        if zone := op.zone():
+            looked_up = [o.to_json()["column"] for s, o in ops_of(step) if s.fit_key == lookup]
+            zoned |= dict.fromkeys(looked_up if lookup else step.columns, zone)
+    return replace(reading, zoned=zoned)
 
 
 def _texts(section: Entry, key: str) -> tuple[str, ...]:

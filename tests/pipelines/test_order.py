@@ -18,6 +18,8 @@ LABELS = {
     "by a column that goes with it": (BY_STORE, True),
     "one mean throughout": (np.where(np.arange(ROWS) < ROWS / 2, 1, CLASSES % 2 * 2), True),
     "vectors": (np.eye(3)[np.sort(CLASSES)], True),
+    "tags": (np.repeat([[1, 0, 0, 1], [0, 1, 1, 0]], ROWS // 2, 0), True),
+    "sorted, with an outlier": (np.append(np.sort(RNG.lognormal(size=ROWS)), 1e5), True),
     "rare, at the end": (np.sort(RNG.random(ROWS) < 0.005) * 1, True),
     "a trend": (RNG.normal(size=ROWS) + np.linspace(0, 1, ROWS), True),
     "within the buffer": (np.sort(CLASSES[:BUFFER]), False),
@@ -34,6 +36,11 @@ def test_which_labels_are_uneven(name):
     label, expected = LABELS[name]
     batches = (label_numbers(Field(own.ravel()), len(own)) for own in np.array_split(label, 40))
     assert is_uneven(list(map(label_mix, batches)), BUFFER) == expected
+
+
+def test_a_label_of_lists_is_uneven_too():
+    lists = (Field(np.tile(ids, BUFFER), np.arange(BUFFER + 1) * 2) for ids in ([0, 3], [1, 2]))
+    assert is_uneven([label_mix(label_numbers(own, BUFFER)) for own in lists], BUFFER)
 
 
 @pytest.fixture

@@ -52,6 +52,21 @@ def test_a_label_and_a_weight_are_never_filled_in(run, chain, lines):
     assert [reject["line"] for reject in rejects(output)] == lines
 
 
+def test_nor_is_a_label_of_text_or_of_lists(run, tmp_path):
+    table = write_csv(tmp_path / "t.csv", {"k": [1, 2], "tags": ['["a"]', "[]"]})
+    data = {"k": [1, 2, 3, 1, 1], "s": ["a", "a", "a", " ", "a"], "v": [[1.0]] * 4 + [None]}
+    features = {
+        "k": [],
+        "tags": {"from": "t.tags", "ops": ["vocabulary", "multi_hot"]},
+        "s": ["strip", "vocabulary"],
+        "v": [{"pad": 2}],
+    }
+    schema = {"k": "int", "s": "string", "v": "list of float"}
+    lookups = {"t": {"path": table, "key": "k", "schema": {"tags": "list of string"}}}
+    output = run(data, schema, features, label=["tags", "s", "v"], lookups=lookups, source=LENIENT)
+    assert [reject["line"] for reject in rejects(output)] == [3, 4, 5]
+
+
 @pytest.mark.parametrize(
     ("chain", "line", "fix"),
     [
@@ -97,14 +112,16 @@ def test_a_weight_that_cannot_train_stops_the_run(run, weight, message):
 
 @pytest.mark.parametrize("format", ["tfrecord", "parquet"])
 def test_a_missing_key_has_no_value(run, format):
-    keys = {"id": [0, None, 5], "name": [None, "b", "c"], "amount": [0.5, 0.0, None]}
+    keys = {"id": [0, None, 2**60 + 1], "name": [None, "b", "c"], "amount": [0.5, 0.0, None]}
     schema = {"id": "optional int", "name": "optional string", "amount": "optional float"}
     data, schema = keys | {"x": [1, 2, 3]}, schema | {"x": "int"}
     output = run(data, schema, {"x": []}, {"format": format}, keys=list(keys))
     assert output.to_arrow(features=list(keys)).to_pydict() == keys
+    assert output.to_pandas(features=["id"])["id"][2] == np.int64(2**60 + 1)
+    assert output.to_pandas(features=["id"])["id"].dtype == "Int64"
     assert output.verify()
     for read in (output.dataset, output.batches):
         batch = next(iter(read("train", 3, features=["id", "name"], shuffle=False)))
-        assert np.asarray(batch["id"]).tolist() == [0, 0, 5]
+        assert np.asarray(batch["id"]).tolist() == [0, 0, 2**60 + 1]
     if format == "tfrecord":  # as protobuf reads them
-        assert (scalars(output, "id"), scalars(output, "name")) == ([0, 5], [b"b", b"c"])
+        assert (scalars(output, "id"), scalars(output, "name")) == ([0, 2**60 + 1], [b"b", b"c"])

@@ -72,11 +72,21 @@ def test_local_hours_in_the_records_and_in_serving(run, tmp_path):
     assert output.verify(tmp_path / "export")
 
 
-@pytest.mark.parametrize("cells", [LOCAL, pa.array(TIMES), [*ZONED, LOCAL[0]], [20250106]])
+@pytest.mark.parametrize("cells", [LOCAL, pa.array(TIMES), [*ZONED * 99, LOCAL[0]], [20250106]])
 def test_date_part_moves_no_time_whose_zone_is_unknown(run, cells):
     features = {"t": [{"date_part": {"part": "hour", "timezone": CHICAGO}}]}
     with pytest.raises(skewless.DataError, match=f"has no time zone.*source.timezone: {CHICAGO}"):
         run({"t": cells}, SCHEMA, features)
+
+
+def test_a_lookups_times_are_in_the_sources_zone(run, tmp_path):
+    table = write_csv(tmp_path / "l.csv", {"k": [1], "t": LOCAL[:1]})
+    ops = [{"date_part": {"part": "hour", "timezone": CHICAGO}}, {"fill_missing": 0}]
+    job = {"k": [1]}, {"k": "int"}, {"hour": {"from": "l.t", "ops": ops}}
+    lookups = {"l": {"path": table, "key": "k", "schema": SCHEMA}}
+    with pytest.raises(skewless.DataError, match=r"l.csv:2: .* has no time zone"):
+        run(*job, lookups=lookups)
+    assert scalars(run(*job, lookups=lookups, source={"timezone": CHICAGO}), "hour") == [8]
 
 
 @pytest.mark.parametrize("kind", ["int32", "int64", "float64"])
@@ -101,6 +111,8 @@ TODAY = 1_738_281_600
         ([202501311230, 202412010000], 1, "epoch_unit"),
         ([20250131123059], 1, "epoch_unit"),
         ([202501, 202412], 1, "epoch_unit"),
+        ([31012025, 1022025, 20122024], 1, "epoch_unit"),
+        ([250131, 991231], 1, "epoch_unit"),
         ([20250131, 20250201, 99991231], 3, "missing_values"),
         ([20250131, 0, 20250201], 2, "missing_values"),
         (["4/23/85", "7/16/68", "30 Nov 67"], 2, "latest_year"),

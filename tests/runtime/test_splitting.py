@@ -77,7 +77,7 @@ def splits_and_folds(paths, folder):
     folder.mkdir()
     chain = Chain(Workspace(LocalPath(str(folder))))
     found = chain.given("files", find_files(settings.reading, settings.splits))
-    ranges = chain.add(Plan(found, settings.reading, to_settle=(settings, ())))
+    ranges = chain.add(Plan(found, settings.reading, to_settle=(settings, {})))
     chain.run_in_this_thread(str(folder))
     settings = ranges.load().settled.applied_to(settings)
     assert settings.splits.duplicates == "spread"

@@ -117,6 +117,22 @@ def test_a_typed_float32_and_a_lookup_tie_with_a_constant(run, tmp_path):
     assert output.transform([{"k": 1, "x": np.float32(0.1)}])["is"] == [1]
 
 
+def test_a_cycle_or_a_key_shows_small_differences_in_large_numbers(run):
+    groups = np.arange(ROWS) % 2
+    times = DATA["at"] + groups * 3e7
+    features = {"a": [{"cyclic": 60}], "b": [{"min_max": {"per": "g"}}]}
+    data = {"a": times, "b": times, "g": groups}
+    found = run(data, {"a": "float", "b": "float", "g": "int"}, features).to_arrow().to_pydict()
+    np.testing.assert_allclose(np.array(found["a"])[:, 0], np.sin(times * np.pi / 30), atol=1e-5)
+    own = times[::2]
+    np.testing.assert_allclose(found["b"][::2], (own - own.min()) / np.ptp(own), atol=1e-6)
+
+
+def test_where_compares_the_number_that_was_written(tmp_path):
+    path = write_csv(tmp_path / "a.csv", {"a": [999999.99, 1000000], "n": [1, 2]})
+    assert Read(path, {"a": "float", "n": "int"}, where="a >= 1000000").columns["n"] == [2]
+
+
 def test_no_row_changes_its_split(tmp_path):
     path, splits = write_csv(tmp_path / "a.csv", DATA), {"fractions": {"train": 0.5, "eval": 0.5}}
     narrow, wide = (Read(path, dict.fromkeys(DATA, t), splits=splits) for t in ("float", "float64"))
@@ -126,7 +142,11 @@ def test_no_row_changes_its_split(tmp_path):
 
 @pytest.mark.parametrize(
     ("more", "fix"),
-    [({}, "add z_score or min_max"), ({"keys": "at", "features": {"x": []}}, "key as int or")],
+    [
+        ({}, "add z_score or min_max"),
+        ({"features": {"v": {"from": ["at", "x"], "ops": ["concat"]}}}, "add z_score"),
+        ({"keys": "at", "features": {"x": []}}, "key as int or"),
+    ],
 )
 def test_a_record_never_holds_a_flattened_column(run, more, fix):
     more = {"features": {"at": []}} | more

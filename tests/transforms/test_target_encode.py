@@ -178,6 +178,23 @@ def test_copies_of_a_row_tell_nothing_of_its_label(run):
     assert abs(np.corrcoef(encoded, data["y"])[0, 1]) < 0.06
 
 
+@pytest.mark.parametrize("copies", [1, 2])
+def test_a_key_and_an_amount_are_enough(run, copies):
+    rng = np.random.default_rng(7)
+    keys = rng.integers(0, 40, 2000)
+    data = {"c": np.tile(keys, copies), "y": np.tile(rng.normal(keys), copies)}
+    output = run(data, {"c": "int", "y": "float"}, {"c": ["target_encode"], "y": []}, label="y")
+    assert np.corrcoef(np.ravel(stored(output)["c"]), data["c"])[0, 1] > 0.95
+
+
+def test_a_class_doesnt_pick_the_fold_of_rows_that_are_kept_together(run):
+    rng = np.random.default_rng(8)
+    data = {name: rng.integers(0, size, 8000) for name, size in {"c": 800, "x": 9, "y": 2}.items()}
+    features, splits = {"c": ["target_encode"], "y": []}, {"duplicates": "together"}
+    output = run(data, dict.fromkeys(data, "int"), features, label="y", splits=splits)
+    assert abs(np.corrcoef(np.ravel(stored(output)["c"]), data["y"])[0, 1]) < 0.04
+
+
 BY_TIME = {"label": "y", "splits": {"time": {"column": "day", "from": {"eval": "50"}}}}
 
 
@@ -207,13 +224,13 @@ def test_under_a_split_by_time_a_row_is_encoded_from_earlier_rows(run):
 
 
 def test_keys_that_soon_go_out_of_use_predict_no_better_in_train_than_later(run):
-    days = np.repeat(np.arange(60), 40)
-    keys = days // 6 * 40 + np.tile(np.arange(40), 60)
-    data = {"day": days, "c": keys, "y": np.random.default_rng(4).integers(0, 2, 400)[keys]}
+    days = np.repeat(np.arange(60), 900)
+    keys = days // 6 * 900 + np.tile(np.arange(900), 60)
+    data = {"day": days, "c": keys, "y": np.random.default_rng(4).integers(0, 2, 9000)[keys]}
     schema = {"day": "int", "c": "int", "y": "bool"}
     found = stored(run(data, schema, {"c": ["target_encode"], "y": []}, **BY_TIME))
     assert roc_auc_score(np.ravel(found["y"]), np.ravel(found["c"])) < 0.6
-    with pytest.raises(skewless.DataError, match="served values would vary"):
+    with pytest.raises(skewless.DataError, match=r"served values vary.*Remove the ops"):
         run(data, schema, {"c": ["target_encode", "z_score"], "y": []}, name="scaled", **BY_TIME)
 
 
@@ -243,6 +260,7 @@ def test_periods_dont_depend_on_the_order_of_merging():
     [
         (np.arange(4000), None),
         (np.arange(4000), BY_TIME["splits"]),
+        (np.arange(4000) % 9, {"time": {"column": "day", "from": {"eval": "1"}}}),  # one day
         (np.arange(4000) % 50, {"fractions": {"train": 0.8, "eval": 0.2}, "by": "c"}),
         (np.arange(40_000) * (np.arange(40_000) % 4 > 0), None),  # unique, or one placeholder
     ],
@@ -251,7 +269,7 @@ def test_it_stops_if_trains_values_cannot_resemble_the_served_ones(run, keys, sp
     rng = np.random.default_rng(6)
     data = {"c": keys, "day": rng.integers(0, 60, len(keys)), "y": rng.integers(0, 2, len(keys))}
     schema = {"c": "int", "day": "int", "y": "bool"}
-    with pytest.raises(skewless.DataError, match=r'"c": target_encode can.*splits\.by.*count'):
+    with pytest.raises(skewless.DataError, match=r'"c": target_encode can.*or use count'):
         run(data, schema, {"c": ["target_encode"], "y": []}, label="y", splits=splits)
 
 

@@ -111,6 +111,9 @@ class Cyclic(Op):
     def least_extent(self, inputs: Sequence[Extent]) -> Extent:
         return Extent(2)
 
+    def looks_closely(self) -> bool:
+        return True
+
     def apply(self, x: Values, fitted: Fitted) -> Values:
         period = tf.constant(self.period, tf.float64)
         angles = tf.math.divide_no_nan(x.floats() % period, period) * (2 * math.pi)

@@ -37,7 +37,8 @@ _TINY = 1e-100
 """Makes the mean of no rows 0, and a key with no rows get the prior even with `smooth: 0`."""
 _NUMBERS_FOR_PERIODS = 1 << 24
 _FIRST_PERIOD_SHARE = 0.02
-_LEAST_ROWS, _LEAST_INFORMED, _MOST_SPREAD = 20, 0.05, 5
+_LEAST_ROWS, _LEAST_INFORMED = 20, 0.05
+_MOST_SPREAD, _MOST_SPREAD_BY_TIME = 5, 10
 
 
 @dataclass(frozen=True)
@@ -196,27 +197,39 @@ class _TargetEncodeByTime(TargetEncode):
 
     def _is_informed(self, rows: np.ndarray) -> np.ndarray:
         """A key that soon goes out of use is as unknown to the later splits as it is to train."""
-        return np.broadcast_to(rows.sum(1, keepdims=True) > 1, rows.shape)
+        return (rows.sum(1, keepdims=True) > 1) & self._visible(rows.sum(0))[0].any(1)
 
 
 def check_encodings(features: Mapping[str, Step], fits: Mapping[str, Mapping[str, Any]]) -> None:
     """Raises DataError if a model would be served values unlike those that it is trained on."""
     for name, last in features.items():
         for step, op in ops_of(last):
-            if not isinstance(op, TargetEncode) or "informed_share" not in fits[step.fit_key]:
-                continue
-            fitted, by_time = fits[step.fit_key], isinstance(op, _TargetEncodeByTime)
-            if fitted["informed_share"] < _LEAST_INFORMED:
-                cause = f"only {fitted['informed_share']:.0%} of train's rows have a key that "
-                cause += "occurs again" if by_time else "another fold has too"
-            elif fitted["served_spread"] > _MOST_SPREAD and (step is not last or not by_time):
-                cause = f"served values would vary {fitted['served_spread']:.3g} times as much as "
-                cause += "train's, since few keys recur"
-            else:
-                continue
-            raise DataError(
-                f"Feature {quoted(name)}: target_encode can't give train's rows what serving "
-                f"gives, as {cause}. If the key is in splits.by, take it out. If its rows are "
-                "alike by chance, set splits.duplicates: spread. If it is unique, or soon goes out "
-                "of use, encode a coarser column, or use count or hash."
-            )
+            if isinstance(op, TargetEncode) and (
+                cause := _unlike_serving(op, fits[step.fit_key], is_last=step is last)
+            ):
+                raise DataError(
+                    f"Feature {quoted(name)}: target_encode can't give train's rows what serving "
+                    f"gives, as {cause} Otherwise encode a coarser column, or use count or hash."
+                )
+
+
+def _unlike_serving(op: TargetEncode, fitted: Mapping[str, Any], is_last: bool) -> str | None:
+    """The cause, and a fix."""
+    informed, spread = fitted.get("informed_share", 1), fitted.get("served_spread", 1)
+    few, wide = (
+        f"only {informed:.0%} of them have",
+        f"served values vary {spread:.0f} times as much",
+    )
+    if isinstance(op, _TargetEncodeByTime):
+        if informed < _LEAST_INFORMED:
+            return f"{few} both a key that recurs, and earlier rows. Let train span more time."
+        if spread > _MOST_SPREAD_BY_TIME and not is_last:
+            return f"{wide}: few keys stay in use. Remove the ops after it."
+    elif informed < _LEAST_INFORMED:
+        return (
+            f"{few} a key that another fold has too. If the key is in splits.by, take it out. If "
+            "its rows are equal by chance, set splits.duplicates: spread."
+        )
+    elif spread > _MOST_SPREAD:
+        return f"{wide}: few keys recur. Put vocabulary with min_count: 2 before it."
+    return None
