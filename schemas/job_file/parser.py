@@ -153,7 +153,7 @@ def _finished(table: LookupTable, steps: Iterable[Step]) -> LookupTable:
 
 def _with_zoned(reading: ReadSettings, steps: Iterable[Step], lookup: str | None) -> ReadSettings:
     """For the source, or for the lookup with this fit_key."""
-    zoned = {}
+    zoned: dict[str, str] = {}
     for step, op in () if reading.source.timezone else ops_of(*steps):
         if zone := op.zone():
             looked_up = [o.to_json()["column"] for s, o in ops_of(step) if s.fit_key == lookup]
