@@ -177,9 +177,10 @@ class Featurizer:
             return
         distinct = {name: Distinct.of(a) for name, a in columns.items() if is_encoded(a)}
         columns |= {name: own.values for name, own in distinct.items()}
-        for name, by_op in self.graph.gaps(raw_tensors(columns, self.graph.schema)).items():
+        found = self.graph.gaps(raw_tensors(columns, self.graph.schema))
+        for name in sorted(found):  # a loaded function's results come in no fixed order
             own = distinct.get(self.graph.features[name].columns[0])
-            for op, mask in ((op, mask.numpy()) for op, mask in by_op.items()):
+            for op, mask in ((op, found[name][op].numpy()) for op in sorted(found[name])):
                 if mask.any():
                     rows = np.flatnonzero(mask[own.indexes] if own else mask)
                     about = f"in which feature {quoted(name)} has no value"
