@@ -42,6 +42,7 @@ class Draft:
     source: Section = field(default_factory=Section)
     schema: Section = field(default_factory=Section)
     features: Section = field(default_factory=Section)
+    split_files: dict[str, str | list[str]] | None = None
     guesses: list[str] = field(default_factory=list)
     """To print for the user."""
     label: str | None = None
@@ -62,7 +63,10 @@ class Draft:
 
     def text(self, output_path: str) -> str:
         splits, output = Section(), Section()
-        splits.set("fractions", {"train": 0.9, "eval": 0.1})
+        if self.split_files:
+            splits.set("files", self.split_files)
+        else:
+            splits.set("fractions", {"train": 0.9, "eval": 0.1})
         output.set("path", output_path)
         output.set("shuffle", True, "false keeps the input order, for windows")
         job = CommentedMap(source=self.source.values, schema=self.schema.values)

@@ -21,7 +21,7 @@ from ..schemas.spelling import Spelling
 from ..schemas.value_type import ValueType
 from ..sources.base import SourceFile, extension_of
 from ..sources.file_search import as_tables, find_files, source_of
-from ..sources.image_folder import Images, split_folders
+from ..sources.image_folder import Images, SplitFolders, split_folders
 from ..sources.names import folded
 from ..sources.registry import formats
 from ..sources.spellings.evidence import MARKS, ORDERS, Evidence
@@ -46,7 +46,9 @@ def draft_job(
     files = as_tables(found.files, settings, label)
     file = next((file for file in files if file.size), files[0])
     kind = formats()[file.format]
-    path = data if "://" in data or os.path.isabs(data) else os.path.relpath(data, folder)
+    is_relative = not ("://" in data or os.path.isabs(data))
+    path = os.path.relpath(data, folder) if is_relative else data
+    own_splits = next((own for _, own in split_folders(files)), None)
     draft = Draft()
     draft.schema.comments.append("Only these columns are read.")
     for key, value in (({"path": path} if source.path else named) | given).items():
@@ -56,12 +58,15 @@ def draft_job(
     if files[0].format != found.files[0].format:
         draft.source.set("format", file.format, "`text` would read each line as one value")
     if "image" in kind.columns:
-        _draft_images(draft, source, files, label)
+        _draft_images(draft, source, files, label, own_splits)
     else:
         _draft_table(draft, settings, _sample(draft, files, settings), label)
-    own_splits = next((own for _, own in split_folders(files)), None)
     if own_splits:
         del draft.source.values["path"]
+        start = str(file.location)
+        draft.split_files = own_splits.files(
+            os.path.relpath(start, folder) if is_relative else start
+        )
         draft.why_no_splits = None
         draft.guesses.append(f"splits: {', '.join(own_splits.paths)}, by the folders' names")
         if doubt := own_splits.doubt or own_splits.label_doubt:
@@ -76,13 +81,7 @@ def draft_job(
     if source.table_key:
         stem = (source.table or "query").rpartition(".")[2]
     stem = re.sub(r"[^\w-]+", "_", stem).strip("_")
-    text = draft.text(f"out/{stem or 'data'}")
-    if own_splits:
-        start = str(file.location)
-        if not ("://" in data or os.path.isabs(data)):
-            start = os.path.relpath(start, folder)
-        text = re.sub(r"fractions: .*", lambda _: own_splits.setting(start), text, count=1)
-    return text, draft.guesses + found.warnings
+    return draft.text(f"out/{stem or 'data'}"), draft.guesses + found.warnings
 
 
 def _sample(draft: Draft, files: list[SourceFile], settings: ReadSettings) -> Sample:
@@ -106,7 +105,13 @@ def _note_rejects(draft: Draft, source: Source, bad: int, rows: int, example: st
     draft.guesses.append(note)
 
 
-def _draft_images(draft: Draft, source: Source, files: list[SourceFile], label: str | None) -> None:
+def _draft_images(
+    draft: Draft,
+    source: Source,
+    files: list[SourceFile],
+    label: str | None,
+    own_splits: SplitFolders | None,
+) -> None:
     kind = formats()[files[0].format]
     if label not in (None, "label"):
         raise JobError(
@@ -130,7 +135,6 @@ def _draft_images(draft: Draft, source: Source, files: list[SourceFile], label: 
     if others := [name for name in members if extension_of(name) not in kind.extensions]:
         example = f"{quoted(others[0])} is of a format that the graph can't decode"
         _note_rejects(draft, source, len(others), len(members), example)
-    own_splits = next((own for _, own in split_folders(files)), None)
     if len(classes) > 1 and (own_splits is None or own_splits.has_classes):
         if not own_splits:
             loose = labels.count(None)

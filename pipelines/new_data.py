@@ -14,6 +14,7 @@ from ..runtime.checks.rows import warn_of_absent_columns
 from ..schemas.errors import JobError, argument
 from ..schemas.job import Job, ReadSettings, RowSettings
 from ..schemas.manifest import (
+    ASSETS,
     GRAPH,
     PIXELS_GRAPH,
     RAW_METADATA,
@@ -33,7 +34,10 @@ from ..storage.nesting import check_outside
 from ..storage.outputs import OutputFiles
 from ..storage.publishing import publishing
 from ..storage.workspace import Workspace
+from ..transforms.fitted import Fitted
 from ..transforms.metadata import describe_sequences
+from ..transforms.ops.common.token_files import tokens_of
+from ..transforms.ops.registry import last_making
 from .jobs import format_1_label_steps, load_job
 from .launch import Launch
 from .stages.describe import Describe, add_publishing
@@ -135,9 +139,17 @@ class NewData:
     ) -> None:
         """`source` and `thresholds` override the settings of the job that was fitted."""
         self._files, self.root, self.manifest = files, files.root, files.manifest
-        self.job = fitted_job(files.manifest, paths, source, thresholds)
+        job = fitted_job(files.manifest, paths, source, thresholds)
         with files.unchanged():
             self.reference = Statistics.read(files.root).fitted_on()
+            reading = replace(job.rows.reading, classes=frozenset(self._folder_classes()))
+        self.job = replace(job, rows=replace(job.rows, reading=reading))
+
+    def _folder_classes(self) -> Iterator[str]:
+        """New data may have only one of them, whose folder would look like a wrapper."""
+        for spec in self.manifest.features.values() if self.manifest.has_images else ():
+            if spec.columns == ("label",) and (op := last_making(spec, "tokens")):
+                yield from map(str, tokens_of(Fitted(op.fitted, self.root / ASSETS)))
 
     def rows(self, launch: Launch, found: SourceFiles, work: Workspace) -> RowSettings:
         """Without the columns that the data lacks and that no input of a model needs."""

@@ -27,6 +27,8 @@ class ReadSettings:
     """For new data, how each column was written in the data that was fitted on."""
     serving_names: dict[str, str] = field(default_factory=dict)
     """For new data, which may use these too: each column's name in the signatures."""
+    classes: frozenset[str] = frozenset()
+    """For new data in folders by class: the classes of the fit."""
     unread: frozenset[str] = frozenset()
     """The job's columns that `schema` has been narrowed from."""
     zoned: dict[str, str] = field(default_factory=dict)

@@ -43,20 +43,15 @@ class SplitFolders:
     label_doubt: str | None
     """Why it has to if it reads the label."""
 
-    def setting(self, folder: str) -> str:
-        """`splits.files` in YAML, with paths that start at `folder`."""
-        files = {
-            split: [os.path.join(folder, path) for path in paths]
-            for split, paths in self.paths.items()
-        }
-        pairs = (
-            f"{split}: {json.dumps(paths if paths[1:] else paths[0], ensure_ascii=False)}"
-            for split, paths in files.items()
-        )
-        return f"files: {{{', '.join(pairs)}}}"
+    def files(self, folder: str) -> dict[str, str | list[str]]:
+        """`splits.files`, with paths that start at `folder`."""
+        joined = {s: [os.path.join(folder, path) for path in own] for s, own in self.paths.items()}
+        return {split: paths if paths[1:] else paths[0] for split, paths in joined.items()}
 
     def error(self, folder: Location, settings: ReadSettings, cause: str) -> DataError:
-        setting = self.setting(str(folder).removeprefix(os.path.join(settings.folder, "")))
+        files = self.files(str(folder).removeprefix(os.path.join(settings.folder, "")))
+        pairs = (f"{split}: {json.dumps(own, ensure_ascii=False)}" for split, own in files.items())
+        setting = f"files: {{{', '.join(pairs)}}}"
         return DataError(
             f"{folder}: its folders are named like splits, {cause}. Give splits.files in place of "
             f"source.path: `splits: {{{setting}}}`. If they are classes, start each name with "
@@ -96,7 +91,8 @@ class ImageFolder(Format):
         names = [name for name in files if extension_of(name) in extensions]
         names.sort(key=lambda name: hashlib.sha256(name.encode(errors="surrogateescape")).digest())
         selected: list[SourceFile] = []
-        for images in _by_split(Images(folder, str(folder), 0, members=tuple(names))):
+        whole = Images(folder, str(folder), 0, members=tuple(names))
+        for images in _by_split(whole, settings.classes):
             for start in range(0, len(images.members), _IMAGES_PER_PART):
                 group = images.members[start : start + _IMAGES_PER_PART]
                 size = sum(files[name] for name in group)
@@ -173,7 +169,7 @@ def _below(paths: _Paths, depth: int) -> dict[str, _Paths]:
 
 
 def _class_depth(paths: _Paths, depth: int, classes: Collection[str] = ()) -> int:
-    """Goes down from `depth` past the wrappers: folders that are alone, and hold folders."""
+    """Goes down from `depth` past the wrappers: lone folders of folders, but for the `classes`."""
     while len(names := (groups := _below(paths, depth)).keys() - {""}) == 1:
         [name] = names
         inside = _below(groups[name], depth + 1)
@@ -212,12 +208,12 @@ def _are_splits(groups: dict[str, _Paths], depth: int) -> bool:
     return is_plain and 2 * len(words) > len(names)
 
 
-def _by_split(images: Images) -> list[Images]:
+def _by_split(images: Images, classes: Collection[str]) -> list[Images]:
     """Finds the folders of the classes, and those of any splits above or below them."""
     paths = {member: _folders(member) for member in images.members}
     if not any(paths.values()):
         return [images]
-    depth = _class_depth(paths, 0)
+    depth = _class_depth(paths, 0, classes)
     for split_depth in (depth, depth + 1):  # train/cat/a.png, or cat/train/a.png
         if _are_splits(groups := _below(paths, split_depth), split_depth):
             return _splits(images, groups, split_depth, None if split_depth == depth else depth)

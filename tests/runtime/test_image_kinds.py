@@ -283,7 +283,7 @@ def test_splits_with_no_classes_have_no_label(tmp_path):
 
 
 def test_init_names_the_labelled_splits_and_apply_takes_one_class(tmp_path, monkeypatch):
-    names = pets("data/x/train/{}", "data/x/val/{}") + " data/x/test/a.png new/x/dog/a.png"
+    names = pets("data/x/train/{}", "data/x/val/{}") + " data/x/test/a.png new/x/dog/day1/a.png"
     write_files(tmp_path, dict.fromkeys(names.split(), DECODED["padded.bmp"]))
     monkeypatch.chdir(tmp_path)
     assert main(["init", "data", "-o", "jobs/job.yaml"]) == 0
