@@ -65,6 +65,10 @@ def coerce(cells: Cells, kind: ValueType, spelling: Spelling) -> tuple[pa.Array,
     return column, wrong
 
 
+def take_cells(cells: Cells, rows: np.ndarray) -> Cells:
+    return cells.take(rows) if hasattr(cells, "take") else [cells[row] for row in rows]
+
+
 def as_written(cells: Cells, kind: ValueType) -> pa.Array:
     """As text, with nothing trimmed or parsed. A duration is spelled in seconds."""
     if kind.base in ("int", "float") and _has_durations(cells):

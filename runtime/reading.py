@@ -133,11 +133,10 @@ def _good_rows(bundle: Bundle, settings: RowSettings, ledger: Ledger) -> Batch:
 def _compared_floats(
     conditions: Iterable[Condition], schema: Mapping[str, ValueType]
 ) -> dict[str, ValueType]:
-    """As float64, since `where` compares the numbers that were written."""
+    """The float32 ones as float64, since `where` compares the numbers that were written."""
     names = {name for condition in conditions for name in condition.columns} & schema.keys()
-    return {
-        name: replace(schema[name], wide=True) for name in names if schema[name].base == "float"
-    }
+    narrow = (name for name in names if schema[name].base == "float" and not schema[name].wide)
+    return {name: replace(schema[name], wide=True) for name in narrow}
 
 
 def _split_faults(batch: Batch, settings: RowSettings) -> list[Fault]:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..columns.coerce import Cells
+from ..columns.coerce import Cells, take_cells
 from ..schemas.errors import DataError, first_line_of, printable
 from ..schemas.job import ReadSettings
 from ..schemas.spelling import Spelling
@@ -128,7 +128,7 @@ class Rows:
     def cells(self, rows: np.ndarray) -> dict[str, Cells]:
         reread = self.reread(rows) if self.reread else {}
         return reread | {
-            name: cells.take(rows) if hasattr(cells, "take") else [cells[row] for row in rows]
+            name: take_cells(cells, rows)
             for name, cells in self.columns.items()
             if name not in reread
         }

@@ -42,7 +42,8 @@ def _ever_missing(last: Step, evaluation: Evaluation) -> Tensor:
     now: dict[str, Tensor] = {}
     ever: dict[str, Tensor] = {}
     for step in walk([last]):
-        masks = [now.setdefault(step.key, _missing_rows(step, evaluation))]
+        now[step.key] = _missing_rows(step, evaluation)
+        masks = [now[step.key]]
         if step.op and step.op.is_expression:
             masks += [ever[given.key] & ~now[given.key] for given in step.inputs]
         elif step.op:

@@ -140,7 +140,7 @@ class SaveGraph(Stage[Graph]):
         if function:
             function.folder.copy_tree_to(built)
         if self.features:
-            specs = self._save_features(columns, function, built, scratch)
+            specs = self._save_features(columns, fit, function, built, scratch)
         specs |= function.features if function else {}
         dense = {name: spec for name, spec in specs.items() if spec.layout == "dense"}
         widths = {name: math.prod(n or 0 for n in spec.shape) for name, spec in dense.items()}
@@ -157,12 +157,13 @@ class SaveGraph(Stage[Graph]):
     def _save_features(
         self,
         columns: dict[str, ColumnSpec],
+        fit: Fit,
         function: FunctionGraph | None,
         folder: LocalPath,
         scratch: str,
     ) -> dict[str, FeatureSpec]:
         """Writes transform_fn, with the function's graph inside it, and transformed_metadata."""
-        fitted = self.fit.load().steps_in(folder / ASSETS)
+        fitted = fit.steps_in(folder / ASSETS)
         own = function.loaded(scratch) if function else None
         features = Features(self.features, fitted, self.roles.keys.values())
         schema = {name: column.kind for name, column in columns.items()}

@@ -254,21 +254,22 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
         rejects = {name: crc for result in written for name, crc in result.rejects.items()}
         sink = self.saved("sink", sink_for(graph.features, self.settings))
         usage = usage_of(graph, written, self.work.output)
-        shuffled = set(by_split) if self.settings.shuffle else set()
-        if may_shuffle(self.settings, self.rows) and self._is_uneven(written, by_split[TRAIN]):
-            shuffled.add(TRAIN)
+        shuffled = self._shuffled(graph, written, by_split)
         return Pieces(partitions, sink, ledger, usage, samples, leakage, rejects, shuffled)
 
-    def _is_uneven(self, written: list[_Written], train: list[Piece]) -> bool:
-        if not (labels := {name for result in written for name in result.mixes}):
-            return False
+    def _shuffled(
+        self, graph: Graph, written: list[_Written], by_split: dict[str, list[Piece]]
+    ) -> set[str]:
+        settings, train = self.settings, by_split[TRAIN]
+        if settings.shuffle:
+            return set(by_split)
+        labels = {name for result in written for name in result.mixes}
+        if not (labels and may_shuffle(settings, self.rows)):
+            return set()
         size = sum(piece.stored_bytes for piece in train) / sum(piece.rows for piece in train)
-        features = self.graph.load().features.values()
-        buffer = shuffle_buffer(size, self.settings.codec, self.settings.format, features)
-        return any(
-            is_uneven([mix for result in written for mix in result.mixes.get(name, ())], buffer)
-            for name in labels
-        )
+        buffer = shuffle_buffer(size, settings.codec, settings.format, graph.features.values())
+        mixes = ([mix for r in written for mix in r.mixes.get(name, ())] for name in labels)
+        return {TRAIN} if any(is_uneven(own, buffer) for own in mixes) else set()
 
     def obsolete_folders(self) -> Iterable[Location]:
         return [self.summaries.load().parsed.folder]

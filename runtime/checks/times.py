@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...columns.arrays import is_list, leaves, list_parts, parents_of, to_bool_array
-from ...columns.coerce import Cells, as_written, coerce
+from ...columns.coerce import Cells, as_written, coerce, take_cells
 from ...columns.times import epochs
 from ...schemas.errors import DataError, quoted
 from ...schemas.job import ReadSettings
@@ -76,8 +76,7 @@ class _Times:
         return np.unique(self.rows[:: -(-len(self.rows) // _SAMPLED_ROWS)])
 
     def cells_of(self, rows: np.ndarray) -> Cells:
-        rows, cells = self.batch.rows[rows], self.cells
-        return cells.take(rows) if hasattr(cells, "take") else [cells[row] for row in rows]
+        return take_cells(self.cells, self.batch.rows[rows])
 
     def text_of(self, rows: np.ndarray) -> pa.Array:
         """Of a list, its first item."""
