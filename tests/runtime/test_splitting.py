@@ -60,6 +60,17 @@ def test_fractions_hold_when_most_rows_are_equal(tmp_path):
     )
 
 
+def test_spreading_moves_no_row_that_has_no_duplicate(tmp_path):
+    ids = [*range(1, 2000), *[0] * 100]
+    path = write_csv(tmp_path / "a.csv", {"id": ids})
+    spread, together = (
+        Read(path, {"id": "int"}, splits=FRACTIONS | {"duplicates": choice})
+        for choice in ("spread", "together")
+    )
+    spread, together = ({*zip(r.columns["id"], r.splits, strict=True)} for r in (spread, together))
+    assert [row for row, _ in spread ^ together] == [0, 0]
+
+
 def write_repeats(path, rows):
     """Of 20 distinct rows, and some that occur once. Returns the path."""
     rng = random.Random(path.name)

@@ -18,6 +18,7 @@ from skewless.runtime.splitting import fold_hashes
 from skewless.schemas.settings import Splits
 from skewless.summaries.summary import Observed
 from skewless.summaries.targets import TargetByPeriod, with_halves
+from skewless.transforms.ops.keyed import target_encode
 from support import stored, write_csv
 
 ROWS = 600
@@ -232,6 +233,18 @@ def test_keys_that_soon_go_out_of_use_predict_no_better_in_train_than_later(run)
     assert roc_auc_score(np.ravel(found["y"]), np.ravel(found["c"])) < 0.6
     with pytest.raises(skewless.DataError, match=r"served values vary.*Remove the ops"):
         run(data, schema, {"c": ["target_encode", "z_score"], "y": []}, name="scaled", **BY_TIME)
+
+
+def test_many_keys_get_fewer_periods_and_still_no_later_row(run, monkeypatch):
+    """A key's label turns from 0 to 1 on day 32, so any later row would show."""
+    monkeypatch.setattr(target_encode, "_NUMBERS_FOR_PERIODS", 100 * 2 * 8)
+    days = np.repeat(np.arange(60), 100)
+    data = {"day": days, "c": np.arange(6000) % 100, "y": (days >= 32) * 1}
+    schema = {"day": "int", "c": "int", "y": "bool"}
+    output = run(data, schema, {"c": ["target_encode"], "y": []}, **BY_TIME)
+    encoded = np.ravel(stored(output)["c"])
+    assert days[np.flatnonzero(encoded)[0]] == 40  # periods of 8 days
+    assert np.unique(encoded).size == 3
 
 
 def test_periods_dont_depend_on_the_order_of_merging():
