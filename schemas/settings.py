@@ -38,7 +38,8 @@ def zone_named(name: str) -> ZoneInfo:
     """From the pinned tzdata, as `zoneinfo` alone prefers the machine's own files."""
     package = resources.files("tzdata")
     if name not in (names := (package / "zones").read_text().split()):
-        fix = suggestion(name, sorted(names), "Give an IANA name, such as America/Chicago.")
+        places = sorted(own for own in names if "/" in own)  # KST is no misspelling of MST
+        fix = suggestion(name, places, "Give an IANA name, such as America/Chicago, or UTC.")
         raise InvalidSetting(f"unknown timezone {quoted(name)}. {fix}", "timezone")
     with (package / "zoneinfo" / name).open("rb") as file:
         return ZoneInfo.from_file(file, name)

@@ -28,6 +28,7 @@ def are_epochs(text: pa.Array, epochs_only: bool) -> np.ndarray:
 
 def look_alike(numbers: np.ndarray) -> np.ndarray:
     """As LOOK_ALIKE, for numbers."""
+    numbers = numbers.astype(np.float64)  # the bounds don't fit in a float16
     spans = (1900, 2100), (20_000, 60_000), (19_000_000, 21_000_000)
     return np.any([(numbers >= low) & (numbers < high) for low, high in spans], 0)
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -25,12 +26,24 @@ _OUR_TIMES = 315_532_800, 4_102_444_800  # 1980 to 2100
 _TEN_YEARS = 10 * 365 * 86_400
 _TWO_DIGIT_YEAR = r"(?i)^([a-z]+\.?,? )?(\d\d?|[a-z]+)[a-z]*[-/., ]+\w+[-/., ]+\d\d($|[t ,])"
 _YEAR, _MONTH, _DAY = r"(19|20)\d\d", "(0[1-9]|1[0-2])", r"(0[1-9]|[12]\d|3[01])"
+_HOURS = r"(([01]\d|2[0-3])([0-5]\d){0,2})"
 _DATE_FORMS = (
-    rf"{_YEAR}{_MONTH}({_DAY}(([01]\d|2[0-3])([0-5]\d){{0,2}})?)?",
+    rf"{_YEAR}{_MONTH}({_DAY}{_HOURS}?)?",
     rf"[0-3]?\d[0-3]\d{_YEAR}",  # the day or the month first
     rf"\d\d{_MONTH}{_DAY}",
     rf"{_YEAR}[0-3]\d\d",  # a day of the year
 )
+_WEAK_DATE_FORMS = (
+    rf"\d\d{_MONTH}{_DAY}{_HOURS}",
+    rf"1\d\d{_MONTH}{_DAY}",  # the 1 stands for the century
+    rf"([0-3]?\d{_MONTH}|[01]?\d{_DAY})\d\d",
+    rf"{_YEAR}[0-5]\d",  # a week
+    rf"{_YEAR}{_MONTH}{_DAY}{_HOURS}\d{{3}}",
+)
+"""One epoch time can have such a form by chance, but not those of several days."""
+_SEVERAL_DAYS = 3
+_SHORT_DATE = r"^(?P<first>\d\d)[-/.](?:0[1-9]|1[0-2])[-/.](?P<last>\d\d)(?:$|[Tt ,])"
+_LEAST_DAYS = 7
 
 
 def check_times(batch: Batch, bundle: Bundle, settings: ReadSettings) -> Iterator[RowWarning]:
@@ -45,6 +58,8 @@ def check_times(batch: Batch, bundle: Bundle, settings: ReadSettings) -> Iterato
         if not source.epoch_unit_of(name):
             _check_digits(times)
             _check_unit(times)
+        if source.day_first is None:
+            _check_year_is_last(times)
         if source.latest_year is None:
             yield from _future_years(times)
 
@@ -110,8 +125,10 @@ def _check_digits(times: _Times) -> None:
     text = times.text_of(rows)
     if not (is_number := epochs.are_epochs(text, True)).any():
         return
-    digits = pa.array([f"{float(cell):.0f}" for cell in text.filter(is_number).tolist()])
-    matches = (pc.match_substring_regex(digits, f"^{form}$") for form in _DATE_FORMS)
+    digits = [str(round(Decimal(cell))) for cell in text.filter(is_number).tolist()]
+    has_days = len({cell[: 8 if len(cell) > 12 else 6] for cell in digits}) >= _SEVERAL_DAYS
+    forms = (*_DATE_FORMS, *_WEAK_DATE_FORMS * has_days)
+    matches = (pc.match_substring_regex(digits, f"^{form}$") for form in forms)
     shares = [to_bool_array(own).sum() / len(rows) for own in matches]
     if max(shares) == 1 and epochs.are_epochs(text, epochs_only).any():
         raise times.error(
@@ -127,6 +144,23 @@ def _check_digits(times: _Times) -> None:
                 "is among dates like 20250131, but is none from 1900 to 2099. If it stands for no "
                 "date, add it to source.missing_values. Otherwise write it as 1899-12-31.",
             )
+
+
+def _check_year_is_last(times: _Times) -> None:
+    """24-01-31 is read with the day first. Then a few days would recur over many years."""
+    rows = times.sampled()
+    if (fields := pc.extract_regex(times.text_of(rows), _SHORT_DATE)).null_count:
+        return
+    firsts, lasts = (np.unique(fields.field(n).cast(pa.int8())) for n in ("first", "last"))
+    # A 1 is far more often the first of a month than the year 2001.
+    may_be_years = firsts[0] > 1 and firsts[-1] <= time.gmtime().tm_year % 100 + 1
+    may_be_days = lasts[0] >= 1 and lasts[-1] <= 31
+    if may_be_years and may_be_days and len(lasts) >= max(2 * len(firsts), _LEAST_DAYS):
+        raise times.error(
+            rows[0],
+            "and the column's other dates seem to start with their year. Write the year with "
+            "four digits or, if it is last, set source.day_first.",
+        )
 
 
 def _check_unit(times: _Times) -> None:

@@ -99,6 +99,9 @@ def test_typed_numbers_are_dates_as_in_a_csv(tmp_path, kind):
 
 
 TODAY = 1_738_281_600
+DAYS = [date(2024, 6, 1) + timedelta(n) for n in range(200)]
+DIGIT_FORMS = ["%y%m%d07", "%y%m%d1230", "%m%d%y", "%G%V", "1%y%m%d", "%Y%m%d123000123"]
+YEAR_FIRST_FORMS = ["%y-%m-%d", "%y/%m/%d 08:30", "%y.%m.%d"]
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
@@ -116,6 +119,8 @@ TODAY = 1_738_281_600
         ([20250131, 20250201, 99991231], 3, "missing_values"),
         ([20250131, 0, 20250201], 2, "missing_values"),
         (["4/23/85", "7/16/68", "30 Nov 67"], 2, "latest_year"),
+        *[([int(f"{day:{form}}") for day in DAYS], 1, "epoch_unit") for form in DIGIT_FORMS],
+        *[([f"{day:{form}}" for day in DAYS], 1, "day_first") for form in YEAR_FIRST_FORMS],
     ],
 )
 def test_times_that_their_column_shows_to_be_misread(tmp_path, suffix, cells, row, setting):
@@ -124,7 +129,21 @@ def test_times_that_their_column_shows_to_be_misread(tmp_path, suffix, cells, ro
         read(tmp_path, cells, suffix)
 
 
+def test_clean_dates_with_two_digit_years_pass(tmp_path):
+    assert years(read(tmp_path, [f"{day:%d/%m/%y}" for day in DAYS])) == [2024] * len(DAYS)
+    for day, source in [("01", {}), ("31", {}), ("15", {"day_first": True})]:
+        cells = [f"{day}.12.{year:02}" for year in range(1, 25)]
+        assert years(read(tmp_path, cells, **source)) == list(range(2001, 2025))
+
+
+def test_an_abbreviation_is_not_taken_for_a_misspelt_zone(tmp_path):
+    with pytest.raises(skewless.JobError, match="Give an IANA name"):
+        read(tmp_path, LOCAL, timezone="KST")
+
+
 def test_clean_times_near_those_pass(tmp_path):
+    one_minute = list(range(1_701_011_200, 1_701_011_260))  # or 2017-01-01 12:00 to 12:59
+    assert read(tmp_path, one_minute).columns["t"] == one_minute
     births = np.random.default_rng(0).integers(-(10**9), 10**9, 5000)
     assert read(tmp_path, births * 1000).columns["t"] == births.tolist()
     assert years(read(tmp_path, ["4/23/85", "7/16/68"], latest_year=2026)) == [1985, 1968]
