@@ -100,15 +100,21 @@ def test_a_key_matches_whichever_side_lost_its_leading_zeros(run, tmp_path):
         "floats": [0.0, 1.0, 1001.0],
         "bare": ["0", "1", "1001", "A"],
         "padded": ["000", "001", "01001", "0A"],
+        "pandas": ["0.0", "1.0", "1001.0"],
+        "codes": ["1", "1.5", "1001"],
         "both": ["00", "1", "01", "01001", "001001"],
     }
-    texts = ["0", "00", "1", "01", "001", "1001", "01001", "A", "0A", "10", "-01"]
+    texts = ["0", "00", "1", "01", "001", "1001", "01001", "A", "0A", "10", "-01", "1001.0"]
     numbers = [0, 1, 1001, 10]
 
     def row_of(key, table):
-        keys = [str(each).removesuffix(".0") for each in table]
-        same = [k for k in keys if k.isdigit() and key.isdigit() and int(k) == int(key)]
-        return keys.index(key) if key in keys else keys.index(same[0]) if len(same) == 1 else -1
+        def digits(text):
+            return text if "1.5" in table else text.removesuffix(".0")
+
+        keys = [each if isinstance(each, str) else str(int(each)) for each in table]
+        numbers = [int(digits(k)) if digits(k).isdigit() else k for k in (*keys, key)]
+        same = [row for row, number in enumerate(numbers[:-1]) if number == numbers[-1]]
+        return keys.index(key) if key in keys else same[0] if len(same) == 1 else -1
 
     lookups, expected = {}, {}
     for name, keys in tables.items():
@@ -130,6 +136,19 @@ def test_a_key_matches_whichever_side_lost_its_leading_zeros(run, tmp_path):
     output.export(None, tmp_path / "export")
     served = serve(tmp_path / "export", **rows)
     assert {name: served[name].tolist() for name in expected} == expected
+
+
+def test_each_part_of_a_joined_key_may_have_lost_its_zeros(run, tmp_path):
+    keys = ["06_037", "36_101", "10_00", "6_370"]
+    table = write_csv(tmp_path / "t.csv", {"k": keys, "v": range(4)})
+    lookups = {"t": {"path": table, "key": "k", "from": "both", "schema": {"v": "int"}}}
+    features = {
+        "both": {"expr": 'a + "_" + b'},
+        "v": {"from": "t.v", "ops": [{"fill_missing": -1}]},
+    }
+    data = {"a": ["6", "036", "10", "06", "1", "63"], "b": ["37", "101", "0", "370", "0", "7"]}
+    output = run(data, {"a": "string", "b": "string"}, features, lookups=lookups)
+    assert stored(output)["v"] == [[0], [1], [2], [3], [-1], [-1]]
 
 
 def test_a_request_sends_only_the_key(output, tmp_path):

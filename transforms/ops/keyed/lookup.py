@@ -20,10 +20,13 @@ from ..common.key_table import KEY, KeyTableOp, column_of, gathered, read_table,
 from ..common.token_ids import exact_ids, token_ids
 
 _AMBIGUOUS, _NOT_PADDED = -1, -2
+_NUMBERS = "[0-9]+([-/_|: ][0-9]+)*"
+"""One, or several that an expr has joined into a key."""
+_PADDING, _UNPADDED = r"\.0$|(^|[^0-9])0+", r"\1"
 
 
 def lookup_rows(keys: Values, fitted: Fitted) -> Tensor:
-    """As `key_rows`. A key of digits that the table lacks may match with other leading zeros."""
+    """As `key_rows`. A whole number that the table lacks may match as it is spelled there."""
     ids, tokens = token_ids(keys, fitted)
     digits = fitted.once("digit keys", lambda: _DigitKeys.of(column_of(read_table(fitted), KEY)))
     # An int has no zeros to take off, so it can only match a key that has some.
@@ -35,34 +38,41 @@ def lookup_rows(keys: Values, fitted: Fitted) -> Tensor:
 
 @dataclass(frozen=True)
 class _DigitKeys:
+    pattern: str
     has_any: bool
     has_padded: bool
     unpadded: pa.Array
-    """The keys that start with 0, without their leading zeros."""
+    """The keys with leading zeros or a final .0, without those."""
     ids: np.ndarray
     """Of those keys. Where the table has the same number twice, neither is meant."""
 
     @classmethod
     def of(cls, keys: pa.Array) -> "_DigitKeys":
         text = keys.view(pa.large_string())
-        is_digits = pc.ascii_is_decimal(text)
-        ids = np.flatnonzero(to_bool_array(pc.and_(is_digits, pc.starts_with(text, "0"))))
-        unpadded = pc.ascii_ltrim(text.take(ids), "0").dictionary_encode()
+        # A gap in a column makes pandas write 1001 as 1001.0. But beside 250.1, 250.0 is a code.
+        has_codes = pc.any(pc.match_substring_regex(text, r"^[0-9]+\.[0-9]*[1-9]")).as_py()
+        pattern = _NUMBERS if has_codes else rf"{_NUMBERS}(\.0)?"
+        is_digits = pc.match_substring_regex(text, f"^{pattern}$")
+        is_padded = pc.and_(is_digits, pc.match_substring_regex(text, _PADDING))
+        ids = np.flatnonzero(to_bool_array(is_padded))
+        unpadded = pc.replace_substring_regex(
+            text.take(ids), _PADDING, _UNPADDED
+        ).dictionary_encode()
         numbers, owners = unpadded.dictionary, unpadded.indices.to_numpy()
         uses = np.bincount(owners, minlength=len(numbers))
         uses[pc.index_in(text.filter(is_digits), numbers).drop_null().to_numpy()] += 1
         own = np.full(len(numbers), _AMBIGUOUS, np.int64)
         own[owners] = np.where(uses[owners] == 1, ids, _AMBIGUOUS)
         has_padded = text.take(ids[:2]).tolist() not in ([], ["0"])
-        return cls(pc.any(is_digits).as_py(), has_padded, numbers, own)
+        return cls(pattern, pc.any(is_digits).as_py(), has_padded, numbers, own)
 
     def ids_of(self, tokens: Tensor, fitted: Fitted) -> Tensor:
-        numbers = tf.strings.regex_replace(tokens, "^0+", "")
+        numbers = tf.strings.regex_replace(tokens, _PADDING, _UNPADDED)
         ids = exact_ids(numbers, fitted)
         if len(self.ids):
             padded = fitted.table("padded keys", self._initializer, _NOT_PADDED).lookup(numbers)
             ids = tf.where(padded == _NOT_PADDED, ids, padded)
-        return tf.where(tf.strings.regex_full_match(tokens, "[0-9]+"), ids, np.int64(-1))
+        return tf.where(tf.strings.regex_full_match(tokens, self.pattern), ids, np.int64(-1))
 
     def _initializer(self) -> Any:
         return tf.lookup.KeyValueTensorInitializer(to_tensor(self.unpadded), self.ids)
