@@ -11,7 +11,7 @@ from typing import ClassVar
 
 from PIL import Image
 
-from ..schemas.errors import DataError, quoted
+from ..schemas.errors import DataError, listed, quoted
 from ..schemas.job import ReadSettings
 from ..schemas.settings import TRAIN, is_split_name
 from ..storage.location import Location
@@ -22,9 +22,11 @@ _IMAGES_PER_PART = 256
 _NOT_PICTURES = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "PDF")
 """Among the formats that Pillow knows."""
 _SPLIT_WORD = re.compile(
-    r"(?<![a-z])(train|test|val|eval|dev|holdout|pred)(ing|id|idation|uation)?"
+    r"(?<![a-z])(train|trn|test|tst|val|eval|dev|holdout|pred|fold(?=[ _-]?\d))"
+    r"(ing|id|idation|uation)?"
     r"[ _-]?(set|data|images)?\d*(?![a-z])"
 )
+_SPLIT_NAMES = {"trn": TRAIN, "tst": "test", "val": "validation"}
 _NO_CLASS = "the image is beside the class folders, so it has no label; move it into one"
 
 _Paths = dict[str, tuple[str, ...]]
@@ -64,6 +66,8 @@ class Images(SourceFile):
     class_depth: int | None = None
     """How many folders lie above the classes'. None if the source folder is itself the class."""
     split_folders: SplitFolders | None = None
+    inner_folders: tuple[str, ...] = ()
+    """Those that every class has, so that they may be the real classes."""
 
     def class_of(self, member: str) -> str | None:
         if (label := dict(partition_of(member)).get("label")) is not None:
@@ -112,6 +116,13 @@ class ImageFolder(Format):
                 )
             if doubt := found.doubt or (is_labelled and found.label_doubt):
                 raise found.error(file.location, settings, f"but {doubt}")
+        if isinstance(file, Images) and file.inner_folders and "label" in settings.schema:
+            warning = (
+                f"{file.location}: every class folder holds the same folders, "
+                f"{listed(file.inner_folders)}. If those are the classes, list the outer ones in "
+                'source.path or splits.files. If not, start the outer names with "label=".'
+            )
+            planner.warnings += [] if settings.fitted else [warning]
         yield Part(file, file.location, 0, planner.range_bytes)
 
     def read(self, part: Part, settings: ReadSettings) -> Iterator[Rows]:
@@ -133,6 +144,9 @@ class ImageFolder(Format):
         """If all images are in one folder, its name is no label. Nor is a split's."""
         is_flat = not any("/" in name for file in files for name in file.members)
         is_unlabelled = is_flat and len({file.location for file in files}) == 1
+        folders = {_folders(name) for file in files for name in file.members}
+        lone = folders.pop()[-1:] if len(folders) == 1 else ()  # as in seg_pred/seg_pred
+        is_unlabelled |= bool(_split_words(lone).keys() - planner.settings.classes)
         is_unlabelled |= any(not found.has_classes for _, found in split_folders(files))
         return planner.settings, ("image", "path") if is_unlabelled else self.columns
 
@@ -184,14 +198,19 @@ def _class_depth(paths: _Paths, depth: int, classes: Collection[str] = ()) -> in
 
 def _is_one_flat_split(groups: dict[str, _Paths], depth: int) -> bool:
     """As the glob */test/*.png finds in a class."""
-    names = [name for name in groups if _SPLIT_WORD.fullmatch(name.lower())]
+    names = [name for name in groups if _SPLIT_WORD.fullmatch(_words(name))]
     return len(groups) == len(names) == 1 and set(_below(groups[names[0]], depth + 1)) == {""}
+
+
+def _words(name: str) -> str:
+    """CatsTrain gives "cats train"."""
+    return re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()
 
 
 def _split_words(names: Iterable[str]) -> dict[str, str]:
     """The split that each name suggests, if it does."""
-    matches = {name: _SPLIT_WORD.search(name.lower()) for name in names if "=" not in name}
-    return {name: {"val": "validation"}.get(m[1], m[1]) for name, m in matches.items() if m}
+    matches = {name: _SPLIT_WORD.search(_words(name)) for name in names if "=" not in name}
+    return {name: _SPLIT_NAMES.get(m[1], m[1]) for name, m in matches.items() if m}
 
 
 def _are_splits(groups: dict[str, _Paths], depth: int) -> bool:
@@ -199,7 +218,7 @@ def _are_splits(groups: dict[str, _Paths], depth: int) -> bool:
     names = groups.keys() - {""}
     if len(names) < 2 or not (words := _split_words(names)):
         return False
-    rests = {name: _SPLIT_WORD.sub("", name.lower()) for name in words}
+    rests = {name: _SPLIT_WORD.sub("", _words(name)) for name in words}
     is_plain = len(set(words.values())) > 1 and (
         len(set(rests.values())) == 1 or any(not rests[n] and words[n] != TRAIN for n in words)
     )
@@ -217,7 +236,14 @@ def _by_split(images: Images, classes: Collection[str]) -> list[Images]:
     for split_depth in (depth, depth + 1):  # train/cat/a.png, or cat/train/a.png
         if _are_splits(groups := _below(paths, split_depth), split_depth):
             return _splits(images, groups, split_depth, None if split_depth == depth else depth)
-    return [replace(images, class_depth=depth)]
+    return [replace(images, class_depth=depth, inner_folders=_inner_folders(paths, depth))]
+
+
+def _inner_folders(paths: _Paths, depth: int) -> tuple[str, ...]:
+    classes = {name: own for name, own in _below(paths, depth).items() if name}
+    inner, *others = [tuple(_below(own, depth + 1)) for own in classes.values()] or [()]
+    is_shared = others and all(own == inner for own in others) and inner[1:] and all(inner)
+    return inner if is_shared and not any("=" in name for name in classes) else ()
 
 
 def _splits(
@@ -229,10 +255,12 @@ def _splits(
         return _class_depth(groups[name], depth + 1, known) if class_depth is None else class_depth
 
     words = _split_words(groups)
-    main = max(words, key=lambda name: (words[name] == TRAIN, len(groups[name])))
+    main = max(
+        filter(None, groups), key=lambda n: (words.get(n) == TRAIN, len(groups[n]), n not in words)
+    )
     classes = _below(groups[main], depth_in(main)).keys() - {"", main}
     doubt = label_doubt = None
-    if words[main] != TRAIN or set(words.values()) == {TRAIN}:
+    if words.get(main) != TRAIN or set(words.values()) == {TRAIN}:
         doubt = "they are not one train split and others"
         words[main] = TRAIN
     files: dict[str, list[str]] = defaultdict(list, {TRAIN: []})

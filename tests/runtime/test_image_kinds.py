@@ -248,6 +248,8 @@ def read_as_advised(error):
         (pets("training_set/{}/day1", "eval2017/{}"), "train eval"),
         (pets("year=1/train/{}", "year=2/dev/{}"), "train dev"),
         (pets("x/{}/train", "x/{}/val"), "train validation"),
+        (pets("TrainingSamples/{}", "PetsTest/{}"), "train test"),
+        (pets("trn/{}", "tst/{}"), "train test"),
     ],
 )
 def test_folders_of_splits_are_the_splits_and_are_never_pooled(tmp_path, names, splits):
@@ -265,6 +267,8 @@ def test_folders_of_splits_are_the_splits_and_are_never_pooled(tmp_path, names, 
         (pets("train/{}") + " test/unknown/a.png", "train"),
         (pets("train/{}", "test/{}") + " cover.png samples/a.png", "train test"),
         (pets("train/{}", "final/{}"), "train final"),
+        (pets("learn/{}", "test/{}"), "train test"),
+        (pets("fold1/{}", "fold2/{}"), "train fold"),
         (pets("{}/train", "{}/test", "{}/more"), "train test more"),
         (pets("test/{}", "val/{}"), "train validation"),
         (pets("train/{}") + " unlabelled/a.png", "train"),
@@ -276,6 +280,12 @@ def test_unclear_splits_stop_with_the_setting_to_write(tmp_path, names, splits):
     assert classes_by_split(read_as_advised(error)) == both_in(splits)
 
 
+def test_folders_that_all_hold_the_same_folders_may_be_no_classes(tmp_path):
+    [warning] = read_labels(tmp_path / "a", pets("treino/{}", "teste/{}")).warnings
+    assert 'holds the same folders, "cat", "dog"' in warning
+    assert read_labels(tmp_path / "b", pets("label={}/day1", "label={}/day2")).warnings == []
+
+
 def test_splits_with_no_classes_have_no_label(tmp_path):
     with pytest.raises(skewless.DataError, match="hold no class folders"):
         read_labels(tmp_path, "train/a.png test/a.png")
@@ -284,6 +294,7 @@ def test_splits_with_no_classes_have_no_label(tmp_path):
 
 def test_init_names_the_labelled_splits_and_apply_takes_one_class(tmp_path, monkeypatch):
     names = pets("data/x/train/{}", "data/x/val/{}") + " data/x/test/a.png new/x/dog/day1/a.png"
+    names += " seg_pred/seg_pred/a.png"
     write_files(tmp_path, dict.fromkeys(names.split(), DECODED["padded.bmp"]))
     monkeypatch.chdir(tmp_path)
     assert main(["init", "data", "-o", "jobs/job.yaml"]) == 0
@@ -291,3 +302,4 @@ def test_init_names_the_labelled_splits_and_apply_takes_one_class(tmp_path, monk
     assert output.splits == {"train": 2, "validation": 2}
     assert sorted(classes := output.vocabulary("label")) == ["cat", "dog"]
     assert scalars(output.apply("new", "applied"), "label") == [classes.index("dog")]
+    assert list(output.apply("seg_pred", "unlabelled").manifest.features) == ["image"]
