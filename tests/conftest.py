@@ -52,13 +52,13 @@ def trips_output(tmp_path_factory):
 def run(tmp_path):
     """Runs features on columns given from Python."""
 
-    def run_features(data, schema, features, output=None, name="out", **more):
+    def run_features(data, schema, features, output=None, name="out", extend=None, **more):
         job = {
             "schema": schema,
             "features": features,
             "output": {"path": str(tmp_path / name), **(output or {})},
         }
-        return skewless.run(job | more, data=data)
+        return skewless.run(job | more, data=data, extend=extend)
 
     return run_features
 

@@ -23,8 +23,8 @@ other_reads: dict[str, Read] = {}
 
 def note_read(manifest: Manifest, split: str | None = None) -> None:
     own = reads if split == TRAIN and not manifest.applied else other_reads
-    if manifest.fit_id not in own:
-        own[manifest.fit_id] = Read(time.time(), _names(manifest))
+    since, names = own.get(manifest.fit_id, Read(time.time(), frozenset()))
+    own[manifest.fit_id] = Read(since, names | _names(manifest))  # jobs may differ in the label
 
 
 def fits_read(manifest: Manifest, before: float = math.inf, only_train: bool = False) -> list[str]:

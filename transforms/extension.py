@@ -1,6 +1,5 @@
 """For --extend: what an earlier output fitted, and which of its ids a new fit has moved."""
 
-import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self
@@ -9,11 +8,12 @@ import numpy as np
 
 from ..schemas.errors import JobError, argument, brief, listed, quoted
 from ..schemas.graph import Fitting, Step
-from ..schemas.manifest import ASSETS, FeatureSpec, FittedOp
+from ..schemas.manifest import ASSETS, ColumnSpec, FeatureSpec, FittedOp
 from ..storage.location import Location
 from ..storage.outputs import OutputFiles
 from .fitted import Fitted
 from .ops.common import DecodedAsIs
+from .ops.common.key_table import KEY, read_table
 from .ops.common.token_ids import FORM_VALUES
 from .ops.registry import first_id, id_source, restore
 
@@ -35,6 +35,7 @@ class EarlierFit:
     """Its own fit_id and those that it built on, as in `Manifest.earlier_fits`."""
     labels: tuple[str, ...]
     weight: str | None
+    zones: dict[str, str]
 
     @classmethod
     def of(cls, files: OutputFiles) -> Self:
@@ -45,7 +46,8 @@ class EarlierFit:
                 "Extend the output that was applied."
             )
         fits = manifest.earlier_fits | {manifest.fit_id: ()}
-        return cls(manifest.features, files.root / ASSETS, fits, manifest.label, manifest.weight)
+        assets, zones = files.root / ASSETS, _zones(manifest.columns)
+        return cls(manifest.features, assets, fits, manifest.label, manifest.weight, zones)
 
     def fits_of(self, feature: str, steps: list[Step]) -> dict[str, Fitted]:
         """By step key. The uses of each op are paired off from the last."""
@@ -84,10 +86,15 @@ class MovedIds:
 
 
 def compare_ids(
-    earlier: EarlierFit, features: Mapping[str, FeatureSpec], made_by_ops: Collection[str]
+    earlier: EarlierFit,
+    features: Mapping[str, FeatureSpec],
+    made_by_ops: Collection[str],
+    columns: Mapping[str, ColumnSpec],
+    assets: Location,
 ) -> MovedIds:
     """The features that are not `made_by_ops` come from the preprocessing_fn."""
-    moved, comparison = MovedIds(), _Comparison(earlier, features, made_by_ops)
+    rezoned = {name for name, _ in _zones(columns).items() - earlier.zones.items()}
+    moved, comparison = MovedIds(), _Comparison(earlier, features, made_by_ops, rezoned, assets)
     not_kept = features.keys() - earlier.features.keys()
     unknown: list[str] = []
     for name, spec in (item for item in features.items() if item[0] in earlier.features):
@@ -112,6 +119,10 @@ def compare_ids(
     for fit_id, before in earlier.fits.items():
         moved.earlier_fits[fit_id] = tuple(sorted({*before, *not_kept}))
     return moved
+
+
+def _zones(columns: Mapping[str, ColumnSpec]) -> dict[str, str]:
+    return {name: column.spelling.timezone or "UTC" for name, column in columns.items()}
 
 
 def _id_ranges(name: str, before: FeatureSpec, spec: FeatureSpec) -> dict[str, Any] | None:
@@ -148,8 +159,16 @@ class _Comparison:
     """Goes through each feature's ops, which include those of the features that it is made from."""
 
     def __init__(
-        self, earlier: EarlierFit, features: Mapping[str, FeatureSpec], made_by_ops: Collection[str]
+        self,
+        earlier: EarlierFit,
+        features: Mapping[str, FeatureSpec],
+        made_by_ops: Collection[str],
+        rezoned: set[str],
+        assets: Location,
     ) -> None:
+        """The `rezoned` columns have another source.timezone now."""
+        self._rezoned = rezoned
+        self._assets = assets
         self._earlier = earlier
         self._features = features
         self._made_by_ops = made_by_ops
@@ -173,6 +192,8 @@ class _Comparison:
                 return [_NEW_RECIPE]
             text = "makes its tokens in another way now, so a raw value may give another id."
             return [_Change("meaning", text)]
+        if self._rezoned.intersection(spec.columns) and any(restore(o).zone() for o in spec.ops):
+            return [_Change("meaning", "reads its times in another zone now.")]
         pairs = zip(_without_pad(before), _without_pad(spec), strict=True)
         return [change for was, now in pairs if (change := self._of_op(was, now, spec))]
 
@@ -199,7 +220,7 @@ class _Comparison:
             return None  # neither changes what a given value means
         elif op.makes_ids == "buckets":  # the boundaries of each key are in a file
             change = _NEW_IDS if "table" in now.fitted or _values(was) != _values(now) else None
-        elif moves := _moves(was, now, self._earlier.assets):
+        elif moves := _moves(was, now, (self._earlier.assets, self._assets)):
             text = f"has a refitted {now.op}, {moves}."
             change = _Change("bounds" if isinstance(op, DecodedAsIs) else "scale", text)
             if any(map(self._makes_ids, [now, *self._downstream(now, spec)])):
@@ -280,21 +301,22 @@ def _listed_ids(spec: FeatureSpec) -> object:
     return meanings and (meanings, spec.cardinality)
 
 
-def _moves(was: FittedOp, now: FittedOp, assets: Location) -> str | None:
-    """How far a refitted op's results have moved, if they have."""
+def _moves(was: FittedOp, now: FittedOp, assets: tuple[Location, Location]) -> str | None:
+    """How far a refitted op's results have moved, if they have. `assets` has those of each."""
     old, new = _values(was), _values(now)
-    if old == new:
+    if old == new and not now.fitted.get("keys"):
         return None
     if pairs := _results_then_and_now(was, now, assets):
         distance = max(abs(after - before) for before, after in pairs)
         shown = " and ".join(f"{before:.3g} is now {after:.3g}" for before, after in pairs)
-        return f"which moved by {distance:.3g}: {shown}" if distance > _ROUNDING else None
+        where = " for one of its keys" * bool(was.fitted.get("keys"))
+        return f"which moved by {distance:.3g}{where}: {shown}" if distance > _ROUNDING else None
     changed = (key for key in new if key in old and old[key] != new[key])
     return ", ".join(f"whose {k} moved from {brief(old[k])} to {brief(new[k])}" for k in changed)
 
 
 def _results_then_and_now(
-    was: FittedOp, now: FittedOp, assets: Location
+    was: FittedOp, now: FittedOp, assets: tuple[Location, Location]
 ) -> list[tuple[float, float]] | None:
     """For a scale: what a raw value gave and what it gives, at a few places in its range."""
     op = restore(now)
@@ -302,17 +324,24 @@ def _results_then_and_now(
         return None
     if "points" in now.fitted:  # ranks, of which the manifest has the ends and the middle
         ranks = np.linspace(0, 1, 1001)
-        raw = op.invert(ranks, Fitted(was.fitted, assets))
+        raw = op.invert(ranks, Fitted(was.fitted, assets[0]))
         places = {"min": 0.0, "median": 0.5, "max": 1.0}
         return [
             (float(np.interp(now.fitted[key], raw, ranks)), rank)
             for key, rank in places.items()
             if now.fitted[key] != was.fitted[key]
         ]
-    ends = np.array([0.0, 1.0])
+    ends, fits = np.array([0.0, 1.0]), [_values(was), _values(now)]
+    if op.key_column() and was.fitted.get("keys"):
+        keys = read_table(Fitted(was.fitted, assets[0]))[KEY].to_numpy()[:, None]
+        fits = [own.fitted | {"row_keys": keys, "keys_have_forms": False} for own in (was, now)]
     try:
-        old, new = (op.invert(ends, Fitted(_values(own), assets)) for own in (was, now))
+        old, new = (op.invert(ends, Fitted(*own)) for own in zip(fits, assets, strict=True))
     except JobError:
         return None
-    results = (old - new[0]) / ((new[1] - new[0]) or math.inf)
+    old, new = old.reshape(-1, 2), new.reshape(-1, 2)
+    results = (old - new[:, :1]) / np.where(np.diff(new), np.diff(new), np.inf)
+    # A key with one value gave only 0.
+    results[:, 1] = np.where(old[:, 0] == old[:, 1], results[:, 0] + 1, results[:, 1])
+    results = results[abs(results - ends).max(1).argmax()]
     return list(zip(ends.tolist(), results.tolist(), strict=True))

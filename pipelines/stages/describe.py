@@ -14,7 +14,15 @@ from ...reports.statistics import SplitStatistics
 from ...reports.warnings import find_warnings
 from ...runtime.ledger import Ledger
 from ...schemas.errors import OutputError
-from ...schemas.manifest import FORMAT_VERSION, REPORT, STATISTICS, Manifest, RowCounts, Split
+from ...schemas.manifest import (
+    ASSETS,
+    FORMAT_VERSION,
+    REPORT,
+    STATISTICS,
+    Manifest,
+    RowCounts,
+    Split,
+)
 from ...schemas.settings import DriftThresholds, OutputSettings
 from ...schemas.version import VERSION
 from ...storage.location import Location
@@ -43,7 +51,8 @@ class CompareIds(Stage[MovedIds]):
     made_by_ops: list[str]
 
     def make(self, scratch: str) -> MovedIds:
-        return compare_ids(self.earlier.load(), self.graph.load().features, self.made_by_ops)
+        earlier, graph, assets = self.earlier.load(), self.graph.load(), self.work.output / ASSETS
+        return compare_ids(earlier, graph.features, self.made_by_ops, graph.columns, assets)
 
 
 @dataclass(kw_only=True)

@@ -149,6 +149,15 @@ def test_the_data_of_another_task_says_nothing_of_a_model(fits, exported, run):
     assert exported(fits[0], own_model()) == []
 
 
+def test_two_jobs_that_differ_only_in_their_label_are_both_noted_as_read(run):
+    job = {"x": [1, 2], "y": [3, 4]}, {"x": "float", "y": "float"}, {"x": [], "y": []}
+    first, second = (run(*job, name=label, label=label) for label in "xy")
+    assert first.fit_id == second.fit_id
+    first.to_arrow()
+    second.to_arrow()
+    assert second.fit_id in reads.fits_read(second.manifest, only_train=True)
+
+
 def test_save_model_stamps_the_fit_that_was_read(fits, exported, tmp_path):
     first, other, _ = fits
     first.to_arrow()

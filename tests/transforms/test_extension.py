@@ -8,6 +8,7 @@ import skewless
 OLD = {"w": list("aaabbc"), "same": list("ppqqqq"), "x": [1, 2, 3, 4, 5, 9], "y": list("nnnnyy")}
 NEW = {"w": list("ddabbc"), "same": list("pppppq"), "x": [4, 6, 8, 9, 20, 30], "y": list("yyyymn")}
 SCHEMA = {"w": "string", "same": "string", "x": "float", "y": "string", "none": "optional float"}
+SEOUL = "Asia/Seoul"
 KEPT = {
     "ids": {"from": "w", "ops": ["vocabulary"]},
     "same_hot": {"from": "same", "ops": ["vocabulary", "one_hot"]},
@@ -76,6 +77,23 @@ def test_a_scale_says_how_far_it_moved(extended, name, origin, unit):
 def test_every_refitted_number_is_told_of(extended):
     names = ("robust", "rank", "clipped", "twice", "counted", "by_bucket", "was_empty")
     assert [name for name in names if " moved " not in said(extended, name)] == []
+
+
+def test_a_scale_by_key_says_how_far_a_key_moved(run):
+    """The keys swap their values, so the scale of both together stays."""
+    job = {"k": "string", "x": "float"}, {"x": [{"z_score": {"per": "k"}}]}
+    old = run({"k": list("aabb"), "x": [1, 3, 10, 14]}, *job)
+    new = run({"k": list("bbaa"), "x": [1, 3, 10, 14]}, *job, name="new", extend=old)
+    assert said(new, "x").endswith("moved by 11 for one of its keys: 0 is now 10 and 1 is now 12.")
+
+
+def test_hours_that_another_zone_has_moved_are_not_kept(run):
+    features = {"hour": {"from": "t", "ops": [{"date_part": {"part": "hour", "timezone": SEOUL}}]}}
+    job = {"t": ["2025-01-01 08:00", "2025-01-01 09:00"]}, {"t": "timestamp"}, features
+    old = run(*job, source={"timezone": "UTC"})
+    for name, zone, not_kept in [("same", "UTC", ()), ("moved", SEOUL, ("hour",))]:
+        new = run(*job, name=name, source={"timezone": zone}, extend=old)
+        assert new.manifest.earlier_fits == {old.fit_id: not_kept}
 
 
 def test_a_function_keeps_only_the_ids_that_can_be_compared(tmp_path):
