@@ -103,7 +103,7 @@ class Featurizer:
     def __init__(self, graph: FittedGraph, checks_labels: bool = True) -> None:
         self.graph = graph
         self._label_checks = [
-            LabelCheck(name, spec.columns, graph.schema, states, _is_a_cell(spec))
+            LabelCheck(name, spec.columns, list(map(restore, spec.ops)), graph.schema, states)
             for name, states in (graph.label_checks if checks_labels else {}).items()
             if (spec := graph.features.get(name))
         ]
@@ -211,7 +211,3 @@ def _check_row_count(name: str, spec: FeatureSpec, tensor: Tensor, rows: int) ->
             f"Feature {quoted(name)} has {tensor.shape[0]} rows for {rows} rows of input. "
             f"Make the {maker} keep a row per row."
         )
-
-
-def _is_a_cell(spec: FeatureSpec) -> bool:
-    return not any(restore(op).replaces_values for op in spec.ops)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..schemas.errors import DataError, counted, json_string, printable, quoted
 from ..sources.base import RowWarning
@@ -43,6 +43,12 @@ class Reject:
         ).encode(errors="backslashreplace")
 
 
+class RowPlace(NamedTuple):
+    split: str | None
+    time: int
+    """0 unless the job splits by time."""
+
+
 @dataclass
 class Ledger:
     """Counts are by split; None is for rows that never got one."""
@@ -62,9 +68,9 @@ class Ledger:
     where_values: set[tuple[str, str]] = field(default_factory=set)
     """Of the texts that `where` may have meant, those that a column has, after its name."""
     runs: Counter[str | None] = field(default_factory=Counter)
-    """How many stretches of consecutive rows each split has, if their values divide them."""
-    end_splits: tuple[str | None, ...] = ()
-    """Those of the first and of the last row."""
+    """How many stretches each split has, of rows that are consecutive and in order of time."""
+    ends: tuple[RowPlace, ...] = ()
+    """Of the first and of the last row."""
 
     def __getstate__(self) -> dict[str, Any]:
         """Rejects wait in the workspace for Write, and pickle is quicker with a list per field."""
@@ -93,12 +99,12 @@ class Ledger:
         if not self.keeps_all:
             self.rejects = self.first_rejects()
 
-    def add_runs(self, runs: Counter[str | None], ends: tuple[str | None, ...]) -> None:
+    def add_runs(self, runs: Counter[str | None], ends: tuple[RowPlace, ...]) -> None:
         """Of the rows that come next."""
         self.runs += runs
-        if ends:
-            self.runs[ends[0]] -= self.end_splits[-1:] == ends[:1]
-            self.end_splits = (self.end_splits or ends)[0], ends[-1]
+        for last, first in zip(self.ends[-1:], ends, strict=False):
+            self.runs[first.split] -= last.split == first.split and last.time <= first.time
+        self.ends = (*(self.ends or ends)[:1], *(ends or self.ends)[-1:])
 
     def first_rejects(self) -> list[Reject]:
         return heapq.nsmallest(SHOWN_REJECTS, self.rejects, key=attrgetter("file", "line"))
@@ -109,7 +115,7 @@ class Ledger:
         self.filtered += other.filtered
         self.reasons += other.reasons
         self.checksums.update(other.checksums)
-        self.add_runs(other.runs, other.end_splits)
+        self.add_runs(other.runs, other.ends)
         self.where_values |= other.where_values
         self.warn(other.row_warnings.values())
         self.rejects += other.rejects

@@ -28,7 +28,7 @@ from .batch import Batch
 from .checks.rows import row_warnings, where_values
 from .checks.times import check_times
 from .images import are_paths, with_images
-from .ledger import BAD_KEY, WRONG_COLUMN, WRONG_TYPE, Ledger, Reject
+from .ledger import BAD_KEY, WRONG_COLUMN, WRONG_TYPE, Ledger, Reject, RowPlace
 from .splitting import assign, fold_hashes
 from .typed_rows import Fault, typed_columns
 
@@ -170,15 +170,19 @@ def _by_split(batch: Batch, settings: RowSettings, ledger: Ledger) -> Iterator[B
         return
     splits, hashes = settings.splits, None
     if settings.has_folds and batch.split in (None, TRAIN):
-        hashes = fold_hashes(splits, batch.columns, settings.fold_blind, batch.bounds)
+        hashes = fold_hashes(
+            splits, batch.columns, settings.fold_blind, batch.bounds, settings.copies
+        )
     if batch.split is not None:
         yield replace(batch, fold_hashes=hashes)
         return
     names, codes = assign(settings, batch.columns, batch.bounds)
     if len(names) > MAX_SPLITS + 1:
         raise too_many_splits(settings)
-    runs = np.bincount(codes[np.diff(codes, prepend=-1) != 0])
-    ends = names[codes[0]], names[codes[-1]]
+    times = batch.columns[splits.time.column].to_numpy() if splits.time else np.zeros_like(codes)
+    starts_run = (np.diff(codes, prepend=-1) != 0) | (np.diff(times, prepend=times[0]) < 0)
+    runs = np.bincount(codes[starts_run])
+    ends = tuple(RowPlace(names[codes[row]], int(times[row])) for row in (0, -1))
     ledger.add_runs(Counter(dict(zip(names, runs.tolist(), strict=False))), ends)
     for code in np.flatnonzero(runs).tolist():
         own = hashes if names[code] == TRAIN else None

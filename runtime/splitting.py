@@ -1,13 +1,14 @@
 """Which split and fold each row belongs to."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pyarrow as pa
 
-from ..columns.arrays import parents_of, to_bool_array
+from ..columns.arrays import is_string, parents_of, to_bool_array
 from ..columns.floats import as_float32
 from ..columns.hashing import hash_rows, mix
+from ..columns.text_forms import plain_forms
 from ..schemas.job import RowSettings
 from ..schemas.settings import Splits
 from ..summaries.targets import with_halves
@@ -36,7 +37,8 @@ def assign(
         return names, np.where(to_bool_array(times.is_valid()), codes, len(names) - 1)
     hashes = key_hashes(splits, columns)
     if not splits.by:
-        hashes = numbered(hashes, bounds) if splits.duplicates == "spread" else mix(hashes)
+        is_spread = splits.duplicates == "spread"
+        hashes = numbered(hashes, bounds, settings.copies) if is_spread else mix(hashes)
         hashes = _salted(hashes, bounds) if settings.parts_repeat else hashes
     # In the order of the names, so that the order in the job file doesn't matter.
     ordered = sorted((splits.fractions or {}).items())
@@ -47,17 +49,23 @@ def assign(
 
 def key_hashes(splits: Splits, columns: Columns) -> np.ndarray:
     """Equal for rows that are equal in `by`, or without it in every column."""
-    return _hashed(columns, splits.by or columns, splits.seed)
+    keys = {name: _in_one_form(columns[name]) for name in splits.by}
+    return _hashed(keys or columns, splits.seed)
 
 
-def _hashed(columns: Columns, names: Iterable[str], seed: int) -> np.ndarray:
+def _in_one_form(key: pa.Array) -> pa.Array:
+    """The forms of a token are one key to every op, so they must share a split."""
+    return plain_forms(key.view(pa.large_binary())).view(key.type) if is_string(key.type) else key
+
+
+def _hashed(columns: Columns, seed: int) -> np.ndarray:
     """A row's split doesn't depend on whether its floats are read as float64."""
     rows = len(next(iter(columns.values())))
-    return hash_rows([as_float32(columns[name]) for name in sorted(names)], rows, seed)
+    return hash_rows([as_float32(columns[name]) for name in sorted(columns)], rows, seed)
 
 
 def fold_hashes(
-    splits: Splits, columns: Columns, blind: Collection[str], bounds: np.ndarray
+    splits: Splits, columns: Columns, blind: Collection[str], bounds: np.ndarray, copies: int = 1
 ) -> np.ndarray:
     """For each row, an int64 of 0 or more. Its remainder is the row's fold, or it holds its time.
 
@@ -66,24 +74,24 @@ def fold_hashes(
     if splits.by:
         hashes = key_hashes(splits, columns)
     elif splits.duplicates == "spread" or splits.time:
-        hashes = _salted(numbered(key_hashes(splits, columns), bounds), bounds)
+        hashes = _salted(numbered(key_hashes(splits, columns), bounds, copies), bounds)
     else:
-        hashes = mix(_hashed(columns, columns.keys() - blind, splits.seed))
+        hashes = mix(_hashed({n: a for n, a in columns.items() if n not in blind}, splits.seed))
     hashes = (mix(hashes) >> np.uint64(1)).astype(np.int64)
     if splits.time:
         return with_halves(columns[splits.time.column].to_numpy(), hashes)
     return hashes
 
 
-def numbered(hashes: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """Each copy of a row in a part gets a hash of its own. The first gets that of a unique row."""
+def numbered(hashes: np.ndarray, bounds: np.ndarray, copies: int) -> np.ndarray:
+    """A part's equal rows get other hashes, `copies` at a time. The first are as if unique."""
     order, positions = np.argsort(hashes, kind="stable"), np.arange(len(hashes))
     is_first = np.ones(len(hashes), bool)
     is_first[1:] = np.diff(hashes[order]) != 0
     if len(bounds) > 2:
         is_first[1:] |= np.diff(parents_of(bounds)[order]) != 0
     ranks = np.empty(len(hashes), np.uint64)
-    ranks[order] = positions - np.maximum.accumulate(positions * is_first)
+    ranks[order] = (positions - np.maximum.accumulate(positions * is_first)) // copies
     return mix(hashes + ranks)
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from ..columns.arrays import as_text, to_bool_array
-from ..columns.coerce import Cells, coerce
+from ..columns.arrays import as_text, list_parts, to_bool_array
+from ..columns.coerce import Cells, coerce, take_cells
 from ..columns.logical_types import refusal
 from ..columns.python_values import Unfit, type_of
 from ..columns.times import epochs
@@ -54,6 +54,8 @@ def typed_columns(
             missing = to_bool_array(columns[name].is_null()) & ~wrong
             reason = constant_reason(f"the value is missing{fix}")
             faults.append(Fault(missing, MISSING_VALUE, name, reason))
+        elif spellings[name].needs_list:
+            faults.append(_missing_lists(name, columns[name], cells[name], spellings[name]))
     return columns, faults
 
 
@@ -72,6 +74,16 @@ def _coerced(
         rows = len(values) // len(names)
         for start, name in zip(itertools.count(0, rows), names):
             yield name, (values.slice(start, rows), wrong[start : start + rows])
+
+
+def _missing_lists(name: str, column: pa.Array, cells: Cells, spelling: Spelling) -> Fault:
+    missing = np.diff(list_parts(column)[0]) == 0
+    text, is_no_text = coerce(
+        take_cells(cells, np.flatnonzero(missing)), ValueType("bytes"), spelling
+    )
+    missing[missing] = to_bool_array(text.is_null()) & ~is_no_text
+    reason = "the label is missing; if the row has an empty list, write []"
+    return Fault(missing, MISSING_VALUE, name, constant_reason(reason))
 
 
 def _wrong_cells(

@@ -31,6 +31,8 @@ class ReadSettings:
     """For new data in folders by class: the classes of the fit."""
     unread: frozenset[str] = frozenset()
     """The job's columns that `schema` has been narrowed from."""
+    label_lists: frozenset[str] = frozenset()
+    """The columns of lists that only labels use."""
     zoned: dict[str, str] = field(default_factory=dict)
     """Without source.timezone, the columns whose times an op moves to a zone, and that zone."""
 
@@ -74,6 +76,8 @@ class RowSettings:
     """The columns of the targets that ops are fitted on. They need each train row's fold."""
     fold_blind: frozenset[str] = frozenset()
     """Those of them that must have no part in a row's fold."""
+    copies: int = 1
+    """Where equal rows are spread, so many at a time stay together."""
     parts_repeat: bool = False
     """Whether spreading equal rows within each part would leave most of them together."""
     first_rows: int | None = None

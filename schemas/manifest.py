@@ -143,7 +143,7 @@ class Split:
     shuffled: bool = False
     """Whether its rows have left the order of the input."""
     interleaved: bool = False
-    """Whether the input has rows of other splits between its own."""
+    """Whether the input has rows of other splits between its own, or its times go back."""
 
 
 @dataclass(frozen=True)

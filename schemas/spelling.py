@@ -30,5 +30,7 @@ class Spelling:
     """The last of the hundred years that a year of two digits can stand for."""
     timezone: str | None = None
     """Of times that carry none. None is UTC."""
+    needs_list: bool = False
+    """Whether a missing list rejects its row, as a label's does. Otherwise it is an empty one."""
     verbatim: tuple[Literal["numbers", "times"], ...] = ()
     """The typed values that a text column of format 1 or 2 holds as their source wrote them."""

@@ -98,7 +98,11 @@ def _read_with_tensorflow(records: list[bytes], first: int, settings: ReadSettin
                 *(d.items() for d in tf.io.parse_sequence_example(records, context, lists)[:2])
             )
         )
-    columns: dict[str, Cells] = {name: pa.nulls(len(records)) for name in settings.schema}
+    # A record has no way to tell a missing list from an empty one.
+    columns: dict[str, Cells] = {
+        name: pa.repeat([] if kind.depth else None, len(records))
+        for name, kind in settings.schema.items()
+    }
     wrong = {}
     for name, ragged in parsed.items():
         array = (

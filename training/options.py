@@ -84,8 +84,9 @@ def check_consecutive(manifest: Manifest, name: str, allow_gaps: bool) -> None:
     anyway = "To have windows skip them, pass allow_gaps=True."
     if split.interleaved and not allow_gaps:
         raise JobError(
-            f"{lead}, and rows of other splits lie between those of {quoted(name)}. Sort the rows "
-            f"by time and use splits.time, or use splits.files. {anyway}"
+            f"{lead}, and rows of other splits lie between those of {quoted(name)}, or its times "
+            "go back. If the rows are one series, sort them by time and use splits.time, or use "
+            f"splits.files. {anyway}"
         )
     if split.shuffled:
         raise JobError(

@@ -4,16 +4,19 @@ import functools
 import operator
 from collections.abc import Iterator, Mapping
 
+from ..columns.text_forms import NO_BREAK_SPACES, ZERO_WIDTH_SPACE
 from ..schemas.graph import Step, ops_of, walk
 from ..schemas.lazy import Tensor, tf
 from ..schemas.op import Op
 from ..schemas.value_type import ValueType
 from .evaluation import Evaluation
+from .ops.expr import Expr
 from .ops.keyed.lookup import Lookup, lookup_rows
 from .values import Values, list_sums
 
 GOOD, UNSEEN, MISSING = range(3)
 """What a row's label or weight is."""
+_BLANK = f"[ {NO_BREAK_SPACES}{ZERO_WIDTH_SPACE}]*"
 
 
 def can_be_missing(last: Step) -> bool:
@@ -55,6 +58,8 @@ def _ever_missing(last: Step, evaluation: Evaluation) -> Tensor:
 def _missing_rows(step: Step, evaluation: Evaluation) -> Tensor:
     """A list can't be missing, so an empty one counts where padding would make up amounts."""
     x = evaluation.values(step)
+    if isinstance(step.op, Expr) and step.op.fills_with_empty_text():  # `split` makes no tags of it
+        return tf.constant(False)
     if isinstance(step.op, Lookup) and x.splits:
         keys = evaluation.values(step.inputs[0])
         return _in_rows(keys, lookup_rows(keys, evaluation.fitted[step.fit_key]) == 0)
@@ -62,7 +67,7 @@ def _missing_rows(step: Step, evaluation: Evaluation) -> Tensor:
         splits = evaluation.values(step.inputs[0]).splits[0]
         return splits[1:] == splits[:-1]
     is_text = step.type.is_text and not step.type.depth and x.flat.shape.rank == 1
-    return x.flat == "" if is_text else _in_rows(x, x.missing)
+    return tf.strings.regex_full_match(x.flat, _BLANK) if is_text else _in_rows(x, x.missing)
 
 
 def _value_inputs(step: Step) -> tuple[Step, ...]:
@@ -78,16 +83,16 @@ def _in_rows(x: Values, mask: Tensor | None) -> Tensor:
     return mask
 
 
-def unfilled_steps(name: str, step: Step, later: str = "missing") -> Iterator[Step]:
+def unfilled_steps(name: str, step: Step, later: str = "missing") -> Iterator[tuple[Step, str]]:
     """The steps of this feature's own chain that can lose a value, with no op to choose another.
 
-    `later` is what the ops after `step` make of a missing value. Scaling is the way to fill an
-    expr's gap with the mean, but a number outside an op's domain is nowhere near the mean.
+    Each comes with `later`, which is what the ops after it make of a missing value. Scaling fills
+    with the mean. That suits a division by zero, but a number outside a domain is nowhere near it.
     """
     if not step.op or step.feature != name:
         return
-    if step.op.gap_fix and later != "fill" and not (step.op.is_expression and later == "value"):
-        yield step
+    if step.op.gap_fix and later != "fill" and (later == "missing" or step.op.has_domain()):
+        yield step, later
     own = step.op.missing_becomes
     for given in _value_inputs(step):
         yield from unfilled_steps(name, given, later if own == "missing" else own)
@@ -97,16 +102,17 @@ def gaps(features: Mapping[str, Step], evaluation: Evaluation) -> dict[str, dict
     """By feature and op, the rows in which one of the `unfilled_steps` loses a value."""
     found: dict[str, dict[str, Tensor]] = {}
     for name, last in features.items():
-        for step in unfilled_steps(name, last):
+        for step, later in unfilled_steps(name, last):
             assert step.op is not None
-            x = evaluation.values(step)
-            if not step.op.is_expression:
+            lost = _in_rows(x := evaluation.values(step), x.missing)
+            if not isinstance(step.op, Expr):
                 before = evaluation.values(step.inputs[0]).missing
-                lost = x.missing if before is None else x.missing & ~before
-            elif last.type.is_number and evaluation.values(last).missing is not None:
-                lost = x.missing
-            else:  # text can be empty, and a vocabulary has an id for a missing value
-                continue
+                lost = lost if before is None else _in_rows(x, x.missing & ~before)
+            elif later == "value" and last.type.base == "float" and not last.type.vector:
+                for given in map(evaluation.values, step.op.passing_gaps(step.inputs)):
+                    lost &= ~_in_rows(given, given.missing)
+            elif not last.type.is_number or evaluation.values(last).missing is None:
+                continue  # text can be empty, and a vocabulary has an id for a missing value
             own = found.setdefault(name, {})
-            own[step.op.name] = _in_rows(x, lost) | own.get(step.op.name, False)
+            own[step.op.name] = lost | own.get(step.op.name, False)
     return found

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ...columns.arrays import leaves, offsets_of
 from ...columns.floats import WHOLE_UP_TO, float32_steps
-from ...runtime.copies import is_coarse
+from ...runtime.copies import spread_in
 from ...runtime.ledger import Ledger
 from ...runtime.reading import first_good_rows
 from ...runtime.splitting import key_hashes, numbered
@@ -21,10 +21,8 @@ _LEAST_STEPS = 2000
 """Of float32, across the middle 80% of a column's distinct values."""
 _MANY_PARTS = 4
 _MOST_DISTINCT_SHARE, _MOST_CLASSES = 0.98, 100
-_SPREAD = (
-    "The table is so coarse that its duplicate rows are equal by chance, so they are spread over "
-    "the splits. If they are copies, set splits.duplicates: together; if not, set it to spread."
-)
+_NEARLY_ALL = 0.95
+_CENTS_UP_TO = 2**17
 
 
 @dataclass(frozen=True)
@@ -32,13 +30,16 @@ class Settled:
     wide: tuple[str, ...] = ()
     """The float columns that float32 would flatten."""
     duplicates: Duplicates | None = None
+    copies: int = 1
     parts_repeat: bool = False
     fold_blind: frozenset[str] = frozenset()
     warnings: tuple[str, ...] = ()
 
     def applied_to(self, rows: RowSettings) -> RowSettings:
         splits = replace(rows.splits, duplicates=rows.splits.duplicates or self.duplicates)
-        rows = replace(rows, parts_repeat=self.parts_repeat, fold_blind=self.fold_blind)
+        rows = replace(
+            rows, copies=self.copies, parts_repeat=self.parts_repeat, fold_blind=self.fold_blind
+        )
         return replace(rows, reading=rows.reading.widened(self.wide), splits=splits)
 
 
@@ -64,15 +65,26 @@ def settle(ranges: Sequence[list[Part]], rows: RowSettings, used: Mapping[str, b
     hashes = key_hashes(splits, columns)
     share = len(hashes) / (ledger.read * len(ranges))
     choice = splits.duplicates
-    if choice == "together" or not (choice or is_coarse(columns, kinds, hashes, share)):
+    copies = 1 if choice else spread_in(columns, kinds, hashes, share)
+    if choice == "together" or not copies:
         return replace(settled, fold_blind=_fold_blind(columns, hashes, rows.targets))
     sizes = np.concatenate([np.diff(batch.bounds) for batch in batches])
-    distinct = len(np.unique(numbered(hashes, offsets_of(sizes))))
+    distinct = len(np.unique(numbered(hashes, offsets_of(sizes), copies)))
     return replace(
         settled,
         duplicates="spread",
-        parts_repeat=distinct * _MANY_PARTS <= len(hashes),
-        warnings=(_SPREAD,) if by_hash and not choice else (),
+        copies=copies,
+        parts_repeat=distinct * copies * _MANY_PARTS <= len(hashes),
+        warnings=(_spread_note(hashes, copies),) if by_hash and not choice else (),
+    )
+
+
+def _spread_note(hashes: np.ndarray, copies: int) -> str:
+    groups = f", in groups of {copies}, as the table is there {copies} times" * (copies > 1)
+    return (
+        f"{1 - len(np.unique(hashes)) / len(hashes):.0%} of the first rows repeat another. The "
+        f"table is so coarse that rows are equal by chance, so they are spread over the splits"
+        f"{groups}. If they are copies, set splits.duplicates: together; if not, set it to spread."
     )
 
 
@@ -91,8 +103,12 @@ def _is_flattened(column: pa.Array, is_seen_closely: bool) -> bool:
         return False
     low, high = values[len(values) // 10], values[-1 - len(values) // 10]
     is_large = max(-low, high) > WHOLE_UP_TO
-    if float32_steps(low, high) >= _LEAST_STEPS:
-        return is_large and is_seen_closely
+    is_narrow = float32_steps(low, high) < _LEAST_STEPS
+    if not (is_narrow or is_seen_closely):
+        return False
     narrow = pa.array(values).cast(pa.float32(), safe=False)
-    keeps_digits = np.array_equal(narrow.cast(pa.string()).cast(pa.float64()), values)
-    return is_large or not keeps_digits
+    lost = values[narrow.cast(pa.string()).cast(pa.float64()).to_numpy() != values]
+    if not is_narrow:
+        merges = len(narrow.unique()) < _NEARLY_ALL * len(values)
+        return is_large or merges or abs(lost).max(initial=0) >= _CENTS_UP_TO
+    return is_large or len(lost) > 0

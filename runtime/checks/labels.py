@@ -9,6 +9,7 @@ import pyarrow as pa
 from ...columns.arrays import plain
 from ...schemas.errors import quoted
 from ...schemas.lazy import Tensor
+from ...schemas.op import Op
 from ...schemas.value_type import ValueType
 from ...sources.common.objects import as_json
 from ...transforms.gaps import MISSING, UNSEEN
@@ -21,11 +22,10 @@ from ..ledger import MISSING_LABEL, UNSEEN_LABEL, Ledger
 class LabelCheck:
     name: str
     columns: Sequence[str]
+    ops: Sequence[Op]
     schema: Mapping[str, ValueType]
     states: Callable[[Mapping[str, Tensor]], Tensor]
-    """From those columns to each row's state."""
-    is_a_cell: bool = True
-    """Whether the label is its column's value, which a reason can then show."""
+    """From the columns to each row's state."""
 
     def good_rows(self, batch: Rows, ledger: Ledger, image: str | None = None) -> Rows:
         if not len(batch):
@@ -38,10 +38,7 @@ class LabelCheck:
         batch = batch.without(
             states == UNSEEN, ledger, UNSEEN_LABEL, column, lambda row: self._unseen(cells[row])
         )
-        reason = constant_reason(
-            f"{quoted(self.name)} has no value, and a label or a weight is never filled in. Drop "
-            "such rows with source.where, or make it an expr that has a value, as with coalesce"
-        )
+        reason = constant_reason(self._missing())
         named = column if len(self.columns) == 1 else None
         is_missing = states[states != UNSEEN] == MISSING
         return batch.without(is_missing, ledger, MISSING_LABEL, named, reason)
@@ -50,7 +47,17 @@ class LabelCheck:
         columns = {name: plain(rows.columns[name]) for name in self.columns}
         return self.states(raw_tensors(columns, self.schema)).numpy()
 
+    def _missing(self) -> str:
+        fix = "make it an expr that has a value, as with coalesce"
+        if any(op.name == "log1p" for op in self.ops):
+            fix += ". log1p has none for -1 or less: drop those too, or put clip before it"
+        return (
+            f"{quoted(self.name)} has no value, and a label or a weight is never filled in. Drop "
+            f"such rows with source.where, or {fix}"
+        )
+
     def _unseen(self, cell: pa.Scalar) -> str:
-        if not self.is_a_cell or (value := cell.as_py()) is None:
+        is_a_cell = not any(op.replaces_values for op in self.ops)
+        if not is_a_cell or (value := cell.as_py()) is None:
             return f"label {quoted(self.name)} is missing, or not in train's vocabulary"
         return f"the label {as_json(value)[:80]} is not in train's vocabulary"

@@ -59,6 +59,15 @@ class Node:
     def type(self) -> ValueType:
         return ValueType(self.base, bool(self.optional_inputs), ids=self.base == "bool")
 
+    @property
+    def operations(self) -> set[str]:
+        """Its own, and those of all that it is computed from."""
+        seen, pending = set(), [self]
+        while pending:
+            seen.add(node := pending.pop())
+            pending += [argument for argument in node.arguments if argument not in seen]
+        return {node.operation for node in seen}
+
     def present_if(self, outcome: bool) -> frozenset[int]:
         """The inputs that are known to be there when this condition has this outcome."""
         if self.operation == "not":

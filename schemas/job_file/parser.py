@@ -118,6 +118,7 @@ def parse_job(
     targets = frozenset(name for step in steps if step.target for name in step.target.columns)
     reading = reading.widened(_floats_in_arithmetic(steps))
     reading = _with_zoned(reading, steps, None)
+    reading = replace(reading, label_lists=_label_lists(features, labels, reading.schema))
     return Job(
         rows=RowSettings(reading, where, splits, places["splits"], targets),
         features=features,
@@ -141,6 +142,17 @@ def _floats_in_arithmetic(steps: Iterable[Step]) -> set[str]:
     read = walk(step for step in steps if step.op and step.op.is_expression)
     columns = (step for step in read if not (step.op or step.needs_function or step.type.depth))
     return {step.sources[0] for step in columns if step.type.base == "float"}
+
+
+def _label_lists(
+    features: Mapping[str, Step], labels: Collection[str], schema: Mapping[str, ValueType]
+) -> frozenset[str]:
+    """To an input, an expr or a function, a missing list is an empty one."""
+    lists, others = set[str](), set[str]()
+    for name, last in features.items():
+        chooses = last.needs_function or any(op.is_expression for _, op in ops_of(last))
+        (lists if name in labels and not chooses else others).update(last.columns)
+    return frozenset(name for name in lists - others if schema[name].depth)
 
 
 def _finished(table: LookupTable, steps: Iterable[Step]) -> LookupTable:

@@ -237,7 +237,11 @@ def in_every_file(files: Sequence[Evidence], settings: ReadSettings) -> dict[str
     source, spellings = settings.source, {}
     trim = any(file.delimiter for file in files) if source.trim is None else source.trim
     for name, kind in settings.schema.items():
-        spelling = Spelling(missing_values=source.missing_values, trim=trim and kind.is_text)
+        spelling = Spelling(
+            missing_values=source.missing_values,
+            trim=trim and kind.is_text,
+            needs_list=name in settings.label_lists,
+        )
         if fitted := settings.fitted.get(name):
             listed = tuple(dict.fromkeys(fitted.missing_values + source.missing_values))
             spelling = replace(fitted, decimal=".", day_first=None, missing_values=listed)

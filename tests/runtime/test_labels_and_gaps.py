@@ -1,10 +1,12 @@
 """No label is made up, and train holds no value that nobody gave or chose."""
 
 import numpy as np
+import pandas as pd
 import pytest
+import tensorflow as tf
 
 import skewless
-from support import rejects, scalars, write_csv
+from support import example, rejects, scalars, stored, write_csv
 
 LENIENT = {"max_rejects": 1}
 ROWS = {"x": [1.0, 2.0, 3.0, 4.0, 8.0], "y": [10, None, 30, None, 50], "z": [1, -1, 0, -5, 3]}
@@ -67,6 +69,46 @@ def test_nor_is_a_label_of_text_or_of_lists(run, tmp_path):
     assert [reject["line"] for reject in rejects(output)] == [3, 4, 5]
 
 
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet", "csv"])
+def test_a_missing_list_is_no_label_but_an_empty_one_is(run, tmp_path, suffix):
+    tags, path = [["a"], None, [], ["b", "a"]], tmp_path / f"a.{suffix}"
+    frame = pd.DataFrame({"tags": tags, "seen": tags, "n": range(4)})
+    writers = {"jsonl": lambda p: frame.to_json(p, orient="records", lines=True)}
+    writers |= {"parquet": frame.to_parquet, "csv": lambda p: frame.to_csv(p, index=False)}
+    writers[suffix](path)
+    schema = {"tags": "list of string", "seen": "list of string", "n": "int"}
+    features = {"tags": ["vocabulary", "multi_hot"], "seen": ["vocabulary", "multi_hot"]}
+    output = run(None, schema, features, label="tags", source=LENIENT | {"path": str(path)})
+    assert stored(output)["tags"] == [[1, 0], [0, 0], [1, 1]]
+    assert output.apply(str(path), tmp_path / "new").manifest.rows.rejected == 1
+    with pytest.raises(skewless.DataError, match='Row 1: column "tags"'):
+        output.transform(frame)
+    assert list(output.transform(frame[["seen"]])) == ["seen"]
+
+
+def test_a_record_without_the_labels_list_has_an_empty_one(run, tmp_path):
+    with tf.io.TFRecordWriter(path := str(tmp_path / "a.tfrecord")) as writer:
+        writer.write(example(n=[1]))
+    schema, features = {"n": "int", "tags": "list of int"}, {"n": [], "tags": []}
+    assert run(None, schema, features, label="tags", source={"path": path}).splits == {"train": 1}
+
+
+def test_blank_text_is_no_label_unless_an_expr_says_so(run):
+    data, schema = {"s": ["a|b", None, "\u00a0", "a"], "n": [1, 2, 3, 4]}, {"s": "optional string"}
+    ops = [{"split": "|"}, "vocabulary", "multi_hot"]
+    schema, more = schema | {"n": "int"}, {"label": "y", "source": LENIENT}
+    output = run(data, schema, {"n": [], "y": {"from": "s", "ops": ops}}, **more)
+    assert [reject["line"] for reject in rejects(output)] == [2, 3]
+    features = {"n": [], "y": {"expr": 'coalesce(s, "")', "ops": ops}}
+    output = run(data | {"s": ["a|b", None, None, "a"]}, schema, features, name="chosen", **more)
+    assert stored(output)["y"] == [[1, 1], [0, 0], [0, 0], [1, 0]]
+
+
+def test_a_label_outside_the_domain_of_log1p_names_it(run):
+    with pytest.raises(skewless.DataError, match="log1p has none for -1 or less"):
+        run(ROWS, SCHEMA, {"x": [], "z": ["log1p"]}, label="z")
+
+
 @pytest.mark.parametrize(
     ("chain", "line", "fix"),
     [
@@ -76,6 +118,8 @@ def test_nor_is_a_label_of_text_or_of_lists(run, tmp_path):
         ({"from": "x", "ops": ["z_score", "log1p"]}, 2, "clip"),
         ({"expr": "x / z", "ops": [{"clip": {"max": 5}}]}, 4, "fill_missing"),
         ({"expr": "1 // z"}, 4, "fill_missing"),
+        ({"expr": "log(x - 1)", "ops": ["z_score"]}, 2, "fill_missing"),
+        ({"expr": "coalesce(y, 0) + sqrt(z)", "ops": ["min_max"]}, 3, "fill_missing"),
     ],
 )
 def test_a_gap_in_train_stops_the_run(tmp_path, chain, line, fix):
@@ -90,6 +134,8 @@ def test_a_chain_may_clip_or_fill_and_a_gap_outside_train_is_as_in_serving(run, 
         "filled": {"from": "z", "ops": ["log1p", {"clip": {"max": 9}}, {"fill_missing": -1}]},
         "scaled": {"expr": "x / z", "ops": ["z_score"]},
         "optional": {"from": "y", "ops": ["log1p", "z_score"]},
+        "optional_log": {"expr": "log(y)", "ops": ["z_score"]},
+        "own_bucket": {"expr": "log(z)", "ops": [{"bucketize": 2}]},
         "bare": {"expr": "1 / x"},
     }
     output = run(ROWS, SCHEMA, features)

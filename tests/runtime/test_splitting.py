@@ -53,6 +53,15 @@ def test_by_keeps_the_rows_of_a_key_together(riders):
     assert Counter(splits.values())["train"] == pytest.approx(7000, abs=350)
 
 
+def test_by_keeps_the_forms_of_a_key_together(tmp_path):
+    forms = ["Zo\u00eb {}", "Zoe\u0308 {}", "Zo\u00eb\u00a0{}"]
+    names = [form.format(n) for n in range(200) for form in forms]
+    path = write_csv(tmp_path / "a.csv", {"id": range(600), "rider": names})
+    splits = assigned(path, FRACTIONS | {"by": ["rider"]})
+    assert len({(n // 3, split) for n, split in splits.items()}) == 200
+    assert len(set(splits.values())) == 3
+
+
 def test_fractions_hold_when_most_rows_are_equal(tmp_path):
     path = write_csv(tmp_path / "a.csv", {"id": [0, 1] * 5000})
     assert Counter(Read(path, {"id": "int"}, splits=FRACTIONS).splits)["eval"] == pytest.approx(
@@ -168,9 +177,11 @@ def tables():
     city, label = ints(4000, 60, 2)
     [keys] = ints(4000, 800)
     texts = np.array([f"review {n} " * 9 for n in range(200)])
+    twice = copied(ints(500, 50, 50, 2), 2)
     return {
         "floats twice": (copied([rng.random(500), rng.random(500), *ints(500, 2)], 2), False),
         "floats 20 times": (copied([rng.random(100), *ints(100, 2)], 20), False),
+        "a few floats 5 times": (copied([np.sin(np.arange(30)), np.arange(30) / 7], 5), False),
         "ids 10 times": (copied(ints(200, 10**6, 10**6, 2), 10), False),
         "unique ids twice": (copied([np.arange(900), *ints(900, 2)], 2), False),
         "texts 10 times": (copied([texts, *ints(200, 2)], 10), False),
@@ -180,7 +191,8 @@ def tables():
         "a rare label": ([*ints(6000, 1500), (rng.random(6000) < 0.03) * 1], True),
         "a category and its groups": ([city, city // 3, city * 7, label], True),
         "keys that foretell the label": ([keys, (keys + (rng.random(4000) < 0.1)) % 2], True),
-        "keys and labels twice": (copied(ints(2000, 2000, 2), 2), False),
+        "keys and labels twice": (copied(ints(2000, 2000, 2), 2), True),
+        "wide keys twice, and a stray": ([np.append(c, c[0]) for c in twice], False),
         "two rows": ([label, label], True),
         "ratings": ([*ints(4000, 300), rng.integers(1, 11, 4000) / 2], True),
     }

@@ -81,6 +81,17 @@ def test_windows_skip_rows_only_if_that_is_asked_for(run, more, cause, first):
     assert ids(output.dataset(window=2, shuffle=False, allow_gaps=True))[0] == first
 
 
+@pytest.mark.parametrize("range_bytes", [1, 10_000])
+@pytest.mark.parametrize("times", [range(9, -1, -1), [0, 1, 3, 2, *range(4, 10)]])
+def test_windows_never_run_back_in_time(run, tmp_path, times, range_bytes):
+    source = {"path": write_csv(tmp_path / "a.csv", {"at": times}), "range_bytes": range_bytes}
+    splits = {"time": {"column": "at", "from": {"eval": "7"}}}
+    output = run(None, {"at": "int"}, {"at": []}, source=source, splits=splits)
+    with pytest.raises(skewless.JobError, match="its times go back"):
+        output.dataset(window=2)
+    assert output.manifest.splits["eval"].interleaved == (times[0] == 9)
+
+
 def test_windows_take_a_column_of_splits_that_follow_each_other(run, tmp_path):
     path = write_csv(tmp_path / "a.csv", {"id": range(100), "part": ["train"] * 80 + ["eval"] * 20})
     source = {"path": path, "range_bytes": 100}

@@ -128,6 +128,27 @@ def test_a_cycle_or_a_key_shows_small_differences_in_large_numbers(run):
     np.testing.assert_allclose(found["b"][::2], (own - own.min()) / np.ptp(own), atol=1e-6)
 
 
+def test_a_key_shows_differences_that_float32_would_merge(run):
+    groups = np.arange(ROWS) % 4
+    readings = 2e6 * (1 + groups) + RNG.uniform(0, 2, ROWS).round(2)
+    features = {name: [{"z_score": {"per": "g"}}] for name in ("a", "x")}
+    features["since"] = {"expr": "at - 1700000000"}
+    schema = {"a": "float", "x": "float", "at": "float", "g": "int"}
+    output = run(DATA | {"a": readings, "g": groups}, schema, features)
+    own = readings[::4]
+    np.testing.assert_allclose(scalars(output, "a")[::4], (own - own.mean()) / own.std(), 0, 1e-5)
+    np.testing.assert_allclose(scalars(output, "since"), DATA["at"] - 1.7e9, 1e-6)
+    assert output.manifest.columns["x"].type == "float"
+
+
+def test_a_boundary_is_not_reached_by_rounding(run):
+    data = {"cents": [20.5, 999999.99, 1e6], "whole": [20.0, 999999.0, 1e6]}
+    features = {name: [{"bucketize": {"boundaries": [1_000_000]}}] for name in data}
+    output = run(data, dict.fromkeys(data, "float"), features)
+    assert scalars(output, "cents") == scalars(output, "whole") == [0, 0, 1]
+    assert output.manifest.columns["whole"].type == "float"
+
+
 def test_where_compares_the_number_that_was_written(tmp_path):
     path = write_csv(tmp_path / "a.csv", {"a": [999999.99, 1000000], "n": [1, 2]})
     assert Read(path, {"a": "float", "n": "int"}, where="a >= 1000000").columns["n"] == [2]
@@ -145,6 +166,7 @@ def test_no_row_changes_its_split(tmp_path):
     [
         ({}, "add z_score or min_max"),
         ({"features": {"v": {"from": ["at", "x"], "ops": ["concat"]}}}, "add z_score"),
+        ({"features": {"v": {"expr": "at / 1000 + 5"}}}, "subtract an origin"),
         ({"keys": "at", "features": {"x": []}}, "key as int or"),
     ],
 )

@@ -179,6 +179,18 @@ def test_copies_of_a_row_tell_nothing_of_its_label(run):
     assert abs(np.corrcoef(encoded, data["y"])[0, 1]) < 0.06
 
 
+@pytest.mark.parametrize(("keys", "copies", "strays"), [(1000, 2, 0), (1000, 3, 1), (4000, 2, 1)])
+def test_nor_do_copies_in_a_table_of_only_a_key_and_a_label(run, keys, copies, strays):
+    rng = np.random.default_rng(9)
+    data = {"c": rng.integers(0, keys, 4000), "y": rng.integers(0, 2, 4000)}
+    data = {name: np.append(np.tile(own, copies), own[:strays]) for name, own in data.items()}
+    features, splits = {"c": ["target_encode"], "y": []}, {"fractions": {"train": 0.7, "eval": 0.3}}
+    output = run(data, dict.fromkeys(data, "int"), features, label="y", splits=splits)
+    for found in (stored(output, split) for split in output.splits):
+        assert abs(np.corrcoef(np.ravel(found["c"]), np.ravel(found["y"]))[0, 1]) < 0.08
+    assert f"in groups of {copies}" in output.manifest.warnings[0]
+
+
 @pytest.mark.parametrize("copies", [1, 2])
 def test_a_key_and_an_amount_are_enough(run, copies):
     rng = np.random.default_rng(7)

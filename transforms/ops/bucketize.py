@@ -49,6 +49,9 @@ class Bucketize(PerKeyOp):
         needs.number(given)
         return given.with_base("int", ids=True)
 
+    def looks_closely(self) -> bool:
+        return bool(self.per or self.boundaries)
+
     def for_label(self) -> Op:
         return _LabelBucketize(self.buckets, self.boundaries, per=self.per)
 

@@ -1,9 +1,11 @@
 """Where a feature's values come from, if not from a column: `expr`, or the preprocessing_fn."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from ...schemas.expressions.tree import Node
+from ...schemas.graph import Step
 from ...schemas.lazy import tf
 from ..expressions import TensorEvaluator
 from ..fitted import Fitted
@@ -36,12 +38,24 @@ class Expr(_Origin):
     name = "expr"
     missing_becomes = "value"
     gap_fix = (
-        "Its expr has none after a division by zero or the log of 0, and 0 would be stored. Add "
+        "Its expr has none after a division by zero, or outside the domain of log or sqrt. Add "
         "fill_missing or impute to its ops, or drop such rows with source.where."
     )
     is_expression = True
     text: str
     tree: Node | None = field(default=None, repr=False)
+
+    def has_domain(self) -> bool:
+        return self.tree is not None and bool(self.tree.operations & {"log", "sqrt"})
+
+    def fills_with_empty_text(self) -> bool:
+        tree = self.tree
+        return tree is not None and tree.operation == "coalesce" and tree.arguments[-1].value == ""
+
+    def passing_gaps(self, inputs: Sequence[Step]) -> list[Step]:
+        """Those of its inputs that can make it missing, as one in `coalesce` can't."""
+        unhandled = self.tree.optional_inputs if self.tree else ()
+        return [step for n, step in enumerate(inputs) if n in unhandled or not step.type.optional]
 
     def to_json(self) -> dict[str, Any]:
         return {"text": self.text}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from ....runtime.checks.labels import LabelCheck
-from ....schemas.graph import Step, walk
+from ....schemas.graph import Step, ops_of, walk
 from ....schemas.value_type import ValueType
 from ....transforms.evaluation import Evaluation
 from ....transforms.fitted import FittedSteps
@@ -19,7 +19,8 @@ def unfitted_checks(
         step = next(filter(_needs_no_scan, last.own_path()), None)
         if step and can_be_missing(step):
             states = eager_label_checks({name: step}, lambda raw, _: Evaluation(raw, known))
-            yield LabelCheck(name, step.columns, schema, states[name])
+            ops = [op for _, op in ops_of(step)]
+            yield LabelCheck(name, step.columns, ops, schema, states[name])
 
 
 def _needs_no_scan(last: Step) -> bool:
