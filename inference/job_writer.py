@@ -20,8 +20,8 @@ from ..schemas.settings import Source, Splits
 from ..schemas.spelling import Spelling
 from ..schemas.value_type import ValueType
 from ..sources.base import SourceFile, extension_of
+from ..sources.class_folders import Images, SplitFolders, split_folders
 from ..sources.file_search import as_tables, find_files, source_of
-from ..sources.image_folder import Images, SplitFolders, split_folders
 from ..sources.names import folded
 from ..sources.registry import formats
 from ..sources.spellings.evidence import MARKS, ORDERS, Evidence

@@ -15,11 +15,11 @@ from ..storage.locate import locate
 from ..storage.location import Location
 from .base import Format, Planner, SourceFile, extension_of
 from .bigquery.reader import URL_START, BigQuery
+from .class_folders import split_folders
 from .common.compression import Contents
 from .common.lines import TextFile
 from .delimited.dialect import is_regular
 from .delimited.reader import Delimited
-from .image_folder import split_folders
 from .names import folded
 from .registry import formats
 from .tables.logs import Delta, by_their_logs
