@@ -102,9 +102,11 @@ class Ledger:
     def add_runs(self, runs: Counter[str | None], ends: tuple[RowPlace, ...]) -> None:
         """Of the rows that come next."""
         self.runs += runs
-        for last, first in zip(self.ends[-1:], ends, strict=False):
+        if self.ends and ends:
+            last, first = self.ends[-1], ends[0]
             self.runs[first.split] -= last.split == first.split and last.time <= first.time
-        self.ends = (*(self.ends or ends)[:1], *(ends or self.ends)[-1:])
+        if ends:
+            self.ends = (self.ends or ends)[0], ends[-1]
 
     def first_rejects(self) -> list[Reject]:
         return heapq.nsmallest(SHOWN_REJECTS, self.rejects, key=attrgetter("file", "line"))

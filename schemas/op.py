@@ -149,10 +149,6 @@ class Op(Options):
         """The op on this input, with what it takes from the job's other settings."""
         return self
 
-    def has_domain(self) -> bool:
-        """With `gap_fix`: whether it loses values that are too small, as a logarithm does."""
-        return True
-
     def looks_closely(self) -> bool:
         """Whether it can magnify differences that are tiny beside its column's range."""
         return self.key_column() is not None

@@ -91,7 +91,8 @@ def unfilled_steps(name: str, step: Step, later: str = "missing") -> Iterator[tu
     """
     if not step.op or step.feature != name:
         return
-    if step.op.gap_fix and later != "fill" and (later == "missing" or step.op.has_domain()):
+    any_value_fills = isinstance(step.op, Expr) and not step.op.has_domain()
+    if step.op.gap_fix and later != "fill" and not (later == "value" and any_value_fills):
         yield step, later
     own = step.op.missing_becomes
     for given in _value_inputs(step):

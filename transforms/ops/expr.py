@@ -46,6 +46,7 @@ class Expr(_Origin):
     tree: Node | None = field(default=None, repr=False)
 
     def has_domain(self) -> bool:
+        """Whether it can lose values that are too small, as a logarithm does."""
         return self.tree is not None and bool(self.tree.operations & {"log", "sqrt"})
 
     def fills_with_empty_text(self) -> bool:
