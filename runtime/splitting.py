@@ -1,6 +1,6 @@
 """Which split and fold each row belongs to."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -50,7 +50,7 @@ def assign(
 def key_hashes(splits: Splits, columns: Columns) -> np.ndarray:
     """Equal for rows that are equal in `by`, or without it in every column."""
     keys = {name: _in_one_form(columns[name]) for name in splits.by}
-    return _hashed(keys or columns, splits.seed)
+    return _hashed({**columns, **keys}, splits.by or columns, splits.seed)
 
 
 def _in_one_form(key: pa.Array) -> pa.Array:
@@ -58,10 +58,10 @@ def _in_one_form(key: pa.Array) -> pa.Array:
     return plain_forms(key.view(pa.large_binary())).view(key.type) if is_string(key.type) else key
 
 
-def _hashed(columns: Columns, seed: int) -> np.ndarray:
+def _hashed(columns: Columns, names: Iterable[str], seed: int) -> np.ndarray:
     """A row's split doesn't depend on whether its floats are read as float64."""
     rows = len(next(iter(columns.values())))
-    return hash_rows([as_float32(columns[name]) for name in sorted(columns)], rows, seed)
+    return hash_rows([as_float32(columns[name]) for name in sorted(names)], rows, seed)
 
 
 def fold_hashes(
@@ -76,7 +76,7 @@ def fold_hashes(
     elif splits.duplicates == "spread" or splits.time:
         hashes = _salted(numbered(key_hashes(splits, columns), bounds, copies), bounds)
     else:
-        hashes = mix(_hashed({n: a for n, a in columns.items() if n not in blind}, splits.seed))
+        hashes = mix(_hashed(columns, columns.keys() - blind, splits.seed))
     hashes = (mix(hashes) >> np.uint64(1)).astype(np.int64)
     if splits.time:
         return with_halves(columns[splits.time.column].to_numpy(), hashes)

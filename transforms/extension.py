@@ -341,7 +341,6 @@ def _results_then_and_now(
         return None
     old, new = old.reshape(-1, 2), new.reshape(-1, 2)
     results = (old - new[:, :1]) / np.where(np.diff(new), np.diff(new), np.inf)
-    # A key with one value gave only 0.
-    results[:, 1] = np.where(old[:, 0] == old[:, 1], results[:, 0] + 1, results[:, 1])
-    results = results[abs(results - ends).max(1).argmax()]
-    return list(zip(ends.tolist(), results.tolist(), strict=True))
+    gave = np.column_stack([np.ones(len(old), bool), old[:, 0] != old[:, 1]])  # a constant, only 0
+    key = (abs(results - ends) * gave).max(1).argmax()
+    return list(zip(ends[gave[key]].tolist(), results[key, gave[key]].tolist(), strict=True))

@@ -87,6 +87,12 @@ def test_a_scale_by_key_says_how_far_a_key_moved(run):
     assert said(new, "x").endswith("moved by 11 for one of its keys: 0 is now 10 and 1 is now 12.")
 
 
+def test_a_scale_of_a_constant_gave_only_0(run):
+    job = {"x": "float"}, {"x": ["z_score"]}
+    new = run({"x": [1, 3]}, *job, name="new", extend=run({"x": [5, 5]}, *job))
+    assert said(new, "x").endswith("moved by 3: 0 is now 3.")
+
+
 def test_hours_that_another_zone_has_moved_are_not_kept(run):
     features = {"hour": {"from": "t", "ops": [{"date_part": {"part": "hour", "timezone": SEOUL}}]}}
     job = {"t": ["2025-01-01 08:00", "2025-01-01 09:00"]}, {"t": "timestamp"}, features

@@ -128,9 +128,10 @@ def test_a_cycle_or_a_key_shows_small_differences_in_large_numbers(run):
     np.testing.assert_allclose(found["b"][::2], (own - own.min()) / np.ptp(own), atol=1e-6)
 
 
-def test_a_key_shows_differences_that_float32_would_merge(run):
+@pytest.mark.parametrize(("size", "step"), [(2e6, 0.01), (30, 1e-7)])  # meters, and longitudes
+def test_a_key_shows_differences_that_float32_would_merge(run, size, step):
     groups = np.arange(ROWS) % 4
-    readings = 2e6 * (1 + groups) + RNG.uniform(0, 2, ROWS).round(2)
+    readings = size * (1 + groups) + step * RNG.integers(0, 200, ROWS)
     features = {name: [{"z_score": {"per": "g"}}] for name in ("a", "x")}
     features["since"] = {"expr": "at - 1700000000"}
     schema = {"a": "float", "x": "float", "at": "float", "g": "int"}

@@ -298,6 +298,14 @@ def test_it_stops_if_trains_values_cannot_resemble_the_served_ones(run, keys, sp
         run(data, schema, {"c": ["target_encode"], "y": []}, label="y", splits=splits)
 
 
+def test_a_column_that_is_its_own_target_and_the_only_one_stops(run):
+    features = {"c": {"from": "y", "ops": ["target_encode"]}, "y": []}
+    with pytest.raises(skewless.DataError, match="target_encode can"):
+        run(
+            {"y": [0, 1] * 20}, {"y": "int"}, features, label="y", splits={"duplicates": "together"}
+        )
+
+
 def test_folds_are_too_few_to_leave_one_row_out(run):
     features = {"c": [{"target_encode": {"folds": 21}}], "y": []}
     with pytest.raises(skewless.JobError, match=r"folds.*20"):
