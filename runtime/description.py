@@ -11,7 +11,8 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from ..schemas.errors import JobError, OutputError
-from ..schemas.manifest import FORMAT_VERSION, ColumnSpec, Manifest, migrated_columns
+from ..schemas.manifest import FORMAT_VERSION, ColumnSpec, Manifest
+from ..schemas.manifest.migrations import migrated_columns
 from ..storage.location import Location
 from ..storage.nesting import EXPORT
 

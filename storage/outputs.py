@@ -6,7 +6,8 @@ import os
 from collections.abc import Iterator
 
 from ..schemas.errors import OutputError
-from ..schemas.manifest import MANIFEST, parse_manifest
+from ..schemas.manifest import MANIFEST
+from ..schemas.manifest.migrations import parse_manifest
 from .disk import LocalPath, Scratch
 from .location import Location
 

@@ -15,7 +15,7 @@ import tensorflow as tf
 from PIL import Image
 
 import skewless
-from skewless.schemas.manifest import parse_manifest
+from skewless.schemas.manifest.migrations import parse_manifest
 from skewless.transforms.records import parse_records
 from skewless.transforms.tables import table_schema, to_tensors
 from support import ROOT, shard_records, stored
