@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import json
 import os
 import re
@@ -20,6 +21,7 @@ from ..schemas.job_file.document import parse_document
 from ..storage.locate import locate
 from ..storage.location import os_errors_explained
 from ..storage.outputs import OutputFiles
+from ..storage.ownership import check_replaceable
 from . import printing
 from .printing import shown_progress
 
@@ -44,6 +46,7 @@ def demo_data(arguments: Namespace) -> None:
 
 def init(arguments: Namespace) -> None:
     from ..inference.job_writer import draft_job
+    from ..pipelines.jobs import is_job_file
 
     path = arguments.job
     if path != "-" and os.path.exists(path) and not arguments.overwrite:
@@ -51,11 +54,13 @@ def init(arguments: Namespace) -> None:
             f"{path}: it exists already. Name another file with -o, or pass --overwrite."
         )
     with os_errors_explained():
+        if path != "-":
+            check_replaceable(locate(path), "a job file", functools.partial(is_job_file, path))
         folder = os.path.dirname(os.path.abspath(path))
         text, guesses = draft_job(arguments.data, arguments.label, _settings(arguments), folder)
         if path != "-":
             locate(path).make_parents()
-            locate(path).write(text.encode())
+            locate(path).resolved().write(text.encode())
     if path == "-":
         print(text, end="")
         return

@@ -1,6 +1,5 @@
 """What is checked of a job before any data is read, whoever starts its pipeline."""
 
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -43,7 +42,7 @@ class CheckedJob:
 
     def target(self, output: Path | None, overwrite: bool) -> Location:
         """Where the output goes, if it may go there."""
-        given, job = self.given, self.job
+        job = self.job
         if output is None and not job.output.path:
             raise JobError(
                 f"{job.places['output']}: the job has no output. Add output.path, or pass "
@@ -54,10 +53,6 @@ class CheckedJob:
             with os_errors_explained():
                 check_outside(target)
                 check_target(target, overwrite)
-        if not isinstance(given, Mapping) and target.holds(LocalPath(os.path.abspath(given))):
-            raise JobError(
-                f"{target}: the output would replace the job file in it. Move the job file."
-            )
         return target
 
     def traced(self, note: Callable[[str], None]) -> tuple[Job, Function | None]:

@@ -15,6 +15,7 @@ from ..schemas.job import Job
 from ..sources.file_search import SourceFiles
 from ..storage.locate import locate
 from ..storage.location import Location
+from ..storage.ownership import check_spared
 from ..transforms.analyzers.survey import Survey
 from ..transforms.extension import EarlierFit
 from ..transforms.fitted import Fitted
@@ -35,7 +36,7 @@ Analysis = Callable[..., Stage[FunctionGraph]]
 
 
 def with_known_values(
-    job: Job, earlier: EarlierFit | None, chain: Chain
+    job: Job, earlier: EarlierFit | None, chain: Chain, target: Location | None = None
 ) -> tuple[Job, dict[str, Artifact[Any]]]:
     """The job with new steps, and their known values by fit_key.
 
@@ -49,13 +50,19 @@ def with_known_values(
             earlier.fits_of(feature, walk([job.features[feature]])) if earlier and feature else {}
         )
 
+    def input_file(path: str) -> Location:
+        file = locate(job.resolve(path))
+        if target:
+            check_spared(target, [file])
+        return file
+
     def salt_of(step: Step) -> str:
         fitting, fitted = plan[step.fit_key], fits_of(step.feature).get(step.key)
         try:
             if earlier and fitting.op.shared_fit() is not None and step.is_fitted:
                 own = [fits_of(sharer.feature).get(sharer.key) for sharer in fitting.steps]
                 fitted = earlier.shared_fit_of(fitting, own)
-            known[step] = fitting.op.known_values(fitted, lambda path: locate(job.resolve(path)))
+            known[step] = fitting.op.known_values(fitted, input_file)
         except JobError as error:
             place = f"{job.places['features']}: feature {quoted(step.feature)}"
             raise JobError(f"{place}: {error}") from None

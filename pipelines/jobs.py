@@ -19,7 +19,7 @@ from ..schemas.job_file.document import (
     wrap_document,
 )
 from ..schemas.job_file.json_schema import job_schema
-from ..schemas.job_file.parser import SETTINGS, Catalogue, parse_job
+from ..schemas.job_file.parser import KEYS, SETTINGS, Catalogue, parse_job
 from ..schemas.manifest import Manifest
 from ..sources.base import extension_of
 from ..sources.file_search import by_extension
@@ -50,7 +50,7 @@ def load_job(
             f"`job` is {found}. Give the path of a job file, or a dict of the same form. "
             "Rows go in `data`."
         )
-    specs = _with_tfx_schema(root, folder)
+    schema_file, specs = _with_tfx_schema(root, folder)
     entry = mapping(root, "the job").get("plugins", Entry(None, root.place))
     with contextlib.ExitStack() as imported:
         try:
@@ -63,7 +63,7 @@ def load_job(
         # A plug-in's op hides a built-in one, so that no later release can break its job.
         catalogue = Catalogue({**chain_ops(), **own}, implied_ops(), file_formats(), outputs)
         parsed = parse_job(root, folder, catalogue, problems, only_features)
-    return dataclasses.replace(parsed, input_specs=specs)
+    return dataclasses.replace(parsed, schema_file=schema_file, input_specs=specs)
 
 
 def format_1_label_steps(manifest: Manifest) -> dict[str, Step]:
@@ -75,15 +75,23 @@ def format_1_label_steps(manifest: Manifest) -> dict[str, Step]:
     return {name: features[name] for name in manifest.label if name in features}
 
 
+def is_job_file(path: str, head: bytes) -> bool:
+    """By most of its keys. One with a mistake in its YAML goes by its name."""
+    with contextlib.suppress(JobError):
+        if isinstance(keys := parse_document(head, path, Problems()).value, dict):
+            return 2 * len(keys.keys() & KEYS) > len(keys)
+    return path.endswith((".yaml", ".yml"))
+
+
 def _is_job_text(job: Path) -> bool:
     return isinstance(job, str) and "\n" in job and not os.path.exists(job)
 
 
-def _with_tfx_schema(root: Entry, folder: str) -> dict[str, Any] | None:
+def _with_tfx_schema(root: Entry, folder: str) -> tuple[str | None, dict[str, Any] | None]:
     """If `schema` is a path, puts that file's columns in its place, and gives its feature specs."""
     entry = mapping(root, "the job").get("schema")
     if entry is None or not isinstance(path := entry.value, str) or not path:
-        return None
+        return None, None
     from .tfx_schema import read_tfx_schema
 
     file = locate(path if "://" in path else os.path.join(folder, os.path.expanduser(path)))
@@ -91,7 +99,7 @@ def _with_tfx_schema(root: Entry, folder: str) -> dict[str, Any] | None:
         types, specs = read_tfx_schema(file, entry.place, _is_table(root))
     entry.value = {name: Entry(kind, entry.place, kind) for name, kind in types.items()}
     entry.text = None
-    return specs
+    return file.path, specs
 
 
 def _is_table(root: Entry) -> bool:

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from ..schemas.errors import JobError
 from ..schemas.job import Job, RowSettings
 from ..schemas.lazy import import_tensorflow
 from ..sources import memory
@@ -17,6 +16,7 @@ from ..sources.file_search import SourceFiles, find_files
 from ..storage.disk import Scratch
 from ..storage.locate import locate
 from ..storage.location import Location, os_errors_explained
+from ..storage.ownership import check_spared
 from .logs import quiet_dependencies
 from .progress import Progress, default_progress
 from .stages.known_values import check_size
@@ -80,7 +80,7 @@ class Launch:
             found = SourceFiles()
             if self.data is None:
                 found = find_files(rows.reading, rows.splits, target)
-            _check_outside(found, target)
+            check_spared(target, (file.location for file in found.files))
             size = sum(file.size for file in found.files)
             if size > _EARLY_IMPORT_BYTES and options.is_local and not has_function:
                 # The import takes seconds on one core, while another can check the files.
@@ -108,14 +108,9 @@ def lookup_files(
         if check_places:
             check_places(_places(table.rows), target)
         found[name] = find_files(table.rows.reading, table.rows.splits, target)
-        _check_outside(found[name], target)
+        check_spared(target, (file.location for file in found[name].files))
         check_size(name, table, sum(file.size for file in found[name].files), "in its files")
     return found
-
-
-def _check_outside(found: SourceFiles, target: Location) -> None:
-    if any(target.holds(file.location) for file in found.files):
-        raise JobError(f"{target}: the output would replace the data in it. Choose another path.")
 
 
 def _places(rows: RowSettings) -> list[Location]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..reports.drift import Drift, measure_drift
-from ..reports.html import drift_report
+from ..reports.html import drift_report, is_drift_report
 from ..reports.statistics import SIZE, Statistics
 from ..runtime.checks.rows import warn_of_absent_columns
 from ..schemas.errors import JobError, argument
@@ -32,6 +32,7 @@ from ..storage.locate import locate
 from ..storage.location import Location
 from ..storage.nesting import check_outside
 from ..storage.outputs import OutputFiles
+from ..storage.ownership import check_replaceable
 from ..storage.publishing import publishing
 from ..storage.workspace import Workspace
 from ..transforms.fitted import Fitted
@@ -234,6 +235,7 @@ def drift_from(data: NewData, report: Location | None, launch: Launch) -> Drift:
     with launch.started(data.job.rows, beside) as (runner, found):
         if report is not None:
             check_outside(report, may_adjoin=True)
+            check_replaceable(report, "a drift report", is_drift_report)
         temp = runner.options.scratch if runner.options.is_local else runner.options.temp_location
         with _temporary_workspace(locate(temp) / name if temp else beside) as work:
             chain, rows = Chain(work), _with_optional_columns(data.rows(launch, found, work))
@@ -254,7 +256,8 @@ def drift_from(data: NewData, report: Location | None, launch: Launch) -> Drift:
             drift = replace(drift, rejected=rejected, types=types)
         if report is not None:
             report.make_parents()
-            report.write(drift_report(data.manifest, drift).encode(errors="backslashreplace"))
+            page = drift_report(data.manifest, drift)
+            report.resolved().write(page.encode(errors="backslashreplace"))
     data.warn_of_absent_columns(rows)
     return drift
 

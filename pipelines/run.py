@@ -13,6 +13,7 @@ from ..sources.file_search import SourceFiles
 from ..storage.locate import Path, locate
 from ..storage.location import Location, stamps_of
 from ..storage.outputs import OutputFiles
+from ..storage.ownership import check_spared
 from ..storage.publishing import Publisher, publishing
 from ..transforms.extension import EarlierFit
 from ..transforms.ops.registry import is_built_in
@@ -41,7 +42,8 @@ def add_stages(
     analyze: Analysis | None,
     side_tables: Mapping[str, SourceFiles],
 ) -> None:
-    job, known = with_known_values(job, earlier, chain)
+    check_spared(publisher.target, [locate(job.schema_file)] if job.schema_file else [])
+    job, known = with_known_values(job, earlier, chain, publisher.target)
     rows = job.rows
     ranges = chain.add(Plan(files, rows.reading, rows.where, (rows, job.op_columns)))
     summaries, fit, saved = add_fitting(chain, job, ranges, known, function, analyze, side_tables)

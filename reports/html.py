@@ -27,6 +27,10 @@ def drift_report(manifest: Manifest, drift: Drift) -> str:
     return _report("Drift report", manifest, drift.sides, warnings, drift)
 
 
+def is_drift_report(head: bytes) -> bool:
+    return head.startswith(b"<!doctype html>") and b"<title>skewless: Drift report<" in head
+
+
 def output_summary(path: str, manifest: Manifest, statistics: Statistics) -> str:
     return render("output.jinja", path=path, manifest=manifest, sides=_sides(manifest, statistics))
 

@@ -133,8 +133,9 @@ class Job:
     """The job as JSON data, for the manifest."""
     places: dict[str, str]
     """Where each top-level key stands, for errors that are found later."""
+    schema_file: str | None = None
     input_specs: dict[str, Any] | None = None
-    """From a TFX schema, the tf.io feature spec of each input of the preprocessing_fn."""
+    """From that TFX schema, the tf.io feature spec of each input of the preprocessing_fn."""
 
     @property
     def schema(self) -> dict[str, ValueType]:

@@ -23,8 +23,9 @@ class LocalPath(Location):
         return type(self)(os.path.realpath(self.path))
 
     def own_names(self) -> Iterator[str]:
-        for folder, _, names in os.walk(self.path):
-            yield from (f"{folder}/{name}"[len(self.path) + 1 :] for name in names)
+        for folder, children, names in os.walk(self.path, onerror=_unless_absent):
+            links = [name for name in children if os.path.islink(f"{folder}/{name}")]
+            yield from (f"{folder}/{name}"[len(self.path) + 1 :] for name in names + links)
 
     def open(self) -> BinaryIO:
         return open(self.path, "rb")

@@ -12,6 +12,8 @@ from .location import Location
 
 WORK = ".skewless-"
 """In the name of every workspace."""
+NEW = f".new{WORK}"
+"""How the name of a file starts that marks an output until it is in its place."""
 
 
 @dataclass(frozen=True)
@@ -36,29 +38,26 @@ def read_marker(file: Location) -> dict[str, Any]:
         return {}
 
 
+def listed_paths(marker: dict[str, Any]) -> list[str]:
+    """The files that an output's or predictions' marker names, in any format."""
+    with contextlib.suppress(LookupError, TypeError, AttributeError):
+        splits = marker.get("splits", {}).values()
+        shards = [shard["path"] for split in splits for shard in split["shards"]]
+        return [*marker.get("files", ()), *marker.get("paths", ()), *shards]
+    return []
+
+
 def check_outside(target: Location, may_adjoin: bool = False) -> None:
     """With `may_adjoin`, it may lie in an output or an export, beside what that is made of."""
     paths = {target.resolved(): may_adjoin}
     paths.setdefault(target, True)  # as it is written too, for a part of an output may be a link
     for path, is_lenient in paths.items():
         for folder, child in _folders_above(path):
-            kind = _kind_of(folder)
+            kind = kind_of(folder)
             if kind and (not is_lenient or _is_part(child, folder, kind)):
                 raise OutputError(
                     f"{target}: it is inside the skewless {kind.noun} {folder}. "
                     "Choose a path outside that."
-                )
-
-
-def check_holds_none(target: Location) -> None:
-    """Before a folder is replaced, with everything in it. An export in it goes with its fit."""
-    for name in target.own_names():
-        for kind in (kind for kind in (OUTPUT, PREDICTIONS) if name.endswith(f"/{kind.marker}")):
-            inner = name.removesuffix(f"/{kind.marker}")
-            if WORK not in inner and _kind_of(target / inner):
-                raise OutputError(
-                    f"{target}: replacing it would delete the skewless {kind.noun} "
-                    f"{target / inner}. Move or remove that first, or choose another path."
                 )
 
 
@@ -69,7 +68,7 @@ def _folders_above(path: Location) -> Iterator[tuple[Location, str]]:
         path = path.parent
 
 
-def _kind_of(folder: Location) -> FolderKind | None:
+def kind_of(folder: Location) -> FolderKind | None:
     with contextlib.suppress(OSError):  # a user may have no rights above the target
         # A copy of a manifest alone makes no output.
         if read_marker(folder / MANIFEST) and (folder / GRAPH / "saved_model.pb").size():

@@ -10,14 +10,24 @@ import fcntl
 import glob
 import os
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from ..schemas.errors import OutputError, argument
 from .disk import LocalPath
 from .location import Location
-from .nesting import OUTPUT, WORK, FolderKind, check_holds_none, check_outside, read_marker
+from .nesting import (
+    NEW,
+    OUTPUT,
+    WORK,
+    FolderKind,
+    check_outside,
+    kind_of,
+    listed_paths,
+    read_marker,
+)
+from .ownership import Occupants
 from .workspace import Workspace
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
@@ -74,32 +84,31 @@ def _new_name(prefix: str) -> str:
     return prefix + uuid.uuid4().hex[:8]
 
 
-def check_target(target: Location, overwrite: bool, kind: FolderKind = OUTPUT) -> None:
-    if isinstance(target, LocalPath):
-        is_taken = os.path.exists(target.path) and (
-            not os.path.isdir(target.path) or any(os.scandir(target.path))
-        )
-    else:
-        names = target.files()
-        is_taken = any(not name.startswith(WORK) for name in names)
-        if kind.marker not in names and any(
-            name.endswith(f"/{kind.marker}") and name.startswith(WORK) for name in names
-        ):
-            check_holds_none(target)
-            return  # what is there was left by a first run that died while publishing
-    if not is_taken:
-        return
-    if not read_marker(target / kind.marker):
+def check_target(
+    target: Location,
+    overwrite: bool,
+    kind: FolderKind = OUTPUT,
+    paths: Collection[str] = (),
+) -> Occupants:
+    """`paths` are the new files, once they are known. Until then, the old ones stand for them."""
+    found = Occupants.of(target)
+    is_published = kind.marker in found.ours
+    # A copy of a manifest makes no output of a user's folder.
+    is_ours = kind_of(target) == kind if found.others or is_published else not kind_of(target)
+    if not is_ours or (isinstance(target, LocalPath) and target.size() is not None):
         raise OutputError(
             f"{target}: it exists and is not a skewless {kind.noun}, so it is left alone. "
             "Choose another path."
         )
-    if not overwrite:
+    if is_published and not overwrite:
         raise OutputError(
             f"{target}: there is an output here already. "
             f"Pass {argument('--overwrite', 'overwrite=True')} to replace it."
         )
-    check_holds_none(target)
+    if found.others:
+        paths = paths or listed_paths(read_marker(target / kind.marker))
+        found.check_room_for(paths, owns_folders=kind == OUTPUT)
+    return found
 
 
 @contextlib.contextmanager
@@ -120,7 +129,7 @@ class _DiskPublisher(Publisher):
     @property
     def mark(self) -> str:
         """A file in the new output. It keeps a second try from swapping the old one back."""
-        return f".new{WORK}{self.work.root.name[-8:]}"
+        return NEW + self.work.root.name[-8:]
 
     @property
     def has_ended(self) -> bool:
@@ -134,13 +143,15 @@ class _DiskPublisher(Publisher):
             (self.target / self.mark).remove()
 
     def _swap(self, manifest: Contents) -> None:
-        check_target(self.target, self.overwrite, self.kind)
+        found = check_target(self.target, self.overwrite, self.kind, manifest.paths)
         (self.work.output / self.kind.marker).write(manifest.to_json())
-        swap_in(self.work.output.path, self.target.path, (self.work.root / "earlier").path)
+        swap_in(self.work.output.path, found, (self.work.root / "earlier").path)
 
 
-def swap_in(new: str, target: str, aside: str) -> None:
-    """Puts the folder `new` at `target`. What was there ends up at `new`, or else at `aside`."""
+def swap_in(new: str, found: Occupants, aside: str) -> None:
+    """Puts the folder `new` in place. What was there ends up at `new`, or else at `aside`."""
+    found.keep_others_in(new)
+    target = found.folder.path
     if not os.path.exists(target):
         os.rename(new, target)
     elif not exchange(new, target):
@@ -244,7 +255,10 @@ class StorePublisher(Publisher):
     def begin(self, manifest: Contents) -> list[str]:
         """Gives the files to copy. Meanwhile, an earlier output's readers get the workspace's."""
         if not self.has_begun:
-            check_target(self.target, self.overwrite, self.kind)
+            check_target(self.target, self.overwrite, self.kind, manifest.paths)
+            if earlier := (self.target / self.kind.marker).read_if_there():
+                # Nothing else tells the earlier output's files from the user's.
+                (self.work.root / "earlier" / self.kind.marker).write(earlier)
             (self.work.output / self.kind.marker).write(manifest.to_json())
         # The launcher closes the workspace, then looks if this has begun: so one sees the other.
         self.work.check()
@@ -262,8 +276,8 @@ class StorePublisher(Publisher):
     def commit(self, manifest: Contents) -> None:
         if self.has_ended:
             return
-        stale = self.target.files().keys() - {*manifest.paths, self.kind.marker}
-        self.target.remove_files(name for name in stale if not name.startswith(WORK))
+        stale = Occupants.of(self.target).ours - {*manifest.paths, self.kind.marker}
+        self.target.remove_files(stale)
         (self.target / self.kind.marker).write(manifest.to_json())
         (self.work.root / "published").write(b"")
 

@@ -1,25 +1,28 @@
 """`export`: checks the model against the fit, and publishes the SavedModel whole."""
 
+import contextlib
 import os
 import pickle
 import subprocess
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import keras
+import tensorflow as tf
 
 from ...runtime.description import DESCRIPTION, SAVED_MODEL, Description
 from ...schemas.errors import JobError, OutputError, SkewlessError, argument, quoted, warn
 from ...schemas.manifest import GRAPH, PIXELS_GRAPH, Manifest
 from ...schemas.private_apis import all_layers
 from ...storage.disk import LocalPath, Scratch
-from ...storage.location import Location
-from ...storage.nesting import check_holds_none, check_outside
+from ...storage.location import NO_ROOM, Location
+from ...storage.nesting import check_outside
 from ...storage.outputs import OutputFiles
+from ...storage.ownership import Occupants
 from ...storage.publishing import swap_in
 from .model_files import load_model, local_file
 from .provenance import Provenance
@@ -30,7 +33,8 @@ def export(
     model: Any, files: OutputFiles, target: Location, overwrite: bool, allow_other_fit: bool
 ) -> None:
     check_outside(target, may_adjoin=True)
-    _check_target(target, overwrite)
+    target = target.resolved()
+    _checked_target(target, overwrite)
     manifest, shown = files.manifest, "The model" if isinstance(model, keras.Model) else str(model)
     with Scratch() as scratch:
         if not isinstance(model, keras.Model | None):
@@ -44,7 +48,7 @@ def export(
         above = os.path.dirname(target.path) if isinstance(target, LocalPath) else None
         with Scratch(above) as beside:
             draft = LocalPath(beside) / "model"
-            with files.unchanged():
+            with files.unchanged(), _full_disk_explained(target):
                 pixels = files.on_disk(PIXELS_GRAPH) if manifest.has_images else None
                 blueprint = Blueprint(manifest, files.on_disk(GRAPH), pixels, draft)
                 if keras.backend.backend() != "tensorflow":
@@ -84,36 +88,45 @@ def _warnings(manifest: Manifest, description: Description) -> Iterator[str]:
         )
 
 
-def _check_target(target: Location, overwrite: bool) -> None:
-    if target.size() is None and not target.files():
-        return
-    if (target / SAVED_MODEL).size() is None:
-        if not isinstance(target, LocalPath) and (target / DESCRIPTION).size() is not None:
-            check_holds_none(target)
-            return  # an export that was killed while it was being copied
+def _checked_target(target: Location, overwrite: bool, paths: Collection[str] = ()) -> Occupants:
+    found = Occupants.of(target)
+    # With a description and no model, an export was killed while it was being copied.
+    if target.size() is not None or (found.others | found.ours and DESCRIPTION not in found.ours):
         raise OutputError(
-            f"{target}: it exists and is not a SavedModel, so it is left alone. "
+            f"{target}: it exists and is not a skewless export, so it is left alone. "
             "Choose another path."
         )
-    if not overwrite:
+    if SAVED_MODEL in found.ours and not overwrite:
         raise OutputError(
             f"{target}: there is a model here already. Export to a new version's folder, or pass "
             f"{argument('--overwrite', 'overwrite=True')}."
         )
-    check_holds_none(target)
+    found.check_room_for(paths, owns_folders=False)
+    return found
 
 
 def _publish(draft: LocalPath, target: Location, overwrite: bool) -> None:
     """A model server never sees half of it. In a store, it sees no model until the last file."""
-    _check_target(target, overwrite)
+    found = _checked_target(target, overwrite, draft.files())
     if isinstance(target, LocalPath):
-        swap_in(draft.path, target.path, (draft.parent / "earlier").path)
+        swap_in(draft.path, found, (draft.parent / "earlier").path)
         return
     (draft / DESCRIPTION).copy_to(target / DESCRIPTION)
     (target / SAVED_MODEL).remove()
-    target.remove_files(target.files().keys() - {DESCRIPTION})
+    target.remove_files(found.ours - {DESCRIPTION})
     for name in sorted(draft.files(), key=SAVED_MODEL.__eq__):
         (draft / name).copy_to(target / name)
+
+
+@contextlib.contextmanager
+def _full_disk_explained(target: Location) -> Iterator[None]:
+    """TensorFlow writes in C++, and gives the system's error as the text of its own."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        for code in (code for code in NO_ROOM if os.strerror(code) in error.message):
+            raise OSError(code, os.strerror(code), str(target)) from error
+        raise
 
 
 def _write_under_tensorflow(
@@ -147,7 +160,8 @@ def _write_under_tensorflow(
 def _main(task: Path) -> None:
     blueprint, file, shown, options = pickle.loads(task.read_bytes())
     try:
-        blueprint.write(file and load_model(file, shown, **options))
+        with _full_disk_explained(blueprint.draft):
+            blueprint.write(file and load_model(file, shown, **options))
     except (SkewlessError, OSError) as error:
         task.with_name("error").write_bytes(pickle.dumps(error))
 

@@ -17,6 +17,7 @@ from ...storage.disk import LocalPath, Scratch
 from ...storage.locate import locate
 from ...storage.location import Location
 from ...storage.nesting import check_outside
+from ...storage.ownership import check_replaceable
 from ...training.reads import fits_read
 
 _STAMP = b"skewless fit_id "
@@ -33,6 +34,7 @@ def save_model(model: Any, target: Location, manifest: Manifest) -> None:
     if not target.name.endswith(".keras"):
         raise JobError(f"{target}: Keras needs a file whose name ends in .keras. Rename it.")
     check_outside(target, may_adjoin=True)
+    check_replaceable(target, "a Keras model", lambda head: head.startswith(b"PK"))
     # To refuse here would lose a trained model. With its true stamp, `export` decides.
     read, fit_id = fits_read(manifest, only_train=True), manifest.fit_id
     if read and fit_id not in (*read, stamp_of(model)):
@@ -46,7 +48,7 @@ def save_model(model: Any, target: Location, manifest: Manifest) -> None:
             model.name = name
         with zipfile.ZipFile(draft.path, "a") as archive:
             archive.comment = _STAMP + fit_id.encode()
-        draft.copy_to(target)
+        draft.copy_to(target.resolved())
     _stamps[model] = fit_id
     if fit_id != manifest.fit_id:
         warn(

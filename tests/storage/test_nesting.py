@@ -1,4 +1,4 @@
-"""What skewless wrote is never broken by a write inside it, or deleted with a folder around it."""
+"""What skewless wrote is never broken by a write inside it."""
 
 import shutil
 
@@ -53,23 +53,6 @@ def test_an_export_a_model_or_a_report_stays_out_of_their_parts(folders, trips_o
     assert snapshot(tmp_path) == before
     for path in ("copy/serving/1", "copy/drift.html", "export/2"):
         check_outside(LocalPath(str(tmp_path / path)), may_adjoin=True)
-
-
-def test_overwriting_deletes_no_folder_of_ours_inside(folders, trips_output, tmp_path):
-    outer = shutil.copytree(trips_output.path, tmp_path / "out")
-    model = shutil.copytree(EXPORT, tmp_path / "model")
-    for noun, folder in (pair for pair in folders.items() if pair[0] != "export"):
-        refusal = f"would delete the skewless {noun} .*/inner\\."
-        folder.rename(outer / "train/inner")
-        with pytest.raises(skewless.OutputError, match=refusal):
-            skewless.run(numbers_job(tmp_path, 5), overwrite=True)
-        (outer / "train/inner").rename(model / "inner")
-        with pytest.raises(skewless.OutputError, match=refusal):
-            trips_output.export(None, model, overwrite=True)
-        (model / "inner").rename(folder)
-    (outer / "link").symlink_to(folders["output"])  # only the link would go
-    with publishing(LocalPath(str(outer)), overwrite=True):
-        pass
 
 
 @pytest.mark.parametrize("manifest", ["unreadable", "a copy", "[1]", '{"libraries": []}'])
