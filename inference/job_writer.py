@@ -100,7 +100,7 @@ def _note_rejects(draft: Draft, source: Source, bad: int, rows: int, example: st
     if not bad:
         return
     note = f"{bad:,} of {counted(rows, 'row')} will be rejected; {printable(example)}"
-    if bad > source.max_rejects * rows:
+    if bad > source.reject_share * rows:
         note = f"CHECK the data: {note}. That stops a run, unless you raise source.max_rejects"
     draft.guesses.append(note)
 

@@ -1,7 +1,7 @@
 """What is checked of a job before any data is read, whoever starts its pipeline."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from ..schemas.errors import JobError, argument
@@ -64,6 +64,8 @@ class CheckedJob:
         outputs, survey = first_trace(function, job)
         job = load_job(self.given, outputs=outputs) if job.awaits_function else job
         check_names(function, outputs, job)
+        labels = {name: outputs[name].columns for name in job.labels if name in outputs}
+        job = replace(job, rows=job.rows.with_classes_by_column(labels))
         widths = least_widths(job.features) | {n: o.least_width for n, o in outputs.items()}
         refuse_if_too_wide(widths, job.rows.reading.limits.record_width)
         if text := unusual_inputs(function, job):

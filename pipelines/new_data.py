@@ -9,8 +9,9 @@ from typing import Any
 
 from ..reports.drift import Drift, measure_drift
 from ..reports.html import drift_report, is_drift_report
+from ..reports.sharing import shareable_split
 from ..reports.statistics import SIZE, Statistics
-from ..runtime.checks.rows import warn_of_absent_columns
+from ..runtime.checks.where import warn_of_absent_columns
 from ..schemas.errors import JobError, argument
 from ..schemas.job import Job, ReadSettings, RowSettings
 from ..schemas.manifest import (
@@ -142,7 +143,8 @@ class NewData:
         self._files, self.root, self.manifest = files, files.root, files.manifest
         job = fitted_job(files.manifest, paths, source, thresholds)
         with files.unchanged():
-            self.reference = Statistics.read(files.root).fitted_on()
+            fitted_on = Statistics.read(files.root).fitted_on()
+            self.reference = shareable_split(fitted_on, files.manifest)
             reading = replace(job.rows.reading, classes=frozenset(self._folder_classes()))
         self.job = replace(job, rows=replace(job.rows, reading=reading))
 
@@ -159,7 +161,9 @@ class NewData:
         source = NewSource(
             rows.reading, manifest.columns, manifest.formats, needed, manifest.label_columns
         )
-        return RowSettings(source.reading(launch, found, work), rows.where)
+        reading, hashed = source.reading(launch, found, work), frozenset(manifest.hashed)
+        labels = {name: manifest.features[name].columns for name in manifest.label}
+        return RowSettings(reading, rows.where, hashed=hashed).with_classes_by_column(labels)
 
     def warn_of_absent_columns(self, rows: RowSettings) -> None:
         """Last of all, as a filter may turn it into an error."""
@@ -221,6 +225,7 @@ def apply_output(data: NewData, target: Location, launch: Launch) -> None:
             document=data.manifest.job,
             settings=output,
             thresholds=job.drift,
+            hashed=rows.hashed,
             fitted=chain.given("fitted", (data.manifest, data.reference)),
         )
         add_publishing(chain, chain.add(describe), publisher)
@@ -249,6 +254,7 @@ def drift_from(data: NewData, report: Location | None, launch: Launch) -> Drift:
             runner.run(chain)
 
             new = replace(usage.load(), columns=fit.load().profiles).of(TRAIN)
+            new = shareable_split(new, data.manifest)
             thresholds = data.job.drift.ignoring(data.manifest.key_columns)
             drift = measure_drift(data.reference, new, graph.load().features, thresholds)
             rejected = summaries.load().ledger.load().rejected.total()

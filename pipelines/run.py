@@ -15,6 +15,7 @@ from ..storage.location import Location, stamps_of
 from ..storage.outputs import OutputFiles
 from ..storage.ownership import check_spared
 from ..storage.publishing import Publisher, publishing
+from ..transforms.analyzers.survey import Survey
 from ..transforms.extension import EarlierFit
 from ..transforms.ops.registry import is_built_in
 from ..transforms.user_code.function import UserFunction
@@ -44,6 +45,8 @@ def add_stages(
 ) -> None:
     check_spared(publisher.target, [locate(job.schema_file)] if job.schema_file else [])
     job, known = with_known_values(job, earlier, chain, publisher.target)
+    survey = function.survey if function else Survey()
+    job = job.with_hashed(survey.hashed, survey.shown)
     rows = job.rows
     ranges = chain.add(Plan(files, rows.reading, rows.where, (rows, job.op_columns)))
     summaries, fit, saved = add_fitting(chain, job, ranges, known, function, analyze, side_tables)
@@ -71,6 +74,7 @@ def add_stages(
         document=job.document,
         settings=job.output,
         thresholds=job.drift,
+        hashed=rows.hashed,
         moved=moved,
         target=publisher.target,
     )

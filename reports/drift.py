@@ -17,7 +17,7 @@ from ..schemas.settings import DriftThresholds
 from ..summaries.quantiles import bucket_starts
 from ..transforms.ops.registry import id_source
 from .rendering import render
-from .statistics import CATEGORY, Profile, SplitStatistics, histogram
+from .statistics import CATEGORY, LEAST_ROWS, Profile, SplitStatistics, histogram
 
 FALSE_ALARMS = 1e-3
 """The chance of any alarm, over all columns, when nothing has changed."""
@@ -176,10 +176,13 @@ class _Pair:
         return divergence, 2 * _evidence(shares, self._sizes) > chi_squared_bound
 
     def _l_infinity(self) -> tuple[float, bool]:
-        """A value outside one side's top values has at most the least share among them."""
-        gaps = []
-        for value in self.old["top"].keys() | self.new["top"].keys():
-            shares = [side["top"].get(value, 0) / side["count"] for side in (self.old, self.new)]
+        """A value that a side may have left out as rare gets the nearest share that it can have."""
+        sides = [(side.get("buckets", side["top"]), side["count"]) for side in (self.old, self.new)]
+        rare = [min(LEAST_ROWS - 1, count - sum(top.values())) / count for top, count in sides]
+        gaps = [(0.0, 0.0, 0.0)]
+        for value in sides[0][0].keys() | sides[1][0].keys():
+            shares = [top.get(value, 0) / count for top, count in sides]
+            shares = [own or min(most, max(shares)) for own, most in zip(shares, rare, strict=True)]
             gaps.append((abs(shares[0] - shares[1]), *shares))
         real = [
             gap for gap, a, b in sorted(gaps)[-5:] if self._differ(a, b, self._sizes, len(gaps))

@@ -13,7 +13,7 @@ from ..storage.location import Location
 from ..transforms.fitted import Fitted
 from ..transforms.ops.common.token_files import tokens_of
 from ..transforms.ops.registry import first_id, id_source
-from .statistics import CATEGORY, NUMBER, ColumnProfile, points_for
+from .statistics import CATEGORY, NUMBER, ColumnProfile, once_per_row, points_for
 
 _MOST_BUCKETS = 1 << 20
 """With more, their fill is not counted. A plug-in or a fill_missing can give ids of any size."""
@@ -100,7 +100,7 @@ class FeatureProfiler:
         points = max(_LEAST_POINTS, points_for(len(self._kinds)) * rows // of_rows)
         for name, kind in self._kinds.items():
             field, spec = next(iter(fields[name].values())), self._features[name]
-            counted = _classes(field, spec) if kind == CATEGORY else _numbers(field, rows)
+            counted = _classes(field, spec, rows) if kind == CATEGORY else _numbers(field, rows)
             profile = ColumnProfile.of(kind, *counted, points)
             profile.rows = rows
             totals.setdefault(name, ColumnProfile(kind)).merge(profile)
@@ -113,11 +113,12 @@ def _numbers(field: Field, rows: int) -> tuple[pa.Array, np.ndarray]:
     return pa.array(distinct), counts * step
 
 
-def _classes(field: Field, spec: FeatureSpec) -> tuple[pa.Array, np.ndarray]:
+def _classes(field: Field, spec: FeatureSpec, rows: int) -> tuple[pa.Array, np.ndarray]:
     if spec.dtype == "float32":  # a vector, with a place for each id
         counts = np.count_nonzero(field.values.reshape(-1, spec.cardinality or 1), axis=0)
         return pa.array(np.flatnonzero(counts)), counts[counts > 0]
-    counted = pc.value_counts(field.values)
+    lists = pa.LargeListArray.from_arrays(field.row_offsets(rows), field.values)
+    counted = pc.value_counts(once_per_row(lists))
     return counted.field(0), counted.field(1).to_numpy()
 
 

@@ -145,10 +145,9 @@ def classes_of(profiles: Profiles) -> list[Bar]:
 
 def _class_counts(profile: Profile) -> dict[str, int]:
     if profile["kind"] == CATEGORY:
-        names = profile.get("names", {})
-        return {
-            names.get(key, f"id {key}" if names else key): n for key, n in profile["top"].items()
-        }
+        if (names := profile.get("names")) is None:
+            return profile["top"]
+        return {names.get(key, f"id {key}"): n for key, n in profile["top"].items()}
     values = profile["values"]
     if len(values) > _MOST_CLASSES or any(value % 1 for value in values):
         return {}

@@ -32,6 +32,8 @@ Profile = Mapping[str, Any]
 SplitStatistics = dict[str, dict[str, Any]]
 """Under "columns", "features", "lookups" and "distributions", what one split has for each."""
 
+LEAST_ROWS = 5
+"""So many rows of a split must have a text value for the statistics to show it."""
 _POINTS = 256
 _LEAST_POINTS_IN_BATCH, _MOST_POINTS, _ALL_POINTS = 512, 1 << 14, 1 << 17
 _TOP_IN_BATCH, _TOP_IN_MERGE, _TOP_KEPT = 500, 4000, 100
@@ -91,7 +93,7 @@ class ColumnProfile(Summary):
         profile.rows = int(weights.sum())
         if is_list(values.type):
             profile.missing = int(weights[np.diff(list_parts(values)[0]) == 0].sum())
-            counts = pc.value_counts(leaves(values))
+            counts = pc.value_counts(once_per_row(values) if kind == CATEGORY else leaves(values))
             values, weights = counts.field(0), counts.field(1).to_numpy()
         elif values.null_count:
             present = to_bool_array(values.is_valid())
@@ -159,6 +161,18 @@ class ColumnProfile(Summary):
             "values": distribution.values.tolist(),
             "weights": distribution.weights.tolist(),
         }
+
+
+def once_per_row(lists: pa.Array) -> pa.Array:
+    """The items, without the repeats inside a row, so that their counts are of rows."""
+    rows = np.arange(len(lists))
+    while is_list(lists.type):
+        offsets, lists = list_parts(lists)
+        rows = np.repeat(rows, np.diff(offsets))
+    encoded = lists.dictionary_encode()
+    size = max(len(encoded.dictionary), 1)
+    pairs = np.sort(rows * size + encoded.indices.to_numpy())
+    return encoded.dictionary.take(pairs[np.diff(pairs, prepend=-1) != 0] % size)
 
 
 def histogram(profile: Profile, edges: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Ops, fitted values and what was detected, in a few words: for the commands and the report."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from ..schemas.errors import brief, counted, printable, quoted, shortened
@@ -53,9 +54,11 @@ def op_text(op: FittedOp) -> str:
     return f"{op.op}({options})" if options else op.op
 
 
-def fitted_text(op: FittedOp) -> str:
+def fitted_text(op: FittedOp, shows_text: bool = True) -> str:
+    """The report shows no text that an op has fitted, as it may be rare, or a key."""
     if op.plugin:
-        return op.plugin.description
+        has_text = any(text in op.plugin.description for text in _texts_in(op.fitted))
+        return op.plugin.description if shows_text or not has_text else ""
     fitted = op.fitted
     keys = fitted.get("keys", len(fitted.get("per", ())))  # format 1 has no count of them
     match op.op:
@@ -71,13 +74,24 @@ def fitted_text(op: FittedOp) -> str:
             return f"prior {prior}, {values}; train's rows are encoded out of fold"
     per = op.options.get("per")
     shown = {key: fitted[key] for key in _SHOWN.get(op.op, fitted) if key in fitted}
+    shown = {key: value for key, value in shown.items() if shows_text or not any(_texts_in(value))}
     return restore(op).describe(shown) + f", and for each of {keys:,} keys" * bool(per)
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    """The start of each, as a description may cut it short."""
+    if isinstance(value, str):
+        yield value[:8]
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(item)
 
 
 def detected_text(detected: dict[str, Any]) -> str:
     words = {
         "bom": lambda _: "a byte order mark",
         "delimiter": lambda mark: f"delimiter {quoted(mark)}",
+        "escape": lambda _: "backslashes as escapes",
         "header_line": lambda line: f"the table from line {line}",
         "decimal": lambda _: "decimal commas",
         "day_first": lambda first: f"dates with the {'day' if first else 'month'} first",

@@ -8,6 +8,7 @@ from ..schemas.manifest import Manifest
 from ..schemas.settings import TRAIN, DriftThresholds
 from ..transforms.ops.registry import is_made_by_ops, restore
 from .drift import describe, measure_drift
+from .sharing import shareable
 from .statistics import CATEGORY, NUMBER, Profile, Statistics
 
 _HIGH_OOV = 0.2
@@ -16,6 +17,7 @@ _HIGH_OOV = 0.2
 def find_warnings(
     manifest: Manifest, statistics: Statistics, thresholds: DriftThresholds
 ) -> list[str]:
+    ignoring_keys = thresholds.ignoring(manifest.key_columns)
     return [
         *(
             f"Split {quoted(name)} has no rows."
@@ -23,8 +25,9 @@ def find_warnings(
             if not split.rows
         ),
         *_columns(manifest, statistics),
+        *_unique_keys(manifest),
         *_unknown_keys(manifest, statistics),
-        *_splits(manifest, statistics, thresholds.ignoring(manifest.key_columns)),
+        *_splits(manifest, shareable(statistics, manifest), ignoring_keys),
     ]
 
 
@@ -77,6 +80,16 @@ def _largest(profile: Profile) -> float:
         else (profile["min"], profile["max"])
     )
     return max(map(abs, values))
+
+
+def _unique_keys(manifest: Manifest) -> Iterator[str]:
+    for name, spec in () if manifest.applied else manifest.features.items():
+        if any(op.op == "target_encode" and op.fitted.get("is_unique") for op in spec.ops):
+            yield (
+                f"Feature {quoted(name)} tells a model nothing, as each row of train has a key of "
+                "its own in target_encode. If one of those keys is served, its value gives that "
+                "row's target away. Encode a coarser column."
+            )
 
 
 def _unknown_keys(manifest: Manifest, statistics: Statistics) -> Iterator[str]:

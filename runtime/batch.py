@@ -1,17 +1,33 @@
 """Typed rows on their way through a task, able to say where each came from."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+from ..columns.arrays import as_text
 from ..columns.coerce import Cells
 from ..schemas.errors import DataError, JobError
+from ..schemas.job import RowSettings
 from ..schemas.lazy import tf
+from ..sources.common.objects import as_json, cell_getter
+from ..sources.names import BadKey
 from ..transforms.saved import cause_of
-from .ledger import BAD_IMAGE, GRAPH_FAILED, Ledger, Reject
+from .checks.losses import SPLIT
+from .ledger import (
+    BAD_IMAGE,
+    GRAPH_FAILED,
+    MISSING_LABEL,
+    SHOWN_REJECTS,
+    UNSEEN_LABEL,
+    Ledger,
+    Reject,
+)
+
+_REJECTS_AT_ONCE = 4096
 
 T = TypeVar("T")
 Rows = TypeVar("Rows", bound="Batch")
@@ -23,14 +39,16 @@ class Batch:
     rows: np.ndarray
     """Each row's index among those that the reader gave."""
     split: str | None
-    origin: Callable[[int], tuple[str, int, str]]
-    """File, line and raw text, by that index."""
+    origin: Callable[[int], tuple[str, int]]
+    """File and line, by that index."""
     cells: Callable[[np.ndarray], dict[str, Cells]]
     """As the file holds them, by those indexes."""
     part_starts: np.ndarray
     """That index of the first row of each part that was read into it, and then their number."""
     fold_hashes: np.ndarray | None = None
     """For rows of train, if an op needs their folds."""
+    settings: RowSettings | None = None
+    """For rows from a source, those that they were read with."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -63,9 +81,19 @@ class Batch:
     def rejects(
         self, indexes: np.ndarray, column: str | None, reason: Callable[[int], str]
     ) -> Iterator[Reject]:
-        for index, row in zip(indexes.tolist(), self.rows[indexes].tolist(), strict=True):
-            file, line, raw = self.origin(row)
-            yield Reject(file, line, column, reason(index), raw, row)
+        """They hold no value of a column that is only hashed."""
+        hashed = self.settings.hashed if self.settings else frozenset()
+        for some in np.split(indexes, range(SHOWN_REJECTS, len(indexes), _REJECTS_AT_ONCE)):
+            cells = {name: cell_getter(own) for name, own in self.cells(self.rows[some]).items()}
+            for n, index in enumerate(some.tolist()):
+                row, why = self.rows.item(index), reason(index)
+                raw = {name: _as_shown(cell(n)) for name, cell in cells.items()}
+                for name in hashed & raw.keys():
+                    cell = raw.pop(name)
+                    why = (
+                        _without_value(why, cell, name == column) if column in (name, None) else why
+                    )
+                yield Reject(*self.origin(row), column, why, as_json(raw), row)
 
     def without(
         self,
@@ -80,7 +108,25 @@ class Batch:
             return self
         indexes = np.flatnonzero(bad)
         ledger.reject(kind, [self.split] * len(indexes), self.rejects(indexes, column, reason))
+        if self.settings and self.split:
+            ledger.losses.lost[SPLIT][self.split] += len(indexes)
+            if kind not in (MISSING_LABEL, UNSEEN_LABEL):  # which are of no class
+                ledger.losses.count_classes(ledger.losses.lost, self.settings, self.columns, bad)
         return self[~bad]
+
+
+def _as_shown(cell: Any) -> Any:
+    return None if isinstance(cell, BadKey) or cell is NotImplemented else cell
+
+
+def _without_value(reason: str, cell: Any, is_its_subject: bool) -> str:
+    """A reason starts with its cell in quotes. An error of TensorFlow may have any cell, bare."""
+    if cell is None:
+        return reason
+    if is_its_subject:
+        return re.sub(r'"(?:[^"\\]|\\.)*"', "a hashed value", reason, count=1)
+    text = (as_text(cell) if isinstance(cell, bytes) else str(cell)).strip()
+    return re.sub(rf"(?<!\w){re.escape(text)}(?!\w)", "…", reason) if text else reason
 
 
 def constant_reason(reason: str) -> Callable[[int], str]:
@@ -101,13 +147,13 @@ def run_rejecting_failures(
     good = np.ones(len(batch), bool)
     kind = GRAPH_FAILED if image_column is None else BAD_IMAGE
     for count, (row, reason) in enumerate(_failures(batch, 0, function, cause), 1):
-        reject = next(batch.rejects(np.array([row]), image_column, constant_reason(reason)))
-        ledger.reject(kind, [batch.split], [reject])
+        alone, why = batch[row : row + 1], constant_reason(reason)
+        alone.without(np.ones(1, bool), ledger, kind, image_column, why)
         good[row] = False
         if count > ledger.most_graph_failures:
             raise DataError(
-                f"{reject} So it does on over {count - 1} rows near it. "
-                "Fix the data or the preprocessing_fn."
+                f"{next(alone.rejects(np.zeros(1, int), image_column, why))} So it does on over "
+                f"{count - 1} rows near it. Fix the data or the preprocessing_fn."
             )
     try:
         return batch[good], function(batch[good]) if good.any() else None

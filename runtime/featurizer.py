@@ -12,7 +12,6 @@ from ..columns.tfrecord import Field
 from ..schemas.errors import JobError, quoted
 from ..schemas.lazy import Tensor, tf
 from ..schemas.manifest import FeatureSpec
-from ..sources.base import RowWarning
 from ..transforms.fitted_graph import FittedGraph
 from ..transforms.images import SIZE_SUFFIX
 from ..transforms.ops.registry import built_in_ops, is_made_by_ops, restore
@@ -20,7 +19,7 @@ from ..transforms.raw import raw_tensors, rows_per_call
 from ..transforms.records import to_fields
 from .batch import Batch, Rows, constant_reason, run_rejecting_failures
 from .checks.labels import LabelCheck
-from .ledger import NOT_FINITE, Ledger
+from .ledger import NOT_FINITE, Ledger, RowWarning
 
 _MOST_VALUES = 8 << 20
 

@@ -145,8 +145,8 @@ class RowReader:
         return with_images(batch, paths, file, self._settings, ledger)
 
 
-def _origin(row: int) -> tuple[str, int, str]:
-    return memory.NAME, row + 1, ""
+def _origin(row: int) -> tuple[str, int]:
+    return memory.NAME, row + 1
 
 
 def _with_bytes(cells: Cells, name: str, kind: ValueType) -> Cells:

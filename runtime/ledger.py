@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import itertools
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
@@ -10,7 +11,8 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from ..schemas.errors import DataError, counted, json_string, printable, quoted
-from ..sources.base import RowWarning
+from ..schemas.settings import Source
+from .checks.losses import FILE, Losses
 
 SHOWN_REJECTS = 5
 WRONG_TYPE, WRONG_COLUMN, MISSING_VALUE = "wrong type", "column of a wrong type", "missing value"
@@ -26,9 +28,10 @@ class Reject:
     line: int
     column: str | None
     reason: str
-    raw: str
+    raw: str | None
+    """The cells of the schema's columns, as JSON. None if it couldn't be divided into cells."""
     row: int | None = field(default=None, compare=False)
-    """Its index among the rows that the reader gave. None if it couldn't be divided into cells."""
+    """Its index among the rows that the reader gave, if it has cells."""
 
     def __str__(self) -> str:
         column = "" if self.column is None else f"column {quoted(self.column)}: "
@@ -37,10 +40,31 @@ class Reject:
     def json_line(self) -> bytes:
         """Put together by hand, which is several times quicker than from a dict."""
         column = "null" if self.column is None else json_string(self.column)
+        raw = "null" if self.raw is None else json_string(self.raw)
         return (
             f'{{"file": {json_string(self.file)}, "line": {self.line}, "column": {column}, '
-            f'"reason": {json_string(self.reason)}, "raw": {json_string(self.raw)}}}\n'
+            f'"reason": {json_string(self.reason)}, "raw": {raw}}}\n'
         ).encode(errors="backslashreplace")
+
+
+@dataclass(frozen=True)
+class RowWarning:
+    """Rows that may not mean what they seem to, or that are no data."""
+
+    about: str
+    """What sets them apart, to follow "a row" or "rows". Equal ones make one warning."""
+    count: int
+    first: str
+    """The place of one."""
+    fix: str
+
+    def __str__(self) -> str:
+        which = "a row" if self.count == 1 else f"one of {self.count:,} rows"
+        return f"{self.first}: this is {which} {self.about}. {self.fix}"
+
+    def as_error(self) -> DataError:
+        """Without the count, which is of one batch."""
+        return DataError(printable(str(replace(self, count=1))))
 
 
 class RowPlace(NamedTuple):
@@ -71,6 +95,10 @@ class Ledger:
     """How many stretches each split has, of rows that are consecutive and in order of time."""
     ends: tuple[RowPlace, ...] = ()
     """Of the first and of the last row."""
+    losses: Losses = field(default_factory=Losses)
+    """They are whole only if it `keeps_all`."""
+    examples: dict[str | None, Reject] = field(default_factory=dict)
+    """A reject of each file and of each split."""
 
     def __getstate__(self) -> dict[str, Any]:
         """Rejects wait in the workspace for Write, and pickle is quicker with a list per field."""
@@ -90,12 +118,16 @@ class Ledger:
 
     def reject(self, kind: str, splits: Iterable[str | None], rejects: Iterable[Reject]) -> None:
         """`rejects` is consumed only as far as it is kept."""
-        counts = Counter(splits)
+        counts = Counter(splits := list(splits))
         self.rejected += counts
         if counts:
             self.reasons[kind] += counts.total()
         room = counts.total() if self.keeps_all else SHOWN_REJECTS
-        self.rejects += [reject for _, reject in zip(range(room), rejects, strict=False)]
+        self.rejects += (kept := list(itertools.islice(rejects, room)))
+        self.losses.lost[FILE].update(reject.file for reject in kept)
+        for split, reject in zip(splits, kept, strict=False):
+            self.examples.setdefault(reject.file, reject)
+            self.examples.setdefault(split, reject)
         if not self.keeps_all:
             self.rejects = self.first_rejects()
 
@@ -117,6 +149,9 @@ class Ledger:
         self.filtered += other.filtered
         self.reasons += other.reasons
         self.checksums.update(other.checksums)
+        self.losses.add(other.losses)
+        for name, reject in other.examples.items():
+            self.examples.setdefault(name, reject)
         self.add_runs(other.runs, other.ends)
         self.where_values |= other.where_values
         self.warn(other.row_warnings.values())
@@ -142,14 +177,20 @@ class Ledger:
                 "of it. Nothing was published. Run the job again when nothing writes to the data."
             )
 
-    def check(self, max_share: float) -> None:
-        rejected = self.rejected.total()
-        if rejected <= max_share * self.read * (1 + 1e-12):
-            return
+    def check(self, source: Source, kept: Counter[str]) -> None:
+        """Whether too many rows are rejected. `kept` has each split's good ones."""
+        rejected, share = self.rejected.total(), source.reject_share
         reasons = ", ".join(f"{count:,} {kind}" for kind, count in self.reasons.most_common())
-        shown = "".join(f"  {reject}\n" for reject in self.first_rejects())
-        raise DataError(
-            f"{rejected:,} of {counted(self.read, 'row')} were rejected ({reasons}), which is more "
-            f"than the {max_share * 100:g}% that source.max_rejects allows. The first:\n{shown}"
-            "Fix the data or the schema, or raise source.max_rejects."
-        )
+        in_all = f"{rejected:,} of {counted(self.read, 'row')} were rejected ({reasons})"
+        shown, fix = self.first_rejects(), "raise source.max_rejects"
+        if rejected > share * self.read * (1 + 1e-12):
+            allowed = f"the {share * 100:g}% that source.max_rejects allows"
+            problem = f"{in_all}, which is more than {allowed}"
+        elif source.max_rejects is None and (loss := next(self.losses.gathered(kept), None)):
+            problem = f"{loss}, which is more than chance explains. In all, {in_all}"
+            shown = [self.examples[loss.name]] if loss.name in self.examples else shown
+            fix = f"set source.max_rejects, such as to {share:g}, to go on without those rows"
+        else:
+            return
+        lines = "".join(f"  {reject}\n" for reject in shown)
+        raise DataError(f"{problem}. The first:\n{lines}Fix the data or the schema, or {fix}.")

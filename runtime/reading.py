@@ -24,11 +24,13 @@ from ..sources.names import folded
 from ..sources.registry import formats
 from ..sources.tables.partitions import Partition, as_cells
 from ..transforms.expressions import ColumnEvaluator
-from .batch import Batch
-from .checks.rows import row_warnings, where_values
+from .batch import Batch, constant_reason
+from .checks.losses import FILE, SPLIT
 from .checks.times import check_times
+from .checks.totals import find_totals
+from .checks.where import where_values
 from .images import are_paths, with_images
-from .ledger import BAD_KEY, WRONG_COLUMN, WRONG_TYPE, Ledger, Reject, RowPlace
+from .ledger import BAD_KEY, WRONG_COLUMN, WRONG_TYPE, Ledger, Reject, RowPlace, RowWarning
 from .splitting import assign, fold_hashes
 from .typed_rows import Fault, typed_columns
 
@@ -51,8 +53,10 @@ def read_batches(
 
 
 def good_batches(rows: Rows, part: Part, settings: RowSettings, ledger: Ledger) -> Iterator[Batch]:
+    """For `predict`, which filters out nothing: a row that is no data is rejected."""
     bundle = Bundle.of(part, rows)
-    return _batches(bundle, _good_rows(bundle, settings, ledger), settings, ledger, None)
+    good = _good_rows(bundle, settings, ledger, filters=False)
+    return _batches(bundle, good, settings, ledger, None)
 
 
 def first_good_rows(
@@ -77,7 +81,6 @@ def _batches(
         for name, kind in settings.schema.items()
         if kind.base == "image"
     }
-    ledger.warn(row_warnings(good, bundle, settings.reading))
     ledger.warn(check_times(good, bundle, settings.reading))
     for batch in _by_split(good, settings, ledger):
         if only in (None, batch.split):
@@ -88,18 +91,15 @@ def _batches(
             )
 
 
-def _good_rows(bundle: Bundle, settings: RowSettings, ledger: Ledger) -> Batch:
+def _good_rows(
+    bundle: Bundle, settings: RowSettings, ledger: Ledger, filters: bool = True
+) -> Batch:
     rows, split = bundle.rows, bundle.parts[0].file.split
-    ledger.read += rows.count + len(rows.unreadable)
-    for kind in dict.fromkeys(bad.kind for bad in rows.unreadable):
-        pairs = zip(bundle.unreadable_in, rows.unreadable, strict=True)
-        own = [pair for pair in pairs if pair[1].kind == kind]
-        rejects = (Reject(part.file.name, bad.line, None, bad.reason, bad.raw) for part, bad in own)
-        ledger.reject(kind, [split] * len(own), rejects)
+    _enter_read(bundle, settings, ledger)
 
-    def origin(row: int) -> tuple[str, int, str]:
-        file, (line, raw) = bundle.part_of(row).file, rows.origin(row)
-        return f"{file.name}/{file.members[row]}" if file.members else file.name, line, raw
+    def origin(row: int) -> tuple[str, int]:
+        file = bundle.part_of(row).file
+        return f"{file.name}/{file.members[row]}" if file.members else file.name, rows.line(row)
 
     spellings = bundle.parts[0].spellings or {}
     columns, faults = typed_columns(rows.columns, settings.schema, spellings, rows.wrong)
@@ -110,24 +110,79 @@ def _good_rows(bundle: Bundle, settings: RowSettings, ledger: Ledger) -> Batch:
             raise DataError(f"{file.name}: column {quoted(fault.column)}: {fault.reason(0)}.")
         if fault.column and fault.kind in (WRONG_TYPE, BAD_KEY):
             wrong[fault.column] = fault.rows | wrong.get(fault.column, False)
-    batch = Batch(columns, np.arange(rows.count), split, origin, rows.cells, bundle.bounds)
+    indexes = np.arange(rows.count)
+    batch = Batch(columns, indexes, split, origin, rows.cells, bundle.bounds, settings=settings)
     ledger.where_values |= where_values(settings.where, batch)
     exact = {
         name: coerce(rows.columns[name], kind, spellings.get(name, Spelling()))[0]
         for name, kind in _compared_floats(settings.where, settings.schema).items()
     }
     left_out = ~may_pass(settings.where, columns | exact, wrong, rows.count)
+    for about, fix, own in _rows_without_data(
+        batch, bundle, settings, bool(wrong), left_out, ledger
+    ):
+        if not filters:
+            faults.insert(0, Fault(own, "no data", None, constant_reason(f"this is a row {about}")))
+        elif len(new := np.flatnonzero(own & ~left_out)):
+            note = f"Such a row counts as filtered out.{fix}"
+            ledger.warn([RowWarning(about, len(new), batch.place(new[0]), note)])
+            left_out[new] = True
     if left_out.any():
         ledger.filtered.update(_split_names(batch[left_out], settings))
+    # A row that `where` can't judge may be none that the job wants.
+    wanted = ~left_out
+    for name in {name for condition in settings.where for name in condition.columns} & wrong.keys():
+        wanted &= ~wrong[name]
+    ledger.losses.count_classes(ledger.losses.rows, settings, columns, wanted)
     for fault in faults + _split_faults(batch, settings):
         if len(new := np.flatnonzero(fault.rows & ~left_out)):
-            ledger.reject(
-                fault.kind,
-                _split_names(batch[new], settings),
-                batch.rejects(new, fault.column, fault.reason),
-            )
+            splits = _split_names(batch[new], settings)
+            ledger.reject(fault.kind, splits, batch.rejects(new, fault.column, fault.reason))
+            ledger.losses.lost[SPLIT].update(filter(None, itertools.compress(splits, wanted[new])))
             left_out[new] = True
+    ledger.losses.count_classes(ledger.losses.lost, settings, columns, wanted & left_out)
     return batch[~left_out]
+
+
+def _enter_read(bundle: Bundle, settings: RowSettings, ledger: Ledger) -> None:
+    """Counts its rows, and rejects those that have no cells."""
+    rows, split = bundle.rows, bundle.parts[0].file.split
+    ledger.read += rows.count + len(rows.unreadable)
+    sizes = ledger.losses.rows[FILE]
+    sizes.update(part.file.name for part in bundle.unreadable_in)
+    for part, size in zip(bundle.parts, np.diff(bundle.bounds).tolist(), strict=True):
+        sizes[part.file.name] += size
+    if split and rows.unreadable and not settings.where:
+        ledger.losses.lost[SPLIT][split] += len(rows.unreadable)
+    for kind in dict.fromkeys(bad.kind for bad in rows.unreadable):
+        pairs = zip(bundle.unreadable_in, rows.unreadable, strict=True)
+        own = [pair for pair in pairs if pair[1].kind == kind]
+        rejects = (Reject(part.file.name, bad.line, None, bad.reason, None) for part, bad in own)
+        ledger.reject(kind, [split] * len(own), rejects)
+
+
+def _rows_without_data(
+    batch: Batch,
+    bundle: Bundle,
+    settings: RowSettings,
+    has_wrong: bool,
+    left_out: np.ndarray,
+    ledger: Ledger,
+) -> Iterator[tuple[str, str, np.ndarray]]:
+    """For each kind: what they are, how to keep them, and a mask."""
+    rows = bundle.rows
+    if rows.headers is not None and len(rows.headers):
+        yield "with the header's names again", "", np.isin(batch.rows, rows.headers)
+    if rows.text and not settings.reading.source.keep_totals:
+        has_bad = has_wrong or bool(rows.unreadable)
+        totals, doubtful = find_totals(batch.columns, settings.schema, bundle, has_bad)
+        if len(totals):
+            fix = " If it is data, set source.keep_totals: true."
+            yield "with the sums of other rows", fix, np.isin(batch.rows, totals)
+        about = "at the end of a file, named like a total, but not the sum of the rows above"
+        fix = "It is read as data. If it is none, drop it with source.where."
+        for row in doubtful[~left_out[doubtful]]:
+            ledger.warn([RowWarning(about, 1, batch.place(row), fix)])
 
 
 def _compared_floats(

@@ -132,6 +132,21 @@ def ops_of(*lasts: Step) -> list[tuple[Step, Op]]:
     return [(step, step.op) for step in walk(lasts) if step.op]
 
 
+def hashed_and_shown(features: Iterable[Step]) -> tuple[set[str], set[str]]:
+    """The raw columns that go into a hash, and those that reach a record or a fit without one."""
+    steps = walk(features := list(features), targets=True)
+    hashes = {step.key for step in steps if step.op and step.op.hashes}
+    fitted = (step for step, op in ops_of(*steps) if _keeps_values(step, op))
+    shown = walk([*features, *(given for step in fitted for given in step.fit_inputs)], hashes)
+    hashed = (name for step in steps if step.key in hashes for name in step.sources)
+    return set(hashed), {step.sources[0] for step in shown if not step.op}
+
+
+def _keeps_values(step: Step, op: Op) -> bool:
+    """A fill keeps one at most, and a lookup its keys."""
+    return (step.is_fitted and op.missing_becomes != "fill") or op.shared_fit() is not None
+
+
 def least_widths(features: Mapping[str, Step]) -> dict[str, int]:
     """Without images and lists of varying length, which have limits of their own."""
     return {

@@ -1,12 +1,12 @@
 """A job, which is the checked form of a job file, and the parts of it that stages get."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from .conditions import Condition
-from .graph import Step, walk
+from .graph import Step, hashed_and_shown, walk
 from .settings import DriftThresholds, Limits, OutputSettings, Source, Splits
 from .spelling import Spelling
 from .value_type import ValueType
@@ -82,10 +82,24 @@ class RowSettings:
     """Whether spreading equal rows within each part would leave most of them together."""
     first_rows: int | None = None
     """For `preview`: a range ends after this many good rows, or this many of each split's files."""
+    classes: dict[str, Step] = field(default_factory=dict)
+    """For each label, the column or the expr of columns that gives a row's class."""
+    hashed: frozenset[str] = frozenset()
+    """The columns that features only hash. No file of the output holds their values."""
 
     @property
     def schema(self) -> dict[str, ValueType]:
         return self.reading.schema
+
+    def with_classes_by_column(self, labels: Mapping[str, Sequence[str]]) -> Self:
+        """For each other label that is made from one column, that column's values are classes."""
+        classes = {
+            label: Step.of_column(name, self.schema[name])
+            for label, columns in labels.items()
+            for name in self.schema.keys() & columns
+            if len(columns) == 1 and self.schema[name].base != "image"
+        }
+        return replace(self, classes=classes | self.classes)
 
     @property
     def has_folds(self) -> bool:
@@ -154,6 +168,13 @@ class Job:
         """Of the labels and the weight, but for those that only the preprocessing_fn makes."""
         names = (*self.labels, self.weight)
         return {name: step for name, step in self.features.items() if name in names}
+
+    def with_hashed(self, by_function: Collection[str], shown_by_function: Collection[str]) -> Self:
+        """Marks the columns of text or ints that neither its ops nor its function show."""
+        hashed, shown = hashed_and_shown(self.features.values())
+        names = hashed.union(by_function).difference(shown, shown_by_function)
+        tokens = (n for n, kind in self.schema.items() if kind.is_text or kind.base == "int")
+        return replace(self, rows=replace(self.rows, hashed=frozenset(names.intersection(tokens))))
 
     def resolve(self, path: str) -> str:
         return self.rows.reading.resolve(path)

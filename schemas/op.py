@@ -69,6 +69,8 @@ class Op(Options):
     """Whether its summary gets the missing values too, as nulls."""
     works_by_word: ClassVar[bool] = False
     """Whether it gives the same words for a text as for the parts between its spaces."""
+    hashes: ClassVar[bool] = False
+    """Whether neither its result nor its fit holds its input, so that an output need not either."""
     pads: ClassVar[bool] = False
     is_for_chains: ClassVar[bool] = True
     """False for an op that a key of the job file stands for, such as `expr`."""

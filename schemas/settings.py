@@ -22,6 +22,7 @@ Compression = Literal["none", "gzip", "snappy", "zstd"]
 Duplicates = Literal["together", "spread"]
 TRAIN = "train"
 MAX_SPLITS = 100
+USUAL_REJECTS = 0.01
 _TAKEN_FOLDERS = {"transform_fn", "transformed_metadata", "metadata", "pixels_fn", "rejects"}
 SPLIT_NAME_RULE = (
     "A split names a folder of the output: use up to 100 letters, digits, _ and -, "
@@ -64,7 +65,9 @@ class Source(Options):
     path: tuple[str, ...] = option((), "A file, glob, folder or list; relative to the job file.")
     format: str | None = option(None, "By default, from the file's extension.")
     delimiter: str | None = option(None, "The character between cells.")
-    quote: str = option('"', 'The character around quoted cells; "" for none.')
+    quote: str | None = option(
+        None, 'The character around quoted cells: " by default, or "" for none.'
+    )
     escape: str | None = option(None, "The character that makes a quote or a delimiter text.")
     encoding: str | None = option(None, "A Python codec name, such as utf-8 or cp949.")
     header: bool = option(True, "Whether a row of column names comes first.")
@@ -84,7 +87,13 @@ class Source(Options):
         None, "The unit of epoch times: for every timestamp column, or by column."
     )
     timezone: str | None = option(None, "The IANA zone of times that carry none; by default UTC.")
-    max_rejects: float = option(0.01, "The share of rows that may be bad.", minimum=0, maximum=1)
+    max_rejects: float | None = option(
+        None,
+        "The share of rows that may be bad. By default 0.01, if scattered.",
+        minimum=0,
+        maximum=1,
+    )
+    keep_totals: bool = option(False, "Whether a row that adds up the others is read as data.")
     where: tuple[str, ...] = option((), "Conditions that a row must pass, such as fare > 0.")
     image_shape: tuple[Size, ...] = option((), "[H, W, C] of images kept as raw pixels.")
     name: str | None = option(None, "A TensorFlow Datasets name, such as mnist:3.0.1.")
@@ -99,9 +108,9 @@ class Source(Options):
             object.__setattr__(self, "delimiter", "\t")
         if self.delimiter is not None and not _is_one_mark(self.delimiter):
             raise InvalidSetting('delimiter must be one ASCII character, such as ";".', "delimiter")
-        if self.quote and (not _is_one_mark(self.quote) or self.quote == self.delimiter):
+        if (quote := self.quote_mark) and (not _is_one_mark(quote) or quote == self.delimiter):
             raise InvalidSetting("quote must be one ASCII character, not the delimiter.", "quote")
-        if self.escape == self.quote:  # a doubled quote is always read
+        if self.escape == quote:  # a doubled quote is always read
             object.__setattr__(self, "escape", "")
         if self.escape and (not _is_one_mark(self.escape) or self.escape == self.delimiter):
             raise InvalidSetting(r"escape must be one ASCII character, such as '\'.", "escape")
@@ -130,6 +139,14 @@ class Source(Options):
         if self.query is not None and not self.query.strip():
             raise InvalidSetting("the query is empty. Give a SELECT statement.", "query")
         check_names(self.table, self.billing_project, self.temp_dataset)
+
+    @property
+    def quote_mark(self) -> str:
+        return '"' if self.quote is None else self.quote
+
+    @property
+    def reject_share(self) -> float:
+        return USUAL_REJECTS if self.max_rejects is None else self.max_rejects
 
     @property
     def table_key(self) -> str | None:

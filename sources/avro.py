@@ -159,7 +159,7 @@ class Avro(Format):
                 types.convert(rows, wanted.values(), exact)
                 cells: Mapping[str, Cells] = pick(rows, wanted.values())
                 columns = {name: cells[path] for name, path in wanted.items()}
-                yield numbered(columns, first, len(rows), rows.__getitem__)
+                yield numbered(columns, first, len(rows))
                 first += len(rows)
 
     def peek(self, file: SourceFile, planner: Planner) -> dict[str, Cells]:

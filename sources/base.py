@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..columns.coerce import Cells, take_cells
-from ..schemas.errors import DataError, first_line_of, printable
+from ..schemas.errors import DataError, first_line_of
 from ..schemas.job import ReadSettings
 from ..schemas.spelling import Spelling
 from ..storage.location import Location
@@ -67,8 +67,9 @@ class Part:
     """None until they are detected. A reader then leaves text as text."""
     supplied: dict[str, str | None] = field(default_factory=dict)
     """The columns that the file lacks, and the value that all of its rows have."""
+    is_first: bool = False
     is_last: bool = False
-    """Whether it ends its file."""
+    """Of its file's parts."""
 
     @property
     def size(self) -> int:
@@ -85,27 +86,6 @@ class Unreadable:
     line: int
     kind: str
     reason: str
-    raw: str
-
-
-@dataclass(frozen=True)
-class RowWarning:
-    """Rows that are read, but may not mean what they seem to."""
-
-    about: str
-    """What sets them apart, to follow "a row" or "rows". Equal ones make one warning."""
-    count: int
-    first: str
-    """The place of one."""
-    fix: str
-
-    def __str__(self) -> str:
-        which = "a row" if self.count == 1 else f"one of {self.count:,} rows"
-        return f"{self.first}: this is {which} {self.about}. {self.fix}"
-
-    def as_error(self) -> DataError:
-        """Without the count, which is of one batch."""
-        return DataError(printable(str(replace(self, count=1))))
 
 
 @dataclass
@@ -114,16 +94,19 @@ class Rows:
 
     columns: dict[str, Cells]
     count: int
-    origin: Callable[[int], tuple[int, str]]
-    """A row's line and raw text."""
+    line: Callable[[int], int]
+    """A row's line in its file or, in a format without lines, its number."""
     unreadable: list[Unreadable] = field(default_factory=list)
     wrong: dict[str, np.ndarray] = field(default_factory=dict)
     """Cells that the reader already knows to be of the wrong shape."""
     reread: Callable[[np.ndarray], dict[str, Cells]] | None = None
     """Some rows' cells as the file holds them, if `columns` has them trimmed or parsed."""
-    row_warnings: list[RowWarning] = field(default_factory=list)
     lines: Callable[[], np.ndarray] | None = None
     """In a format with lines, every row's, counted from 0 in its part."""
+    text: Callable[[int], str] | None = None
+    """In a table that people also read, and which may so have totals: a row's whole line."""
+    headers: np.ndarray | None = None
+    """The rows that repeat the header."""
 
     def cells(self, rows: np.ndarray) -> dict[str, Cells]:
         reread = self.reread(rows) if self.reread else {}

@@ -76,8 +76,8 @@ class ImageFolder(Format):
         yield Rows(
             {name: columns[name] for name in settings.schema},
             len(paths),
-            lambda row: (1, paths[row]),
-            [Unreadable(1, "no class folder", f"{quoted(p)}: {_NO_CLASS}", p) for p in loose],
+            lambda _: 1,
+            [Unreadable(1, "no class folder", f"{quoted(p)}: {_NO_CLASS}") for p in loose],
         )
 
     def new_data_columns(

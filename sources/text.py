@@ -30,7 +30,7 @@ class Text(LineFormat):
         yield Rows(
             {"line": records.array()},
             len(records),
-            lambda row: records.origin(row, part.first_line),
+            lambda row: records.line(row, part.first_line),
             lines=lambda: records.lines,
         )
 

@@ -1,6 +1,5 @@
 """TFRecords of tf.Example or tf.SequenceExample. An Example is a SequenceExample's context."""
 
-import base64
 import io
 import itertools
 from collections.abc import Iterator
@@ -115,7 +114,7 @@ def _read_with_tensorflow(records: list[bytes], first: int, settings: ReadSettin
         columns[name], wrong[name] = _unwrapped(
             array, ragged.ragged_rank - settings.schema[name].depth, settings.schema[name].depth
         )
-    rows = numbered(columns, first, len(records), lambda row: _as_dict(records[row]))
+    rows = numbered(columns, first, len(records))
     rows.wrong = wrong
     return rows
 
@@ -160,18 +159,9 @@ def _read_with_protobuf(records: list[bytes], first: int, settings: ReadSettings
         name: [_reshaped(row.get(name, []), kind.depth) for _, row in kept]
         for name, kind in settings.schema.items()
     }
-    origin = numbered(columns, first, len(kept), parsed.__getitem__).origin
-    unreadable = [
-        Unreadable(
-            first + n,
-            "broken record",
-            "not a tf.Example",
-            "base64:" + base64.b64encode(records[n]).decode(),
-        )
-        for n, row in enumerate(parsed)
-        if row is None
-    ]
-    return Rows(columns, len(kept), lambda row: origin(kept[row][0]), unreadable)
+    broken = (first + n for n, row in enumerate(parsed) if row is None)
+    unreadable = [Unreadable(line, "broken record", "not a tf.Example") for line in broken]
+    return Rows(columns, len(kept), lambda row: first + kept[row][0], unreadable)
 
 
 def _reshaped(value: Any, depth: int) -> Any:

@@ -20,7 +20,7 @@ import numpy as np
 from skewless.pipelines.jobs import load_job
 from skewless.pipelines.stages.plan import Plan
 from skewless.pipelines.stages.stage import Chain
-from skewless.runtime.checks.rows import check_where_values
+from skewless.runtime.checks.where import check_where_values
 from skewless.runtime.ledger import Ledger
 from skewless.runtime.reading import read_batches
 from skewless.sources.file_search import find_files

@@ -10,6 +10,7 @@ from importlib import metadata
 from typing import Any
 
 from ...reports.html import run_report
+from ...reports.sharing import shareable
 from ...reports.statistics import SplitStatistics
 from ...reports.warnings import find_warnings
 from ...runtime.ledger import Ledger
@@ -65,6 +66,7 @@ class Describe(Stage[Manifest]):
     document: dict[str, Any]
     settings: OutputSettings
     thresholds: DriftThresholds
+    hashed: frozenset[str]
     moved: Artifact[MovedIds] | None = None
     fitted: Artifact[tuple[Manifest, SplitStatistics]] | None = None
     """For `apply`, the output that was fitted, and the statistics of its train split."""
@@ -82,6 +84,7 @@ class Describe(Stage[Manifest]):
             *find_warnings(manifest, statistics, self.thresholds),
         ]
         manifest = replace(manifest, warnings=(*manifest.warnings, *fit.warnings, *found))
+        statistics = shareable(statistics, manifest)
         (output / STATISTICS).write(json.dumps(statistics.to_json()).encode())
         (output / REPORT).write(run_report(manifest, statistics).encode(errors="backslashreplace"))
         shards = set(manifest.shard_paths)
@@ -123,12 +126,16 @@ class Describe(Stage[Manifest]):
         rows = RowCounts(ledger.read, written, ledger.rejected.total(), ledger.filtered.total())
         if rows.read != rows.written + rows.rejected + rows.filtered:
             raise AssertionError(f"rows are unaccounted for: {rows}")
+        columns = {
+            name: replace(column, not_served=None) if name in self.hashed else column
+            for name, column in graph.columns.items()
+        }
         return Manifest(
             format_version=FORMAT_VERSION,
             libraries={"skewless": VERSION, "python": platform.python_version()}
             | {name: metadata.version(name) for name in _LIBRARIES},
             job=self.document,
-            columns=graph.columns,
+            columns=columns,
             features=graph.features,
             label=graph.roles.labels,
             weight=graph.roles.weight,
@@ -146,6 +153,7 @@ class Describe(Stage[Manifest]):
             keys=graph.roles.keys,
             earlier_fits=moved.earlier_fits,
             skipped_files=ranges.skipped_files,
+            hashed=tuple(sorted(self.hashed)),
         )
 
 

@@ -1,7 +1,7 @@
 """Fits the ops that need no row of train: lookups, and those whose values are known already."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -42,12 +42,14 @@ def read_lookup(
     title = f"lookup {quoted(name)}"
     if rejected := ledger.rejected.total():
         text = f"{title} has {counted(rejected, 'bad row')} of {ledger.read:,}"
-        if rejected > reading.source.max_rejects * ledger.read:
+        if rejected > reading.source.reject_share * ledger.read:
             raise DataError(
                 f"{ledger.first_rejects()[0]} In all, {text}. Fix the table or its schema, or "
                 "set the lookup's max_rejects."
             )
-        warn(f"The {text}, whose keys are unknown. The first: {ledger.first_rejects()[0]}")
+        # The report shows this, and a reject's own reason has its cell.
+        example = replace(ledger.first_rejects()[0], reason=", or ".join(ledger.reasons))
+        warn(f"The {text}, whose keys are unknown. The first: {example}")
     for warning in ledger.warnings():
         warn(warning)
     rows = pa.Table.from_batches(batches).combine_chunks() if batches else None
@@ -107,5 +109,10 @@ class FitKnown(Stage[Fit]):
             ranges = planned.load()
             fit.warnings.extend(ranges.warnings)
             parts = [part for task in ranges.parts.load() for part in task]
-            add(table.step.fit_key, read_lookup(name, table, parts, fit.warnings.append))
+            keys, rows = read_lookup(name, table, parts, fit.warnings.append)
+            steps = self.fittings[table.step.fit_key].steps
+            used = {table.key, *(step.op.to_json()["column"] for step in steps if step.op)}
+            add(
+                table.step.fit_key, (keys, rows.select([n for n in rows.column_names if n in used]))
+            )
         return fit

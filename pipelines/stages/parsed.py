@@ -129,13 +129,14 @@ class ParsedRange:
                 rows=own.pop("rows").astype(np.int64),
                 origin=functools.partial(source.origin, stored.number),
                 cells=functools.partial(source.cells, stored.number),
+                settings=settings,
                 **own,
                 **stored.fields,
             )
 
 
 class _Source:
-    """Only the source has a row's line and text, so it is read again once a row is rejected."""
+    """Only the source has a row's line and cells, so it is read again once a row is rejected."""
 
     def __init__(self, parts: list[Part], settings: RowSettings, first: Ledger) -> None:
         self._parts, self._settings, self._first = parts, settings, first
@@ -149,7 +150,7 @@ class _Source:
             ledger.check_same_values(self._first)
         return self._batches
 
-    def origin(self, number: int, row: int) -> tuple[str, int, str]:
+    def origin(self, number: int, row: int) -> tuple[str, int]:
         return self.read_again()[number].origin(row)
 
     def cells(self, number: int, rows: np.ndarray) -> dict[str, Cells]:

@@ -193,10 +193,7 @@ def _own_type(cells: Cells) -> pa.DataType:
 
 def _places(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     """Where the rows that have cells, and those that have none, stand in the order of the file."""
-    before = [
-        bisect.bisect(range(rows.count), bad.line, key=lambda row: rows.origin(row)[0])
-        for bad in rows.unreadable
-    ]
+    before = [bisect.bisect(range(rows.count), bad.line, key=rows.line) for bad in rows.unreadable]
     unreadable = np.array(before, np.int64) + np.arange(len(before))
     return np.delete(np.arange(rows.count + len(before)), unreadable), unreadable
 

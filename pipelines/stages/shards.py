@@ -113,6 +113,8 @@ class Pieces:
     ledger: Ledger
     usage: Statistics
     samples: list[Artifact[list[pa.RecordBatch]]]
+    made_up: list[Artifact[dict[str, bytes]]]
+    """For the sample's rows, the records of its made-up values."""
     leakage: Artifact[LeakageSamples]
     rejects: dict[str, str]
     """The checksum of each file of rejected rows."""
@@ -289,8 +291,10 @@ class Assemble(ParallelStage[_ShardPlan, _Assembled, Shards]):
             shards.setdefault(split, []).append(shard)
             places.update({name: (shard.path, row) for name, row in sampled.items()})
         if places:
-            batches = [batch for sample in self.pieces.load().samples for batch in sample.load()]
-            (self.work.output / SAMPLE).write(sample_file(batches, places))
+            pieces = self.pieces.load()
+            batches = [batch for sample in pieces.samples for batch in sample.load()]
+            records = {name: own for some in pieces.made_up for name, own in some.load().items()}
+            (self.work.output / SAMPLE).write(sample_file(batches, places, records))
         return shards
 
 

@@ -30,6 +30,7 @@ from .graphs import Graph
 from .order import is_uneven, label_mix, label_numbers
 from .parsed import ParsedBatch, ParsedRange
 from .plan import Ranges
+from .scan.sample import made_up_records
 from .shards import Pieces, may_shuffle
 from .stage import Artifact, ParallelStage, Result, T, Task
 from .summaries import Summaries
@@ -149,6 +150,7 @@ class _Written(Transformed):
     rejects: dict[str, str] = field(default_factory=dict)
     mixes: dict[str, list[np.ndarray]] = field(default_factory=dict)
     """Of each label, in each batch of train."""
+    made_up: Artifact[dict[str, bytes]] | None = None
     has_weight: bool = False
     """Whether a row of train has a weight above 0."""
 
@@ -189,6 +191,7 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
         result, settings = _Written(Ledger(keeps_all=True)), self.settings
         rng = np.random.default_rng([self.rows.splits.seed, index]) if settings.shuffle else None
         writers: dict[str, PieceWriter] = {}
+        made_up: dict[str, bytes] = {}
         with contextlib.ExitStack() as files:
 
             def close_pieces() -> None:
@@ -201,7 +204,9 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
                     data = self.file(f"{index}-{len(result.pieces) + len(writers)}", split)
                     file = files.enter_context(data.create())
                     writers[split] = PieceWriter(self._sink, split, data, file, rng)
-                writers[split].add(self._sink.encode(fields, len(batch)), batch.sampled())
+                writers[split].add(
+                    self._sink.encode(fields, len(batch)), self._sampled(batch, made_up)
+                )
                 labels = self._labels if split == TRAIN else ()
                 numbers = {name: label_numbers(fields[name][name], len(batch)) for name in labels}
                 self._leakage.add(result.leakage, batch, numbers)
@@ -210,8 +215,16 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
                 if sum(writer.size for writer in writers.values()) > 3 * shards.SHARD_BYTES // 2:
                     close_pieces()
             close_pieces()
+        result.made_up = self.saved(f"made-up-{index}", made_up) if made_up else None
         result.rejects = self._saved_rejects(index, result.ledger)
         return result
+
+    def _sampled(self, batch: ParsedBatch, made_up: dict[str, bytes]) -> dict[int, str]:
+        """Its rows in the sample. It adds their records of made-up values, if they need any."""
+        if not self.rows.hashed:
+            return batch.sampled()
+        made_up |= made_up_records(batch, self.rows.hashed, self._featurizer)
+        return {row: name for row, name in batch.sampled().items() if name in made_up}
 
     def _check(self, batch: ParsedBatch, computed: Computed, result: _Written) -> None:
         """Outside train, a gap gets what serving would give it."""
@@ -231,7 +244,10 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
     def gather(self, results: Iterator[_Written]) -> Pieces:
         written, ranges = list(results), self.ranges.load()
         ledger = Ledger.total(result.ledger for result in written)
-        ledger.check(self.rows.reading.source.max_rejects)
+        kept = Counter[str]()
+        for piece in (piece for result in written for piece in result.pieces):
+            kept[piece.split] += piece.rows
+        ledger.check(self.rows.reading.source, kept)
         graph = self.graph.load()
         if graph.roles.weight and not (self.is_new_data or any(r.has_weight for r in written)):
             raise DataError(
@@ -255,7 +271,8 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
         sink = self.saved("sink", sink_for(graph.features, self.settings))
         usage = usage_of(graph, written, self.work.output)
         shuffled = self._shuffled(graph, written, by_split)
-        return Pieces(partitions, sink, ledger, usage, samples, leakage, rejects, shuffled)
+        made_up = [result.made_up for result in written if result.made_up]
+        return Pieces(partitions, sink, ledger, usage, samples, made_up, leakage, rejects, shuffled)
 
     def _shuffled(
         self, graph: Graph, written: list[_Written], by_split: dict[str, list[Piece]]

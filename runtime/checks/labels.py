@@ -60,4 +60,5 @@ class LabelCheck:
         is_a_cell = not any(op.replaces_values for op in self.ops)
         if not is_a_cell or (value := cell.as_py()) is None:
             return f"label {quoted(self.name)} is missing, or not in train's vocabulary"
-        return f"the label {as_json(value)[:80]} is not in train's vocabulary"
+        text = value if isinstance(value, str) else as_json(value)
+        return f"the label {quoted(text)} is not in train's vocabulary"

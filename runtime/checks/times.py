@@ -15,9 +15,9 @@ from ...columns.times import epochs
 from ...schemas.errors import DataError, quoted
 from ...schemas.job import ReadSettings
 from ...schemas.spelling import TICKS_PER_SECOND, UNIT_NAMES, Spelling
-from ...sources.base import RowWarning
 from ...sources.common.bundles import Bundle
 from ..batch import Batch
+from ..ledger import RowWarning
 
 _SAMPLED_ROWS = 64
 _ANOTHER_ZONE = "Etc/GMT+1"

@@ -119,8 +119,12 @@ def parse_job(
     reading = reading.widened(_floats_in_arithmetic(steps))
     reading = _with_zoned(reading, steps, None)
     reading = replace(reading, label_lists=_label_lists(features, labels, reading.schema))
+    made = {name: features[name] for name in labels if name in features}
+    rows = RowSettings(
+        reading, where, splits, places["splits"], targets, classes=_class_exprs(made)
+    )
     return Job(
-        rows=RowSettings(reading, where, splits, places["splits"], targets),
+        rows=rows.with_classes_by_column({name: step.columns for name, step in made.items()}),
         features=features,
         labels=labels,
         keys=stored_as,
@@ -142,6 +146,16 @@ def _floats_in_arithmetic(steps: Iterable[Step]) -> set[str]:
     read = walk(step for step in steps if step.op and step.op.is_expression)
     columns = (step for step in read if not (step.op or step.needs_function or step.type.depth))
     return {step.sources[0] for step in columns if step.type.base == "float"}
+
+
+def _class_exprs(labels: Mapping[str, Step]) -> dict[str, Step]:
+    """The exprs that give labels their classes, where they need nothing but raw columns."""
+    return {
+        name: step
+        for name, step in ((name, last.own_path()[-1]) for name, last in labels.items())
+        if step.op and step.op.is_expression and step.type.base != "float"
+        if not any(given.op for given in step.inputs)
+    }
 
 
 def _label_lists(

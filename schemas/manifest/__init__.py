@@ -27,6 +27,8 @@ SAMPLE_FOLD = "$fold"
 """With out-of-fold features: a train row's hash, which picks its fold; -1 for any other row."""
 SAMPLE_VALUE = "$value:"
 """Before a column's name in the sample: what the reader made of its cells. Not in format 1."""
+SAMPLE_MADE_UP = "$made_up"
+"""A record of the features of hashed columns, for the values that the sample makes up for them."""
 STATISTICS = "statistics.json"
 REPORT = "report.html"
 REJECTS = "rejects"
@@ -208,6 +210,8 @@ class Manifest:
     """The source's files, by how they were read."""
     format: OutputFormat = "tfrecord"
     """Of the shards."""
+    hashed: tuple[str, ...] = ()
+    """The columns that features only hash. From format 3 on, no file holds their values."""
 
     @property
     def schema(self) -> dict[str, ValueType]:

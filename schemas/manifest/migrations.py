@@ -11,6 +11,7 @@ from ..errors import OutputError, quoted
 from ..spelling import Spelling
 from . import FORMAT_VERSION, GRAPH, ColumnSpec, Manifest, file_groups
 
+_HASHES = ("hash", "cross")
 _READ_IN_PYTHON = {"avro", "csv", "jsonl", "memory", "text"}
 
 
@@ -63,7 +64,12 @@ def _from_format_2(manifest: Manifest) -> Manifest:
         for name, s in manifest.splits.items()
     }
     columns = migrated_columns(manifest.columns, manifest.formats, manifest.format_version)
-    return replace(manifest, columns=columns, splits=splits)
+    # A manifest doesn't tell which of a feature's columns went through its hash.
+    plain = (n for n, spec in manifest.features.items() if not any(map(spec.last, _HASHES)))
+    hashed = manifest.columns_of(manifest.features) - manifest.columns_of(plain)
+    tokens = (n for n, kind in manifest.schema.items() if kind.is_text or kind.base == "int")
+    hashed_tokens = tuple(name for name in tokens if name in hashed)
+    return replace(manifest, columns=columns, splits=splits, hashed=hashed_tokens)
 
 
 def _from_format_1(manifest: Manifest) -> Manifest:

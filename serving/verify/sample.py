@@ -17,6 +17,7 @@ from ...runtime.featurizer import Featurizer
 from ...runtime.requests import batch_slices, spelled
 from ...schemas.manifest import (
     SAMPLE_FOLD,
+    SAMPLE_MADE_UP,
     SAMPLE_RECORD,
     SAMPLE_SHARD,
     SAMPLE_VALUE,
@@ -48,6 +49,8 @@ class Sample:
     records: Mapping[Place, Record]
     fold_hashes: np.ndarray | None
     """If train's records have out-of-fold features. It is -1 for a row of another split."""
+    made_up: pa.Array | None
+    """With hashed columns, whose values here are made up: a record of their features."""
 
     @classmethod
     def of(cls, table: pa.Table, records: Mapping[Place, Record], manifest: Manifest) -> Sample:
@@ -62,7 +65,9 @@ class Sample:
                 values[name] = arrays[name]
                 cells[name] = spelled(arrays[name], column.kind, column.spelling)
         hashes = arrays[SAMPLE_FOLD].to_numpy() if SAMPLE_FOLD in arrays else None
-        return cls(manifest, values, cells, places_in(table), records, hashes)
+        return cls(
+            manifest, values, cells, places_in(table), records, hashes, arrays.get(SAMPLE_MADE_UP)
+        )
 
     def __len__(self) -> int:
         return len(self.places)
@@ -75,6 +80,7 @@ class Sample:
             cells={name: array.take(indexes) for name, array in self.cells.items()},
             places=[self.places[row] for row in rows],
             fold_hashes=None if self.fold_hashes is None else self.fold_hashes[indexes.to_numpy()],
+            made_up=None if self.made_up is None else self.made_up.take(indexes),
         )
 
     def spread(self, count: int) -> list[int]:
@@ -94,8 +100,14 @@ class Sample:
     def stored(self) -> dict[str, tf.Tensor]:
         records, manifest = [self.records[place] for place in self.places], self.manifest
         if manifest.format == "parquet":
-            return to_tensors(pa.concat_batches(records), manifest.features)
-        return parse_records(tf.constant(records), manifest.features, manifest.record)
+            stored = to_tensors(pa.concat_batches(records), manifest.features)
+        else:
+            stored = parse_records(tf.constant(records), manifest.features, manifest.record)
+        hashed = set(manifest.hashed)
+        specs = {n: spec for n, spec in manifest.features.items() if hashed & set(spec.columns)}
+        if self.made_up is None or not specs:
+            return stored
+        return stored | parse_records(tf.constant(self.made_up.tolist()), specs, "example")
 
     def served(self, featurizer: Featurizer) -> dict[str, tf.Tensor]:
         """What serving must give: the records, but with out-of-fold features from all of train."""

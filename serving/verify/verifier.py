@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from ...runtime.description import Description
 from ...runtime.featurizer import Featurizer
-from ...schemas.errors import VerificationError, counted, quoted, warn
+from ...schemas.errors import VerificationError, counted, listed, quoted, warn
 from ...schemas.manifest import SAMPLE
 from ...storage.disk import Scratch
 from ...storage.location import Location
@@ -99,6 +99,8 @@ def _check_graph(sample: Sample, featurizer: Featurizer, findings: Findings) -> 
         f"{counted(len(sample), 'raw row')} through the saved graph: "
         f"{counted(len(features), 'feature')} match the records, in batches and alone"
     )
+    if sample.made_up is not None:
+        findings.passed[-1] += f" (with made-up values in the hashed {listed(manifest.hashed)})"
     if sample.fold_hashes is not None:
         findings.passed.append(
             f"{counted(int((sample.fold_hashes >= 0).sum()), 'row')} of train: the records have "

@@ -114,16 +114,13 @@ def _read_as_one_text(
         index = bisect.bisect(starts, line) - 1
         return parts[index], parts[index].first_line + line - starts[index]
 
-    def origin(row: int) -> tuple[int, str]:
-        line, raw = rows.origin(row)
-        return located(line)[1], raw
-
     unreadable_in = []
     for bad in rows.unreadable:
         part, bad.line = located(bad.line)
         unreadable_in.append(part)
     bounds = np.searchsorted(rows.lines(), starts)
-    return Bundle(replace(rows, origin=origin, lines=None), parts, bounds, unreadable_in)
+    own = replace(rows, line=lambda row: located(rows.line(row))[1], lines=None)
+    return Bundle(own, parts, bounds, unreadable_in)
 
 
 def _tables(read: Iterable[tuple[Part, Rows]]) -> Iterator[Bundle]:
@@ -158,9 +155,9 @@ def _concatenated(read: Sequence[tuple[Part, Rows]]) -> Bundle:
     bounds = offsets_of(np.array([rows.count for rows in tables]))
     starts = bounds.tolist()
 
-    def origin(row: int) -> tuple[int, str]:
+    def line(row: int) -> int:
         index = bisect.bisect(starts, row) - 1
-        return tables[index].origin(row - starts[index])
+        return tables[index].line(row - starts[index])
 
     whole = Rows(
         {
@@ -168,13 +165,12 @@ def _concatenated(read: Sequence[tuple[Part, Rows]]) -> Bundle:
             for name in tables[0].columns
         },
         starts[-1],
-        origin,
+        line,
         [bad for rows in tables for bad in rows.unreadable],
         {
             name: np.concatenate([r.wrong.get(name, np.zeros(r.count, bool)) for r in tables])
             for name in {name for rows in tables for name in rows.wrong}
         },
-        row_warnings=[each for rows in tables for each in rows.row_warnings],
     )
     unreadable_in = [part for part, rows in read for _ in rows.unreadable]
     return Bundle(whole, [part for part, _ in read], bounds, unreadable_in)

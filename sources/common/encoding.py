@@ -10,6 +10,7 @@ from ...schemas.errors import DataError, quoted
 
 SAMPLE_BYTES = 1 << 16
 _HEAD_BYTES = 64
+_SHOWN_LETTERS = 8
 _MARKED = ("utf-32-le", "utf-32-be", "utf-8", "utf-16-le", "utf-16-be")
 
 
@@ -36,12 +37,12 @@ def guess_encoding(data: bytes, file: str) -> tuple[str, str | None]:
         )
     if name.startswith("utf"):
         return name, None
-    words = re.findall(r"[A-Za-z\x80-\U0010ffff]+", data[:SAMPLE_BYTES].decode(name, "replace"))
-    counts = Counter(word for word in words if not word.isascii())
-    word = max(counts, key=lambda word: (counts[word], len(word)), default="")
+    # A whole word might be a value that the output must not hold.
+    counts = Counter(re.sub(r"[\0-\x7f]", "", data[:SAMPLE_BYTES].decode(name, "replace")))
+    letters = " ".join(sorted(letter for letter, _ in counts.most_common(_SHOWN_LETTERS)))
     return name, (
-        f"{file}: the encoding was guessed as {name}, which gives the word {quoted(word, 40)}. "
-        "If that is wrong, set source.encoding."
+        f"{file}: the encoding was guessed as {name}, which gives characters such as "
+        f"{quoted(letters)}. If that is wrong, set source.encoding."
     )
 
 

@@ -1,4 +1,4 @@
-"""Rows and cells as Python objects: dotted paths, and the raw text of a row with no line."""
+"""Rows and cells as Python objects: dotted paths, and values as JSON."""
 
 import base64
 import functools
@@ -82,24 +82,10 @@ def _as_plain(item: Any) -> Any:
 as_json = json.JSONEncoder(ensure_ascii=False, default=_as_plain, skipkeys=True).encode
 
 
-def numbered(
-    columns: dict[str, Cells],
-    first: int,
-    count: int | None = None,
-    whole_row: Callable[[int], Any] | None = None,
-) -> Rows:
-    """Rows of a format without lines: the line is the row's number, and the raw text is JSON.
+def numbered(columns: dict[str, Cells], first: int, count: int | None = None) -> Rows:
+    """Rows of a format without lines, in which the line is the row's number.
 
     `count` is needed if there may be no columns, as when all are partitions.
     """
-
-    @functools.cache
-    def getters() -> dict[str, Callable[[int], Any]]:
-        return {name: cell_getter(cells) for name, cells in columns.items()}
-
-    def origin(row: int) -> tuple[int, str]:
-        if whole_row:
-            return first + row, as_json(whole_row(row))
-        return first + row, as_json({name: cell(row) for name, cell in getters().items()})
-
-    return Rows(columns, len(next(iter(columns.values()))) if count is None else count, origin)
+    count = len(next(iter(columns.values()))) if count is None else count
+    return Rows(columns, count, lambda row: first + row)

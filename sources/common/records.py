@@ -110,8 +110,11 @@ class Records:
     def raw(self, row: int) -> bytes:
         return self.data[self.starts.item(row) : self.ends.item(row)]
 
-    def origin(self, row: int, first_line: int) -> tuple[int, str]:
-        return first_line + self.lines.item(row), as_text(self.raw(row))
+    def text(self, row: int) -> str:
+        return as_text(self.raw(row))
+
+    def line(self, row: int, first_line: int) -> int:
+        return first_line + self.lines.item(row)
 
     def array(self) -> pa.Array:
         bounds = np.append(np.stack([self.starts, self.ends], 1).ravel(), len(self.data))

@@ -16,7 +16,7 @@ from ..base import Planner, SourceFile, check_column_count, extension_of
 from ..common.lines import TextFile
 from ..common.records import first_lines
 from ..names import folded
-from .quoting import ESCAPE_FIX, Quotes, Syntax
+from .quoting import Quotes, Syntax
 
 DELIMITERS = ",\t;|"
 _SEARCHED_LINES = 50
@@ -43,7 +43,7 @@ def detect(text: TextFile, file: SourceFile, planner: Planner) -> Dialect | None
     usual = "\t" if extension_of(file.name) in ("tsv", "tab") else ","
     delimiters = source.delimiter or dict.fromkeys(usual + DELIMITERS)
     trim = source.trim is not False
-    syntaxes = tuple(Syntax(d, source.quote, trim, source.escape or "") for d in delimiters)
+    syntaxes = tuple(Syntax(d, source.quote_mark, trim, source.escape or "") for d in delimiters)
     header = find_header(lines, syntaxes, planner)
     place = f"{file.name}:{text.line + header.line}"
     check_column_count(len(header.cells), place, settings)
@@ -61,7 +61,11 @@ def detect(text: TextFile, file: SourceFile, planner: Planner) -> Dialect | None
     if header.line:
         planner.detected["header_line"] = text.line + header.line
     text.skip_lines(header.end_line)
-    syntax = _with_escapes_settled(header.syntax, head, file, planner)
+    syntax, may_escape = header.syntax, source.escape is None and b"\\" in head
+    if may_escape and _has_escapes(syntax, text.head(), len(header.cells)):
+        planner.detected["escape"] = "\\"
+    if syntax.escape or "escape" in planner.detected:
+        syntax = with_backslashes(syntax, head)
     return _shared_dialect(syntax, header.cells, tuple(positions.items()))
 
 
@@ -73,18 +77,22 @@ def _shared_dialect(
     return Dialect(syntax, names, dict(positions))
 
 
-def _with_escapes_settled(
-    syntax: Syntax, head: bytes, file: SourceFile, planner: Planner
-) -> Syntax:
+def with_backslashes(syntax: Syntax, text: bytes) -> Syntax:
     """Spark leaves C:\\temp as it is outside quotes. Other writers escape each backslash."""
-    if syntax.escape:
-        return replace(syntax, escapes_unquoted=not Quotes(head, syntax).has_plain_escapes)
-    if syntax.quote and syntax.escape_hint(head) and planner.settings.source.escape is None:
-        planner.warnings.append(
-            f"{file.name}: it has quotes with a backslash before them, which is read as text; "
-            f'{ESCAPE_FIX}. If backslashes are text here, set source.escape: "".'
-        )
-    return syntax
+    syntax = replace(syntax, escape=syntax.escape or "\\")
+    return replace(syntax, escapes_unquoted=not Quotes(text, syntax).has_plain_escapes)
+
+
+def _has_escapes(syntax: Syntax, head: bytes, width: int) -> bool:
+    """Whether its rows split better if a backslash is an escape."""
+    marks = re.escape(syntax.quote + syntax.delimiter).encode()
+    if not re.search(rb"\\[%b\r\n]" % marks, head):
+        return False
+    escaping = with_backslashes(syntax, head)
+    plain, escaped = (Quotes(head, each).count_rows(width) for each in (syntax, escaping))
+    if plain == escaped:
+        return escaping.escapes_every_quote(head)
+    return escaped.bad < plain.bad and escaped.good >= plain.good
 
 
 def is_regular(head: bytes) -> bool:

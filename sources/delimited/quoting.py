@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from ..common.records import CR, LF, Records, RowRule, after_next_break, escaped
 
 _SPACE = ord(" ")
 _SHORT_BYTES = 1 << 14
-ESCAPE_FIX = "if a backslash escapes a quote, as from Spark, set source.escape: '\\'"
+_ESCAPE_FIX = "if a backslash escapes a quote, as from Spark, set source.escape: '\\'"
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Syntax(RowRule):
             return 0
         quotes = Quotes(data, self)
         if (opened := quotes.unclosed(is_last)) is not None:
-            hint = f" Or, {ESCAPE_FIX}." * (not self.escape and f"\\{self.quote}".encode() in data)
+            hint = f" Or, {_ESCAPE_FIX}." * (not self.escape and f"\\{self.quote}".encode() in data)
             raise DataError(
                 f"{place(opened)}: a quote opens here and is never closed, so the rows after it "
                 "would be lost. Close it or, if quotes are ordinary text in this file, set "
@@ -65,10 +66,15 @@ class Syntax(RowRule):
     def without_escaped_breaks(self, data: bytes) -> bytes:
         return Quotes(data, replace(self, quote="")).masked
 
-    def escape_hint(self, text: bytes) -> bool:
-        """Whether it has a backslash before a quote that is neither doubled nor a cell's last."""
-        quote, delimiter = (re.escape(mark).encode() for mark in (self.quote, self.delimiter))
-        return bool(re.search(rb"\\%b[^%b%b\r\n]" % (quote, quote, delimiter), text))
+    def escapes_every_quote(self, text: bytes) -> bool:
+        """Whether some quotes stand in mid-cell, and each of those is escaped."""
+        is_well_quoted = replace(self, escape="")._is_well_quoted
+        return not is_well_quoted(text) and is_well_quoted(Quotes(text, self).masked)
+
+
+class RowCount(NamedTuple):
+    good: int
+    bad: int
 
 
 class Quotes:
@@ -166,6 +172,14 @@ class Quotes:
                 if not self._data[self._closes[cell] : end].strip(self._syntax.quote.encode()):
                     return int(self._opens[cell])
         return int(self._opens[-1]) if is_last and len(self._opens) > len(self._closes) else None
+
+    def count_rows(self, width: int) -> RowCount:
+        """Those that split into so many cells, and those that don't."""
+        records = self.records()
+        is_good = records.occurrences(self.delimiters()) + 1 == width
+        is_good &= records.occurrences(self.strays) == 0
+        is_good[-1:] &= len(self._opens) == len(self._closes)
+        return RowCount(int(is_good.sum()), int((~is_good & (records.ends > records.starts)).sum()))
 
     def breaks_inside(self) -> np.ndarray:
         breaks = np.flatnonzero((self._chars == LF) | (self._chars == CR))

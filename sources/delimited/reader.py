@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -13,24 +13,26 @@ import pyarrow.csv
 
 from ...columns import wire
 from ...columns.arrays import binary_parts
-from ...columns.coerce import Cells
-from ...schemas.errors import counted, quoted
+from ...columns.coerce import Cells, take_cells
+from ...schemas.errors import DataError, counted, quoted
 from ...schemas.job import ReadSettings
 from ...schemas.spelling import MISSING_WORDS
 from ...schemas.value_type import ValueType
-from ..base import Part, Planner, Rows, RowWarning, SourceFile, Unreadable
+from ..base import Part, Planner, Rows, SourceFile, Unreadable
 from ..common.bundles import LineFormat, with_last_break
 from ..common.lines import TextFile
 from ..common.records import Records
 from ..names import folded
-from .dialect import NUMBER, Dialect, detect
-from .quoting import ESCAPE_FIX, Quotes, Syntax
+from .dialect import Dialect, detect
+from .misreads import check_late_escapes, check_swallowed_rows, repeated_headers
+from .quoting import Quotes, Syntax
 
 _FIRST_BYTES = 1 << 18
-_QUOTE_FIX = 'inside quotes, write a quote as "", or if quotes are text, set source.quote: ""'
-_EXAMINED = 100
-_LEAST_LINES = 4
-"""Where no number tells, as prose has a comma in each of a few lines by chance."""
+_STRAY = (
+    "stray quote",
+    'text follows a closing quote; inside quotes, write a quote as "", or if quotes are text, '
+    'set source.quote: ""',
+)
 
 
 class Delimited(LineFormat):
@@ -48,9 +50,8 @@ class Delimited(LineFormat):
         quotes = Quotes(data, syntax := part.details.syntax)
         if syntax.escape and quotes.masked.endswith(syntax.escape.encode()):  # it escapes nothing
             quotes = Quotes(data := data + syntax.escape.encode() * syntax.escapes_unquoted, syntax)
-        rows = _read_clean(data, quotes, part, settings) or _read_carefully(quotes, part, settings)
-        rows.row_warnings = swallowed_rows(quotes, part, settings)
-        yield rows
+        check_swallowed_rows(quotes, part, settings)
+        yield _read(data, quotes, part, settings)
 
     def row_rule(self, part: Part) -> Syntax:
         return part.details.syntax
@@ -62,16 +63,16 @@ class Delimited(LineFormat):
 
     def read_joined(
         self, joined: Part, pieces: Sequence[tuple[Part, bytes]], settings: ReadSettings
-    ) -> Rows:
+    ) -> Rows | None:
         quotes = Quotes(data := joined.read(), syntax := joined.details.syntax)
-        rows = _read_clean(data, quotes, joined, settings)
-        rows = rows or _read_carefully(quotes, joined, settings)
         if quotes.any and len(breaks := quotes.breaks_inside()):  # each file is judged by itself
             ends = np.cumsum([len(with_last_break(text)) for _, text in pieces])
             for index in np.unique(np.searchsorted(ends, breaks, "right")).tolist():
                 part, text = pieces[index]
-                rows.row_warnings += swallowed_rows(Quotes(text, syntax), part, settings)
-        return rows
+                check_swallowed_rows(Quotes(text, syntax), part, settings)
+        with contextlib.suppress(DataError):  # it comes again, with the name of its own file
+            return _read(data, quotes, joined, settings)
+        return None
 
     def first_rows(self, part: Part) -> Part:
         if part.size <= (most := _FIRST_BYTES * 5 // 4):
@@ -94,7 +95,8 @@ class Delimited(LineFormat):
         settings = planner.settings.with_schema(dict.fromkeys(positions, ValueType("string")))
         rows = _read_carefully(Quotes(part.read(), part.details.syntax), part, settings)
         planner.unreadable += rows.unreadable
-        return rows.columns
+        kept = np.delete(np.arange(rows.count), repeated_headers(rows, part, settings))
+        return {name: take_cells(cells, kept) for name, cells in rows.columns.items()}
 
     def new_data_columns(
         self, files: Sequence[SourceFile], planner: Planner, label_columns: Collection[str]
@@ -113,6 +115,12 @@ class Delimited(LineFormat):
         if len(names) != len(kept):
             return settings, None
         return settings.with_source(column_names=kept), kept
+
+
+def _read(data: bytes, quotes: Quotes, part: Part, settings: ReadSettings) -> Rows:
+    rows = _read_clean(data, quotes, part, settings) or _read_carefully(quotes, part, settings)
+    rows.headers = repeated_headers(rows, part, settings)
+    return rows
 
 
 def _read_clean(data: bytes, quotes: Quotes, part: Part, settings: ReadSettings) -> Rows | None:
@@ -140,9 +148,10 @@ def _read_clean(data: bytes, quotes: Quotes, part: Part, settings: ReadSettings)
     return Rows(
         dict(columns),
         count,
-        lambda row: records().origin(row, part.first_line),
+        lambda row: records().line(row, part.first_line),
         reread=lambda rows: _as_written(records(), rows, dialect, settings),
         lines=lambda: records().lines,
+        text=lambda row: records().text(row),
     )
 
 
@@ -178,30 +187,24 @@ def _read_carefully(quotes: Quotes, part: Part, settings: ReadSettings) -> Rows:
     counts = records.occurrences(quotes.delimiters()) + 1
     has_stray = records.occurrences(quotes.strays) > 0
     is_bad = has_stray | (counts != width)
-    unreadable = []
+    check_late_escapes(records.some(is_bad), part, settings)
     miscounts = {
         count: f"the row has {counted(count, 'cell')}, and should have {width}"
         for count in np.unique(counts[is_bad]).tolist()
     }
+    unreadable = []
     for row in np.flatnonzero(is_bad).tolist():
-        line, raw = records.origin(row, part.first_line)
-        if has_stray[row]:
-            fix = ESCAPE_FIX if not syntax.escape and f"\\{syntax.quote}" in raw else _QUOTE_FIX
-            reason = f"text follows a closing quote; {fix}"
-            unreadable.append(Unreadable(line, "stray quote", reason, raw))
-        else:
-            reason = miscounts[counts.item(row)]
-            if not syntax.escape and f"\\{syntax.delimiter}" in raw:
-                reason += "; if a backslash escapes a delimiter, set source.escape: '\\'"
-            unreadable.append(Unreadable(line, "wrong cell count", reason, raw))
+        why = _STRAY if has_stray[row] else ("wrong cell count", miscounts[counts.item(row)])
+        unreadable.append(Unreadable(records.line(row, part.first_line), *why))
     records.keep(~is_bad)
     return Rows(
         _as_text(records, dialect, settings),
         len(records),
-        lambda row: records.origin(row, part.first_line),
+        lambda row: records.line(row, part.first_line),
         unreadable,
         reread=lambda rows: _as_written(records, rows, dialect, settings),
         lines=lambda: records.lines,
+        text=records.text,
     )
 
 
@@ -243,7 +246,11 @@ def _parse(
     has_breaks: bool,
     block_size: int,
 ) -> dict[str, pa.ChunkedArray]:
-    keys = {name: str(dialect.positions[name]) for name in types}
+    """The columns come in the order of the file."""
+    keys = {
+        name: str(dialect.positions[name])
+        for name in sorted(types, key=dialect.positions.__getitem__)
+    }
     table = pyarrow.csv.read_csv(
         # The line break also keeps Arrow from taking a first U+FEFF for a byte order mark.
         pa.BufferReader(b"\n" + text if text[:3] in (b"", "\ufeff".encode()) else text),
@@ -265,35 +272,3 @@ def _parse(
         ),
     )
     return {name: table[key] for name, key in keys.items()}
-
-
-def swallowed_rows(quotes: Quotes, part: Part, settings: ReadSettings) -> list[RowWarning]:
-    dialect: Dialect = part.details
-    if not quotes.any or len(dialect.names) == 1 or not len(breaks := quotes.breaks_inside()):
-        return []
-    records = quotes.records()
-    rows = np.flatnonzero(records.occurrences(breaks))
-    places = (records.origin(row, part.first_line) for row in rows[:_EXAMINED])
-    lines = [line for line, raw in places if _are_rows(raw, dialect, settings)]
-    if 2 * len(lines) <= min(len(rows), _EXAMINED):
-        return []
-    about = "with a quoted cell that spans lines, each of which looks like a row"
-    fix = 'If quotes are ordinary text in this data, rows were lost: set source.quote: "".'
-    count = len(rows) * len(lines) // min(len(rows), _EXAMINED)
-    return [RowWarning(about, count, f"{part.file.name}:{lines[0]}", fix)]
-
-
-def _are_rows(raw: str, dialect: Dialect, settings: ReadSettings) -> bool:
-    syntax = dialect.syntax
-    lines = [line.split(syntax.delimiter) for line in re.split(r"[\r\n]+", raw)]
-    if any(len(cells) != len(dialect.names) for cells in lines):
-        return False
-    numbers = [
-        cells[dialect.positions[name]].strip()
-        for name, kind in settings.schema.items()
-        if kind.base in ("int", "float") and not kind.depth
-        for cells in lines
-    ]
-    if not all(NUMBER.fullmatch(cell) or cell in MISSING_WORDS for cell in numbers):
-        return False
-    return any(numbers) or syntax.delimiter != "," or len(lines) >= _LEAST_LINES

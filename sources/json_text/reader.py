@@ -147,7 +147,7 @@ def _read_with_arrow(records: Records, part: Part, settings: ReadSettings) -> Ro
     return Rows(
         columns,
         len(records),
-        lambda row: records.origin(row, part.first_line),
+        lambda row: records.line(row, part.first_line),
         unreadable,
         lines=lambda: records.lines,
     )
@@ -228,7 +228,7 @@ def _read_with_python(records: Records, part: Part, settings: ReadSettings) -> R
     return Rows(
         {name: rows.cells(name) for name in settings.schema},
         len(objects),
-        lambda row: records.origin(row, part.first_line),
+        lambda row: records.line(row, part.first_line),
         unreadable,
     )
 
@@ -252,8 +252,7 @@ def _parse_objects(
             objects.append(value)
             kept.append(row)
         else:
-            line, raw = records.origin(row, part.first_line)
-            unreadable.append(Unreadable(line, kind, reason, raw))
+            unreadable.append(Unreadable(records.line(row, part.first_line), kind, reason))
     records.keep(np.array(kept, np.int64))
     return objects, unreadable
 

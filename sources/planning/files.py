@@ -170,7 +170,9 @@ def put_together(
     absent = list(_absent_columns(planned))
     spellings, columns = _spellings(planned, settings)
     parts = [
-        replace(part, spellings=spelled, is_last=part is file.parts[-1])
+        replace(
+            part, spellings=spelled, is_first=part is file.parts[0], is_last=part is file.parts[-1]
+        )
         for file, (spelled, _) in zip(planned, spellings, strict=True)
         for part in file.parts
     ]

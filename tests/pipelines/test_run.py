@@ -131,7 +131,7 @@ def test_rejects_take_no_part_in_fitting_and_too_many_publish_nothing(tmp_path):
             "line": 3,
             "column": "n",
             "reason": '"oops" is not an int',
-            "raw": "1000,oops",
+            "raw": '{"x": "1000", "n": "oops"}',
         }
     ]
 

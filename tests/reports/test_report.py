@@ -48,7 +48,7 @@ def test_missing_values_are_no_cause_for_an_oov_warning(run):
 
 
 def test_an_int_that_keys_a_statistic_is_shown_as_a_category(run):
-    data = {"area": [7, 7, 32, 8], "fare": [1, 2, 3, 4]}
+    data = {"area": [7, 7, 32, 8] * 5, "fare": [1, 2, 3, 4] * 5}
     output = run(data, dict.fromkeys(data, "int"), {"fare": [{"z_score": {"per": "area"}}]})
     profiles = json.loads(Path(output.path, "statistics.json").read_text())["columns"]["train"]
-    assert (profiles["area"]["top"], profiles["fare"]["mean"]) == ({"7": 2, "8": 1, "32": 1}, 2.5)
+    assert (profiles["area"]["top"], profiles["fare"]["mean"]) == ({"7": 10, "8": 5, "32": 5}, 2.5)

@@ -14,48 +14,8 @@ from skewless.reports.leakage import (
     overlap_warnings,
 )
 from skewless.schemas.manifest import Manifest
-from support import Read
 
 RNG = np.random.default_rng(0)
-
-
-def warnings_of(tmp_path, text, schema, **source):
-    (tmp_path / "a.csv").write_text(text)
-    return Read(tmp_path / "a.csv", schema, **source).warnings
-
-
-def test_a_quote_that_swallows_rows(tmp_path):
-    text, schema = 's\ty\nfine\t0\n"opens\t1\nmiddle\t0\ncloses"\t1\nlast\t0\n', {"s": "string"}
-    [warning] = warnings_of(tmp_path, text, schema)
-    assert "a.csv:3: " in warning and 'set source.quote: ""' in warning
-    result = Read(tmp_path / "a.csv", schema, quote="")
-    assert (len(result.columns["s"]), result.warnings) == (5, [])
-    assert warnings_of(tmp_path, text.replace("\t", ","), schema | {"y": "int"})
-    prose = 's,y\n"Dear Ann, hello\nand goodbye",1\n'
-    assert warnings_of(tmp_path, prose, schema) == []
-    assert warnings_of(tmp_path, prose, schema | {"y": "int"}) == []
-
-
-TRIPS = "city,rides,fare\nSeoul,3,12.5\nLyon,1200,4.25\nPorto,7,0.25\nSeoul,42,8\n"
-
-
-@pytest.mark.parametrize(
-    ("last", "source", "warns"),
-    [
-        ("Total,1252,25", {}, True),
-        ("Grand total:,1252,", {}, True),
-        (",1252,25.00", {}, True),
-        ("합계,1252,25", {"range_bytes": 60}, True),
-        ("Total,1252,25", {"where": "city != Total"}, False),
-        ("Total,5,2", {}, False),
-        ("Total Recall,1252,3", {}, False),
-        ("Total,9,9\nTotal,2000,30", {}, False),
-    ],
-)
-def test_a_last_row_that_looks_like_a_total(tmp_path, last, source, warns):
-    schema = {"city": "optional string", "rides": "int", "fare": "optional float"}
-    found = warnings_of(tmp_path, f"{TRIPS}{last}\n\n", schema, **source)
-    assert ["a.csv:6: " in text and "a total" in text for text in found] == [True] * warns
 
 
 def overlap(columns, copies=1):

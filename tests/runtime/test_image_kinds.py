@@ -219,7 +219,7 @@ def test_an_image_beside_the_class_folders_is_rejected(tmp_path, wrapper, loose)
     loose = loose.format(wrapper)
     read = read_labels(tmp_path, f"{wrapper}cat/a.png {wrapper}dog/a.png {loose}")
     assert sorted(read.columns["label"]) == ["cat", "dog"]
-    assert [reject.raw for reject in read.rejects] == [loose]
+    assert [reject.reason.split('"')[1] for reject in read.rejects] == [loose]
 
 
 def pets(*folders):

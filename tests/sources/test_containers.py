@@ -147,7 +147,7 @@ def test_an_arrays_bad_items_are_rejects_with_their_lines(tmp_path):
     (tmp_path / "a.json").write_text('[\n{"n": 1},\nnull,\n{"n":\n"x"}, {"n": 2,}, {"n": 3}\n]\n')
     result = Read(tmp_path / "a.json", {"n": "int"})
     assert result.columns == {"n": [1, 3]}
-    bad = [(3, "null"), (4, '{"n":\n"x"}'), (5, '{"n": 2,}')]
+    bad = [(3, None), (4, '{"n": "x"}'), (5, None)]
     assert sorted((reject.line, reject.raw) for reject in result.rejects) == bad
     (tmp_path / "a.json").write_text('[{"n": 1}]\n[{"n": 2}]')
     with pytest.raises(DataError, match=r"a.json:1: more text follows the array"):
@@ -173,8 +173,8 @@ def test_json_that_mixes_text_and_numbers_in_a_column(tmp_path):
     expected = [[1, 2, 3], ["1.5", "x", "true"], [1, 0, 1], ['"n": 5,', None, None]]
     assert list(result.columns.values()) == expected
     assert [(reject.line, reject.raw) for reject in result.rejects] == [
-        (3, lines[2]),
-        (5, lines[4]),
+        (3, None),
+        (5, '{"n": "many", "s": "7", "ok": false, "note": null}'),
     ]
 
 

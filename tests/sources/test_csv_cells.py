@@ -9,7 +9,6 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
-from skewless import DataError
 from support import Read, stored, write_csv
 
 ESCAPED = {"escape": "\\", "trim": False}
@@ -56,18 +55,6 @@ def test_a_missing_value_and_a_last_backslash_escape_nothing(tmp_path):
     (path := tmp_path / "a.tsv").write_text("n\ts\n\\N\ta\\\tb\n1\tc\\")
     result = Read(path, {"n": "optional int", "s": "string"}, quote="", escape="\\")
     assert result.columns == {"n": [None, 1], "s": ["a\tb", "c\\"]}
-
-
-def test_without_the_setting_each_kind_of_message_names_it(tmp_path):
-    def read(cell, **source):
-        (tmp_path / "a.csv").write_text(f"s,n\n{cell},1\n")
-        return Read(tmp_path / "a.csv", {"s": "string", "n": "int"}, **source)
-
-    assert "source.escape: '\\'" in read(r'"27\" monitor"').rejects[0].reason
-    assert "source.escape: '\\'" in read(r"27\" monitor").warnings[0]
-    with pytest.raises(DataError, match=r"never closed.*source\.escape"):
-        read(r'"a \""')
-    assert read(r"27\" monitor", escape="").warnings == read(r'"C:\dir\"').warnings == []
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ import csv
 import gzip
 import io
 import random
+import re
 from datetime import UTC, datetime
 
 import pyarrow as pa
@@ -105,13 +106,13 @@ def test_cp949_with_thousands_separators(read):
     ],
 )
 @pytest.mark.parametrize("rows", [1, 5000])
-def test_a_guessed_encoding_shows_a_word_and_names_the_setting(read, encoding, words, rows):
+def test_a_guessed_encoding_shows_letters_and_names_the_setting(read, encoding, words, rows):
     text = "city\n" + "\n".join(words * rows) + "\n"
     result = read(text.encode(encoding), {"city": "string"})
     assert result.columns == {"city": words * rows}
     [warning] = result.warnings
-    assert f"data.csv: the encoding was guessed as {encoding}, which gives the word" in warning
-    assert any(f'"{word}". If that is wrong, set source.encoding' in warning for word in words)
+    pattern = rf'data.csv: the encoding was guessed as {encoding}.*"(.*)"\. If .* source.encoding'
+    assert set() < set(re.search(pattern, warning)[1].split()) <= set(text)
     assert read(text.encode(encoding), {"city": "string"}, encoding=encoding).warnings == []
 
 
@@ -181,7 +182,7 @@ def test_files_may_order_their_columns_differently(tmp_path):
         }
 
 
-def test_each_bad_row_is_kept_with_its_place_and_text(read):
+def test_each_bad_row_is_kept_with_its_place_and_cells(read):
     lines = [
         "n,s",
         '1,"two',
@@ -210,7 +211,7 @@ def test_each_bad_row_is_kept_with_its_place_and_text(read):
         (11, "n"),
         (13, "s"),
     ]
-    assert [r.raw for r in result.rejects[:-1]] == [lines[r.line - 1] for r in result.rejects[:-1]]
+    assert [r.raw for r in result.rejects[:3]] == ['{"n": "12 km", "s": "b"}', None, None]
     assert str(result.rejects[0]).endswith('data.csv:4: column "n": "12 km" is not an int.')
     assert result.ledger.reasons == {
         "wrong type": 4,

@@ -178,7 +178,7 @@ def test_json_rows_that_are_odd_or_broken(tmp_path):
         (9, None),
         (11, None),
     ]
-    assert all(reject.raw == lines[reject.line - 1] for reject in result.rejects)
+    assert all((reject.raw is None) == (reject.column is None) for reject in result.rejects)
     assert "limits.json_depth" in result.rejects[5].reason
 
 

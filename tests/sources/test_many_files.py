@@ -101,12 +101,15 @@ def test_an_escape_at_the_end_of_a_file_takes_nothing_of_the_next(tmp_path):
 
 def test_one_file_among_many_is_doubted_by_itself(tmp_path):
     prose = "".join(f'{n},"two\nlines",{n}\n' for n in range(1, 6))
-    endings = {2: '1,"a,1\n2,b",2\n', 4: prose + "15,all,15\n", 6: prose + "9,Total,0\n"}
+    endings = {4: prose + "15,all,15\n", 6: prose + "15,Total,0\n"}
     for number in range(8):
         (tmp_path / f"{number}.csv").write_text("n,word,m\n" + endings.get(number, prose))
-    swallowed, totals = Read(tmp_path, {"n": "int", "word": "string", "m": "int"}).warnings
-    assert "2.csv:2: this is a row with a quoted cell that spans lines" in swallowed
-    assert "4.csv:12: this is one of 2 rows at the end of a file" in totals
+    schema = {"n": "int", "word": "string", "m": "int"}
+    [totals] = Read(tmp_path, schema).warnings
+    assert "4.csv:12: this is one of 2 rows with the sums" in totals
+    (tmp_path / "2.csv").write_text('n,word,m\n1,"a,1\n2,b",2\n')
+    with pytest.raises(skewless.DataError, match=r"2\.csv:2: a quote opens a cell here"):
+        Read(tmp_path, schema)
 
 
 @pytest.mark.parametrize("changed", [[(1, "ab"), (3, "c")], [(1, "a"), (2, "bc")], [(1, "ab")]])

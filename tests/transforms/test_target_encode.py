@@ -283,8 +283,6 @@ def test_periods_dont_depend_on_the_order_of_merging():
 @pytest.mark.parametrize(
     ("keys", "splits"),
     [
-        (np.arange(4000), None),
-        (np.arange(4000), BY_TIME["splits"]),
         (np.arange(4000) % 9, {"time": {"column": "day", "from": {"eval": "1"}}}),  # one day
         (np.arange(4000) % 50, {"fractions": {"train": 0.8, "eval": 0.2}, "by": "c"}),
         (np.arange(40_000) * (np.arange(40_000) % 4 > 0), None),  # unique, or one placeholder
@@ -296,6 +294,15 @@ def test_it_stops_if_trains_values_cannot_resemble_the_served_ones(run, keys, sp
     schema = {"c": "int", "day": "int", "y": "bool"}
     with pytest.raises(skewless.DataError, match=r'"c": target_encode can.*or use count'):
         run(data, schema, {"c": ["target_encode"], "y": []}, label="y", splits=splits)
+
+
+@pytest.mark.parametrize("splits", [None, BY_TIME["splits"]])
+def test_a_key_that_never_recurs_only_gets_a_warning(run, splits):
+    data = {"c": np.arange(400), "day": np.arange(400) % 60, "y": np.arange(400) % 2}
+    schema = {"c": "int", "day": "int", "y": "bool"}
+    output = run(data, schema, {"c": ["target_encode"], "y": []}, label="y", splits=splits)
+    assert output.manifest.warnings[0].startswith('Feature "c" tells a model nothing')
+    assert output.transform({"c": [1000]})["c"] == pytest.approx(0.5, abs=0.01)
 
 
 def test_a_column_that_is_its_own_target_and_the_only_one_stops(run):

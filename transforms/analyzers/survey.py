@@ -14,6 +14,8 @@ from .tft_internals import TracedAnalyzer, analyzers_in, id_ranges
 
 _VALUES_INPUT = {"Identity": 0, "Reshape": 0, "Squeeze": 0, "ExpandDims": 0, "SparseToDense": 2}
 """Ops that only move values, and the input that has them."""
+_HASHES = ("StringToHashBucket", "SparseCross", "RaggedCross", "Fingerprint")
+_TELLING_LITTLE = ("Shape", "Size", "Rank", "Equal", "NotEqual", "StringLength", "Assert")
 INPUT_CHECK = "$check"
 """After an analyzer's key, for its InputCheck."""
 
@@ -29,11 +31,30 @@ class Dependencies:
         self._names = list(inputs)
         owners = {tensor.op: name for name, value in inputs.items() for tensor in components(value)}
         self._by_op = columns_by_op(graph, owners)
+        self._values = {name: flat_values(value) for name, value in inputs.items()}
 
     def columns(self, value: Any) -> tuple[str, ...]:
         """For a tensor of any kind, or a list of them. They come in the order of the inputs."""
         found = {name for tensor in components(value) for name in self._by_op[tensor.op]}
         return tuple(name for name in self._names if name in found)
+
+    def hashed_and_shown(self, results: Any) -> tuple[set[str], set[str]]:
+        """The columns whose values go into a hash, and those whose values reach these tensors."""
+        hashed, shown, ends = set(), set(), {tensor.ref() for tensor in components(results)}
+        for name, values in self._values.items():
+            reached = {values.ref()}
+            for tensor in (pending := [values]):
+                for op in (op for op in tensor.consumers() if op.type not in _TELLING_LITTLE):
+                    texts = [result for result in op.outputs if result.dtype == tf.string]
+                    if op.type.startswith(_HASHES) and not texts:
+                        hashed.add(name)
+                        continue
+                    # Beside text, an op's other results only say where its items lie.
+                    pending += (new := [x for x in texts or op.outputs if x.ref() not in reached])
+                    reached.update(x.ref() for x in new)
+            if not ends.isdisjoint(reached):
+                shown.add(name)
+        return hashed, shown
 
 
 def parents(op: Any) -> list[Any]:
@@ -99,6 +120,9 @@ class Survey:
     beam_note: str | None = None
     """Why it does, unless the job asks for that."""
     warnings: list[str] = field(default_factory=list)
+    hashed: set[str] = field(default_factory=set)
+    shown: set[str] = field(default_factory=set)
+    """The columns that go into a hash; and those that reach an output or an analyzer without."""
 
     @property
     def phases(self) -> int:
@@ -155,6 +179,8 @@ def survey(
             found.analyzers[key + INPUT_CHECK] = InputCheck(
                 call, phase, is_elementwise, each.measures_spread
             )
+    results = [list(outputs.values()), [list(each.inputs) for each in traced]]
+    found.hashed, found.shown = dependencies.hashed_and_shown(results)
     ranges = id_ranges(graph)
     for name, output in outputs.items():
         if (op := flat_values(output).op) in ranges and (ids := _ids(op, ranges[op][0], found)):

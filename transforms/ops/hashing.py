@@ -17,6 +17,7 @@ class _Hashing(Op):
     shorthand = "buckets"
     makes_ids = "codes"
     missing_becomes = "value"
+    hashes = True
     buckets: int = option(doc="How many ids.", minimum=1)
 
     def result(self, given: ValueType) -> ValueType:

@@ -16,7 +16,7 @@ import pyarrow as pa
 from ....columns.arrays import plain
 from ....reports.statistics import ColumnProfile, points_for
 from ....runtime.batch import Batch, run_rejecting_failures
-from ....runtime.checks.rows import check_where_values
+from ....runtime.checks.where import check_where_values
 from ....runtime.ledger import Ledger
 from ....runtime.reading import read_batches
 from ....schemas.errors import DataError, counted, quoted
@@ -235,7 +235,7 @@ class CheckRows(Stage[None]):
         try:
             if not self.is_new_data:  # which may lack a value that the fitted data had
                 check_where_values(self.rows.where, ledger)
-            ledger.check(self.rows.reading.source.max_rejects)
+            ledger.check(self.rows.reading.source, summaries.rows)
             if not summaries.rows[TRAIN]:
                 raise self._no_rows(ledger, sorted(summaries.rows))
         except DataError as error:

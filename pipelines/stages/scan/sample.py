@@ -1,18 +1,35 @@
-"""Picks the raw rows that `verify` replays: their cells as written, and the values read."""
+"""Picks the raw rows that `verify` replays: their cells as written, and the values read.
+
+A column that is only hashed gets made-up values, and the sample holds the features of those.
+"""
 
 import io
+import math
+import zlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from ....columns.arrays import is_list, list_parts, parents_of, plain
 from ....columns.coerce import as_written
+from ....columns.tfrecord import serialized_examples
 from ....runtime.batch import Batch
+from ....runtime.featurizer import Featurizer
+from ....runtime.ledger import Ledger
 from ....schemas.job import RowSettings
-from ....schemas.manifest import SAMPLE_FOLD, SAMPLE_RECORD, SAMPLE_SHARD, SAMPLE_VALUE
+from ....schemas.manifest import (
+    SAMPLE_FOLD,
+    SAMPLE_MADE_UP,
+    SAMPLE_RECORD,
+    SAMPLE_SHARD,
+    SAMPLE_VALUE,
+)
+from ..parsed import ParsedBatch
 
 _ID = "$id"
 _MOST_TASKS = 16
@@ -23,7 +40,9 @@ class Sampler:
     """One task's share: rows with missing values first, then rows spread over each batch."""
 
     def __init__(self, settings: RowSettings, rows: int, task: int, tasks: int) -> None:
-        self._schema, self._has_folds = settings.schema, settings.has_folds
+        self._schema = settings.schema
+        self._has_folds = settings.has_folds
+        self._hashed = settings.hashed
         sampling = min(tasks, _MOST_TASKS, rows)
         takes_part = sampling and task * sampling // tasks != (task - 1) * sampling // tasks
         self._task = task
@@ -46,7 +65,7 @@ class Sampler:
         spread = np.linspace(0, len(batch) - 1, count).astype(int).tolist()
         rows = sorted(list(dict.fromkeys(gaps + spread))[:count])
         ids = {row: f"{self._task}-{self._taken.total() + n}" for n, row in enumerate(rows)}
-        columns = self._columns(batch[np.array(rows)])
+        columns = self._columns(batch[np.array(rows)], list(ids.values()))
         self.picked.append(pa.record_batch(columns | {_ID: list(ids.values())}))
         self._taken[batch.split] += len(rows)
         self._bytes -= size * len(rows)
@@ -55,11 +74,14 @@ class Sampler:
     def _bytes_of(self, name: str, values: pa.Array) -> int:
         return values.nbytes * (1 if self._schema[name].base == "image" else 2)
 
-    def _columns(self, batch: Batch) -> dict[str, pa.Array]:
+    def _columns(self, batch: Batch, ids: Sequence[str]) -> dict[str, pa.Array]:
         """An image's cell may be a path, so only its bytes are kept."""
         columns, cells = dict(batch.columns), batch.cells(batch.rows)
         for name, kind in self._schema.items():
-            if kind.base != "image":
+            if name in self._hashed:
+                columns[SAMPLE_VALUE + name] = values = made_up(columns[name], ids)
+                columns[name] = as_written(values, kind)
+            elif kind.base != "image":
                 columns[SAMPLE_VALUE + name] = columns[name]
                 columns[name] = as_written(cells[name], kind)
         if self._has_folds:
@@ -68,14 +90,65 @@ class Sampler:
         return columns
 
 
-def sample_file(batches: list[pa.RecordBatch], places: Mapping[str, tuple[str, int]]) -> bytes:
+def made_up(values: pa.Array, ids: Sequence[str]) -> pa.Array:
+    """In place of a hashed column's values in these rows. What is missing stays so."""
+    numbers = np.array([zlib.crc32(name.encode()) for name in ids], np.int64)
+
+    def replaced(array: pa.Array, numbers: np.ndarray) -> pa.Array:
+        if is_list(array.type):
+            offsets, items = list_parts(array)
+            rows = parents_of(offsets)
+            numbers = numbers[rows] + np.arange(len(items)) - offsets[rows]
+            return pa.LargeListArray.from_arrays(offsets, replaced(items, numbers))
+        texts = (f"Madé-Up {number}" for number in numbers.tolist())
+        new = pa.array(numbers if pa.types.is_integer(array.type) else texts).cast(array.type)
+        return pc.if_else(array.is_valid(), new, None)
+
+    return replaced(plain(values), numbers)
+
+
+def made_up_records(
+    batch: ParsedBatch, hashed: Collection[str], featurizer: Featurizer
+) -> dict[str, bytes]:
+    """For its rows in the sample, by their ids: the features of the made-up values, as a record."""
+    features = featurizer.graph.features
+    names = [name for name, spec in features.items() if any(c in hashed for c in spec.columns)]
+    sampled = batch.sampled()
+    if not (names and sampled):
+        return dict.fromkeys(sampled.values(), b"")
+    rows, ids = batch[np.array(list(sampled))], list(sampled.values())
+    columns = {
+        n: made_up(own, ids) if n in hashed else plain(own) for n, own in rows.columns.items()
+    }
+    records: dict[str, bytes] = {}
+    # A row that a function fails on gets no record, and so no place in the sample.
+    unsaid = replace(
+        rows, columns=columns, origin=lambda _: ("", 0), cells=lambda _: {}, settings=None
+    )
+    for good, computed in featurizer.featurized(
+        unsaid, names, Ledger(most_graph_failures=math.inf)
+    ):
+        fields = {k: f for name in names for k, f in computed.fields(name, 0, len(good)).items()}
+        records |= zip(good.sampled().values(), serialized_examples(fields, len(good)), strict=True)
+    return records
+
+
+def sample_file(
+    batches: list[pa.RecordBatch],
+    places: Mapping[str, tuple[str, int]],
+    records: Mapping[str, bytes],
+) -> bytes:
     """As Parquet, with each row's shard and its record's position there in place of its id.
 
-    A row that was rejected after it was picked has no place, and is left out.
+    A row that was rejected after it was picked has no place, and is left out. `records` are those
+    of the made-up values.
     """
     table, file = pa.Table.from_batches(batches), io.BytesIO()
     table = table.filter(pc.is_in(table[_ID], pa.array(list(places))))
-    paths, records = zip(*(places[name] for name in table[_ID].to_pylist()), strict=True)
+    ids = table[_ID].to_pylist()
+    paths, positions = zip(*(places[name] for name in ids), strict=True)
     table = table.drop_columns(_ID).append_column(SAMPLE_SHARD, [paths])
-    pq.write_table(table.append_column(SAMPLE_RECORD, [records]), file)
+    if records:
+        table = table.append_column(SAMPLE_MADE_UP, [[records[name] for name in ids]])
+    pq.write_table(table.append_column(SAMPLE_RECORD, [positions]), file)
     return file.getvalue()

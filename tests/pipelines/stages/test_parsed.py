@@ -74,7 +74,10 @@ def test_only_a_range_with_a_row_that_the_graph_rejects_is_parsed_again(tmp_path
     write_csv(job["source"]["path"], {"n": range(600), "y": labels})
     job["features"]["y"] = [{"vocabulary": {"top_k": 2}}]
     output = skewless.run(job)
-    assert [(r["line"], r["raw"]) for r in rejects(output)] == [(2, "0,first"), (452, "450,rare")]
+    assert [(r["line"], r["raw"]) for r in rejects(output)] == [
+        (2, '{"n": "0", "y": "first"}'),
+        (452, '{"n": "450", "y": "rare"}'),
+    ]
     assert sorted(parsed.values()) == [1] * (len(parsed) - 2) + [2, 2] and len(parsed) > 2
     assert scalars(output, "n") == [n for n in range(600) if n not in (0, 450)]
     output.verify()

@@ -92,7 +92,9 @@ class TargetEncode(KeyTableOp):
         rows, *totals = sums.sum((0, 1)).tolist()
         prior = [total / max(rows, 1) for total in totals]
         fitted |= {"prior": prior[0] if width == 1 else prior}
-        fitted |= self._resemblance(sums) if rows >= _LEAST_ROWS else {}
+        if rows >= _LEAST_ROWS:
+            # If no key recurs in serving either, every row gets the prior, as in train.
+            fitted |= {"is_unique": True} if rows == len(keys) else self._resemblance(sums)
         by_fold = pa.FixedSizeListArray.from_arrays(sums.ravel(), count * (1 + width))
         return fitted | table_assets(keys, {"by_fold": by_fold}, summary.mixed_forms)
 

@@ -1,0 +1,73 @@
+"""Takes out of the statistics what must not be sent around: keys, and rare or hashed values."""
+
+import zlib
+from collections import Counter
+from collections.abc import Collection
+from typing import Any
+
+from ..schemas.manifest import Manifest
+from .statistics import CATEGORY, LEAST_ROWS, Profile, SplitStatistics, Statistics
+
+_BUCKETS = 1000
+"""So few that a bucket stands for no one value, and so many that `drift` still sees a change."""
+
+
+def shareable(statistics: Statistics, manifest: Manifest) -> Statistics:
+    sides = {split: shareable_split(statistics.of(split), manifest) for split in statistics.columns}
+    return Statistics(
+        columns={split: side["columns"] for split, side in sides.items()},
+        features=statistics.features,
+        reference=statistics.reference and shareable_split(statistics.reference, manifest),
+        lookups=statistics.lookups,
+        distributions={split: side["distributions"] for split, side in sides.items()},
+    )
+
+
+def shareable_split(side: SplitStatistics, manifest: Manifest) -> SplitStatistics:
+    """It leaves alone what it has made, so that an earlier fit's statistics can pass too."""
+    hidden = {*manifest.hashed, *_key_columns(manifest)}
+    amounts = manifest.columns_of(name for name, spec in manifest.features.items() if spec.ops)
+    columns, distributions = {}, {}
+    for name, profile in side["columns"].items():
+        is_hidden = name in hidden and (profile["kind"] == CATEGORY or name not in amounts)
+        is_flag = manifest.columns[name].kind.base == "bool"
+        columns[name] = _unnamed(profile) if is_hidden else profile if is_flag else _common(profile)
+    for name, spec in manifest.features.items():
+        if (profile := side.get("distributions", {}).get(name)) is None:
+            continue
+        shows_keys = not hidden.isdisjoint(spec.columns)
+        if "names" in profile:
+            named = () if shows_keys else _common(profile)["top"]
+            profile = profile | {"names": {k: v for k, v in profile["names"].items() if k in named}}
+        elif shows_keys and (spec.dtype == "string" or not (spec.ops or manifest.has_function)):
+            continue
+        distributions[name] = _common(profile) if spec.dtype == "string" else profile
+    return side | {"columns": columns, "distributions": distributions}
+
+
+def _key_columns(manifest: Manifest) -> Collection[str]:
+    """Those of `keys`, of `splits.by` and of the lookups. A lookup's key may be a feature."""
+    by = (manifest.job.get("splits") or {}).get("by") or []
+    lookups = (manifest.job.get("lookups") or {}).values()
+    keys = [str(table.get("from") or table.get("key")) for table in lookups]
+    features = (name for name in keys if name in manifest.features and name not in manifest.columns)
+    return {
+        *manifest.keys,
+        *([by] if isinstance(by, str) else by),
+        *keys,
+        *manifest.columns_of(features),
+    }
+
+
+def _common(profile: Profile) -> dict[str, Any]:
+    if profile["kind"] != CATEGORY:
+        return dict(profile)
+    return {**profile, "top": {v: n for v, n in profile["top"].items() if n >= LEAST_ROWS}}
+
+
+def _unnamed(profile: Profile) -> dict[str, Any]:
+    buckets: Counter[str] = Counter(profile.get("buckets", {}))
+    for value, count in _common(profile).get("top", {}).items():
+        buckets[str(zlib.crc32(value.encode(errors="backslashreplace")) % _BUCKETS)] += count
+    counts = {key: profile[key] for key in ("rows", "missing", "count")}
+    return {"kind": CATEGORY, **counts, "top": {}, "buckets": dict(buckets)}
