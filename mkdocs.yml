@@ -30,6 +30,7 @@ nav:
       - Training: training.md
       - Serving: serving.md
       - New data: new-data.md
+      - Raw data in what you share: privacy.md
       - Output format: output-format.md
   - At scale:
       - Runners: runners.md
