@@ -111,8 +111,12 @@ class TargetEncode(KeyTableOp):
             return column.flatten().to_numpy().reshape(shape)
 
         totals = fitted.once("totals", lambda: by_fold().sum(0))
-        own = gathered(fitted, "all_folds", lambda: with_row_0(0, by_fold().sum(1)), rows)
-        everyone = tf.constant(totals.sum(0, keepdims=True))
+
+        def served() -> np.ndarray:
+            """An export holds these, and so no key's count or sum."""
+            return self._encoded(with_row_0(0, by_fold().sum(1)), totals.sum(0))
+
+        encoded = gathered(fitted, "served", served, rows)
         if x.other_inputs:
             of_keys, of_prior = self._visible(totals[:, 0])
             hashes = x.other_inputs[0].flat
@@ -121,10 +125,9 @@ class TargetEncode(KeyTableOp):
             def visible() -> np.ndarray:
                 return with_row_0(0, of_keys @ by_fold()).reshape(-1, 1 + width)
 
-            in_fold = gathered(fitted, "visible", visible, rows * len(totals) + folds)
-            own = tf.where(in_none, own, in_fold)
-            everyone = tf.where(in_none, everyone, tf.gather(of_prior @ totals, folds))
-        encoded = tf.ensure_shape(self._encoded(own, everyone), [None, width])
+            own = gathered(fitted, "visible", visible, rows * len(totals) + folds)
+            in_fold = self._encoded(own, tf.gather(of_prior @ totals, folds))
+            encoded = tf.ensure_shape(tf.where(in_none, encoded, in_fold), [None, width])
         return Values(encoded if width > 1 else encoded[:, 0])
 
     def _encoded(self, own: Any, everyone: Any) -> Any:
