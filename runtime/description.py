@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -22,7 +22,7 @@ TYPED, TEXT, EXAMPLES = "serving_default", "serve_text", "serve_examples"
 """The signatures."""
 PARTS = {TYPED: "from_columns", TEXT: "from_text", EXAMPLES: "from_examples"}
 """The half of each that makes the features. `verify` calls it, to name a feature that differs."""
-_OF_THE_DATA = ("path", "table", "query", "billing_project", "temp_dataset", "where")
+_OF_THE_DATA = ("path", "name", "table", "query", "billing_project", "temp_dataset", "where")
 """The settings of `source` that say which rows were read, and not how they are written."""
 
 
@@ -48,9 +48,11 @@ class Description:
     """The features that no batch pads. The graph doesn't tell that of a sparse one."""
 
     @classmethod
-    def of(cls, manifest: Manifest, features: Sequence[str], has_model: bool) -> Description:
-        """With no path, and no cell of the data."""
-        used = manifest.columns_of(features)
+    def of(
+        cls, manifest: Manifest, features: Sequence[str], has_model: bool, taken: Iterable[str] = ()
+    ) -> Description:
+        """With no path, and no cell of the data. A model may have `taken` more than it reads."""
+        used = manifest.columns_of([*features, *taken])
         inputs = {name: column for name, column in manifest.columns.items() if name in used}
         source = manifest.job.get("source") or {}
         return cls(

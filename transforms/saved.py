@@ -5,7 +5,7 @@ import functools
 import hashlib
 import importlib
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..columns.arrays import as_text
@@ -55,31 +55,80 @@ class TracedTransform:
     """A concrete function, as it was traced or as it is loaded."""
 
     def __init__(self, function: Any) -> None:
-        self._function = function
+        self.function = function
         self.specs: dict[str, Any] = dict(function.structured_input_signature[0][0])
 
     def output_specs(self) -> dict[str, Any]:
-        return self._function.structured_outputs
+        return self.function.structured_outputs
 
     def columns_by_output(self) -> dict[str, tuple[str, ...]]:
         """The raw columns that each output is computed from."""
-        graph, sources = self._function.graph, self._columns_by_op()
+        graph, sources = self.function.graph, self._columns_by_op()
         columns: dict[str, set[str]] = {}
         for name, tensor in zip(owners_of(self.output_specs()), graph.outputs, strict=True):
             columns.setdefault(name, set()).update(sources[tensor.op])
         return {name: tuple(sorted(found)) for name, found in columns.items()}
 
+    def output_tensors(self, names: Collection[str]) -> list[Tensor]:
+        owned = zip(owners_of(self.output_specs()), self.function.graph.outputs, strict=True)
+        return [tensor for name, tensor in owned if name in names]
+
+    def ops_within(self, columns: Collection[str]) -> set[Any]:
+        """Those that read no other column."""
+        given = set(columns)
+        return {op for op, read in self._columns_by_op().items() if read <= given}
+
+    def captures(self) -> dict[Any, Tensor]:
+        """Each table, variable, asset and analyzer's result, by the op that takes it in."""
+        ops = (tensor.op for tensor in reversed(self.function.graph.inputs))
+        return dict(zip(ops, reversed(self.function.captured_inputs), strict=False))
+
+    def inlined(self, raw: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Copies the graph into the one being traced, without any op on a column that is absent.
+
+        No stand-in for such a column would do: an empty one can't be added to a full one, and a
+        made-up one may not parse.
+        """
+        names = [name for name, read in self.columns_by_output().items() if set(read) <= raw.keys()]
+        return self.copied(raw, self.ops_within(raw), names)
+
+    def copied(
+        self, raw: Mapping[str, Tensor], ops: Collection[Any], names: Collection[str]
+    ) -> dict[str, Tensor]:
+        """These outputs, from a copy of these ops in the graph that is being traced."""
+        graph, raw = self.function.graph, self._taken(raw)
+        owned = zip(owners_of(self.specs), graph.inputs, strict=False)
+        inputs = (tensor.op for name, tensor in owned if name in raw)
+        values = dict(zip(inputs, tf.nest.flatten(raw, expand_composites=True), strict=True))
+        values |= self.captures()
+        feeds = {op.name: tf.identity(value) for op, value in values.items() if op in ops}
+        copy, fetches = _part_of(graph.as_graph_def(), ops), self.output_tensors(names)
+        results = tf.graph_util.import_graph_def(copy, feeds, [tensor.name for tensor in fetches])
+        for result, tensor in zip(results or [], fetches, strict=True):
+            result.set_shape(tensor.shape)
+        outputs = {name: self.output_specs()[name] for name in names}
+        return tf.nest.pack_sequence_as(outputs, results or [], expand_composites=True)
+
+    def _taken(self, raw: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """A preprocessing_fn takes a float64 column as float32."""
+        taken = {name: raw[name] for name in self.specs if name in raw}
+        return taken | {
+            name: with_flat_values(x, tf.cast(flat_values(x), tf.float32))
+            for name, x in taken.items()
+            if x.dtype == tf.float64 != self.specs[name].dtype
+        }
+
     def digest(self) -> str:
         """A hash of its ops and constants, which leaves out the names that tracing gave them."""
-        graph = self._function.graph
+        graph = self.function.graph
         whole = graph.as_graph_def()
         bodies = {function.signature.name: function.node_def for function in whole.library.function}
 
         def of_node(node: Any) -> str:
             parts: list[Any] = [node.op]
             for key, value in sorted(node.attr.items()):
-                if called := [value.func] if value.HasField("func") else value.list.func:
-                    parts += [sorted(map(of_node, bodies[each.name])) for each in called]
+                if called := _functions_in(value):
+                    parts += [sorted(map(of_node, bodies[name])) for name in called]
                 elif not key.startswith("_") and key != "shared_name":
                     parts.append(value.SerializeToString(deterministic=True))
             return _hash(parts)
@@ -95,16 +144,14 @@ class TracedTransform:
 
     def _captured_values(self) -> dict[Any, bytes]:
         """What analyzers gave, by the op that takes it in. An asset's path loses its folder."""
-        function = self._function
-        pairs = zip(function.graph.inputs[::-1], function.captured_inputs[::-1], strict=False)
         return {
-            tensor.op: tf.io.serialize_tensor(_without_folder(value)).numpy()
-            for tensor, value in pairs
+            op: tf.io.serialize_tensor(_without_folder(value)).numpy()
+            for op, value in self.captures().items()
             if value.dtype != tf.resource
         }
 
     def _columns_by_op(self) -> dict[Any, set[str]]:
-        graph = self._function.graph
+        graph = self.function.graph
         owners = dict(zip((t.op for t in graph.inputs), owners_of(self.specs), strict=False))
         return columns_by_op(graph, owners)
 
@@ -116,6 +163,34 @@ def columns_by_op(graph: Any, owners: Mapping[Any, str]) -> dict[Any, set[str]]:
         own = {owners[op]} if op in owners else set()
         sources[op] = own.union(*(sources.get(tensor.op, ()) for tensor in op.inputs))
     return sources
+
+
+def _part_of(whole: Any, ops: Collection[Any]) -> Any:
+    """A GraphDef of these ops. It has only the functions that they call, which hold constants."""
+    kept, part = {op.name for op in ops}, tf.compat.v1.GraphDef(versions=whole.versions)
+    part.node.extend(node for node in whole.node if node.name in kept)
+    for node in part.node:
+        node.input[:] = [name for name in node.input if name[0] != "^" or name[1:] in kept]
+        node.attr.pop("_gradient_op_type", None)  # it is of the original's tensors
+    library = {function.signature.name: function for function in whole.library.function}
+    part.library.function.extend(called_functions(part.node, library))
+    return part
+
+
+def called_functions(nodes: Sequence[Any], library: Mapping[str, Any]) -> list[Any]:
+    """The FunctionDefs that these NodeDefs call, at any depth."""
+    found, pending = {}, list(nodes)
+    for node in pending:
+        for name in (node.op, *(name for x in node.attr.values() for name in _functions_in(x))):
+            if name in library and name not in found:
+                found[name] = library[name]
+                pending += library[name].node_def
+    return [found[name] for name in sorted(found)]
+
+
+def _functions_in(attribute: Any) -> list[str]:
+    functions = [attribute.func] if attribute.HasField("func") else attribute.list.func
+    return [function.name for function in functions]
 
 
 def _bytes_of(variable: Any) -> bytes:
@@ -158,56 +233,12 @@ class SavedTransform(TracedTransform):
         """The outputs that these columns suffice for."""
         given = self._taken(raw)
         if len(given) == len(self.specs):
-            return self._function(given)
+            return self.function(given)
         if (names := frozenset(given)) not in self._narrowed:
             specs = {name: self.specs[name] for name in given}
             narrowed = tf.function(self.inlined, autograph=False)
             self._narrowed[names] = narrowed.get_concrete_function(specs)
         return self._narrowed[names](given)
-
-    def inlined(self, raw: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Copies the graph into the one being traced, without any op on a column that is absent.
-
-        No stand-in for such a column would do: an empty one can't be added to a full one, and a
-        made-up one may not parse.
-        """
-        raw = self._taken(raw)
-        graph, needs = self._function.graph, self.columns_by_output()
-        kept = {op.name for op, columns in self._columns_by_op().items() if columns <= raw.keys()}
-        whole = graph.as_graph_def()
-        copy = tf.compat.v1.GraphDef(versions=whole.versions, library=whole.library)
-        copy.node.extend(node for node in whole.node if node.name in kept)
-        for node in copy.node:
-            node.input[:] = [name for name in node.input if name[0] != "^" or name[1:] in kept]
-        values = tf.nest.flatten(raw, expand_composites=True) + self._function.captured_inputs
-        names = (tensor.name for tensor in graph.inputs if tensor.op.name in kept)
-        feeds = {name: tf.identity(value) for name, value in zip(names, values, strict=True)}
-        outputs = {
-            name: x for name, x in self.output_specs().items() if set(needs[name]) <= raw.keys()
-        }
-        owned = zip(owners_of(self.output_specs()), graph.outputs, strict=True)
-        fetches = [tensor for name, tensor in owned if name in outputs]
-        results = tf.graph_util.import_graph_def(copy, feeds, [tensor.name for tensor in fetches])
-        for result, tensor in zip(results or [], fetches, strict=True):
-            result.set_shape(tensor.shape)
-        return tf.nest.pack_sequence_as(outputs, results or [], expand_composites=True)
-
-    def _taken(self, raw: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """A preprocessing_fn takes a float64 column as float32."""
-        taken = {name: raw[name] for name in self.specs if name in raw}
-        return taken | {
-            name: with_flat_values(x, tf.cast(flat_values(x), tf.float32))
-            for name, x in taken.items()
-            if x.dtype == tf.float64 != self.specs[name].dtype
-        }
-
-    def serving_module(self) -> Any:
-        """For an export, which has no use for what only writing records needs."""
-        if hasattr(self.module, "writing"):
-            del self.module.writing
-        if hasattr(self.module, FLOAT64_FN):
-            del self.module.transform_fn
-        return self.module
 
 
 class ModelInputs:

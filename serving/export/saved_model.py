@@ -2,25 +2,16 @@
 
 import contextlib
 from collections.abc import Callable, Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import keras
 import tensorflow as tf
-from tensorflow.core.protobuf import saved_model_pb2
-from tensorflow_serving.apis import prediction_log_pb2
 
-from ...runtime.description import (
-    DESCRIPTION,
-    EXAMPLES,
-    PARTS,
-    SAVED_MODEL,
-    TEXT,
-    TYPED,
-    Description,
-)
+from ...runtime.description import DESCRIPTION, EXAMPLES, PARTS, TEXT, TYPED, Description
 from ...runtime.featurizer import not_finite_reason
-from ...runtime.requests import as_request, as_tensors, made_up_row, spelled, typed_dtype
+from ...runtime.requests import Request, as_request, as_tensors, made_up_row, spelled, typed_dtype
 from ...schemas.errors import JobError, quoted, suggestion
 from ...schemas.manifest import ColumnSpec, FeatureSpec, Manifest
 from ...schemas.names import safe_names
@@ -28,12 +19,13 @@ from ...schemas.private_apis import all_layers, attach_to_archive
 from ...storage.disk import LocalPath
 from ...training.inputs import input_name
 from ...training.loader import padded_batch
+from ...transforms.images import SIZE_SUFFIX
 from ...transforms.raw import cleaned, flat_values, with_flat_values
-from ...transforms.saved import ModelInputs, SavedTransform, calls_python
+from ...transforms.saved import ModelInputs, SavedTransform, TracedTransform
 from ...transforms.values import require
 from .inputs import from_examples, from_text, from_typed
-
-WARMUP = "assets.extra/tf_serving_warmup_requests"
+from .pruning import PrunedTransform, needed_ops
+from .tf_serving import adapt_to_tf_serving, writable_in_json, write_warmup
 
 
 @dataclass(frozen=True)
@@ -48,20 +40,24 @@ class Blueprint:
     def write(self, model: keras.Model | None) -> None:
         manifest = self.manifest
         wanted = list(manifest.inputs) if model is None else _wanted_features(model, manifest)
-        names = list(dict.fromkeys(tf.nest.flatten(wanted)))
-        if not names:
+        taken = {name: _spec_of(manifest.features[name]) for name in tf.nest.flatten(wanted)}
+        if not taken:
             raise JobError("This output has no feature but its label. Add one to the job.")
-        description = Description.of(manifest, names, model is not None)
-        parts, specs = self._features(description)
 
-        def predict(values: list[tf.Tensor]) -> dict[str, tf.Tensor]:
-            features = dict(zip(names, values, strict=True))
+        def outputs_of(features: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
             if model is None:
-                return _feature_outputs(features)
+                return _signature_outputs({name: features[name] for name in taken})
             with _portable_kernels(model):
-                return _call_model(model, wanted, features, manifest)
+                return _signature_outputs(_call_model(model, wanted, dict(features), manifest))
 
-        parts.predict = _traced(predict, [_spec_of(manifest.features[name]) for name in names])
+        whole = TracedTransform(_traced(outputs_of, taken).get_concrete_function())
+        names, predict = _without_unread_features(whole, list(taken))
+        description = Description.of(manifest, names, model is not None, taken)
+        parts, specs = self._features(description)
+        parts.model_variables = list(whole.function.variables)
+        parts.predict = _traced(
+            lambda values: predict(dict(zip(names, values, strict=True))), [taken[n] for n in names]
+        )
         archive = keras.export.ExportArchive()
         if model is not None:
             _check_ids_fit(parts.predict, {name: manifest.features[name] for name in names})
@@ -73,19 +69,27 @@ class Blueprint:
             unconverted = tf.autograph.experimental.do_not_convert(endpoints[name])
             archive.add_endpoint(name, unconverted, [spec])
         archive.write_out(self.draft.path, verbose=False)
-        _refuse_python_ops(self.draft)
+        requests = _answered_requests(endpoints, description)
+        adapt_to_tf_serving(self.draft, requests)
+        write_warmup(self.draft, requests)
         (self.draft / DESCRIPTION).write(description.to_json())
-        _write_warmup(endpoints, description, self.draft)
 
     def _features(self, description: Description) -> tuple[Any, dict[str, Any]]:
         """A module with each signature's function to the features; and what each takes."""
-        graph, columns = SavedTransform(self.graph_folder), description.input_columns
+        # Another thread is outside the caller's tf.distribute scope, which would mirror variables.
+        with ThreadPoolExecutor(1) as thread:
+            whole = thread.submit(SavedTransform, self.graph_folder).result()
+        columns = description.input_columns
+        images = [n for n in description.features if self.manifest.features[n].layout == "image"]
+        stored = {*description.features, *(name + SIZE_SUFFIX for name in images)}
+        schema = {name: column.kind for name, column in columns.items()}
+        graph = PrunedTransform(whole, schema, stored & whole.output_specs().keys())
         model_inputs = ModelInputs(self.manifest.features, self.pixels_folder)
 
         def features_of(raw: Mapping[str, tf.Tensor]) -> list[tf.Tensor]:
             if not self.manifest.graph_cleans:
                 raw = cleaned(raw, columns)
-            features = model_inputs(graph(raw), description.features)
+            features = model_inputs(graph.function(raw), description.features)
             for name in (name for name in features if self.manifest.features[name].may_be_nan):
                 flat = flat_values(features[name])
                 flat = require(tf.math.is_finite(flat), not_finite_reason(name), flat)
@@ -98,12 +102,11 @@ class Blueprint:
             EXAMPLES: tf.TensorSpec([None], tf.string, "examples"),
         }
         parts = tf.Module()
-        parts.graphs = [graph.serving_module(), model_inputs.module]
+        parts.resources = graph.resources
         for name, read in ((TYPED, from_typed), (TEXT, from_text), (EXAMPLES, from_examples)):
             function = _traced(lambda x, read=read: features_of(read(x, columns)), specs[name])
-            # Saving traces a tf.function again, which only mirrored variables need.
-            saved = function if tf.distribute.has_strategy() else function.get_concrete_function()
-            setattr(parts, PARTS[name], saved)
+            # Saving would trace a tf.function again.
+            setattr(parts, PARTS[name], function.get_concrete_function())
         return parts, specs
 
 
@@ -133,38 +136,34 @@ def _spec_of(spec: FeatureSpec) -> tf.TypeSpec:
     return tf.TensorSpec(shape, spec.dtype)
 
 
-def _refuse_python_ops(folder: LocalPath) -> None:
-    saved = saved_model_pb2.SavedModel.FromString((folder / SAVED_MODEL).read())
-    if calls_python(saved.meta_graphs[0].graph_def):
-        raise JobError(
-            "The model or the preprocessing_fn calls Python (tf.py_function or tf.numpy_function), "
-            "which no model server can run. Write that step in TensorFlow ops."
-        )
+def _without_unread_features(
+    model: TracedTransform, taken: list[str]
+) -> tuple[list[str], Callable[[Any], Any]]:
+    """The features that a model reads, and its function of those. A subclass takes them all."""
+    read = set().union(*model.columns_by_output().values())
+    if not read:
+        raise JobError("The model's outputs depend on no feature. Make it give a row per row.")
+    if len(read) == len(taken):
+        return taken, model.function
+    outputs = list(model.output_specs())
+    ops = needed_ops(model, read, outputs)
+    return [name for name in taken if name in read], lambda x: model.copied(x, ops, outputs)
 
 
-def _write_warmup(
-    endpoints: Mapping[str, Callable[[Any], Any]], description: Description, folder: LocalPath
-) -> None:
-    """Only those that succeed, as TF Serving won't load a model whose warm-up fails."""
-    columns, records = description.input_columns, []
+def _answered_requests(
+    endpoints: Mapping[str, Callable[[Any], Any]], description: Description
+) -> dict[str, Request]:
+    """A made-up row for each signature that doesn't fail on it."""
+    columns, requests = description.input_columns, {}
     values = made_up_row(description)
     cells = {name: spelled(values[name], c.kind, c.spelling) for name, c in columns.items()}
     for signature, endpoint in endpoints.items():
         request = as_request(signature, cells if signature == TEXT else values, columns)
         tensors = as_tensors(request)
-        try:
+        with contextlib.suppress(tf.errors.OpError):
             endpoint(tensors["examples"] if signature == EXAMPLES else tensors)
-        except tf.errors.OpError:
-            continue
-        log = prediction_log_pb2.PredictionLog()
-        log.predict_log.request.model_spec.signature_name = signature
-        for key, array in request.items():
-            log.predict_log.request.inputs[key].CopyFrom(tf.make_tensor_proto(array))
-        records.append(log.SerializeToString(deterministic=True))
-    if records:
-        with tf.io.TFRecordWriter((folder / WARMUP).path) as writer:
-            for record in records:
-                writer.write(record)
+            requests[signature] = request
+    return requests
 
 
 @contextlib.contextmanager
@@ -180,7 +179,7 @@ def _portable_kernels(model: keras.Model) -> Iterator[None]:
             layer.use_cudnn = setting
 
 
-def _feature_outputs(features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+def _signature_outputs(features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
     """A signature gives only plain tensors, so a list is padded, and its lengths come with it."""
     outputs = {}
     for name, value in features.items():
@@ -190,8 +189,8 @@ def _feature_outputs(features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
             value = padded_batch(value)
         elif isinstance(value, tf.SparseTensor):
             value = tf.sparse.to_dense(tf.sparse.reorder(value))
-        outputs[name] = value
-    return _safely_named(outputs)
+        outputs[name] = writable_in_json(name, value)
+    return {safe: outputs[name] for name, safe in safe_names(outputs).items()}
 
 
 def _model_inputs(model: keras.Model) -> Any:
@@ -252,11 +251,7 @@ def _call_model(
         flat = tf.nest.flatten(outputs)
         names = getattr(model, "output_names", None) or [f"output_{n}" for n in range(len(flat))]
         outputs = dict(zip(names if len(flat) > 1 else ["predictions"], flat, strict=True))
-    return _safely_named(outputs)
-
-
-def _safely_named(outputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-    return {safe: outputs[name] for name, safe in safe_names(outputs).items()}
+    return dict(outputs)
 
 
 def _check_ids_fit(predict: Callable[[Any], Any], features: Mapping[str, FeatureSpec]) -> None:
