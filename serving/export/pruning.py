@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from ...schemas.errors import JobError
 from ...schemas.value_type import ValueType
 from ...transforms.raw import raw_signature
 from ...transforms.saved import SavedTransform, TracedTransform, called_functions
@@ -107,7 +108,12 @@ def _tensor_of(owner: Any) -> tf.Tensor | None:
 
 
 def _captured_by(owner: Any) -> list[tf.Tensor]:
-    """By a table's initializer. tf.Transform keeps its file apart from the table."""
-    children = tf.train.TrackableView.children(owner, "savedmodel", cache={}).values()
-    functions = (each for child in children for each in getattr(child, "concrete_functions", ()))
-    return [tensor for function in functions for tensor in function.captured_inputs]
+    """By a table's initializer, whose file tf.Transform may keep apart from the table."""
+    functions = (f for x in vars(owner).values() for f in getattr(x, "concrete_functions", ()))
+    captured = [tensor for function in functions for tensor in function.captured_inputs]
+    if any(tensor.dtype == tf.variant for tensor in captured):
+        raise JobError(
+            "The preprocessing_fn fills a table from a tf.data.Dataset, which TensorFlow can't "
+            'save again. If a vocabulary has file_format="tfrecord_gzip", remove that argument.'
+        )
+    return captured

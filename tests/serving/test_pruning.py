@@ -198,3 +198,40 @@ def test_an_output_of_format_2_is_pruned_too(tmp_path):
     for text in ("Blue", "North"):
         assert holds(Path(output.path, "transform_fn"), text) and not holds(export, text)
     np.testing.assert_allclose(serve(export, area=[1, 99])["predictions"], [[5], [-1]])
+
+
+class FromFile(tf.lookup.KeyValueTensorInitializer):
+    """Reads the first token of a file that it doesn't track, as only tf.Transform does that."""
+
+    def __init__(self, path):
+        super().__init__([""], np.array([1]))
+        self.read = lambda: tf.strings.split(tf.io.read_file(path), "\n")[:1]
+
+    def initialize(self, table):
+        return tf.raw_ops.LookupTableImportV2(
+            table_handle=table.resource_handle, keys=self.read(), values=np.array([1])
+        )
+
+
+def own_tables(inputs):
+    import tensorflow_transform as tft
+
+    def is_commonest(x, path):
+        with tf.init_scope():
+            table = tf.lookup.StaticHashTable(FromFile(path), 0)
+        return table.lookup(x), 2
+
+    path = tft.vocabulary(inputs["x"])
+    return {
+        "is_commonest": tft.apply_vocabulary(inputs["x"], path, lookup_fn=is_commonest),
+        "id": tft.compute_and_apply_vocabulary(inputs["x"], file_format="tfrecord_gzip"),
+    }
+
+
+def test_a_table_s_file_goes_with_it_and_a_dataset_is_refused(tmp_path):
+    job = {"schema": {"x": "string"}, "preprocessing_fn": own_tables}
+    output = skewless.run(job, data={"x": ["a", "b", "b"]}, output=tmp_path / "out")
+    output.export(model_on(output, "is_commonest"), tmp_path / "export")
+    assert serve(tmp_path / "export", x=["a", "b"])["predictions"].tolist() == [[0], [1]]
+    with pytest.raises(skewless.JobError, match="tfrecord_gzip"):
+        output.export(None, tmp_path / "all")
