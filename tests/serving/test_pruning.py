@@ -1,6 +1,7 @@
 """An export holds no fitted value that its model doesn't need. Each search has a control."""
 
 import itertools
+import shutil
 import struct
 from dataclasses import dataclass
 from pathlib import Path
@@ -232,6 +233,7 @@ def test_a_table_s_file_goes_with_it_and_a_dataset_is_refused(tmp_path):
     job = {"schema": {"x": "string"}, "preprocessing_fn": own_tables}
     output = skewless.run(job, data={"x": ["a", "b", "b"]}, output=tmp_path / "out")
     output.export(model_on(output, "is_commonest"), tmp_path / "export")
-    assert serve(tmp_path / "export", x=["a", "b"])["predictions"].tolist() == [[0], [1]]
     with pytest.raises(skewless.JobError, match="tfrecord_gzip"):
         output.export(None, tmp_path / "all")
+    shutil.rmtree(output.path)  # a file that the export lacked would be read from there
+    assert serve(tmp_path / "export", x=["a", "b"])["predictions"].tolist() == [[0], [1]]
