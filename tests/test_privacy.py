@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import keras
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -123,6 +124,15 @@ def test_reports_show_no_key_and_no_rare_text(output, data, tmp_path):
         for text in ("CAPITAL", "USUAL", "COLD"):
             assert holders(folder, text) >= set(reports)
         assert {text for text in UNSHOWN if holders(folder, text) & set(reports)} == set()
+
+
+def test_an_export_holds_only_what_its_model_reads(output, tmp_path):
+    inputs = {name: output.keras_inputs()[name] for name in ("age", "email", "town")}
+    total = sum(keras.ops.cast(x, "float32") for x in inputs.values())
+    output.export(keras.Model(inputs, total[:, None]), tmp_path / "export")
+    assert output.verify(tmp_path / "export") and holders(tmp_path / "export", "HAMLET")
+    absent = {*HASHED, *UNSHOWN, "USUAL", "COLD", "staff.csv"} - {"HAMLET"}
+    assert {text for text in absent if holders(tmp_path / "export", text)} == set()
 
 
 def test_drift_still_sees_a_hashed_column_change(output):
