@@ -164,19 +164,21 @@ def export(arguments: Namespace) -> None:
 def serve(arguments: Namespace) -> None:
     from ..runtime.export import LoadedExport
     from ..serving import server
+    from ..serving.admission import Limits
+    from ..serving.rest import RestApi
 
     with os_errors_explained():
         loaded = LoadedExport(folder := locate(arguments.export))
     loaded.warm_up()
     version = folder.name if folder.name.isdecimal() else "1"
+    limits = Limits(**{f.name: getattr(arguments, f.name) for f in dataclasses.fields(Limits)})
     with server.listen(arguments.host, arguments.port) as listener:
         host, port = listener.getsockname()[:2]
         host = f"[{host}]" if ":" in host else host
         url = f"http://{host}:{port}/v1/models/{server.MODEL}:predict"
         print(printable(f"Serving {folder} at {url}"), flush=True)
         with contextlib.suppress(KeyboardInterrupt):  # which is how a server ends
-            rest_api = server.RestApi(loaded, version, arguments.max_rows)
-            server.create(rest_api, arguments.max_bytes).run([listener])
+            server.create(RestApi(loaded, version, limits), limits).run([listener])
 
 
 def predict(arguments: Namespace) -> None:

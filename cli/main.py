@@ -107,12 +107,14 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "--host", default="127.0.0.1", help="127.0.0.1, which only this machine reaches"
     )
-    sub.add_argument(
-        "--max-bytes", type=_count, default=32 << 20, metavar="N", help="in a request (32 MiB)"
-    )
-    sub.add_argument(
-        "--max-rows", type=_count, default=10_000, metavar="N", help="in a request (10,000)"
-    )
+    for name, default, about in [
+        ("--max-bytes", 32 << 20, "in a request (32 MiB)"),
+        ("--max-rows", 10_000, "in a request (10,000)"),
+        ("--max-values", 20_000_000, "in an answer, or made of one row (20 million)"),
+        ("--max-pixels", 1_000_000_000, "in a request's images (a billion)"),
+        ("--client-timeout", 30, "seconds that a client may stall, sending or reading (30)"),
+    ]:
+        sub.add_argument(name, type=_count, default=default, metavar="N", help=about)
 
     sub = opens_export("predict", "write an export's predictions for raw files, as Parquet", True)
     reads_new_data(sub)

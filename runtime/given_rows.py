@@ -22,7 +22,7 @@ from ..sources.names import ColumnNames, RowCells, is_row
 from ..storage.disk import LocalPath
 from . import ledger as kinds
 from .batch import Batch
-from .images import are_paths, with_images
+from .images import BadImage, are_paths, pixels_to_decode, with_images
 from .ledger import Ledger, Reject
 from .typed_rows import Fault, typed_columns
 
@@ -120,6 +120,7 @@ class RowReader:
         typed.faults = [fault for fault in typed.faults if fault.rows.any()]
         typed.faults.sort(key=lambda fault: fault.rows.argmax())
         typed.good(ledger := RefusingLedger(schema=self.schema, other_keys=other_keys))
+        ledger.other_keys = tuple  # so that the ledger keeps no cell in memory
         return ledger
 
     def typed(self, given: GivenCells, names: Collection[str], is_request: bool) -> TypedRows:
@@ -143,6 +144,17 @@ class RowReader:
             return iter([batch])
         file = SourceFile(LocalPath(self._settings.resolve(memory.NAME)), memory.NAME, 0)
         return with_images(batch, paths, file, self._settings, ledger)
+
+    def pixels(self, name: str, images: Iterable[bytes]) -> list[int]:
+        """How many the graph will decode for each of a column's images."""
+        counts: list[int] = []
+        try:
+            for image in images:
+                counts.append(pixels_to_decode(image, self._settings.limits.image_pixels))
+        except BadImage as problem:
+            place, fix = f"Row {len(counts)}: column {quoted(name)}", _FIXES[kinds.BAD_IMAGE]
+            raise DataError(f"{place}: {problem}.{fix}") from None
+        return counts
 
 
 def _origin(row: int) -> tuple[str, int]:

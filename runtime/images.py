@@ -5,6 +5,7 @@ import io
 import math
 import os
 import re
+import struct
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -99,12 +100,47 @@ def _load(
         return binary_parts(as_bmp(pixels))[1].tobytes(), shape[0] * shape[1]
     if image is None:
         raise BadImage(f"{name} is {_what_else(data, is_path)}")
-    width, height = image.size
-    if width * height > limits.image_pixels:
-        raise BadImage(f"{name} has {width} x {height} pixels, over limits.image_pixels")
+    count = _pixels(image, name, limits.image_pixels)
     if problem := _unlike_pillow(image, data):
         raise BadImage(f"{name} is {problem}")
-    return data, width * height
+    return data, count
+
+
+def pixels_to_decode(data: bytes, limit: int) -> int:
+    """From the headers. TensorFlow decodes each frame of a GIF, at a byte a pixel, to keep one."""
+    if (image := _opened(data, _KINDS)) is None:
+        raise BadImage("the image is not a JPEG, PNG, GIF, BMP or WebP, or is damaged")
+    pixels = _pixels(image, "the image", limit)
+    if image.format == "GIF" and (pixels := max(pixels, _gif_pixels(data))) > 3 * limit:
+        raise BadImage(f"the image is a GIF with {pixels:,} pixels in its frames; keep the first")
+    return pixels
+
+
+def _pixels(image: Image.Image, name: str, limit: int) -> int:
+    width, height = image.size
+    if width * height > limit:
+        raise BadImage(f"{name} has {width} x {height} pixels, over limits.image_pixels")
+    return width * height
+
+
+def _gif_pixels(data: bytes) -> int:
+    """Pillow's n_frames has no sizes, and fails on a damaged end that TensorFlow ignores."""
+
+    def palette_bytes(flags: int) -> int:
+        return flags // 128 * 3 * 2 ** (flags % 8 + 1)
+
+    pixels, at = 0, 13 + palette_bytes(data[10])
+    with contextlib.suppress(IndexError, struct.error):
+        while data[at] in b",!":
+            if data[at] == ord(","):
+                width, height, flags = struct.unpack_from("<HHB", data, at + 5)
+                pixels += width * height
+                at += 9 + palette_bytes(flags)
+            at += 2
+            while data[at]:
+                at += 1 + data[at]
+            at += 1
+    return pixels
 
 
 def image_size(data: bytes) -> tuple[int, int] | None:

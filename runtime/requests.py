@@ -30,7 +30,7 @@ from ..transforms.records import RAGGED_VALUES, row_lengths_key
 from .description import EXAMPLES, TEXT, Description
 
 MOST_PADDED = 1 << 20
-"""A batch's rows times its longest list or text. A request is padded, and a model may pad too."""
+"""A batch's rows times each column's longest list or text. A request is padded to those."""
 ROUNDED_FROM = 2**53
 """A float64 of this size may be another int, rounded."""
 EXACT_SUFFIX = "$text"
@@ -41,7 +41,7 @@ Request = dict[str, np.ndarray]
 def batch_slices(columns: Sequence[pa.Array], most_rows: int, start: int = 0) -> Iterator[slice]:
     """In order. Only a single row can be over MOST_PADDED."""
     rows = len(columns[0])
-    if rows <= 1 or (rows <= most_rows and rows * max(map(padded_size, columns)) <= MOST_PADDED):
+    if rows <= 1 or (rows <= most_rows and rows * sum(map(padded_size, columns)) <= MOST_PADDED):
         yield slice(start, start + rows)
         return
     half = rows // 2

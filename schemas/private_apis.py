@@ -23,6 +23,41 @@ def without_interactive_beam() -> Iterator[None]:
         yield
 
 
+class ClosedWhenIdle:
+    """For Uvicorn's protocol, which waits for ever for headers, and for an answer to be read."""
+
+    patience: float
+    _idle: Any = None
+
+    def connection_made(self: Any, transport: Any) -> None:
+        super().connection_made(transport)  # type: ignore[misc]
+        self._wait()
+
+    def on_response_complete(self: Any) -> None:
+        self._wait()
+        super().on_response_complete()  # type: ignore[misc]
+
+    def pause_writing(self: Any) -> None:
+        self._wait()
+        super().pause_writing()  # type: ignore[misc]
+
+    def connection_lost(self: Any, exc: Exception | None) -> None:
+        self._idle.cancel()
+        super().connection_lost(exc)  # type: ignore[misc]
+
+    def _wait(self: Any) -> None:
+        if self._idle:
+            self._idle.cancel()
+        self._idle = self.loop.call_later(self.patience, self._abort_unless_busy)
+
+    def _abort_unless_busy(self: Any) -> None:
+        is_answering = self.cycle and not self.cycle.response_complete
+        if is_answering and not (self.flow.write_paused or self.transport.is_closing()):
+            self._wait()
+        else:
+            self.transport.abort()
+
+
 def attach_to_archive(archive: Any, module: Any) -> None:
     """Saves a tf.Module with Keras's ExportArchive. The public way would add a signature."""
     setattr(archive._tf_trackable, ARCHIVE_ATTRIBUTE, module)

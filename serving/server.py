@@ -1,160 +1,45 @@
-"""`serve`: TF Serving's REST API for one model, with Starlette on Uvicorn."""
+"""`serve`'s HTTP, with Starlette on Uvicorn: routes, uploads, answers and their deadlines."""
 
 import asyncio
-import base64
-import json
+import contextlib
+import functools
 import os
 import socket
-import sys
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
-import numpy as np
-import tensorflow as tf
 import uvicorn
-from google.protobuf import json_format
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from ..columns.python_values import JSON_DECODER
-from ..runtime.description import EXAMPLES, TYPED
-from ..runtime.export import LoadedExport, Outputs, as_lists
-from ..schemas.errors import DataError, JobError, printable, quoted, suggestion
-from ..transforms.saved import cause_of
+from ..schemas.errors import JobError, quoted
+from ..schemas.private_apis import ClosedWhenIdle
+from .admission import LIGHT_WORK, Chunk, Limits, Pause, Refusal, Room, Steps, Visit, Workers
+from .answers import as_json, error_chunk
 
 MODEL = "model"
-_FORMS = 'Send {"instances": [ROW, ...]}, or {"inputs": {COLUMN: [VALUE, ...], ...}}.'
-_SECONDS_TO_FINISH = 10
+_SECONDS_TO_FINISH = 8
+"""So that the process ends within the 10 s that Docker gives it."""
+_PART_BYTES = 1 << 16
+"""Bodies that grew in one piece each would leave gaps in memory, of several times their size."""
+_JSON = "application/json"
 
 
-class TooLarge(DataError):
-    pass
+class Api(Protocol):
+    @property
+    def version(self) -> str: ...
 
+    def status(self) -> Any: ...
 
-@dataclass(frozen=True)
-class RestApi:
-    export: LoadedExport
-    version: str
-    max_rows: int
+    def metadata(self) -> Any: ...
 
-    def status(self) -> dict[str, Any]:
-        status = {"error_code": "OK", "error_message": ""}
-        return {
-            "model_version_status": [
-                {"version": self.version, "state": "AVAILABLE", "status": status}
-            ]
-        }
-
-    def metadata(self) -> dict[str, Any]:
-        definitions = {
-            name: json_format.MessageToDict(definition, True, preserving_proto_field_name=True)
-            for name, definition in self.export.signature_definitions.items()
-        }
-        return {
-            "model_spec": {"name": MODEL, "signature_name": "", "version": self.version},
-            "metadata": {"signature_def": {"signature_def": definitions}},
-        }
-
-    def predict(self, body: bytes) -> dict[str, Any]:
-        """Raises DataError for a bad request."""
-        request = _parsed(body)
-        is_by_row, signature = "instances" in request, request.get("signature_name") or TYPED
-        data = request["instances" if is_by_row else "inputs"]
-        if not isinstance(signature, str) or signature not in self.export.signatures:
-            fix = suggestion(signature, self.export.signatures)
-            raise DataError(f"There is no signature {quoted(signature)}. {fix}")
-        self._check_rows(data, is_by_row)
-        if signature == EXAMPLES:
-            outputs = self._run_examples(data)
-        else:
-            data = self._by_column_name(data)
-            if any(column.kind.depth for column in self.export.columns.values()):
-                data = _unpadded(data, 2)
-            outputs = self.export.predict(data, request.get("signature_name") == TYPED)
-        values = as_lists(outputs)
-        for key in (key for key, array in outputs[0][1].items() if array.dtype == object):
-            values[key] = _plain(values[key])
-        if len(values) == 1:
-            return {"predictions" if is_by_row else "outputs": next(iter(values.values()))}
-        if not is_by_row:
-            return {"outputs": values}
-        rows = zip(*values.values(), strict=True)
-        return {"predictions": [dict(zip(values, row, strict=True)) for row in rows]}
-
-    def _check_rows(self, data: Any, is_by_row: bool) -> None:
-        columns = data.values() if isinstance(data, dict) and not is_by_row else [data]
-        rows = max((len(column) for column in columns if isinstance(column, list)), default=0)
-        if not rows:
-            raise DataError(f"The request has no list of rows. {_FORMS}")
-        if rows > self.max_rows:
-            raise TooLarge(
-                f"The request has {rows:,} rows, and the limit is {self.max_rows:,}. "
-                "Send fewer, or raise --max-rows."
-            )
-
-    def _by_column_name(self, data: Any) -> Any:
-        """A model of one column takes its values bare."""
-        if isinstance(data, dict):
-            return data
-        names = list(self.export.columns)
-        is_bare = len(names) == 1 and not any(_is_row(item) for item in data)
-        return {names[0]: data} if is_bare else data
-
-    def _run_examples(self, data: Any) -> Outputs:
-        items, examples = data.get("examples") if isinstance(data, dict) else data, []
-        if not (isinstance(items, list) and items):
-            raise DataError(f'{EXAMPLES} takes one input. Send a list of rows as "examples".')
-        for row, item in enumerate(items):
-            try:
-                examples.append(base64.b64decode(item.get("examples", item)["b64"], validate=True))
-            except (AttributeError, LookupError, TypeError, ValueError):
-                raise DataError(
-                    f'Row {row}: give a serialized tf.Example as {{"b64": ...}}.'
-                ) from None
-        try:
-            return self.export.call(EXAMPLES, {"examples": np.array(examples, object)})
-        except tf.errors.InvalidArgumentError as error:
-            raise DataError(f"{cause_of(error)}. Check the tf.Examples.") from None
-
-
-def _parsed(body: bytes) -> dict[str, Any]:
-    try:
-        request = JSON_DECODER.decode(body.decode("utf-8-sig"))
-    except (UnicodeDecodeError, json.JSONDecodeError) as error:
-        raise DataError(f"The body is not JSON in UTF-8: {error}. {_FORMS}") from None
-    if not isinstance(request, dict) or ("instances" in request) == ("inputs" in request):
-        raise DataError(f"The body needs one of `instances` and `inputs`. {_FORMS}")
-    return request
-
-
-def _unpadded(value: Any, above_cells: int) -> Any:
-    """A client of TF Serving fills the end of a short list with "" or NaN."""
-    if isinstance(value, dict) and above_cells > 0:
-        return {key: _unpadded(item, above_cells - 1) for key, item in value.items()}
-    if not isinstance(value, list):
-        return value
-    items = [_unpadded(item, above_cells - 1) for item in value]
-    while above_cells <= 0 and items and (items[-1] == "" or items[-1] != items[-1]):
-        items.pop()
-    return items
-
-
-def _is_row(item: Any) -> bool:
-    return isinstance(item, Mapping) and list(item) != ["b64"]
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
-    try:
-        return value.decode()
-    except UnicodeDecodeError:
-        return {"b64": base64.b64encode(value).decode()}
+    def predict(self, body: list[bytearray]) -> Steps: ...
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -171,12 +56,16 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def create(api: RestApi, max_bytes: int) -> uvicorn.Server:
-    """Its `run` lasts until SIGINT or SIGTERM. Requests under way are answered first."""
-    # Few threads: Python runs one at a time, and each keeps memory of its own.
-    threads = ThreadPoolExecutor(min(4, os.cpu_count() or 1))
+def create(api: Api, limits: Limits) -> uvicorn.Server:
+    """Its `run` lasts until SIGINT or SIGTERM, and a little longer for requests under way."""
+
+    class Connection(ClosedWhenIdle, H11Protocol):
+        patience = limits.client_timeout
+
     config = uvicorn.Config(
-        _application(api, threads, max_bytes),
+        _application(api, limits),
+        http=Connection,
+        ws="none",
         log_config=None,
         access_log=False,
         timeout_graceful_shutdown=_SECONDS_TO_FINISH,
@@ -184,7 +73,10 @@ def create(api: RestApi, max_bytes: int) -> uvicorn.Server:
     return uvicorn.Server(config)
 
 
-def _application(api: RestApi, threads: ThreadPoolExecutor, max_bytes: int) -> Starlette:
+def _application(api: Api, limits: Limits) -> Starlette:
+    workers = Workers()
+    prediction = _Prediction(api, limits, Room(limits), workers)
+
     def check_model(request: Request) -> None:
         name, version = request.path_params["name"], request.path_params.get("version", api.version)
         if request.url.path.endswith(":predict") and request.method != "POST":
@@ -195,14 +87,18 @@ def _application(api: RestApi, threads: ThreadPoolExecutor, max_bytes: int) -> S
     def describing(answer: Callable[[], Any]) -> Callable[[Request], Any]:
         async def get(request: Request) -> Response:
             check_model(request)
-            return _json(answer())
+            return Response(as_json(answer()), media_type=_JSON)
 
         return get
 
-    async def predict(request: Request) -> Response:
+    async def predict(request: Request) -> ASGIApp:
         check_model(request)
-        body = await _body(request, max_bytes)
-        return await asyncio.wrap_future(threads.submit(_answer, api, body))
+        return prediction
+
+    @contextlib.asynccontextmanager
+    async def lifespan(_: Starlette) -> AsyncIterator[None]:
+        with workers.running():
+            yield
 
     routes = []
     for model in ("/v1/models/{name}/versions/{version}", "/v1/models/{name}"):
@@ -211,46 +107,88 @@ def _application(api: RestApi, threads: ThreadPoolExecutor, max_bytes: int) -> S
             Route(f"{model}/metadata", describing(api.metadata)),
             Route(model, describing(api.status)),
         ]
-    return Starlette(routes=routes, exception_handlers={HTTPException: _refusal})
+    return Starlette(routes=routes, exception_handlers={HTTPException: _refusal}, lifespan=lifespan)
 
 
-async def _body(request: Request, limit: int) -> bytes:
-    too_large = HTTPException(
-        413, f"The body is over the limit of {limit:,} bytes. Send less, or raise --max-bytes."
-    )
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
-    body = bytearray()
-    try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > limit:
-                raise too_large
-    except ClientDisconnect:
-        raise HTTPException(400, "The body was cut short.") from None
-    return bytes(body)
+@dataclass(frozen=True)
+class _Prediction:
+    """Plain ASGI, since a request has its place in the room until its answer is sent."""
+
+    api: Api
+    limits: Limits
+    room: Room
+    workers: Workers
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request, body, has_begun = Request(scope, receive), [bytearray()], False
+        announced = int(request.headers.get("content-length", 0))
+        try:
+            self._check_size(announced)
+            async with self.room.visit(announced) as visit:
+                await self._read(request, body, visit)
+                async with contextlib.aclosing(self._chunks(request, body, visit)) as chunks:
+                    async for chunk in chunks:
+                        is_first, has_begun = not has_begun, True
+                        await _send(send, chunk, is_first)
+        except Refusal as refusal:
+            body.clear()  # the traceback would keep it until the next garbage collection
+            if not has_begun:  # or else Uvicorn closes the connection, short of the last chunk
+                await _send(send, error_chunk(refusal.status, str(refusal)), True)
+
+    async def _chunks(
+        self, request: Request, body: list[bytearray], visit: Visit
+    ) -> AsyncGenerator[Chunk, None]:
+        steps, work = self.api.predict(body), visit.held_bytes
+        hold, watcher = functools.partial(self.room.hold, visit), _watch_for_hang_up(request, visit)
+        try:
+            while True:
+                visit.wait_for_server()
+                chunk = await self.workers.next_chunk(steps, Pause(work, visit.held_bytes), hold)
+                visit.wait_for_client()
+                yield chunk
+                if chunk.is_last:
+                    return
+                work = LIGHT_WORK  # a chunk is quick to write, but any light request goes first
+        finally:
+            watcher.cancel()
+            del steps  # as for the body
+
+    async def _read(self, request: Request, body: list[bytearray], visit: Visit) -> None:
+        size = 0
+        try:
+            async for data in request.stream():
+                self._check_size(size := size + len(data))
+                if len(body[-1]) >= _PART_BYTES:
+                    body.append(bytearray())
+                body[-1] += data
+                visit.moved(len(data))
+                self.room.hold(visit, size)
+        except ClientDisconnect:
+            raise Refusal(400, "The body was cut short.") from None
+
+    def _check_size(self, size: int) -> None:
+        if size > (limit := self.limits.max_bytes):
+            fix = "Send less, or raise --max-bytes."
+            raise Refusal(413, f"The body is over the limit of {limit:,} bytes. {fix}")
 
 
-def _answer(api: RestApi, body: bytes) -> Response:
-    try:
-        return _json(api.predict(body))
-    except DataError as error:
-        return _json({"error": str(error)}, 413 if isinstance(error, TooLarge) else 400)
-    except RecursionError:
-        return _json({"error": "The body is nested too deeply. Send only the columns."}, 400)
-    except Exception as error:  # the server lives on, and its operator learns of it
-        text = f"The model failed: {type(error).__name__}: {cause_of(error)}."
-        print(printable(text), file=sys.stderr, flush=True)
-        return _json({"error": text}, 500)
+def _watch_for_hang_up(request: Request, visit: Visit) -> "asyncio.Task[None]":
+    async def watch() -> None:
+        await request.receive()  # after the body, ASGI has only http.disconnect
+        visit.end(Refusal(400, "The client hung up."))
+
+    return asyncio.create_task(watch())
+
+
+async def _send(send: Send, chunk: Chunk, is_first: bool) -> None:
+    if is_first:
+        headers = [(b"content-type", _JSON.encode())]
+        headers += [(b"content-length", b"%d" % len(chunk.data))] if chunk.is_last else []
+        await send({"type": "http.response.start", "status": chunk.status, "headers": headers})
+    await send({"type": "http.response.body", "body": chunk.data, "more_body": not chunk.is_last})
 
 
 async def _refusal(_: Request, error: Any) -> Response:
     hint = f". Predictions are at POST /v1/models/{MODEL}:predict."
     text = error.detail if error.detail.endswith(".") else error.detail + hint
-    return _json({"error": text}, error.status_code)
-
-
-def _json(value: Any, status: int = 200) -> Response:
-    """As in TF Serving, a NaN is written bare. Names stay readable in any script."""
-    body = (json.dumps(value, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
-    return Response(body, status, media_type="application/json")
+    return Response(as_json({"error": text}), error.status_code, media_type=_JSON)

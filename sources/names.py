@@ -63,6 +63,7 @@ class ColumnNames:
             for dot in re.finditer(r"\.", name):
                 self.below.setdefault(folded(name[: dot.start()]), []).append(name)
         self.match = functools.lru_cache(256)(self._match)
+        self._cached_characters = 0
 
     @staticmethod
     def of(settings: ReadSettings) -> ColumnNames:
@@ -85,6 +86,11 @@ class ColumnNames:
 
     def _match(self, keys: tuple[Any, ...]) -> Match:
         texts = list(map(str, keys))
+        self._cached_characters += sum(map(len, texts))
+        if self._cached_characters > 1 << 20:  # a server keeps this for as long as it runs
+            self.match.cache_clear()
+            folded.cache_clear()
+            self._cached_characters = 0
         found: dict[str, list[int]] = {}
         for position, key in enumerate(texts):
             for name in self.named_by(key):

@@ -239,12 +239,13 @@ def serving(handler):
 
 
 @contextlib.contextmanager
-def served_here(export):
+def served_here(export, max_values=20_000_000, client_timeout=30):
     """The same server in a thread, for a loaded export: its URL for predictions."""
-    from skewless.serving import server
+    from skewless.serving import admission, rest, server
 
     with server.listen("127.0.0.1", 0) as listener:
-        running = server.create(server.RestApi(export, "1", 10_000), 1 << 20)
+        limits = admission.Limits(1 << 20, 10_000, max_values, 10**9, client_timeout)
+        running = server.create(rest.RestApi(export, "1", limits), limits)
         (thread := threading.Thread(target=running.run, args=([listener],))).start()
         try:
             yield f"http://127.0.0.1:{listener.getsockname()[1]}/v1/models/model:predict"

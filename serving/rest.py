@@ -1,0 +1,185 @@
+"""TF Serving's REST format for one export: from a body to its answer, in bounded steps."""
+
+import base64
+import json
+import sys
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from google.protobuf import json_format
+
+from ..columns.python_values import NumberText
+from ..runtime.description import EXAMPLES, TYPED
+from ..runtime.export import LoadedExport
+from ..runtime.export.sizes import Call, Plan
+from ..schemas.errors import DataError, printable, quoted, suggestion
+from ..transforms.saved import cause_of
+from .admission import Limits, Pause, Refusal, Steps
+from .answers import answer_chunks, error_chunk, values_in
+from .server import MODEL
+
+_FORMS = 'Send {"instances": [ROW, ...]}, or {"inputs": {COLUMN: [VALUE, ...], ...}}.'
+_JSON_VALUE = 10
+"""As a Python object, a value of a body counts as this many of a tensor's."""
+_WORK_PER_BYTE, _WORK_PER_VALUE = 4, 100
+
+
+@dataclass(frozen=True)
+class RestApi:
+    export: LoadedExport
+    version: str
+    limits: Limits
+
+    def status(self) -> dict[str, Any]:
+        status = {"error_code": "OK", "error_message": ""}
+        return {
+            "model_version_status": [
+                {"version": self.version, "state": "AVAILABLE", "status": status}
+            ]
+        }
+
+    def metadata(self) -> dict[str, Any]:
+        definitions = {
+            name: json_format.MessageToDict(definition, True, preserving_proto_field_name=True)
+            for name, definition in self.export.signature_definitions.items()
+        }
+        return {
+            "model_spec": {"name": MODEL, "signature_name": "", "version": self.version},
+            "metadata": {"signature_def": {"signature_def": definitions}},
+        }
+
+    def predict(self, body: list[bytearray]) -> Steps:
+        """The body is in parts, and is emptied once it is read."""
+        try:
+            values = sum(part.count(mark) for part in body for mark in b",[{")
+            self._check_body(values)
+            size = sum(map(len, body))
+            yield Pause(_WORK_PER_BYTE * size + _WORK_PER_VALUE * values, size)
+            plan, is_by_row = self._plan(body, values)
+            calls = yield from self._calls(plan)
+            yield from answer_chunks(calls, is_by_row)
+            return
+        except Refusal as refusal:
+            status, text = refusal.status, str(refusal)
+        except DataError as error:
+            status, text = 400, str(error)
+        except RecursionError:
+            status, text = 400, "The body is nested too deeply. Send only the columns."
+        except Exception as error:  # the server lives on, and its operator learns of it
+            status, text = 500, f"The model failed: {type(error).__name__}: {cause_of(error)}."
+            print(printable(text), file=sys.stderr, flush=True)
+        yield error_chunk(status, text)
+
+    def _plan(self, body: list[bytearray], values: int) -> tuple[Plan, bool]:
+        """One step, so that the body's Python objects never wait in a queue."""
+        request = _parsed(body)
+        is_by_row, signature = "instances" in request, request.get("signature_name") or TYPED
+        data = request["instances" if is_by_row else "inputs"]
+        if not isinstance(signature, str) or signature not in self.export.signatures:
+            fix = suggestion(signature, self.export.signatures)
+            raise DataError(f"There is no signature {quoted(signature)}. {fix}")
+        self._check_rows(data, is_by_row)
+        if signature == EXAMPLES:
+            return self.export.plan_examples(_examples(data)), is_by_row
+        data = self._by_column_name(data)
+        if any(column.kind.depth for column in self.export.columns.values()):
+            data = _unpadded(data, 2)
+            self._check_body(values + self.export.items_in_text(data))
+        return self.export.plan(data, request.get("signature_name") == TYPED), is_by_row
+
+    def _calls(self, plan: Plan) -> Generator[Pause, None, list[Call]]:
+        most, work = self.limits.max_values, plan.work()
+        _check("The images have", plan.pixels.sum(), "pixels", self.limits.max_pixels)
+        _check("The answer would have", len(work) * plan.widths.of_outputs, "values", most)
+        pause = Pause(work.sum(), plan.nbytes)
+        for row in np.flatnonzero(work > most).tolist():
+            yield pause
+            what = f"Row {row}: its lists, text or images would make"
+            _check(what, plan.values_of(row, most), "values", most)
+        yield pause
+        calls, values, nbytes = [], 0, 0
+        for rows, outputs in plan.calls:
+            calls.append((rows, outputs))
+            values += sum(map(values_in, outputs.values()))
+            _check("The answer would have at least", values, "values", most)
+            nbytes += sum(array.nbytes for array in outputs.values())
+            held = plan.nbytes + max(nbytes, 4 * values)  # nbytes leaves out what strings hold
+            pause = Pause(pause.work_left - work[rows].sum(), held)
+            yield pause
+        return calls
+
+    def _check_body(self, values: int) -> None:
+        if values > (most := self.limits.max_values // _JSON_VALUE):
+            raise Refusal(
+                413,
+                f"The body has about {values:,} values, and the limit is {most:,}. "
+                f"Send less, or raise --max-values to {_JSON_VALUE} times as many.",
+            )
+
+    def _check_rows(self, data: Any, is_by_row: bool) -> None:
+        columns = data.values() if isinstance(data, dict) and not is_by_row else [data]
+        rows = max((len(column) for column in columns if isinstance(column, list)), default=0)
+        if not rows:
+            raise DataError(f"The request has no list of rows. {_FORMS}")
+        _check("The request has", rows, "rows", self.limits.max_rows)
+
+    def _by_column_name(self, data: Any) -> Any:
+        """A model of one column takes its values bare."""
+        if isinstance(data, dict):
+            return data
+        names = list(self.export.columns)
+        is_bare = len(names) == 1 and not any(_is_row(item) for item in data)
+        return {names[0]: data} if is_bare else data
+
+
+def _check(what: str, count: int, unit: str, limit: int) -> None:
+    if count > limit:
+        fix = f"Send less, or raise --max-{unit}."
+        raise Refusal(413, f"{what} {count:,} {unit}, and the limit is {limit:,}. {fix}")
+
+
+def _examples(data: Any) -> list[bytes]:
+    items, examples = data.get("examples") if isinstance(data, dict) else data, []
+    if not (isinstance(items, list) and items):
+        raise DataError(f'{EXAMPLES} takes one input. Send a list of rows as "examples".')
+    for row, item in enumerate(items):
+        try:
+            examples.append(base64.b64decode(item.get("examples", item)["b64"], validate=True))
+        except (AttributeError, LookupError, TypeError, ValueError):
+            raise DataError(f'Row {row}: give a serialized tf.Example as {{"b64": ...}}.') from None
+    return examples
+
+
+def _parsed(body: list[bytearray]) -> dict[str, Any]:
+    try:
+        text = b"".join(body).decode("utf-8-sig")
+        body.clear()
+        request = json.loads(text, parse_int=_number, parse_float=_number, parse_constant=float)
+    except (UnicodeDecodeError, json.JSONDecodeError) as error:
+        raise DataError(f"The body is not JSON in UTF-8: {error}. {_FORMS}") from None
+    if not isinstance(request, dict) or ("instances" in request) == ("inputs" in request):
+        raise DataError(f"The body needs one of `instances` and `inputs`. {_FORMS}")
+    return request
+
+
+def _number(text: str) -> NumberText:
+    """Unless it calls Python code, the parser holds the interpreter's lock for the whole body."""
+    return NumberText(text)
+
+
+def _unpadded(value: Any, above_cells: int) -> Any:
+    """A client of TF Serving fills the end of a short list with "" or NaN."""
+    if isinstance(value, dict) and above_cells > 0:
+        return {key: _unpadded(item, above_cells - 1) for key, item in value.items()}
+    if not isinstance(value, list):
+        return value
+    items = [_unpadded(item, above_cells - 1) for item in value]
+    while above_cells <= 0 and items and (items[-1] == "" or items[-1] != items[-1]):
+        items.pop()
+    return items
+
+
+def _is_row(item: Any) -> bool:
+    return isinstance(item, Mapping) and list(item) != ["b64"]
