@@ -14,9 +14,10 @@ from pathlib import Path
 from typing import Any
 
 import data
+import overload
 import source_files
 from clients import started
-from measure import Measured
+from measure import Measured, measure
 from rivals import Rivals
 from runs import HERE, MILLION, Row, medians, megabytes
 
@@ -214,6 +215,15 @@ class Cases(Rivals):
                 )
                 ratio = f"{own.median / other.median:.1f} times as long"
                 yield f"`serve`: clients {clients}, rows {rows}", own, other, ratio
+
+    def overload(self) -> Iterator[Row]:
+        measure(sys.executable, HERE / "overload.py", folder := self.folder / "overload")
+        failures = 0
+        for row in overload.rows(folder):
+            failures += "FAILED" in row[-1]
+            yield row
+        if failures:
+            raise SystemExit(f"The server missed a bound under {failures} of these loads.")
 
 
 def main() -> None:
