@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import output as api
 from ..columns.arrays import as_text
-from ..schemas.errors import JobError, printable, quoted
+from ..schemas.errors import JobError, OutputError, printable, quoted
 from ..schemas.job_file.document import parse_document
 from ..storage.locate import locate
 from ..storage.location import os_errors_explained
@@ -52,6 +52,10 @@ def init(arguments: Namespace) -> None:
     if path != "-" and os.path.exists(path) and not arguments.overwrite:
         raise JobError(
             f"{path}: it exists already. Name another file with -o, or pass --overwrite."
+        )
+    if os.path.realpath(path) == os.path.realpath(arguments.data):
+        raise OutputError(
+            f"{path}: that is the data itself, so it is left alone. Name another file with -o."
         )
     with os_errors_explained():
         if path != "-":

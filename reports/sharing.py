@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
-from ..schemas.manifest import Manifest
-from .statistics import CATEGORY, LEAST_ROWS, Profile, SplitStatistics, Statistics
+from ..schemas.manifest import FittedOp, Manifest
+from ..transforms.ops.registry import restore
+from .statistics import AMOUNT_OPS, CATEGORY, LEAST_ROWS, Profile, SplitStatistics, Statistics
 
 _BUCKETS = 1000
 """So few that a bucket stands for no one value, and so many that `drift` still sees a change."""
@@ -26,7 +27,10 @@ def shareable(statistics: Statistics, manifest: Manifest) -> Statistics:
 def shareable_split(side: SplitStatistics, manifest: Manifest) -> SplitStatistics:
     """It leaves alone what it has made, so that an earlier fit's statistics can pass too."""
     hidden = {*manifest.hashed, *_key_columns(manifest)}
-    amounts = manifest.columns_of(name for name, spec in manifest.features.items() if spec.ops)
+    specs = manifest.features.items()
+    amounts = manifest.columns_of(n for n, spec in specs if any(map(spec.last, AMOUNT_OPS)))
+    used = manifest.columns_of(name for name, spec in specs if spec.ops)
+    amounts |= {name for name in used if manifest.columns[name].kind.base in ("float", "timestamp")}
     columns, distributions = {}, {}
     for name, profile in side["columns"].items():
         is_hidden = name in hidden and (profile["kind"] == CATEGORY or name not in amounts)
@@ -39,10 +43,16 @@ def shareable_split(side: SplitStatistics, manifest: Manifest) -> SplitStatistic
         if "names" in profile:
             named = () if shows_keys else _common(profile)["top"]
             profile = profile | {"names": {k: v for k, v in profile["names"].items() if k in named}}
-        elif shows_keys and (spec.dtype == "string" or not (spec.ops or manifest.has_function)):
+        elif shows_keys and (spec.dtype == "string" or not any(map(_replaces_key, spec.ops))):
             continue
         distributions[name] = _common(profile) if spec.dtype == "string" else profile
     return side | {"columns": columns, "distributions": distributions}
+
+
+def _replaces_key(op: FittedOp) -> bool:
+    """Whether it gives ids, or values from a fit. A fill or an expr may pass a key on."""
+    own = restore(op)
+    return own.hashes or (bool(op.fitted) and own.missing_becomes != "fill")
 
 
 def _key_columns(manifest: Manifest) -> Collection[str]:

@@ -38,11 +38,11 @@ _POINTS = 256
 _LEAST_POINTS_IN_BATCH, _MOST_POINTS, _ALL_POINTS = 512, 1 << 14, 1 << 17
 _TOP_IN_BATCH, _TOP_IN_MERGE, _TOP_KEPT = 500, 4000, 100
 _VALUE_BYTES = 120
+AMOUNT_OPS = ("z_score", "min_max", "robust_scale", "quantile_scale", "bucketize")
 _USES = {
     **dict.fromkeys(["vocabulary", "hash", "cross", "lookup"], "category"),
     **dict.fromkeys(["count", "target_encode", "balanced"], "category"),
-    **dict.fromkeys(["z_score", "min_max", "robust_scale", "quantile_scale"], "amount"),
-    "bucketize": "amount",
+    **dict.fromkeys(AMOUNT_OPS, "amount"),
     "tokenize": "text",
 }
 """What a built-in op takes a column for, which tells ids from numbers, and text from tokens."""

@@ -95,7 +95,7 @@ def _good_rows(
     bundle: Bundle, settings: RowSettings, ledger: Ledger, filters: bool = True
 ) -> Batch:
     rows, split = bundle.rows, bundle.parts[0].file.split
-    _enter_read(bundle, settings, ledger)
+    _enter_read(bundle, ledger)
 
     def origin(row: int) -> tuple[str, int]:
         file = bundle.part_of(row).file
@@ -138,13 +138,30 @@ def _good_rows(
         if len(new := np.flatnonzero(fault.rows & ~left_out)):
             splits = _split_names(batch[new], settings)
             ledger.reject(fault.kind, splits, batch.rejects(new, fault.column, fault.reason))
-            ledger.losses.lost[SPLIT].update(filter(None, itertools.compress(splits, wanted[new])))
             left_out[new] = True
     ledger.losses.count_classes(ledger.losses.lost, settings, columns, wanted & left_out)
+    if (wanted & left_out).any() or rows.unreadable:
+        ledger.losses.lost[SPLIT].update(_splits_of_lost(batch, bundle, settings, wanted, left_out))
     return batch[~left_out]
 
 
-def _enter_read(bundle: Bundle, settings: RowSettings, ledger: Ledger) -> None:
+def _splits_of_lost(
+    batch: Batch, bundle: Bundle, settings: RowSettings, wanted: np.ndarray, left_out: np.ndarray
+) -> Iterator[str]:
+    """A row that has no split counts for that of the good row before it, as in a table by time."""
+    lost, good = np.flatnonzero(wanted & left_out), np.flatnonzero(~left_out)
+    splits = _split_names(batch[lost], settings)
+    unsplit = [row for row, split in zip(lost.tolist(), splits, strict=True) if split is None]
+    unsplit += [] if settings.where else bundle.unreadable_places()
+    if batch.split:
+        splits += [batch.split] * len(unsplit)
+    elif unsplit and len(good) and not settings.splits.fractions:
+        before = good[np.maximum(np.searchsorted(good, unsplit) - 1, 0)]
+        splits += _split_names(batch[before], settings)
+    return filter(None, splits)
+
+
+def _enter_read(bundle: Bundle, ledger: Ledger) -> None:
     """Counts its rows, and rejects those that have no cells."""
     rows, split = bundle.rows, bundle.parts[0].file.split
     ledger.read += rows.count + len(rows.unreadable)
@@ -152,8 +169,6 @@ def _enter_read(bundle: Bundle, settings: RowSettings, ledger: Ledger) -> None:
     sizes.update(part.file.name for part in bundle.unreadable_in)
     for part, size in zip(bundle.parts, np.diff(bundle.bounds).tolist(), strict=True):
         sizes[part.file.name] += size
-    if split and rows.unreadable and not settings.where:
-        ledger.losses.lost[SPLIT][split] += len(rows.unreadable)
     for kind in dict.fromkeys(bad.kind for bad in rows.unreadable):
         pairs = zip(bundle.unreadable_in, rows.unreadable, strict=True)
         own = [pair for pair in pairs if pair[1].kind == kind]
@@ -179,10 +194,10 @@ def _rows_without_data(
         if len(totals):
             fix = " If it is data, set source.keep_totals: true."
             yield "with the sums of other rows", fix, np.isin(batch.rows, totals)
-        about = "at the end of a file, named like a total, but not the sum of the rows above"
-        fix = "It is read as data. If it is none, drop it with source.where."
-        for row in doubtful[~left_out[doubtful]]:
-            ledger.warn([RowWarning(about, 1, batch.place(row), fix)])
+        if len(doubtful := doubtful[~left_out[doubtful]]):
+            fix = "It is read as data. If it is none, drop it with source.where."
+            place = batch.place(doubtful[0])
+            ledger.warn([RowWarning("with the look of a total", len(doubtful), place, fix)])
 
 
 def _compared_floats(

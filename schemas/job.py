@@ -83,7 +83,7 @@ class RowSettings:
     first_rows: int | None = None
     """For `preview`: a range ends after this many good rows, or this many of each split's files."""
     classes: dict[str, Step] = field(default_factory=dict)
-    """For each label, the column or the expr of columns that gives a row's class."""
+    """For each label, the column or the unfitted step that gives a row's class."""
     hashed: frozenset[str] = frozenset()
     """The columns that features only hash. No file of the output holds their values."""
 

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 import stat
 from collections.abc import Callable, Collection, Iterable
@@ -14,11 +15,11 @@ from .location import COPY_BYTES, Location
 from .nesting import EXPORT, NEW, OUTPUT, PREDICTIONS, WORK, listed_paths, read_marker
 
 SAVED_MODEL = "saved_model.pb"
-_EXPORT_FILES = (
-    EXPORT.marker,
-    SAVED_MODEL,
-    "fingerprint.pb",
-    "assets.extra/tf_serving_warmup_requests",
+_FILENAME_TAG = 0x12
+"""Of an AssetFileDef. Parsing the graph would take TensorFlow, and its import seconds."""
+_EXPORT_FILES = re.compile(
+    r"(saved_model|fingerprint)\.pb|variables/variables\.(index|data-\d+-of-\d+)"
+    r"|assets\.extra/(skewless\.json|tf_serving_warmup_requests)"
 )
 
 
@@ -28,7 +29,7 @@ class Occupants:
 
     folder: Location
     ours: set[str]
-    """An overwrite deletes them. An export inside an output goes with its fit."""
+    """An overwrite deletes them. An export inside an output goes too."""
     others: set[str]
     """An overwrite keeps them."""
 
@@ -44,8 +45,12 @@ class Occupants:
                 if contents := read_marker(folder / name):
                     ours |= {marker, *listed_paths(contents)}
         exports = (name.removesuffix(EXPORT.marker) for name in names if _marks_export(name))
-        for start in (start for start in exports if not start or OUTPUT.marker in ours):
-            ours |= _files_of_export(folder, start, names)
+        for start in exports:
+            is_in_a_copy = any(
+                f"{above}/{OUTPUT.marker}" in names for above in _folders_of([start])
+            )
+            if not start or (OUTPUT.marker in ours and not is_in_a_copy):
+                ours |= _files_of_export(folder, start, names)
         ours |= _folders_of(ours)  # a part of an output may be a link to a folder
         return cls(folder, names & ours, names - ours)
 
@@ -104,8 +109,10 @@ def _files_of_export(folder: Location, start: str, names: Iterable[str]) -> set[
 
     def is_own(name: str) -> bool:
         if name.startswith("assets/"):
-            return graph is None or os.fsencode(name.removeprefix("assets/")) in graph
-        return name in _EXPORT_FILES or name.startswith("variables/variables.")
+            asset = os.fsencode(name.removeprefix("assets/"))
+            size = [len(asset)] if len(asset) < 128 else [len(asset) % 128 + 128, len(asset) // 128]
+            return graph is None or bytes([_FILENAME_TAG, *size]) + asset in graph
+        return bool(_EXPORT_FILES.fullmatch(name))
 
     return {name for name in names if name.startswith(start) and is_own(name[len(start) :])}
 

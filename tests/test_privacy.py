@@ -68,6 +68,7 @@ def staff_job(folder, data):
             "pair": {"from": ["email", "band"], "ops": [{"cross": 100}]},
             "mail_rate": {"from": "email", "ops": [{"hash": 999}, {"target_encode": "salary"}]},
             "age": ["z_score"],
+            "next": {"expr": "number + 1"},
             "emp_rate": {"from": "emp", "ops": [{"target_encode": "salary"}]},
             "grade": {"from": "hr.grade", "ops": ["z_score"]},
             "town": ["vocabulary"],
@@ -175,6 +176,17 @@ def test_a_column_that_a_function_only_hashes_is_left_out_too(run):
     output = run(staff(), schema, None, parquet, preprocessing_fn=hashing_function)
     assert output.manifest.hashed == ("email",) and output.verify()
     assert not holders(output.path, "MAIL1") and "sample.parquet" in holders(output.path, "HAMLET")
+
+
+def parsing_function(inputs):
+    numbers = tf.strings.to_number(inputs["code"], tf.int64)
+    return {"code": tf.strings.to_hash_bucket_fast(tf.strings.as_string(numbers), 50)}
+
+
+def test_made_up_values_are_numbers_where_the_real_ones_are(run):
+    data = {"code": [f"0777000{n}" for n in range(20)]}
+    output = run(data, {"code": "string"}, None, preprocessing_fn=parsing_function)
+    assert output.verify()[2].startswith("20 raw rows") and not holders(output.path, "777000")
 
 
 def test_a_guessed_encoding_shows_no_word(tmp_path):

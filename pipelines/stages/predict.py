@@ -1,6 +1,5 @@
 """Runs an export over a range, and writes a row for each row that was read, good or bad."""
 
-import bisect
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -20,6 +19,7 @@ from ...schemas.job import ReadSettings, RowSettings
 from ...schemas.spelling import Spelling
 from ...schemas.value_type import ValueType
 from ...sources.base import Part, Rows
+from ...sources.common.bundles import Bundle
 from ...sources.registry import read_part
 from ...storage.location import Location
 from ..sinks.predictions import ERROR, Predictions, output_column, output_type
@@ -130,7 +130,7 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
     ) -> list[pa.Array]:
         ledger = Ledger(keeps_all=True, most_graph_failures=math.inf)
         total = rows.count + len(rows.unreadable)
-        places, of_unreadable = _places(rows)
+        places, of_unreadable = _places(rows, part)
         predicted, outputs = self._predicted(rows, part, ledger, filled)
         errors, unreadable = np.full(total, None, object), iter(of_unreadable)
         for reject in ledger.rejects:
@@ -191,9 +191,9 @@ def _own_type(cells: Cells) -> pa.DataType:
     return pa.string() if is_string(kind) or is_binary(kind) or kind == pa.null() else kind
 
 
-def _places(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+def _places(rows: Rows, part: Part) -> tuple[np.ndarray, np.ndarray]:
     """Where the rows that have cells, and those that have none, stand in the order of the file."""
-    before = [bisect.bisect(range(rows.count), bad.line, key=rows.line) for bad in rows.unreadable]
+    before = Bundle.of(part, rows).unreadable_places()
     unreadable = np.array(before, np.int64) + np.arange(len(before))
     return np.delete(np.arange(rows.count + len(before)), unreadable), unreadable
 

@@ -15,7 +15,7 @@ from ...reports.features import FeatureProfiler, IdCounter, Profiles, merged_pro
 from ...reports.leakage import LeakageCollector, LeakageSamples
 from ...reports.statistics import Statistics
 from ...runtime.featurizer import Computed, Featurizer
-from ...runtime.ledger import Ledger, Reject
+from ...runtime.ledger import Ledger, Reject, RowWarning
 from ...runtime.reading import too_many_splits
 from ...schemas.errors import DataError, quoted
 from ...schemas.job import RowSettings
@@ -205,7 +205,8 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
                     file = files.enter_context(data.create())
                     writers[split] = PieceWriter(self._sink, split, data, file, rng)
                 writers[split].add(
-                    self._sink.encode(fields, len(batch)), self._sampled(batch, made_up)
+                    self._sink.encode(fields, len(batch)),
+                    self._sampled(batch, made_up, result.ledger),
                 )
                 labels = self._labels if split == TRAIN else ()
                 numbers = {name: label_numbers(fields[name][name], len(batch)) for name in labels}
@@ -219,12 +220,19 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
         result.rejects = self._saved_rejects(index, result.ledger)
         return result
 
-    def _sampled(self, batch: ParsedBatch, made_up: dict[str, bytes]) -> dict[int, str]:
+    def _sampled(
+        self, batch: ParsedBatch, made_up: dict[str, bytes], ledger: Ledger
+    ) -> dict[int, str]:
         """Its rows in the sample. It adds their records of made-up values, if they need any."""
         if not self.rows.hashed:
             return batch.sampled()
         made_up |= made_up_records(batch, self.rows.hashed, self._featurizer)
-        return {row: name for row, name in batch.sampled().items() if name in made_up}
+        kept = {row: name for row, name in batch.sampled().items() if name in made_up}
+        if failed := sorted(batch.sampled().keys() - kept.keys()):
+            about = "left out of the sample, as the graph fails on made-up values in hashed columns"
+            fix = "For `verify` to check such rows, make the step before the hash take any text."
+            ledger.warn([RowWarning(about, len(failed), batch.place(failed[0]), fix)])
+        return kept
 
     def _check(self, batch: ParsedBatch, computed: Computed, result: _Written) -> None:
         """Outside train, a gap gets what serving would give it."""

@@ -121,7 +121,7 @@ def parse_job(
     reading = replace(reading, label_lists=_label_lists(features, labels, reading.schema))
     made = {name: features[name] for name in labels if name in features}
     rows = RowSettings(
-        reading, where, splits, places["splits"], targets, classes=_class_exprs(made)
+        reading, where, splits, places["splits"], targets, classes=_class_steps(made)
     )
     return Job(
         rows=rows.with_classes_by_column({name: step.columns for name, step in made.items()}),
@@ -148,14 +148,20 @@ def _floats_in_arithmetic(steps: Iterable[Step]) -> set[str]:
     return {step.sources[0] for step in columns if step.type.base == "float"}
 
 
-def _class_exprs(labels: Mapping[str, Step]) -> dict[str, Step]:
-    """The exprs that give labels their classes, where they need nothing but raw columns."""
-    return {
-        name: step
-        for name, step in ((name, last.own_path()[-1]) for name, last in labels.items())
-        if step.op and step.op.is_expression and step.type.base != "float"
-        if not any(given.op for given in step.inputs)
+def _class_steps(labels: Mapping[str, Step]) -> dict[str, Step]:
+    """Of each label's steps, the last that gives classes by an expr or by fixed buckets."""
+
+    def gives_classes(last: Step) -> bool:
+        ops = ops_of(last)
+        is_fixed = all(
+            op.is_expression or (op.makes_ids == "buckets" and not s.is_fitted) for s, op in ops
+        )
+        return bool(ops) and is_fixed and last.type.base != "float"
+
+    found = {
+        name: next(filter(gives_classes, last.own_path()), None) for name, last in labels.items()
     }
+    return {name: step for name, step in found.items() if step}
 
 
 def _label_lists(

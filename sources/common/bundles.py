@@ -38,6 +38,15 @@ class Bundle:
     def of(cls, part: Part, rows: Rows) -> Self:
         return cls(rows, [part], np.array([0, rows.count]), [part] * len(rows.unreadable))
 
+    def unreadable_places(self) -> list[int]:
+        """For each unreadable row, how many of the others come before it."""
+        pairs = itertools.pairwise(self.bounds.tolist())
+        spans = {id(part): span for part, span in zip(self.parts, pairs, strict=True)}
+        return [
+            bisect.bisect(range(self.rows.count), bad.line, *spans[id(part)], key=self.rows.line)
+            for part, bad in zip(self.unreadable_in, self.rows.unreadable, strict=True)
+        ]
+
     def part_of(self, row: int) -> Part:
         if len(self.parts) == 1:
             return self.parts[0]

@@ -20,9 +20,12 @@ from .quoting import Quotes
 _EXAMINED = 100
 _LEAST_LINES = 4
 """Where no number tells, as prose has a comma in each of a few lines by chance."""
-_SURE_LINES = 5
+_SURE_LINES = 4
 """So many with their numbers in place are rows, whatever the file's other cells are like."""
+_BY_CHANCE = 0.1
+"""Of the true cells of several lines, at most this share has numbers where rows would."""
 _NEARLY_ALL = 0.8
+_NAMING_COLUMNS = 4
 _BOM = "\ufeff"
 _CASES = (str, str.lower, str.upper, str.title)
 
@@ -30,7 +33,7 @@ _CASES = (str, str.lower, str.upper, str.title)
 def check_swallowed_rows(quotes: Quotes, part: Part, settings: ReadSettings) -> None:
     """A quote that is only text, as in 27", may pair with one many rows away."""
     dialect: Dialect = part.details
-    if settings.source.quote is not None or not quotes.any or len(dialect.names) == 1:
+    if settings.source.quote is not None or not quotes.any:
         return
     if not len(breaks := quotes.breaks_inside()):
         return
@@ -42,8 +45,11 @@ def check_swallowed_rows(quotes: Quotes, part: Part, settings: ReadSettings) -> 
     longest = could_be[np.argsort(-marks[could_be], kind="stable")[:_EXAMINED]]
     found = {row: _lines_as_rows(records.text(row), dialect, settings) for row in longest.tolist()}
     alike = [row for row, (lines, _) in found.items() if lines]
-    sure = [row for row in alike if found[row][0] >= _SURE_LINES and found[row][1]]
-    if sure or 2 * len(alike) > min(len(records), _EXAMINED):
+    numeric, examined = [row for row in alike if found[row][1]], min(len(records), _EXAMINED)
+    sure = [
+        r for r in numeric if found[r][0] >= _SURE_LINES or len(numeric) > _BY_CHANCE * examined
+    ]
+    if sure or 2 * len(alike) > examined:
         row = min(sure or alike)
         raise DataError(
             f"{part.file.name}:{records.line(row, part.first_line)}: a quote opens a cell here "
@@ -65,8 +71,10 @@ def _lines_as_rows(text: str, dialect: Dialect, settings: ReadSettings) -> tuple
     full = (cells for cells in lines if len(cells) == len(dialect.names))
     numbers = [[cells[position].strip() for position in numeric] for cells in full]
     rows = [own for own in numbers if all(NUMBER.fullmatch(n) or n in MISSING_WORDS for n in own)]
-    has_numbers = any(map(any, rows))
-    is_telling = has_numbers or delimiter != "," or len(lines) >= _LEAST_LINES
+    # One line's numbers are those of the cell's own row.
+    has_numbers = sum(any(map(NUMBER.fullmatch, own)) for own in rows) > 1
+    is_regular = len(dialect.names) > 1 and (delimiter != "," or len(lines) >= _LEAST_LINES)
+    is_telling = has_numbers or (is_regular and not numeric)
     return len(lines) * (is_telling and len(rows) >= _NEARLY_ALL * len(lines)), has_numbers
 
 
@@ -85,35 +93,38 @@ def check_late_escapes(bad: Records, part: Part, settings: ReadSettings) -> None
 
 
 def repeated_headers(rows: Rows, part: Part, settings: ReadSettings) -> np.ndarray:
-    """The rows that are the header again, as where files were joined end to end."""
-    columns: dict[str, Any] = rows.columns
-    assert rows.text is not None
+    """The rows that are a header again, as where files were joined end to end."""
     dialect: Dialect = part.details
-    names, none = list(map(folded, dialect.names)), np.empty(0, np.int64)
-    are_text = [kind.is_text for kind in settings.schema.values()]
-    if not (columns and all(is_string(c.type) or is_binary(c.type) for c in columns.values())):
-        return none  # a name would not have parsed as a number
-    if len(names) == 1 and all(are_text):
-        return none  # a list of words may have this one
-    cases = {case(name) for name in dialect.names for case in _CASES}
-    spellings = [*cases, *(_BOM + form for name in cases for form in (name, f'"{name}"'))]
-    hits = []
-    for column in columns.values():
-        hits.append(to_bool_array(pc.is_in(column, pa.array(spellings).cast(column.type))))
-        if not hits[-1].any():
-            return none
-    same, reordered = [], []
-    for row in np.flatnonzero(np.all(hits, 0)).tolist():
-        cells = list(
-            map(folded, next(rows_in([rows.text(row).lstrip(_BOM)], dialect.syntax)).cells)
-        )
-        same += [row] * (cells == names)
-        reordered += [row] * (cells != names and sorted(cells) == sorted(names))
-    if all(are_text) and all(own.sum() > len(same) + len(reordered) for own in hits):
-        return none  # the names are ordinary values of their columns
+    names = list(map(folded, dialect.names))
+    words = {name for name in names if name and not NUMBER.fullmatch(name)}
+    are_text = all(kind.is_text for kind in settings.schema.values())
+    if len(names) == 1 and are_text:  # a list of words may have this one
+        return np.empty(0, np.int64)
+    hits = _cells_with_names(rows, dialect, words)
+    same: list[int] = []
+    reordered: list[int] = []
+    for row in np.flatnonzero(np.sum(hits, 0) >= min(len(hits), 2)).tolist() if hits else ():
+        assert rows.text is not None
+        line = rows.text(row).lstrip(_BOM)
+        cells = list(map(folded, next(rows_in([line], dialect.syntax)).cells))
+        if cells == names or len(words.intersection(cells)) > max(len(words) / 2, 1):
+            in_place = all(cells[n : n + 1] == [names[n]] for n in dialect.positions.values())
+            (same if in_place else reordered).append(row)
+    if are_text and hits and all(own.sum() > len(same) + len(reordered) for own in hits):
+        return np.empty(0, np.int64)  # the names are ordinary values of their columns
     if reordered:
         raise DataError(
-            f"{part.file.name}:{rows.line(reordered[0])}: the header comes again, with its columns "
-            "in another order, so the cells below would be mixed up. Split the file there."
+            f"{part.file.name}:{rows.line(reordered[0])}: a header comes again, with its columns "
+            "in other places, so the cells below would be mixed up. Split the file there."
         )
     return np.array(same, np.int64)
+
+
+def _cells_with_names(rows: Rows, dialect: Dialect, words: set[str]) -> list[np.ndarray]:
+    """A mask for each of the first columns that have one of these names; none if no row can."""
+    columns: list[Any] = [cells for name, cells in rows.columns.items() if folded(name) in words]
+    if not all(is_string(cells.type) or is_binary(cells.type) for cells in columns):
+        return []  # a name would not have parsed as a number
+    cases = {case(name) for name in dialect.names if folded(name) in words for case in _CASES}
+    names = pa.array([*cases, *(_BOM + form for name in cases for form in (name, f'"{name}"'))])
+    return [to_bool_array(pc.is_in(own, names.cast(own.type))) for own in columns[:_NAMING_COLUMNS]]

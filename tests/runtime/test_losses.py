@@ -47,6 +47,16 @@ def test_half_of_a_split_stops_the_run(run):
         run(data, {"y": "string"}, {"y": ["vocabulary"]}, label="y", splits={"column": "part"})
 
 
+@pytest.mark.parametrize("bad", ["soon,1", "1700003000,1,extra"])
+def test_rows_with_no_time_count_for_the_split_around_them(tmp_path, bad):
+    job = job_on(tmp_path, {}, schema={"t": "timestamp", "x": "float"})
+    job["splits"] = {"time": {"column": "t", "from": {"eval": "1700002980"}}}
+    lines = [f"{1_700_000_000 + n},1" for n in range(3000)] + [bad] * 20
+    (tmp_path / "data/a.csv").write_text("\n".join(["t,x", *lines]))
+    with pytest.raises(skewless.DataError, match='20 of the 40 rows of split "eval"'):
+        skewless.run(job)
+
+
 def test_half_of_what_where_keeps_stops_the_run_but_rows_that_it_cannot_judge_do_not(run):
     data = {"n": range(4000), "x": ["bad", 1] * 20 + [1] * 3960}
     job = {"n": "int", "x": "float"}, {"x": []}
@@ -66,6 +76,7 @@ def gives_nan(inputs):
         ({"y": {"from": "kind", "ops": ["vocabulary"]}}, "$1,200", '"fraud"'),
         ({"y": {"from": "lost"}}, "$1,200", "1"),
         ({"y": {"expr": "refund > 0.5 * price"}}, "$1,200", "1"),
+        ({"y": {"from": "refund", "ops": [{"bucketize": {"boundaries": [9]}}]}}, "$1,200", "1"),
         (None, -1, "1"),
     ],
 )

@@ -32,9 +32,17 @@ REVIEWS = "".join(f'"Good, I think.\nWould buy {n} again",{n}\n' for n in range(
         # It is one bad row, which `max_rejects` would let pass.
         ('item,price\n"opens,1\n' + "a,2\n" * 50 + 'b,3"\n' + "c,4\n" * 500, 2),
         ('item,price\n"opens,1\n' + "a,2\n" * 50 + "cut short\n" + 'b",3\n', 2),
+        ('item,price\n"Two\nlines",1\n"opens,1\ncloses",2\n', 4),
         (f'item,price\n{REVIEWS}"opens,1\n' + "a,2\n" * 5 + 'b",3\n', 602),
     ],
-    ids=["tabs", "commas", "rejected", "with a bad line", "among cells of several lines"],
+    ids=[
+        "tabs",
+        "commas",
+        "rejected",
+        "with a bad line",
+        "beside a cell of two lines",
+        "among cells of several lines",
+    ],
 )
 def test_a_quote_that_swallows_rows_stops_until_the_job_says_what_it_is(read, text, line):
     with pytest.raises(DataError, match=f'a.csv:{line}: a quote opens .* source.quote: ""'):
@@ -46,6 +54,7 @@ def test_a_quote_that_swallows_rows_stops_until_the_job_says_what_it_is(read, te
 
 def test_cells_of_several_lines_are_no_swallowed_rows(read):
     assert len(read(f'item,price\n{REVIEWS}"I give it 4,5\nstars",1\n', ITEMS).splits) == 301
+    assert len(read('item,price\n"Hello,\n\nsee order 1",1\n', ITEMS).splits) == 1
     assert len(read('s,y\n"Dear Ann, hello\nand goodbye",1\n', {"s": "string"}).splits) == 1
 
 
@@ -87,7 +96,8 @@ HEADER, ROWS = "shop,units,sales\n", "Seoul,3,12.5\nLyon,1200,4.25\nPorto,7,0.25
         (f"{ROWS}Grand total:,1252,", 1),
         (f"{ROWS}합계,1252,6.25", 1),  # a sum and a mean
         (f"{ROWS},1252,25.00", 1),
-        (f"{ROWS}Razem,1252,25", 1),
+        (f"{ROWS * 2}Yhteensä,2504,50", 1),
+        (f"{ROWS}North Total,1252,25\n{ROWS}South Total,1252,25\nGrand Total,2504,50", 3),
         (f"TOTAL,1252,25\n{ROWS}", 1),
         (f"{ROWS}Total,1252,25\nSource: our tills,,\n", 1),
         (f"{ROWS}Subtotal,1252,25\n{ROWS}Subtotal,1252,25\nTotal,2504,50", 3),
@@ -96,6 +106,7 @@ HEADER, ROWS = "shop,units,sales\n", "Seoul,3,12.5\nLyon,1200,4.25\nPorto,7,0.25
         (f"{ROWS}Total,5,2", 0),
         (f"Total,9,9\n{ROWS}Total,2000,30", 0),
         (f"{ROWS}Total Recall,1252,3", 0),
+        ("a,1,2\nb,1,2\nc,2,4\nd,1,2\ne,5,10", 0),
         ("a,-3,2\nb,2,-3\nc,-1,1\nd,3,1\ne,1,1", 0),
     ],
 )
@@ -120,11 +131,20 @@ def test_a_total_is_found_in_any_column_and_however_its_file_is_cut(read, tmp_pa
     assert read(text, {"units": "int"}, keep_totals=True).columns["units"][-1] == sum(units)
 
 
+@pytest.mark.parametrize("text", ["All,1252,25\n" + ROWS, ROWS + "All,1252,25\nOur tills,,\n"])
+def test_a_total_may_be_named_outside_the_schema(read, text):
+    assert 1252 not in read(HEADER + text, {"units": "optional int"}).columns["units"]
+
+
 def test_a_category_named_total_stays(read):
     rows = "".join(f"Men,{c},1,2\nWomen,{c},3,4\nTotal,{c},4,6\n" for c in ("DE", "FR", "IT"))
     schema = {"sex": "string", "country": "string", "n": "int", "m": "int"}
     result = read("sex,country,n,m\n" + rows, schema)
-    assert (len(result.splits), result.warnings) == (9, [])
+    assert (
+        len(result.splits) == 9 and "one of 3 rows with the look of a total" in result.warnings[0]
+    )
+    firms = "firm,a,b,c\nShell,1,5,7\nEsso,1,6,7\nAral,1,7,7\nTotal,3,6,7\n"
+    assert len(read(firms, dict.fromkeys("abc", "int")).splits) == 4
 
 
 @pytest.mark.parametrize("size", [None, 2000])
@@ -155,8 +175,11 @@ def test_a_repeated_header_is_filtered_out(read, again, schema):
 
 def test_a_header_in_another_order_stops_and_names_that_are_values_stay(read):
     schema = {"home": "string", "away": "string"}
-    with pytest.raises(DataError, match=r"a.csv:3: the header comes again, with its columns in"):
-        read("home,away\nLyon,Porto\naway,home\nSeoul,Oslo\n", schema)
+    with pytest.raises(DataError, match=r"a.csv:3: a header comes again, with its columns in"):
+        read("home,away,day\nLyon,Porto,1\naway,home,date\nSeoul,Oslo,2\n", schema)
+    assert len(read("0,1\n1,0\n0,1\n", {"0": "string", "1": "string"}).splits) == 2
+    years = read("city,2020\nLyon,1\ncity,2020\n", {"city": "string", "2020": "float"})
+    assert years.columns["2020"] == [1]
     rows = "home,away\naway,home\nhome,home\naway,away\n"
     assert len(read("home,away\n" + rows, schema).splits) == 4
     assert read("word\na\nword\n", {"word": "string"}).columns == {"word": ["a", "word"]}

@@ -30,7 +30,10 @@ def test_overwriting_keeps_the_jobs_own_files_and_all_else_of_the_users(copy, tm
             "raw/words.csv": "word\nb\na\n",
             "words.txt": "a\nb\n",
             "serving/notes.txt": "mine",
-            "serving/1/assets/mine.txt": "mine",
+            "serving/1/assets/cit": "mine",
+            "serving/1/variables/variables.index.bak": "mine",
+            "backup/manifest.json": "{}",
+            "backup/1/assets.extra/skewless.json": "{}",
             "train/.DS_Store": "",
         },
     )
@@ -130,13 +133,16 @@ def test_a_file_replaces_only_one_of_its_kind(trips_output, tmp_path, monkeypatc
     write_csv("week.csv", trips(50))
     put(tmp_path, {"index.html": "<!doctype html>", "compose.yaml": "services: {}", "m.keras": "x"})
     put(tmp_path, {"map.json": '{"type": "FeatureCollection", "features": []}'})
+    put(tmp_path, {"rows.json": '{"source": "web", "label": 1}'})
     Path("link.html").symlink_to("week.csv")
     os.mkfifo("pipe")
     before = snapshot(tmp_path)
     for name in ("week.csv", "link.html", "index.html", "pipe", "."):
         assert main(["drift", trips_output.path, "week.csv", "--report", name]) == 1
         assert "is not a drift report, so it is left alone" in capsys.readouterr().err
-    for name in ("week.csv", "compose.yaml", "map.json"):
+    assert main(["init", "rows.json", "-o", "rows.json", "--overwrite"]) == 1
+    assert "that is the data itself" in capsys.readouterr().err
+    for name in ("index.html", "compose.yaml", "map.json"):
         assert main(["init", "week.csv", "-o", name, "--overwrite"]) == 1
         assert "is not a job file, so it is left alone" in capsys.readouterr().err
     with pytest.raises(skewless.OutputError, match="is not a Keras model"):

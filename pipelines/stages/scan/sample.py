@@ -100,9 +100,12 @@ def made_up(values: pa.Array, ids: Sequence[str]) -> pa.Array:
             rows = parents_of(offsets)
             numbers = numbers[rows] + np.arange(len(items)) - offsets[rows]
             return pa.LargeListArray.from_arrays(offsets, replaced(items, numbers))
-        texts = (f"Madé-Up {number}" for number in numbers.tolist())
-        new = pa.array(numbers if pa.types.is_integer(array.type) else texts).cast(array.type)
-        return pc.if_else(array.is_valid(), new, None)
+        new = pa.array(numbers % 10**9)
+        if not pa.types.is_integer(array.type):  # a number stays one, as the graph may parse it
+            words = pa.array([f"Madé-Up {number}" for number in numbers.tolist()], pa.string())
+            is_number = pc.match_substring_regex(array, r"^[-+ .\d]+$")
+            new = pc.if_else(is_number, new.cast(pa.string()), words)
+        return pc.if_else(array.is_valid(), new.cast(array.type), None)
 
     return replaced(plain(values), numbers)
 
