@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -27,6 +28,7 @@ from .tables.partitions import Partition, is_partition, partition_of
 from .text import Text
 
 _SNIFFED_BYTES = 1 << 18
+_NUMBER = re.compile(r"[a-f]*\d[\da-f]*")
 _Searched = tuple[Location, str, list[str]]
 """A folder, its format, and all its files."""
 
@@ -109,8 +111,7 @@ def _files_at(
         return of_tables
     kind = _usual_format(folder, sizes, settings)
     if is_glob and not kind.is_dataset:
-        located = [(folder / name, size) for name, size in sizes.items()]
-        selected = [_format_of(*file, settings).one_file(*file) for file in located]
+        selected = _each_by_its_format(folder, sizes, settings)
     else:
         chosen = kind.select(folder, sizes, settings) if sizes else []
         selected = [replace(file, format=kind.name) for file in chosen]
@@ -146,7 +147,7 @@ def _globbed(
     parts = path.split("/")
     fixed = "/".join(parts[: next(i for i, part in enumerate(parts) if glob.has_magic(part))])
     start = settings.resolve(fixed or ("/" if path.startswith("/") else "."))
-    folder = replace(location, path=start)
+    folder = type(location)(start)
     return folder, folder.matches(path[len(fixed) :].lstrip("/"))
 
 
@@ -183,6 +184,23 @@ def _format_of(location: Location, size: int, settings: ReadSettings) -> Format:
         if set(map(folded, settings.schema)) - given or settings.source.delimiter:
             return Delimited()
     return kind or next((kind for kind in formats().values() if kind.starts(head)), Delimited())
+
+
+def _each_by_its_format(
+    folder: Location, sizes: dict[str, int], settings: ReadSettings
+) -> list[SourceFile]:
+    """Telling a format by the first bytes takes requests, so one file stands for those whose names
+    differ only in a number, such as Hive's 000000_0 in each partition.
+    """
+    kinds: dict[str, Format] = {}
+    files = []
+    for name, size in sizes.items():
+        file = folder / name
+        is_named = by_extension(extension_of(name)) or not size
+        if (like := name if is_named else _NUMBER.sub("0", file.name)) not in kinds:
+            kinds[like] = _format_of(file, size, settings)
+        files.append(kinds[like].one_file(file, size))
+    return files
 
 
 def _usual_format(folder: Location, sizes: dict[str, int], settings: ReadSettings) -> Format:

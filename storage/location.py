@@ -16,7 +16,6 @@ from ..schemas.errors import OutputError
 
 COPY_BYTES = 1 << 20
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_MOST_LISTINGS = 64
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,10 @@ class Location(ABC):
     def resolved(self) -> Self:
         """With every symbolic link followed."""
         return self
+
+    def found_in(self) -> Location:
+        """The folder that may be listed to find this file, or the file itself if there is none."""
+        return self.parent
 
     def own_names(self) -> Iterable[str]:
         """Of the files that would go with this folder: none that lies behind a link."""
@@ -76,6 +79,10 @@ class Location(ABC):
     @abstractmethod
     def remove(self) -> None:
         """Removes a file or a whole folder, if it is there."""
+
+    def files_in(self, folders: Collection[str]) -> list[str]:
+        """The relative paths of the files below some of this folder's folders, at any depth."""
+        return [f"{folder}/{name}" for folder in folders for name in (self / folder).files()]
 
     def remove_files(self, names: Iterable[str]) -> None:
         """Removes files below this folder, by their exact relative paths."""
@@ -134,19 +141,14 @@ class Location(ABC):
 
 
 def stamps_of(files: Iterable[Location]) -> dict[str, str]:
-    """By path. It takes a listing for each folder; or, if they are many, one for each bucket."""
-    folders: dict[Location, list[str]] = {}
+    """By path. Files that were found through one path of a job are looked up together."""
+    groups: dict[tuple[Location, Location], list[str]] = {}
     for file in files:
-        folders.setdefault(file.parent, []).append(file.path)
-    if len(folders) > _MOST_LISTINGS:
-        roots: dict[Location, list[str]] = {}
-        for folder, paths in folders.items():
-            bucket = "/".join(folder.path.split("/")[:3])
-            roots.setdefault(replace(folder, path=bucket), []).extend(paths)
-        folders = roots
+        named = file.found_in()
+        groups.setdefault((named, file.parent if named == file else named), []).append(file.path)
     return {
         f"{folder.path}/{name}": stamp
-        for folder, paths in folders.items()
+        for (_, folder), paths in groups.items()
         for name, stamp in folder.stamps([path[len(folder.path) + 1 :] for path in paths]).items()
     }
 

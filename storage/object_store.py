@@ -3,18 +3,22 @@
 import contextlib
 import fnmatch
 import functools
+import gzip
 import io
+import math
 import os
 import re
 import threading
 import uuid
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 from ..schemas.errors import first_line_of
 from ..schemas.private_apis import ExactNames
 from .disk import LocalPath, Scratch
 from .location import Location
+from .store_listing import Listing, folders_above, list_all, list_around, list_some
 
 _S3_ARGUMENTS = {
     "s3_access_key_id": "aws_access_key_id",
@@ -34,6 +38,9 @@ _lock = threading.Lock()
 _this_thread = threading.local()
 _latest_flags: frozenset[tuple[str, Any]] = frozenset()
 _BLOCK_BYTES = 8 << 20
+_S3_COPY_BYTES = 50 << 20
+_MOST_PARTS = 10_000
+"""Of an object on S3."""
 _S3_DELETES_PER_REQUEST = 1000
 
 
@@ -56,18 +63,21 @@ def current_flags() -> dict[str, Any]:
     return dict(getattr(_this_thread, "flags", _latest_flags))
 
 
-def client_for(scheme: str) -> Any:
+def client_for(scheme: str, as_stored: bool = False) -> Any:
+    """With `as_stored`, it leaves an object's Content-Encoding on. S3's client always does."""
     flags = frozenset(current_flags().items())
     # Not `items()`, which raises if another thread removes a variable meanwhile.
     variables = frozenset((key, os.getenv(key)) for key in os.environ if key.startswith(_VARIABLES))
     with _lock:
-        return _client(scheme, flags, (variables, os.getpid()))
+        return _client(scheme, as_stored and scheme == "gs", flags, (variables, os.getpid()))
 
 
 @functools.lru_cache(8)
-def _client(scheme: str, flags: frozenset[tuple[str, Any]], environment: object) -> Any:
+def _client(
+    scheme: str, as_stored: bool, flags: frozenset[tuple[str, Any]], environment: object
+) -> Any:
     """`environment` is only part of the cache's key: the libraries read it by themselves."""
-    return _s3_client(dict(flags)) if scheme == "s3" else _gcs_client(dict(flags))
+    return _s3_client(dict(flags)) if scheme == "s3" else _gcs_client(dict(flags), as_stored)
 
 
 def _s3_client(flags: dict[str, Any]) -> Any:
@@ -81,7 +91,7 @@ def _s3_client(flags: dict[str, Any]) -> Any:
     return client
 
 
-def _gcs_client(flags: dict[str, Any]) -> Any:
+def _gcs_client(flags: dict[str, Any], as_stored: bool) -> Any:
     from gcsfs.core import GCSFileSystem
 
     class Gcs(ExactNames, GCSFileSystem):
@@ -90,7 +100,8 @@ def _gcs_client(flags: dict[str, Any]) -> Any:
             """Once it is signed in, this decides only whether deletes go in batches."""
             return hasattr(self, "credentials") or super().on_google
 
-    return Gcs(token=impersonated(flags), **_UNCACHED)
+    session = {"auto_decompress": not as_stored}
+    return Gcs(token=impersonated(flags), session_kwargs=session, **_UNCACHED)
 
 
 def impersonated(flags: Mapping[str, Any]) -> Any:
@@ -106,31 +117,63 @@ def impersonated(flags: Mapping[str, Any]) -> Any:
     )
 
 
+@dataclass(frozen=True)
 class ObjectPath(Location):
+    """Of an object with Content-Encoding: gzip on gs://, sizes and ranges are those of the stored
+    gzip file, which a source then unpacks as any other. Only the whole object comes decoded.
+    """
+
+    named: str = field(default="", compare=False, repr=False)
+    """The path that this one was reached from. It bounds what is listed for its stamp."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "named", self.named or self.path)
+
+    def found_in(self) -> Location:
+        named = ObjectPath(self.named)
+        return named if named.holds(self) else self
+
     def open(self) -> BinaryIO:
         with self._client() as client:
             return _Download(self, client.size(self.path))  # type: ignore[return-value]
 
     def read(self, start: int = 0, end: int | None = None) -> bytes:
+        if not start and end is None:
+            with self._client() as client:
+                return self._whole(client)
         if end is not None and end <= start:
             return b""
         try:
-            with self._client() as client:
-                return client.cat_file(self.path, start=start or None, end=end)
+            with self._client(as_stored=True) as client:
+                data = client.cat_file(self.path, start=start, end=end)
         except OSError:
             if (size := self.size()) is None or start < size:
                 raise
-        return b""  # a store refuses a range that starts past the end
+            return b""  # a store refuses a range that starts past the end
+        if end is not None and len(data) > end - start:
+            cause = "The store sends all of this object when it is asked for a range"
+            raise OSError(None, f"{cause}. Upload it without Content-Encoding: gzip", self.path)
+        return data
 
     def read_if_there(self) -> bytes | None:
         with self._client() as client, contextlib.suppress(FileNotFoundError):
-            return client.cat_file(self.path)
+            return self._whole(client)
         return None
+
+    def _whole(self, client: Any) -> bytes:
+        # Otherwise s3fs would first ask for its size, to fetch it in parts.
+        options = {"max_concurrency": 1} if self._is_on_s3 else {}
+        return client.cat_file(self.path, **options)
 
     def blocks(self, start: int = 0, end: int | None = None) -> Iterator[bytes]:
         if end is None:
             with self._client() as client:
-                end = client.size(self.path)
+                info = client.info(self.path)
+            if not start and info.get("contentEncoding") == "gzip":
+                decoded = gzip.GzipFile(fileobj=_Download(self, info["size"]))
+                yield from iter(lambda: decoded.read(_BLOCK_BYTES), b"")
+                return
+            end = info["size"]
         for first in range(start, end, _BLOCK_BYTES):
             yield self.read(first, min(first + _BLOCK_BYTES, end))
 
@@ -143,8 +186,9 @@ class ObjectPath(Location):
         with Scratch() as scratch:
             with open(draft := f"{scratch}/draft", "wb") as file:
                 yield file
+            part_bytes = _part_bytes(os.path.getsize(draft), _BLOCK_BYTES)
             with self._client() as client:
-                client.put_file(draft, self.path, chunksize=_BLOCK_BYTES)
+                client.put_file(draft, self.path, chunksize=part_bytes)
 
     def size(self) -> int | None:
         with self._client() as client, contextlib.suppress(FileNotFoundError):
@@ -153,17 +197,31 @@ class ObjectPath(Location):
         return None
 
     def files(self) -> dict[str, int]:
-        return self._files_starting("")
+        with self._client() as client:
+            return _sizes(list_all(client, self.path))
+
+    def files_in(self, folders: Collection[str]) -> list[str]:
+        starts = {f"{folder}/" for folder in folders}
+        with self._client() as client:
+            listed = list_around(client, self.path, starts) if starts else {}
+        return [name for name in listed if not starts.isdisjoint(folders_above(name))]
 
     def stamps(self, names: Collection[str]) -> dict[str, str]:
-        listed = self._listing(os.path.commonprefix(list(names)))  # noqa: RUF071 - of keys
+        with self._client() as client:
+            listed = list_around(client, self.path, names)
         found = {name: listed[name] for name in names if name in listed}
         return {name: info.get("ETag") or str(info["generation"]) for name, info in found.items()}
 
     def matches(self, pattern: str) -> dict[str, int]:
         """fsspec's globs don't take in the files of a folder that they match."""
-        listed = self._files_starting(re.split(r"[*?[]", pattern)[0])
         parts = pattern.rstrip("/").split("/")
+
+        def may_match(folder: str) -> bool:
+            return all(map(fnmatch.fnmatchcase, folder.split("/")[:-1], parts))
+
+        with self._client() as client:
+            start = re.split(r"[*?[]", pattern)[0]
+            listed = _sizes(list_some(client, self.path, start, may_match))
         return {name: size for name, size in listed.items() if _is_within(name.split("/"), parts)}
 
     def remove(self) -> None:
@@ -175,7 +233,7 @@ class ObjectPath(Location):
     def remove_files(self, names: Iterable[str]) -> None:
         paths = [(self / name).path.partition("://")[2] for name in names]
         with self._client() as client:
-            if self.path.startswith("s3:"):
+            if self._is_on_s3:
                 _delete_from_s3(client, paths)
             elif paths:
                 with contextlib.suppress(FileNotFoundError):
@@ -184,8 +242,11 @@ class ObjectPath(Location):
     def copy_to(self, target: Location) -> None:
         if target.path[:3] != self.path[:3]:
             return super().copy_to(target)
+        size = (self._is_on_s3 and self.size()) or 0
+        # s3fs takes this option only for an object that it copies in parts.
+        is_huge = (block := _part_bytes(size, _S3_COPY_BYTES)) > _S3_COPY_BYTES
         with self._client() as client:
-            return client.cp_file(self.path, target.path)
+            return client.cp_file(self.path, target.path, **({"block": block} if is_huge else {}))
 
     def on_disk(self, scratch: str) -> str:
         copy = LocalPath(scratch) / uuid.uuid4().hex
@@ -196,24 +257,15 @@ class ObjectPath(Location):
             self.copy_to(copy)
         return copy.path
 
-    def _files_starting(self, start: str) -> dict[str, int]:
-        return {name: info["size"] for name, info in self._listing(start).items()}
-
-    def _listing(self, start: str) -> dict[str, dict[str, Any]]:
-        with self._client() as client:
-            found = client.find(self.path, prefix=start, detail=True)
-        folder = self.path.partition("://")[2] + "/"
-        return {
-            name.removeprefix(folder): info
-            for name, info in sorted(found.items())
-            if name.startswith(folder) and info["type"] == "file" and not name.endswith("/")
-        }
+    @property
+    def _is_on_s3(self) -> bool:
+        return self.path.startswith("s3:")
 
     @contextlib.contextmanager
-    def _client(self) -> Iterator[Any]:
+    def _client(self, as_stored: bool = False) -> Iterator[Any]:
         """Turns each library's own errors into an OSError that names this path."""
         try:
-            yield client_for(self.path.partition("://")[0])
+            yield client_for(self.path.partition("://")[0], as_stored)
         except Exception as error:
             cause = first_line_of(error) or type(error).__name__
             if isinstance(error, FileNotFoundError):
@@ -221,6 +273,15 @@ class ObjectPath(Location):
             raise OSError(
                 None, f"{cause} (check the bucket and your credentials)", self.path
             ) from error
+
+
+def _sizes(listing: Listing) -> dict[str, int]:
+    return {name: info["size"] for name, info in listing.items()}
+
+
+def _part_bytes(size: int, least: int) -> int:
+    """A multiple of `least`, as gs:// too needs parts of a round size."""
+    return least * max(1, math.ceil(size / (least * _MOST_PARTS)))
 
 
 def _delete_from_s3(client: Any, paths: list[str]) -> None:

@@ -1,5 +1,6 @@
 """Tables whose log says which of their files count: Delta is read, and others refused by name."""
 
+import contextlib
 import importlib.util
 import json
 import os
@@ -39,7 +40,13 @@ _MARKS = {
     "a DuckLake table": r"ducklake-[-0-9a-f]{36}(-delete)?\.parquet",
 }
 """A file in each kind of table. The first counts, as a Delta table may have an Iceberg log too."""
-_LOG_FOLDERS = (DELTA_LOG, _STREAM_LOG, "metadata", ".hoodie")
+_LOG_FILES = {
+    DELTA_LOG: "[0-9]*",
+    _STREAM_LOG: "[0-9]*",
+    "metadata": "*.metadata.json*",
+    ".hoodie": "hoodie.properties",
+}
+"""For each folder that may hold a log, a glob for the files that show it to."""
 _TABLE_FILES = ("parquet", "orc", "avro")
 
 
@@ -55,7 +62,7 @@ def delta_files(root: Location) -> list[SourceFile]:
     for action in sorted(actions, key=lambda action: (action["modification_time"], action["path"])):
         path = unquote(action["path"])
         is_elsewhere = "://" in path or path.startswith(("/", "file:"))
-        location = locate(path.removeprefix("file:")) if is_elsewhere else root / path
+        location = _elsewhere(path) if is_elsewhere else root / path
         partition = tuple((action.get("partition") or {}).items())
         size = action["size_bytes"]
         file = SourceFile(location, str(location), size, Delta.name, None, (), partition, columns)
@@ -63,6 +70,12 @@ def delta_files(root: Location) -> list[SourceFile]:
     if not files:
         raise DataError(f"{root}: the Delta table has no rows in its newest version. Add some.")
     return files
+
+
+def _elsewhere(path: str) -> Location:
+    """Reached from its folder, so that one listing gives the stamps of a clone's files there."""
+    file = locate(path.removeprefix("file:"))
+    return type(file)(file.parent.path) / file.name
 
 
 def _read_log(root: Location) -> tuple[list[dict[str, Any]], tuple[str, ...]]:
@@ -134,11 +147,14 @@ def by_their_logs(
 def _tables(folder: Location, paths: list[str], is_glob: bool) -> dict[Location, str]:
     """A path may name only part of a table, and leave its log out."""
     seen = list(paths)
-    roots = dict.fromkeys(_roots(paths))
-    for root in (roots | {folder.path: None}) if roots else ():
-        if is_glob or not folder.holds(type(folder)(root)):
-            logs = (type(folder)(root) / name for name in _LOG_FOLDERS)
-            seen += [(log / name).path for log in logs for name in _listed(log)]
+    roots = set(_roots(paths))
+    below = {root for root in roots if root.startswith(f"{folder.path}/")}
+    if is_glob:  # all at once, as there is a root for each partition
+        logs = [f"{root[len(folder.path) + 1 :]}/{log}" for root in below for log in _LOG_FILES]
+        seen += [(folder / name).path for name in folder.files_in(sorted(logs))]
+    for root in sorted((roots - below) | {folder.path}) if roots else ():
+        if is_glob or root != folder.path:
+            seen += _log_files(type(folder)(root))
     tables: dict[Location, str] = {}
     for kind, mark in _MARKS.items():
         for found in filter(None, map(re.compile(f"/{mark}$").search, seen)):
@@ -155,11 +171,11 @@ def _roots(paths: list[str]) -> Iterator[str]:
         yield from (root, root.removesuffix("/data"))
 
 
-def _listed(log: Location) -> Collection[str]:
-    try:
-        return log.files()
-    except OSError:  # the right to read some files need not reach above them
-        return ()
+def _log_files(root: Location) -> Iterator[str]:
+    for log, pattern in _LOG_FILES.items():
+        # The right to read some files need not reach above them.
+        with contextlib.suppress(OSError):
+            yield from [(root / log / name).path for name in (root / log).matches(pattern)]
 
 
 def _committed(log: Location) -> set[str]:

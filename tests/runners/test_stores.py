@@ -1,5 +1,6 @@
 """Both stores, behind a proxy on loopback that counts requests and makes some of them fail."""
 
+import gzip
 import http.client
 import io
 import json
@@ -10,12 +11,19 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
+from urllib.parse import parse_qs, unquote, urlsplit
 
+import deltalake
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import skewless
+from skewless.pipelines.jobs import load_job
+from skewless.sources.file_search import find_files
+from skewless.storage import object_store
 from skewless.storage.locate import locate
+from skewless.storage.location import stamps_of
 from skewless.storage.object_store import client_for, use_flags
 from support import Read, send_answer, serving
 
@@ -27,6 +35,17 @@ EMPTY_PAGES = {
 }
 
 
+def as_google_serves_gzip(request, headers, data):
+    """For an object with Content-Encoding: gzip, which the emulator ignores."""
+    if "alt=media" not in request.path:
+        return json.dumps(json.loads(data) | {"contentEncoding": "gzip"}).encode()
+    if request.server.decoded:  # as for some content types: whole, whatever the range
+        return request.server.decoded
+    assert "gzip" in request.headers["Accept-Encoding"]
+    headers["Content-Encoding"] = "gzip"
+    return data
+
+
 class Proxy(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -35,6 +54,7 @@ class Proxy(BaseHTTPRequestHandler):
         server = self.server
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         seen = SimpleNamespace(method=self.command, port=self.client_address[1], size=0)
+        seen.path, seen.answer = self.path, b""
         server.requests.append(seen)
         fault = server.faults.pop(0) if server.faults else None
         if fault == "drop":
@@ -55,8 +75,11 @@ class Proxy(BaseHTTPRequestHandler):
         answer = store.getresponse()
         data = answer.read()
         store.close()
-        seen.size = len(data)
-        return self.answer(answer.status, dict(answer.getheaders()), data, fault == "cut")
+        seen.size, seen.answer = len(data), data[: 1 << 20]
+        headers = dict(answer.getheaders())
+        if server.scheme == "gs" and "/gzipped" in unquote(urlsplit(path).path):
+            data = as_google_serves_gzip(self, headers, data)
+        return self.answer(answer.status, headers, data, fault == "cut")
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = handle_any
     answer = send_answer
@@ -68,7 +91,7 @@ def proxy(request, monkeypatch):
     variable = {"s3": "AWS_ENDPOINT_URL", "gs": "STORAGE_EMULATOR_HOST"}[request.param]
     with serving(Proxy) as server:
         server.scheme, server.store = request.param, os.environ[variable].removeprefix("http://")
-        server.requests, server.faults = [], []
+        server.requests, server.faults, server.decoded = [], [], None
         monkeypatch.setenv(variable, server.url)
         yield server
 
@@ -118,6 +141,9 @@ def test_a_range_is_what_a_slice_gives(home, start, end):
         ("day=*", ["day=1/b.csv", "day=1/b.txt", "day=2/deep/c.csv"]),
         ("day=[1]/?.txt", ["day=1/b.txt"]),
         ("night*", []),
+        ("*2/*", ["day=2/deep/c.csv"]),
+        ("day=1/b.c*", ["day=1/b.csv"]),
+        ("day=2/d*", ["day=2/deep/c.csv"]),
     ],
 )
 def test_a_glob_means_what_it_does_on_a_disk(home, tmp_path, pattern, expected):
@@ -216,3 +242,118 @@ def test_beams_flag_for_another_account_signs_in_as_it(gcs):
         assert client_for("gs").credentials.credentials.signer_email == "last@example.com"
     finally:
         use_flags({})
+
+
+def test_a_small_object_is_read_in_one_request(proxy, home):
+    (file := locate(f"{home}/a")).write(b"x")
+    proxy.requests.clear()
+    assert (file.read(), file.read_if_there()) == (b"x", b"x")
+    assert locate(f"{home}/absent").read_if_there() is None
+    assert len(proxy.requests) == 3
+
+
+def was_listed(proxy, name):
+    return any(name.encode() in request.answer for request in proxy.requests)
+
+
+def found(path):
+    job = {"source": {"path": path}, "schema": {"x": "int"}, "features": {"x": []}}
+    rows = load_job(job).rows
+    return [file.location for file in find_files(rows.reading, rows.splits).files]
+
+
+def test_a_run_lists_only_what_its_job_names(proxy, home):
+    for day in range(70):
+        locate(f"{home}/in/day={day}/a.csv").write(b"x\n%d\n" % day)
+    locate(f"{home}/side/names.csv").write(b"x,y\n1,2\n")
+    for other in ("/unrelated", "/side/unrelated", "/out-old/unrelated", "-2/unrelated"):
+        locate(home + other).write(b"x")
+    job = {
+        "source": {"path": [f"{home}/in", f"{home}/side/names.csv"]},
+        "schema": {"x": "int"},
+        "lookups": {"side": {"path": f"{home}/side/names.csv", "key": "x", "schema": {"y": "int"}}},
+        "features": {"x": [], "y": {"from": "side.y", "ops": [{"fill_missing": 0}]}},
+    }
+    proxy.requests.clear()
+    assert skewless.run(job, output=f"{home}/out", resume=True).splits == {"train": 71}
+    assert not was_listed(proxy, "unrelated")
+
+
+@pytest.mark.parametrize(
+    "paths", [["a.csv", "z.csv", "m.csv/0", "n.csv/0"], ["*.csv"], ["[az].csv", "*.csv/*"]], ids=str
+)
+def test_files_beside_a_folder_are_found_and_stamped_without_listing_it(proxy, home, paths):
+    names = ["a.csv", "m.csv/0", "n.csv/0", "z.csv"]
+    for name in (*names, "m.old/unrelated", "other/unrelated"):
+        locate(f"{home}/{name}").write(b"x\n1\n")
+    proxy.requests.clear()
+    stamps = stamps_of(found([f"{home}/{path}" for path in paths]))
+    assert sorted(stamps) == [f"{home}/{name}" for name in names]
+    assert not was_listed(proxy, "unrelated")
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern"),
+    [
+        ("day={}/a.parquet", "day=*/*.parquet"),
+        ("year=1/day={}/a.parquet", "*/*"),
+        ("2025/{}/a.parquet", "**/*.parquet"),
+        ("day={0}/0000{0}_0", "day=*"),
+    ],
+)
+def test_requests_for_a_glob_do_not_grow_with_its_partitions(proxy, home, name, pattern):
+    pq.write_table(pa.table({"x": [1]}), file := io.BytesIO())
+    counts = []
+    for days in (range(20), range(20, 200)):
+        for day in days:
+            locate(f"{home}/{name.format(day)}").write(file.getvalue())
+        proxy.requests.clear()
+        assert len(stamps_of(found(f"{home}/{pattern}"))) == days.stop
+        counts.append(len(proxy.requests))
+    # gcsfs asks for a size in two ways at once, and may drop one of them.
+    assert counts[1] <= min(counts[0] + 2, 30)
+
+
+def test_a_log_counts_above_and_below_a_glob(proxy, home, tmp_path):
+    for x in (1, 2):
+        rows = pa.table({"x": [x], "k": ["a"]})
+        deltalake.write_deltalake(tmp_path, rows, partition_by="k", mode="overwrite")
+    locate(tmp_path).copy_tree_to(locate(f"{home}/env=live"))
+    for path in ("*/*/*.parquet", "env=live/k=*/*.parquet", "env=live/k=a"):
+        assert Read(f"{home}/{path}", {"x": "int"}).columns == {"x": [2]}
+    locate(f"{home}/env=live/metadata/old/unrelated").write(b"x")
+    proxy.requests.clear()
+    found(f"{home}/env=live/k=a")
+    assert not was_listed(proxy, "unrelated")
+
+
+@pytest.mark.parametrize("proxy", ["gs"], indirect=True)
+def test_an_object_with_content_encoding_gzip(proxy, home, tmp_path):
+    numbers = [n * 7919 % 100_003 for n in range(5000)]
+    text = "\n".join(map(str, ["x", *numbers])).encode()
+    (file := locate(f"{home}/gzipped.csv")).write(gzip.compress(text))
+    for path in (file.path, home):
+        assert Read(path, {"x": "int"}, range_bytes=4000).columns == {"x": numbers}
+    file.copy_to(locate(tmp_path / "copy"))
+    assert file.read() == (tmp_path / "copy").read_bytes() == text
+
+    proxy.decoded = text
+    with pytest.raises(OSError, match=r"range.*Upload it without Content-Encoding: gzip") as caught:
+        file.read(0, 10)
+    assert "credentials" not in str(caught.value)
+
+
+@pytest.mark.parametrize("proxy", ["s3"], indirect=True)
+def test_a_large_object_is_written_and_copied_within_the_limit_on_parts(proxy, home, monkeypatch):
+    """With a limit of 3 in place of 10,000, so that 160 MB stands for over 500 GB."""
+    monkeypatch.setattr(object_store, "_MOST_PARTS", 3, raising=False)
+    file, copy, size = locate(f"{home}/a"), locate(f"{home}/b"), 160 << 20
+    with file.create() as upload:
+        upload.seek(size - 3)
+        upload.write(b"end")
+    file.copy_to(copy)
+    queries = (parse_qs(urlsplit(request.path).query) for request in proxy.requests)
+    parts = [int(n) for query in queries for n in query.get("partNumber", ())]
+    assert parts.count(1) == 2 and max(parts) <= 3
+    assert (copy.size(), copy.read(size - 4)) == (size, b"\0end")
+    locate(home).remove()
