@@ -42,7 +42,7 @@ def draft_job(
     named = source_of([data])
     source = validate(Source, wrap_document(given | named, "--source"), "source")
     settings = ReadSettings(source, {}, folder=os.getcwd())
-    found = find_files(settings, Splits())
+    found = find_files(settings.with_capped_bill(), Splits())
     files = as_tables(found.files, settings, label)
     file = next((file for file in files if file.size), files[0])
     kind = formats()[file.format]

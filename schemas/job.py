@@ -62,6 +62,10 @@ class ReadSettings:
     def with_source(self, **changes: Any) -> Self:
         return replace(self, source=replace(self.source, **changes))
 
+    def with_capped_bill(self) -> Self:
+        """For `init` and `preview`. A query bills all that it scans, however little is read."""
+        return self.with_source(max_bytes_billed=self.source.max_bytes_billed or 10 << 30)
+
 
 @dataclass(frozen=True)
 class RowSettings:
@@ -175,6 +179,15 @@ class Job:
         names = hashed.union(by_function).difference(shown, shown_by_function)
         tokens = (n for n, kind in self.schema.items() if kind.is_text or kind.base == "int")
         return replace(self, rows=replace(self.rows, hashed=frozenset(names.intersection(tokens))))
+
+    def with_capped_bills(self) -> Self:
+        """Those of its source and of its lookups."""
+
+        def capped(rows: RowSettings) -> RowSettings:
+            return replace(rows, reading=rows.reading.with_capped_bill())
+
+        lookups = {name: replace(own, rows=capped(own.rows)) for name, own in self.lookups.items()}
+        return replace(self, rows=capped(self.rows), lookups=lookups)
 
     def resolve(self, path: str) -> str:
         return self.rows.reading.resolve(path)

@@ -101,6 +101,9 @@ class Source(Options):
     query: str | None = option(None, "A SELECT statement, in place of table.")
     billing_project: str | None = option(None, "The project that pays for the table or query.")
     temp_dataset: str | None = option(None, "A dataset to hold a large query's result for a day.")
+    max_bytes_billed: int | None = option(
+        None, "The most that a query may bill. By default 10 GiB for init and preview.", minimum=1
+    )
     range_bytes: int | None = option(None, "How much of a file one task reads.", minimum=1)
 
     def __post_init__(self) -> None:

@@ -119,18 +119,20 @@ def bigquery_errors_explained(place: str, fix: str, is_query: bool = False) -> I
     try:
         yield
     except auth.DefaultCredentialsError as error:
-        cause = _cause(error).partition(". To set up")[0]
+        cause = cause_of(error).partition(". To set up")[0]
         raise DataError(f"{place}: no Google credentials: {cause}. {_SIGN_IN}") from None
     except (auth.GoogleAuthError, api.Unauthorized) as error:
-        raise DataError(f"{place}: can't sign in to Google: {_cause(error)}. {_SIGN_IN}") from None
+        raise DataError(
+            f"{place}: can't sign in to Google: {cause_of(error)}. {_SIGN_IN}"
+        ) from None
     except (api.RetryError, api.ServerError, requests.RequestException) as error:
-        cause = _cause(getattr(error, "cause", None) or error)
+        cause = cause_of(getattr(error, "cause", None) or error)
         raise DataError(
             f"{place}: BigQuery doesn't answer: {cause}. Check the network, and {API_VARIABLE} "
             f"and {STORAGE_VARIABLE} if you use them. Then run again."
         ) from None
     except api.GoogleAPICallError as error:
-        reasons = {each.get("reason") for each in error.errors if isinstance(each, dict)}
+        reasons = reasons_of(error)
         if "responseTooLarge" in reasons:
             fix = "Set temp_dataset to a dataset that can hold the result for a day."
         elif isinstance(error, api.TooManyRequests) or "quotaExceeded" in reasons:
@@ -138,10 +140,14 @@ def bigquery_errors_explained(place: str, fix: str, is_query: bool = False) -> I
         elif isinstance(error, api.Forbidden):
             fix = _RIGHTS
         kind = JobError if is_query and isinstance(error, api.BadRequest) else DataError
-        raise kind(f"{place}: BigQuery says: {_cause(error)}. {fix}") from None
+        raise kind(f"{place}: BigQuery says: {cause_of(error)}. {fix}") from None
 
 
-def _cause(error: Any) -> str:
+def reasons_of(error: Any) -> set[str | None]:
+    return {each.get("reason") for each in error.errors if isinstance(each, dict)}
+
+
+def cause_of(error: Any) -> str:
     """Without the request's URL, which the client puts first."""
     own = [each.get("message") for each in getattr(error, "errors", ()) if isinstance(each, dict)]
     text = next(filter(None, own), None) or getattr(error, "message", None) or str(error)

@@ -28,6 +28,8 @@ from .clients import (
     Endpoints,
     api_client,
     bigquery_errors_explained,
+    cause_of,
+    reasons_of,
     storage_client,
     storage_retry,
 )
@@ -42,7 +44,10 @@ _EXPIRED = (
 _LIFETIME = timedelta(days=1)
 _TEXT = re.compile(r"""(?s)('{3}|"{3}|['"`])(?:\\.|[^\\])*?\1|/\*.*?\*/|(?:--|#)[^\n]*""")
 """Strings, quoted names and comments."""
-_FUNCTION = re.compile(r"(?i)\s*CREATE\s+(OR\s+REPLACE\s+)?TEMP(ORARY)?\s+FUNCTION\b")
+_FUNCTION = re.compile(
+    r"(?i)\s*CREATE\s+(OR\s+REPLACE\s+)?TEMP(ORARY)?\s+(AGGREGATE\s+)?FUNCTION\b"
+)
+_SELECT = re.compile(r"(?i)[\s(]*(SELECT|WITH|FROM)\b")
 _STREAM_BYTES = 32 << 20
 _MOST_STREAMS = 1000  # BigQuery's limit
 _STORED_TYPES = ("TABLE", "SNAPSHOT")
@@ -110,11 +115,12 @@ class BigQuery(Batched):
     def plan(self, file: SourceFile, planner: Planner) -> Iterator[Part]:
         # A second try may get the rows in other batches, so it must not replace the first's parts.
         own = replace(planner.scratch, path=f"{planner.scratch.path}-{uuid.uuid4().hex[:12]}")
-        parts = list(super().plan(file, replace(planner, scratch=own)))
-        if not parts and not file.details.is_alone:  # or a warning would say the table has no rows
-            parts = [Part(file, own, 0, 0)]
-        copied = replace(file, details=None)
-        return (replace(part, file=copied) for part in parts)
+        copied, is_empty = replace(file, details=None), True
+        for part in super().plan(file, replace(planner, scratch=own)):
+            is_empty = False
+            yield replace(part, file=copied)
+        if is_empty and not file.details.is_alone:  # or a warning would say the table has no rows
+            yield Part(copied, own, 0, 0)
 
     def read(self, part: Part, settings: ReadSettings) -> Iterator[Rows]:
         return super().read(part, settings) if part.size else iter(())
@@ -141,44 +147,48 @@ class _Opener:
         source, place = self.settings.source, self.settings.place
         if source.query:
             with bigquery_errors_explained(place, "Fix the query.", is_query=True):
-                self._check_only_reads(source.query)
-            return self._of_query(source.query), uuid.uuid4().hex
+                location = self._dry_run(source.query).location
+            return self._of_query(source.query, location), uuid.uuid4().hex
         name = ".".join(table_parts(str(source.table)))
         table = self.client.get_table(name, _api_retry())
         if not table.schema:
             raise DataError(f"{place}: {name} has no columns. Name a table with data in it.")
         if table.table_type not in _STORED_TYPES:
             query = select(_wanted(table, self.settings), name)
-            return self._of_query(query, table), uuid.uuid4().hex
+            return self._of_query(query, table.location, table), uuid.uuid4().hex
         streams, version = self._of_table(table), _version(table)
         # The snapshot is of this version only if the table didn't change meanwhile.
         is_unchanged = version == _version(self.client.get_table(name, _api_retry()))
         return streams, version if is_unchanged else uuid.uuid4().hex
 
-    def _check_only_reads(self, query: str) -> None:
-        """By a dry run, which is free. A script isn't sent at all, as an emulator would run it."""
+    def _dry_run(self, query: str) -> Any:
+        """It is free, and shows that the query only reads. A script isn't sent at all, as an
+        emulator would run it.
+        """
         from google.cloud.bigquery import QueryJobConfig
 
         place = self.settings.place
-        statements = [each for each in _TEXT.sub(" ", query).split(";") if each.strip()]
-        if not all(map(_FUNCTION.match, statements[:-1])):
+        functions, last = map(_without_text, _split_off_functions(query))
+        if ";" in re.sub(r"[;\s]+$", "", last) or (functions and not _SELECT.match(last)):
             raise JobError(f"{place}: the query has several statements. {_ONE_SELECT}")
         dry_run = QueryJobConfig(dry_run=True)
         job = self.client.query(query, dry_run, retry=_api_retry(), job_retry=None)
-        if job.statement_type not in (None, "SELECT"):
+        if job.statement_type not in (None, "SELECT", *["SCRIPT"] * bool(functions)):
             problem = f"BigQuery takes the query for {job.statement_type}, so it was not run"
             raise JobError(f"{place}: {problem}. {_ONE_SELECT}")
+        return job
 
-    def _of_query(self, query: str, view: Any = None) -> list[_Stream]:
+    def _of_query(self, query: str, location: str | None, view: Any = None) -> list[_Stream]:
         project, dataset = self.client.project, self.settings.source.temp_dataset
         fix = f"Fix the {'view' if view else 'query'}{', or temp_dataset' if dataset else ''}."
         with (
             bigquery_errors_explained(self.settings.place, fix, is_query=not view),
+            self._cap_explained(),
             contextlib.ExitStack() as cleanup,
         ):
             if dataset:
                 table = self._stored(query, dataset if "." in dataset else f"{project}.{dataset}")
-            elif self._serves_own_results():
+            elif self._serves_own_results(location):
                 table = self._run(query)
             else:  # an emulator, whose sessions hold their own copy of the rows
                 dataset = f"{project}.{_new_name()}"
@@ -187,11 +197,30 @@ class _Opener:
                 table = self._stored(query, dataset)
             return self._of_table(table, is_ordered(query), view)
 
-    def _serves_own_results(self) -> bool:
-        """A free query tells. It also shows a lack of rights before a costly one has run."""
+    @contextlib.contextmanager
+    def _cap_explained(self) -> Iterator[None]:
+        from google.api_core.exceptions import GoogleAPICallError
+
+        try:
+            yield
+        except GoogleAPICallError as error:
+            cap = self.settings.source.max_bytes_billed
+            if not cap or "bytesBilledLimitExceeded" not in reasons_of(error):
+                raise
+            raise DataError(
+                f"{self.settings.place}: the query would bill more than {cap:,} bytes, so it was "
+                f"not run. BigQuery says: {cause_of(error)}. Query fewer columns or partitions, or "
+                "raise source.max_bytes_billed (for init, with --source max_bytes_billed=N)."
+            ) from None
+
+    def _serves_own_results(self, location: str | None) -> bool:
+        """A free query tells. It also shows a lack of rights before a costly one has run.
+
+        With no table to go by, it would run in the US, which a project's policy may forbid.
+        """
         from google.api_core.exceptions import NotFound
 
-        table = self._run("SELECT 1 AS one")
+        table = self._run("SELECT 1 AS one", location)
         try:
             self._of_table(table)
         except NotFound:
@@ -203,13 +232,22 @@ class _Opener:
         end = (datetime.now(UTC) + _LIFETIME).isoformat(" ", "seconds")
         name = f"{dataset}.{_new_name()}"
         options = f"OPTIONS (expiration_timestamp = TIMESTAMP '{end}')"
-        self.client.query(f"CREATE TABLE {_identifier(name)} {options} AS\n{query}").result()
+        functions, last = _split_off_functions(query)
+        self._finished(f"{functions}CREATE TABLE {_identifier(name)} {options} AS\n{last}")
         return self.client.get_table(name)
 
-    def _run(self, query: str) -> Any:
-        job = self.client.query(query)
+    def _run(self, query: str, location: str | None = None) -> Any:
+        return self.client.get_table(self._finished(query, location).destination)
+
+    def _finished(self, query: str, location: str | None = None) -> Any:
+        """BigQuery refuses a job above the cap before it starts, and bills nothing for it."""
+        from google.cloud.bigquery import QueryJobConfig
+
+        cap = self.settings.source.max_bytes_billed
+        config = QueryJobConfig(maximum_bytes_billed=cap) if cap else None
+        job = self.client.query(query, config, location=location)
         job.result(max_results=0)
-        return self.client.get_table(job.destination)
+        return job
 
     def _of_table(self, table: Any, is_ordered: bool = False, view: Any = None) -> list[_Stream]:
         """`view` is what the table holds some columns of."""
@@ -249,9 +287,22 @@ def _identifier(name: str) -> str:
     return "`" + re.sub(r"[`\\]", r"\\\g<0>", name) + "`"
 
 
+def _without_text(query: str) -> str:
+    """With a space for each character of its strings, quoted names and comments."""
+    return _TEXT.sub(lambda text: " " * len(text[0]), query)
+
+
+def _split_off_functions(query: str) -> tuple[str, str]:
+    """The CREATE TEMP FUNCTION statements that it starts with, and the rest."""
+    bare, start = _without_text(query), 0
+    while _FUNCTION.match(bare, start) and (end := bare.find(";", start) + 1):
+        start = end
+    return query[:start], query[start:]
+
+
 def is_ordered(query: str) -> bool:
     """Whether it has an ORDER BY of its own, beside those of its windows and subqueries."""
-    *before, last = re.split(r"(?i)\bORDER\s+BY\b", _TEXT.sub(" ", query))
+    *before, last = re.split(r"(?i)\bORDER\s+BY\b", _without_text(query))
     return bool(before) and last.count(")") <= last.count("(")
 
 

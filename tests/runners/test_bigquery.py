@@ -75,6 +75,15 @@ def everything(client):
     return {*names, *(str(table.reference) for n in names for table in client.list_tables(n))}
 
 
+def located(answer, location, is_dry_run):
+    """The emulator has no locations. BigQuery gives a table's, and a dry run that of its data."""
+    if is_dry_run:
+        answer["jobReference"]["location"] = location
+    elif "tableReference" in answer:
+        answer["location"] = location
+    return json.dumps(answer).encode()
+
+
 class Front(BaseHTTPRequestHandler):
     """Stands before the emulator. Like BigQuery, it keeps a SELECT's rows in a hidden table."""
 
@@ -85,18 +94,23 @@ class Front(BaseHTTPRequestHandler):
         query = "" if job.get("dryRun") else job.get("query", {}).get("query", "")
         if query:
             server.queries.append(query)
+            server.jobs.append(request)
+        limit = int(job.get("query", {}).get("maximumBytesBilled", server.scanned))
+        is_too_dear = query and not query.startswith("SELECT 1 ") and limit < server.scanned
         if query.startswith("SELECT"):
             table = f"shop.hidden.anon_{os.urandom(8).hex()}"
             job["query"]["query"] = f"CREATE TABLE `{table}` AS {query}"
         server.requests.append((self.command, self.path.partition("?")[0]))
-        if server.refusal and server.refuses(query):
-            status, reason = server.refusal
+        if is_too_dear or (server.refusal and server.refuses(query)):
+            status, reason = (500, "bytesBilledLimitExceeded") if is_too_dear else server.refusal
             cause = {"reason": reason, "message": "Refused here"}
             answer = json.dumps({"error": {"message": "Refused here", "errors": [cause]}}).encode()
         else:
             url = server.behind + self.path
             response = requests.request(self.command, url, json=request or None)
             status, answer = response.status_code, response.content
+            if server.location and response.ok:
+                answer = located(response.json(), server.location, job.get("dryRun"))
         self.send_response(status)
         self.end_headers()
         self.wfile.write(answer)
@@ -113,6 +127,7 @@ def front(client, monkeypatch):
     with serving(Front) as server:
         server.behind, server.queries, server.requests = os.environ[API], [], []
         server.refusal, server.refuses = None, lambda query: True
+        server.jobs, server.scanned, server.location = [], 0, None
         monkeypatch.setenv(API, server.url)
         yield server
 
@@ -413,7 +428,7 @@ def test_a_result_in_temp_dataset_is_made_with_its_end(client, front):
     assert timedelta(hours=6) < datetime.fromisoformat(end) - datetime.now(UTC) < timedelta(1)
 
 
-@pytest.mark.parametrize("before", ["", "SELECT ';' AS id; "])
+@pytest.mark.parametrize("before", ["", "SELECT ';' AS id; ", "CREATE TEMP FUNCTION f() AS (1); "])
 def test_a_statement_that_writes_is_not_run(before):
     with pytest.raises(skewless.JobError, match="Give one SELECT statement"):
         read({"id": "int"}, query=before + "DELETE FROM shop.data.trips WHERE TRUE")
@@ -504,3 +519,62 @@ def test_init_writes_a_job_for_a_table(tmp_path):
         "optional float",
         "optional string",
     )
+
+
+@pytest.fixture(scope="module")
+def view(client):
+    client.query("CREATE VIEW shop.data.dear AS SELECT id, fare FROM shop.data.trips").result()
+    client.create_dataset("scratch", exists_ok=True)
+    return "shop.data.dear"
+
+
+QUERY = "SELECT id, fare FROM shop.data.trips"
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        ["bq://shop.data.dear"],
+        ["bq://", "--source", f"query={QUERY}"],
+        ["bq://shop.data.dear", "--source", "temp_dataset=shop.scratch"],
+    ],
+)
+def test_init_bills_no_more_than_its_cap_unless_told_to(view, front, tmp_path, capsys, data):
+    init = ["init", *data, "-o", str(job := tmp_path / "job.yaml")]
+    front.scanned = 10 * 2**30 + 1
+    assert main(init) and not job.exists()
+    assert re.search(r"10,737,418,240 bytes.*source\.max_bytes_billed", capsys.readouterr().err)
+    assert not main([*init, "--source", f"max_bytes_billed={front.scanned}"])
+    job.unlink()
+    front.scanned -= 1
+    assert not main(init)
+    assert "max_bytes_billed" not in job.read_text()
+
+
+def test_a_run_has_only_the_cap_that_its_job_sets(view, front):
+    front.scanned = 2**50
+    assert len(read({"id": "int"}, table=view).columns["id"]) == 600
+    with pytest.raises(skewless.DataError, match=r"1,000 bytes.*max_bytes_billed"):
+        read({"id": "int"}, table=view, max_bytes_billed=1000)
+
+
+def test_the_free_query_runs_where_the_data_is(view, front):
+    front.location = "EU"
+    for source in ({"table": view}, {"query": QUERY}):
+        found({"id": "int"}, **source)
+    assert front.queries[::2] == ["SELECT 1 AS one"] * 2
+    assert [job["jobReference"].get("location") for job in front.jobs[::2]] == ["EU", "EU"]
+
+
+def test_temporary_functions_come_before_the_table_in_temp_dataset(view, front):
+    function = "CREATE TEMP FUNCTION twice(n INT64) AS (n * 2 + LENGTH(';') - 1); -- a;b\n"
+    query = function + "SELECT twice(4) AS n;"
+    assert read({"n": "int"}, query=query, temp_dataset="shop.scratch").columns == {"n": [8]}
+    assert front.queries[0].startswith(function.partition(" --")[0])
+
+
+def test_a_plan_that_ends_early_copies_no_more_of_its_stream(tmp_path):
+    (file,), settings = found({"n": "int"}, table="shop.data.many")
+    planner = Planner(settings, 100_000, LocalPath(str(tmp_path / "copy")))
+    next(formats()["bigquery"].plan(file, planner))
+    assert len(list(tmp_path.glob("*/*"))) == 1
