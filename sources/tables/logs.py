@@ -6,6 +6,7 @@ import json
 import os
 import re
 from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
@@ -21,6 +22,7 @@ from ..base import SourceFile, damaged, extension_of
 from ..columnar.parquet import Parquet
 from ..columnar.typed_columns import columns_in, named_cells, no_rows
 from .partitions import is_partition
+from .spark_types import copy_with_stored_types
 
 DELTA_LOG = "_delta_log"
 _KNOWN_FEATURES = {
@@ -88,9 +90,17 @@ def _read_log(root: Location) -> tuple[list[dict[str, Any]], tuple[str, ...]]:
 
     with Scratch() as scratch:
         # From a local copy, so that only our own client and credentials reach a store.
-        os.symlink((root / DELTA_LOG).on_disk(scratch), os.path.join(scratch, DELTA_LOG))
+        log = (root / DELTA_LOG).on_disk(scratch)
+        os.symlink(log, link := os.path.join(scratch, DELTA_LOG))
         try:
-            table = deltalake.DeltaTable(scratch)
+            try:
+                table = deltalake.DeltaTable(scratch)
+            except deltalake.exceptions.DeltaError as error:
+                if "'udt'" not in str(error):
+                    raise
+                os.remove(link)
+                copy_with_stored_types(Path(log), Path(link))
+                table = deltalake.DeltaTable(scratch)
             actions = pa.table(table.get_add_actions())
             schema = pa.schema(table.schema().to_arrow())
         except Exception as error:  # its Rust side raises plain Exceptions too
