@@ -1,5 +1,7 @@
 """From the paths in a job to the files to read, and their formats."""
 
+import contextlib
+import functools
 import glob
 import os
 import re
@@ -8,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..schemas.errors import DataError, JobError, counted, quoted
+from ..schemas.errors import DataError, JobError
 from ..schemas.job import ReadSettings
 from ..schemas.settings import TRAIN, Splits
 from ..storage.disk import LocalPath, Scratch
@@ -17,20 +19,20 @@ from ..storage.location import Location
 from .base import Format, Planner, SourceFile, extension_of
 from .bigquery.reader import URL_START, BigQuery
 from .class_folders import split_folders
+from .common.archives import PackedFiles, is_archive
 from .common.compression import Contents
 from .common.lines import TextFile
 from .delimited.dialect import is_regular
 from .delimited.reader import Delimited
 from .names import folded
+from .other_files import SearchedFolder, is_hidden, is_note, may_be_data
 from .registry import formats
 from .tables.logs import Delta, by_their_logs
-from .tables.partitions import Partition, is_partition, partition_of
+from .tables.partitions import Partition, partition_of
 from .text import Text
 
 _SNIFFED_BYTES = 1 << 18
 _NUMBER = re.compile(r"[a-f]*\d[\da-f]*")
-_Searched = tuple[Location, str, list[str]]
-"""A folder, its format, and all its files."""
 
 
 @dataclass
@@ -57,7 +59,7 @@ def find_files(
         takes_table = source.format and formats()[source.format].takes_table
         keys = "source.table or source.query" if takes_table else "source.path"
         raise JobError(f"{settings.place}: the job names no data. Add {keys}.")
-    found, searched = SourceFiles(), list[_Searched]()
+    found, searched = SourceFiles(), list[SearchedFolder]()
     for split, paths in by_split.items():
         files = [f for path in paths for f in _files_at(path, settings, output, searched)]
         if split or splits.divides_rows:
@@ -68,12 +70,7 @@ def find_files(
             own_split = None if splits.divides_rows else split or file.split or TRAIN
             found.files.append(replace(file, split=own_split))
     read = {(f.location / member).path for f in found.files for member in f.members or [""]}
-    for folder, kind, names in searched:
-        if skipped := [name for name in names if (folder / name).path not in read]:
-            found.warnings.append(
-                f"{folder}: skipped {counted(len(skipped), 'file')} not named as {kind}, such "
-                f"as {quoted(skipped[0])}. To read one, name it in source.path or splits.files."
-            )
+    found.warnings = [warning for folder in searched for warning in folder.check_skipped(read)]
     return found
 
 
@@ -90,7 +87,7 @@ def source_of(data: Sequence[str]) -> dict[str, Any]:
 
 
 def _files_at(
-    path: str, settings: ReadSettings, output: Location | None, searched: list[_Searched]
+    path: str, settings: ReadSettings, output: Location | None, searched: list[SearchedFolder]
 ) -> list[SourceFile]:
     location = locate(settings.resolve(path))
     if (size := location.size()) is not None:
@@ -106,26 +103,47 @@ def _files_at(
     of_tables, names = by_their_logs(folder, sizes, is_glob)
     if settings.source.format == Delta.name and not of_tables:
         raise DataError(f"{location}: there is no Delta table's log here. Check the path.")
-    sizes = {name: sizes[name] for name in names if not any(map(_is_hidden, name.split("/")))}
-    if of_tables and not sizes:
+    sizes = {name: sizes[name] for name in names if not is_hidden(name)}
+    data = {name: size for name, size in sizes.items() if not is_note(name)}
+    if of_tables and not data:
         return of_tables
-    kind = _usual_format(folder, sizes, settings)
+    kind = _usual_format(folder, data := data or sizes, settings)
+    packed = PackedFiles(folder, data, functools.partial(may_be_data, kind))
+    copies = set() if kind.has_side_files else packed.copies()
+    data = {name: size for name, size in data.items() if name not in copies}
     if is_glob and not kind.is_dataset:
-        selected = _each_by_its_format(folder, sizes, settings)
+        selected = _each_by_its_format(folder, data, settings)
     else:
-        chosen = kind.select(folder, sizes, settings) if sizes else []
-        selected = [replace(file, format=kind.name) for file in chosen]
+        selected = _of_folder(kind, folder, data, settings) if data else []
     if not selected:
         what = "nothing matches" if is_glob else "no such file, and no folder with data in it"
         start = "" if settings.folder == os.getcwd() else "; it is relative to the job file"
         raise DataError(f"{location}: {what}. Check the path{start}.")
     if not kind.has_side_files:
-        searched.append((folder, kind.name, list(sizes)))
+        example = next((file for file in selected if file.size), selected[0])
+        searched.append(SearchedFolder(folder, sizes, copies, example, settings))
     return of_tables + selected
 
 
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or (name.startswith("_") and not is_partition(name))
+def _of_folder(
+    kind: Format, folder: Location, sizes: dict[str, int], settings: ReadSettings
+) -> list[SourceFile]:
+    """Those that the format picks, and the archives that hold one more such file."""
+    files = kind.select(folder, sizes, settings)
+    chosen = {file.location.path for file in files}
+    for name in () if kind.is_dataset else filter(is_archive, sizes):
+        if (file := kind.one_file(folder / name, sizes[name])).location.path not in chosen:
+            files += [file] * _holds_one_file_of(kind, file)
+    if len(files) > len(chosen) and not kind.is_dataset:
+        files.sort(key=lambda file: file.location.path)
+    return [replace(file, format=kind.name) for file in files]
+
+
+def _holds_one_file_of(kind: Format, archive: SourceFile) -> bool:
+    """A tar archive shows that it has a second file only when it is read, and is refused then."""
+    with contextlib.suppress(DataError), Contents(archive, None) as contents:
+        return extension_of(contents.name) in kind.extensions
+    return False
 
 
 def _with_partitions(file: SourceFile) -> list[SourceFile]:

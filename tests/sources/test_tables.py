@@ -196,6 +196,40 @@ def test_a_delta_table_that_we_cant_honour(delta, monkeypatch):
         Read(delta, {"x": "int"})
 
 
+@pytest.mark.parametrize("schema_in", ["first commit", "checkpoint", "later commit"])
+def test_a_delta_table_with_a_vector_of_sparks(tmp_path, schema_in):
+    """Spark's log gives the column a type of its own, and its files hold a plain struct."""
+    vector = {"size": 2, "values": [0.5, 1.5]}
+    deltalake.write_deltalake(tmp_path, pa.table({"x": [1], "v": [vector], "vs": [[vector]]}))
+    log = tmp_path / "_delta_log"
+    first = log / f"{0:020}.json"
+
+    def as_spark(action):
+        if about := action.get("metaData"):
+            schema = json.loads(about["schemaString"])
+            _, one, many = schema["fields"]
+            own = {"type": "udt", "class": "org.apache.spark.ml.linalg.VectorUDT"}
+            one["type"] = many["type"]["elementType"] = own | {"sqlType": one["type"]}
+            about["schemaString"] = json.dumps(schema)
+        return action
+
+    actions = [as_spark(json.loads(line)) for line in first.read_text().splitlines()]
+    if schema_in == "checkpoint":
+        deltalake.DeltaTable(tmp_path).create_checkpoint()
+        table = pq.read_table(saved := next(log.glob("*.parquet")))
+        rows = list(map(as_spark, table.to_pylist()))
+        pq.write_table(pa.Table.from_pylist(rows, table.schema), saved)
+        first.unlink()
+    else:
+        first.write_text("\n".join(map(json.dumps, actions)))
+    if schema_in == "later commit":
+        commit(tmp_path, *(action for action in actions if "metaData" in action))
+    before = {file: file.read_bytes() for file in log.iterdir()}
+    assert Read(tmp_path, {"x": "int"}).columns == {"x": [1]}
+    assert Read(tmp_path, {"v.values": "list of float"}).columns == {"v.values": [[0.5, 1.5]]}
+    assert {file: file.read_bytes() for file in log.iterdir()} == before
+
+
 def test_a_delta_table_with_renamed_columns_is_refused(tmp_path):
     mapped = {"delta.columnMapping.mode": "name"}
     deltalake.DeltaTable.create(tmp_path, pa.schema({"x": pa.int64()}), configuration=mapped)
@@ -236,10 +270,8 @@ def test_a_stream_of_sparks_has_only_the_files_that_it_committed(tmp_path):
 def test_a_file_that_another_path_names_is_not_passed_over(tmp_path):
     pd.DataFrame({"x": [1, 2]}).to_parquet(tmp_path / "a.parquet")
     (tmp_path / "b.csv").write_text("x\n3\n")
-    assert (
-        'skipped 1 file not named as parquet, such as "b.csv"'
-        in (Read(tmp_path, {"x": "int"}).warnings[0])
-    )
+    with pytest.raises(DataError, match=r"b\.csv: .*source\.path"):
+        Read(tmp_path, {"x": "int"})
     both = Read([tmp_path, tmp_path / "b.csv"], {"x": "int"})
     assert (both.columns["x"], both.warnings) == ([1, 2, 3], [])
 
