@@ -23,6 +23,8 @@ _DICTIONARY_BYTES = 1 << 16
 """Past this, a column's values hardly repeat, and the rest of them are written plain."""
 _BUFFER_BYTES = 1 << 20
 _TEXT_BYTES = 16
+_MOST_IDS_AS_DELTAS = 1 << 26
+"""fastparquet silently misreads deltas of more than 28 bits."""
 
 
 class ParquetSink(Sink):
@@ -41,7 +43,8 @@ class ParquetSink(Sink):
         """As deltas, ids take the same room as with a dictionary, and half the time."""
         ids, others = [], []
         for name, spec in self.features.items():
-            if spec.cardinality is not None and spec.dtype == "int64" and not spec.shape:
+            is_narrow = spec.cardinality is not None and spec.cardinality <= _MOST_IDS_AS_DELTAS
+            if is_narrow and spec.dtype == "int64" and not spec.shape:
                 ids.append(name)
             elif spec.layout != "image":
                 others.append(self.schema.field(name))

@@ -65,10 +65,18 @@ def test_every_reader_takes_each_codec_and_the_widest_ids(tmp_path, compression,
     piece = piece_of(sink_of(ids(2**31), compression=compression), values, tmp_path)
     column, path = groups_of(piece)[0].column(0), piece.data.path
     assert (column.compression, column.physical_type) == (codec, "INT32")
-    assert "DELTA_BINARY_PACKED" in column.encodings
     assert np.array_equal(pq.read_table(path)["x"], values)
     assert np.array_equal(pl.read_parquet(path)["x"], values)
     assert np.array_equal(duckdb.read_parquet(path).fetchnumpy()["x"], values)
+
+
+@pytest.mark.parametrize("bits", [7, 26, 27, 31, 40])
+def test_only_ids_whose_deltas_fastparquet_reads_are_stored_as_deltas(tmp_path, bits):
+    """It gives wrong values, with no error, where a delta takes more than 28 bits."""
+    values = np.tile([2**bits - 1, -1], 100)
+    piece = piece_of(sink_of(ids(2**bits)), values, tmp_path)
+    is_narrow = int(np.ptp(np.diff(values))).bit_length() <= 28
+    assert ("DELTA_BINARY_PACKED" in groups_of(piece)[0].column(0).encodings) == is_narrow
 
 
 def test_a_reader_can_tell_a_damaged_page(tmp_path):
