@@ -4,7 +4,8 @@
 # BASE needs Python 3.11 with venv, and setpriv. Dataflow and Flink's worker pool start workers
 # through Beam's boot program, which the default base has in /opt/apache/beam.
 ARG BASE=docker.io/apache/beam_python3.11_sdk:2.76.0
-FROM ${BASE}
+# tfx-bsl has wheels only for Linux on x86-64 and for macOS on ARM.
+FROM --platform=linux/amd64 ${BASE}
 
 ARG PIP_ARGS=""
 RUN useradd --create-home --uid 1000 skewless \
