@@ -15,7 +15,7 @@ from ..schemas.errors import OutputError, first_line_of
 from ..schemas.manifest import FeatureSpec, Shard
 from ..storage.disk import LocalPath
 from ..storage.outputs import OutputFiles
-from ..transforms.tables import table_schema
+from ..transforms.tables import parquet_names, table_schema
 
 _PARSED_BYTES = 4 << 20
 # With a damaged footer, a column may be absent or have another type.
@@ -89,6 +89,7 @@ def _check_size(files: OutputFiles, shard: Shard) -> None:
 class ShardReader:
     def __init__(self, files: OutputFiles, features: Mapping[str, FeatureSpec]) -> None:
         self.files, self.features, self.schema = files, features, table_schema(features)
+        self._stored = parquet_names(files.manifest.features)
 
     def table(self, split: str) -> pa.Table:
         shards = self.files.manifest.split(split).shards
@@ -126,12 +127,15 @@ class ShardReader:
             yield batch
 
     def _group(self, block: Block) -> Iterator[pa.RecordBatch]:
-        names = self.schema.names
         with self._parquet(block.stretch.shard, block.footer) as file:
+            present = set(file.schema_arrow.names)  # format 2 changed no name
+            names = [name if name in present else self._stored[name] for name in self.features]
             table = file.read_row_group(block.group, names)
             _check_rows(len(table), file.metadata.row_group(block.group).num_rows)
         table = table[block.stretch.between(block.start, block.start + len(table))]
-        yield from table.select(names).cast(self.schema).to_batches()
+        yield from (
+            table.select(names).rename_columns(self.schema.names).cast(self.schema).to_batches()
+        )
 
     @contextlib.contextmanager
     def _parquet(self, shard: Shard, footer: Any = None) -> Iterator[pq.ParquetFile]:

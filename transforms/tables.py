@@ -1,7 +1,8 @@
-"""How features lie in an Arrow table, and so in Parquet: a column each, under its own name."""
+"""How features lie in an Arrow table, and so in Parquet: a column each."""
 
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,23 @@ _WITHOUT_PARQUET = "or use output.format: tfrecord"
 def table_schema(features: Mapping[str, FeatureSpec]) -> pa.Schema:
     """Only an optional key has nulls."""
     return pa.schema(pa.field(n, _column_type(s), s.optional) for n, s in features.items())
+
+
+def parquet_names(features: Collection[str]) -> dict[str, str]:
+    """Each feature's column in a shard. BigQuery loads no file with a `$` or a `.` in one."""
+    names, taken = {}, {name.lower() for name in features}
+    for name in features:
+        stored = re.sub(r"[$.]", "_", name)
+        while stored != name and stored.lower() in taken:
+            stored += "_"
+        names[name] = stored
+        taken.add(stored.lower())
+    return names
+
+
+def parquet_schema(features: Mapping[str, FeatureSpec]) -> pa.Schema:
+    names = parquet_names(features)
+    return pa.schema(field.with_name(names[field.name]) for field in table_schema(features))
 
 
 def item_type(spec: FeatureSpec) -> pa.DataType:

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from ...columns.arrays import offsets_of
 from ...schemas.manifest import FeatureSpec
 from ...storage.location import Location
-from ...transforms.tables import item_type, table_schema, to_batch
+from ...transforms.tables import item_type, parquet_schema, to_batch
 from .base import Fields, Sink, Slice, Writer
 
 GROUP_ROWS, GROUP_BYTES = 1 << 16, 16 << 20
@@ -36,18 +36,18 @@ class ParquetSink(Sink):
 
     @functools.cached_property
     def schema(self) -> pa.Schema:
-        return table_schema(self.features)
+        return parquet_schema(self.features)
 
     @functools.cached_property
     def options(self) -> dict[str, Any]:
         """As deltas, ids take the same room as with a dictionary, and half the time."""
         ids, others = [], []
-        for name, spec in self.features.items():
+        for column, spec in zip(self.schema, self.features.values(), strict=True):
             is_narrow = spec.cardinality is not None and spec.cardinality <= _MOST_IDS_AS_DELTAS
             if is_narrow and spec.dtype == "int64" and not spec.shape:
-                ids.append(name)
+                ids.append(column.name)
             elif spec.layout != "image":
-                others.append(self.schema.field(name))
+                others.append(column)
         paths, codec = _leaf_paths(pa.schema(others)), self.settings.codec
         return {
             "column_encoding": dict.fromkeys(ids, "DELTA_BINARY_PACKED"),

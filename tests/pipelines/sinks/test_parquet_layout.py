@@ -222,3 +222,14 @@ def test_text_in_a_manifest_of_format_1_is_told_by_its_column(kind, wanted):
 
 def test_verify_replays_every_layout(twins):
     assert f"{len(TYPES)} features match the records" in twins[0].verify()[-1]
+
+
+def test_no_column_has_a_mark_that_bigquery_refuses(run):
+    data = {"id": [7, 8], "a.b": [1, 2], "A_b": [3, 4]}
+    features = {"id": ["vocabulary"], "a.b": [], "A_b": []}
+    output = run(data, dict.fromkeys(data, "int"), features, {"format": "parquet"}, keys="id")
+    shard = pq.read_table(f"{output.path}/train").drop_columns("id")
+    assert shard.to_pydict() == {"a_b_": [1, 2], "A_b": [3, 4], "id_key": [7, 8]}
+    ours = output.to_arrow().drop_columns("id")
+    assert ours.to_pydict() == {"a.b": [1, 2], "A_b": [3, 4], "id$key": [7, 8]}
+    assert next(iter(output.batches(features=["a.b"], shuffle=False)))["a.b"].tolist() == [1, 2]
