@@ -71,8 +71,8 @@ docs: $(READY) linked
 bench: $(READY)
 	$(BIN)/python benchmarks/run.py $(CASES)
 
-bench-store: runner-tools
-	$(OFFLINE) $(BIN)/python benchmarks/store_requests.py
+bench-store: $(READY)
+	$(OFFLINE) $(BIN)/python benchmarks/store/count_requests.py
 
 # Beam asks for another google-apitools from Python 3.13 on.
 constraints: $(READY)

@@ -23,7 +23,7 @@ from .tables.partitions import is_partition, partition_of
 from .text import Text
 
 _NOTE = re.compile(
-    r"(?i)(^|/)((readme|licen[sc]e|notice|copying|changelog|citation)(\.(txt|md|rst))?"
+    r"(?i)(^|/)((readme|licen[sc]e|copying)(\.(txt|md|rst))?"
     r"|(md5|sha\d*|check)sums?(\.txt)?|thumbs\.db)$|\.(md5|sha\d*|crc)$"
 )
 _NO_TABLE = re.compile(

@@ -1,36 +1,29 @@
 """Counts the requests and bytes of a shuffled job on S3, and prints the rows of docs/runners.md.
 
-Usage: make bench-store. That runs it in a network namespace with no route out, beside SeaweedFS.
+Usage: make bench-store. That runs it in a network namespace with no route out.
+
+The store is in this process's memory. The job makes about 80,000 requests, one after another, and
+a real server behind a counting proxy takes longer over each than the client does.
 
 Tasks run one at a time, so each request belongs to the task that is running. The others are the
 launcher's. Listings count in the totals only.
 """
 
-import contextlib
-import http.client
 import os
-import subprocess
 import sys
-import tempfile
 import threading
-import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from typing import Any
 
-import boto3
 import numpy as np
-from botocore.exceptions import BotoCoreError, ClientError
+from memory_store import MemoryStore
 
 import skewless
 from skewless.pipelines.runners.chain import Worker
 from skewless.storage.locate import locate
 
-WEED = Path(__file__).parent.parent / ".tools/conda/bin/weed"
-STORE = "127.0.0.1:8333"
 SIZES = (200, 2000)
 ROWS_PER_RANGE, RANGES_PER_SHARD = 100, 8
 """As for ranges of 16 MB whose records are as large, and shards of 128 MB."""
@@ -58,68 +51,22 @@ class Counts:
 counts = Counts()
 
 
-class CountingProxy(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def setup(self) -> None:
-        super().setup()
-        self._store = http.client.HTTPConnection(STORE)
-
-    def relay(self) -> None:
-        sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        del self.headers["Expect"]
-        self._store.request(self.command, self.path, sent, dict(self.headers))
-        answer = self._store.getresponse()
-        received = answer.read()
-        counts.requests[counts.running[0]] += 1
-        counts.bytes += len(sent) + len(received)
-        counts.by_task[counts.running] += "list-type=" not in self.path
-        self.send_response_only(answer.status)
-        if self.command != "HEAD":
-            del answer.headers["Transfer-Encoding"], answer.headers["Content-Length"]
-            answer.headers["Content-Length"] = str(len(received))
-        for header in answer.headers.items():
-            self.send_header(*header)
-        self.end_headers()
-        self.wfile.write(received)
-
-    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
+def count_request(is_listing: bool, size: int) -> None:
+    counts.requests[counts.running[0]] += 1
+    counts.bytes += size
+    counts.by_task[counts.running] += not is_listing
 
 
-@contextlib.contextmanager
-def counting_store() -> Iterator[None]:
-    with tempfile.TemporaryDirectory() as folder:
-        flags = ["-ip=127.0.0.1", f"-dir={folder}", "-s3", "-volume.max=200"]
-        flags.append("-master.volumeSizeLimitMB=64")
-        proxy = ThreadingHTTPServer(("127.0.0.1", 0), CountingProxy)
-        threading.Thread(target=proxy.serve_forever, daemon=True).start()
-        os.environ.update(
-            AWS_ENDPOINT_URL=f"http://127.0.0.1:{proxy.server_port}",
-            AWS_ACCESS_KEY_ID="dummy",
-            AWS_SECRET_ACCESS_KEY="dummy",
-            AWS_DEFAULT_REGION="us-east-1",
-            AWS_EC2_METADATA_DISABLED="true",
-        )
-        store = subprocess.Popen([WEED, "server", *flags], cwd=folder, stderr=subprocess.DEVNULL)
-        try:
-            wait_for_bucket()
-            yield
-        finally:
-            store.kill()
-            store.wait()
-
-
-def wait_for_bucket() -> None:
-    client = boto3.client("s3", endpoint_url=f"http://{STORE}")
-    for _ in range(100):
-        with contextlib.suppress(BotoCoreError, ClientError):
-            if not client.list_buckets()["Buckets"]:
-                client.create_bucket(Bucket="bench")
-            client.put_object(Bucket="bench", Key="ready", Body=b"ready")
-            return
-        time.sleep(1)
-    raise SystemExit("SeaweedFS did not start.")
+def start_store() -> None:
+    store = MemoryStore(count_request)
+    threading.Thread(target=store.serve_forever, daemon=True).start()
+    os.environ.update(
+        AWS_ENDPOINT_URL=f"http://127.0.0.1:{store.server_port}",
+        AWS_ACCESS_KEY_ID="dummy",
+        AWS_SECRET_ACCESS_KEY="dummy",
+        AWS_DEFAULT_REGION="us-east-1",
+        AWS_EC2_METADATA_DISABLED="true",
+    )
 
 
 def as_a_task(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -183,8 +130,8 @@ def print_rows(few: Counts, many: Counts) -> None:
 def main() -> None:
     for name in ("list_tasks", "run_task", "finish"):
         setattr(Worker, name, as_a_task(getattr(Worker, name)))
-    with counting_store():
-        print_rows(*map(measured, SIZES))
+    start_store()
+    print_rows(*map(measured, SIZES))
 
 
 if __name__ == "__main__":
