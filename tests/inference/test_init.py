@@ -116,12 +116,12 @@ def test_init_recognises_an_image_folder(tmp_path):
 
 def test_init_says_what_it_left_undone(tmp_path, capsys):
     (tmp_path / "data").mkdir()
-    for name in ("a.csv", "a.test"):
-        (tmp_path / "data" / name).write_text("x,y\n1,n/a\n-1,b\n3,c\n")
+    (tmp_path / "data/a.csv").write_text("x,y\n1,n/a\n-1,b\n3,c\n")
+    (tmp_path / "data/a.names").write_text("x is a count, and y a letter\n")
     schema, _, _ = initialized(tmp_path, tmp_path / "data", "--source", "missing_values=[-1, n/a]")
     assert schema == {"x": "optional int", "y": "optional string"}
     printed = capsys.readouterr().out
-    assert all(text in printed for text in ("pass --label", "under 100 rows", '"a.test". To read'))
+    assert all(text in printed for text in ("pass --label", "under 100 rows", '"a.names". To read'))
 
 
 def test_any_name_survives_the_yaml():
