@@ -72,7 +72,7 @@ def preview_job(given: Path | Mapping[str, Any], data: Any, rows: int | None) ->
         chain.work.open()
         job, function = checked.traced(warn)
         job, known = with_known_values(job, None, chain)
-        job = _for_first_rows(job, rows)
+        job = _for_first_rows(job, rows).with_capped_bills()
         first = read_first_rows(job, data, chain.work.root)
         job = replace(job, rows=first.ranges.settled.applied_to(job.rows))
 

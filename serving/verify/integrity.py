@@ -13,7 +13,7 @@ from ...schemas.errors import first_line_of, quoted
 from ...schemas.manifest import ASSETS, Manifest, Shard
 from ...storage.location import Location
 from ...transforms.ops.registry import last_making
-from ...transforms.tables import table_schema
+from ...transforms.tables import parquet_schema, table_schema
 
 Problems = dict[str, str]
 """A message for each file or split that is wrong, by its path."""
@@ -99,12 +99,13 @@ def _read_parquet(stream: BinaryIO, manifest: Manifest, wanted: set[int]) -> _Re
     rows, kept = 0, {}
     try:
         file = pq.ParquetFile(stream, pre_buffer=False)
-        if not file.schema_arrow.equals(table_schema(manifest.features)):
+        own = table_schema(manifest.features)  # format 2 changed no name
+        if file.schema_arrow not in (parquet_schema(manifest.features), own):
             raise DamagedRecord("its columns are not those of the manifest's features")
         for number in range(file.num_row_groups):
             for batch in file.read_row_group(number).to_batches():
                 for n in (n for n in wanted if rows <= n < rows + len(batch)):
-                    kept[n] = batch.take([n - rows])
+                    kept[n] = batch.take([n - rows]).rename_columns(own.names)
                 rows += len(batch)
     except (pa.ArrowException, OSError) as error:
         raise DamagedRecord(first_line_of(error)) from None

@@ -551,6 +551,24 @@ def test_init_bills_no_more_than_its_cap_unless_told_to(view, front, tmp_path, c
     assert "max_bytes_billed" not in job.read_text()
 
 
+@pytest.mark.parametrize("dear", ["source", "lookup"])
+def test_preview_has_the_same_cap_for_a_source_and_a_lookup(view, front, dear):
+    tables = dict.fromkeys(["source", "lookup"], "shop.data.trips") | {dear: view}
+    source = {"table": tables["source"]}
+    lookup = {"table": tables["lookup"], "key": "id", "schema": {"fare": "optional float"}}
+    job = {
+        "source": source,
+        "schema": {"id": "int"},
+        "lookups": {"side": lookup},
+        "features": {"fare": {"from": "side.fare", "ops": [{"fill_missing": 0}]}},
+    }
+    front.scanned = 10 * 2**30 + 1
+    with pytest.raises(skewless.DataError, match=r"10,737,418,240 bytes.*max_bytes_billed"):
+        skewless.preview(job)
+    (source if dear == "source" else lookup)["max_bytes_billed"] = front.scanned
+    assert len(skewless.preview(job, rows=5)) == 5
+
+
 def test_a_run_has_only_the_cap_that_its_job_sets(view, front):
     front.scanned = 2**50
     assert len(read({"id": "int"}, table=view).columns["id"]) == 600

@@ -233,3 +233,4 @@ def test_no_column_has_a_mark_that_bigquery_refuses(run):
     ours = output.to_arrow().drop_columns("id")
     assert ours.to_pydict() == {"a.b": [1, 2], "A_b": [3, 4], "id$key": [7, 8]}
     assert next(iter(output.batches(features=["a.b"], shuffle=False)))["a.b"].tolist() == [1, 2]
+    assert "4 features match the records" in output.verify()[-1]
