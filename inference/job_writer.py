@@ -1,6 +1,5 @@
 """For `init`: a short, commented job file that runs as it is."""
 
-import contextlib
 import os
 import re
 from typing import Any
@@ -60,7 +59,7 @@ def draft_job(
     if "image" in kind.columns:
         _draft_images(draft, source, files, label, own_splits)
     else:
-        _draft_table(draft, settings, _sample(draft, files, settings), label)
+        _draft_table(draft, settings, sample_files(files, settings), label)
     if own_splits:
         del draft.source.values["path"]
         start = str(file.location)
@@ -82,18 +81,6 @@ def draft_job(
         stem = (source.table or "query").rpartition(".")[2]
     stem = re.sub(r"[^\w-]+", "_", stem).strip("_")
     return draft.text(f"out/{stem or 'data'}"), draft.guesses + found.warnings
-
-
-def _sample(draft: Draft, files: list[SourceFile], settings: ReadSettings) -> Sample:
-    """With backslashes as escapes, if more rows can be read that way."""
-    sample = sample_files(files, settings)
-    if sample.unreadable and settings.source.escape is None and "delimiter" in sample.detected:
-        with contextlib.suppress(DataError):
-            escaped = sample_files(files, settings.with_source(escape="\\"))
-            if escaped.rows > sample.rows:
-                draft.check("escape", "\\", "some rows can't be read without it")
-                return escaped
-    return sample
 
 
 def _note_rejects(draft: Draft, source: Source, bad: int, rows: int, example: str) -> None:
@@ -154,6 +141,8 @@ def _add_image(draft: Draft, found: str, height: int, width: int) -> None:
 def _draft_table(draft: Draft, settings: ReadSettings, sample: Sample, label: str | None) -> None:
     file, detected = sample.file, sample.detected
     label = _label_column(label, sample.columns | sample.partitions, file)
+    if "escape" in detected:  # another file may not show it in its first rows
+        draft.check("escape", detected["escape"], "its rows split better with it")
     if "column_names" in detected:
         draft.source.set("header", False)
         draft.source.set("column_names", detected["column_names"])

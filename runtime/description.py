@@ -22,7 +22,16 @@ TYPED, TEXT, EXAMPLES = "serving_default", "serve_text", "serve_examples"
 """The signatures."""
 PARTS = {TYPED: "from_columns", TEXT: "from_text", EXAMPLES: "from_examples"}
 """The half of each that makes the features. `verify` calls it, to name a feature that differs."""
-_OF_THE_DATA = ("path", "name", "table", "query", "billing_project", "temp_dataset", "where")
+_OF_THE_DATA = (
+    "path",
+    "name",
+    "table",
+    "query",
+    "where",
+    "billing_project",
+    "temp_dataset",
+    "max_bytes_billed",
+)
 """The settings of `source` that say which rows were read, and not how they are written."""
 
 

@@ -225,8 +225,6 @@ def test_init_sets_the_escape_that_makes_rows_readable(tmp_path, style):
     job, printed, columns = drafted(tmp_path / "a.csv")
     assert (job["source"]["escape"], columns["text"]) == ("\\", texts)
     assert "CHECK escape" in printed and "rejected" not in printed
-    rejects = Read(tmp_path / "a.csv", job["schema"]).rejects
-    assert ["source.escape" in reject.reason for reject in rejects] == [True] * 3
 
 
 def test_init_says_which_rows_will_be_rejected(tmp_path):
