@@ -1,5 +1,6 @@
 """Ops, fitted values and what was detected, in a few words: for the commands and the report."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -57,7 +58,7 @@ def op_text(op: FittedOp) -> str:
 def fitted_text(op: FittedOp, shows_text: bool = True) -> str:
     """The report shows no text that an op has fitted, as it may be rare, or a key."""
     if op.plugin:
-        has_text = any(text in op.plugin.description for text in _texts_in(op.fitted))
+        has_text = any(re.search(text, op.plugin.description) for text in _texts_in(op.fitted))
         return op.plugin.description if shows_text or not has_text else ""
     fitted = op.fitted
     keys = fitted.get("keys", len(fitted.get("per", ())))  # format 1 has no count of them
@@ -79,9 +80,9 @@ def fitted_text(op: FittedOp, shows_text: bool = True) -> str:
 
 
 def _texts_in(value: Any) -> Iterator[str]:
-    """The start of each, as a description may cut it short."""
-    if isinstance(value, str):
-        yield value[:8]
+    """A pattern for each, which also finds a long one that is cut short."""
+    if isinstance(value, str) and value:
+        yield rf"(?<!\w){re.escape(value[:20])}" + r"(?!\w)" * (len(value) <= 20)
     elif isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _texts_in(item)

@@ -14,7 +14,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ...schemas.errors import DataError, JobError
+from ...schemas.errors import DataError, JobError, argument
 from ...schemas.job import ReadSettings
 from ...schemas.names import table_parts
 from ...storage.disk import LocalPath
@@ -210,7 +210,7 @@ class _Opener:
             raise DataError(
                 f"{self.settings.place}: the query would bill more than {cap:,} bytes, so it was "
                 f"not run. BigQuery says: {cause_of(error)}. Query fewer columns or partitions, or "
-                "raise source.max_bytes_billed (for init, with --source max_bytes_billed=N)."
+                f"raise source.max_bytes_billed{argument(' (for init, with --source)', '')}."
             ) from None
 
     def _serves_own_results(self, location: str | None) -> bool:

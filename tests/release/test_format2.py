@@ -181,7 +181,8 @@ def test_json_numbers_keep_their_ids_in_a_string_column(alone, tmp_path):
 def test_it_is_applied(alone, tmp_path):
     applied = alone["trips"].apply(TRIPS, tmp_path / "out")
     table = pq.read_table(Path(applied.path, "train")).to_pydict()
-    assert_holds(table, SERVED["trips"] | KEYS["trips"])
+    expected = SERVED["trips"] | KEYS["trips"]
+    assert_holds(table, {name.replace("$", "_"): rows for name, rows in expected.items()})
     assert applied.fit_id == alone["trips"].fit_id
 
 

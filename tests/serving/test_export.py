@@ -108,7 +108,7 @@ def test_an_export_refuses_what_could_not_serve_or_would_lose_files(trips_output
         trips_output.export(keras.Model({"tipped": tipped}, tipped * 2), tmp_path / "export")
     assert list(tmp_path.iterdir()) == []
     (tmp_path / "notes.txt").write_text("mine")
-    with pytest.raises(skewless.OutputError, match="not a SavedModel"):
+    with pytest.raises(skewless.OutputError, match="not a skewless export"):
         trips_output.export(small_model(trips_output), tmp_path, overwrite=True)
 
 
