@@ -21,6 +21,7 @@ _SHOWN = {
 }
 """The fitted values to show, for the built-in ops that have more than a reader needs."""
 _SHOWN_CHARACTERS = 200
+_ASSET = re.compile(r"[0-9a-f]{8}_[0-9a-f]{12}\b")
 
 
 def format_text(manifest: Manifest) -> str:
@@ -81,7 +82,7 @@ def fitted_text(op: FittedOp, shows_text: bool = True) -> str:
 
 def _texts_in(value: Any) -> Iterator[str]:
     """A pattern for each, which also finds a long one that is cut short."""
-    if isinstance(value, str) and value:
+    if isinstance(value, str) and value and not _ASSET.match(value):
         yield rf"(?<!\w){re.escape(value[:20])}" + r"(?!\w)" * (len(value) <= 20)
     elif isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:

@@ -44,15 +44,16 @@ def ids(output):
     )
 
 
-def test_no_output_goes_into_another_or_is_deleted_with_it(s3, home, trips_output):
+def test_no_output_goes_into_another_and_an_overwrite_keeps_other_files(s3, home, trips_output):
     for folder in ("out", "out/earlier"):
         locate(trips_output.path).copy_tree_to(locate(f"{home}/{folder}"))
     before, job = keys(s3, home), trips_job(f"{home}/in/*.csv", f"{home}/out")
     with pytest.raises(skewless.OutputError, match=f"inside the skewless output {home}/out\\."):
         skewless.run(job, output=f"{home}/out/a/b")
-    with pytest.raises(skewless.OutputError, match=f"delete the skewless output {home}/out/earl"):
-        skewless.run(job, overwrite=True)
     assert keys(s3, home) == before
+    manifest = skewless.run(job, overwrite=True).manifest
+    kept = {f"earlier/{name}" for name in ("manifest.json", *trips_output.manifest.paths)}
+    assert keys(s3, f"{home}/out") == {"manifest.json", *manifest.paths, *kept}
 
 
 @pytest.mark.parametrize("source", ["in/*.csv", "all.parquet"])
@@ -67,8 +68,11 @@ def test_from_s3_to_s3_and_on_to_serving(s3, home, tmp_path, source):
     assert len(output.verify(f"{home}/serving/1")) == 6
     with pytest.raises(skewless.OutputError, match="not a skewless output"):
         skewless.run(job, output=f"{home}/serving", overwrite=True)
-    with pytest.raises(skewless.JobError, match="would replace the data"):
-        skewless.run(job, output=home, overwrite=True)
+    with pytest.raises(skewless.JobError, match="which it is made from"):
+        skewless.run(job | {"source": {"path": f"{home}/out/sample.parquet"}}, overwrite=True)
+    locate(f"{home}/serving/1/notes.txt").write(b"mine")
+    output.export(None, f"{home}/serving/1", overwrite=True)
+    assert locate(f"{home}/serving/1/notes.txt").read() == b"mine"
 
 
 def test_predictions_from_s3_to_s3(s3, home, tmp_path):
