@@ -120,7 +120,9 @@ class Room:
                 finally:
                     self._release(visit)
         except TimeoutError:
-            text = f"The upload stalled for {patience} s. Send it again, or raise --client-timeout."
+            text = (
+                f"The upload stalled or crawled for {patience} s. Retry, or raise --client-timeout."
+            )
             raise visit.refusal or Refusal(408, text) from None
 
     def hold(self, visit: Visit, count: int) -> None:

@@ -114,8 +114,8 @@ class RestApi:
         if values > (most := self.limits.max_values // _JSON_VALUE):
             raise Refusal(
                 413,
-                f"The body has about {values:,} values, and the limit is {most:,}. "
-                f"Send less, or raise --max-values to {_JSON_VALUE} times as many.",
+                f"The body has about {values:,} values, by its commas and brackets, and the limit "
+                f"is {most:,}. Send less, or raise --max-values to {_JSON_VALUE * values:,}.",
             )
 
     def _check_rows(self, data: Any, is_by_row: bool) -> None:

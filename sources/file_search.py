@@ -19,7 +19,7 @@ from ..storage.location import Location
 from .base import Format, Planner, SourceFile, extension_of
 from .bigquery.reader import URL_START, BigQuery
 from .class_folders import split_folders
-from .common.archives import PackedFiles, is_archive
+from .common.archives import PackedFiles, base_name, is_archive, stem_of
 from .common.compression import Contents
 from .common.lines import TextFile
 from .delimited.dialect import is_regular
@@ -133,16 +133,21 @@ def _of_folder(
     chosen = {file.location.path for file in files}
     for name in () if kind.is_dataset else filter(is_archive, sizes):
         if (file := kind.one_file(folder / name, sizes[name])).location.path not in chosen:
-            files += [file] * _holds_one_file_of(kind, file)
+            files += [file] * _is_one_more_file(kind, file, chosen)
     if len(files) > len(chosen) and not kind.is_dataset:
         files.sort(key=lambda file: file.location.path)
     return [replace(file, format=kind.name) for file in files]
 
 
-def _holds_one_file_of(kind: Format, archive: SourceFile) -> bool:
-    """A tar archive shows that it has a second file only when it is read, and is refused then."""
+def _is_one_more_file(kind: Format, archive: SourceFile, others: set[str]) -> bool:
+    """Not if its file has another name, or lies beside it, as that may be a copy that was edited.
+
+    A tar archive shows that it has a second file only when it is read, and is refused then.
+    """
     with contextlib.suppress(DataError), Contents(archive, None) as contents:
-        return extension_of(contents.name) in kind.extensions
+        name, place = base_name(contents.name), archive.location
+        is_new = stem_of(name) == stem_of(place.name) and (place.parent / name).path not in others
+        return is_new and extension_of(name) in kind.extensions
     return False
 
 

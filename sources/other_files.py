@@ -24,6 +24,7 @@ from .text import Text
 
 _NOTE = re.compile(
     r"(?i)(^|/)((readme|licen[sc]e|copying)(\.(txt|md|rst))?"
+    r"|(dataset-metadata|datapackage)\.json"
     r"|(md5|sha\d*|check)sums?(\.txt)?|thumbs\.db)$|\.(md5|sha\d*|crc)$"
 )
 _NO_TABLE = re.compile(
@@ -86,9 +87,9 @@ class SearchedFolder:
         if not skipped:
             return []
         return [
-            f"{self.folder}: skipped {counted(len(skipped), 'file')} with no {self.example.format} "
-            f"rows of the source, or only a copy of some, such as {quoted(skipped[0])}. To read "
-            "one, name it in source.path or splits.files."
+            f"{self.folder}: skipped {counted(len(skipped), 'file')} with no sign of further "
+            f"rows of the source, such as {quoted(skipped[0])}. To read one, name it in "
+            "source.path or splits.files."
         ]
 
     def _fix(self, name: str) -> str:
@@ -113,7 +114,7 @@ class SearchedFolder:
     def _why_it_may_hold_rows(self, name: str) -> str | None:
         kind, extension = formats()[self.example.format], extension_of(name)
         if is_archive(name):
-            return f"this archive may hold rows of the source, and can't be read as {kind.name}"
+            return "this archive may hold more rows of the source, or a copy of some"
         if isinstance(kind, ImageFolder):
             is_image = _IMAGE.match((self.folder / name).read(0, HEAD_BYTES))
             if is_image and not _NO_TABLE.search(name):
@@ -153,13 +154,21 @@ class SearchedFolder:
             return f"it may hold rows of the source, but can't be read ({cause})"
         # One object with the columns as its keys more likely describes them.
         if rows > (extension == "json") and 2 * len(columns & self._columns) > len(self._columns):
-            return f"it has the source's columns, but the folder is read as {self.example.format}"
+            return f"it has the source's columns, but isn't named as a {self.example.format} file"
+        if rows > 1 and own.name == self.example.format and len(columns) == self._width > 2:
+            return "it has as many columns as the source, and may be a part with no header"
         return None
 
     @functools.cached_property
     def _stems_of_data(self) -> set[str]:
         extensions = formats()[self.example.format].extensions
         return {stem_of(name) for name in self.sizes if extension_of(name) in extensions}
+
+    @functools.cached_property
+    def _width(self) -> int:
+        with contextlib.suppress(DataError):
+            return len(self._peek(self.example)[0])
+        return 0
 
     @functools.cached_property
     def _columns(self) -> set[str]:

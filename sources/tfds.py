@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 from collections.abc import Iterable
 
 from ..schemas.errors import DataError, JobError, quoted
@@ -13,6 +14,7 @@ from .base import SourceFile
 from .tfrecord import TFRecords
 
 INFO_FILE = "dataset_info.json"
+_SHARD = re.compile(r"\.(tfrecord|array_record|riegeli)")
 
 
 class Tfds(TFRecords):
@@ -21,10 +23,10 @@ class Tfds(TFRecords):
     takes_name = is_dataset = has_side_files = True
 
     def owns(self, names: Iterable[str]) -> bool:
-        """Hugging Face's datasets have a file of the same name, but beside Arrow files."""
+        """Hugging Face's datasets have a file of the same name, beside files of other formats."""
         paths = [name.rpartition("/") for name in names]
         with_info = {folder for folder, _, file in paths if file == INFO_FILE}
-        return bool(with_info - {folder for folder, _, file in paths if file.endswith(".arrow")})
+        return any(folder in with_info and _SHARD.search(file) for folder, _, file in paths)
 
     def default_path(self) -> str:
         return os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")

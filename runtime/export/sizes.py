@@ -1,5 +1,6 @@
 """How much a graph makes of a row, told before it runs. The unit is a value of a tensor."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -41,9 +42,10 @@ class Widths:
     def of(cls, model_call: Any, graph_def: Any, keeps_pixels: bool) -> "Widths":
         """From the shapes of the features, of the model's widest tensors and of its outputs."""
         (features,), _ = model_call.structured_input_signature
-        outputs = _widths(model_call.structured_outputs.values())
-        inner = (_widths([x]) for op in model_call.graph.get_operations() for x in op.outputs)
-        per_row, per_step, per_pair = np.max([_widths(features), outputs, *inner], 0).tolist()
+        outputs = _widths(x.shape for x in model_call.structured_outputs.values())
+        inputs = _widths(spec.shape for spec in features)
+        inner = (_widths([shape]) for shape in _shapes_in(model_call.graph))
+        per_row, per_step, per_pair = np.max([inputs, outputs, *inner], 0).tolist()
         has_steps = not all(isinstance(spec, tf.TensorSpec) for spec in features)
         nodes = (node for function in graph_def.library.function for node in function.node_def)
         of_ops = (node.attr["ngram_widths"].list.i for node in nodes if node.op == "StringNGrams")
@@ -74,10 +76,17 @@ class Widths:
         return self.of_model(self.steps_per_length * lengths[:, None])
 
 
-def _widths(tensors: Iterable[Any]) -> np.ndarray:
-    """Their values in a row, summed by how many of their sizes vary: none, one or more."""
+def _shapes_in(graph: Any) -> Iterator[tf.TensorShape]:
+    """Of its tensors, and of those in the functions that it calls."""
+    whole = graph.as_graph_def(add_shapes=True)
+    for node in itertools.chain(whole.node, *(each.node_def for each in whole.library.function)):
+        yield from map(tf.TensorShape, node.attr["_output_shapes"].list.shape)
+
+
+def _widths(shapes: Iterable[tf.TensorShape]) -> np.ndarray:
+    """The tensors' values in a row, summed by how many of their sizes vary: none, one or more."""
     widths = np.zeros(3, np.int64)
-    for shape in (x.shape.as_list() for x in tensors if x.shape.rank and x.shape[0] is None):
+    for shape in (shape.as_list() for shape in shapes if shape.rank and shape[0] is None):
         widths[min(shape[1:].count(None), 2)] += math.prod(size or 1 for size in shape)
     return widths
 

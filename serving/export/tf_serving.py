@@ -4,6 +4,8 @@ That server has XLA turned off. It links TensorFlow's own ops, those of tensorfl
 of decision forests.
 """
 
+import hashlib
+import itertools
 import sys
 from collections.abc import Mapping
 from types import ModuleType
@@ -60,10 +62,21 @@ def adapt_to_tf_serving(folder: LocalPath, requests: Mapping[str, Request]) -> N
         )
     is_rewritten = rewrite_for_cpu(graph.library)
     _refuse_lacking_ops(graph)
-    if is_rewritten:
+    if _rename_tables(graph) or is_rewritten:
         (folder / SAVED_MODEL).write(saved.SerializeToString(deterministic=True))
         (folder / "fingerprint.pb").remove()  # optional, and no longer true
+    if is_rewritten:
         _refuse_if_unanswered(folder, requests)
+
+
+def _rename_tables(graph: Any) -> bool:
+    """TensorFlow names a table after its file, which would give the run's folder away."""
+    nodes = itertools.chain(graph.node, *(each.node_def for each in graph.library.function))
+    names = [node.attr["shared_name"] for node in nodes if node.op == "HashTableV2"]
+    with_paths = [name for name in names if b"/" in name.s]
+    for name in with_paths:
+        name.s = hashlib.sha256(name.s).hexdigest().encode()
+    return bool(with_paths)
 
 
 def _refuse_lacking_ops(graph: Any) -> None:

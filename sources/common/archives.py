@@ -112,7 +112,7 @@ class PackedFiles:
         like = [
             name
             for name in self._loose_by_size.get(member.size, ())
-            if base_name(name) == base_name(member.name) or stem_of(name) == stem_of(archive)
+            if compares_bytes or base_name(name) == base_name(member.name)
             if partition_of(name) in (partition_of(archive), partition_of(member.name) or None)
         ]
         if like and compares_bytes and (stream := member.open()):

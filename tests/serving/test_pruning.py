@@ -129,7 +129,7 @@ OF_NO_FEATURE = [
 
 def features_in(export):
     """Those of which it holds a value. It holds none that only training needs, nor the job's."""
-    of_the_job = ["AGREED", "SOURCE.csv", "SIDE.csv", "31/01/2019"]
+    of_the_job = ["AGREED", "SOURCE.csv", "SIDE.csv", "31/01/2019", ".out.skewless-"]
     assert [value for value in OF_NO_FEATURE + of_the_job if holds(export, value)] == []
     return {name for name, values in OF_FEATURES.items() if any(holds(export, x) for x in values)}
 

@@ -172,6 +172,18 @@ def as_features(row):
     }
 
 
+@pytest.mark.parametrize("pad", [{"pad": 512}, "pad"])
+def test_a_call_is_bounded_by_the_widest_tensor_inside_the_model(run, tmp_path, monkeypatch, pad):
+    output = run({"x": [[1.0]]}, {"x": "list of float"}, {"x": [pad]})
+    inputs = output.keras_inputs()
+    pairs = keras.ops.einsum("bi,bj->bij", inputs["x"], inputs["x"])
+    with pytest.warns(skewless.SkewlessWarning, match="list"):
+        output.export(keras.Model(inputs, keras.ops.sum(pairs, [1, 2])), tmp_path / "export")
+    calls = skewless.load_export(tmp_path / "export")._loaded.predict({"x": [[1.0] * 512] * 100})
+    assert 8 < max(len(rows) for rows, _ in calls) <= sizes.CALL_VALUES // 512**2
+    assert {value for _, own in calls for value in own["predictions"]} == {512**2}
+
+
 FORMS = pytest.mark.parametrize("form", ["instances", "inputs", "serve_examples"])
 
 

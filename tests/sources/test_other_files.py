@@ -73,6 +73,7 @@ def test_a_packed_part_among_plain_ones_is_read(tmp_path, files):
 @cases(
     {"jan.zip": zipped({"jan.csv": JAN})},
     {"jan.zip": zipped({"export.csv": JAN})},
+    {"archive.zip": zipped({"export.csv": JAN})},
     {"jan.csv.gz": gzip.compress(JAN)},
     {"raw/jan.csv.gz": gzip.compress(JAN)},
     {"raw/all.zip": zipped({"d/jan.csv": JAN, "d/feb.csv": FEB, "README.md": b"Hello"})},
@@ -121,6 +122,8 @@ def test_a_note_does_not_stand_in_for_zipped_data(tmp_path):
     {"all.zip": zipped({"jan.csv": JAN, "feb.csv": FEB})},
     {"feb.zip": zipped({"feb.csv": FEB})[:-30]},
     {"jan.csv.zip": zipped({"jan.csv": FEB})},
+    {"jan.zip": zipped({"jan.csv": FEB})},
+    {"archive.zip": zipped({"export.csv": JAN.replace(b"\n", b"\r\n")})},
     {"jan.csv.gz": gzip.compress(JAN + b"3,0\n")},
 )
 def test_a_file_that_may_hold_more_rows_stops_the_run(tmp_path, files):
@@ -133,8 +136,8 @@ def test_a_file_that_may_hold_more_rows_stops_the_run(tmp_path, files):
 
 
 def test_a_tar_archive_of_several_new_files_stops_the_run(tmp_path):
-    filled(tmp_path, {"jan.csv": JAN, "more.tgz": tarred({"feb.csv": FEB, "mar.csv": FEB})})
-    with pytest.raises(DataError, match=r"more\.tgz: this is a tar archive of .*Unpack it"):
+    filled(tmp_path, {"jan.csv": JAN, "feb.tgz": tarred({"feb.csv": FEB, "mar.csv": FEB})})
+    with pytest.raises(DataError, match=r"feb\.tgz: this is a tar archive of .*Unpack it"):
         Read(tmp_path, SCHEMA)
 
 
@@ -158,6 +161,19 @@ def test_files_that_hold_no_rows_of_the_source_pass(tmp_path):
     }
     result = Read(filled(tmp_path, {"jan.csv": JAN + b"\n" * 9000} | others), SCHEMA)
     assert (result.columns["x"], len(result.warnings)) == ([1, 2], 1)
+
+
+def test_a_part_with_no_header_stops_the_run(tmp_path):
+    filled(tmp_path, {"a.csv": b"x,y,z\n1,0,a\n", "b.txt": b"2,0,b\n3,0,c\n4,0,d\n"})
+    with pytest.raises(DataError, match=r"b\.txt: .* a part with no header"):
+        Read(tmp_path, SCHEMA)
+
+
+def test_a_datasets_description_is_no_data(tmp_path):
+    about = b'{"x": 7, "y": 7}'
+    filled(tmp_path / "a", {"a.jsonl": b'{"x": 1, "y": 0}', "dataset-metadata.json": about})
+    filled(tmp_path / "b", {"a.csv": JAN, "dataset_info.json": b'{"a": 1}'})
+    assert [Read(tmp_path / name, SCHEMA).columns["x"] for name in "ab"] == [[1], [1, 2]]
 
 
 def test_source_format_chooses_between_two_formats(tmp_path):
