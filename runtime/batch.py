@@ -13,7 +13,7 @@ from ..columns.coerce import Cells
 from ..schemas.errors import DataError, JobError
 from ..schemas.job import RowSettings
 from ..schemas.lazy import tf
-from ..sources.common.objects import as_json, cell_getter
+from ..sources.common.objects import as_json, as_python
 from ..sources.names import BadKey
 from ..transforms.saved import cause_of
 from .checks.losses import SPLIT
@@ -84,16 +84,16 @@ class Batch:
         """They hold no value of a column that is only hashed."""
         hashed = self.settings.hashed if self.settings else frozenset()
         for some in np.split(indexes, range(SHOWN_REJECTS, len(indexes), _REJECTS_AT_ONCE)):
-            cells = {name: cell_getter(own) for name, own in self.cells(self.rows[some]).items()}
-            for n, index in enumerate(some.tolist()):
-                row, why = self.rows.item(index), reason(index)
-                raw = {name: _as_shown(cell(n)) for name, cell in cells.items()}
-                for name in hashed & raw.keys():
-                    cell = raw.pop(name)
-                    why = (
-                        _without_value(why, cell, name == column) if column in (name, None) else why
-                    )
-                yield Reject(*self.origin(row), column, why, as_json(raw), row)
+            rows = self.rows[some]
+            cells = {name: _as_shown(own) for name, own in self.cells(rows).items()}
+            hidden = {name: cells.pop(name) for name in hashed & cells.keys()}
+            for n, (index, row) in enumerate(zip(some.tolist(), rows.tolist(), strict=True)):
+                why = reason(index)
+                for name in hidden:
+                    if column in (name, None):
+                        why = _without_value(why, hidden[name][n], name == column)
+                raw = as_json({name: own[n] for name, own in cells.items()})
+                yield Reject(*self.origin(row), column, why, raw, row)
 
     def without(
         self,
@@ -115,8 +115,10 @@ class Batch:
         return self[~bad]
 
 
-def _as_shown(cell: Any) -> Any:
-    return None if isinstance(cell, BadKey) or cell is NotImplemented else cell
+def _as_shown(cells: Cells) -> list[Any]:
+    if isinstance(cells, pa.Array | pa.ChunkedArray):
+        return as_python(cells)
+    return [None if isinstance(cell, BadKey) or cell is NotImplemented else cell for cell in cells]
 
 
 def _without_value(reason: str, cell: Any, is_its_subject: bool) -> str:

@@ -52,13 +52,16 @@ def cell_getter(cells: Cells) -> Callable[[int], Any]:
 
     @functools.lru_cache(1)
     def block(number: int) -> list[Any]:
-        values = cells[number * size : (number + 1) * size]
-        try:
-            return values.to_pylist()
-        except (ValueError, OverflowError):
-            return [_beyond_dates(value) for value in values]
+        return as_python(cells[number * size : (number + 1) * size])
 
     return lambda row: block(row // size)[row % size]
+
+
+def as_python(values: pa.Array) -> list[Any]:
+    try:
+        return values.to_pylist()
+    except (ValueError, OverflowError):
+        return [_beyond_dates(value) for value in values]
 
 
 def _beyond_dates(value: pa.Scalar) -> Any:
