@@ -8,16 +8,15 @@ from ..schemas.manifest import Manifest
 from ..schemas.settings import TRAIN, DriftThresholds
 from ..transforms.ops.registry import is_made_by_ops, restore
 from .drift import describe, measure_drift
-from .sharing import shareable
 from .statistics import CATEGORY, NUMBER, Profile, Statistics
 
 _HIGH_OOV = 0.2
 
 
 def find_warnings(
-    manifest: Manifest, statistics: Statistics, thresholds: DriftThresholds
+    manifest: Manifest, statistics: Statistics, shared: Statistics, thresholds: DriftThresholds
 ) -> list[str]:
-    ignoring_keys = thresholds.ignoring(manifest.key_columns)
+    """Splits are compared by the `shared` statistics, as an earlier fit has only those."""
     return [
         *(
             f"Split {quoted(name)} has no rows."
@@ -27,7 +26,7 @@ def find_warnings(
         *_columns(manifest, statistics),
         *_unique_keys(manifest),
         *_unknown_keys(manifest, statistics),
-        *_splits(manifest, shareable(statistics, manifest), ignoring_keys),
+        *_splits(manifest, shared, thresholds.ignoring(manifest.key_columns)),
     ]
 
 

@@ -16,7 +16,6 @@ from ..schemas.manifest.migrations import migrated_columns
 from ..storage.location import Location
 from ..storage.nesting import EXPORT
 
-SAVED_MODEL = "saved_model.pb"
 DESCRIPTION = EXPORT.marker
 TYPED, TEXT, EXAMPLES = "serving_default", "serve_text", "serve_examples"
 """The signatures."""

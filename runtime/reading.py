@@ -151,13 +151,14 @@ def _splits_of_lost(
     """A row that has no split counts for that of the good row before it, as in a table by time."""
     lost, good = np.flatnonzero(wanted & left_out), np.flatnonzero(~left_out)
     splits = _split_names(batch[lost], settings)
-    unsplit = [row for row, split in zip(lost.tolist(), splits, strict=True) if split is None]
-    unsplit += [] if settings.where else bundle.unreadable_places()
+    unreadable = 0 if settings.where else len(bundle.rows.unreadable)
     if batch.split:
-        splits += [batch.split] * len(unsplit)
-    elif unsplit and len(good) and not settings.splits.fractions:
-        before = good[np.maximum(np.searchsorted(good, unsplit) - 1, 0)]
-        splits += _split_names(batch[before], settings)
+        splits += [batch.split] * unreadable
+    elif len(good) and not settings.splits.fractions:
+        unsplit = [row for row, split in zip(lost.tolist(), splits, strict=True) if split is None]
+        if unsplit := unsplit + (bundle.unreadable_places() if unreadable else []):
+            before = good[np.maximum(np.searchsorted(good, unsplit) - 1, 0)]
+            splits += _split_names(batch[before], settings)
     return filter(None, splits)
 
 

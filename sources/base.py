@@ -210,7 +210,7 @@ class Format:
         """Which of a folder's files to read."""
         own = [name for name in files if extension_of(name) in self.extensions] or list(files)
         # An archive beside plain files is mostly where they came from.
-        own = [name for name in own if not _ARCHIVE.search(name)] or own
+        own = [name for name in own if not is_archive(name)] or own
         return [self.one_file(folder / name, files[name]) for name in own]
 
     def plan(self, file: SourceFile, planner: Planner) -> Iterator[Part]:
@@ -240,6 +240,10 @@ class Format:
         """For `apply`: the settings that suit these files, and their columns if they tell them."""
         peeking = replace(planner, settings=planner.settings.with_schema({}))
         return planner.settings, self.peek(files[0], peeking)
+
+
+def is_archive(name: str) -> bool:
+    return bool(_ARCHIVE.search(name))
 
 
 def has_packed_suffix(name: str) -> bool:

@@ -16,10 +16,10 @@ from ..schemas.settings import TRAIN, Splits
 from ..storage.disk import LocalPath, Scratch
 from ..storage.locate import locate
 from ..storage.location import Location
-from .base import Format, Planner, SourceFile, extension_of
+from .base import Format, Planner, SourceFile, extension_of, is_archive
 from .bigquery.reader import URL_START, BigQuery
 from .class_folders import split_folders
-from .common.archives import PackedFiles, base_name, is_archive, stem_of
+from .common.archives import PackedFiles, base_name, stem_of
 from .common.compression import Contents
 from .common.lines import TextFile
 from .delimited.dialect import is_regular

@@ -9,10 +9,12 @@ from dataclasses import dataclass
 
 from ..schemas.errors import DataError, counted, quoted
 from ..schemas.job import ReadSettings
+from ..schemas.manifest import GRAPH
 from ..storage.disk import LocalPath, Scratch
 from ..storage.location import Location
-from .base import Format, Planner, SourceFile, extension_of
-from .common.archives import is_archive, stem_of
+from ..storage.nesting import SAVED_MODEL
+from .base import Format, Planner, SourceFile, extension_of, is_archive
+from .common.archives import stem_of
 from .common.compression import Contents
 from .common.signatures import HEAD_BYTES
 from .delimited.reader import Delimited
@@ -45,7 +47,7 @@ _OF_PYTHON = ("pkl", "pickle", "h5", "hdf5")
 _AMBIGUOUS = ("json", "txt", "text", "bin", "data")
 """Extensions of our formats that other files have too."""
 _IMAGE = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF....WEBP", re.DOTALL)
-_GRAPH = "transform_fn/saved_model.pb"
+_GRAPH = f"{GRAPH}/{SAVED_MODEL}"
 _PEEKED_FILES, _PEEKED_BYTES = 8, 1 << 16
 """Only the largest files of each extension are opened, as each image may have a file beside it."""
 

@@ -26,7 +26,8 @@ class FolderKind:
 OUTPUT = FolderKind(MANIFEST, "output")
 PREDICTIONS = FolderKind("_skewless.json", "folder of predictions")  # Parquet's readers skip _
 EXPORT = FolderKind("assets.extra/skewless.json", "export")
-_SAVED_MODEL_PARTS = {"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"}
+SAVED_MODEL = "saved_model.pb"
+_SAVED_MODEL_PARTS = {SAVED_MODEL, "fingerprint.pb", "variables", "assets", "assets.extra"}
 
 
 def read_marker(file: Location) -> dict[str, Any]:
@@ -71,7 +72,7 @@ def _folders_above(path: Location) -> Iterator[tuple[Location, str]]:
 def kind_of(folder: Location) -> FolderKind | None:
     with contextlib.suppress(OSError):  # a user may have no rights above the target
         # A copy of a manifest alone makes no output.
-        if read_marker(folder / MANIFEST) and (folder / GRAPH / "saved_model.pb").size():
+        if read_marker(folder / MANIFEST) and (folder / GRAPH / SAVED_MODEL).size():
             return OUTPUT
         if read_marker(folder / PREDICTIONS.marker):
             return PREDICTIONS

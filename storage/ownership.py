@@ -12,9 +12,8 @@ from typing import Self
 from ..schemas.errors import JobError, OutputError, quoted
 from .disk import LocalPath
 from .location import COPY_BYTES, Location
-from .nesting import EXPORT, NEW, OUTPUT, PREDICTIONS, WORK, listed_paths, read_marker
+from .nesting import EXPORT, NEW, OUTPUT, PREDICTIONS, SAVED_MODEL, WORK, listed_paths, read_marker
 
-SAVED_MODEL = "saved_model.pb"
 _FILENAME_TAG = 0x12
 """Of an AssetFileDef. Parsing the graph would take TensorFlow, and its import seconds."""
 _EXPORT_FILES = re.compile(

@@ -79,14 +79,14 @@ class Describe(Stage[Manifest]):
         fitted, reference = self.fitted.load() if self.fitted else (None, None)
         fit = self.fit.load()
         statistics = replace(pieces.usage, columns=fit.profiles, reference=reference)
+        shared = shareable(statistics, manifest)
         found = [
             *pieces.leakage.load().warnings(manifest),
-            *find_warnings(manifest, statistics, self.thresholds),
+            *find_warnings(manifest, statistics, shared, self.thresholds),
         ]
         manifest = replace(manifest, warnings=(*manifest.warnings, *fit.warnings, *found))
-        statistics = shareable(statistics, manifest)
-        (output / STATISTICS).write(json.dumps(statistics.to_json()).encode())
-        (output / REPORT).write(run_report(manifest, statistics).encode(errors="backslashreplace"))
+        (output / STATISTICS).write(json.dumps(shared.to_json()).encode())
+        (output / REPORT).write(run_report(manifest, shared).encode(errors="backslashreplace"))
         shards = set(manifest.shard_paths)
         others = [name for name in self.work.finished_files() if name not in shards]
         files = {name: pieces.rejects.get(name) or (output / name).checksum() for name in others}

@@ -224,11 +224,12 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
         self, batch: ParsedBatch, made_up: dict[str, bytes], ledger: Ledger
     ) -> dict[int, str]:
         """Its rows in the sample. It adds their records of made-up values, if they need any."""
-        if not self.rows.hashed:
-            return batch.sampled()
+        sampled = batch.sampled()
+        if not (sampled and self.rows.hashed):
+            return sampled
         made_up |= made_up_records(batch, self.rows.hashed, self._featurizer)
-        kept = {row: name for row, name in batch.sampled().items() if name in made_up}
-        if failed := sorted(batch.sampled().keys() - kept.keys()):
+        kept = {row: name for row, name in sampled.items() if name in made_up}
+        if failed := sorted(sampled.keys() - kept.keys()):
             about = "left out of the sample, as the graph fails on made-up values in hashed columns"
             fix = "For `verify` to check such rows, make the step before the hash take any text."
             ledger.warn([RowWarning(about, len(failed), batch.place(failed[0]), fix)])

@@ -19,9 +19,10 @@ from ...schemas.private_apis import ARCHIVE_ATTRIBUTE
 from ...schemas.value_type import ValueType
 from ...storage.disk import LocalPath, Scratch
 from ...storage.location import Location
+from ...storage.nesting import SAVED_MODEL
 from ...transforms.saved import cause_of, load_saved_model, readable_failures
 from ..batch import Batch, constant_reason, run_rejecting_failures
-from ..description import EXAMPLES, PARTS, SAVED_MODEL, TYPED, Description
+from ..description import EXAMPLES, PARTS, TYPED, Description
 from ..featurizer import joined
 from ..given_rows import RowReader
 from ..ledger import Ledger

@@ -14,13 +14,13 @@ import cloudpickle
 import keras
 import tensorflow as tf
 
-from ...runtime.description import DESCRIPTION, SAVED_MODEL, Description
+from ...runtime.description import DESCRIPTION, Description
 from ...schemas.errors import JobError, OutputError, SkewlessError, argument, quoted, warn
 from ...schemas.manifest import GRAPH, PIXELS_GRAPH, Manifest
 from ...schemas.private_apis import all_layers
 from ...storage.disk import LocalPath, Scratch
 from ...storage.location import NO_ROOM, Location
-from ...storage.nesting import check_outside
+from ...storage.nesting import SAVED_MODEL, check_outside
 from ...storage.outputs import OutputFiles
 from ...storage.ownership import Occupants
 from ...storage.publishing import swap_in

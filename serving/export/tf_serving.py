@@ -15,10 +15,10 @@ import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
-from ...runtime.description import SAVED_MODEL
 from ...runtime.requests import Request, as_tensors
 from ...schemas.errors import JobError, quoted
 from ...storage.disk import LocalPath
+from ...storage.nesting import SAVED_MODEL
 from ...transforms.saved import called_functions, calls_python, cause_of, load_saved_model
 from .plain_ops import rewrite_for_cpu
 

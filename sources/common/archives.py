@@ -4,7 +4,6 @@ import contextlib
 import functools
 import itertools
 import os
-import re
 import tarfile
 import zipfile
 import zlib
@@ -13,11 +12,10 @@ from typing import IO, NamedTuple
 
 from ...schemas.errors import DataError, quoted
 from ...storage.location import COPY_BYTES, Location
-from ..base import SourceFile, extension_of, has_packed_suffix
+from ..base import SourceFile, extension_of, has_packed_suffix, is_archive
 from ..tables.partitions import partition_of
 from .compression import Contents
 
-_ARCHIVE = re.compile(r"(?i)\.(zip|tgz|tar(\.\w+)?)$")
 _COMPARED_MEMBERS = 8
 """So many are compared by their first bytes too. For the rest, a name and a size will do."""
 _MOST_PASSED_MEMBERS = 1000
@@ -32,10 +30,6 @@ class Member(NamedTuple):
     name: str
     size: int
     open: Callable[[], IO[bytes] | None]
-
-
-def is_archive(name: str) -> bool:
-    return bool(_ARCHIVE.search(name))
 
 
 def base_name(name: str) -> str:
