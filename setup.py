@@ -47,6 +47,13 @@ setup(
     extras_require={
         "dask": ["dask>=2026.11", "distributed>=2026.11"],
         "delta": ["deltalake>=1.7"],
+        "onnx": [
+            "onnx>=1.24",
+            "onnxruntime>=1.31",
+            "onnxscript>=0.7",
+            "skl2onnx>=1.20",
+            "tf2onnx>=1.17",
+        ],
         "s3": ["s3fs>=2026.9"],
         "tfds": ["tensorflow-datasets>=4.9", "importlib_resources"],
         "dev": [
@@ -56,6 +63,7 @@ setup(
             "ipykernel",
             "jax",
             "jsonschema",
+            "lightgbm",
             "mkdocs<2",
             "mkdocs-material",
             "mkdocstrings[python]",
@@ -66,6 +74,8 @@ setup(
             "pytest-xdist",
             "ruff",
             "scikit-learn",
+            "xgboost-cpu; sys_platform != 'darwin'",
+            "xgboost; sys_platform == 'darwin'",
         ],
         "integration": ["boto3", "gcp-storage-emulator", "playwright"],
     },

@@ -1,16 +1,61 @@
-"""TensorFlow and tf.Transform, imported on first use, so that ops can check a job without them."""
+"""Libraries that are imported on first use, and what to install where one is missing.
 
+So ops can check a job without TensorFlow, and an ONNX export is served where there is none.
+"""
+
+import contextlib
 import importlib
+import inspect
 import os
 import sys
 import threading
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, TypeVar
 
+from .errors import JobError
+
+T = TypeVar("T")
+
+_OF_THE_ONNX_EXTRA = {"onnx", "onnxruntime", "onnxscript", "skl2onnx", "tf2onnx"}
+_NOT_IN_THE_SMALL_INSTALL = {
+    *("absl", "apache_beam", "fsspec", "gcsfs", "google", "jinja2", "keras", "pandas", "requests"),
+    *("tensorflow", "tensorflow_metadata", "tensorflow_serving", "tensorflow_transform", "tfx_bsl"),
+}
 _LEGACY_KERAS = "TF_USE_LEGACY_KERAS"
 _IMPORTING = threading.Lock()
 
 skipped_by_tensorflow: set[str] = set()
 """Modules that TensorFlow would import with itself, and does without. The command sets them."""
+
+
+@contextlib.contextmanager
+def missing_libraries_explained() -> Iterator[None]:
+    """Around each entrance, so that no import inside needs a check of its own."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        library = (error.name or "").partition(".")[0]
+        if library in ("lightgbm", "xgboost"):
+            raise JobError(
+                f"This model needs {library}, which is not installed. Run: pip install {library}"
+            ) from None
+        if library not in _OF_THE_ONNX_EXTRA | _NOT_IN_THE_SMALL_INSTALL:
+            raise
+        what = "its onnx extra" if library in _OF_THE_ONNX_EXTRA else "the full install"
+        raise JobError(
+            f"skewless needs {error.name} for this, which comes with {what}. "
+            'In skewless\'s folder, run: pip install -c constraints.txt ".[onnx]"'
+        ) from None
+
+
+def entrance(public: T) -> T:
+    """Has a public function, or each method of a public class, explain a missing library."""
+    if not inspect.isclass(public):
+        return missing_libraries_explained()(public)  # type: ignore[type-var]
+    for name, member in vars(public).items():
+        if inspect.isfunction(member):
+            setattr(public, name, entrance(member))
+    return public
 
 
 def import_tensorflow() -> None:

@@ -8,6 +8,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from .lazy import LazyModule
+
 ARCHIVE_ATTRIBUTE = "skewless"
 TENSORFLOWS_EXTRAS = ("keras.src.optimizers", "jax")
 """TensorFlow imports these, and with them Keras and SciPy, in a `try`. They take half its time."""
@@ -68,8 +70,28 @@ def all_layers(model: Any) -> list[Any]:
     return list(model._flatten_layers())
 
 
+def histogram_trees(model: Any) -> tuple[list[list[tuple[Any, Any]]], list[float], list[Any]]:
+    """Of scikit-learn's histogram boosting: its trees, its base scores, and its categories.
+
+    Each iteration has a tree for each target, as its nodes and their sets of categories.
+    """
+    trees = [[(t.nodes, t.raw_left_cat_bitsets) for t in each] for each in model._predictors]
+    encoder = model._preprocessor and model._preprocessor.named_transformers_["encoder"]
+    return (
+        trees,
+        model._baseline_prediction.ravel().tolist(),
+        encoder.categories_ if encoder else [],
+    )
+
+
 class ExactNames:
     """For an fsspec file system, whose `rm` would take `run[1]` as a glob and remove `run1`."""
 
     async def _expand_path(self, path: list[str], **_: Any) -> list[str]:
         return path
+
+
+def graph_of_function(definition: Any, shapes: list[Any]) -> Any:
+    """The ops of a FunctionDef that a graph calls, with the shapes that these arguments give."""
+    module = LazyModule("tensorflow.python.framework.function_def_to_graph")
+    return module.function_def_to_graph(definition, input_shapes=shapes)

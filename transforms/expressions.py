@@ -20,6 +20,8 @@ from ..schemas.lazy import Tensor, tf
 from .values import Values
 
 _EARTH_RADIUS_KM = 6371.0088
+_INEXACT, _LAST_BITS = ("**", "exp", "log", "sin", "cos"), 2e-15
+"""Those whose last bits depend on the kernel, which differs within a batch."""
 _COMPARISONS = {
     **{"==": "equal", "!=": "not_equal", "in": "equal"},
     **{"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"},
@@ -148,6 +150,8 @@ class TensorEvaluator(_Evaluator):
         if node.base != "float" and all(value.dtype == tf.int64 for value in values):
             return _ON_INTS[name](*values)
         result = _ON_FLOATS[name](*map(_floats, values))
+        if _is_inexact(node):
+            result = _without_noise(result)
         return (result, self._nowhere) if node.base == "float" else _to_int(result)
 
     def _compared(self, node: Node) -> Tensor:
@@ -236,6 +240,16 @@ def _rounded(x: Tensor, digits: Tensor | None = None) -> Tensor:
     scale = tf.math.rint(tf.pow(tf.constant(10, tf.float64), tf.abs(digits)))
     fractions = _divided(tf.math.rint(x * scale), scale)
     return tf.where(digits >= 0, fractions, tf.math.rint(_divided(x, scale)) * scale)
+
+
+def _is_inexact(node: Node) -> bool:
+    return node.operation in _INEXACT or any(map(_is_inexact, node.arguments))
+
+
+def _without_noise(x: Tensor) -> Tensor:
+    """So 27 ** (1 / 3) is 3 in every batch and runtime, as `floor` or `>=` would show."""
+    short = _floats(tf.cast(x, tf.float32))
+    return tf.where(tf.abs(x - short) <= tf.abs(x) * _LAST_BITS, short, x)
 
 
 def _to_int(whole: Tensor) -> _Result:

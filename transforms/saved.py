@@ -102,7 +102,10 @@ class TracedTransform:
         values = dict(zip(inputs, tf.nest.flatten(raw, expand_composites=True), strict=True))
         values |= self.captures()
         feeds = {op.name: tf.identity(value) for op, value in values.items() if op in ops}
-        copy, fetches = _part_of(graph.as_graph_def(), ops), self.output_tensors(names)
+        whole = graph.as_graph_def(add_shapes=True)
+        # TensorFlow refuses to save a function whose name it knows with other attributes.
+        whole.library.CopyFrom(graph.as_graph_def().library)
+        copy, fetches = _part_of(whole, ops), self.output_tensors(names)
         results = tf.graph_util.import_graph_def(copy, feeds, [tensor.name for tensor in fetches])
         for result, tensor in zip(results or [], fetches, strict=True):
             result.set_shape(tensor.shape)

@@ -109,3 +109,13 @@ def test_serving_gives_every_op_the_values_in_the_records(output, tmp_path):
     assert f"15 raw rows through the saved graph: {len(CASES)} features match" in checks
     assert "serving_default" in checks
     assert "serve_examples" in checks
+
+
+def test_lower_keeps_what_follows_a_nul(output):
+    assert output.transform({"s": ["A\0Ü"]}, features=["lower"])["lower"] == ["a\0ü".encode()]
+
+
+def test_an_onnx_export_refuses_an_image_by_name(output, tmp_path):
+    with pytest.raises(skewless.JobError, match='Feature "resize" needs an image, which ONNX'):
+        output.export(None, tmp_path / "export", format="onnx")
+    assert not (tmp_path / "export").exists()

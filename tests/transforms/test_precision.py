@@ -184,3 +184,34 @@ def test_a_column_that_starts_after_the_first_range_needs_its_type(tmp_path):
         skewless.run(job | {"schema": {"at": "optional float"}}, output=tmp_path / "out")
     output = skewless.run(job | {"schema": {"at": "optional float64"}}, output=tmp_path / "out")
     np.testing.assert_allclose(scalars(output, "at")[ROWS:], EXPECTED["at"], atol=1e-6)
+
+
+def test_a_logarithm_on_the_origin_is_scaled_to_exactly_0(run, tmp_path):
+    """Alone or in ONNX, many logarithms have another last bit than they had in the fit."""
+    least = {"x": np.arange(1.0, 41), "key": np.arange(40)}
+    data = {"x": np.append(least["x"], least["x"] + 100), "key": np.tile(least["key"], 2)}
+    output = run(data, {"x": "float", "key": "int"}, {"x": ["log1p", {"min_max": {"per": "key"}}]})
+    alone = [output.transform([{"x": key + 1, "key": key}])["x"][0] for key in range(40)]
+    output.export(None, tmp_path / "export", format="onnx")
+    served = skewless.load_export(tmp_path / "export").predict(least)["x"]
+    assert alone == served.tolist() == [0] * 40
+
+
+def test_an_expression_on_a_boundary_is_the_same_in_any_batch_and_runtime(run, tmp_path):
+    expressions = {
+        "root": "floor(cube ** (1 / 3))",
+        "digits": "floor(log(power) / log(10))",
+        "is_high": "sin(angle * 3.141592653589793 / 180) >= 0.5",
+    }
+    numbers = np.arange(1, 17)
+    data = {"cube": numbers**3, "power": 10**numbers, "angle": np.tile([30, 29], 8)}
+    features = {name: {"expr": text} for name, text in expressions.items()}
+    output = run(data, dict.fromkeys(data, "int"), features)
+    output.export(None, tmp_path / "export", format="onnx")
+    wanted = {"root": numbers, "digits": numbers, "is_high": numbers % 2}
+    for predict in (output.transform, skewless.load_export(tmp_path / "export").predict):
+        for rows in (slice(None), slice(2, 3), slice(8, 9)):
+            got = predict({name: values[rows] for name, values in data.items()})
+            assert {n: got[n].tolist() for n in wanted} == {
+                n: x[rows].tolist() for n, x in wanted.items()
+            }

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ...schemas.lazy import tf
+from ...schemas.lazy import Tensor, tf
 from ...schemas.op import Op
 from ...schemas.value_type import ValueType
 from ...summaries.by_key import Columns, MomentsByKey, PerKey
@@ -20,6 +20,7 @@ from .common.key_table import Parameters, PerKeyOp, host_parameter
 
 _EXACT_IN_FLOAT64 = 2**53
 _MOST_POINTS = 10_000
+_NEGLIGIBLE = 1e-9
 
 
 @dataclass(frozen=True)
@@ -65,11 +66,23 @@ class _Scaling(PerKeyOp):
         if x.missing is not None:
             flat = tf.where(x.missing, parameters.get("mean", _mean), flat)
         origin, unit = parameters.get("origin", self.origin), parameters.get("unit", self.unit)
-        return x.with_flat(tf.math.divide_no_nan(flat - origin, unit))
+        noise = parameters.get("noise", lambda own: _noise(self.origin(own), self.unit(own)))
+        return x.with_flat(_scaled(flat, origin, unit, noise))
 
     def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
         origin = host_parameter(fitted, lambda table: self.origin(table) + _offset(table))
         return values.astype(np.float64) * host_parameter(fitted, self.unit) + origin
+
+
+def _noise(origin: Any, unit: Any) -> Any:
+    """How far from the origin a logarithm's last bit can put a value that is meant to be on it."""
+    return np.minimum(np.abs(origin) * SLACK, unit * _NEGLIGIBLE)
+
+
+def _scaled(flat: Tensor, origin: Tensor, unit: Tensor, noise: Tensor) -> Tensor:
+    """Trees tell 0 from 1e-16, so every processor and runtime must give the origin as 0."""
+    moved = flat - origin
+    return tf.math.divide_no_nan(tf.where(tf.abs(moved) <= noise, np.float64(0), moved), unit)
 
 
 def _needs_offset(least: np.ndarray, most: np.ndarray) -> np.ndarray:
@@ -139,8 +152,9 @@ class RobustScale(_ByQuantiles):
         return {"median": median, "interquartile_range": high - low}
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
-        median, unit = (tf.constant(value, tf.float64) for value in _median_and_unit(fitted))
-        return x.with_flat(x.unless_missing(tf.math.divide_no_nan(x.floats() - median, unit), 0))
+        own = _median_and_unit(fitted)
+        median, unit, noise = (tf.constant(value, tf.float64) for value in (*own, _noise(*own)))
+        return x.with_flat(x.unless_missing(_scaled(x.floats(), median, unit, noise), 0))
 
     def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
         median, unit = _median_and_unit(fitted)
@@ -192,6 +206,6 @@ class QuantileScale(_ByQuantiles):
 
     def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
         if not fitted["points"]:
-            return np.full(values.shape, float(fitted["median"]))
+            return np.full_like(values, fitted["median"], np.float64)
         points, firsts, lasts = fitted.array("table")
         return np.interp(values, np.column_stack([firsts, lasts]).ravel(), np.repeat(points, 2))

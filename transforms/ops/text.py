@@ -20,6 +20,9 @@ from ..fitted import Fitted
 from ..values import Values
 from .common import DecodedAsIs, needs
 
+_FOR_NUL = "\ufdd0\ufdd1"
+"""TensorFlow's `lower` drops all from a NUL on. Unicode keeps these codes for such a stand-in."""
+
 
 @dataclass(frozen=True)
 class _StringOp(DecodedAsIs):
@@ -42,7 +45,8 @@ class Lower(_StringOp):
     works_by_word = True
 
     def change(self, strings: Tensor) -> Tensor:
-        return tf.strings.lower(strings, encoding="utf-8")
+        escaped = tf.strings.regex_replace(strings, r"\x00", _FOR_NUL)
+        return tf.strings.regex_replace(tf.strings.lower(escaped, "utf-8"), _FOR_NUL, "\0")
 
 
 @dataclass(frozen=True)
