@@ -3,18 +3,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 FOLDERS = $(shell $(PYTHON) -c 'import runpy; print(*runpy.run_path("schemas/version.py")["FOLDERS"])')
-EXAMPLES := test_examples.py test_install.py test_torch.py test_tutorial.py
+EXAMPLES := test_examples.py test_install.py test_onnx_proof.py test_torch.py test_tutorial.py
+ORACLE := oracle serving/models/test_tables.py serving/test_networks.py \
+	$(patsubst %,transforms/test_%.py,onnx_rules onnx_text op_contract_in_onnx)
 WITHOUT_S3 := $(patsubst %,tests/runners/test_%.py,bigquery dataflow docker portable)
 OFFLINE := unshare --net sh -c 'ip link set lo up && exec "$$@"' sh
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: demo test torch test-examples test-oracle runner-tools test-runners
-.PHONY: runners-with-s3 runners-without-s3 test-browser linked lint docs bench bench-store constraints
+.PHONY: runners-with-s3 runners-without-s3 javascript test-browser linked lint docs bench bench-store constraints
 
 # pip would compile on one core, and the packages' own tests too. A few files aren't Python 3.
 $(READY): schemas/version.py setup.py pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile -c constraints.txt --upgrade setuptools -e ".[dev,dask,delta,s3,tfds,integration]"
+	$(BIN)/pip install --quiet --no-compile -c constraints.txt --upgrade setuptools -e ".[dev,dask,delta,onnx,s3,tfds,integration]"
 	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests/|_test\.py$$' .venv/lib $(FOLDERS) || true
 	touch $@
 
@@ -24,7 +26,7 @@ demo: $(READY)
 # xdist would leave the files with the fewest tests for last, and some of those are the slowest.
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder \
-		$(addprefix --ignore tests/,oracle runners browser $(EXAMPLES))
+		$(addprefix --ignore tests/,$(ORACLE) runners browser $(EXAMPLES))
 
 torch: $(READY)
 	scripts/setup-torch.sh
@@ -32,9 +34,9 @@ torch: $(READY)
 test-examples: torch
 	$(BIN)/pytest -n 2 $(addprefix tests/,$(EXAMPLES))
 
-# Against tf.Transform's own pipeline, which is slow.
+# Against tf.Transform's own pipeline, and ONNX against TensorFlow and the models' libraries.
 test-oracle: $(READY)
-	$(BIN)/pytest -n 2 --dist loadfile tests/oracle
+	$(BIN)/pytest -n 2 --dist loadfile $(addprefix tests/,$(ORACLE))
 
 # Linux, as root. This needs a network, and the tests then have none.
 runner-tools: $(READY)
@@ -50,7 +52,10 @@ runners-with-s3:
 runners-without-s3:
 	$(OFFLINE) $(BIN)/pytest -rs $(WITHOUT_S3)
 
-test-browser: $(READY)
+javascript:
+	scripts/setup-javascript.sh
+
+test-browser: $(READY) javascript
 	$(BIN)/pytest tests/browser
 
 # mypy, import-linter and mkdocstrings read the package in its installed shape, through links.

@@ -29,6 +29,7 @@ nav:
       - Warnings: warnings.md
       - Training: training.md
       - Serving: serving.md
+      - One ONNX file: onnx.md
       - New data: new-data.md
       - Raw data in what you share: privacy.md
       - Output format: output-format.md

@@ -9,8 +9,10 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
+from urllib.request import urlopen
 
 import numpy as np
 from measure import resident_bytes
@@ -40,6 +42,14 @@ class Load:
 class Server:
     pid: int
     url: str
+
+    def answer(self, rows: list[Any]) -> Any:
+        with urlopen(self.url, json.dumps({"instances": rows}).encode()) as response:
+            return json.load(response)
+
+    def peak_megabytes(self) -> float:
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
     def load(self, cases: dict[str, list[Any]], clients: int, rows: int, seconds: float) -> Load:
         """`cases` has `rows`, and the model's own `predictions` for them."""

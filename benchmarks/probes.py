@@ -173,7 +173,7 @@ def batches(path: str) -> dict[str, float]:
     return {"rate": rows / seconds}
 
 
-def _clicks_model(output: skewless.Output) -> Any:
+def clicks_model(output: skewless.Output) -> Any:
     import keras
 
     inputs = output.keras_inputs()
@@ -186,9 +186,13 @@ def _clicks_model(output: skewless.Output) -> Any:
 
 
 def export_for_clients(path: str, source: str, export: str) -> dict[str, Any]:
-    """Gives the first rows as JSON, and what the bare model makes of their records."""
     output = skewless.load(path)
-    output.export(model := _clicks_model(output), export, overwrite=True)
+    output.export(model := clicks_model(output), export, overwrite=True)
+    return clicks_cases(output, source, model)
+
+
+def clicks_cases(output: skewless.Output, source: str, model: Any) -> dict[str, Any]:
+    """The first rows as JSON, and what the bare model makes of their records."""
     features, _ = next(iter(output.dataset("train", 2048, shuffle=False)))
     rows = _read_clicks(source).slice(0, 2048).to_pylist()
     return {"rows": rows, "predictions": model(features).numpy().tolist()}
@@ -199,7 +203,7 @@ def latency(path: str, source: str) -> dict[str, float]:
     import tensorflow as tf
 
     output = skewless.load(path)
-    model, results = _clicks_model(output), {}
+    model, results = clicks_model(output), {}
     table = _read_clicks(source).slice(0, 256)
     raw = {name: table[name].to_numpy() for name in table.column_names[1:]}
     with tempfile.TemporaryDirectory() as folder:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import data
+import onnx_serving
 import overload
 import source_files
 from clients import started
@@ -215,6 +216,11 @@ class Cases(Rivals):
                 )
                 ratio = f"{own.median / other.median:.1f} times as long"
                 yield f"`serve`: clients {clients}, rows {rows}", own, other, ratio
+
+    def onnx(self) -> Iterator[Row]:
+        folder = self.folder / "onnx"
+        cases, _ = self._probe(*self._million_paths, folder, of="onnx_serving.py")
+        return onnx_serving.rows(folder, cases)
 
     def overload(self) -> Iterator[Row]:
         measure(sys.executable, HERE / "overload.py", folder := self.folder / "overload")

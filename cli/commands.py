@@ -24,6 +24,7 @@ from ..storage.outputs import OutputFiles
 from ..storage.ownership import check_replaceable
 from . import printing
 from .printing import shown_progress
+from .process import loading_lightly
 
 if TYPE_CHECKING:
     from ..pipelines.launch import Launch
@@ -158,6 +159,8 @@ def export(arguments: Namespace) -> None:
     api.load(arguments.folder).export(
         arguments.model,
         arguments.to,
+        format=arguments.format,
+        decode=arguments.decode,
         overwrite=arguments.overwrite,
         allow_other_fit=arguments.allow_other_fit,
         verbose=arguments.verbose,
@@ -166,14 +169,16 @@ def export(arguments: Namespace) -> None:
 
 
 def serve(arguments: Namespace) -> None:
-    from ..runtime.export import LoadedExport
+    from ..runtime.description import Description
+    from ..runtime.export import open_export
     from ..serving import server
     from ..serving.admission import Limits
     from ..serving.rest import RestApi
 
     with os_errors_explained():
-        loaded = LoadedExport(folder := locate(arguments.export))
-    loaded.warm_up()
+        is_onnx = Description.read(folder := locate(arguments.export)).format == "onnx"
+        with loading_lightly() if is_onnx else contextlib.nullcontext():
+            (loaded := open_export(folder)).warm_up()
     version = folder.name if folder.name.isdecimal() else "1"
     limits = Limits(**{f.name: getattr(arguments, f.name) for f in dataclasses.fields(Limits)})
     with server.listen(arguments.host, arguments.port) as listener:
@@ -187,9 +192,11 @@ def serve(arguments: Namespace) -> None:
 
 def predict(arguments: Namespace) -> None:
     from ..pipelines.predict import predict_files
+    from ..runtime.export.files import ExportFiles
 
-    started, export, target = time.monotonic(), locate(arguments.export), locate(arguments.output)
+    started, target = time.monotonic(), locate(arguments.output)
     with _launch(arguments) as launch:
+        export = ExportFiles(locate(arguments.export))
         result = predict_files(
             export, arguments.data, target, arguments.keep, _settings(arguments), launch
         )

@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Sequence
 
 from ..schemas.errors import SkewlessError, naming_flags, printable
+from ..schemas.lazy import missing_libraries_explained
 from ..schemas.version import VERSION
 from .process import command_logs
 
@@ -86,11 +87,19 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("--split", default="train", help="the split to take them from (train)")
     flag(sub, "--json", "print JSON")
 
-    sub = command("export", "put the transform graph in front of a Keras model, as a SavedModel")
+    sub = command("export", "put the transform graph in front of a model, for serving")
     sub.add_argument(
-        "--model", metavar="FILE", help="a .keras file; without it, features are served"
+        "--model",
+        metavar="FILE",
+        help="a file of Keras, LightGBM, XGBoost or ONNX; without it, features are served",
     )
     sub.add_argument("--to", required=True, metavar="DIR", help="such as serving/1")
+    sub.add_argument(
+        "--format",
+        choices=["savedmodel", "onnx"],
+        help="savedmodel for a Keras model or none, and otherwise onnx",
+    )
+    flag(sub, "--decode", "add the output label: the class's name, or the label's own units")
     flag(sub, "--overwrite", "replace an earlier export")
     flag(sub, "--allow-other-fit", "export a model that seems to be of another fit")
 
@@ -166,7 +175,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments.beam_args = arguments_for_beam
     try:
         commands = importlib.import_module(".commands", __package__)
-        with command_logs(arguments.verbose), naming_flags():
+        with command_logs(arguments.verbose), naming_flags(), missing_libraries_explained():
             return getattr(commands, arguments.command.replace("-", "_"))(arguments) or 0
     except SkewlessError as error:
         if arguments.verbose and error.__cause__:

@@ -22,6 +22,7 @@ from ..reports.summary_text import (
     role_text,
     type_text,
 )
+from ..runtime.description import ONNX_FILE, Description
 from ..schemas.errors import brief, counted, one_line, printable, quoted, shortened
 from ..schemas.manifest import REJECTS, REPORT, Manifest
 from ..schemas.spelling import UNIT_NAMES
@@ -29,7 +30,6 @@ from ..schemas.spelling import UNIT_NAMES
 if TYPE_CHECKING:
     from ..pipelines.sinks.predictions import Predictions
     from ..reports.drift import Drift
-    from ..runtime.description import Description
 
 _MOST_WARNINGS = 10
 
@@ -102,14 +102,21 @@ def print_summary(manifest: Manifest, place: str, seconds: float) -> None:
 def print_export(description: Description, place: str) -> None:
     gives = "" if description.has_model else " With no model, it gives the features."
     print(printable(f"Wrote {place}, of fit {description.fit_id}.{gives}"))
-    print("serve_examples takes raw tf.Examples. serving_default and serve_text take:")
+    has_text = description.format == "savedmodel"
+    if has_text:
+        print("serve_examples takes raw tf.Examples. serving_default and serve_text take:")
+    else:
+        outputs = shortened(
+            ", ".join([description.valid_output, *description.outputs.values()]), 200
+        )
+        print(printable(f"{ONNX_FILE} gives {outputs}. It takes:"))
     rows = []
     for name, column in description.input_columns.items():
         notes = [f"column {quoted(name)}"] if name != column.serving_name else []
         if column.kind.base == "timestamp":
             unit = UNIT_NAMES[column.spelling.epoch_unit or "s"]
-            notes.append(f"epoch seconds; in serve_text, ISO 8601 or epoch {unit}")
-        if column.spelling.decimal == ",":
+            notes.append("epoch seconds" + f"; in serve_text, ISO 8601 or epoch {unit}" * has_text)
+        if column.spelling.decimal == "," and has_text:
             notes.append("in serve_text, with a decimal comma")
         rows.append((column.serving_name, column.type, "; ".join(notes)))
     print_table(rows, "<<<")

@@ -20,6 +20,7 @@ from ..schemas.private_apis import TENSORFLOWS_EXTRAS
 from ..storage.disk import Scratch
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_MAPPED_FROM = 32 << 20
 
 
 @contextlib.contextmanager
@@ -82,9 +83,37 @@ def tune_memory() -> None:
     # The imports make a million objects and little garbage, so the first collection waits for them.
     gc.set_threshold(1_200_000, 20, 100)
     gc.callbacks.append(lambda *_: gc.set_threshold(100_000, 20, 100))
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+    _glibc("mallopt", _M_MMAP_THRESHOLD, _MAPPED_FROM)
+    _glibc("mallopt", _M_TRIM_THRESHOLD, 128 << 20)
+
+
+class _NoPandas:
+    """Arrow imports pandas on its first use, if it can. No request holds a DataFrame."""
+
+    def find_spec(self, name: str, *_: Any, **__: Any) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
+@contextlib.contextmanager
+def loading_lightly() -> Iterator[None]:
+    """For a server with no TensorFlow, in which a few tens of megabytes count."""
+    import pyarrow as pa
+
+    pa.set_memory_pool(pa.system_memory_pool())  # rather than a second heap for each thread
+    _glibc("mallopt", _M_MMAP_THRESHOLD, 128 << 10)  # the file's parsed form is soon freed
+    sys.meta_path.insert(0, finder := _NoPandas())
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)
+        _glibc("mallopt", _M_MMAP_THRESHOLD, _MAPPED_FROM)
+        _glibc("malloc_trim", 0)
+
+
+def _glibc(name: str, *arguments: int) -> None:
+    if function := getattr(ctypes.CDLL(None), name, None):
+        function(*arguments)
 
 
 def tune_imports() -> None:

@@ -168,9 +168,8 @@ def _drop_missing(array: pa.Array, kind: ValueType, spelling: Spelling) -> pa.Ar
         elif spelling.trim and (binary_parts(array)[1] == ord(" ")).any():
             array = pc.ascii_trim(array.view(pa.large_string()), " ").view(array.type)
         if words:
-            array = nullified(
-                array, to_bool_array(pc.is_in(array, pa.array(words).cast(array.type)))
-            )
+            is_word = pc.is_in(array, options=_among(words, array.type))
+            array = nullified(array, to_bool_array(is_word))
         return nullified(array, np.diff(binary_parts(array)[0]) == 0)
     if pa.types.is_floating(array.type):
         if kind.is_text:  # a float32's 0.1 is "0.1"
@@ -180,6 +179,11 @@ def _drop_missing(array: pa.Array, kind: ValueType, spelling: Spelling) -> pa.Ar
         array = array.cast(pa.float64())
         array = nullified(array, to_bool_array(pc.invert(pc.is_finite(array))))
     return array
+
+
+@functools.lru_cache(256)
+def _among(words: tuple[str, ...], kind: pa.DataType) -> pc.SetLookupOptions:
+    return pc.SetLookupOptions(pa.array(words, kind))
 
 
 def _shortest(floats: pa.Array) -> pa.Array:

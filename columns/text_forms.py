@@ -17,7 +17,7 @@ NO_BREAK_SPACES = "\u00a0\u2007\u202f"
 ZERO_WIDTH_SPACE = "\ufeff"
 """The no-break space that is also a byte order mark. It stands for nothing."""
 HAS_NO_BREAK_SPACE = f"(?s).*[{NO_BREAK_SPACES}{ZERO_WIDTH_SPACE}].*"
-NO_TOKENS = pa.array([], pa.large_binary())
+NO_TOKENS = binary_array(np.zeros(1), b"")  # `pa.array` would import pandas
 
 
 def is_ascii(tokens: pa.Array) -> bool:

@@ -1,6 +1,10 @@
 # UCI Adult: does a person earn over $50,000?
 # Put adult.data and adult.test from https://archive.ics.uci.edu/dataset/2/adult in data/adult/.
-#   skewless run adult.yaml && python train_table.py out/adult
+# For a network, run train_table.py. For LightGBM:
+#   skewless run adult.yaml
+#   python train_trees.py out/adult
+#   skewless serve out/adult-trees/1
+#   curl localhost:8501/v1/models/model:predict -d @adult_request.json
 source:
   format: csv
   header: false

@@ -2,7 +2,7 @@
 # Put the data as taxi.yaml says.
 #   skewless run taxi_parquet.yaml
 #   python train_torch.py out/taxi_parquet taxi_rows.json
-#   python train_trees.py out/taxi_parquet taxi_rows.json
+#   python train_trees.py out/taxi_parquet
 source:
   path: data/taxi/trips.csv
   where: payment_type == Credit Card   # cash tips are not recorded

@@ -16,9 +16,11 @@ from ..sources.file_search import SourceFiles, find_files
 from ..storage.disk import Scratch
 from ..storage.locate import locate
 from ..storage.location import Location, os_errors_explained
+from ..storage.object_store import use_flags
 from ..storage.ownership import check_spared
 from .logs import quiet_dependencies
 from .progress import Progress, default_progress
+from .runners.threads import ThreadRunner
 from .stages.known_values import check_size
 from .stages.stage import Artifact, Chain
 
@@ -77,15 +79,32 @@ class Launch:
 
             options = RunnerOptions(self.beam_args, scratch)
             options.check(_places(rows) if self.data is None else [], target)
-            found = SourceFiles()
-            if self.data is None:
-                found = find_files(rows.reading, rows.splits, target)
-            check_spared(target, (file.location for file in found.files))
+            found = self._found(rows, target)
             size = sum(file.size for file in found.files)
             if size > _EARLY_IMPORT_BYTES and options.is_local and not has_function:
                 # The import takes seconds on one core, while another can check the files.
                 background.submit(import_tensorflow)
             yield Runner(options, self.progress), found
+
+    @contextlib.contextmanager
+    def started_in_threads(
+        self, rows: RowSettings, target: Location
+    ) -> Iterator[tuple[ThreadRunner, SourceFiles]]:
+        """As `started` with no flags, and with neither Beam nor TensorFlow."""
+        with (
+            contextlib.nullcontext() if self.verbose else quiet_dependencies(),
+            os_errors_explained(),
+            Scratch() as scratch,
+        ):
+            use_flags({})
+            yield ThreadRunner(scratch, self.progress), self._found(rows, target)
+
+    def _found(self, rows: RowSettings, target: Location) -> SourceFiles:
+        if self.data is not None:
+            return SourceFiles()
+        found = find_files(rows.reading, rows.splits, target)
+        check_spared(target, (file.location for file in found.files))
+        return found
 
     def files(self, found: SourceFiles, rows: RowSettings, chain: Chain) -> Artifact[SourceFiles]:
         """The first artifact. Data from Python is written to the workspace, as files."""

@@ -33,7 +33,8 @@ def quiet_dependencies() -> Iterator[None]:
 
 
 def _quiet(undo: contextlib.ExitStack) -> None:
-    importlib.import_module("absl.logging")  # so that its logger gets its own class
+    with contextlib.suppress(ModuleNotFoundError):  # as in the small install
+        importlib.import_module("absl.logging")  # so that its logger gets its own class
     for logger in map(logging.getLogger, _LOGGERS):
         undo.callback(logger.setLevel, logger.level)
         logger.setLevel(logging.CRITICAL)

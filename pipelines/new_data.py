@@ -1,10 +1,9 @@
-"""`apply` and `drift`: new raw data for a fit that exists, and how such data is read."""
+"""`apply` and `drift`: new raw data for a fit that exists."""
 
 import contextlib
-import itertools
 import uuid
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..reports.drift import Drift, measure_drift
@@ -13,22 +12,17 @@ from ..reports.sharing import shareable_split
 from ..reports.statistics import SIZE, Statistics
 from ..runtime.checks.where import warn_of_absent_columns
 from ..schemas.errors import JobError, argument
-from ..schemas.job import Job, ReadSettings, RowSettings
+from ..schemas.job import Job, RowSettings
 from ..schemas.manifest import (
     ASSETS,
     GRAPH,
     PIXELS_GRAPH,
     RAW_METADATA,
     TRANSFORMED_METADATA,
-    ColumnSpec,
     Manifest,
 )
 from ..schemas.settings import TRAIN
-from ..sources import memory
-from ..sources.base import Planner
-from ..sources.file_search import SourceFiles, source_of
-from ..sources.names import ColumnNames
-from ..sources.registry import formats
+from ..sources.file_search import SourceFiles
 from ..storage.locate import locate
 from ..storage.location import Location
 from ..storage.nesting import check_outside
@@ -42,75 +36,18 @@ from ..transforms.ops.common.token_files import tokens_of
 from ..transforms.ops.registry import last_making
 from .jobs import format_1_label_steps, load_job
 from .launch import Launch
-from .stages.describe import Describe, add_publishing
+from .new_source import NewSource, source_section
+from .stages.describe import Describe
 from .stages.graphs import Graph, Roles
 from .stages.merge import Merge, add_merge
 from .stages.plan import Plan
+from .stages.publish import add_publishing
 from .stages.scan import CheckRows, Scan
 from .stages.shards import add_shards
 from .stages.stage import Artifact, Chain
 from .stages.write import CountIds, Write
 
-_OF_THE_FITTED_DATA = ("path", "format", "name", "table", "query", "epoch_unit")
 _GRAPH_FOLDERS = (GRAPH, PIXELS_GRAPH, RAW_METADATA, TRANSFORMED_METADATA)
-
-
-def source_section(
-    fitted: Mapping[str, Any] | None, paths: Sequence[str], changes: Mapping[str, Any]
-) -> dict[str, Any]:
-    """The job's `source` for these paths. A change to None takes a setting away."""
-    kept = {k: v for k, v in (fitted or {}).items() if k not in _OF_THE_FITTED_DATA}
-    return {k: v for k, v in {**kept, **source_of(paths), **changes}.items() if v is not None}
-
-
-@dataclass(frozen=True)
-class NewSource:
-    settings: ReadSettings
-    columns: Mapping[str, ColumnSpec]
-    formats: Collection[str]
-    """Those of the data that was fitted on."""
-    needed: Collection[str]
-    label_columns: Collection[str]
-
-    def reading(self, launch: Launch, found: SourceFiles, work: Workspace) -> ReadSettings:
-        """Without the columns that the data lacks and that are not needed."""
-        found.files = [replace(file, split=TRAIN) for file in found.files]
-        fitted = {name: column.spelling for name, column in self.columns.items()}
-        serving_names = {name: column.serving_name for name, column in self.columns.items()}
-        reading = replace(self.settings, fitted=fitted, serving_names=serving_names)
-        names = None
-        if launch.data is None:
-            reading, names = self._columns_in_files(reading, found, work)
-        elif (names := _columns_in_memory(launch)) is not None:
-            names = [*names, *(n for n in reading.schema if n.partition(".")[0] in names)]
-        if names is None:
-            return reading
-        match = ColumnNames.of(reading).match(tuple(names))
-        # The reader reports a name that nearly matches.
-        unclear = (name for name, bad in match.bad.items() if not bad.is_of_whole_row)
-        kept = {*self.needed, *match.positions, *unclear}
-        return reading.with_schema({n: kind for n, kind in reading.schema.items() if n in kept})
-
-    def _columns_in_files(
-        self, reading: ReadSettings, found: SourceFiles, work: Workspace
-    ) -> tuple[ReadSettings, Collection[str] | None]:
-        kind = formats()[found.files[0].format]
-        if kind.name not in self.formats and not kind.has_text_numbers:
-            reading = reading.with_source(skip_rows=None, encoding=None)  # they were for another
-        planner = Planner(reading, 1 << 20, work.root / "peek")
-        reading, names = kind.new_data_columns(found.files, planner, self.label_columns)
-        of_table = {key for file in found.files for key, _ in file.table_columns}
-        return reading, None if names is None else [*names, *of_table]
-
-
-def _columns_in_memory(launch: Launch) -> Collection[str] | None:
-    """For an iterable, those of its first item, which is put back."""
-    if (names := memory.column_names(launch.data)) is not None:
-        return names
-    items = iter(launch.data() if callable(launch.data) else launch.data)
-    first = list(itertools.islice(items, 1))
-    launch.data = itertools.chain(first, items)
-    return memory.column_names(first[0]) if first else None
 
 
 def fitted_job(

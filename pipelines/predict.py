@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..runtime.description import Description
+from ..runtime.export.files import ExportFiles
 from ..schemas.errors import DataError, JobError, argument, quoted, warn
 from ..schemas.job import ReadSettings, RowSettings
 from ..sources.names import ColumnNames
@@ -13,31 +14,33 @@ from ..storage.nesting import PREDICTIONS
 from ..storage.publishing import publishing
 from .jobs import load_job
 from .launch import Launch
-from .new_data import NewSource, source_section
+from .new_source import NewSource, source_section
 from .sinks.predictions import ERROR, Predictions
-from .stages.describe import add_publishing
 from .stages.plan import Plan
 from .stages.predict import Predict
+from .stages.publish import add_publishing
 from .stages.stage import Chain
 
 
 def predict_files(
-    export: Location,
+    export: ExportFiles,
     paths: Sequence[str],
     target: Location,
     keep: Sequence[str],
     source: Mapping[str, Any],
     launch: Launch,
 ) -> Predictions:
-    about = Description.read(export)
+    about = export.description
     names = ColumnNames(about.columns, {n: c.serving_name for n, c in about.columns.items()})
     keep = [next(iter(names.named_by(name)), name) for name in keep]
     kept = list(dict.fromkeys([*about.keys, *keep]))
     if ERROR in kept:
         raise JobError(f'Column "{ERROR}" can\'t be kept, as predict writes its own. Rename it.')
     settings = _settings(about, paths, kept, source)
+    needs_beam = about.format != "onnx" or launch.beam_args
+    start = launch.started if needs_beam else launch.started_in_threads
     with (
-        launch.started(RowSettings(settings), target) as (runner, found),
+        start(RowSettings(settings), target) as (runner, found),
         publishing(target, launch.overwrite, PREDICTIONS) as publisher,
     ):
         chain = Chain(publisher.work)
@@ -46,7 +49,7 @@ def predict_files(
         kept = _present(kept, keep, reading)
         wanted = {*about.inputs, *kept}
         reading = reading.with_schema({n: k for n, k in reading.schema.items() if n in wanted})
-        export.copy_tree_to(copy := chain.work.root / "export")  # workers may not see the export
+        export.copy_to(copy := chain.work.root / "export")  # workers may not see the export
 
         ranges = chain.add(Plan(launch.files(found, RowSettings(reading), chain), reading))
         predictions = chain.add(Predict(ranges, copy, reading, kept))

@@ -25,9 +25,10 @@ from .checked_job import CheckedJob
 from .fit_stages import Analysis, add_fitting, through_beam, with_known_values
 from .launch import Launch, lookup_files
 from .runners import installation
-from .stages.describe import CompareIds, Describe, add_publishing
+from .stages.describe import CompareIds, Describe
 from .stages.graphs import Function, Roles, SaveGraph
 from .stages.plan import Plan
+from .stages.publish import add_publishing
 from .stages.shards import add_shards
 from .stages.stage import Artifact, Chain
 from .stages.write import Write

@@ -137,18 +137,31 @@ def constant_reason(reason: str) -> Callable[[int], str]:
 
 
 def run_rejecting_failures(
-    batch: Rows, function: Callable[[Rows], T], ledger: Ledger, image_column: str | None
+    batch: Rows,
+    function: Callable[[Rows], T],
+    ledger: Ledger,
+    image_column: str | None,
+    failure: type[Exception] | None = None,
 ) -> tuple[Rows, T | None]:
-    """Runs a graph. If it fails, rejects just the rows that it fails on, and runs the rest."""
-    try:
-        return batch, function(batch)
-    except tf.errors.InvalidArgumentError as error:
-        cause = cause_of(error)
+    """Runs a graph. If it fails, rejects just the rows that it fails on, and runs the rest.
+
+    `failure` is what it then raises, if that is not TensorFlow's error.
+    """
+
+    def attempt(rows: Rows) -> tuple[T | None, str | None]:
+        try:
+            return function(rows), None
+        except failure if failure else tf.errors.InvalidArgumentError as error:  # noqa: B030
+            return None, cause_of(error)
+
+    result, cause = attempt(batch)
+    if cause is None:
+        return batch, result
     if not len(batch):
         raise DataError(f"There are no rows, and the graph needs some: {cause}. Give a row.")
     good = np.ones(len(batch), bool)
     kind = GRAPH_FAILED if image_column is None else BAD_IMAGE
-    for count, (row, reason) in enumerate(_failures(batch, 0, function, cause), 1):
+    for count, (row, reason) in enumerate(_failures(batch, 0, attempt, cause), 1):
         alone, why = batch[row : row + 1], constant_reason(reason)
         alone.without(np.ones(1, bool), ledger, kind, image_column, why)
         good[row] = False
@@ -157,24 +170,22 @@ def run_rejecting_failures(
                 f"{next(alone.rejects(np.zeros(1, int), image_column, why))} So it does on over "
                 f"{count - 1} rows near it. Fix the data or the preprocessing_fn."
             )
-    try:
-        return batch[good], function(batch[good]) if good.any() else None
-    except tf.errors.InvalidArgumentError as error:
+    result, cause = attempt(batch[good]) if good.any() else (None, None)
+    if cause is not None:
         raise JobError(
-            f"The graph fails on some rows together, but on none alone: {cause_of(error)}. "
+            f"The graph fails on some rows together, but on none alone: {cause}. "
             "Make it compute each row by itself."
-        ) from None
+        )
+    return batch[good], result
 
 
 def _failures(
-    batch: Rows, start: int, function: Callable[[Rows], T], cause: str
+    batch: Rows, start: int, attempt: Callable[[Rows], tuple[Any, str | None]], cause: str
 ) -> Iterator[tuple[int, str]]:
     """Of a batch that fails with this cause: each row that does, in order, and its reason."""
     if len(batch) == 1:
         yield start, f"the graph fails on this row: {cause}"
     for half in batch.slices(-(-len(batch) // 2)) if len(batch) > 1 else ():
-        try:
-            function(half)
-        except tf.errors.InvalidArgumentError as error:
-            yield from _failures(half, start, function, cause_of(error))
+        if (own := attempt(half)[1]) is not None:
+            yield from _failures(half, start, attempt, own)
         start += len(half)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -14,13 +15,17 @@ from ..schemas.errors import JobError, OutputError
 from ..schemas.manifest import FORMAT_VERSION, ColumnSpec, Manifest
 from ..schemas.manifest.migrations import migrated_columns
 from ..storage.location import Location
-from ..storage.nesting import EXPORT
+from ..storage.nesting import EXPORT, ONNX_EXPORT, ONNX_MODEL, describes_onnx_export
 
 DESCRIPTION = EXPORT.marker
+ONNX_FILE, ONNX_DESCRIPTION = ONNX_MODEL, ONNX_EXPORT.marker
+MATRIX, VALID = "$matrix", "valid"
+"""In an ONNX file: the tensor that a model of a table takes, and the mark of a good row."""
 TYPED, TEXT, EXAMPLES = "serving_default", "serve_text", "serve_examples"
 """The signatures."""
 PARTS = {TYPED: "from_columns", TEXT: "from_text", EXAMPLES: "from_examples"}
 """The half of each that makes the features. `verify` calls it, to name a feature that differs."""
+CHECKSUM = "description_sha256"
 _OF_THE_DATA = (
     "path",
     "name",
@@ -54,6 +59,24 @@ class Description:
     format_version: int = 2
     fixed_size: list[str] = field(default_factory=list)
     """The features that no batch pads. The graph doesn't tell that of a sparse one."""
+    format: Literal["savedmodel", "onnx"] = "savedmodel"
+    classes: list[str | int | float | bool | None] | None = None
+    """For a classifier, the name of each class, in the order of its predictions."""
+    decoded: list[str] = field(default_factory=list)
+    """The outputs that `decode` added. Their strings are names, and so text."""
+    graph_checks: list[str] = field(default_factory=list)
+    """What the graph of an ONNX file may find wrong with a row that the readers take."""
+    model_widths: tuple[int, int, int] = (0, 0, 0)
+    """The most values that a tensor of its model has for a row, a step and a pair of steps."""
+    ngram_widths: list[int] = field(default_factory=list)
+    has_function: bool = False
+    """Whether the job has a preprocessing_fn."""
+    outputs: dict[str, str] = field(default_factory=dict)
+    """The keys that `predict` gives, and the output of an ONNX file that has each."""
+    valid_output: str = VALID
+    """Like any output, it ends in `$out` if an input has its name."""
+    proof: dict[str, Any] = field(default_factory=dict)
+    """For `verify`: checksums of the other fields and of an ONNX file, and the model's answers."""
 
     @classmethod
     def of(
@@ -76,14 +99,16 @@ class Description:
             source={key: value for key, value in source.items() if key not in _OF_THE_DATA},
             limits=manifest.job.get("limits") or {},
             format_version=FORMAT_VERSION,
+            has_function=manifest.has_function,
             fixed_size=[name for name in features if None not in manifest.features[name].shape],
         )
 
     @classmethod
     def read(cls, export: Location) -> Description:
         file = export / DESCRIPTION
-        if file.size() is None:
-            fix = export.suggest_child(DESCRIPTION) or "Give the folder that `export` wrote."
+        if file.size() is None and not describes_onnx_export(file := export / ONNX_DESCRIPTION):
+            hints = filter(None, map(export.suggest_child, (DESCRIPTION, ONNX_FILE)))
+            fix = next(hints, "Give the folder that `export` wrote.")
             raise JobError(f"{export}: not an export of skewless. {fix}")
         try:
             found = TypeAdapter(cls).validate_json(file.read())
@@ -98,4 +123,11 @@ class Description:
         return {name: self.columns[name] for name in self.inputs}
 
     def to_json(self) -> bytes:
-        return json.dumps(dataclasses.asdict(self), indent=1, ensure_ascii=False).encode()
+        fields = json.loads(json.dumps(dataclasses.asdict(self)))
+        fields["proof"][CHECKSUM] = checksum_of(fields)
+        return json.dumps(fields, indent=1, ensure_ascii=False).encode()
+
+
+def checksum_of(fields: dict[str, Any]) -> str:
+    """Of a description's JSON, so that it holds when a later release has more fields."""
+    return hashlib.sha256(json.dumps(fields | {"proof": None}).encode()).hexdigest()

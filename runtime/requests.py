@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import tensorflow as tf
 from PIL import Image
 
 from ..columns.arrays import (
@@ -22,6 +21,7 @@ from ..columns.arrays import (
 )
 from ..columns.coerce import listed_values
 from ..columns.tfrecord import Field, serialized_examples
+from ..schemas.lazy import Tensor, tf
 from ..schemas.manifest import ColumnSpec
 from ..schemas.spelling import Spelling
 from ..schemas.value_type import ValueType
@@ -35,6 +35,7 @@ ROUNDED_FROM = 2**53
 """A float64 of this size may be another int, rounded."""
 EXACT_SUFFIX = "$text"
 """A tf.Example holds only float32. Under this name, it may have a column's numbers as text too."""
+_TEXT_TYPES = {bytes: pa.large_binary(), str: pa.large_string()}
 Request = dict[str, np.ndarray]
 
 
@@ -58,20 +59,29 @@ def padded_size(array: pa.Array) -> int:
 
 
 def as_request(
-    signature: str, arrays: Mapping[str, pa.Array], columns: Mapping[str, ColumnSpec]
+    signature: str,
+    arrays: Mapping[str, pa.Array],
+    columns: Mapping[str, ColumnSpec],
+    text: type[bytes | str] = bytes,
 ) -> Request:
-    """serve_text takes cells, and the others take values."""
+    """serve_text takes cells, and the others take values. Strings are objects of type `text`."""
     if signature == EXAMPLES:
         return {"examples": np.array(_examples(arrays, columns), object)}
-    return {
-        column.serving_name: _padded(
-            arrays[name], column.kind, "string" if signature == TEXT else typed_dtype(column.kind)
-        )
-        for name, column in columns.items()
-    }
+    groups: dict[tuple[str, str | None], list[str]] = {}
+    for name, column in columns.items():
+        groups.setdefault((column.type, name if column.kind.depth else None), []).append(name)
+    request = {}
+    for names in groups.values():  # for a few rows, calls are the cost
+        kind, parts = columns[names[0]].kind, [arrays[name] for name in names]
+        dtype = "string" if signature == TEXT else typed_dtype(kind)
+        together = _padded(pa.concat_arrays(parts) if parts[1:] else parts[0], kind, dtype, text)
+        shape = len(names), len(parts[0]), *together.shape[1:]
+        for name, own in zip(names, together.reshape(shape), strict=True):
+            request[columns[name].serving_name] = own
+    return request
 
 
-def as_tensors(request: Request) -> dict[str, tf.Tensor]:
+def as_tensors(request: Request) -> dict[str, Tensor]:
     """An empty array of objects would not tell that it holds strings."""
     return {k: tf.constant(x, tf.string if x.dtype == object else None) for k, x in request.items()}
 
@@ -126,7 +136,7 @@ def _made_up(column: ColumnSpec, height: int, width: int) -> pa.Array:
     return pa.array([value], arrow_type(kind))
 
 
-def _padded(column: pa.Array, kind: ValueType, dtype: str) -> np.ndarray:
+def _padded(column: pa.Array, kind: ValueType, dtype: str, text: type[bytes | str]) -> np.ndarray:
     index, shape = [np.arange(len(column))], [len(column)]
     for _ in range(kind.depth):
         offsets, column = list_parts(column)
@@ -134,10 +144,15 @@ def _padded(column: pa.Array, kind: ValueType, dtype: str) -> np.ndarray:
         index = [*(axis[parents] for axis in index), np.arange(len(parents)) - offsets[parents]]
         shape.append(int(np.diff(offsets).max(initial=0)))
     if dtype == "string":
-        request, column = np.full(shape, b"", object), column.cast(pa.large_binary()).fill_null(b"")
+        values = column.cast(_TEXT_TYPES[text]).to_numpy(zero_copy_only=False)
+        if column.null_count:
+            values[to_bool_array(column.is_null())] = text()
     else:
-        request = np.zeros(shape, dtype) if kind.is_required else np.full(shape, np.nan, dtype)
-    request[tuple(index)] = column.to_numpy(zero_copy_only=False)
+        values = column.to_numpy(zero_copy_only=False).astype(dtype, copy=False)
+    if not kind.depth:
+        return values
+    request = np.full(shape, text() if dtype == "string" else np.nan, values.dtype)
+    request[tuple(index)] = values
     return request
 
 

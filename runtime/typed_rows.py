@@ -47,7 +47,7 @@ def typed_columns(
     for name, kind in schema.items():
         columns[name], wrong = coerced[name]
         wrong = wrong | misshapen[name] if name in misshapen else wrong
-        if wrong.any():
+        if np.count_nonzero(wrong):  # quicker than `any`, for a few rows
             faults += _wrong_cells(wrong, name, cells[name], kind, spellings[name])
         if kind.is_required and columns[name].null_count:
             fix = "" if kind.base == "image" else f"; to allow that, declare it `optional {kind}`"

@@ -36,16 +36,16 @@ from_go() {
   echo "$version" > "$tools/beam/version"
 }
 
-# For the image, in place of a package index.
+# For the images, in place of a package index.
 wheels() {
-  ! cmp -s constraints.txt "$tools/wheels/constraints.txt" || return 0
+  ! cat constraints.txt serve-requirements.txt | cmp -s - "$tools/wheels/pins.txt" || return 0
   rm -rf "$tools/wheels" "$tools/source"
   # pip builds in the folder that it is given, and other tests may be building in this one.
   mkdir "$tools/source"
   cp -r setup.py pyproject.toml README.md schemas skewless "$tools/source"
-  pip wheel --quiet -c constraints.txt -w "$tools/wheels" setuptools "$tools/source[dask,s3]"
+  pip wheel --quiet -c constraints.txt -w "$tools/wheels" -r serve-requirements.txt setuptools "$tools/source[dask,s3]"
   rm -r "$tools"/wheels/skewless-*.whl "$tools/source"
-  cp constraints.txt "$tools/wheels/"
+  cat constraints.txt serve-requirements.txt > "$tools/wheels/pins.txt"
 }
 
 declare -A steps

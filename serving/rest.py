@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from google.protobuf import json_format
 
 from ..columns.python_values import NumberText
-from ..runtime.description import EXAMPLES, TYPED
-from ..runtime.export import LoadedExport
+from ..runtime.description import EXAMPLES, TEXT, TYPED
+from ..runtime.export.base import LoadedExport
 from ..runtime.export.sizes import Call, Plan
 from ..schemas.errors import DataError, printable, quoted, suggestion
 from ..transforms.saved import cause_of
@@ -41,13 +40,14 @@ class RestApi:
         }
 
     def metadata(self) -> dict[str, Any]:
-        definitions = {
-            name: json_format.MessageToDict(definition, True, preserving_proto_field_name=True)
-            for name, definition in self.export.signature_definitions.items()
-        }
+        about = self.export.description
         return {
             "model_spec": {"name": MODEL, "signature_name": "", "version": self.version},
-            "metadata": {"signature_def": {"signature_def": definitions}},
+            "metadata": {
+                "signature_def": {"signature_def": self.export.signature_definitions},
+                "classes": about.classes,
+                "fit_id": about.fit_id,
+            },
         }
 
     def predict(self, body: list[bytearray]) -> Steps:
@@ -77,8 +77,9 @@ class RestApi:
         request = _parsed(body)
         is_by_row, signature = "instances" in request, request.get("signature_name") or TYPED
         data = request["instances" if is_by_row else "inputs"]
-        if not isinstance(signature, str) or signature not in self.export.signatures:
-            fix = suggestion(signature, self.export.signatures)
+        known = sorted({*self.export.signature_definitions, TEXT})  # the readers take any text
+        if signature not in known:
+            fix = suggestion(signature, known)
             raise DataError(f"There is no signature {quoted(signature)}. {fix}")
         self._check_rows(data, is_by_row)
         if signature == EXAMPLES:

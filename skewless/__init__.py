@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 if not os.path.isdir(os.path.join(__path__[0], "schemas")):
     __path__.append(os.path.dirname(__path__[0]))
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # onnxruntime reads it as it loads, whoever imports it
+
 from .schemas.errors import (
     DataError,
     JobError,
@@ -19,6 +21,7 @@ from .schemas.errors import (
     SkewlessWarning,
     VerificationError,
 )
+from .schemas.lazy import entrance as _entrance
 from .schemas.version import VERSION as __version__
 from .training import processes as _processes  # noqa: F401 - it watches for forks from now on
 
@@ -58,6 +61,7 @@ __all__ += ["DataError", "JobError", "OutputError", "SkewlessError", "Verificati
 __all__ += ["Asset", "Fitted", "Observed", "Op", "Summary", "ValueType", "Values", "WrongInput"]
 
 
+@_entrance
 def __getattr__(name: str) -> Any:
     if name == "beam":
         return importlib.import_module(".beam", __name__)

@@ -3,13 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
-import apache_beam as beam
-
 from .output import Output
-from .pipelines.embedded.apply import apply_to
-from .pipelines.embedded.host import label_for
-from .pipelines.embedded.run import run_on
+from .schemas.lazy import missing_libraries_explained
 from .storage.locate import Path, locate
+
+with missing_libraries_explained():
+    import apache_beam as beam
+
+    from .pipelines.embedded.apply import apply_to
+    from .pipelines.embedded.host import label_for
+    from .pipelines.embedded.run import run_on
 
 __all__ = ["Apply", "Run"]
 

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from .notices import of_predictions, warn_of
 from .pipelines.progress import Progress
-from .runtime.export import LoadedExport, as_arrays
+from .runtime.export import open_export
+from .runtime.export.base import as_arrays
+from .runtime.export.files import ExportFiles
+from .schemas.lazy import entrance
+from .storage.disk import LocalPath, Scratch
 from .storage.locate import Path, locate
-from .storage.location import os_errors_explained
+from .storage.location import Location, os_errors_explained
 
 if TYPE_CHECKING:
-    import numpy as np
-
     from .pipelines.sinks.predictions import Predictions
+
+_as_str = np.frompyfunc(bytes.decode, 1, 1)
 
 
 def load_export(path: Path) -> Export:
@@ -22,14 +29,38 @@ def load_export(path: Path) -> Export:
     return Export(path)
 
 
+@entrance
 class Export:
-    """A model with its preprocessing, which takes rows as a file or a backend has them."""
+    """A model with its preprocessing, which takes rows as a file or a backend has them.
+
+    A pickle of it holds the export's files, so a copy needs no access to the folder. Once that has
+    changed or gone, pickling and `predict_files` raise an OutputError, and `predict` goes on with
+    the model that it loaded.
+    """
 
     def __init__(self, path: Path) -> None:
-        self._folder = locate(path)
-        self.path: str = self._folder.path
+        folder = locate(path)
+        self.path: str = folder.path
+        self._open(folder)
+
+    def _open(self, folder: Location) -> None:
         with os_errors_explained():
-            self._loaded = LoadedExport(self._folder)
+            self._files = ExportFiles(folder)
+            self._loaded = open_export(folder)
+
+    def __getstate__(self) -> tuple[str, dict[str, bytes]]:
+        with os_errors_explained():
+            return self.path, self._files.contents()
+
+    def __setstate__(self, state: tuple[str, dict[str, bytes]]) -> None:
+        self.path, contents = state
+        with os_errors_explained():
+            self._scratch = Scratch()
+            folder = LocalPath(self._scratch.path)
+            for name, data in contents.items():
+                (folder / name).make_parents()
+                (folder / name).write(data)
+        self._open(folder)
 
     def __repr__(self) -> str:
         return f"skewless.Export({self.path!r}, columns={list(self.columns)})"
@@ -44,8 +75,15 @@ class Export:
         """The type of each column that `predict` reads."""
         return dict(self._loaded.description.types)
 
+    @property
+    def classes(self) -> list[Any] | None:
+        """For a classifier, the name of each class, in the order of its predictions."""
+        return copy.copy(self._loaded.description.classes)
+
     def predict(self, data: Any) -> dict[str, np.ndarray]:
         """Returns an array for each of the model's outputs. A single output is "predictions".
+
+        The names of classes in `label` are `str`, and all other strings are `bytes`.
 
         Args:
             data: A list of dicts, a dict of lists, a DataFrame or an Arrow table.
@@ -53,7 +91,8 @@ class Export:
         Raises:
             DataError: A run would have rejected a row. The message names the row and its column.
         """
-        return as_arrays(self._loaded.predict(data))
+        arrays = as_arrays(self._loaded.predict(data))
+        return arrays | {key: _as_str(arrays[key]) for key in self._loaded.text_outputs}
 
     def predict_files(
         self,
@@ -82,6 +121,6 @@ class Export:
 
         paths, launch = Launch.for_data(data, beam_args, overwrite, verbose, progress)
         keep = [keep] if isinstance(keep, str) else keep
-        result = predict_files(self._folder, paths, locate(output), keep, source or {}, launch)
+        result = predict_files(self._files, paths, locate(output), keep, source or {}, launch)
         warn_of(of_predictions(result.warnings, result.errors, result.first_error))
         return result

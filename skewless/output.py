@@ -6,12 +6,13 @@ import contextlib
 import functools
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from .notices import warn_of_drift, warn_of_run
 from .pipelines.logs import quiet_dependencies
 from .pipelines.progress import Progress, default_progress
 from .schemas.errors import JobError, OutputError, quoted
+from .schemas.lazy import entrance
 from .schemas.manifest import ASSETS, Manifest
 from .storage.locate import Path, locate
 from .storage.location import os_errors_explained
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from .transforms.user_code.plugins import Plugin
 
 
+@entrance
 def run(
     job: Path | Mapping[str, Any],
     beam_args: Sequence[str] | None = None,
@@ -81,6 +83,7 @@ def run(
     return result
 
 
+@entrance
 def preview(
     job: Path | Mapping[str, Any], data: Any = None, *, rows: int | None = None
 ) -> pd.DataFrame:
@@ -111,6 +114,7 @@ def load(path: Path, *, plugins: Sequence[Plugin] = ()) -> Output:
     return Output(path, plugins=plugins)
 
 
+@entrance
 class Output:
     """What a run wrote: the records, the graph that made them, and the fitted values.
 
@@ -273,6 +277,26 @@ class Output:
                 )
         return frame
 
+    def to_matrix(
+        self, split: str = "train", features: Sequence[str] | None = None
+    ) -> tuple[Any, ...]:
+        """Reads a whole split as [a flat DataFrame](frameworks.md#the-matrix), and its label.
+
+        Args:
+            split: The split to read.
+            features: Reads only these, in this order.
+
+        Returns:
+            `(X, y)`, with the weight third if the job has one. `X` has a named column for each
+                number. `y` is a Series, a DataFrame if it has several columns, or None if the job
+                has no label.
+        """
+        from .training.matrix import to_matrix
+
+        result = to_matrix(self._files, split, features)
+        note_read(self.manifest, split)
+        return result
+
     def keras_inputs(
         self, *, lists: Lists | None = None, window: int | None = None
     ) -> dict[str, keras.KerasTensor]:
@@ -361,42 +385,69 @@ class Output:
         with self._files.unchanged(), plugin_errors_explained():
             return decode(feature, self.manifest, values, keys, self._assets, plugin_ops)
 
-    def save_model(self, model: keras.Model, path: Path) -> None:
-        """Saves a plain .keras file with a stamp of this fit, which `export` checks."""
-        from .serving.export.model_files import save_model
+    def save_model(self, model: Any, path: Path) -> None:
+        """Saves a model with a stamp of this fit, which `export` checks.
+
+        Args:
+            model: A model of Keras, LightGBM, XGBoost, scikit-learn or PyTorch.
+            path: [A file](frameworks.md#model-files) that the model's own library loads, or else
+                an .onnx file. It is never a pickle.
+        """
+        from .serving.models.stamps import save_model
 
         with os_errors_explained():
-            save_model(model, locate(path), self.manifest)
+            save_model(model, locate(path), self._files)
 
     def export(
         self,
-        model: keras.Model | Path | None,
+        model: Any,
         path: Path,
         *,
+        format: Literal["savedmodel", "onnx"] | None = None,
+        decode: bool = False,
         overwrite: bool = False,
         allow_other_fit: bool = False,
         verbose: bool = False,
     ) -> None:
-        """Writes one self-contained SavedModel that takes raw values. See [Serving](serving.md).
+        """Writes one self-contained model that takes raw values. See [Serving](serving.md).
 
         Args:
-            model: A Keras model or a .keras file. With None, the export returns the features.
+            model: A model of Keras, LightGBM, XGBoost, scikit-learn or PyTorch, or a model's file.
+                With None, the export returns the features.
             path: Where to write it, such as `serving/1`.
+            format: By default a SavedModel for Keras and for None, and otherwise ONNX.
+            decode: Whether to add the output `label`: the class's name, or the value in the
+                label's own units.
             overwrite: Whether to replace an earlier export there.
             allow_other_fit: Whether to accept a model that [seems to be of another
                 fit](serving.md#the-model-and-its-fit).
             verbose: Whether to show TensorFlow's logs.
+
+        Raises:
+            VerificationError: The ONNX file differs from the saved graph, or from the model.
         """
         from .serving.export.exporter import export
 
+        if not isinstance(path, str | os.PathLike):
+            raise JobError(f"The path is a {type(path).__name__}. Call export(model, path).")
+        has_plugin = any(self.manifest.features[name].has_plugin for name in self.manifest.label)
         with os_errors_explained(), contextlib.nullcontext() if verbose else quiet_dependencies():
-            export(model, self._files, locate(path), overwrite, allow_other_fit)
+            export(
+                model,
+                self._files,
+                locate(path),
+                format=format,
+                decode=decode,
+                plugins=self._plugin_ops if has_plugin else {},
+                overwrite=overwrite,
+                allow_other_fit=allow_other_fit,
+            )
 
     def verify(self, export: Path | None = None) -> list[str]:
         """Checks the files, and that the sample of raw rows still gives the stored records.
 
         Args:
-            export: An export to send the sample through too.
+            export: An export to send the sample through too. An ONNX file also gets made-up rows.
 
         Returns:
             A line for each check that passed.
@@ -474,13 +525,9 @@ class Output:
 
     def _refuse_if_from_function(self, feature: str, problem: str) -> None:
         """For an output of the preprocessing_fn of which nothing more is known."""
-        from .schemas.job_file.document import Problems, wrap_document
-        from .schemas.job_file.features import named_chains
+        from .transforms.decode import is_from_function
 
-        manifest = self.manifest
-        if manifest.feature(feature).ops or not manifest.has_function:
-            return
-        if feature not in named_chains(wrap_document(manifest.job.get("features")), Problems()):
+        if not self.manifest.feature(feature).ops and is_from_function(feature, self.manifest):
             raise JobError(f"Feature {quoted(feature)} comes from the preprocessing_fn, {problem}")
 
     @functools.cached_property

@@ -12,7 +12,6 @@ from typing import Any, BinaryIO
 
 import fastavro
 import numpy as np
-import pyarrow as pa
 
 from ..columns.coerce import Cells
 from ..columns.python_values import Unfit
@@ -37,7 +36,7 @@ _OF_INTS: dict[str, Callable[[int], Any]] = {
     "time-micros": lambda n: (_LOCAL_EPOCH + timedelta(microseconds=n)).time(),
     "timestamp-millis": lambda n: _EPOCH + timedelta(milliseconds=n),
     "timestamp-micros": lambda n: _EPOCH + timedelta(microseconds=n),
-    "timestamp-nanos": lambda n: pa.scalar(n, pa.timestamp("ns", "UTC")).as_py(),
+    "timestamp-nanos": lambda n: Timestamp.of(n),
     "local-timestamp-millis": lambda n: _LOCAL_EPOCH + timedelta(milliseconds=n),
     "local-timestamp-micros": lambda n: _LOCAL_EPOCH + timedelta(microseconds=n),
     "local-timestamp-nanos": lambda n: np.datetime64(n, "ns"),
@@ -46,6 +45,23 @@ _REFUSED = ("duration", "big-decimal")
 _BATCH_ROWS = 16_384
 _SYNC_BYTES = 16
 _CODECS = ("null", "deflate", "snappy", "zstandard", "bzip2", "xz")
+
+
+class Timestamp(datetime):
+    """A time in UTC with its nanoseconds, which Arrow gives only where pandas is installed."""
+
+    _nanoseconds = 0
+
+    @classmethod
+    def of(cls, nanoseconds: int) -> "Timestamp":
+        time = cls(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=nanoseconds // 1000)
+        time._nanoseconds = nanoseconds % 1000
+        return time
+
+    def isoformat(self, sep: str = "T", timespec: str = "auto") -> str:
+        if not self._nanoseconds:
+            return super().isoformat(sep, timespec)
+        return super().isoformat(sep, "microseconds").replace("+", f"{self._nanoseconds:03}+")
 
 
 class Types:

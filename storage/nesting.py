@@ -26,7 +26,11 @@ class FolderKind:
 OUTPUT = FolderKind(MANIFEST, "output")
 PREDICTIONS = FolderKind("_skewless.json", "folder of predictions")  # Parquet's readers skip _
 EXPORT = FolderKind("assets.extra/skewless.json", "export")
-SAVED_MODEL = "saved_model.pb"
+ONNX_EXPORT = FolderKind("skewless.json", "export")
+SAVED_MODEL, ONNX_MODEL = "saved_model.pb", "model.onnx"
+ONNX_PRODUCER = "skewless"
+_PRODUCER_FIELD = bytes([0x12, len(ONNX_PRODUCER)]) + ONNX_PRODUCER.encode()
+"""In a ModelProto, it follows the two bytes of the IR version."""
 _SAVED_MODEL_PARTS = {SAVED_MODEL, "fingerprint.pb", "variables", "assets", "assets.extra"}
 
 
@@ -46,6 +50,22 @@ def listed_paths(marker: dict[str, Any]) -> list[str]:
         shards = [shard["path"] for split in splits for shard in split["shards"]]
         return [*marker.get("files", ()), *marker.get("paths", ()), *shards]
     return []
+
+
+def is_own_onnx(file: Location) -> bool:
+    return bool(file.size()) and file.read(2, 2 + len(_PRODUCER_FIELD)) == _PRODUCER_FIELD
+
+
+def describes_onnx_export(file: Location) -> bool:
+    """A user's own file may have this name. If it is damaged, the model beside it tells."""
+    if file.size() is None:
+        return False
+    try:
+        return json.loads(file.read())["format"] == "onnx"
+    except ValueError:
+        return is_own_onnx(file.parent / ONNX_MODEL)
+    except (LookupError, TypeError, RecursionError):
+        return False
 
 
 def check_outside(target: Location, may_adjoin: bool = False) -> None:
@@ -78,6 +98,8 @@ def kind_of(folder: Location) -> FolderKind | None:
             return PREDICTIONS
         if (folder / EXPORT.marker).size():
             return EXPORT
+        if describes_onnx_export(folder / ONNX_EXPORT.marker):
+            return ONNX_EXPORT
     return None
 
 
@@ -86,4 +108,6 @@ def _is_part(name: str, folder: Location, kind: FolderKind) -> bool:
         manifest = read_marker(folder / MANIFEST)
         paths = [MANIFEST, *manifest.get("files", ()), *manifest.get("splits", ())]
         return name in {path.partition("/")[0] for path in paths}
+    if kind is ONNX_EXPORT:
+        return name in (ONNX_MODEL, kind.marker)
     return kind is PREDICTIONS or name in _SAVED_MODEL_PARTS  # Parquet's readers take every file

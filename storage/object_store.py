@@ -266,6 +266,8 @@ class ObjectPath(Location):
         """Turns each library's own errors into an OSError that names this path."""
         try:
             yield client_for(self.path.partition("://")[0], as_stored)
+        except ModuleNotFoundError:  # the entrance says what to install
+            raise
         except Exception as error:
             cause = first_line_of(error) or type(error).__name__
             if isinstance(error, FileNotFoundError):

@@ -12,7 +12,20 @@ from typing import Self
 from ..schemas.errors import JobError, OutputError, quoted
 from .disk import LocalPath
 from .location import COPY_BYTES, Location
-from .nesting import EXPORT, NEW, OUTPUT, PREDICTIONS, SAVED_MODEL, WORK, listed_paths, read_marker
+from .nesting import (
+    EXPORT,
+    NEW,
+    ONNX_EXPORT,
+    ONNX_MODEL,
+    OUTPUT,
+    PREDICTIONS,
+    SAVED_MODEL,
+    WORK,
+    describes_onnx_export,
+    is_own_onnx,
+    listed_paths,
+    read_marker,
+)
 
 _FILENAME_TAG = 0x12
 """Of an AssetFileDef. Parsing the graph would take TensorFlow, and its import seconds."""
@@ -43,13 +56,14 @@ class Occupants:
             for name in (marker, *left) if marker in names else left:
                 if contents := read_marker(folder / name):
                     ours |= {marker, *listed_paths(contents)}
-        exports = (name.removesuffix(EXPORT.marker) for name in names if _marks_export(name))
-        for start in exports:
-            is_in_a_copy = any(
-                f"{above}/{OUTPUT.marker}" in names for above in _folders_of([start])
-            )
-            if not start or (OUTPUT.marker in ours and not is_in_a_copy):
-                ours |= _files_of_export(folder, start, names)
+        for kind, files_of in ((EXPORT, _files_of_export), (ONNX_EXPORT, _files_of_onnx_export)):
+            markers = (name for name in names if f"/{name}".endswith(f"/{kind.marker}"))
+            for start in (marker.removesuffix(kind.marker) for marker in markers):
+                is_in_a_copy = any(
+                    f"{above}/{OUTPUT.marker}" in names for above in _folders_of([start])
+                )
+                if not start or (OUTPUT.marker in ours and not is_in_a_copy):
+                    ours |= files_of(folder, start, names)
         ours |= _folders_of(ours)  # a part of an output may be a link to a folder
         return cls(folder, names & ours, names - ours)
 
@@ -68,7 +82,8 @@ class Occupants:
 
     def keep_others_in(self, new: str) -> None:
         """On a disk, links them into the new folder. So at no moment of a swap are they absent."""
-        gone = self.ours | (_folders_of(self.ours) - _folders_of(self.others))
+        emptied = _folders_of(self.ours) | ({"assets"} if EXPORT.marker in self.ours else set())
+        gone = self.ours | (emptied - self.others - _folders_of(self.others))
         pending = [""] if os.path.isdir(self.folder.path) else []
         for below in pending:
             for entry in os.scandir(f"{self.folder.path}/{below}"):
@@ -98,8 +113,13 @@ def _is_work(name: str) -> bool:
     return name.startswith((WORK, NEW))
 
 
-def _marks_export(name: str) -> bool:
-    return f"/{name}".endswith(f"/{EXPORT.marker}")
+def _files_of_onnx_export(folder: Location, start: str, _: Iterable[str]) -> set[str]:
+    """A user may have put a model of their own in the place of ours."""
+    description, model = start + ONNX_EXPORT.marker, start + ONNX_MODEL
+    if not describes_onnx_export(folder / description):
+        return set()
+    is_own = not (folder / model).size() or is_own_onnx(folder / model)
+    return {description, model} if is_own else {description}
 
 
 def _files_of_export(folder: Location, start: str, names: Iterable[str]) -> set[str]:

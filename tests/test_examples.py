@@ -6,12 +6,15 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import skewless
+from made_up_adult import write_adult
 from skewless.cli.demo_data import demo_files
 from skewless.cli.main import build_parser, main
 from skewless.pipelines.jobs import load_job
@@ -20,7 +23,7 @@ from skewless.schemas.options import keys_of
 from skewless.schemas.settings import Lookup
 from skewless.sources.registry import file_formats
 from skewless.transforms.ops.registry import chain_ops
-from support import ROOT, scalars, write_csv
+from support import ROOT, SKEWLESS, scalars, write_csv
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -120,6 +123,28 @@ def test_the_table_script_takes_what_init_drafts_for_a_small_file(tmp_path, monk
         assert np.mean(is_high == [row["x"] > 0 for row in rows]) > 0.85
 
 
+def test_the_commands_in_adult_yaml_put_lightgbm_behind_a_curl(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("adult.yaml", "adult_request.json", "train_trees.py"):
+        shutil.copy(ROOT / "examples" / name, tmp_path)
+    write_adult(tmp_path / "data/adult")
+    lines = re.findall(r"^#   (.*)", Path("adult.yaml").read_text(), re.MULTILINE)
+    run, (_, script, folder), serve, curl = map(shlex.split, lines)
+    assert main(run[1:]) == 0
+    runpy.run_path(script)["main"](folder)
+    with subprocess.Popen([*SKEWLESS, *serve[1:], "--port=0"], stdout=subprocess.PIPE) as server:
+        try:
+            address = re.search(r"http://([^/]+)", server.stdout.readline().decode())[1]
+            curl = [word.replace("localhost:8501", address) for word in curl]
+            answer = subprocess.check_output([*curl, "--silent", "--noproxy", "*"], timeout=60)
+        finally:
+            server.terminate()
+    rich, poor = json.loads(answer)["predictions"]
+    assert (rich["label"], poor["label"]) == (">50K", "<=50K")
+    high = skewless.load(folder).vocabulary("income").index(">50K")
+    assert rich["predictions"][high] > 0.9 > 0.1 > poor["predictions"][high]
+
+
 def test_the_demo_predicts_from_raw_values(tmp_path, capsys, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
     runpy.run_path(str(ROOT / "examples/demo.py"))["main"](str(tmp_path))
@@ -147,6 +172,13 @@ def test_the_python_in_the_docs_runs_on_the_job_in_the_readme(tmp_path, monkeypa
         if page.name != "tutorial.md":  # which has a job, and tests, of its own
             exec(compile(code, str(page), "exec"), names)
     assert names["output"].verify("serving/1")
+
+
+@pytest.mark.parametrize(("language", "file"), [("js", "node.mjs"), ("html", "browser.html")])
+def test_the_javascript_in_the_docs_is_what_the_browser_tests_run(language, file):
+    assert [text for _, text in blocks(language)] == [
+        (ROOT / f"examples/predict_in_{file}").read_text()
+    ]
 
 
 def test_the_plugin_in_the_docs_runs(tmp_path):

@@ -29,8 +29,7 @@ def with_torch(*arguments):
     return done.stdout
 
 
-@pytest.mark.parametrize("script", ["torch", "trees"])
-def test_an_example_learns_and_predicts_on_raw_rows(tmp_path, script):
+def test_an_example_learns_and_predicts_on_raw_rows(tmp_path):
     """A tip follows the fare and the company together, so a model needs numbers and ids."""
     rng = np.random.default_rng(0)
     fares, generous = rng.uniform(3, 50, 4000).round(2), rng.random(4000) < 0.5
@@ -46,7 +45,7 @@ def test_an_example_learns_and_predicts_on_raw_rows(tmp_path, script):
     rows += json.loads((ROOT / "examples/taxi_rows.json").read_text())
     (tmp_path / "rows.json").write_text(json.dumps(rows))
 
-    printed = with_torch(ROOT / f"examples/train_{script}.py", output.path, tmp_path / "rows.json")
+    printed = with_torch(ROOT / "examples/train_torch.py", output.path, tmp_path / "rows.json")
     by_fare_alone = max(np.mean((fares > edge) == is_big) for edge in range(50))
     assert float(re.search(r"eval accuracy: (.*)", printed)[1]) > 0.95 > 0.8 > by_fare_alone
     kind, mean, dear, cheap = map(float, re.search(r"chances: \[(.*)\]", printed)[1].split())
@@ -171,3 +170,115 @@ def test_a_data_loader_gives_each_row_once_and_in_a_new_order_each_epoch(run, tm
     for way, (first, second) in seen.items():
         assert sorted(rows(first)) == sorted(rows(second)) == list(range(ROWS)), way
         assert rows(first) != rows(second), way
+
+
+EXPORTS = """
+import tensorflow  # before Triton, which the exporter would load
+import json, sys
+import numpy as np, pandas as pd, skewless, torch
+from torch import nn
+
+output, folder = skewless.load(sys.argv[1]), sys.argv[2]
+rows = pd.read_csv(f"{folder}/rows.csv")
+torch.manual_seed(0)
+
+
+class Reader(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words = nn.Embedding(output.cardinality("note"), 4, padding_idx=0)
+        self.attention = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+        self.steps = nn.GRU(4, 4, batch_first=True)
+        self.head = nn.Sequential(nn.Linear(5, 8), nn.BatchNorm1d(8), nn.GELU(), nn.Linear(8, 3))
+
+    def forward(self, features):
+        ids = features["note"]
+        words = self.attention(self.words(ids), src_key_padding_mask=ids == 0)
+        read = (self.steps(words)[0] * (ids > 0)[..., None]).sum(1)
+        logits = self.head(torch.cat([read, features["fare"][:, None]], 1))
+        return {"tip": logits, "first one": logits[:, :1].squeeze()}
+
+
+class Branching(nn.Module):
+    def forward(self, features):
+        return features["fare"] if features["fare"].sum() > 0 else -features["fare"]
+
+
+def exported(model, name, rows):
+    output.export(model, f"{folder}/{name}", decode=True)
+    export = skewless.load_export(f"{folder}/{name}")
+    assert len(export.predict(rows[:1])["label"]) == 1
+    return export.predict(rows)
+
+
+def refusal(model):
+    try:
+        output.export(model, f"{folder}/refused")
+    except skewless.JobError as error:
+        return str(error)
+
+
+features, _ = next(iter(output.batches("train", len(rows), shuffle=False)))
+features = {name: torch.tensor(values) for name, values in features.items()}
+reader = Reader()
+reader.words.eval()
+got = exported(reader, "reader", rows[["note", "fare"]])
+assert reader.training and reader.head[1].training and not reader.words.training
+assert reader.head[1].num_batches_tracked == 0
+with torch.no_grad():
+    expected = reader.eval()(features)
+np.testing.assert_allclose(got["tip"], expected["tip"], 0, 1e-5)
+np.testing.assert_allclose(got["first_one"], expected["first one"], 0, 1e-5)
+assert list(got["label"]) == [output.vocabulary("tip")[n] for n in got["tip"].argmax(1)]
+
+table = nn.Sequential(nn.Linear(2, 8), nn.ReLU(), nn.Linear(8, 3), nn.Softmax(1))
+matrix, _ = output.to_matrix("train", features=["fare", "zone"])
+expected = table(torch.tensor(matrix.to_numpy(np.float32))).detach()
+output.save_model(table, f"{folder}/table.onnx")
+got = exported(f"{folder}/table.onnx", "table", rows[["fare", "zone"]])
+np.testing.assert_allclose(got["predictions"], expected, 0, 1e-5)
+print(json.dumps([refusal(Branching()), refusal(nn.Linear(7, 1))]))
+"""
+
+
+@pytest.mark.without_beam
+def test_a_module_of_features_or_of_the_matrix_exports_with_its_own_predictions(run, tmp_path):
+    rng, count = np.random.default_rng(0), 20_000
+    notes = [" ".join(rng.choice(list("abcdefg"), 1 + n % 9)) for n in range(200)]
+    rows = {"fare": rng.normal(size=count).round(2), "zone": rng.integers(0, 9, count)}
+    rows |= {"note": rng.choice(notes, count), "tip": rng.choice(["none", "small", "big"], count)}
+    write_csv(tmp_path / "rows.csv", rows)
+    schema = {"fare": "float", "zone": "int", "note": "string", "tip": "string"}
+    features = {"fare": ["z_score"], "zone": ["vocabulary"], "tip": ["vocabulary"]}
+    features["note"] = ["tokenize", "vocabulary", "pad"]
+    output = run(rows, schema, features, {"shuffle": False}, label="tip")
+
+    branching, too_wide = json.loads(with_torch("-c", EXPORTS, output.path, tmp_path))
+    assert re.match("PyTorch can't export the model: .*data-dependent", branching)
+    assert re.search(r"on the matrix of 2 columns \(RuntimeError: .*mat1 and mat2", too_wide)
+    assert str(ROOT).encode() not in (tmp_path / "reader/model.onnx").read_bytes()
+
+
+KERAS_ON_TORCH = """
+import triton
+import os, sys
+os.environ["KERAS_BACKEND"] = "torch"
+import keras, numpy as np, skewless
+
+output, folder = skewless.load(sys.argv[1]), sys.argv[2]
+inputs = {name: output.keras_inputs()[name] for name in ("city", "fare")}
+cities = keras.layers.Embedding(output.cardinality("city"), 2)(inputs["city"])
+joined = keras.layers.Concatenate()([cities, inputs["fare"][:, None]])
+model = keras.Model(inputs, keras.layers.Dense(1, "sigmoid")(joined))
+output.export(model, folder, format="onnx", decode=True)
+
+rows = {"city": ["Seoul", "Lagos"], "fare": [3.5, None]}
+expected = model.predict_on_batch(output.transform(rows, features=list(inputs)))
+got = skewless.load_export(folder).predict(rows)
+np.testing.assert_allclose(got["predictions"], expected, 0, 1e-5)
+print(got["label"].tolist() == [output.vocabulary("tipped")[int(p > 0.5)] for p in expected[:, 0]])
+"""
+
+
+def test_a_keras_model_of_the_torch_backend_exports_to_onnx(trips_output, tmp_path):
+    assert with_torch("-c", KERAS_ON_TORCH, trips_output.path, tmp_path / "1").split() == ["True"]

@@ -92,10 +92,13 @@ class ShardReader:
         self._stored = parquet_names(files.manifest.features)
 
     def table(self, split: str) -> pa.Table:
+        return pa.Table.from_batches(self.batches(split), self.schema)
+
+    def batches(self, split: str) -> Iterator[pa.RecordBatch]:
         shards = self.files.manifest.split(split).shards
         check_sizes(self.files, shards)
         blocks = (block for stretch in share_of(shards) for block in self.blocks(stretch))
-        return pa.Table.from_batches(itertools.chain(*map(self.read, blocks)), self.schema)
+        return itertools.chain(*map(self.read, blocks))
 
     def blocks(self, stretch: Stretch) -> list[Block]:
         """Those that hold any of its rows, in order."""

@@ -7,10 +7,14 @@ import pyarrow as pa
 
 from ..columns.arrays import nested_lists, parents_of
 from ..schemas.errors import JobError, quoted
-from ..schemas.manifest import Manifest
+from ..schemas.job_file.document import Problems, wrap_document
+from ..schemas.job_file.features import named_chains
+from ..schemas.manifest import FeatureSpec, Manifest
+from ..schemas.op import Op
 from ..schemas.value_type import ValueType
 from ..storage.location import Location
 from .fitted import Fitted
+from .ops.expr import FunctionOutput
 from .ops.registry import Ops, first_token_id, restore
 
 
@@ -20,9 +24,8 @@ def decode(
     """Undoes the ops from the last to the first. Ragged values come back as lists."""
     levels = [splits.numpy() for splits in getattr(values, "nested_row_splits", ())]
     spec, result = manifest.feature(name), np.asarray(values.flat_values if levels else values)
-    moved_ids = spec.cardinality is not None and not first_token_id(spec)
-    for step in reversed(spec.own_ops):
-        op, extra = restore(step, plugins), dict[str, Any](moved_ids=moved_ids)
+    for op, fitted in inverses(spec, assets, plugins):
+        extra: dict[str, Any] = {}
         if keys is not None and (column := op.key_column()):
             kind = manifest.schema.get(column, ValueType("int"))
             texts = [_key_text(key, column, kind) for key in np.asarray(keys, object).ravel()]
@@ -36,10 +39,26 @@ def decode(
             # The graphs of earlier formats take a key only as it is written.
             extra["keys_have_forms"] = manifest.format_version >= 3 and kind.base != "bytes"
         try:
-            result = op.invert(result, Fitted(step.fitted | extra, assets))
+            result = op.invert(result, Fitted(fitted | extra, assets))
         except JobError as error:
             raise JobError(f"Feature {quoted(name)}: {error}") from None
     return nested_lists(result.tolist(), levels) if levels else result
+
+
+def inverses(spec: FeatureSpec, assets: Location, plugins: Ops) -> list[tuple[Op, Fitted]]:
+    """From the last op to the first, each with what its `invert` takes."""
+    extra = {"moved_ids": spec.cardinality is not None and not first_token_id(spec)}
+    steps = reversed(spec.own_ops)
+    return [(restore(step, plugins), Fitted(step.fitted | extra, assets)) for step in steps]
+
+
+def is_from_function(name: str, manifest: Manifest) -> bool:
+    """Whether the feature is an output of the preprocessing_fn, or its ops start from one."""
+    if not manifest.has_function:
+        return False
+    if any(isinstance(restore(op), FunctionOutput) for op in manifest.features[name].own_ops):
+        return True
+    return name not in named_chains(wrap_document(manifest.job.get("features")), Problems())
 
 
 def _key_text(key: Any, column: str, kind: ValueType) -> str | None:

@@ -18,6 +18,7 @@ from ...storage.location import Location
 from ...storage.object_store import use_beam_flags
 from . import dask_cluster, job_server
 from .installation import build_wheel
+from .threads import usable_cores
 
 _LOCAL_RUNNERS = ("", "direct", "fnapi", "switchingdirect")
 _RUNNER_NAMES = [
@@ -94,7 +95,7 @@ class RunnerOptions:
 
     def _use_all_cores(self) -> None:
         """DirectRunner would download Prism; FnApiRunner is the engine that it falls back on."""
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        cores = usable_cores()
         self._flags = [f"--direct_num_workers={cores}", *self._flags, "--runner=FnApiRunner"]
 
     def check(self, places: Iterable[Location], output: Location) -> None:

@@ -39,7 +39,8 @@ def output_type(dtype: str, shape: Sequence[int | None]) -> pa.DataType:
 
 def output_column(values: np.ndarray, kind: pa.DataType) -> pa.Array:
     if not pa.types.is_list(kind):
-        return pa.array(values.ravel().astype(kind.to_pandas_dtype()), kind)
+        flat = values.ravel()
+        return pa.array(flat.astype(np.float32) if kind == pa.float32() else flat, kind)
     rows, width = values.shape[:2]
     items = output_column(values.reshape(rows * width, *values.shape[2:]), kind.value_type)
     return pa.ListArray.from_arrays(np.arange(rows + 1, dtype=np.int32) * width, items)

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from ...columns.arrays import arrow_type, combine_chunks, is_binary, is_string, leaves
 from ...columns.coerce import Cells, as_written, coerce
 from ...runtime.description import Description
-from ...runtime.export import LoadedExport
+from ...runtime.export import open_export
 from ...runtime.ledger import Ledger
 from ...runtime.reading import good_batches
 from ...schemas.errors import DataError, quoted
@@ -69,17 +69,15 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
         return [(parts, types, max(5, len(str(len(ranges))))) for parts in ranges]
 
     def prepare(self, scratch: str) -> None:
-        self._export = LoadedExport(self.export)
+        self._export = open_export(self.export)
         needed = {name: self.settings.schema[name] for name in self._export.columns}
         # A key that can't be read is its row's error, but a missing one is none.
         declared = self._export.description.columns
         kinds = {n: declared[n].kind for n in self.kept if n in declared}
         kept = {n: replace(k, optional=not k.depth) for n, k in kinds.items() if k.base != "image"}
         self._inputs = RowSettings(self.settings.with_schema(kept | needed))
-        self._outputs = {
-            key: output_type(spec.dtype.name, spec.shape[1:])
-            for key, spec in self._export.outputs.items()
-        }
+        self._outputs = {key: output_type(*spec) for key, spec in self._export.outputs.items()}
+        self._outputs |= dict.fromkeys(self._export.text_outputs, pa.string())
 
     def run(self, index: int, task: _Task) -> _Written:
         parts, kept, digits = task

@@ -1,14 +1,11 @@
 """How much a graph makes of a row, told before it runs. The unit is a value of a tensor."""
 
-import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import tensorflow as tf
 
 from ...columns.arrays import binary_parts, is_list, list_parts
 
@@ -17,6 +14,8 @@ CALL_VALUES = 8 << 20
 _TOKEN_VALUES = 8
 """A token, with its index and its copies, takes the memory of this many floats."""
 
+Shape = tuple[int | None, ...]
+"""A row's."""
 Call = tuple[np.ndarray, dict[str, np.ndarray]]
 """Of the model: its rows' indexes, and each output for them."""
 
@@ -38,29 +37,6 @@ class Widths:
     of_outputs: int
     """The fewest values in a row's outputs."""
 
-    @classmethod
-    def of(cls, model_call: Any, graph_def: Any, keeps_pixels: bool) -> "Widths":
-        """From the shapes of the features, of the model's widest tensors and of its outputs."""
-        (features,), _ = model_call.structured_input_signature
-        outputs = _widths(x.shape for x in model_call.structured_outputs.values())
-        inputs = _widths(spec.shape for spec in features)
-        inner = (_widths([shape]) for shape in _shapes_in(model_call.graph))
-        per_row, per_step, per_pair = np.max([inputs, outputs, *inner], 0).tolist()
-        has_steps = not all(isinstance(spec, tf.TensorSpec) for spec in features)
-        nodes = (node for function in graph_def.library.function for node in function.node_def)
-        of_ops = (node.attr["ngram_widths"].list.i for node in nodes if node.op == "StringNGrams")
-        ngrams = max(of_ops, key=sum, default=())
-        return cls(
-            per_row=max(per_row, per_step, per_pair),
-            per_length=_TOKEN_VALUES + sum(_TOKEN_VALUES // 2 + n // 4 for n in ngrams),
-            per_step=per_step if has_steps else 0,
-            per_pair=per_pair if has_steps and not keeps_pixels else 0,  # or a height and a width
-            steps_per_length=max(1, len(ngrams)),
-            has_lists_of_lists=any(getattr(spec, "ragged_rank", 0) > 1 for spec in features),
-            keeps_pixels=keeps_pixels,
-            of_outputs=int(outputs[0]),
-        )
-
     def of_features(self, lengths: np.ndarray, pixels: np.ndarray) -> np.ndarray:
         """Images are decoded two at a time, so a pixel costs time more than memory."""
         return self.per_row + self.per_length * lengths + pixels / 4
@@ -76,19 +52,16 @@ class Widths:
         return self.of_model(self.steps_per_length * lengths[:, None])
 
 
-def _shapes_in(graph: Any) -> Iterator[tf.TensorShape]:
-    """Of its tensors, and of those in the functions that it calls."""
-    whole = graph.as_graph_def(add_shapes=True)
-    for node in itertools.chain(whole.node, *(each.node_def for each in whole.library.function)):
-        yield from map(tf.TensorShape, node.attr["_output_shapes"].list.shape)
-
-
-def _widths(shapes: Iterable[tf.TensorShape]) -> np.ndarray:
+def widths_of(shapes: Iterable[Shape]) -> list[int]:
     """The tensors' values in a row, summed by how many of their sizes vary: none, one or more."""
-    widths = np.zeros(3, np.int64)
-    for shape in (shape.as_list() for shape in shapes if shape.rank and shape[0] is None):
-        widths[min(shape[1:].count(None), 2)] += math.prod(size or 1 for size in shape)
+    widths = [0, 0, 0]
+    for shape in shapes:
+        widths[min(shape.count(None), 2)] += math.prod(size or 1 for size in shape)
     return widths
+
+
+def values_per_length(ngram_widths: Iterable[int]) -> int:
+    return _TOKEN_VALUES + sum(_TOKEN_VALUES // 2 + n // 4 for n in ngram_widths)
 
 
 @dataclass(frozen=True)

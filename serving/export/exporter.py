@@ -1,78 +1,110 @@
-"""`export`: checks the model against the fit, and publishes the SavedModel whole."""
+"""`export`: checks the model against the fit, and publishes a SavedModel or an ONNX file whole."""
 
 import contextlib
 import os
-import pickle
-import subprocess
-import sys
-import warnings
 from collections.abc import Collection, Iterator
-from pathlib import Path
 from typing import Any
 
-import cloudpickle
-import keras
-import tensorflow as tf
-
-from ...runtime.description import DESCRIPTION, Description
-from ...schemas.errors import JobError, OutputError, SkewlessError, argument, quoted, warn
+from ...runtime.description import DESCRIPTION, ONNX_DESCRIPTION, ONNX_FILE, Description
+from ...schemas.errors import JobError, OutputError, argument, quoted, suggestion, warn
 from ...schemas.manifest import GRAPH, PIXELS_GRAPH, Manifest
-from ...schemas.private_apis import all_layers
 from ...storage.disk import LocalPath, Scratch
 from ...storage.location import NO_ROOM, Location
 from ...storage.nesting import SAVED_MODEL, check_outside
 from ...storage.outputs import OutputFiles
 from ...storage.ownership import Occupants
 from ...storage.publishing import swap_in
-from .model_files import load_model, local_file
-from .provenance import Provenance
-from .saved_model import Blueprint
+from ...transforms.ops.registry import Ops
+from ..models import kinds
+from ..models.provenance import Provenance
+from .labels import Labels
+
+FORMATS = ("savedmodel", "onnx")
+_DESCRIPTIONS, _MODELS = {DESCRIPTION, ONNX_DESCRIPTION}, {SAVED_MODEL, ONNX_FILE}
 
 
 def export(
-    model: Any, files: OutputFiles, target: Location, overwrite: bool, allow_other_fit: bool
+    model: Any,
+    files: OutputFiles,
+    target: Location,
+    *,
+    format: str | None,
+    decode: bool,
+    plugins: Ops,
+    overwrite: bool,
+    allow_other_fit: bool,
 ) -> None:
     check_outside(target, may_adjoin=True)
     target = target.resolved()
     _checked_target(target, overwrite)
-    manifest, shown = files.manifest, "The model" if isinstance(model, keras.Model) else str(model)
+    manifest = files.manifest
+    shown = str(model) if isinstance(model, str | os.PathLike) else "The model"
     with Scratch() as scratch:
-        if not isinstance(model, keras.Model | None):
-            model = local_file(model, scratch)
+        model = kinds.opened(model, scratch)
+        is_onnx = _is_onnx(format, model, shown)
         is_checked = model is not None and not allow_other_fit
         provenance = Provenance.of(model, shown, files) if is_checked else None
         if provenance:  # before tracing, in which another fit's model may fail for lesser reasons
             provenance.check(())
-        target.make_parents()
-        # A model server that watches the folder above takes only numbers for versions.
-        above = os.path.dirname(target.path) if isinstance(target, LocalPath) else None
-        with Scratch(above) as beside:
-            draft = LocalPath(beside) / "model"
-            with files.unchanged(), _full_disk_explained(target):
-                pixels = files.on_disk(PIXELS_GRAPH) if manifest.has_images else None
-                blueprint = Blueprint(manifest, files.on_disk(GRAPH), pixels, draft)
-                if keras.backend.backend() != "tensorflow":
-                    _write_under_tensorflow(blueprint, model, shown, scratch)
+        with _draft_for(target) as draft:
+            with files.unchanged():
+                labels = Labels.of(files, plugins, decode)
+                if is_onnx:
+                    from ..onnx.writer import write_onnx
+
+                    notes = write_onnx(model, files, labels, draft, checks_fit=is_checked)
                 else:
-                    blueprint.write(load_model(model, shown) if isinstance(model, str) else model)
+                    from .keras_process import Blueprint, write_saved_model
+
+                    pixels = files.on_disk(PIXELS_GRAPH) if manifest.has_images else None
+                    blueprint = Blueprint(manifest, files.on_disk(GRAPH), pixels, draft, labels)
+                    write_saved_model(blueprint, model, shown, scratch)
+                    notes = []
             description = Description.read(draft)
             doubt = provenance.check(description.features) if provenance else None
             _publish(draft, target, overwrite)
-    for text in filter(None, [doubt, *_warnings(manifest, description)]):
+    for text in filter(None, [doubt, *notes, *_warnings(manifest, description)]):
         warn(text)
+
+
+def _is_onnx(format: str | None, model: Any, shown: str) -> bool:
+    if format not in (None, *FORMATS):
+        raise JobError(f"There is no format {quoted(format)}. {suggestion(format, FORMATS)}")
+    fits_saved_model = model is None or kinds.is_keras(model)
+    if format == "savedmodel" and not fits_saved_model:
+        option = argument("--format savedmodel", 'format="savedmodel"')
+        raise JobError(
+            f"{shown}: only a Keras model can go into a SavedModel. Leave out {option}, for an "
+            "ONNX export."
+        )
+    return format == "onnx" or not fits_saved_model
+
+
+@contextlib.contextmanager
+def _draft_for(target: Location) -> Iterator[LocalPath]:
+    """A model server that watches the folder above takes only numbers for versions."""
+    target.make_parents()
+    with Scratch(os.path.dirname(target.path) if isinstance(target, LocalPath) else None) as beside:
+        try:
+            yield LocalPath(beside) / "model"
+        except OSError as error:
+            if error.errno in NO_ROOM:
+                error.filename = str(target)
+            raise
 
 
 def _warnings(manifest: Manifest, description: Description) -> Iterator[str]:
     columns = {name: manifest.columns[name] for name in description.inputs}
+    has_signatures = description.format == "savedmodel"
     for name, column in columns.items():
-        if column.not_served:
+        if column.not_served and has_signatures:
             is_time = column.kind.base == "timestamp"
             takes = "ISO 8601 and epoch times" if is_time else "decimal points"
             yield (
                 f"serve_text doesn't take the spelling of column {quoted(name)} in the data, as in "
                 f"{quoted(column.not_served)}. It takes {takes}. Convert the cells in the client."
             )
-    if lists := [name for name, column in columns.items() if column.kind.depth]:
+    if lists := [name for name, c in columns.items() if c.kind.depth and has_signatures]:
         yield (
             f"Column {quoted(lists[0])} is a list. TF Serving's batching pads lists of different "
             "widths with a request's first item, which changes the predictions. Pad every request "
@@ -91,12 +123,12 @@ def _warnings(manifest: Manifest, description: Description) -> Iterator[str]:
 def _checked_target(target: Location, overwrite: bool, paths: Collection[str] = ()) -> Occupants:
     found = Occupants.of(target)
     # With a description and no model, an export was killed while it was being copied.
-    if target.size() is not None or (found.others | found.ours and DESCRIPTION not in found.ours):
+    if target.size() is not None or (found.others | found.ours and not _DESCRIPTIONS & found.ours):
         raise OutputError(
             f"{target}: it exists and is not a skewless export, so it is left alone. "
             "Choose another path."
         )
-    if SAVED_MODEL in found.ours and not overwrite:
+    if _MODELS & found.ours and not overwrite:
         raise OutputError(
             f"{target}: there is a model here already. Export to a new version's folder, or pass "
             f"{argument('--overwrite', 'overwrite=True')}."
@@ -107,64 +139,15 @@ def _checked_target(target: Location, overwrite: bool, paths: Collection[str] = 
 
 def _publish(draft: LocalPath, target: Location, overwrite: bool) -> None:
     """A model server never sees half of it. In a store, it sees no model until the last file."""
-    found = _checked_target(target, overwrite, draft.files())
+    found = _checked_target(target, overwrite, names := draft.files())
     if isinstance(target, LocalPath):
         swap_in(draft.path, found, (draft.parent / "earlier").path)
         return
-    (draft / DESCRIPTION).copy_to(target / DESCRIPTION)
-    (target / SAVED_MODEL).remove()
-    target.remove_files(found.ours - {DESCRIPTION})
-    for name in sorted(draft.files(), key=SAVED_MODEL.__eq__):
+    # At any moment there is a description, which tells a later export that the files are ours.
+    (description,) = _DESCRIPTIONS & names.keys()
+    target.remove_files(found.ours & _MODELS)
+    target.remove_files(found.ours - _MODELS - _DESCRIPTIONS)
+    (draft / description).copy_to(target / description)
+    target.remove_files(found.ours & _DESCRIPTIONS - {description})
+    for name in sorted(names.keys() - {description}, key=lambda name: (name in _MODELS, name)):
         (draft / name).copy_to(target / name)
-
-
-@contextlib.contextmanager
-def _full_disk_explained(target: Location) -> Iterator[None]:
-    """TensorFlow writes in C++, and gives the system's error as the text of its own."""
-    try:
-        yield
-    except tf.errors.OpError as error:
-        for code in (code for code in NO_ROOM if os.strerror(code) in error.message):
-            raise OSError(code, os.strerror(code), str(target)) from error
-        raise
-
-
-def _write_under_tensorflow(
-    blueprint: Blueprint, model: keras.Model | str | None, shown: str, scratch: str
-) -> None:
-    """For Keras's JAX or torch backend. A process has one backend, so another runs this module."""
-    options = {}
-    if isinstance(model, keras.Model):
-        classes = {type(layer) for layer in all_layers(model)}
-        own = {c.__name__: c for c in classes if not c.__module__.startswith("keras.")}
-        # The file is this process's own model, so its Lambda layers are safe to load.
-        options = {"custom_objects": keras.saving.get_custom_objects() | own, "safe_mode": False}
-        with warnings.catch_warnings(action="ignore"):
-            model.save(file := f"{scratch}/model.keras")
-        model = file
-    task = Path(scratch, "task")
-    task.write_bytes(cloudpickle.dumps((blueprint, model, shown, options)))
-    variables = {"KERAS_BACKEND": "tensorflow", "PYTHONPATH": os.pathsep.join(sys.path)}
-    command = [sys.executable, "-m", __name__, str(task)]
-    done = subprocess.run(command, env=os.environ | variables, capture_output=True)
-    if (error := Path(scratch, "error")).exists():
-        raise pickle.loads(error.read_bytes())
-    if done.returncode:
-        lines = done.stderr.decode(errors="replace").strip().splitlines() or ["it was killed"]
-        raise JobError(
-            f"{shown}: it doesn't run under TensorFlow: {lines[-1][:300]}. "
-            f"Write its custom layers in keras.ops, with no {keras.backend.backend()} code."
-        )
-
-
-def _main(task: Path) -> None:
-    blueprint, file, shown, options = pickle.loads(task.read_bytes())
-    try:
-        with _full_disk_explained(blueprint.draft):
-            blueprint.write(file and load_model(file, shown, **options))
-    except (SkewlessError, OSError) as error:
-        task.with_name("error").write_bytes(pickle.dumps(error))
-
-
-if __name__ == "__main__":
-    _main(Path(sys.argv[1]))

@@ -4,7 +4,7 @@ serve_text has cells as a file does. It goes by the readers' own patterns, which
 and a property test holds the two to the same results.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,7 @@ from ...columns.numbers import listed_numbers
 from ...columns.times import dates, epochs
 from ...columns.times.epochs import EARLIEST, LATEST
 from ...columns.times.zones import local_changes_of, offsets_at
-from ...runtime.requests import EXACT_SUFFIX, ROUNDED_FROM
+from ...runtime.requests import EXACT_SUFFIX, ROUNDED_FROM, typed_dtype
 from ...schemas.manifest import ColumnSpec
 from ...schemas.spelling import MISSING_WORDS, TICKS_PER_SECOND, UNIT_NAMES, Spelling
 from ...schemas.value_type import ValueType
@@ -56,6 +56,16 @@ class Read:
     why_wrong: str = ""
 
 
+def input_specs(columns: Columns, dtype: str | None = None) -> dict[str, tf.TensorSpec]:
+    """By default, serving_default's."""
+    return {
+        c.serving_name: tf.TensorSpec(
+            [None] * (1 + c.kind.depth), dtype or typed_dtype(c.kind), c.serving_name
+        )
+        for c in columns.values()
+    }
+
+
 def from_typed(inputs: Mapping[str, tf.Tensor], columns: Columns) -> dict[str, tf.Tensor]:
     return raw_columns({n: inputs[c.serving_name] for n, c in columns.items()}, columns, read_typed)
 
@@ -76,7 +86,9 @@ def from_examples(examples: tf.Tensor, columns: Columns) -> dict[str, tf.Tensor]
         if (kind.depth and kind.is_number) or (kind.optional and has_limits):
             flat = flat_values(raw[name])[None]
             read = _shaped(read_typed, flat, columns[name])
-            values = _without_wrong(read, flat, [name])
+            values = read.values
+            if read.wrong is not None:
+                values = _refusing(read.wrong & ~read.missing, flat, [name], read.why_wrong, values)
             if kind.depth:
                 values = _refusing(read.missing, flat, [name], _GAP, values)
             raw[name] = with_flat_values(raw[name], values[0])
@@ -145,17 +157,37 @@ def raw_columns(
     for names in groups.values():
         column, cells = columns[names[0]], tf.stack([inputs[name] for name in names])
         read = _shaped(reader, cells, column)
-        values = _without_wrong(read, cells, names)
-        if column.kind.is_required:
-            cause = "the value is missing, and the column is not optional"
-            cause += "; see missing_values" if column.spelling.missing_values else ""
-            values = _refusing(read.missing, cells, names, cause, values)
-        elif column.kind.depth and column.kind.is_number:
-            values = _refusing(read.missing & ~_is_padding(cells), cells, names, _GAP, values)
+        values = read.values
+        for bad, cause in _faults(read, cells, column):
+            values = _refusing(bad, cells, names, cause, values)
         parts = (tf.unstack(tensor, len(names)) for tensor in (values, read.missing))
         for name, own, missing in zip(names, *parts, strict=True):
             raw[name] = _packed(own, missing, column.kind)
     return raw
+
+
+def with_faults(
+    inputs: Mapping[str, tf.Tensor], columns: Columns
+) -> tuple[dict[str, tf.Tensor], list[tf.Tensor]]:
+    """As `from_typed`, but where that would fail, this gives masks of the rows at fault."""
+    raw, faults = {}, []
+    for name, column in columns.items():
+        read = _shaped(read_typed, cells := inputs[column.serving_name], column)
+        raw[name] = _packed(read.values, read.missing, column.kind)
+        axes = list(range(1, 1 + column.kind.depth))
+        faults += [tf.reduce_any(x, axes) if axes else x for x, _ in _faults(read, cells, column)]
+    return raw, faults
+
+
+def _faults(read: Read, cells: tf.Tensor, column: ColumnSpec) -> Iterator[tuple[tf.Tensor, str]]:
+    """Masks of the cells that a reader would reject, each with its cause."""
+    if read.wrong is not None:
+        yield read.wrong & ~read.missing, read.why_wrong
+    if column.kind.is_required:
+        cause = "the value is missing, and the column is not optional"
+        yield read.missing, cause + "; see missing_values" * bool(column.spelling.missing_values)
+    elif column.kind.depth and column.kind.is_number:
+        yield read.missing & ~_is_padding(cells), _GAP
 
 
 def _shaped(
@@ -174,12 +206,6 @@ def _is_padding(cells: tf.Tensor) -> tf.Tensor:
     """The "" or NaN after a list's last item."""
     is_blank = cells == "" if cells.dtype == tf.string else tf.math.is_nan(cells)
     return tf.cumsum(tf.cast(~is_blank, tf.int32), -1, reverse=True) == 0
-
-
-def _without_wrong(read: Read, cells: tf.Tensor, names: Sequence[str]) -> tf.Tensor:
-    if read.wrong is None:
-        return read.values
-    return _refusing(read.wrong & ~read.missing, cells, names, read.why_wrong, read.values)
 
 
 def _refusing(

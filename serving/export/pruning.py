@@ -4,28 +4,62 @@ It goes by the graph's own edges, and so is the same for any op, any user's code
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import tensorflow as tf
 
+from ...runtime.description import Description
+from ...runtime.featurizer import not_finite_reason
 from ...schemas.errors import JobError
-from ...schemas.value_type import ValueType
-from ...transforms.raw import raw_signature
-from ...transforms.saved import SavedTransform, TracedTransform, called_functions
+from ...schemas.manifest import Manifest
+from ...transforms.images import SIZE_SUFFIX
+from ...transforms.raw import cleaned, flat_values, raw_signature, with_flat_values
+from ...transforms.saved import ModelInputs, SavedTransform, TracedTransform, called_functions
+from ...transforms.values import require
 
 
-class PrunedTransform:
-    """One flat function from these columns to these outputs, and what must be saved with it."""
+class ServedFeatures:
+    """From the raw columns of an export to its features, as a model gets them."""
 
     def __init__(
-        self, whole: SavedTransform, columns: Mapping[str, ValueType], outputs: Collection[str]
+        self,
+        manifest: Manifest,
+        graph_folder: str,
+        description: Description,
+        pixels_folder: str | None = None,
     ) -> None:
-        ops = needed_ops(whole, columns, outputs)
-        copy = tf.function(lambda raw: whole.copied(raw, ops, outputs), autograph=False)
-        self.function = copy.get_concrete_function(raw_signature(columns))
-        captured = [value for op, value in whole.captures().items() if op in ops]
-        self.resources = _owners(captured, whole.module)
-        """Tables, variables and assets."""
+        # Another thread is outside the caller's tf.distribute scope, which would mirror variables.
+        with ThreadPoolExecutor(1) as thread:
+            self._whole = whole = thread.submit(SavedTransform, graph_folder).result()
+        self._names, self._columns = description.features, description.input_columns
+        self._may_be_nan = [name for name in self._names if manifest.features[name].may_be_nan]
+        self._cleans = manifest.graph_cleans
+        self._model_inputs = ModelInputs(manifest.features, pixels_folder)
+        images = [name for name in self._names if manifest.features[name].layout == "image"]
+        outputs = {*self._names, *(n + SIZE_SUFFIX for n in images)} & whole.output_specs().keys()
+        schema = {name: column.kind for name, column in self._columns.items()}
+        self._ops = needed_ops(whole, schema, outputs)
+        copy = tf.function(lambda raw: whole.copied(raw, self._ops, outputs), autograph=False)
+        self._function = copy.get_concrete_function(raw_signature(schema))
+
+    def __call__(self, raw: Mapping[str, tf.Tensor]) -> dict[str, Any]:
+        stored = self._function(raw if self._cleans else cleaned(raw, self._columns))
+        return self._model_inputs(stored, self._names)
+
+    def finite(self, raw: Mapping[str, tf.Tensor]) -> dict[str, Any]:
+        """The same, but it fails where a preprocessing_fn gives NaN or infinity."""
+        features = self(raw)
+        for name in self._may_be_nan:
+            flat = flat_values(features[name])
+            flat = require(tf.math.is_finite(flat), not_finite_reason(name), flat)
+            features[name] = with_flat_values(features[name], flat)
+        return features
+
+    def resources(self) -> list[Any]:
+        """The tables, variables and assets that must be saved with it."""
+        captured = [value for op, value in self._whole.captures().items() if op in self._ops]
+        return _owners(captured, self._whole.module)
 
 
 def needed_ops(

@@ -1,4 +1,4 @@
-"""Sends the sample through each signature of an export, as a model server would."""
+"""Sends the sample through each signature of a SavedModel, as a model server would."""
 
 import contextlib
 from dataclasses import replace
@@ -8,49 +8,34 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from ...runtime.description import EXAMPLES, TEXT, TYPED, Description
-from ...runtime.export import features_inside, padded_sizes
+from ...runtime.export.saved_model_engine import features_inside, padded_sizes
 from ...runtime.featurizer import Featurizer
-from ...runtime.requests import MOST_PADDED, as_request, as_tensors, padded_size, rounded_rows
+from ...runtime.requests import as_request, as_tensors, rounded_rows
 from ...schemas.errors import counted, quoted
 from ...schemas.private_apis import ARCHIVE_ATTRIBUTE
 from ...transforms.images import SIZE_SUFFIX
 from ...transforms.saved import load_saved_model
 from .findings import (
     PREDICTION_TOLERANCE,
+    TRAIN_AGAIN,
     Difference,
     Findings,
     difference_in_row,
     first_difference,
+    is_not_finite,
 )
 from .sample import Sample
 
 _ALONE_PER_BATCH = 16
 _FROM_RECORD = "the model gives, from the record,"
-_TRAIN_AGAIN = "Train the model again, with a lower learning rate if its loss became NaN."
 
 
-def check_export(
+def check_saved_model(
     folder: str, about: Description, sample: Sample, featurizer: Featurizer, findings: Findings
 ) -> None:
-    manifest = sample.manifest
-    schema = manifest.schema
-    foreign = [name for name in about.features if name not in manifest.features]
-    foreign += [name for name, kind in about.types.items() if str(schema.get(name)) != kind]
-    if foreign or about.fit_id not in (None, manifest.fit_id):
-        cause = (
-            f"this one has no {quoted(foreign[0])} of the same type"
-            if foreign
-            else f"its fit is {about.fit_id}, and this one's is {manifest.fit_id}"
-        )
-        findings.fail(
-            "export",
-            f"The export was made from another output: {cause}.",
-            "Verify it with its own output, or train on this one and export again.",
-        )
-    if not foreign:
-        check = _Check(folder, about, featurizer, findings)
-        with contextlib.closing(check.session):
-            check.run(sample)
+    check = _Check(folder, about, featurizer, findings)
+    with contextlib.closing(check.session):
+        check.run(sample)
 
 
 class _Check:
@@ -77,8 +62,8 @@ class _Check:
     def run(self, sample: Sample) -> None:
         if broken := [weight for weight in self._loaded.variables if _has_nan(weight.numpy())]:
             name = quoted(broken[0].name.removesuffix(":0"))
-            self._findings.fail("weights", f"The model's weight {name} holds NaN.", _TRAIN_AGAIN)
-        sample = self._without_unpaddable(self._without_listed(sample))
+            self._findings.fail("weights", f"The model's weight {name} holds NaN.", TRAIN_AGAIN)
+        sample = sample.servable(self._about, self._findings.warnings)
         for signature in (s for s in (TYPED, TEXT, EXAMPLES) if s in self._signatures):
             rows, note = self._carried(signature, sample)
             for batch in rows.batches():
@@ -89,33 +74,6 @@ class _Check:
                 if len(rows)
                 else f"no rows through the export's {signature}{note}"
             )
-
-    def _without_listed(self, sample: Sample) -> Sample:
-        """Format 1 took -999.0 for a number where -999 was listed. No request can ask for that."""
-        keep = np.ones(len(sample), bool)
-        for name in self._about.inputs if not sample.manifest.graph_cleans else ():
-            if (rows := sample.unreadable(name, sample.respelled(name))).any():
-                keep &= ~rows
-                self._findings.warnings[f"listed {name}"] = (
-                    f"Column {quoted(name)}: the records hold as a number what missing_values "
-                    "lists, and serving takes it as missing. Run the job again."
-                )
-        return sample.take(np.flatnonzero(keep))
-
-    def _without_unpaddable(self, sample: Sample) -> Sample:
-        """Even alone, a row of lists is padded to its count of lists times the longest of them."""
-        keep = np.ones(len(sample), bool)
-        for name in (n for n, column in self._about.input_columns.items() if column.kind.depth > 1):
-            rows = (sample.values[name][row : row + 1] for row in range(len(sample)))
-            fits = np.array([padded_size(row) <= MOST_PADDED for row in rows], bool)
-            if not fits.all():
-                keep &= fits
-                self._findings.warnings[f"padded {name}"] = (
-                    f"Column {quoted(name)}: {counted((~fits).sum(), 'sampled row')} would have "
-                    f"over {MOST_PADDED:,} values with padding, so the export was checked without "
-                    "such rows. Send them to serve_examples, with a model that takes ragged lists."
-                )
-        return sample.take(np.flatnonzero(keep))
 
     def _carried(self, signature: str, sample: Sample) -> tuple[Sample, str]:
         """The rows in a form that the signature can take, and a note on those that it can't."""
@@ -154,21 +112,22 @@ class _Check:
         parts = getattr(self._loaded, ARCHIVE_ATTRIBUTE)
         stored = self._featurizer.graph.model_inputs(batch.served(self._featurizer), names)
         given = as_tensors(self._request(signature, batch))
-        features = dict(zip(names, features_inside(parts, signature, given), strict=True))
+        inside = features_inside(parts, signature, given)
+        features, keys = dict(zip(names, inside, strict=False)), inside[len(names) :]  # decode's
         findings.compare_features(source, features, stored, batch)
         if findings.unsteady.intersection(names):
             return
         try:
-            expected = parts.predict(list(stored.values()))
+            expected = parts.predict([*stored.values(), *keys])
         except TypeError:
             findings.fail("shape", "The export's model takes features of another shape.")
             return
         served = self._serve(signature, batch)
         for key, value in served.items():
-            if _has_nan(value) or (value.dtype.kind == "f" and np.isposinf(value).any()):
+            if is_not_finite(value):
                 text = f"Output {quoted(key)}: the model gives NaN or infinity."
-                findings.fail(f"finite {key}", text, _TRAIN_AGAIN)
-            elif found := first_difference(tf.constant(value), expected[key], PREDICTION_TOLERANCE):
+                findings.fail(f"finite {key}", text, TRAIN_AGAIN)
+            elif found := first_difference(value, expected[key], PREDICTION_TOLERANCE):
                 text = found.described(batch, f"{source} gives", _FROM_RECORD)
                 findings.fail(f"{source} output {key}", f"Output {quoted(key)}: {text}")
         if signature == EXAMPLES and self._about.has_model:
@@ -186,19 +145,8 @@ class _Check:
                 text = found.described(batch, "a row alone gives", "in a batch it gives")
                 alike = np.flatnonzero((extents == extents[row]).all(1))
                 unpadded = self._serve(EXAMPLES, batch.take(alike))[key]
-                if _difference(row, alone[key][0], unpadded[np.searchsorted(alike, row)]):
-                    findings.fail(
-                        f"alone {key}",
-                        f"Output {quoted(key)} depends on its batch, or on chance: {text}",
-                        "Make the model compute each row by itself when it is not training.",
-                    )
-                else:
-                    findings.warnings.setdefault(
-                        f"padding {key}",
-                        f"Output {quoted(key)} depends on its batch's padding: {text} `serve` and "
-                        "`predict` don't pad, but training and TF Serving do. Mask the padding in "
-                        "the model, or fix the size with `pad: N` or `resize`.",
-                    )
+                is_own = _difference(row, alone[key][0], unpadded[np.searchsorted(alike, row)])
+                findings.depends_on_batch(key, text, is_from_padding=not is_own)
 
     def _extents(self, batch: Sample) -> np.ndarray:
         """For each row, every size to which a batch is padded."""

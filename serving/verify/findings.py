@@ -13,6 +13,7 @@ from .sample import Sample
 
 FEATURE_TOLERANCE = 1e-6
 PREDICTION_TOLERANCE = 1e-4
+TRAIN_AGAIN = "Train the model again, with a lower learning rate if its loss became NaN."
 Features = Mapping[str, tf.Tensor]
 
 
@@ -42,6 +43,25 @@ class Findings:
         if fix and fix not in self.fixes:
             self.fixes.append(fix)
 
+    def depends_on_batch(self, output: str, text: str, is_from_padding: bool) -> None:
+        if not is_from_padding:
+            self.fail(
+                f"alone {output}",
+                f"Output {quoted(output)} depends on its batch, or on chance: {text}",
+                "Make the model compute each row by itself when it is not training.",
+            )
+            return
+        self.warnings.setdefault(
+            f"padding {output}",
+            f"Output {quoted(output)} depends on its batch's padding: {text} `serve` and "
+            "`predict` don't pad, but training and other servers do. Mask the padding in the "
+            "model, or fix the size with `pad: N` or `resize`.",
+        )
+
+    def message(self, subject: str, usual_fix: str) -> str:
+        lines = "".join(f"\n  {problem}" for problem in self.problems.values())
+        return f"{subject}:{lines}\n{' '.join(self.fixes) or usual_fix}"
+
     def compare_features(self, source: str, got: Features, stored: Features, rows: Sample) -> None:
         for name in (name for name in got if name not in self.unsteady):
             if found := first_difference(got[name], stored[name], FEATURE_TOLERANCE):
@@ -49,7 +69,13 @@ class Findings:
                 self.fail(f"{source} {name}", f"Feature {quoted(name)}: {text}")
 
 
-def first_difference(got: tf.Tensor, wanted: tf.Tensor, tolerance: float) -> Difference | None:
+def is_not_finite(answers: np.ndarray) -> bool:
+    """A logarithm of a probability may be -inf."""
+    return answers.dtype.kind == "f" and not (answers < np.inf).all()
+
+
+def first_difference(got: Any, wanted: Any, tolerance: float) -> Difference | None:
+    """Of two tensors or arrays."""
     left, right = by_row(got), by_row(wanted)
     if isinstance(left, np.ndarray) and _same(left, np.asarray(right), tolerance):
         return None
@@ -65,7 +91,9 @@ def difference_in_row(row: int, got: Any, wanted: Any, tolerance: float) -> Diff
     return Difference(row, _shown(got, wanted), _shown(wanted, got))
 
 
-def by_row(tensor: tf.Tensor) -> Any:
+def by_row(tensor: Any) -> Any:
+    if isinstance(tensor, np.ndarray):
+        return tensor
     if isinstance(tensor, tf.SparseTensor):
         tensor = tf.sparse.reorder(tensor)
         indices, values = tensor.indices.numpy(), tensor.values.numpy()

@@ -8,14 +8,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import tensorflow as tf
 
 from ...columns.arrays import any_item, combine_chunks, is_list, list_parts
 from ...columns.coerce import coerce
 from ...columns.times import dates
+from ...runtime.description import Description
 from ...runtime.featurizer import Featurizer
-from ...runtime.requests import batch_slices, spelled
+from ...runtime.requests import MOST_PADDED, batch_slices, padded_size, spelled
+from ...schemas.errors import counted, quoted
 from ...schemas.manifest import (
+    SAMPLE,
     SAMPLE_FOLD,
     SAMPLE_MADE_UP,
     SAMPLE_RECORD,
@@ -25,6 +29,7 @@ from ...schemas.manifest import (
     Manifest,
 )
 from ...schemas.spelling import MISSING_WORDS
+from ...storage.outputs import OutputFiles
 from ...transforms.records import parse_records
 from ...transforms.tables import to_tensors
 from .integrity import Place, Record
@@ -32,6 +37,19 @@ from .integrity import Place, Record
 _BATCH_ROWS, _BATCH_BYTES = 256, 16 << 20
 _FEW_ROWS = 8
 """For images and wide records. Fewer would hardly show that a row depends on its batch."""
+
+
+def read_sample(files: OutputFiles) -> pa.Table | None:
+    if SAMPLE not in files.manifest.files:
+        return None
+    return pq.read_table(pa.BufferReader((files.root / SAMPLE).read()))
+
+
+def values_in(table: pa.Table, manifest: Manifest) -> dict[str, pa.Array]:
+    """What the reader made of each cell. Of an image, and in format 1, only that is kept."""
+    own = set(table.column_names)
+    keys = {n: SAMPLE_VALUE + n if SAMPLE_VALUE + n in own else n for n in manifest.columns}
+    return {name: combine_chunks(table[key]) for name, key in keys.items() if key in own}
 
 
 def places_in(table: pa.Table) -> list[Place]:
@@ -57,13 +75,13 @@ class Sample:
         """Of the rows whose record is whole."""
         table = table.filter(np.array([place in records for place in places_in(table)], bool))
         arrays = dict(zip(table.column_names, map(combine_chunks, table.columns), strict=True))
-        values, cells = {}, {}
-        for name, column in manifest.columns.items():
-            if SAMPLE_VALUE + name in arrays:
-                values[name], cells[name] = arrays[SAMPLE_VALUE + name], arrays[name]
-            elif name in arrays:  # an image, or format 1
-                values[name] = arrays[name]
-                cells[name] = spelled(arrays[name], column.kind, column.spelling)
+        values, columns = values_in(table, manifest), manifest.columns
+        cells = {
+            name: arrays[name]
+            if SAMPLE_VALUE + name in arrays
+            else spelled(own, columns[name].kind, columns[name].spelling)
+            for name, own in values.items()
+        }
         hashes = arrays[SAMPLE_FOLD].to_numpy() if SAMPLE_FOLD in arrays else None
         return cls(
             manifest, values, cells, places_in(table), records, hashes, arrays.get(SAMPLE_MADE_UP)
@@ -87,12 +105,12 @@ class Sample:
         """So many rows, evenly spaced."""
         return np.unique(np.linspace(0, len(self) - 1, count).astype(int)).tolist()
 
-    def batches(self) -> Iterator[Sample]:
+    def batches(self, most_rows: int = _BATCH_ROWS) -> Iterator[Sample]:
         if not len(self):
             return
         largest = max(_size(self.records[place]) for place in self.places)
         fits = 0 if self.manifest.has_images else _BATCH_BYTES // largest
-        most_rows = min(max(fits, _FEW_ROWS), _BATCH_ROWS)
+        most_rows = min(max(fits, _FEW_ROWS), most_rows)
         for rows in batch_slices(list(self.values.values()), most_rows):
             yield self.take(range(len(self))[rows])
 
@@ -115,6 +133,37 @@ class Sample:
             return self.stored
         computed = featurizer.computed(self.values, self.manifest.features, np.full(len(self), -1))
         return self.stored | {name: computed.outputs[name] for name in computed.in_folds}
+
+    def servable(self, about: Description, warnings: dict[str, str]) -> Sample:
+        """Without the rows that no request can carry, of which it warns."""
+        return self._without_listed(about, warnings)._without_unpaddable(about, warnings)
+
+    def _without_listed(self, about: Description, warnings: dict[str, str]) -> Sample:
+        """Format 1 took -999.0 for a number where -999 was listed. No request can ask for that."""
+        keep = np.ones(len(self), bool)
+        for name in about.inputs if not self.manifest.graph_cleans else ():
+            if (rows := self.unreadable(name, self.respelled(name))).any():
+                keep &= ~rows
+                warnings[f"listed {name}"] = (
+                    f"Column {quoted(name)}: the records hold as a number what missing_values "
+                    "lists, and serving takes it as missing. Run the job again."
+                )
+        return self.take(np.flatnonzero(keep))
+
+    def _without_unpaddable(self, about: Description, warnings: dict[str, str]) -> Sample:
+        """Even alone, a row of lists is padded to its count of lists times the longest of them."""
+        keep = np.ones(len(self), bool)
+        for name in (n for n, column in about.input_columns.items() if column.kind.depth > 1):
+            rows = (self.values[name][row : row + 1] for row in range(len(self)))
+            fits = np.array([padded_size(row) <= MOST_PADDED for row in rows], bool)
+            if not fits.all():
+                keep &= fits
+                warnings[f"padded {name}"] = (
+                    f"Column {quoted(name)}: {counted((~fits).sum(), 'sampled row')} would have "
+                    f"over {MOST_PADDED:,} values with padding, so the export was checked without "
+                    "such rows. Send them to serve_examples, with a model that takes ragged lists."
+                )
+        return self.take(np.flatnonzero(keep))
 
     def respelled(self, name: str) -> pa.Array:
         """A column's values as cells that serve_text takes."""

@@ -1,22 +1,22 @@
 """Proves that an output is whole, and that its graph and an export reproduce its records."""
 
-import pyarrow as pa
-import pyarrow.parquet as pq
+import json
+
 import tensorflow as tf
 
-from ...runtime.description import Description
+from ...runtime.description import CHECKSUM, DESCRIPTION, ONNX_DESCRIPTION, Description, checksum_of
 from ...runtime.featurizer import Featurizer
 from ...schemas.errors import VerificationError, counted, listed, quoted, warn
-from ...schemas.manifest import SAMPLE
-from ...storage.disk import Scratch
+from ...schemas.manifest import SAMPLE, Manifest
+from ...storage.disk import LocalPath, Scratch
 from ...storage.location import Location
 from ...storage.outputs import OutputFiles
 from ...transforms.fitted_graph import SavedGraph
 from ...transforms.saved import cause_of
-from .export_check import check_export
+from .export_check import check_saved_model
 from .findings import PREDICTION_TOLERANCE, Findings, by_row, difference_in_row
 from .integrity import check_files, check_shards
-from .sample import Sample, places_in
+from .sample import Sample, places_in, read_sample
 
 _ALONE_PER_BATCH = 8
 """Enough for built-in ops, which never look at another row. Users' code gets every row alone."""
@@ -27,33 +27,28 @@ def verify(files: OutputFiles, export: Location | None) -> list[str]:
     findings, about = Findings(), export and Description.read(export)
     with files.unchanged(), Scratch() as scratch:
         sample = _check_files(files, findings)
-        if sample is not None:
-            try:
-                featurizer = Featurizer(SavedGraph.of(files, {}))
-                _check_graph(sample, featurizer, findings)
-                if export and about:
-                    check_export(export.on_disk(scratch), about, sample, featurizer, findings)
-            except (tf.errors.OpError, OSError, ValueError, LookupError, RuntimeError) as error:
-                findings.fail("replay", f"The replay failed: {cause_of(error)}.")
-        elif export and not findings.problems:
-            fix = "Run the job with output.sample_rows above 0."
-            findings.fail("export", "There is no sample to replay through the export.", fix)
-        else:
-            findings.passed.append("no rows replayed: the output keeps no sample")
+        try:
+            recorded = None if sample is None else (sample, Featurizer(SavedGraph.of(files, {})))
+            if recorded:
+                _check_graph(*recorded, findings)
+            else:
+                findings.passed.append("no rows replayed: the output keeps no sample")
+            if export and about and (recorded or not findings.problems):
+                _check_export(LocalPath(export.on_disk(scratch)), about, files, recorded, findings)
+        except (tf.errors.OpError, OSError, ValueError, LookupError, RuntimeError) as error:
+            findings.fail("replay", f"The replay failed: {cause_of(error)}.")
     for text in findings.warnings.values():
         warn(text)
     if findings.problems:
-        lines = "".join(f"\n  {problem}" for problem in findings.problems.values())
-        fix = " ".join(findings.fixes) or "Run the job, or the export, again."
-        raise VerificationError(f"{files.root}: verification failed:{lines}\n{fix}")
+        fix = "Run the job, or the export, again."
+        raise VerificationError(findings.message(f"{files.root}: verification failed", fix))
     return findings.passed
 
 
 def _check_files(files: OutputFiles, findings: Findings) -> Sample | None:
     root, manifest = files.root, files.manifest
-    changed, table = check_files(root, manifest), None
-    if SAMPLE in manifest.files and SAMPLE not in changed:
-        table = pq.read_table(pa.BufferReader((root / SAMPLE).read()))
+    changed = check_files(root, manifest)
+    table = None if SAMPLE in changed else read_sample(files)
     damaged, records = check_shards(root, manifest, [] if table is None else places_in(table))
     for subject, message in (changed | damaged).items():
         findings.fail(subject, message)
@@ -63,6 +58,51 @@ def _check_files(files: OutputFiles, findings: Findings) -> Sample | None:
         f"{counted(len(manifest.files), 'other file')}: checksums match",
     ]
     return None if table is None else Sample.of(table, records, manifest)
+
+
+def _check_export(
+    folder: LocalPath,
+    about: Description,
+    files: OutputFiles,
+    recorded: tuple[Sample, Featurizer] | None,
+    findings: Findings,
+) -> None:
+    manifest = files.manifest
+    foreign = [name for name in about.features if name not in manifest.features]
+    foreign += [n for n, kind in about.types.items() if str(manifest.schema.get(n)) != kind]
+    if foreign or about.fit_id not in (None, manifest.fit_id):
+        cause = (
+            f"this one has no {quoted(foreign[0])} of the same type"
+            if foreign
+            else f"its fit is {about.fit_id}, and this one's is {manifest.fit_id}"
+        )
+        findings.fail(
+            "export",
+            f"The export was made from another output: {cause}.",
+            "Verify it with its own output, or train on this one and export again.",
+        )
+    if _is_edited(folder, about, manifest):
+        text = f"The export's {ONNX_DESCRIPTION} is not the file that `export` wrote."
+        findings.fail("description", text)
+    elif about.format == "onnx" and "export" not in findings.problems:
+        from .onnx.proof import check_onnx
+
+        check_onnx(folder, about, files, recorded, findings)
+    elif not recorded:
+        fix = "Run the job with output.sample_rows above 0."
+        findings.fail("export", "There is no sample to replay through the export.", fix)
+    elif about.format == "savedmodel" and not foreign:
+        check_saved_model(folder.path, about, *recorded, findings)
+
+
+def _is_edited(folder: LocalPath, about: Description, manifest: Manifest) -> bool:
+    """Before format 3 there was no checksum, so only the output's own columns can tell."""
+    if CHECKSUM in about.proof or about.format_version >= 3:
+        file = folder / (ONNX_DESCRIPTION if about.format == "onnx" else DESCRIPTION)
+        return about.proof.get(CHECKSUM) != checksum_of(json.loads(file.read()))
+    is_own = about.fit_id and about.fit_id == manifest.fit_id and not manifest.applied
+    columns = about.input_columns.items() if is_own else ()
+    return any(column.spelling != manifest.columns[name].spelling for name, column in columns)
 
 
 def _check_graph(sample: Sample, featurizer: Featurizer, findings: Findings) -> None:

@@ -1,11 +1,9 @@
 """report.html in a real browser. Needs Chromium on PATH: see `make test-browser`."""
 
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 
 HOSTILE = [
     '<img src=x onerror="window.hacked=1">',
@@ -15,17 +13,8 @@ HOSTILE = [
 
 
 @pytest.fixture
-def page():
-    browser_path = (
-        shutil.which("chromium")
-        or shutil.which("chromium-browser")
-        or shutil.which("google-chrome")
-    )
-    assert browser_path, "Install Chromium."
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=browser_path, args=["--disable-quic"])
-        yield browser.new_context(offline=True).new_page()
-        browser.close()
+def page(browser):
+    return browser.new_context(offline=True).new_page()
 
 
 def test_700_columns_with_hostile_names_stay_text_and_can_be_filtered(run, page):

@@ -24,6 +24,13 @@ from tft_cases import (
 )
 
 import skewless
+from skewless.columns.arrays import arrow_type
+from skewless.runtime.description import Description
+from skewless.runtime.export.onnx_engine import run_on_columns
+from skewless.serving.export.pruning import ServedFeatures
+from skewless.serving.onnx.features import IS_VALID, convert_features
+from skewless.transforms.onnx.session import open_session
+from skewless.transforms.raw import flat_values
 from support import stored
 
 TRAIN, NEW = rows(400, seed=1), rows(40, seed=2, cities=["Accra", *CITIES])
@@ -89,6 +96,32 @@ def test_the_values_are_the_same(both, subtests):
     for name, form, _ in listed(both.cases):
         with subtests.test(f"{name} {form}"):
             both.assert_same(name, form)
+
+
+@pytest.mark.parametrize("both", GROUPS, indirect=True)
+def test_the_values_are_the_same_in_onnx(both):
+    manifest = both.output.manifest
+    names = [name for name in manifest.inputs if not name.startswith("apply_pyfunc")]
+    about, folder = Description.of(manifest, names, False), f"{both.output.path}/transform_fn"
+    served = ServedFeatures(manifest, folder, about)
+    flat = convert_features(
+        manifest, served, about, lambda x: {n: flat_values(x[n]) for n in names}
+    )
+    table = pa.Table.from_pylist([*TRAIN, *NEW])
+    columns = {
+        n: table[n].combine_chunks().cast(arrow_type(c.kind))
+        for n, c in about.input_columns.items()
+    }
+    results = run_on_columns(open_session(flat.model.SerializeToString()), columns, about)
+    assert results[IS_VALID].all()
+    for name in names:
+        [key] = both.plain.keys() & {name, f"{name}$ragged_values", f"{name}$sparse_values"}
+        ours, plain = results[name].ravel(), [value for row in both.plain[key] for value in row]
+        if ours.dtype.kind == "f":
+            gap = 0.01 if name.split()[0] in BY_L_MOMENTS else 2e-5
+            np.testing.assert_allclose(ours, plain, rtol=gap, atol=gap, err_msg=name)
+        else:
+            assert ours.tolist() == plain, name
 
 
 def files_in(folder):

@@ -1,4 +1,4 @@
-"""Builds and runs our image with buildah, on Debian with Beam's real boot program.
+"""Builds and runs our images with buildah, on Debian with Beam's real boot program.
 
 The compose files are checked, and not run.
 """
@@ -14,7 +14,7 @@ import pytest
 
 import skewless
 from skewless.pipelines.runners import installation
-from support import ROOT, command, scalars, trips, trips_job, write_csv, write_job
+from support import ROOT, command, post, scalars, trips, trips_job, write_csv, write_job
 
 
 def call(*arguments, **options):
@@ -24,8 +24,8 @@ def call(*arguments, **options):
 
 
 @pytest.fixture(scope="module")
-def in_image(tools, tmp_path_factory):
-    """Gives the command that runs the image's entrypoint, with a folder mounted at its own path."""
+def buildah(tools, tmp_path_factory):
+    """Its command, for a store that has a base image."""
     store = tmp_path_factory.mktemp("images")
     buildah = ["buildah", f"--root={store}/root", f"--runroot={store}/run"]
     base = call(*buildah, "from", "scratch")
@@ -33,27 +33,30 @@ def in_image(tools, tmp_path_factory):
     call(*buildah, "add", base, tools / "beam/container", "/opt/apache/beam/boot")
     call(*buildah, "config", "--env", "PATH=/usr/sbin:/usr/bin:/sbin:/bin", base)
     call(*buildah, "commit", "--rm", base, "base")
+    yield buildah
+    call(*buildah, "rm", "--all")
+    call(*buildah, "rmi", "--all")
+
+
+def built(buildah, tools, file, name):
+    """Gives a container of the image, and the image's settings."""
     arguments = [
+        "--isolation=chroot",
+        "--pull-never",
         "--build-arg=BASE=localhost/base",
         "--build-arg=PIP_ARGS=--no-compile --no-index --find-links /wheels",
         f"--volume={tools}/wheels:/wheels:ro",
     ]
-    call(
-        *buildah,
-        "bud",
-        "--isolation=chroot",
-        "--pull-never",
-        *arguments,
-        "-f",
-        "docker/Dockerfile",
-        "-t",
-        "skewless",
-        ".",
-        cwd=ROOT,
-    )
-    container = call(*buildah, "from", "--pull-never", "skewless")
-    config = json.loads(call(*buildah, "inspect", "--type=image", "skewless"))["OCIv1"]["config"]
-    yield lambda folder, *options: [
+    call(*buildah, "bud", *arguments, "-f", file, "-t", name, ".", cwd=ROOT)
+    config = json.loads(call(*buildah, "inspect", "--type=image", name))["OCIv1"]["config"]
+    return call(*buildah, "from", "--pull-never", name), config
+
+
+@pytest.fixture(scope="module")
+def in_image(buildah, tools):
+    """Gives the command that runs the image's entrypoint, with a folder mounted at its own path."""
+    container, config = built(buildah, tools, "docker/Dockerfile", "skewless")
+    return lambda folder, *options: [
         *buildah,
         "run",
         "--isolation=chroot",
@@ -63,8 +66,6 @@ def in_image(tools, tmp_path_factory):
         "--",
         *config["Entrypoint"],
     ]
-    call(*buildah, "rm", "--all")
-    call(*buildah, "rmi", "--all")
 
 
 @pytest.fixture
@@ -79,6 +80,19 @@ def test_the_image_launches_a_job_and_not_as_root(in_image, job, tmp_path):
     assert "100 written" in call(*in_image(tmp_path), "run", job)
     assert (tmp_path / "out/manifest.json").stat().st_uid == 1000
     assert skewless.load(tmp_path / "out").verify()
+
+
+def test_the_small_image_serves_and_not_as_root(buildah, tools, own_servers, job, tmp_path):
+    skewless.run(job).export(None, tmp_path / "export", format="onnx")
+    container, config = built(buildah, tools, "docker/Dockerfile.serve", "skewless-serve")
+    volume = f"--volume={tmp_path}/export:/model:ro"
+    inside = [*buildah, "run", "--isolation=chroot", volume, container, "--"]
+    assert call(*inside, "id", "-u") == "1000"
+    assert "tensorflow" not in call(*inside, "pip", "freeze")
+    own_servers.start(8501, *inside, *config["Entrypoint"], *config["Cmd"])
+    url = "http://127.0.0.1:8501/v1/models/model:predict"
+    status, answer = post(url, {"instances": [{"id": 7}]})
+    assert (status, answer["predictions"][0]["id"]) == (200, 7)
 
 
 def test_the_image_can_be_a_dask_worker_for_this_checkout(in_image, tmp_path):

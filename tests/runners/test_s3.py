@@ -75,6 +75,31 @@ def test_from_s3_to_s3_and_on_to_serving(s3, home, tmp_path, source):
     assert locate(f"{home}/serving/1/notes.txt").read() == b"mine"
 
 
+def test_each_kind_of_export_replaces_the_other_and_one_that_was_killed(
+    s3, home, trips_output, monkeypatch
+):
+    folder, write = f"{home}/serving/1", ObjectPath.create
+    trips_output.export(None, folder)
+    locate(f"{folder}/notes.txt").write(b"mine")
+
+    def killed(file):
+        if file.name == "model.onnx":
+            raise KeyboardInterrupt
+        return write(file)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(ObjectPath, "create", killed)
+        trips_output.export(None, folder, format="onnx", overwrite=True)
+    assert keys(s3, folder) == {"notes.txt", "skewless.json"}
+    with pytest.raises(skewless.OutputError):
+        skewless.load_export(folder)
+    trips_output.export(None, folder, format="onnx")
+    assert keys(s3, folder) == {"notes.txt", "skewless.json", "model.onnx"}
+    assert any("model.onnx: features match" in line for line in trips_output.verify(folder))
+    trips_output.export(None, folder, overwrite=True)
+    assert keys(s3, folder) & {"notes.txt", "skewless.json", "model.onnx"} == {"notes.txt"}
+
+
 def test_predictions_from_s3_to_s3(s3, home, tmp_path):
     output = skewless.run(trips_job(f"{home}/in", tmp_path / "out"))
     output.export(None, f"{home}/serving/1")

@@ -20,6 +20,7 @@ from skewless.columns.times.dates import are_served
 from skewless.schemas.manifest import ColumnSpec
 from skewless.schemas.spelling import Spelling
 from skewless.serving.export.inputs import from_text
+from skewless.serving.verify.onnx.known_values import KnownValues
 from support import example, post, rejects, served_here, stored
 
 ROWS = 40
@@ -288,6 +289,13 @@ def test_a_cell_gives_one_feature_through_every_entrance(seed, suffix, tmp_path)
             ("serve_examples", through_examples, table.good, []),
         ]:
             ways[name] = functools.partial(call, loaded.signatures[name], table), good, bad
+        if seed == 1:  # the readers are the same, so one table will do
+            with pytest.MonkeyPatch.context() as patch:  # `export` would refuse the largest ints
+                patch.setattr(KnownValues, "check_inputs_hold_them", lambda _: None)
+                output.export(None, tmp_path / "onnx", format="onnx")
+            call = functools.partial(through_rows, skewless.load_export(tmp_path / "onnx").predict)
+            refused = sorted(set(range(ROWS)) - set(exact))
+            ways["ONNX"] = functools.partial(call, table), exact, refused
         for way, (call, good, bad) in ways.items():
             mixed = [table.rng.sample(good, size) for size in (2, 5, len(good))]
             for numbers in [*([n] for n in good), *mixed]:

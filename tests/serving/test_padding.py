@@ -12,7 +12,7 @@ from PIL import Image
 
 import skewless
 from skewless.runtime import requests
-from skewless.serving.verify import export_check
+from skewless.serving.verify import export_check, sample
 from skewless.serving.verify.findings import difference_in_row
 from support import example, post, served_here
 
@@ -81,7 +81,7 @@ def test_requests_and_predictions_stay_small(run, tmp_path, monkeypatch):
         return request
 
     monkeypatch.setattr(export_check, "as_request", measured)
-    for module in (requests, export_check):
+    for module in (requests, sample):
         monkeypatch.setattr(module, "MOST_PADDED", BOUND)
     with pytest.warns(skewless.SkewlessWarning, match='"x": 1 sampled row would have over 200'):
         output.verify(tmp_path / "export")

@@ -6,6 +6,7 @@ import io
 import json
 import math
 import os
+import pickle
 import signal
 import socket
 import subprocess
@@ -14,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import keras
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -199,7 +201,7 @@ def test_a_request_past_a_limit_gets_a_413(address):
         assert status == 413 and limit in answer["error"]
 
 
-def test_status_and_metadata(address):
+def test_status_and_metadata(address, export):
     _, status = ask(address, path="/v1/models/model")
     assert [(s["version"], s["state"]) for s in status["model_version_status"]] == [
         ("7", "AVAILABLE")
@@ -208,9 +210,17 @@ def test_status_and_metadata(address):
     signatures = metadata["metadata"]["signature_def"]["signature_def"]
     assert signatures["serving_default"]["inputs"]["price_usd"]["dtype"] == "DT_FLOAT"
     assert signatures["serve_text"]["inputs"]["price_usd"]["dtype"] == "DT_STRING"
+    fit_id = json.loads((export / "assets.extra/skewless.json").read_text())["fit_id"]
+    assert (metadata["metadata"]["fit_id"], metadata["metadata"]["classes"]) == (fit_id, None)
     for path in ("/v1/models/other", "/v1/models/model/versions/1", "/"):
         status, answer = ask(address, path=path)
         assert (status, list(answer)) == (404, ["error"])
+
+
+def test_a_saved_model_can_be_pickled(export):
+    loaded = skewless.load_export(export)
+    copy = pickle.loads(pickle.dumps(loaded))
+    np.testing.assert_equal(copy.predict([ROW]), loaded.predict([ROW]))
 
 
 def test_each_of_many_clients_gets_its_own_answer(address):

@@ -184,6 +184,22 @@ def test_a_call_is_bounded_by_the_widest_tensor_inside_the_model(run, tmp_path, 
     assert {value for _, own in calls for value in own["predictions"]} == {512**2}
 
 
+def test_the_limits_hold_for_an_onnx_export(run, tmp_path):
+    """The model multiplies each word's id with every other's, and sums that."""
+    output = run({"x": ["a b a"]}, {"x": "string"}, {"x": ["tokenize", {"hash": 1}, "pad"]})
+    ids = keras.ops.cast((inputs := output.keras_inputs())["x"], "float32")
+    pairs = keras.ops.sum(keras.ops.exp(ids[:, :, None] * ids[:, None, :] - 1), [1, 2])
+    output.export(keras.Model(inputs, pairs), tmp_path / "export", format="onnx")
+    with served_here(skewless.load_export(tmp_path / "export")._loaded, MOST_VALUES) as url:
+        rows = [{"x": "a b"}, {"x": "a " * 300}, {"x": "a" * 5000}]
+        assert ask(url, rows) == (200, {"predictions": [2**2, 300**2, 1]})
+        too_many = ask(url, [rows[0], {"x": "a " * 400}])
+        too_long = ask(url, [{"x": "a" * 10_000}])
+    cause = f"Row 1: its lists, text or images would make {400**2 + 400:,} values"
+    assert_too_large(too_many, cause, "--max-values")
+    assert_too_large(too_long, "Row 0: its lists, text", "--max-values")
+
+
 FORMS = pytest.mark.parametrize("form", ["instances", "inputs", "serve_examples"])
 
 

@@ -14,8 +14,8 @@ import tensorflow as tf
 import skewless
 from skewless.cli.main import main
 from skewless.runtime.description import DESCRIPTION, Description
-from skewless.serving.export.model_files import saved_at
 from skewless.serving.export.saved_model import Blueprint
+from skewless.serving.models.stamps import saved_at
 from skewless.training import reads
 from skewless.transforms.saved import TracedTransform
 from support import serve, small_model, trips, trips_job, write_csv

@@ -7,7 +7,7 @@ import pytest
 
 from skewless import JobError
 from skewless.pipelines.jobs import load_job
-from skewless.pipelines.new_data import source_section
+from skewless.pipelines.new_source import source_section
 from skewless.schemas.names import table_parts
 from skewless.sources.bigquery import reader
 from skewless.sources.bigquery.clients import Endpoints

@@ -121,8 +121,8 @@ AVRO = {
     ),
     "Timestamp": (
         logical("long", "timestamp-nanos"),
-        5 * 10**9,
-        {"string": f"{NEAR_1970}+00:00", "timestamp": 5},
+        5 * 10**9 + 7,
+        {"string": f"{NEAR_1970}.000000007+00:00", "timestamp": 5},
     ),
     "timestamp-micros": (logical("long", "timestamp-micros"), 2**63 - 1, {}),
     "Decimal": (

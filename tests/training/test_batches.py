@@ -307,6 +307,7 @@ for path in sys.argv[1:]:
     output = skewless.load(path)
     assert output.cardinality("masked") == 4
     assert len(output.to_arrow("train")) == len(output.to_pandas("train")) == 23
+    assert len(output.to_matrix("train", features=["n"])[0]) == 23
     tabular = [name for name in output.features if name != "small"]
     assert len(list(output.batches("train", 5, features=tabular))) == 5
     assert len(list(output.batches("train", 5, features=["masked"], lists="padded"))) == 5

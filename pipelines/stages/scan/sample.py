@@ -15,12 +15,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ....columns.arrays import is_list, list_parts, parents_of, plain
-from ....columns.coerce import as_written
+from ....columns.arrays import is_binary, is_list, list_parts, parents_of, plain
+from ....columns.coerce import as_written, coerce
 from ....columns.tfrecord import serialized_examples
 from ....runtime.batch import Batch
 from ....runtime.featurizer import Featurizer
 from ....runtime.ledger import Ledger
+from ....runtime.requests import ROUNDED_FROM, rounded_rows
 from ....schemas.job import RowSettings
 from ....schemas.manifest import (
     SAMPLE_FOLD,
@@ -29,6 +30,8 @@ from ....schemas.manifest import (
     SAMPLE_SHARD,
     SAMPLE_VALUE,
 )
+from ....schemas.spelling import Spelling
+from ....schemas.value_type import ValueType
 from ..parsed import ParsedBatch
 
 _ID = "$id"
@@ -91,7 +94,10 @@ class Sampler:
 
 
 def made_up(values: pa.Array, ids: Sequence[str]) -> pa.Array:
-    """In place of a hashed column's values in these rows. What is missing stays so."""
+    """In place of a hashed column's values in these rows.
+
+    What is missing stays so, and so does what an ONNX file can't take, as `export` must refuse it.
+    """
     numbers = np.array([zlib.crc32(name.encode()) for name in ids], np.int64)
 
     def replaced(array: pa.Array, numbers: np.ndarray) -> pa.Array:
@@ -100,11 +106,19 @@ def made_up(values: pa.Array, ids: Sequence[str]) -> pa.Array:
             rows = parents_of(offsets)
             numbers = numbers[rows] + np.arange(len(items)) - offsets[rows]
             return pa.LargeListArray.from_arrays(offsets, replaced(items, numbers))
-        new = pa.array(numbers % 10**9)
-        if not pa.types.is_integer(array.type):  # a number stays one, as the graph may parse it
+        if pa.types.is_integer(array.type):
+            new = pa.array(
+                numbers % 10**9 + ROUNDED_FROM * rounded_rows(array, ValueType("int", True))
+            )
+        else:  # a number stays one, as the graph may parse it
             words = pa.array([f"Madé-Up {number}" for number in numbers.tolist()], pa.string())
             is_number = pc.match_substring_regex(array, r"^[-+ .\d]+$")
-            new = pc.if_else(is_number, new.cast(pa.string()), words)
+            new = pc.if_else(is_number, pa.array(numbers % 10**9).cast(pa.string()), words)
+        if is_binary(array.type):
+            is_not_text = coerce(array, ValueType("string"), Spelling())[1]
+            new = pc.binary_join_element_wise(
+                new.cast(pa.binary()), pc.if_else(is_not_text, b"\xff", b""), b""
+            )
         return pc.if_else(array.is_valid(), new.cast(array.type), None)
 
     return replaced(plain(values), numbers)

@@ -142,13 +142,17 @@ class Parameters:
 
 
 def host_parameter(fitted: Fitted, of: Of) -> np.ndarray:
-    """The same for `decode`, which puts the rows' keys into `fitted`."""
+    """The same for `decode`, which puts the rows' keys into `fitted`.
+
+    In an export's graph, it puts in a function that picks each row's parameter.
+    """
     table = _statistics(fitted)
     if len(table) == 1:
         return of(table)[0]
     if "row_keys" not in fitted:
         raise JobError("This feature is fitted per key. Pass each row's key as `keys=`.")
-    keys = fitted["row_keys"]
+    if callable(keys := fitted["row_keys"]):
+        return keys(of(table))
     texts = pa.array(keys.ravel(), pa.large_binary())
     if fitted["keys_have_forms"] and "file" in fitted:
         rows = host_ids(texts, fitted) + 1

@@ -3,16 +3,14 @@
 import os
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import NoReturn, Self
-
-import keras
+from typing import Any, NoReturn, Self
 
 from ...schemas.errors import JobError, argument, quoted
 from ...storage.disk import LocalPath
 from ...storage.outputs import OutputFiles
-from ...training.inputs import fit_of_inputs
 from ...training.reads import fits_read
-from .model_files import saved_at, stamp_of
+from .kinds import is_keras
+from .stamps import saved_at, stamp_of
 
 _STAMP_IT = "A model that is saved with output.save_model is checked exactly."
 
@@ -30,13 +28,12 @@ class Provenance:
     is_older: bool = False
 
     @classmethod
-    def of(cls, model: keras.Model | str, shown: str, files: OutputFiles) -> Self:
+    def of(cls, model: Any, shown: str, files: OutputFiles) -> Self:
         if stamp := stamp_of(model):
             return cls(shown, files, stamp)
         manifest = files.manifest
-        if isinstance(model, keras.Model):
-            read = tuple(fits_read(manifest))
-            return cls(shown, files, read=read, built_on=fit_of_inputs(model))
+        if not isinstance(model, str):
+            return cls(shown, files, read=tuple(fits_read(manifest)), built_on=_built_on(model))
         saved, fitted_at = saved_at(model), manifest.fitted_at
         if fitted_at is None and isinstance(files.manifest_file, LocalPath):  # format 1
             fitted_at = os.path.getmtime(files.manifest_file.path)
@@ -93,3 +90,11 @@ class Provenance:
             "or export it with its own output. To export it anyway, pass "
             f"{argument('--allow-other-fit', 'allow_other_fit=True')}."
         )
+
+
+def _built_on(model: Any) -> str | None:
+    if not is_keras(model):
+        return None
+    from ...training.inputs import fit_of_inputs
+
+    return fit_of_inputs(model)

@@ -1,0 +1,203 @@
+"""What both kinds of export share: from rows to the outputs that each of them gets alone."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ...schemas.errors import JobError, quoted
+from ...schemas.manifest import ColumnSpec
+from ...schemas.value_type import ValueType
+from ..batch import Batch, constant_reason, run_rejecting_failures
+from ..description import Description
+from ..featurizer import joined
+from ..given_rows import RowReader
+from ..ledger import Ledger
+from ..requests import batch_slices, made_up_row, rounded_rows
+from ..typed_rows import Fault
+from .sizes import Call, Plan, Shape, Widths, call_slices, lengths_of
+
+BATCH_ROWS = 1024
+_ROUNDED = "serving_default takes it as a float64, which rounds it; name no signature"
+
+Columns = Mapping[str, pa.Array]
+
+
+class OutputSpec(NamedTuple):
+    dtype: str
+    shape: Shape
+
+
+class LoadedExport(ABC):
+    """A subclass runs the graph, and sets the attributes that are only declared here."""
+
+    outputs: dict[str, OutputSpec]
+    """In the order of their names."""
+    signature_definitions: dict[str, Any]
+    """As TF Serving's metadata has them."""
+    _widths: Widths
+    _is_padded: bool
+    """Whether the model takes something whose size varies from row to row."""
+    _most_rows: int
+    _failure: ClassVar[type[Exception]]
+    """What the graph raises for a bad row."""
+
+    def __init__(self, description: Description) -> None:
+        about = self.description = description
+        self.columns = about.input_columns
+        self._images = [name for name, column in self.columns.items() if column.type == "image"]
+        self._lists = [name for name, column in self.columns.items() if column.kind.depth]
+        self._of_any_length: dict[ValueType, list[str]] = {}
+        for name, column in self.columns.items():
+            if column.kind.depth or column.kind.is_text:
+                self._of_any_length.setdefault(column.kind, []).append(name)
+        self._reader = RowReader(about.columns, about.source, about.limits)
+        in_seconds = {name: _in_seconds(column) for name, column in about.columns.items()}
+        self._typed_reader = RowReader(in_seconds, about.source, about.limits)
+
+    @abstractmethod
+    def _calls(self, columns: Columns) -> Iterator[Call]:
+        """Runs the graph on all of these rows."""
+
+    @abstractmethod
+    def _sizes(self, row: Columns) -> np.ndarray:
+        """One row's length on each axis of each list that the model gets."""
+
+    def plan_examples(self, examples: list[bytes]) -> Plan:
+        """As `plan`, for serialized tf.Examples, if it has a signature for them."""
+        raise NotImplementedError
+
+    @property
+    def text_outputs(self) -> list[str]:
+        """The strings of any other output may be any bytes."""
+        return [key for key in self.description.decoded if self.outputs[key].dtype == "string"]
+
+    def predict(self, data: Any) -> list[Call]:
+        """Raises DataError for a row that a run would reject."""
+        batches, ledger = self._read(data, self._reader)
+        return [call for batch in batches for call in self.predicted(batch, ledger)]
+
+    def plan(self, data: Any, names_serving_default: bool = False) -> Plan:
+        """For a server, which bounds the work of what `predict` would do at once."""
+        lazy, ledger = self._read(
+            data, self._typed_reader if names_serving_default else self._reader
+        )
+        batch, *others = batches = list(lazy)
+        if others:
+            columns = {n: pa.concat_arrays([b.columns[n] for b in batches]) for n in batch.columns}
+            batch = replace(batch, columns=columns, rows=np.concatenate([b.rows for b in batches]))
+        lengths, pixels = self._lengths(batch), np.zeros(len(batch), np.int64)
+        for name in self._images:
+            pixels += self._reader.pixels(name, batch.columns[name].to_pylist())
+        return Plan(
+            calls=self._predicted(batch, ledger, lengths, pixels),
+            widths=self._widths,
+            lengths=lengths,
+            pixels=pixels,
+            nbytes=sum(column.nbytes for column in batch.columns.values()),
+            sizes_of=lambda row: self._sizes(batch[row : row + 1].columns),
+        )
+
+    def items_in_text(self, data: Any) -> int:
+        """At most how many items the lists have that these rows give as text, as in "[1 2]"."""
+        given = self._reader.cells(data)
+        lists = {name: c.kind.depth for name, c in self.columns.items() if c.kind.depth}
+        return sum(_items_in_text(given.cells(name), depth) for name, depth in lists.items())
+
+    def predicted(self, batch: Batch, ledger: Ledger) -> Iterator[Call]:
+        """By the rows' indexes in `batch.rows`. One that the graph fails on is rejected."""
+        no_pixels = np.zeros(len(batch))  # `with_images` has bounded them
+        return self._predicted(batch, ledger, self._lengths(batch), no_pixels)
+
+    def warm_up(self) -> None:
+        """The first call builds the graph, which would otherwise delay the first request."""
+        row = made_up_row(self.description)
+        with contextlib.suppress(self._failure):
+            self._try(row)
+            if self._is_padded:
+                self._try({name: pa.concat_arrays([own, own]) for name, own in row.items()})
+
+    def _read(self, data: Any, reader: RowReader) -> tuple[Iterator[Batch], Ledger]:
+        typed = reader.typed(given := reader.cells(data), self.columns, is_request=True)
+        for name, column in self.columns.items() if reader is self._typed_reader else ():
+            rows = rounded_rows(typed.batch.columns[name], column.kind)
+            typed.faults.append(Fault(rows, "rounded int", name, constant_reason(_ROUNDED)))
+        ledger = reader.refuse_faults(typed, given)
+        return reader.with_images(typed.batch, typed.image_paths, ledger), ledger
+
+    def _lengths(self, batch: Batch) -> np.ndarray:
+        """Columns of one type are measured together: for a few rows, calls are the cost."""
+        lengths = np.zeros(len(batch), np.int64)
+        for kind, names in self._of_any_length.items():
+            own = lengths_of(pa.concat_arrays([batch.columns[name] for name in names]))
+            own = own.reshape(len(names), len(batch)).sum(0)
+            lengths += own // 4 if kind.base == "bytes" else own  # more often decoded than split
+        return lengths
+
+    def _slices(self, lengths: np.ndarray, pixels: np.ndarray) -> Iterator[slice]:
+        values = self._widths.of_features(lengths, pixels)
+        if not self._is_padded:  # or else `_calls` goes by the features' true sizes
+            values += self._widths.of_model_at_most(lengths)
+        return call_slices(values, not self._is_padded, self._most_rows)
+
+    def _predicted(
+        self, batch: Batch, ledger: Ledger, lengths: np.ndarray, pixels: np.ndarray
+    ) -> Iterator[Call]:
+        for rows in self._slices(lengths, pixels):
+            some = batch if rows.stop - rows.start == len(batch) else batch[rows]
+            lists = [some.columns[name] for name in self._lists]
+            for own in (some[few] for few in batch_slices(lists, len(some))) if lists else [some]:
+                yield from self._calls_of_good_rows(own, ledger)
+
+    def _calls_of_good_rows(self, batch: Batch, ledger: Ledger) -> Iterator[Call]:
+        is_left = np.ones(len(batch), bool)
+        with contextlib.suppress(self._failure):
+            for rows, values in self._calls(batch.columns):
+                is_left[rows] = False
+                yield batch.rows[rows], values
+            return
+        image = next(iter(self._images), None)
+        good, _ = run_rejecting_failures(
+            batch[is_left], lambda some: self._try(some.columns), ledger, image, self._failure
+        )
+        for rows, values in self._calls(good.columns) if len(good) else ():
+            yield good.rows[rows], values
+
+    def _try(self, columns: Columns) -> None:
+        """Keeps no output."""
+        for _ in self._calls(columns):
+            pass
+
+
+def check_rows(outputs: Mapping[str, Any], rows: int) -> None:
+    """Of arrays or tensors."""
+    for key, output in outputs.items():
+        if tuple(output.shape[:1]) != (rows,):
+            raise JobError(
+                f"The model's output {quoted(key)} has the shape {output.shape} for "
+                f"{rows} rows. Make it give a row per row."
+            )
+
+
+def _items_in_text(cells: Any, depth: int) -> int:
+    inner = (cell for cell in cells if isinstance(cell, list)) if depth > 1 else ()
+    own = sum(len(cell) // 2 for cell in cells if isinstance(cell, str))
+    return own + sum(_items_in_text(items, depth - 1) for items in inner)
+
+
+def as_arrays(calls: list[Call]) -> dict[str, np.ndarray]:
+    """In the order of the rows. An output for each step of a list is padded."""
+    if len(calls) == 1:
+        return calls[0][1]
+    order = np.argsort(np.concatenate([rows for rows, _ in calls]))
+    return {key: joined([values[key] for _, values in calls])[order] for key in calls[0][1]}
+
+
+def _in_seconds(column: ColumnSpec) -> ColumnSpec:
+    """As serving_default takes a time, whatever the unit of the files."""
+    spelling = replace(column.spelling, epoch_unit="s", epochs_only=True)
+    return replace(column, spelling=spelling) if column.kind.base == "timestamp" else column

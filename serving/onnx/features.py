@@ -1,0 +1,89 @@
+"""The first part of an ONNX file: from serving_default's inputs to the features, and `valid`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import tensorflow as tf
+
+from ...runtime.description import Description
+from ...runtime.featurizer import not_finite_reason
+from ...schemas.errors import JobError, argument, quoted
+from ...schemas.manifest import Manifest
+from ...transforms.onnx.convert import Converted, Unconvertible, convert
+from ...transforms.raw import flat_values
+from ...transforms.values import list_sums
+from ..export.inputs import input_specs, with_faults
+from ..export.pruning import ServedFeatures
+
+IS_VALID = "?valid"
+"""No column or feature has this name."""
+OutputsOf = Callable[[Mapping[str, Any]], Mapping[str, tf.Tensor]]
+
+
+def convert_features(
+    manifest: Manifest, served: ServedFeatures, description: Description, outputs_of: OutputsOf
+) -> Converted:
+    """`outputs_of` is TensorFlow code, from the features as a model gets them to dense tensors."""
+    specs, columns = manifest.features, description.input_columns
+    for name in (name for name in description.features if specs[name].layout == "image"):
+        raise _refusal(f"Feature {quoted(name)}", "an image, which ONNX can't decode")
+    unsure = [name for name in description.features if specs[name].may_be_nan]
+    plain = (specs[name] for name in description.features if specs[name].cardinality is None)
+    may_be_ids = description.has_model and any(spec.dtype == "int64" for spec in plain)
+
+    def converted(outputs_of: OutputsOf) -> Converted:
+        def function(inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+            raw, faults = with_faults(inputs, columns)
+            features = served(raw)
+            faults += [_is_not_finite(features[name]) for name in unsure]
+            no_fault = tf.zeros(tf.shape(next(iter(inputs.values())))[:1], tf.bool)
+            has_fault = tf.reduce_any(tf.stack(faults, 1), 1) if faults else no_fault
+            outputs = outputs_of(features)
+            if faults and may_be_ids:
+                outputs = {name: _zeroed(x, has_fault) for name, x in outputs.items()}
+            return {**outputs, IS_VALID: ~has_fault}
+
+        traced = tf.function(function, autograph=False)
+        return convert(traced.get_concrete_function(input_specs(columns)), IS_VALID)
+
+    try:
+        result = converted(outputs_of)
+    except Unconvertible as lacked:
+        names: list[str] = []
+        try:  # the outputs may join many features in one
+            converted(lambda features: {f"${n}": flat_values(x) for n, x in features.items()})
+        except Unconvertible as again:
+            names = [name[1:] for name in again.outputs if name != IS_VALID]
+        subject = f"Feature {quoted(names[0])}" if names else "The graph"
+        raise _refusal(subject, f"{lacked.reason}, which ONNX can't do") from None
+    reasons = (f"assertion failed: [{not_finite_reason(name)}]" for name in unsure)
+    return replace(result, checks=[*result.checks, *reasons])
+
+
+def _refusal(subject: str, need: str) -> JobError:
+    other = argument("--format savedmodel", 'format="savedmodel"')
+    return JobError(
+        f"{subject} needs {need}. Compute it in another way, leave it out of the model, or export "
+        f"a Keras model with {other}."
+    )
+
+
+def _zeroed(values: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    """A bad row's int may be beyond an embedding, which would fail the good rows too."""
+    if values.dtype not in (tf.int64, tf.float64):
+        return values
+    rows = tf.reshape(rows, [-1] + [1] * (values.shape.rank - 1))
+    return tf.where(rows, tf.zeros([], values.dtype), values)
+
+
+def _is_not_finite(feature: Any) -> tf.Tensor:
+    """For each row."""
+    flat = flat_values(feature)
+    is_bad = tf.reduce_any(~tf.math.is_finite(flat), list(range(1, flat.shape.rank)))
+    if isinstance(feature, tf.SparseTensor):
+        rows, count = feature.indices[:, 0], feature.dense_shape[0]
+        return tf.math.unsorted_segment_sum(tf.cast(is_bad, tf.int64), rows, count) > 0
+    for splits in reversed(getattr(feature, "nested_row_splits", ())):
+        is_bad = list_sums(is_bad, splits) > 0
+    return is_bad

@@ -1,0 +1,1 @@
+"""Proves an ONNX file equal to the saved graph and to the native model."""
