@@ -1,11 +1,14 @@
 """ONNX has no hash, no lower case and no regex replacement. Ours give TensorFlow's results."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from onnx_support import LETTERS, Both, encoded, texts
 from skewless.transforms.onnx.convert import Unconvertible
+from skewless.transforms.onnx.session import open_session, run_session
 
 
 @pytest.mark.parametrize("letters", [LETTERS, "ab01"])
@@ -15,6 +18,27 @@ def test_hashes_are_equal_at_every_length(letters):
         "".join(map(str, rng.choice(np.array([*letters], object), n))) for n in range(300)
     )
     Both(lambda x: tf.strings.to_hash_bucket_fast(x, 2**63 - 1), x=cells).assert_same_in_any_batch()
+
+
+def test_a_hash_that_only_some_rows_choose_is_whole_for_its_other_uses():
+    def function(x, n):
+        hashed = tf.strings.to_hash_bucket_fast(x, 1000)
+        either = tf.where(n > 0, tf.where(n > 1, hashed, -hashed) + 1, hashed * 2)
+        for_each = tf.where(tf.stack([n > 0, n > 1], 1), hashed[:, None], -1)
+        return hashed, either, for_each, tf.where(hashed > 500, hashed // n[:1], n)
+
+    Both(function, x=texts(300), n=(np.arange(300) + 2) % 3).assert_same_in_any_batch()
+
+
+@pytest.mark.parametrize(("tokens", "is_hashed"), [("aba", False), ("abc", True)])
+def test_only_unseen_tokens_are_hashed(tokens, is_hashed, tmp_path):
+    known = tf.lookup.KeyValueTensorInitializer(["a", "b"], [0, 1], value_dtype=tf.int64)
+    table = tf.lookup.StaticVocabularyTable(known, 10)
+    pair = Both(lambda x: table.lookup(x), x=encoded(tokens))
+    pair.assert_same()
+    session = open_session(pair.converted.model.SerializeToString(), profile_in=str(tmp_path))
+    run_session(session, pair.arrays)
+    assert ("Tokenizer" in Path(session.end_profiling()).read_text()) == is_hashed
 
 
 def test_every_character_has_tensorflows_case_and_bytes():

@@ -17,12 +17,13 @@ from .nodes import ELEMENTWISE, Node, Nodes, Shape
 _FEW_VALUES, _FEW_EDGES = 8, 64
 _TRIM = {"pattern": b"^ +| +$", "rewrite": b"", "replace_global": True}
 Rewrite = Callable[..., Node | None]
-_REWRITES: dict[str, Rewrite] = {}
+_REWRITES: dict[str, list[Rewrite]] = {}
 
 
 def _rewrites(*ops: str) -> Callable[[Rewrite], Rewrite]:
     def register(rewrite: Rewrite) -> Rewrite:
-        _REWRITES.update(dict.fromkeys(ops, rewrite))
+        for op in ops:
+            _REWRITES.setdefault(op, []).append(rewrite)
         return rewrite
 
     return register
@@ -36,7 +37,8 @@ class SimpleNodes(Nodes):
         varying = [x for x in node.inputs if not x.is_scalar]
         if op in ELEMENTWISE and varying and all(map(column_in, varying)):
             return self.upright(self.like(node, (column_in(x) or x for x in node.inputs)))
-        return (op in _REWRITES and _REWRITES[op](self, node, *node.inputs)) or node
+        rewritten = (rewrite(self, node, *node.inputs) for rewrite in _REWRITES.get(op, ()))
+        return next(filter(None, rewritten), node)
 
     def like(self, node: Node, inputs: Iterable[Node]) -> Node:
         """The same elementwise op on these."""
@@ -218,6 +220,27 @@ def _hashed(nodes: SimpleNodes, node: Node, x: Node) -> Node:
     buckets = nodes.constant(node["num_buckets"], UINT64)
     ids = nodes.each("FloorMod", UINT64, nodes.each("Fingerprint", UINT64, x), buckets)
     return nodes.each("Cast", INT64, ids)
+
+
+@_rewrites("SelectV2")
+def _hashed_if_chosen(nodes: SimpleNodes, node: Node, mask: Node, *options: Node) -> Node | None:
+    """A vocabulary uses the hash only of unseen tokens. The others become "", which is free."""
+
+    def remade(x: Node, inputs: tuple[Node, ...]) -> Node:
+        is_same = inputs == x.inputs
+        return x if is_same else Nodes.make(nodes, x.op, inputs, x.dtype, x.shape, **x.attrs)
+
+    @functools.cache
+    def spared(x: Node, is_first: bool) -> Node:
+        if x.op not in ELEMENTWISE or x.dtype.kind not in "iu" or x.shape != mask.shape:
+            return x
+        if x.op != "Fingerprint":
+            return remade(x, tuple(spared(own, is_first) for own in x.inputs))
+        texts = x.inputs[0], nodes.constant(b"")
+        return remade(x, (nodes.select(mask, *texts[:: 1 if is_first else -1]),))
+
+    new = remade(node, (mask, spared(options[0], True), spared(options[1], False)))
+    return None if new is node else new
 
 
 @_rewrites("UpperBound", "LowerBound")

@@ -35,11 +35,16 @@ class _Texts:
 
 
 def fingerprint(cells: Tensor) -> Tensor:
+    of_empty = filled(cells.shape(), _K2, UINT64)
+    return patched(of_empty, ~cells.equals(""), lambda rows: _of_texts(cells[rows]))
+
+
+def _of_texts(cells: Tensor) -> Tensor:
     data, splits = bytes_of(cells)
     words, sizes = op("Pad", data, [0, 8]).to(UINT64), sizes_of(splits) - 1
     for width in (1, 2, 4):
         words = words[:-width] | (words[width:] << 8 * width)
-    result, least = filled(cells.shape(), _K2, UINT64), 1
+    result, least = filled(cells.shape(), 0, UINT64), 1
 
     def hashed(method: Callable[[_Texts], Tensor]) -> Callable[[Tensor], Tensor]:
         return lambda rows: method(_Texts(words, splits[rows], sizes[rows]))
