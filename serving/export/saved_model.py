@@ -16,7 +16,7 @@ from ...schemas.private_apis import attach_to_archive
 from ...storage.disk import LocalPath
 from ...transforms.saved import TracedTransform
 from .decoding import Decoding, Prediction
-from .inputs import from_examples, from_text, from_typed, input_specs
+from .inputs import from_examples, from_typed, input_specs
 from .labels import Labels
 from .model_call import (
     ModelCall,
@@ -27,6 +27,7 @@ from .model_call import (
     without_unread_features,
 )
 from .pruning import ServedFeatures
+from .text_inputs import from_text
 from .tf_serving import adapt_to_tf_serving, write_warmup
 
 

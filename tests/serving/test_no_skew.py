@@ -19,7 +19,7 @@ from skewless.columns.coerce import coerce
 from skewless.columns.times.dates import are_served
 from skewless.schemas.manifest import ColumnSpec
 from skewless.schemas.spelling import Spelling
-from skewless.serving.export.inputs import from_text
+from skewless.serving.export.text_inputs import from_text
 from skewless.serving.verify.onnx.known_values import KnownValues
 from support import example, post, rejects, served_here, stored
 
