@@ -38,3 +38,5 @@ class ConvertedModel:
     """For each row, whether a classifier's own predict gives its likeliest class."""
     own_rule: str | None = None
     """The name of an estimator whose predict is known to choose a class in another way."""
+    marks_missing: bool = False
+    """Whether some number stands for a missing value, as with XGBoost's `missing`."""

@@ -19,7 +19,7 @@ _MODULES = {
     "xgboost": "xgboost_models",
     "torch": "torch_models",
     "onnx": "onnx_files",
-    "sklearn": "sklearn_models",
+    "sklearn": "estimators.reading",
 }
 _MODEL_CLASSES = re.compile(
     r"keras\..*\.Model|lightgbm\..*\.(Booster|LGBMModel)|xgboost\..*\.(Booster|XGBModel)"

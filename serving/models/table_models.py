@@ -125,6 +125,7 @@ class TableModel:
     by_booster: Callable[[Any], np.ndarray] | None = None
     """A bare Booster has no predict_proba, so this stands for it."""
     own_rule: str | None = None
+    marks_missing: bool = False
 
     def converted(self, model: Any, files: OutputFiles) -> ConvertedModel:
         """`model` is the user's very object. A part of it may answer otherwise."""
@@ -159,8 +160,16 @@ class TableModel:
         if isinstance(classes, range):
             classes = _label_values(files, len(classes))
         check = takes_likeliest if self.classes and not self.by_booster else None
-        features = features_of(columns)
-        return ConvertedModel(proto, features, native, columns, classes, check, self.own_rule)
+        return ConvertedModel(
+            graph=proto,
+            features=features_of(columns),
+            native=native,
+            columns=columns,
+            class_values=classes,
+            takes_likeliest=check,
+            own_rule=self.own_rule,
+            marks_missing=self.marks_missing,
+        )
 
 
 def own_predictions(model: Any, data: Any) -> np.ndarray:

@@ -132,11 +132,12 @@ def read(model: Any) -> TableModel:
     return TableModel(
         booster.feature_names,
         ensemble.width,
-        lambda graph, x: ensemble(graph, graph.rounded(x)),
+        ensemble,
         ensemble.shape,
         given,
         range(max(targets, 2)) if has_classes else None,
         predict if model is booster else None,
+        marks_missing=not math.isnan(missing),
     )
 
 
@@ -211,6 +212,7 @@ class _TreeReader:
         return split.missing_passes if code == self._missing else code in split.test
 
     def _number(self, graph: Graph, x: str) -> str:
+        x = graph.rounded(x)
         if math.isnan(self._missing):
             return x
         return as_missing(graph, graph("Equal", x, self._missing), x)

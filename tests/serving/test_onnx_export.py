@@ -11,6 +11,8 @@ import onnx.parser
 import onnxruntime
 import pandas as pd
 import pytest
+import xgboost
+from scipy.sparse import csr_matrix
 
 import skewless
 from skewless.cli.main import main
@@ -154,6 +156,29 @@ def test_trees_that_were_trained_on_the_raw_table_are_refused(run, tmp_path):
     output.export(raw, tmp_path / "raw", allow_other_fit=True)
     with pytest.raises(skewless.JobError, match=r"Call export\(model, path\)"):
         output.export(tmp_path / "swapped", raw)
+
+
+def test_xgboost_exports_only_if_it_knows_what_stood_for_a_missing_value(run, tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=600), "city": rng.choice([*"abc"], 600)})
+    table["y"] = table["x"] + (table["city"] == "a") + rng.normal(size=600)
+    table.loc[::4, "x"] = np.nan
+    schema = {"x": "optional float", "city": "string", "y": "float"}
+    features = {"x": [{"fill_missing": 0}], "city": ["vocabulary", "one_hot"], "y": []}
+    output = run(table, schema, features, label="y")
+    X, y = output.to_matrix("train")
+    knowing = xgboost.XGBRegressor(n_estimators=20, missing=0, n_jobs=1).fit(X, y)
+    knowing.save_model(file := tmp_path / "own.json")
+    sparse = xgboost.XGBRegressor(n_estimators=20, n_jobs=1).fit(csr_matrix(X.to_numpy()), y)
+    booster = xgboost.train({"nthread": 1}, xgboost.DMatrix(X[["x"]], y, missing=0), 20)
+    for model in (sparse, booster, file):
+        with pytest.raises(skewless.JobError, match="XGBRegressor with `missing`, which is 0"):
+            output.export(model, tmp_path / "1")
+    output.export(knowing, tmp_path / "1")
+    found = skewless.load_export(tmp_path / "1").predict(table)["predictions"]
+    np.testing.assert_allclose(found, sparse.predict(csr_matrix(X.to_numpy())), atol=1e-5)
+    exact = xgboost.XGBRegressor(n_estimators=20, tree_method="exact", n_jobs=1).fit(X, y)
+    output.export(exact, tmp_path / "2")
 
 
 def test_columns_and_features_may_have_any_name(run, tmp_path, recwarn):

@@ -26,6 +26,7 @@ class Split(NamedTuple):
     column: int
     test: float | list[float]
     """It passes a value that is at most this threshold, or one of these."""
+    missing_passes: bool
     parent: int | None
     is_passed: bool
     """Whether rows come here by passing the parent's test."""
@@ -138,7 +139,7 @@ def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
 
 
 def _newer_splits(given: dict[str, Any]) -> Iterator[tuple[Any, ...]]:
-    """Each as its id, its column, its test, and the next splits for a pass and a fail."""
+    """Each as its id, its column, its test, its way for NaN, and the splits after each way."""
     members = iter(given.get("membership_values", ()))
     for at, (column, mode) in enumerate(
         zip(given["nodes_featureids"], given["nodes_modes"], strict=True)
@@ -152,7 +153,7 @@ def _newer_splits(given: dict[str, Any]) -> Iterator[tuple[Any, ...]]:
             None if given[f"nodes_{side}leafs"][at] else given[f"nodes_{side}nodeids"][at]
             for side in ("true", "false")
         )
-        yield at, column, test, *children
+        yield at, column, test, bool(given["nodes_missing_value_tracks_true"][at]), *children
 
 
 def _older_splits(given: dict[str, Any]) -> Iterator[tuple[Any, ...]]:
@@ -161,7 +162,7 @@ def _older_splits(given: dict[str, Any]) -> Iterator[tuple[Any, ...]]:
     nodes = zip(*(given[f"nodes_{key}"] for key in keys), strict=True)
     for tree, node, mode, column, threshold, passed, failed in nodes:
         if mode != b"LEAF":
-            yield (tree, node), column, threshold, (tree, passed), (tree, failed)
+            yield (tree, node), column, threshold, False, (tree, passed), (tree, failed)
 
 
 def _linked(nodes: Sequence[tuple[Any, ...]], width: int, start: int) -> list[Split]:
@@ -169,6 +170,6 @@ def _linked(nodes: Sequence[tuple[Any, ...]], width: int, start: int) -> list[Sp
     for at, (*_, passed, failed) in enumerate(nodes, start):
         parents |= {passed: (at, True), failed: (at, False)}
     return [
-        Split(column % width, test, *parents.get(key, (None, False)))
-        for key, column, test, *_ in nodes
+        Split(column % width, test, missing_passes, *parents.get(key, (None, False)))
+        for key, column, test, missing_passes, *_ in nodes
     ]

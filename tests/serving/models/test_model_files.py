@@ -18,7 +18,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 import skewless
 from forks import forked_command
 from skewless.runtime.description import MATRIX
-from skewless.serving.models import kinds, sklearn_models
+from skewless.serving.models import kinds, table_models
 from skewless.serving.models.provenance import Provenance
 from skewless.serving.models.stamps import stamp_of
 from skewless.training import reads
@@ -175,7 +175,7 @@ def test_save_model_writes_only_what_is_right(table, rows, tmp_path, monkeypatch
     (tmp_path / "notes.json").write_text('{"mine": 1}')
     with pytest.raises(skewless.OutputError, match="is not an XGBoost model"):
         table.save_model(trees, tmp_path / "notes.json")
-    monkeypatch.setattr(sklearn_models.Graph, "call", lambda g, _, x: [g("ReduceMax", x, [1])])
+    monkeypatch.setattr(table_models.Graph, "call", lambda g, _, x: [g("ReduceMax", x, [1])])
     with pytest.raises(skewless.JobError, match="differ from its own"):
         table.save_model(linear, tmp_path / "m.onnx")
     assert os.listdir(tmp_path) == ["notes.json"]

@@ -19,6 +19,7 @@ from sklearn.ensemble import (
     HistGradientBoostingRegressor,
     RandomForestClassifier,
     RandomForestRegressor,
+    StackingClassifier,
     VotingClassifier,
 )
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
@@ -30,6 +31,7 @@ from sklearn.preprocessing import (
     FunctionTransformer,
     KBinsDiscretizer,
     OneHotEncoder,
+    QuantileTransformer,
     StandardScaler,
 )
 from sklearn.svm import LinearSVC
@@ -289,6 +291,7 @@ ESTIMATORS = [
     (ExtraTreesClassifier(**FOREST, max_depth=5), "binary"),
     (DecisionTreeRegressor(max_depth=5), "pair"),
     (VotingClassifier([("a", DecisionTreeClassifier(max_depth=3))], voting="soft"), "three"),
+    (CalibratedClassifierCV(RandomForestClassifier(**FOREST, max_depth=5), cv=2), "binary"),
     (make_pipeline(by_name(), HistGradientBoostingClassifier(**HIST)), "binary"),
     (make_pipeline(StandardScaler().set_output(transform="pandas"), XGBRegressor(**XGB)), "real"),
     (make_pipeline(by_name(sparse_threshold=1), XGBClassifier(**XGB)), "binary"),
@@ -301,6 +304,20 @@ ESTIMATORS = [
 def test_an_estimator_agrees_with_its_own_predict(table, data, model, target):
     X, _, y = data
     assert_agrees(table, fitted(model, X, TARGETS[target](y)), X)
+
+
+def test_steps_before_an_ensemble_of_trees_keep_their_precision(table, data):
+    X, _, y = data
+    trees = VotingClassifier([("a", RandomForestClassifier(**FOREST))], voting="soft")
+    model = make_pipeline(StandardScaler(), trees)
+    assert_agrees(table, fitted(model, X, TARGETS["binary"](y)), X)
+
+
+def test_xgboost_keeps_categories_that_float32_would_round(table, data):
+    X, _, y = data
+    X = X[["x"]].assign(time=(1_700_000_001 + (y > 0) * 2 + (y > 1)).astype("int64"))
+    X = X.astype({"time": "category"})
+    assert_agrees(table, fitted(XGBRegressor(**XGB, enable_categorical=True), X, y), X)
 
 
 def test_clusters_of_float32_columns(table, data):
@@ -359,6 +376,10 @@ def test_columns_are_matched_by_name_or_else_by_width(table, data):
                 kinds.to_onnx(fitted(model, wrong, y), table._files)
 
 
+TREE = DecisionTreeClassifier(max_depth=3)
+SCALED_TREE = make_pipeline(StandardScaler(), TREE)
+
+
 def squared(y, predicted):
     return predicted - y, np.ones_like(y)
 
@@ -375,7 +396,18 @@ def squared(y, predicted):
         (CalibratedClassifierCV(LGBMClassifier(**LGB), cv=2), "LGBMClassifier inside a Calibrated"),
         (make_pipeline(FunctionTransformer(np.abs), LinearRegression()), "FunctionTransformer"),
         (make_pipeline(by_name("error"), LinearRegression()), "handle_unknown"),
-        (KNeighborsClassifier(), "KNeighborsClassifier looks for nearest neighbours"),
+        (KNeighborsClassifier(), "KNeighborsClassifier, which looks for nearest neighbours"),
+        (
+            make_pipeline(QuantileTransformer(), LinearRegression()),
+            "QuantileTransformer.*quantile_",
+        ),
+        (CalibratedClassifierCV(SCALED_TREE, cv=2), "Pipeline with trees inside a Calibrated"),
+        (
+            VotingClassifier([("a", SCALED_TREE)], voting="soft"),
+            "inside a VotingClassifier.*before the ensemble",
+        ),
+        (VotingClassifier([("a", TREE)]), 'hard votes of trees.*voting="soft"'),
+        (StackingClassifier([("a", TREE)], final_estimator=TREE, cv=2), "that ends in trees"),
         (StandardScaler(), "StandardScaler, which has no predict"),
     ],
 )

@@ -1,36 +1,44 @@
-"""scikit-learn's estimators. Most trees become our own ensemble, and skl2onnx converts the rest.
+"""Reads an estimator. Most trees become our own ensemble, and skl2onnx converts the rest.
 
 A Pipeline is converted step by step, each in the precision that scikit-learn computes it in. A
 tree after a scaler would otherwise send some rows down another branch.
 """
 
-import copy
 import dataclasses
 import functools
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 from sklearn import ensemble, tree
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import is_classifier
 from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import FunctionTransformer, KBinsDiscretizer, StandardScaler
-from sklearn.svm import SVC, LinearSVC, NuSVC
+from sklearn.preprocessing import (
+    KBinsDiscretizer,
+)
+from sklearn.svm import SVC, NuSVC
 
-from ...schemas.errors import JobError, first_line_of, quoted
-from ...schemas.private_apis import histogram_trees
-from ...transforms.onnx.session import open_session
-from .ensemble import Ensemble, Split, Tree, members_of, numbered, numeric_categories
-from .model_files import BOOSTERS, kind_of, module_of
-from .table_models import ML, OPSET, Graph, Step, TableModel, as_fitted, as_missing, own_predictions
+from ....schemas.errors import JobError, quoted
+from ....schemas.private_apis import histogram_trees
+from ..ensemble import Ensemble, Split, Tree, members_of, numbered, numeric_categories
+from ..model_files import BOOSTERS, kind_of, module_of
+from ..table_models import Graph, Step, TableModel, as_fitted, as_missing, own_predictions
+from .delegated import (
+    HISTOGRAM,
+    computing_steps,
+    has_trees,
+    name_of,
+    outputs_of,
+    parts_of,
+    passes_on,
+)
 
-_HISTOGRAM = ensemble.HistGradientBoostingClassifier | ensemble.HistGradientBoostingRegressor
 _FORESTS = (
     *(tree.DecisionTreeClassifier, tree.DecisionTreeRegressor),
     *(ensemble.RandomForestClassifier, ensemble.RandomForestRegressor),
@@ -57,12 +65,12 @@ def read(model: Any) -> TableModel:
         return _pipeline(model)
     if not hasattr(model, "predict") or not hasattr(model, "n_features_in_"):
         raise JobError(
-            f"The model is a {_name(model)}, which has no predict for a matrix. Give a classifier "
-            "or a regressor."
+            f"The model is a {name_of(model)}, which has no predict for a matrix. Give a "
+            "classifier or a regressor."
         )
     if is_classifier(model) and isinstance(model.classes_, list):
         raise JobError(
-            f"The model is a {_name(model)} of several labels, whose predict_proba is not one "
+            f"The model is a {name_of(model)} of several labels, whose predict_proba is not one "
             "array. Train and export a model for each label."
         )
     if isinstance(model, _FORESTS):
@@ -71,11 +79,7 @@ def read(model: Any) -> TableModel:
     if isinstance(model, ensemble.GradientBoostingRegressor) and model.init is None:
         base = model.init_.constant_.item()
         return _forest(model, model.estimators_.ravel(), model.learning_rate, base)
-    return _histogram(model) if isinstance(model, _HISTOGRAM) else _estimator(model)
-
-
-def _name(model: Any) -> str:
-    return type(model).__name__
+    return _histogram(model) if isinstance(model, HISTOGRAM) else _estimator(model)
 
 
 def _names(model: Any) -> list[str] | None:
@@ -83,7 +87,7 @@ def _names(model: Any) -> list[str] | None:
 
 
 def _pipeline(model: Pipeline) -> TableModel:
-    last, steps = read(model[-1]), [step for _, step in model.steps[:-1] if not _passes_on(step)]
+    last, steps = read(model[-1]), computing_steps(model)
     if not steps:
         return last
 
@@ -93,7 +97,7 @@ def _pipeline(model: Pipeline) -> TableModel:
     def step(graph: Graph, x: str) -> str:
         for each in steps:
             x = _transformed(graph, x, each)
-        if "xgboost" in map(kind_of, _parts(model[-1])):
+        if "xgboost" in map(kind_of, parts_of(model[-1])):
             row = given(pd.DataFrame(np.ones((1, width)), columns=names))
             with warnings.catch_warnings(action="ignore"):
                 is_sparse = issparse(functools.reduce(lambda x, s: s.transform(x), steps, row))
@@ -104,11 +108,6 @@ def _pipeline(model: Pipeline) -> TableModel:
     return dataclasses.replace(last, names=names, width=width, step=step, given=given)
 
 
-def _passes_on(step: Any) -> bool:
-    is_identity = isinstance(step, FunctionTransformer) and step.func is None
-    return is_identity or step is None or step == "passthrough"
-
-
 def _transformed(graph: Graph, x: str, step: Any) -> str:
     if isinstance(step, Pipeline):
         for _, each in step.steps:
@@ -116,13 +115,13 @@ def _transformed(graph: Graph, x: str, step: Any) -> str:
         return x
     if isinstance(step, ColumnTransformer):
         return _side_by_side(graph, x, step)
-    if _passes_on(step):
+    if passes_on(step):
         return x
     dtype = np.float32 if np.result_type(*graph.dtypes) == np.float32 else np.float64
     if type(step) is KBinsDiscretizer:
         values = _binned(graph, graph.rounded(x) if step.dtype == np.float32 else x, step)
     else:
-        values = _outputs(graph, x, step, [dtype, np.float32])[-1]
+        values = outputs_of(graph, x, step, [dtype, np.float32])[-1]
     graph.dtypes = [np.result_type(getattr(step, "dtype", None) or dtype)]
     return graph("Flatten", graph.cast(values))
 
@@ -163,11 +162,10 @@ def _estimator(model: Any) -> TableModel:
     classes: Any = model.classes_ if is_classifier(model) else None
     has_probabilities = classes is not None and hasattr(model, "predict_proba")
     # scikit-learn's trees cast what they get to float32.
-    has_trees = any(hasattr(part, "tree_") for part in _parts(model))
-    dtypes = [np.float32] if has_trees else [np.float64, np.float32]
+    dtypes = [np.float32] if has_trees(model) else [np.float64, np.float32]
 
     def step(graph: Graph, x: str) -> str:
-        first, *others = _outputs(graph, x, model, dtypes)
+        first, *others = outputs_of(graph, x, model, dtypes)
         if classes is None or has_probabilities:
             return graph.cast(others[0] if has_probabilities else first)
         chosen = graph("Reshape", first, [-1, 1])
@@ -181,77 +179,9 @@ def _estimator(model: Any) -> TableModel:
     # With several labels, an MLP or a OneVsRestClassifier has each one's probability.
     is_single = classes is not None and np.ndim(model.predict(row)) == 1
     known = classes.tolist() if is_single else None
-    rule = _name(model) if has_probabilities and isinstance(model, _OWN_RULES) else None
+    rule = name_of(model) if has_probabilities and isinstance(model, _OWN_RULES) else None
     shape = own_predictions(model, row).shape[1:]
     return TableModel(names, width, step, shape, as_fitted(names), known, own_rule=rule)
-
-
-def _parts(value: Any) -> Iterator[Any]:
-    """An estimator, and all those that it is made of."""
-    if isinstance(value, list | tuple) or getattr(value, "dtype", None) == np.dtype(object):
-        for item in value if np.iterable(value) else ():
-            yield from _parts(item)
-    elif isinstance(value, BaseEstimator):
-        yield value
-        yield from _parts(list(vars(value).values()))
-
-
-def _outputs(graph: Graph, x: str, model: Any, dtypes: Sequence[Any]) -> list[str]:
-    """In the first of these precisions for which onnxruntime has the kernels."""
-    from skl2onnx import convert_sklearn
-    from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType
-
-    for part in _parts(model):
-        if isinstance(part, _HISTOGRAM) or kind_of(part) in BOOSTERS:
-            raise JobError(
-                f"The model has a {_name(part)} inside a {_name(model)}. A booster converts only "
-                "alone, in a search such as GridSearchCV, or as the last step of a Pipeline."
-            )
-        if isinstance(part, KBinsDiscretizer):
-            raise JobError(
-                f"The model has a KBinsDiscretizer inside a {_name(model)}. It converts only as a "
-                "step of a Pipeline or of a ColumnTransformer."
-            )
-        if hasattr(part, "n_neighbors") or hasattr(part, "radius_neighbors"):
-            raise JobError(
-                f"The model's {_name(part)} looks for nearest neighbours, and ONNX chooses others "
-                "among those that are equally near. Use another estimator."
-            )
-    options: dict[Any, Any] = {StandardScaler: {"div": "div"}}  # and not times 1 / scale
-    if isinstance(model, ensemble.VotingClassifier):  # skl2onnx minds what only `transform` uses
-        model = copy.copy(model).set_params(flatten_transform=False)
-    if is_classifier(model) and not isinstance(model, LinearSVC):
-        options[id(model)] = {"zipmap": False}
-    for dtype in dtypes:
-        kind = FloatTensorType if dtype == np.float32 else DoubleTensorType
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                converted = convert_sklearn(
-                    model,
-                    initial_types=[("x", kind([None, model.n_features_in_]))],
-                    options=options,
-                    target_opset={"": OPSET, ML: 3},
-                )
-            open_session(converted.SerializeToString())
-        except Exception as error:  # a converter may raise anything
-            cause = first_line_of(error).split(". ")[0][:200]
-            cause = cause.replace("Unable to find a shape calculator for", "it has no rule for the")
-        else:
-            _check_encoders(model)
-            return graph.call(converted, graph.cast(x, dtype))
-    raise JobError(
-        f"The model's {_name(model)} can't be converted by skl2onnx: {cause}. Use another "
-        "estimator, or do that step with the job's ops."
-    )
-
-
-def _check_encoders(model: Any) -> None:
-    for part in _parts(model):
-        if getattr(part, "handle_unknown", None) == "error":
-            raise JobError(
-                f"The model's {_name(part)} would fail a whole batch of requests at one unseen "
-                "value. Fit it with another handle_unknown."
-            )
 
 
 def _of_trees(model: Any, trees: Sequence[Tree], base: Sequence[float], link: Step) -> TableModel:
@@ -284,7 +214,7 @@ def _forest(
 def _histogram(model: Any) -> TableModel:
     if not isinstance(model.loss, str):
         raise JobError(
-            f"The model has the custom loss {quoted(_name(model.loss))}. Train it with one of "
+            f"The model has the custom loss {quoted(name_of(model.loss))}. Train it with one of "
             "scikit-learn's named losses."
         )
     iterations, base, known = histogram_trees(model)
