@@ -135,6 +135,14 @@ class Decoding:
                 results[key] = _decoded(label, self._predictions[output], outputs[output], rows)
         return results
 
+    def check_units(self, outputs: Mapping[str, np.ndarray]) -> None:
+        """Of an estimator's outputs for real rows. A network may be exported untrained."""
+        for label, output in self._decoded.values():
+            prediction = self._predictions[output]
+            with _blaming(label):
+                if not prediction.last_op and _class_values(label, prediction) is None:
+                    label.check_units(outputs[output])
+
     def to_onnx(self) -> Any:
         """An onnx.ModelProto of `labels`, or None without `decode`.
 
@@ -211,7 +219,7 @@ def _classes(label: Label, prediction: Prediction) -> list[Any] | None:
 
 
 def _class_values(label: Label, prediction: Prediction) -> Sequence[Any] | None:
-    """The label's value for each column, or 0 and 1 for one column. None for amounts."""
+    """The label's value for each column, or its two values for one column. None for amounts."""
     spec, width, count = label.spec, prediction.width, label.class_count
     if None in spec.shape or (spec.padded and spec.cardinality):
         raise JobError("it is a list. Use output.decode on the predictions.")
@@ -233,6 +241,8 @@ def _class_values(label: Label, prediction: Prediction) -> Sequence[Any] | None:
                 "and for trees, train a classifier."
             )
         return range(2)
+    if width == 1 and prediction.last_op in _THRESHOLDS and spec.cardinality is None:
+        return label.values_for_sigmoid()
     if width and width > 1 and count:
         is_wider = prediction.last_op == "Softmax" and spec.cardinality is None and width > count
         if width in (count, spec.cardinality) or is_wider:

@@ -81,6 +81,28 @@ class Label:
             return int(self._profile["max"]) + 1
         return 2 if self._profile.get("values") == [0, 1] else None
 
+    def values_for_sigmoid(self) -> list[Any] | None:
+        """Its two classes, such as -1 and 1, unless a sigmoid can give the label itself."""
+        least, most = self._profile.get("min", 0), self._profile.get("max", 1)
+        if least >= 0 and most <= 1:
+            return None
+        if len(values := self._profile.get("values", ())) != 2:
+            raise JobError(
+                f"it runs from {least:g} to {most:g} in the records, which the model's sigmoid "
+                "can't give. Make what the model predicts the job's label."
+            )
+        return values
+
+    def check_units(self, predicted: np.ndarray) -> None:
+        """A regressor that was trained on the raw column would be decoded twice."""
+        least, most = self._profile.get("min", 0), self._profile.get("max", 0)
+        typical, span = np.median(predicted), most - least
+        if span and (typical < least - span or typical > most + span):
+            raise JobError(
+                f"it runs from {least:g} to {most:g} in the records, and the model predicts about "
+                f"{typical:g}. Train it on the label as output.to_matrix gives it."
+            )
+
     def check_has(self, values: Sequence[Any]) -> None:
         """A classifier that was trained on something else would get wrong names."""
         least, most = self._profile.get("min", -np.inf), self._profile.get("max", np.inf)

@@ -76,6 +76,8 @@ LABELS = {
     "y_float_click": {"expr": "click / 1"},
     "y_digit": of("digit"),
     "y_stars": of("stars"),
+    "y_sign": {"expr": "click * 2 - 1"},
+    "y_from_1": {"expr": "click + 1"},
     "y_buckets": of("sales", {"bucketize": 3}),
     "y_tags": of("words", "tokenize", "vocabulary", "multi_hot"),
     "y_int": of("sales"),
@@ -157,6 +159,9 @@ ANIMALS, BIG = ["cat", "dog", "émeu"], 2**60 + 1
         ("y_bool", [[0.7, 0.3], [-3, -2]], [], [False, True], [False, True]),
         ("y_click", [0.2, 0.6], ["Sigmoid"], [0, 1], [0, 1]),
         ("y_float_click", [0.2, -0.2], ["logit"], [0.0, 1.0], [1.0, 0.0]),
+        ("y_sign", [0.2, 0.6], ["Sigmoid"], [-1, 1], [-1, 1]),
+        ("y_from_1", [[0.2], [-0.2]], ["logit"], [1, 2], [2, 1]),
+        ("y_range", [0.25, 0], ["Sigmoid"], None, [SALES.min() + np.ptp(SALES) / 4, SALES.min()]),
         ("y_digit", [[0, 0, 1, 0], [0, 0, 0, 1]], [], [0, 1, 2, 3], [2, 3]),
         ("y_stars", SCORES, ["", [1, 3, 5]], [1, 3, 5], [5, 1, 3]),
         ("y_stars", [[2.25], [-0.5]], [], None, [2.25, -0.5]),
@@ -216,6 +221,7 @@ def test_a_label_that_is_scaled_per_key_goes_by_each_rows_key(output):
         ("y_stars", [5], ["", [0, 1, 2, 3, 4]], "the class 0, which is no value of the label"),
         ("y_log", [2], ["", [0, 1]], "which is no value of the label"),
         ("y_stars", [5], ["Softmax"], "a row has 1 value of it"),
+        ("y_stars", [1], ["Sigmoid"], "runs from 1 to 5 in the records.*sigmoid can't give"),
         ("y_buckets", [3], [], "bucketize can't be undone"),
         ("y_tags", [3], ["Sigmoid"], "a row may have several of its classes"),
         ("y_expr_log", [], [], "its expr uses log.*such as log1p"),
@@ -288,3 +294,11 @@ def test_an_onnx_export_asks_for_the_labels_key_though_its_model_does_not_read_i
     got = skewless.load_export(tmp_path / "1").predict({"x": [0.5], "store": ["Oslo"]})
     z, oslo = model.intercept_ + model.coef_[0] / 2, SALES[STORES == "Oslo"]
     np.testing.assert_allclose(got["label"], [oslo.mean() + oslo.std() * z], 1e-6)
+
+
+def test_a_regressor_of_the_raw_label_is_not_decoded(tmp_path):
+    output = run(tmp_path / "out", {"x": [], "y": LABELS["y_log"]}, "y")
+    model = LinearRegression().fit(output.to_matrix("train")[0], SALES)
+    with pytest.raises(skewless.JobError, match=r"the model predicts about 1\d{5}\. Train it"):
+        output.export(model, tmp_path / "1", decode=True)
+    output.export(model, tmp_path / "1")

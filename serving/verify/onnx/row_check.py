@@ -201,6 +201,8 @@ class RowCheck:
                 text = f"The file's model fails on {counted(len(rows), f'{rows.origin} row')}"
                 self._findings.fail("model", f"{text}: {error}.")
             return {}
+        if is_real and self._decoding:
+            self._decoding.check_units(answers)
         for key, values in answers.items():
             if values.shape[:1] != (len(rows),):
                 text = f"Output {quoted(key)} has the shape {values.shape} for {len(rows)} rows."
