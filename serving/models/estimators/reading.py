@@ -19,9 +19,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import (
-    KBinsDiscretizer,
-)
+from sklearn.preprocessing import KBinsDiscretizer
 from sklearn.svm import SVC, NuSVC
 
 from ....schemas.errors import JobError, quoted
