@@ -15,6 +15,10 @@ from .stamps import saved_at, stamp_of
 _STAMP_IT = "A model that is saved with output.save_model is checked exactly."
 
 
+def export_anyway() -> str:
+    return f"To export it anyway, pass {argument('--allow-other-fit', 'allow_other_fit=True')}."
+
+
 @dataclass(frozen=True)
 class Provenance:
     """The best evidence that there is: a stamp, or else what this process read, or a file's age."""
@@ -87,8 +91,7 @@ class Provenance:
     def _refuse(self, cause: str) -> NoReturn:
         raise JobError(
             f"{self.shown}: {cause}. Train it on this output and save it with output.save_model, "
-            "or export it with its own output. To export it anyway, pass "
-            f"{argument('--allow-other-fit', 'allow_other_fit=True')}."
+            f"or export it with its own output. {export_anyway()}"
         )
 
 

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from ....reports.statistics import Statistics
-from ....schemas.errors import JobError, argument, quoted
+from ....schemas.errors import JobError, quoted
 from ....storage.outputs import OutputFiles
 from ...models.converted import ConvertedModel
+from ...models.provenance import export_anyway
 from .model_inputs import Split, splits_of
 
 _MARGIN = 0.25
@@ -46,7 +47,7 @@ def check_trained_on_features(model: Any, converted: ConvertedModel, files: Outp
         if library.startswith("xgboost") and not converted.marks_missing and _met_gaps(own):
             raise JobError(
                 f"The model has learned where missing values of feature {quoted(name)} go, but "
-                f"that has none. {_WITH_MISSING} {_anyway()}"
+                f"that has none. {_WITH_MISSING} {export_anyway()}"
             )
         profiles = [split[name] for split in splits if split.get(name, {}).get("count")]
         if not (manifest.features[name].ops and profiles and all("min" in p for p in profiles)):
@@ -62,7 +63,7 @@ def check_trained_on_features(model: Any, converted: ConvertedModel, files: Outp
                 f"{low:g} to {high:g}, so the model was trained on other values, such as the raw "
                 "column. Train it on output.to_matrix(). "
                 + f"{_WITH_MISSING} " * library.startswith("xgboost")
-                + _anyway()
+                + export_anyway()
             )
 
 
@@ -70,7 +71,3 @@ def _met_gaps(splits: Sequence[Split]) -> bool:
     """Without any, XGBoost sends them all one way, but for a rare split that rounding turns."""
     passing = sum(split.missing_passes for split in splits)
     return min(passing, len(splits) - passing) >= max(3, len(splits) / 30)
-
-
-def _anyway() -> str:
-    return f"To export it anyway, pass {argument('--allow-other-fit', 'allow_other_fit=True')}."
