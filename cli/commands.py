@@ -212,7 +212,7 @@ def apply(arguments: Namespace) -> None:
     from ..pipelines.new_data import NewData, apply_output
 
     started, target = time.monotonic(), locate(arguments.output)
-    data = NewData(OutputFiles(locate(arguments.folder)), arguments.data, _settings(arguments))
+    data = NewData(OutputFiles(locate(arguments.folder)), arguments.data, _settings(arguments), {})
     with _launch(arguments) as launch:
         apply_output(data, target, launch)
     printing.print_summary(OutputFiles(target).manifest, str(target), time.monotonic() - started)
@@ -224,7 +224,7 @@ def drift(arguments: Namespace) -> int:
 
     thresholds = dataclasses.asdict(load_job(arguments.job).drift) if arguments.job else None
     files = OutputFiles(locate(arguments.folder))
-    data = NewData(files, arguments.data, _settings(arguments), thresholds)
+    data = NewData(files, arguments.data, _settings(arguments), {}, thresholds)
     with _launch(arguments) as launch:
         result = drift_from(data, locate(arguments.report) if arguments.report else None, launch)
     if arguments.json:

@@ -7,6 +7,7 @@ from typing import Any, Self
 from ..schemas.errors import JobError, argument
 from ..schemas.graph import least_widths
 from ..schemas.job import Job
+from ..schemas.job_file.events import check_label_is_hidden
 from ..schemas.lazy import import_tft
 from ..storage.disk import LocalPath
 from ..storage.locate import Path, locate
@@ -66,6 +67,8 @@ class CheckedJob:
         check_names(function, outputs, job)
         labels = {name: outputs[name].columns for name in job.labels if name in outputs}
         job = replace(job, rows=job.rows.with_classes_by_column(labels))
+        for table in job.events.values():
+            check_label_is_hidden(table, job.rows.reading, labels)
         widths = least_widths(job.features) | {n: o.least_width for n, o in outputs.items()}
         refuse_if_too_wide(widths, job.rows.reading.limits.record_width)
         if text := unusual_inputs(function, job):

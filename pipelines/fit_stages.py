@@ -6,12 +6,13 @@ import functools
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..reports.statistics import profile_kinds
 from ..schemas.errors import JobError, quoted
-from ..schemas.graph import Fitting, Step, fittings, salted, walk
+from ..schemas.graph import Fitting, Step, fittings, passes_before, salted, walk
 from ..schemas.job import Job
+from ..schemas.windows import from_values, table_of, window_values
 from ..sources.file_search import SourceFiles
 from ..storage.locate import locate
 from ..storage.location import Location
@@ -21,6 +22,9 @@ from ..transforms.extension import EarlierFit
 from ..transforms.fitted import Fitted
 from .progress import Progress
 from .stages.graphs import Function, FunctionGraph, SaveFunction
+from .stages.history.deal import Deal
+from .stages.history.handing import Handed, History
+from .stages.history.windows import ComputeWindows
 from .stages.known_values import FitKnown
 from .stages.merge import Fit, Merge, add_merge
 from .stages.plan import Plan, Ranges
@@ -75,6 +79,14 @@ def with_known_values(
     return replace(job, features=features, lookups=lookups), artifacts
 
 
+class FitStages(NamedTuple):
+    summaries: Artifact[Summaries]
+    """Of the first scan."""
+    fit: Artifact[Fit]
+    function: Artifact[FunctionGraph] | None
+    history: History | None
+
+
 def add_fitting(
     chain: Chain,
     job: Job,
@@ -83,13 +95,11 @@ def add_fitting(
     function: Function | None,
     analyze: Analysis | None,
     side_tables: Mapping[str, SourceFiles],
+    events: dict[str, Artifact[Ranges]],
     *,
     for_output: bool = True,
-) -> tuple[Artifact[Summaries], Artifact[Fit], Artifact[FunctionGraph] | None]:
-    """The first scan's summaries, the fit, and the fitted function.
-
-    Only `for_output` does it profile the columns and pick a sample.
-    """
+) -> FitStages:
+    """Only `for_output` does it profile the columns, pick a sample and compute the last windows."""
     survey = function.survey if function else Survey()
     rows, features = job.rows, job.features
     plan = fittings(features.values(), survey.phases)
@@ -99,14 +109,17 @@ def add_fitting(
 
     fit = _fit_known(chain, job, plan, known, side_tables)
     summaries, saved = None, None
+    history: History | None = None
     for number in range(1, passes + 1):
+        handed = _add_windows(chain, job, plan, number, fit, history) if history else None
+        history = history.then(handed) if history and handed else history
         describes = for_output and number == 1
         profiles = profile_kinds(job.schema, features, survey.column_uses()) if describes else {}
         scan = Scan(
             ranges=ranges,
             rows=rows,
             features=features,
-            fittings=plan,
+            fittings=_on_rows(plan),
             profiles=profiles,
             number=number,
             fit=fit,
@@ -116,18 +129,88 @@ def add_fitting(
             has_function=function is not None,
             sample_rows=job.output.sample_rows if describes else 0,
             labels=job.label_steps,
+            history=history,
+            of_windows=handed,
         )
         scanned = chain.add(scan)
         if summaries is None:
             summaries = scanned
             chain.add(CheckRows(ranges, summaries, rows))
+            if job.events:
+                deal = Deal(summaries, rows, job.events, events)
+                history = History(chain.add(deal), deal.file(""))
         fit = add_merge(chain, Merge(scanned, plan, surveyed, features, known, earlier=fit))
         if given and number == survey.phases:
             saved = chain.add(
                 analyze(ranges, rows) if analyze else SaveFunction(ranges, fit, given)
             )
     assert summaries and fit
-    return summaries, fit, saved
+    if (
+        history
+        and for_output
+        and (last := _add_windows(chain, job, plan, passes + 1, fit, history))
+    ):
+        history = history.then(last)
+    return FitStages(summaries, fit, saved, history)
+
+
+def _on_rows(plan: Mapping[str, Fitting]) -> dict[str, Fitting]:
+    """With the steps that a scan observes: those after any window, on its values."""
+    steps = {step.key: step for each in plan.values() for step in each.steps if each.scan}
+    new = from_values({key: step for key, step in steps.items() if not step.is_windowed})
+    return {
+        key: replace(each, steps=tuple(new[step.key] for step in each.steps if step.key in new))
+        for key, each in plan.items()
+    }
+
+
+def _add_windows(
+    chain: Chain,
+    job: Job,
+    plan: Mapping[str, Fitting],
+    number: int,
+    fit: Artifact[Fit] | None,
+    history: History,
+) -> Artifact[Handed] | None:
+    """Before this pass: the window values that the fit so far allows, and what the pass fits."""
+    values = window_values(job.features.values())
+    rounds = {value: passes_before(value, plan) + 1 for value in values}
+    last_rounds = {
+        table_of(value).name: rounds[value] for value in sorted(values, key=rounds.__getitem__)
+    }
+    fitted_now = (each for each in plan.values() if each.scan == number)
+    stage = ComputeWindows(
+        dealt=history.dealt,
+        fit=fit,
+        values=[value for value in values if rounds[value] == number],
+        to_fit=[
+            (position, step)
+            for position, each in enumerate(fitted_now)
+            for step in {s.inputs[0].key: s for s in each.steps if s.is_windowed}.values()
+        ],
+        marked=[name for name, last in last_rounds.items() if last == number],
+        features=job.features,
+    )
+    return chain.add(stage) if stage.values or stage.to_fit else None
+
+
+def plan_events(
+    chain: Chain,
+    job: Job,
+    files: Artifact[SourceFiles],
+    ranges: Artifact[Ranges],
+    side_tables: Mapping[str, SourceFiles],
+) -> dict[str, Artifact[Ranges]]:
+    """The source's own rows are events even in the files that its `where` rules out."""
+    planned = {}
+    if job.rows.where and any(table.spec.is_own for table in job.events.values()):
+        ranges = chain.add(Plan(files, job.rows.reading))
+    for number, (name, table) in enumerate(job.events.items()):
+        planned[name] = ranges
+        if not table.spec.is_own:
+            found = chain.given(f"events-{number}", side_tables[name])
+            planned[name] = chain.add(Plan(found, table.rows.reading, table.rows.where))
+    return planned
 
 
 def _fit_known(

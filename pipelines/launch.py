@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from ..runtime.history.named import paths_in
 from ..schemas.job import Job, RowSettings
 from ..schemas.lazy import import_tensorflow
 from ..sources import memory
@@ -52,16 +52,15 @@ class Launch:
         progress: Progress | None,
     ) -> tuple[list[str], Launch]:
         """For a path, a list of paths, or data from Python. It also gives the paths."""
-        items = data if isinstance(data, list | tuple) else [data]
-        are_paths = bool(items) and all(isinstance(item, str | os.PathLike) for item in items)
+        paths = paths_in(data)
         launch = cls(
             beam_args or (),
             overwrite,
-            None if are_paths else data,
+            None if paths else data,
             verbose,
             progress or default_progress(),
         )
-        return [os.fspath(item) for item in items] if are_paths else [], launch
+        return paths, launch
 
     @contextlib.contextmanager
     def started(
@@ -78,8 +77,8 @@ class Launch:
             from .runners.runner import Runner
 
             options = RunnerOptions(self.beam_args, scratch)
-            options.check(_places(rows) if self.data is None else [], target)
-            found = self._found(rows, target)
+            options.check(places_of(rows) if self.data is None else [], target)
+            found = self.found(rows, target)
             size = sum(file.size for file in found.files)
             if size > _EARLY_IMPORT_BYTES and options.is_local and not has_function:
                 # The import takes seconds on one core, while another can check the files.
@@ -97,41 +96,45 @@ class Launch:
             Scratch() as scratch,
         ):
             use_flags({})
-            yield ThreadRunner(scratch, self.progress), self._found(rows, target)
+            yield ThreadRunner(scratch, self.progress), self.found(rows, target)
 
-    def _found(self, rows: RowSettings, target: Location) -> SourceFiles:
+    def found(self, rows: RowSettings, target: Location) -> SourceFiles:
         if self.data is not None:
             return SourceFiles()
         found = find_files(rows.reading, rows.splits, target)
         check_spared(target, (file.location for file in found.files))
         return found
 
-    def files(self, found: SourceFiles, rows: RowSettings, chain: Chain) -> Artifact[SourceFiles]:
+    def files(
+        self, found: SourceFiles, rows: RowSettings, chain: Chain, name: str = "files"
+    ) -> Artifact[SourceFiles]:
         """The first artifact. Data from Python is written to the workspace, as files."""
         if self.data is not None:
             split = rows.splits.default_split
             found = SourceFiles(
-                memory.spill(self.data, rows.reading, chain.work.root / "data", split)
+                memory.spill(self.data, rows.reading, chain.work.root / f"data-{name}", split)
             )
-        return chain.given("files", found)
+        return chain.given(name, found)
 
 
-def lookup_files(
+def side_files(
     job: Job,
     target: Location,
     check_places: Callable[[list[Location], Location], None] | None = None,
 ) -> dict[str, SourceFiles]:
-    """`check_places` refuses those that workers can't see."""
-    found = {}
-    for name, table in job.lookups.items():
+    """Of each lookup and each table of events. `check_places` refuses what workers can't see."""
+    found, tables = {}, {name: table.rows for name, table in job.lookups.items()}
+    tables |= {name: table.rows for name, table in job.events.items() if not table.spec.is_own}
+    for name, rows in tables.items():
         if check_places:
-            check_places(_places(table.rows), target)
-        found[name] = find_files(table.rows.reading, table.rows.splits, target)
+            check_places(places_of(rows), target)
+        found[name] = find_files(rows.reading, rows.splits, target)
         check_spared(target, (file.location for file in found[name].files))
+    for name, table in job.lookups.items():
         check_size(name, table, sum(file.size for file in found[name].files), "in its files")
     return found
 
 
-def _places(rows: RowSettings) -> list[Location]:
+def places_of(rows: RowSettings) -> list[Location]:
     by_split = (path for paths in (rows.splits.files or {}).values() for path in paths)
     return [locate(rows.reading.resolve(path)) for path in (*rows.reading.source.path, *by_split)]

@@ -11,7 +11,8 @@ from ..reports.html import drift_report, is_drift_report
 from ..reports.sharing import shareable_split
 from ..reports.statistics import SIZE, Statistics
 from ..runtime.checks.where import warn_of_absent_columns
-from ..schemas.errors import JobError, argument
+from ..runtime.history.named import require_all
+from ..schemas.errors import JobError, argument, warn
 from ..schemas.job import Job, RowSettings
 from ..schemas.manifest import (
     ASSETS,
@@ -36,6 +37,7 @@ from ..transforms.ops.common.token_files import tokens_of
 from ..transforms.ops.registry import last_making
 from .jobs import format_1_label_steps, load_job
 from .launch import Launch
+from .new_events import NewEvents
 from .new_source import NewSource, source_section
 from .stages.describe import Describe
 from .stages.graphs import Graph, Roles
@@ -60,7 +62,8 @@ def fitted_job(
     fitted = manifest.job
     changes = {
         "source": source_section(fitted.get("source"), paths, source),
-        "schema": {name: column.type for name, column in manifest.columns.items()},
+        "schema": {name: column.type for name, column in manifest.row_columns.items()},
+        "events": None,
         "splits": None,
         "plugins": None,
         "drift": {**(fitted.get("drift") or {}), **(thresholds or {})},
@@ -74,10 +77,13 @@ class NewData:
         files: OutputFiles,
         paths: Sequence[str],
         source: Mapping[str, Any],
+        events: Mapping[str, Any],
         thresholds: Mapping[str, Any] | None = None,
     ) -> None:
         """`source` and `thresholds` override the settings of the job that was fitted."""
         self._files, self.root, self.manifest = files, files.root, files.manifest
+        require_all(files.manifest.events, events)
+        self.events = events
         job = fitted_job(files.manifest, paths, source, thresholds)
         with files.unchanged():
             fitted_on = Statistics.read(files.root).fitted_on()
@@ -94,9 +100,10 @@ class NewData:
     def rows(self, launch: Launch, found: SourceFiles, work: Workspace) -> RowSettings:
         """Without the columns that the data lacks and that no input of a model needs."""
         manifest, rows = self.manifest, self.job.rows
-        needed = manifest.columns_of(manifest.inputs)
+        keys = {name for table in manifest.events.values() for name in table.row_key}
+        needed = manifest.columns_of(manifest.inputs) | keys
         source = NewSource(
-            rows.reading, manifest.columns, manifest.formats, needed, manifest.label_columns
+            rows.reading, manifest.row_columns, manifest.formats, needed, manifest.label_columns
         )
         reading, hashed = source.reading(launch, found, work), frozenset(manifest.hashed)
         labels = {name: manifest.features[name].columns for name in manifest.label}
@@ -120,7 +127,9 @@ class NewData:
                     (self.root / name).copy_to(chain.work.output / name)
         schemas = chain.work.output / TRANSFORMED_METADATA
         describe_sequences(manifest.features, manifest.record, schemas)  # format 1 didn't
-        features = manifest.features_from(rows.schema)
+        features = manifest.features_from(
+            {*rows.schema, *manifest.columns.keys() - manifest.row_columns.keys()}
+        )
         labels = tuple(name for name in manifest.label if name in features)
         weight = manifest.weight if manifest.weight in features else None
         steps = {
@@ -128,7 +137,9 @@ class NewData:
         }
         keys = {column: name for column, name in manifest.keys.items() if name in features}
         roles = Roles(labels, weight, keys)
-        graph = Graph(manifest.columns, features, roles, None, steps, manifest.has_function)
+        graph = Graph(
+            manifest.columns, features, roles, None, steps, manifest.has_function, manifest.events
+        )
         return chain.given("graph", graph)
 
 
@@ -152,7 +163,10 @@ def apply_output(data: NewData, target: Location, launch: Launch) -> None:
         summaries = chain.add(scan)
         chain.add(CheckRows(ranges, summaries, rows, True, data.manifest.label_columns))
         fit = add_merge(chain, Merge(summaries))
-        pieces = chain.add(Write(summaries, graph, rows, ranges, output, is_new_data=True))
+        events = NewEvents(data.manifest, data.events, target, runner.options.check)
+        history = events.add_stages(chain, summaries, rows, graph)
+        write = Write(summaries, graph, rows, ranges, output, is_new_data=True, history=history)
+        pieces = chain.add(write)
         describe = Describe(
             ranges=ranges,
             fit=fit,
@@ -164,6 +178,7 @@ def apply_output(data: NewData, target: Location, launch: Launch) -> None:
             thresholds=job.drift,
             hashed=rows.hashed,
             fitted=chain.given("fitted", (data.manifest, data.reference)),
+            dealt=history.dealt if history else None,
         )
         add_publishing(chain, chain.add(describe), publisher)
         runner.run(chain)
@@ -187,7 +202,9 @@ def drift_from(data: NewData, report: Location | None, launch: Launch) -> Drift:
             summaries = chain.add(Scan(ranges, rows, profiles=data.profiles(rows)))
             chain.add(CheckRows(ranges, summaries, rows, is_new_data=True))
             fit = add_merge(chain, Merge(summaries))
-            usage = chain.add(CountIds(summaries, graph, rows))
+            events = NewEvents(data.manifest, data.events, beside, runner.options.check)
+            history = events.add_stages(chain, summaries, rows, graph)
+            usage = chain.add(CountIds(summaries, graph, rows, history=history))
             runner.run(chain)
 
             new = replace(usage.load(), columns=fit.load().profiles).of(TRAIN)
@@ -195,12 +212,15 @@ def drift_from(data: NewData, report: Location | None, launch: Launch) -> Drift:
             thresholds = data.job.drift.ignoring(data.manifest.key_columns)
             drift = measure_drift(data.reference, new, graph.load().features, thresholds)
             rejected = summaries.load().ledger.load().rejected.total()
+            warnings = history.dealt.load().warnings if history else []
             types = {name: column.type for name, column in data.manifest.columns.items()}
             drift = replace(drift, rejected=rejected, types=types)
         if report is not None:
             report.make_parents()
             page = drift_report(data.manifest, drift)
             report.resolved().write(page.encode(errors="backslashreplace"))
+    for warning in warnings:
+        warn(warning)
     data.warn_of_absent_columns(rows)
     return drift
 

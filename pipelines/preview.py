@@ -13,16 +13,20 @@ import pandas as pd
 import pyarrow as pa
 
 from ..columns.arrays import as_text
+from ..columns.times.epochs import EARLIEST
 from ..runtime.batch import Batch
 from ..runtime.featurizer import Featurizer, joined
+from ..runtime.history.grouped import Grouped, Keyed, as_arrays, gaps_in_windows
 from ..runtime.ledger import Ledger
 from ..runtime.reading import read_batches
+from ..runtime.splitting import in_one_form
 from ..schemas.errors import DataError, JobError, counted, quoted, warn
 from ..schemas.job import Job, RowSettings
 from ..schemas.lazy import tf
 from ..schemas.manifest import FeatureSpec
 from ..schemas.settings import TRAIN
 from ..schemas.value_type import ValueType
+from ..schemas.windows import window_values
 from ..sources import memory
 from ..sources.base import SourceFile
 from ..sources.file_search import SourceFiles, find_files
@@ -31,20 +35,25 @@ from ..storage.disk import LocalPath, Scratch
 from ..storage.locate import Path
 from ..storage.location import Location, os_errors_explained
 from ..storage.workspace import Workspace
+from ..transforms.evaluation import Evaluation
+from ..transforms.fitted import FittedSteps
 from ..transforms.fitted_graph import EagerGraph
+from ..transforms.history.functions import marks, window_columns
 from ..transforms.raw import raw_tensors
 from ..transforms.user_code.plugins import plugin_errors_explained
 from .checked_job import CheckedJob
 from .fit_stages import Analysis, add_fitting, through_beam, with_known_values
-from .launch import lookup_files
+from .launch import side_files
 from .logs import quiet_dependencies
 from .progress import Progress
-from .stages.first_look import settle
+from .stages.first_look import Settled, settle
 from .stages.graphs import Function
+from .stages.history.deal import END, Dealt
+from .stages.history.windows import events_in, failures_explained
 from .stages.plan import Ranges, needed_files
 from .stages.stage import Artifact, Chain
 
-_ROWS, _IMAGE_ROWS = 1000, 32
+_ROWS, _IMAGE_ROWS, _EVENTS = 1000, 32, 100_000
 _MOST_VALUES = 100_000_000
 _STORED_AS = {"bool": pa.bool_(), "timestamp": pa.timestamp("s", "UTC")}
 _WITH_GAPS = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
@@ -76,17 +85,20 @@ def preview_job(given: Path | Mapping[str, Any], data: Any, rows: int | None) ->
         first = read_first_rows(job, data, chain.work.root)
         job = replace(job, rows=first.ranges.settled.applied_to(job.rows))
 
-        ranges, tables = chain.given("ranges", first.ranges), lookup_files(job, chain.work.output)
+        ranges, tables = chain.given("ranges", first.ranges), side_files(job, chain.work.output)
         analyze = _analysis(function, chain.work.output, scratch)
-        _, fitted, saved = add_fitting(
-            chain, job, ranges, known, function, analyze, tables, for_output=False
+        events = _first_events(job, ranges, tables, chain)
+        _, fitted, saved, history = add_fitting(
+            chain, job, ranges, known, function, analyze, tables, events, for_output=False
         )
         chain.run_in_this_thread(scratch)
 
         fit, own = fitted.load(), saved.load() if saved else None
         loaded, outputs = (own.loaded(scratch), own.features) if own else (None, {})
-        graph = EagerGraph(job, fit.steps(scratch), loaded, outputs)
-        batch, features = _features(graph, first.batch, first.ledger)
+        graph, batch = EagerGraph(job, steps := fit.steps(scratch), loaded, outputs), first.batch
+        if history:
+            batch = _with_window_values(batch, job, history.dealt.load(), steps, first.ledger)
+        batch, features = _features(graph, batch, first.ledger)
 
     ledger = first.ledger
     for warning in (*first.ranges.warnings, *ledger.warnings(), *fit.warnings):
@@ -97,6 +109,48 @@ def preview_job(given: Path | Mapping[str, Any], data: Any, rows: int | None) ->
             f"{ledger.read:,} that it read. The first: {ledger.first_rejects()[0]}"
         )
     return as_frame(job, first, batch, features, data)
+
+
+def _first_events(
+    job: Job, ranges: Artifact[Ranges], files: Mapping[str, SourceFiles], chain: Chain
+) -> dict[str, Artifact[Ranges]]:
+    """The source's own events are in the parts that were planned for its first rows."""
+    events = dict.fromkeys(job.events, ranges)
+    for number, name in enumerate(name for name in job.events if name in files):
+        settings, folder = job.events[name].rows, chain.work.root / f"events-{number}"
+        found, planned, _ = next(_in_files(settings, folder, files[name]))
+        overview, parts = put_together(planned, found, settings.reading)
+        own = Ranges.of(overview, chain.given(f"event-parts-{number}", parts), Settled())
+        events[name] = chain.given(f"events-{number}", own)
+    return events
+
+
+def _with_window_values(
+    batch: Batch, job: Job, dealt: Dealt, fitted: FittedSteps, ledger: Ledger
+) -> Batch:
+    values, columns = window_values(job.features.values()), dict[str, pa.Array]()
+    for name, table in dealt.tables.load().items():
+        spec, parts = dealt.specs[name], []
+        keys = [in_one_form(batch.columns[key]) for key in spec.row_key]
+        rows = Keyed(keys, batch.columns[spec.row_time].fill_null(EARLIEST).to_numpy())
+        grouped = Grouped.of(spec, rows, *events_in(spec, table, 0, END))
+        with failures_explained(spec):
+            for _, raw in grouped.calls():
+                evaluation = Evaluation(raw, fitted)
+                found = window_columns(spec, values, evaluation) | marks(
+                    spec, job.features, evaluation
+                )
+                parts.append(pa.record_batch(as_arrays(found)))
+        whole = pa.concat_batches(parts).take(np.argsort(grouped.order))
+        own = dict(zip(whole.schema.names, whole.columns, strict=True))
+        ledger.warn(gaps_in_windows(batch, own))
+        columns |= {column: own[column] for column in spec.values}
+        read = counted(spec.rows.read if spec.rows else 0, "row")
+        warn(
+            f"The preview saw only the first rows of the events {quoted(name)}: {read}. In a run, "
+            "a row may have more history."
+        )
+    return replace(batch, columns=batch.columns | columns)
 
 
 def _features(graph: EagerGraph, batch: Batch, ledger: Ledger) -> tuple[Batch, dict[str, Feature]]:
@@ -127,7 +181,18 @@ def _for_first_rows(job: Job, rows: int | None) -> Job:
     """Among so few rows, the share of rejects says little, so they only get a warning."""
     reading = job.rows.reading.with_source(max_rejects=1)
     rows = rows or (_IMAGE_ROWS if reading.has_images else _ROWS)
-    return replace(job, rows=replace(job.rows, reading=reading, first_rows=rows))
+    events = {
+        name: replace(
+            own,
+            rows=replace(
+                own.rows,
+                reading=own.rows.reading.with_source(max_rejects=1),
+                first_rows=max(rows, _EVENTS),
+            ),
+        )
+        for name, own in job.events.items()
+    }
+    return replace(job, rows=replace(job.rows, reading=reading, first_rows=rows), events=events)
 
 
 def _analysis(function: Function | None, target: Location, scratch: str) -> Analysis | None:
@@ -219,7 +284,11 @@ class FirstRows:
 def read_first_rows(job: Job, data: Any, folder: Location) -> FirstRows:
     settings = job.rows
     assert settings.first_rows
-    tries = _in_files(settings, folder) if data is None else _in_memory(data, settings, folder)
+    tries = (
+        _in_memory(data, settings, folder)
+        if data is not None
+        else _in_files(settings, folder, find_files(settings.reading, settings.splits))
+    )
     for scale, (found, planned, has_more) in zip(_SCALES, tries, strict=True):
         is_last = not has_more or scale == _SCALES[-1]
         try:
@@ -240,8 +309,7 @@ def read_first_rows(job: Job, data: Any, folder: Location) -> FirstRows:
     return FirstRows(ranges, ledger, *_in_order(batches))
 
 
-def _in_files(settings: RowSettings, folder: Location) -> Iterator[_Try]:
-    found = find_files(settings.reading, settings.splits)
+def _in_files(settings: RowSettings, folder: Location, found: SourceFiles) -> Iterator[_Try]:
     by_split: dict[str | None, list[SourceFile]] = {}
     for file in needed_files(found.files, settings.where, settings.reading, folder / "partition"):
         by_split.setdefault(file.split, []).append(file)

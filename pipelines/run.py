@@ -22,8 +22,8 @@ from ..transforms.user_code.function import UserFunction
 from ..transforms.user_code.modules import imported
 from ..transforms.user_code.plugins import Plugin, plugin_errors_explained
 from .checked_job import CheckedJob
-from .fit_stages import Analysis, add_fitting, through_beam, with_known_values
-from .launch import Launch, lookup_files
+from .fit_stages import Analysis, add_fitting, plan_events, through_beam, with_known_values
+from .launch import Launch, side_files
 from .runners import installation
 from .stages.describe import CompareIds, Describe
 from .stages.graphs import Function, Roles, SaveGraph
@@ -50,7 +50,11 @@ def add_stages(
     job = job.with_hashed(survey.hashed, survey.shown)
     rows = job.rows
     ranges = chain.add(Plan(files, rows.reading, rows.where, (rows, job.op_columns)))
-    summaries, fit, saved = add_fitting(chain, job, ranges, known, function, analyze, side_tables)
+    events = plan_events(chain, job, files, ranges, side_tables)
+    summaries, fit, saved, history = add_fitting(
+        chain, job, ranges, known, function, analyze, side_tables, events
+    )
+    dealt = history.dealt if history else None
     save_graph = SaveGraph(
         ranges=ranges,
         fit=fit,
@@ -60,12 +64,13 @@ def add_stages(
         function=saved,
         record=job.output.record,
         width_limit=rows.reading.limits.record_width,
+        dealt=dealt,
     )
     graph = chain.add(save_graph)
     moved = None
     if earlier:
         moved = chain.add(CompareIds(graph, chain.given("earlier", earlier), list(job.features)))
-    pieces = chain.add(Write(summaries, graph, rows, ranges, job.output))
+    pieces = chain.add(Write(summaries, graph, rows, ranges, job.output, history=history))
     describe = Describe(
         ranges=ranges,
         fit=fit,
@@ -78,6 +83,7 @@ def add_stages(
         hashed=rows.hashed,
         moved=moved,
         target=publisher.target,
+        dealt=dealt,
     )
     add_publishing(chain, chain.add(describe), publisher)
 
@@ -115,9 +121,9 @@ def run_job(
         chain = Chain(publisher.work)
         files = launch.files(found, job.rows, chain)
         with extend.unchanged() if extend else contextlib.nullcontext():
-            lookups = lookup_files(job, target, runner.options.check)
-            add_stages(chain, job, files, publisher, earlier, traced, analyze, lookups)
-        read = [file for own in (found, *lookups.values()) for file in own.files]
+            tables = side_files(job, target, runner.options.check)
+            add_stages(chain, job, files, publisher, earlier, traced, analyze, tables)
+        read = [file for own in (found, *tables.values()) for file in own.files]
         if can_resume and claim(chain, job, read, function, earlier, installation.describe()):
             launch.progress.note("Resuming an earlier try: its finished tasks are not done again.")
         runner.run(chain)

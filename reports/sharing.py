@@ -20,6 +20,7 @@ def shareable(statistics: Statistics, manifest: Manifest) -> Statistics:
         features=statistics.features,
         reference=statistics.reference and shareable_split(statistics.reference, manifest),
         lookups=statistics.lookups,
+        events=statistics.events,
         distributions={split: side["distributions"] for split, side in sides.items()},
     )
 

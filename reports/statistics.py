@@ -58,7 +58,9 @@ def profile_kinds(
         use = _USES.get(op.name) if is_built_in(type(op)) else None
         for position, given in enumerate(step.inputs):
             origin = given.own_path()[-1]
-            for column in () if origin.op or origin.needs_function else origin.columns:
+            for column in (
+                () if origin.op or origin.needs_function or origin.events else origin.columns
+            ):
                 is_key = position and op.key_column()
                 uses[column].add("category" if is_key else use)
     kinds = {}
@@ -190,9 +192,11 @@ class Statistics:
     lookups: dict[str, dict[str, Any]] = field(default_factory=dict)
     distributions: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The features' profiles. Format 1 has none."""
+    events: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For each table: the `total` of rows, and how many are `without` an event in any window."""
 
     def of(self, split: str) -> SplitStatistics:
-        keys = ("columns", "features", "lookups", "distributions")
+        keys = ("columns", "features", "lookups", "distributions", "events")
         return {key: getattr(self, key).get(split, {}) for key in keys}
 
     def fitted_on(self) -> SplitStatistics:

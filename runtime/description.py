@@ -12,8 +12,9 @@ from typing import Any, Literal
 from pydantic import TypeAdapter, ValidationError
 
 from ..schemas.errors import JobError, OutputError
-from ..schemas.manifest import FORMAT_VERSION, ColumnSpec, Manifest
+from ..schemas.manifest import FORMAT_VERSION, ColumnSpec, EventSpec, Manifest
 from ..schemas.manifest.migrations import migrated_columns
+from ..schemas.settings import OF_THE_DATA
 from ..storage.location import Location
 from ..storage.nesting import EXPORT, ONNX_EXPORT, ONNX_MODEL, describes_onnx_export
 
@@ -26,17 +27,6 @@ TYPED, TEXT, EXAMPLES = "serving_default", "serve_text", "serve_examples"
 PARTS = {TYPED: "from_columns", TEXT: "from_text", EXAMPLES: "from_examples"}
 """The half of each that makes the features. `verify` calls it, to name a feature that differs."""
 CHECKSUM = "description_sha256"
-_OF_THE_DATA = (
-    "path",
-    "name",
-    "table",
-    "query",
-    "where",
-    "billing_project",
-    "temp_dataset",
-    "max_bytes_billed",
-)
-"""The settings of `source` that say which rows were read, and not how they are written."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +65,8 @@ class Description:
     """The keys that `predict` gives, and the output of an ONNX file that has each."""
     valid_output: str = VALID
     """Like any output, it ends in `$out` if an input has its name."""
+    events: dict[str, EventSpec] = field(default_factory=dict)
+    """The tables whose `inputs` are among those of a request."""
     proof: dict[str, Any] = field(default_factory=dict)
     """For `verify`: checksums of the other fields and of an ONNX file, and the model's answers."""
 
@@ -96,10 +88,15 @@ class Description:
             keys=list(manifest.keys),
             label_columns=sorted(manifest.label_columns),
             formats=manifest.formats,
-            source={key: value for key, value in source.items() if key not in _OF_THE_DATA},
+            source={key: value for key, value in source.items() if key not in OF_THE_DATA},
             limits=manifest.job.get("limits") or {},
             format_version=FORMAT_VERSION,
             has_function=manifest.has_function,
+            events={
+                name: table.without_cells()
+                for name, table in manifest.events.items()
+                if table.input_name(table.time) in used
+            },
             fixed_size=[name for name in features if None not in manifest.features[name].shape],
         )
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from ..schemas.errors import DataError, counted, json_string, printable, quoted
 from ..schemas.settings import Source
+from ..storage.location import Location, checksum_of
 from .checks.losses import FILE, Losses
 
 SHOWN_REJECTS = 5
@@ -143,6 +144,15 @@ class Ledger:
 
     def first_rejects(self) -> list[Reject]:
         return heapq.nsmallest(SHOWN_REJECTS, self.rejects, key=attrgetter("file", "line"))
+
+    def save_rejects(self, output: Location, name: str) -> dict[str, str]:
+        """Keeps only a few to show. It gives the file's checksum by its name, if there are any."""
+        if not self.rejects:
+            return {}
+        rejects = sorted(self.rejects, key=attrgetter("file", "line"))
+        (output / name).write(lines := b"".join(map(Reject.json_line, rejects)))
+        self.rejects = self.first_rejects()
+        return {name: checksum_of([lines])}
 
     def add(self, other: Ledger) -> None:
         self.read += other.read

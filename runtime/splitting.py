@@ -49,11 +49,11 @@ def assign(
 
 def key_hashes(splits: Splits, columns: Columns) -> np.ndarray:
     """Equal for rows that are equal in `by`, or without it in every column."""
-    keys = {name: _in_one_form(columns[name]) for name in splits.by}
+    keys = {name: in_one_form(columns[name]) for name in splits.by}
     return _hashed({**columns, **keys}, splits.by or columns, splits.seed)
 
 
-def _in_one_form(key: pa.Array) -> pa.Array:
+def in_one_form(key: pa.Array) -> pa.Array:
     """The forms of a token are one key to every op, so they must share a split."""
     return plain_forms(key.view(pa.large_binary())).view(key.type) if is_string(key.type) else key
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from .errors import InvalidSetting, counted, quoted
+from .manifest.columns import EventSpec
 from .op import Extent, Op
 from .value_type import ValueType
 
@@ -16,6 +17,8 @@ FOLDS = "$folds"
 """The source that has each train row's hash, from which an op takes its fold."""
 OUTPUT = "$output:"
 """Before the name of a preprocessing_fn's output, as a source."""
+SECONDS_AGO = "seconds_ago"
+"""As a column of events: how long before the row's own time each was."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +44,12 @@ class Step:
     """As far as the job alone tells it."""
     width_limit: int | None = None
     """The job's limits.record_width, for when the fit tells the rest."""
+    events: EventSpec | None = field(default=None, repr=False)
+    """For a source that is a column of events, their table."""
+    is_windowed: bool = False
+    """Whether it is such a source, a window of one, or an op on each item of a window."""
+    stands_for: Step | None = field(default=None, repr=False)
+    """For a source that a run has computed from events, the step that computed it."""
 
     @classmethod
     def of_column(cls, name: str, kind: ValueType) -> Step:
@@ -49,6 +58,14 @@ class Step:
     @classmethod
     def of_output(cls, name: str, kind: ValueType, columns: Sequence[str]) -> Step:
         return cls(_key([OUTPUT, name]), kind, tuple(columns), (OUTPUT + name,))
+
+    @classmethod
+    def of_events(cls, table: EventSpec, column: str) -> Step:
+        """It needs all of the table's columns, as they order the events."""
+        kind = ValueType("int").as_events() if column == SECONDS_AGO else table.inputs[column]
+        name, columns = table.input_name(column), (*table.input_schema, table.row_time)
+        key = _key([name, columns, table.delay, table.where])
+        return cls(key, kind, columns, (name,), events=table, is_windowed=True)
 
     @classmethod
     def of_folds(cls) -> Step:
@@ -75,7 +92,14 @@ class Step:
         )
         extent = op.least_extent([given.extent for given in read])
         extent = extent if kind.ids else Extent(extent.width)
-        return replace(step, extent=extent, width_limit=width_limit)
+        is_windowed = (
+            read[0].is_windowed and len(read) == 1 and bool(op.works_by_item or op.window())
+        )
+        return replace(step, extent=extent, width_limit=width_limit, is_windowed=is_windowed)
+
+    @property
+    def is_age(self) -> bool:
+        return bool(self.events and self.sources[0] == self.events.input_name(SECONDS_AGO))
 
     @property
     def fit_key(self) -> str:
@@ -207,7 +231,7 @@ class Fitting:
 def fittings(features: Iterable[Step], function_passes: int = 1) -> dict[str, Fitting]:
     """For every op, by its steps' fit_key. Raises InvalidSetting, with a feature as the key.
 
-    The outputs of the preprocessing_fn are there after `function_passes`.
+    The outputs of the preprocessing_fn are there after `function_passes`, and events after one.
     """
     steps = walk(features, targets=True)
     groups: dict[str, list[Step]] = {}
@@ -224,6 +248,11 @@ def fittings(features: Iterable[Step], function_passes: int = 1) -> dict[str, Fi
         for key, group in groups.items()
         if group[0].op
     }
+
+
+def passes_before(last: Step, plan: Mapping[str, Fitting]) -> int:
+    """How many it takes to fit all that a step is evaluated with. The first reads the rows."""
+    return max([1, *(plan[step.fit_key].scan or 0 for step, _ in ops_of(last))])
 
 
 def _padded_step(pad: Step) -> Step:
@@ -251,7 +280,7 @@ def _scans(groups: dict[str, list[Step]], function_passes: int) -> dict[str, int
         for key in graphlib.TopologicalSorter(needs).static_order():
             step = groups[key][0]
             earlier = (scans[other] for other in needs[key])
-            of_source = function_passes * step.needs_function
+            of_source = 1 if step.events else function_passes * step.needs_function
             scans[key] = step.is_fitted + max(earlier, default=of_source)
     except graphlib.CycleError as error:
         step = next(groups[key][-1] for key in error.args[1] if groups[key][0].key != key)

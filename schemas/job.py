@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from .conditions import Condition
 from .graph import Step, hashed_and_shown, walk
+from .manifest.columns import EventSpec
 from .settings import DriftThresholds, Limits, OutputSettings, Source, Splits
 from .spelling import Spelling
 from .value_type import ValueType
@@ -120,6 +121,14 @@ class LookupTable:
 
 
 @dataclass(frozen=True)
+class EventTable:
+    spec: EventSpec
+    rows: RowSettings
+    """How its events are read."""
+    states_delay: bool = True
+
+
+@dataclass(frozen=True)
 class FunctionOutput:
     """What a feature may know of an output of the preprocessing_fn."""
 
@@ -139,7 +148,8 @@ class Job:
     weight: str | None
     """The feature that stores it."""
     lookups: dict[str, LookupTable]
-    """Those that a feature uses."""
+    events: dict[str, EventTable]
+    """Of both, those that a feature uses."""
     preprocessing_fn: str | None
     analyzers: str
     input_tensors: dict[str, str]
@@ -177,17 +187,26 @@ class Job:
         """Marks the columns of text or ints that neither its ops nor its function show."""
         hashed, shown = hashed_and_shown(self.features.values())
         names = hashed.union(by_function).difference(shown, shown_by_function)
-        tokens = (n for n, kind in self.schema.items() if kind.is_text or kind.base == "int")
-        return replace(self, rows=replace(self.rows, hashed=frozenset(names.intersection(tokens))))
+        kinds = [
+            *self.schema.items(),
+            *(x for t in self.events.values() for x in t.spec.input_schema.items()),
+        ]
+        names &= {name for name, kind in kinds if kind.is_text or kind.base == "int"}
+        events = {
+            name: replace(own, rows=replace(own.rows, hashed=own.spec.hashed_among(names)))
+            for name, own in self.events.items()
+        }
+        return replace(self, rows=replace(self.rows, hashed=frozenset(names)), events=events)
 
     def with_capped_bills(self) -> Self:
-        """Those of its source and of its lookups."""
+        """Those of its source, its lookups and its events."""
 
         def capped(rows: RowSettings) -> RowSettings:
             return replace(rows, reading=rows.reading.with_capped_bill())
 
         lookups = {name: replace(own, rows=capped(own.rows)) for name, own in self.lookups.items()}
-        return replace(self, rows=capped(self.rows), lookups=lookups)
+        events = {name: replace(own, rows=capped(own.rows)) for name, own in self.events.items()}
+        return replace(self, rows=capped(self.rows), lookups=lookups, events=events)
 
     def resolve(self, path: str) -> str:
         return self.rows.reading.resolve(path)

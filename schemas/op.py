@@ -72,6 +72,10 @@ class Op(Options):
     hashes: ClassVar[bool] = False
     """Whether neither its result nor its fit holds its input, so that an output need not either."""
     pads: ClassVar[bool] = False
+    works_by_item: ClassVar[bool] = False
+    """Whether an item's result depends on that item alone. It then runs once for each event."""
+    takes_windows: ClassVar[bool] = False
+    """Whether `apply` goes by `Values.bounds`, so that no row's list of events need be made."""
     is_for_chains: ClassVar[bool] = True
     """False for an op that a key of the job file stands for, such as `expr`."""
 
@@ -150,6 +154,14 @@ class Op(Options):
     def for_job(self, given: ValueType, source: Source, splits: Splits) -> Op:
         """The op on this input, with what it takes from the job's other settings."""
         return self
+
+    def before(self, later: Sequence[Op]) -> Op:
+        """The op in a chain in which these follow it."""
+        return self
+
+    def window(self) -> tuple[int, int | None] | None:
+        """For the op that picks a row's events: how many seconds' worth, and how many at most."""
+        return None
 
     def looks_closely(self) -> bool:
         """Whether it can magnify differences that are tiny beside its column's range."""

@@ -5,12 +5,13 @@ import functools
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from importlib import resources
 from typing import Literal, Self
 from zoneinfo import ZoneInfo
 
+from .durations import seconds_in
 from .errors import InvalidSetting, quoted, suggestion
 from .names import check_names
 from .options import Options, Size, option
@@ -23,6 +24,11 @@ Duplicates = Literal["together", "spread"]
 TRAIN = "train"
 MAX_SPLITS = 100
 USUAL_REJECTS = 0.01
+OF_THE_DATA = (
+    *("path", "name", "table", "query", "where"),
+    *("billing_project", "temp_dataset", "max_bytes_billed"),
+)
+"""The settings of `source` that say which rows are read, and not how they are written."""
 _TAKEN_FOLDERS = {"transform_fn", "transformed_metadata", "metadata", "pixels_fn", "rejects"}
 SPLIT_NAME_RULE = (
     "A split names a folder of the output: use up to 100 letters, digits, _ and -, "
@@ -175,6 +181,37 @@ class Lookup(Source):
             raise InvalidSetting("it names no table. Add path, table or query.")
         if not (self.key or self.from_):
             raise InvalidSetting("it needs the table's column of keys. Add key, and from.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Events(Source):
+    """A table of past events. With no path, table or query, they are the source's own rows."""
+
+    key: tuple[str, ...] = option(doc="The table's columns that say whose event it is.")
+    time: str = option(doc="The table's column of times.")
+    from_: tuple[str, ...] = option((), "The row's key columns; by default, the names in `key`.")
+    at: str | None = option(None, "The row's column of times; by default, the name in `time`.")
+    delay: str | None = option(None, "How long an event takes to be known, such as 7d.")
+    tolerance: str | None = option(
+        None, "How far past a named table's last event a window may reach. By default, fitted."
+    )
+    schema: dict[str, str] = field(
+        default_factory=dict, metadata={"description": "The table's columns, and their types."}
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.key:
+            raise InvalidSetting("it needs a key. Name the column of, say, the customer.", "key")
+        if self.from_ and len(self.from_) != len(self.key):
+            raise InvalidSetting("`from` names a column for each of `key`. Give as many.", "from")
+        for key in ("delay", "tolerance"):
+            if (text := getattr(self, key)) is not None:
+                seconds_in(text, key)
+
+    @property
+    def is_own(self) -> bool:
+        return not (self.path or self.table_key or self.name)
 
 
 def _is_one_mark(text: str) -> bool:

@@ -7,6 +7,7 @@ from .errors import InvalidSetting, quoted, suggestion
 
 BASES = ("string", "bytes", "int", "float", "bool", "timestamp", "image")
 WRITTEN_BASES = (*BASES, "float64")
+_EVENTS = "events of "
 _OTHER_NAMES = {
     "str": "string",
     "text": "string",
@@ -37,6 +38,8 @@ class ValueType:
     """An image's height and width, where its source fixes them."""
     wide: bool = False
     """A column of floats is read as float64, and not as float32."""
+    of_events: bool = False
+    """A list with an item for each of a row's events. With `optional`, an item may be missing."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -59,6 +62,20 @@ class ValueType:
         base = rest.removesuffix("64")
         return cls(base, optional and not depth, depth, ids=base == "bool", wide=base != rest)
 
+    @classmethod
+    def parse_saved(cls, text: str) -> Self:
+        """Also the types that no job file declares."""
+        item = text.removeprefix(_EVENTS)
+        return cls.parse(text) if item == text else cls.parse(item).as_events()
+
+    def as_events(self) -> Self:
+        return replace(self, depth=1, of_events=True)
+
+    @property
+    def item(self) -> Self:
+        """Of one event."""
+        return replace(self, depth=0, of_events=False)
+
     @property
     def is_text(self) -> bool:
         return self.base in ("string", "bytes")
@@ -80,8 +97,10 @@ class ValueType:
         return replace(self, base=base, optional=optional, ids=ids, wide=False)
 
     def __str__(self) -> str:
+        if self.of_events:
+            return _EVENTS + str(self.item)
         return "optional " * self.optional + "list of " * self.depth + self.base + "64" * self.wide
 
     def with_article(self) -> str:
-        text = str(replace(self, optional=False, wide=False))
+        text = str(replace(self, optional=False, wide=False, of_events=False))
         return text if text == "bytes" else f"{'an' if text[0] == 'i' else 'a'} {text}"

@@ -470,6 +470,7 @@ class Output:
         output: Path,
         beam_args: Sequence[str] | None = None,
         *,
+        events: Mapping[str, Any] | None = None,
         source: Mapping[str, Any] | None = None,
         overwrite: bool = False,
         verbose: bool = False,
@@ -482,13 +483,15 @@ class Output:
         Args:
             data: A path, a list of paths, or what `run` takes as `data`. It needs no label.
             output: Where to write.
+            events: For each of the job's [events](history.md#naming-a-table), a table: a path,
+                a list of paths, or what `run` takes as `data`. `[]` says that there are none.
             source: Settings that override the job's [source](sources.md), such as `encoding`.
         """
         from .pipelines.launch import Launch
         from .pipelines.new_data import NewData, apply_output
 
         paths, launch = Launch.for_data(data, beam_args, overwrite, verbose, progress)
-        new_data = NewData(self._files, paths, source or {})
+        new_data = NewData(self._files, paths, source or {}, {} if events is None else events)
         apply_output(new_data, locate(output), launch)
         result = load(output, plugins=self._plugins)
         warn_of_run(result.manifest, result.path)
@@ -499,6 +502,7 @@ class Output:
         data: Any,
         beam_args: Sequence[str] | None = None,
         *,
+        events: Mapping[str, Any] | None = None,
         source: Mapping[str, Any] | None = None,
         thresholds: Mapping[str, Any] | None = None,
         report: Path | None = None,
@@ -518,7 +522,9 @@ class Output:
         from .pipelines.new_data import NewData, drift_from
 
         paths, launch = Launch.for_data(data, beam_args, False, verbose, progress)
-        new_data = NewData(self._files, paths, source or {}, thresholds)
+        new_data = NewData(
+            self._files, paths, source or {}, {} if events is None else events, thresholds
+        )
         result = drift_from(new_data, None if report is None else locate(report), launch)
         warn_of_drift(result.rows, result.rejected)
         return result

@@ -4,16 +4,21 @@ import dataclasses
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+import pyarrow as pa
+
+from ..columns.arrays import arrow_type
 from ..schemas.errors import InvalidSetting, JobError, quoted
 from ..schemas.graph import FOLDS, OUTPUT, Step, check_width, ops_of, walk
 from ..schemas.lazy import Tensor, tf
-from ..schemas.manifest import FeatureSpec
+from ..schemas.manifest import EventSpec, FeatureSpec
 from ..schemas.op import Extent
 from ..schemas.value_type import ValueType
+from ..schemas.windows import has_history, kind_of, table_of
 from .fitted import FittedSteps
+from .history.timeline import Timeline
 from .images import SIZE_SUFFIX, pixel_bytes
 from .ops.registry import is_built_in, saved_op
-from .raw import raw_signature
+from .raw import raw_signature, raw_tensors
 from .saved import SavedTransform
 from .user_code.plugins import checked_apply, refuse_python_calls
 from .values import ImagePlan, Values, from_output, from_raw
@@ -26,9 +31,18 @@ class Evaluation:
         self._raw = raw
         self.fitted = fitted
         self._values: dict[str, Values] = {}
+        self._timelines: dict[str, Timeline] = {}
 
     def values(self, last: Step) -> Values:
-        """Each step is evaluated once, however many others use it."""
+        return self.windowed(last).as_lists()
+
+    def timeline(self, table: EventSpec) -> Timeline:
+        if table.name not in self._timelines:
+            self._timelines[table.name] = Timeline(table, self._raw)
+        return self._timelines[table.name]
+
+    def windowed(self, last: Step) -> Values:
+        """Each step is evaluated once, however many others use it. Events stay in `windows`."""
         for step in walk([last], done=self._values):
             self._values[step.key] = dataclasses.replace(
                 self._evaluate(step),
@@ -40,16 +54,28 @@ class Evaluation:
     def _is_rounded(self, step: Step) -> bool:
         """A list that no column gives is a lookup's, which holds those as float32."""
         dtypes = {self._raw[source].dtype for source in step.sources if source in self._raw}
-        return tf.float32 in dtypes or bool(step.type.depth and tf.float64 not in dtypes)
+        is_of_lookup = step.type.depth and tf.float64 not in dtypes and not has_history(step)
+        return tf.float32 in dtypes or bool(is_of_lookup)
 
     def _evaluate(self, step: Step) -> Values:
         if step.op is None:
             if (source := step.sources[0]) == FOLDS:
                 return Values(self._raw.get(FOLDS))  # only train's rows have one
+            if step.events:
+                column = source.removeprefix(step.events.input_name(""))
+                return self.timeline(step.events).column(column)
+            if step.stands_for:
+                return self._handed_back(step.stands_for, self._raw[source])
             read = from_output if step.needs_function else from_raw
             return read(self._raw[source], step.type)
         first, *others = (self._values[given.key] for given in step.inputs)
-        others = [other for other in others if other.flat is not None]
+        others = [other.as_lists() for other in others if other.flat is not None]
+        windows = None if step.op.takes_windows else first.windows
+        if windows and step.is_windowed and windows.offsets is None:
+            all_events = tf.stack([0, tf.size(first.flat, tf.int64)])
+            first = dataclasses.replace(first, splits=(all_events,), windows=None)
+        elif windows:
+            first, windows = first.as_lists(), None
         for given, values in zip(step.inputs, (first, *others), strict=False):
             check_takes(step, given, values)
         x, fitted = (
@@ -57,8 +83,26 @@ class Evaluation:
             self.fitted[step.fit_key],
         )
         if is_built_in(type(step.op)):
-            return step.op.apply(x, fitted)
-        return checked_apply(step.op, x, fitted, step.type)
+            result = step.op.apply(x, fitted)
+        else:
+            result = checked_apply(step.op, x, fitted, step.type)
+        return dataclasses.replace(result, splits=(), windows=windows) if windows else result
+
+    def _handed_back(self, step: Step, raw: Tensor) -> Values:
+        """A window value, from its column. Its form is that which it has for no rows."""
+
+        def of_no_rows() -> Values:
+            table = table_of(step)
+            schema = table.input_schema | {table.row_time: ValueType("timestamp")}
+            empty = {name: pa.array([], arrow_type(kind)) for name, kind in schema.items()}
+            with tf.init_scope():
+                return Evaluation(raw_tensors(empty, schema), self.fitted).values(step)
+
+        form, x = self.fitted[step.key].once("form", of_no_rows), from_raw(raw, kind_of(step))
+        if form.flat.shape.rank == 2:
+            x = Values(tf.reshape(x.flat, [-1, form.flat.shape[1]]))
+        missing = None if form.missing is None else x.missing
+        return dataclasses.replace(form, flat=x.flat, missing=missing, splits=x.splits)
 
 
 def check_takes(step: Step, given: Step, values: Values) -> None:

@@ -15,16 +15,25 @@ import numpy as np
 from ..schemas.graph import FOLDS, Step, ops_of
 from ..schemas.job import Job
 from ..schemas.lazy import Tensor, tf
-from ..schemas.manifest import GRAPH, FeatureSpec
+from ..schemas.manifest import GRAPH, EventSpec, FeatureSpec
 from ..schemas.value_type import ValueType
+from ..schemas.windows import from_values, value_schema, window_values
 from ..storage.disk import LocalPath
 from ..storage.outputs import OutputFiles
 from .evaluation import Evaluation, Features, function_outputs, traced
 from .fitted import FittedSteps
 from .gaps import can_be_bad, gaps, label_states, unfilled_steps
+from .history.functions import Columns, grouped_schema, marks, window_columns
 from .images import pixels_module
 from .ops.keyed.lookup import lookup_rows
-from .saved import ModelInputs, SavedTransform, load_model_inputs, readable_failures
+from .saved import (
+    FROM_VALUES_FN,
+    ModelInputs,
+    SavedTransform,
+    TracedTransform,
+    load_model_inputs,
+    readable_failures,
+)
 
 Raw = Mapping[str, Tensor]
 Gaps = dict[str, dict[str, Tensor]]
@@ -35,14 +44,17 @@ def writing_module(
     features: Mapping[str, Step],
     labels: Collection[str],
     lookups: Mapping[str, Step],
+    events: Mapping[str, EventSpec],
     schema: Mapping[str, ValueType],
     fitted: FittedSteps,
     function: SavedTransform | None,
 ) -> Any:
     """Call it after the features are traced, so that it keeps only the tables that it adds.
 
-    `labels` has the weight too.
+    `labels` has the weight too. What only a run calls takes window values in place of events.
     """
+    schema = {**schema, **value_schema(events.values())}
+    in_run, lookups = from_values(features), from_values(lookups)
 
     def trace(steps: Collection[Step], of: Callable[[Evaluation], Any], folds: bool = False) -> Any:
         kinds = {name: schema[name] for step in steps for name in step.columns}
@@ -66,12 +78,28 @@ def writing_module(
             for name, step in lookups.items()
         },
     }
-    if unfilled := _with_unfilled_steps(features, labels):
+    if unfilled := _with_unfilled_steps(in_run, labels):
         module.gaps = trace(unfilled.values(), functools.partial(gaps, unfilled))
     if folded := [step for step in features.values() if FOLDS in step.sources]:
         module.in_folds = trace(folded, functools.partial(in_folds, features), True)
+    if events:
+        module.in_run = tf.Module()
+        module.in_run.windows = {
+            name: traced(
+                functools.partial(_windows, table, features, fitted), grouped_schema(table)
+            )
+            for name, table in events.items()
+        }
+        if folded := [step for step in in_run.values() if FOLDS in step.sources]:
+            module.in_run.in_folds = trace(folded, functools.partial(in_folds, in_run), True)
     module.tables = [made for made in fitted.resources() if id(made) not in served]
     return module
+
+
+def _windows(table: EventSpec, features: Mapping[str, Step], fitted: FittedSteps, raw: Raw) -> Any:
+    evaluation = Evaluation(raw, fitted)
+    columns = window_columns(table, window_values(features.values()), evaluation)
+    return columns | marks(table, features, evaluation)
 
 
 def in_folds(features: Mapping[str, Step], evaluation: Evaluation) -> dict[str, Tensor]:
@@ -121,15 +149,23 @@ class SavedGraph(FittedGraph):
         features: Mapping[str, FeatureSpec],
         has_function: bool,
         label_steps: Mapping[str, Step],
+        takes_window_values: bool = False,
     ) -> None:
         """`label_steps` are for a graph of format 1, which can't check its labels itself."""
         self.schema = schema
         self.features = features
         self.has_function = has_function
         self.model_inputs = ModelInputs(features)
-        self._transform = SavedTransform(folder)
-        writing = getattr(self._transform.module, "writing", None)
+        self._saved = SavedTransform(folder)
+        self._transform: TracedTransform = self._saved
+        writing = getattr(self._saved.module, "writing", None)
         self._in_folds = getattr(writing, "in_folds", None)
+        self.windows: dict[str, Callable[[Raw], Columns]] = {}
+        """For each table of events, from its `grouped_schema` to its window values and marks."""
+        if takes_window_values and (in_run := getattr(writing, "in_run", None)):
+            self._transform = TracedTransform(getattr(self._saved.module, FROM_VALUES_FN))
+            self._in_folds = getattr(in_run, "in_folds", None)
+            self.windows = {n: functools.partial(_called, f) for n, f in in_run.windows.items()}
         self._gaps = getattr(writing, "gaps", None)
         self._key_counts = getattr(writing, "tallies", {}).get("lookups", {})
         self.fold_columns = _inputs(self._in_folds) - {FOLDS} if self._in_folds else set()
@@ -206,7 +242,8 @@ def eager_label_checks(
 class EagerGraph(FittedGraph):
     """The ops of the graph, run one by one, as saving a graph takes seconds.
 
-    It takes columns that a reader has cleaned. Its `features` are known once a call has passed.
+    It takes window values, and columns that a reader has cleaned. Its `features` are known once a
+    call has passed.
     """
 
     def __init__(
@@ -216,16 +253,16 @@ class EagerGraph(FittedGraph):
         function: SavedTransform | None,
         function_features: Mapping[str, FeatureSpec],
     ) -> None:
-        self.schema = job.schema
+        self.schema = job.schema | value_schema(table.spec for table in job.events.values())
         self.features = {}
         self.has_function = function is not None
-        self.fold_columns = set(job.schema)
-        self._steps = job.features
-        self._ops = Features(job.features, fitted, job.keys.values())
+        self.fold_columns = set(self.schema)
+        self._steps = from_values(job.features)
+        self._ops = Features(self._steps, fitted, job.keys.values())
         self._function = function
         self._function_features = function_features
-        self._unfilled = _with_unfilled_steps(job.features, job.label_steps)
-        self.gap_columns = set(job.schema) if self._unfilled else set()
+        self._unfilled = _with_unfilled_steps(self._steps, job.label_steps)
+        self.gap_columns = set(self.schema) if self._unfilled else set()
         self.label_checks = eager_label_checks(job.label_steps, self._evaluation)
 
     @readable_failures()

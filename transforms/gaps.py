@@ -10,6 +10,7 @@ from ..schemas.lazy import Tensor, tf
 from ..schemas.op import Op
 from ..schemas.value_type import ValueType
 from .evaluation import Evaluation
+from .history.reductions import Stretches
 from .ops.expr import Expr
 from .ops.keyed.lookup import Lookup, lookup_rows
 from .values import Values, list_sums
@@ -78,6 +79,8 @@ def _value_inputs(step: Step) -> tuple[Step, ...]:
 def _in_rows(x: Values, mask: Tensor | None) -> Tensor:
     if mask is None:
         return tf.constant(False)
+    if x.windows:
+        return Stretches(mask, *x.bounds).int_sum(mask) > 0
     for splits in reversed(x.splits):
         mask = list_sums(mask, splits) > 0
     return mask
@@ -99,6 +102,13 @@ def unfilled_steps(name: str, step: Step, later: str = "missing") -> Iterator[tu
         yield from unfilled_steps(name, given, later if own == "missing" else own)
 
 
+def lost_rows(step: Step, evaluation: Evaluation) -> Tensor:
+    """Those in which the step lacks a value that its input has."""
+    x = evaluation.windowed(step)
+    before = (evaluation.windowed if x.windows else evaluation.values)(step.inputs[0]).missing
+    return _in_rows(x, x.missing if before is None else x.missing & ~before)
+
+
 def gaps(features: Mapping[str, Step], evaluation: Evaluation) -> dict[str, dict[str, Tensor]]:
     """By feature and op, the rows in which one of the `unfilled_steps` loses a value."""
     found: dict[str, dict[str, Tensor]] = {}
@@ -107,8 +117,7 @@ def gaps(features: Mapping[str, Step], evaluation: Evaluation) -> dict[str, dict
             assert step.op is not None
             lost = _in_rows(x := evaluation.values(step), x.missing)
             if not isinstance(step.op, Expr):
-                before = evaluation.values(step.inputs[0]).missing
-                lost = lost if before is None else _in_rows(x, x.missing & ~before)
+                lost = lost_rows(step, evaluation)
             elif later == "value" and last.type.base == "float" and not last.type.vector:
                 for given in map(evaluation.values, step.op.passing_gaps(step.inputs)):
                     lost &= ~_in_rows(given, given.missing)

@@ -12,6 +12,7 @@ from ..schemas.graph import Step, ops_of
 from ..schemas.lazy import Tensor, tf
 from ..schemas.op import Op
 from ..schemas.value_type import ValueType
+from ..schemas.windows import has_history
 from .expressions import TensorEvaluator
 from .ops.common import DecodedAsIs
 from .ops.expr import Expr
@@ -39,7 +40,7 @@ def check_precision(
 ) -> None:
     """Raises DataError if float32 flattens a column, by train's `profiles` of the columns."""
     for name, last in features.items():
-        for column in () if last.needs_function else last.columns:
+        for column in () if last.needs_function or has_history(last) else last.columns:
             kind, profile = schema[column], profiles[column]
             if "float" not in (kind.base, last.type.base) or not (
                 kind.is_number and "min" in profile

@@ -31,12 +31,24 @@ def narrowed(schema: Mapping[str, ValueType]) -> dict[str, ValueType]:
 
 
 def raw_spec(kind: ValueType) -> Any:
-    """What parsing a tf.Example gives: optional and list columns are sparse."""
+    """What parsing a tf.Example gives: optional and list columns are sparse.
+
+    A column of events is ragged, with "" or NaN for a missing item. If an int can be missing, each
+    item is a pair: the int and 1, or 0 and 0.
+    """
+    if kind.of_events:
+        return tf.RaggedTensorSpec(
+            [None, None] + [2] * has_pairs(kind), raw_dtype(kind), 1, tf.int64
+        )
     if kind.depth == 2:
         return tf.RaggedTensorSpec([None] * 3, raw_dtype(kind), 2, tf.int64)
     if kind.depth or kind.optional:
         return tf.SparseTensorSpec([None, None], raw_dtype(kind))
     return tf.TensorSpec([None], raw_dtype(kind))
+
+
+def has_pairs(kind: ValueType) -> bool:
+    return kind.of_events and kind.is_integer and kind.optional
 
 
 def raw_signature(schema: Mapping[str, ValueType]) -> dict[str, Any]:
@@ -63,6 +75,11 @@ def _raw_tensor(array: pa.Array, kind: ValueType, every_row: dict[int, Tensor]) 
         array = array.cast(arrow_type(kind), safe=False)
     if kind.depth:
         offsets, items = list_parts(array)
+        if kind.of_events:
+            flat = to_tensor(items)
+            if has_pairs(kind):
+                flat = tf.stack([flat, to_bool_array(items.is_valid()).astype(np.int64)], 1)
+            return tf.RaggedTensor.from_row_splits(flat, offsets, validate=False)
         if kind.depth == 2:
             inner, items = list_parts(items)
             return tf.RaggedTensor.from_nested_row_splits(
@@ -128,6 +145,8 @@ def _cleaned(raw: Tensor, kind: ValueType, spelling: Spelling) -> Tensor:
     if not can_be_missing(kind) or not len(listed := listed_values(kind, spelling)):
         return raw
     flat = flat_values(raw)
+    if has_pairs(kind):
+        return with_flat_values(raw, flat * tf.cast(~is_in(flat[:, 0], listed), tf.int64)[:, None])
     if kind.is_integer:
         return tf.sparse.retain(raw, ~is_in(flat, listed))
     missing = tf.constant("" if kind.is_text else np.nan, flat.dtype)

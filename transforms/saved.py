@@ -18,6 +18,8 @@ from .values import sparse_to_ragged
 
 FLOAT64_FN = "float64_fn"
 """Beside transform_fn, if a column is float64. tf.Transform takes only float32."""
+FROM_VALUES_FN = "from_window_values_fn"
+"""For a run of a job with events: it takes their window values in their place."""
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
 
@@ -57,6 +59,19 @@ class TracedTransform:
     def __init__(self, function: Any) -> None:
         self.function = function
         self.specs: dict[str, Any] = dict(function.structured_input_signature[0][0])
+        self._narrowed: dict[frozenset[str], Any] = {}
+
+    @readable_failures()
+    def __call__(self, raw: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The outputs that these columns suffice for."""
+        given = self._taken(raw)
+        if len(given) == len(self.specs):
+            return self.function(given)
+        if (names := frozenset(given)) not in self._narrowed:
+            specs = {name: self.specs[name] for name in given}
+            narrowed = tf.function(self.inlined, autograph=False)
+            self._narrowed[names] = narrowed.get_concrete_function(specs)
+        return self._narrowed[names](given)
 
     def output_specs(self) -> dict[str, Any]:
         return self.function.structured_outputs
@@ -229,19 +244,6 @@ class SavedTransform(TracedTransform):
     def __init__(self, folder: str) -> None:
         self.module = load_saved_model(folder)
         super().__init__(getattr(self.module, FLOAT64_FN, self.module.transform_fn))
-        self._narrowed: dict[frozenset[str], Any] = {}
-
-    @readable_failures()
-    def __call__(self, raw: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """The outputs that these columns suffice for."""
-        given = self._taken(raw)
-        if len(given) == len(self.specs):
-            return self.function(given)
-        if (names := frozenset(given)) not in self._narrowed:
-            specs = {name: self.specs[name] for name in given}
-            narrowed = tf.function(self.inlined, autograph=False)
-            self._narrowed[names] = narrowed.get_concrete_function(specs)
-        return self._narrowed[names](given)
 
 
 class ModelInputs:

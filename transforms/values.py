@@ -37,6 +37,38 @@ class Values:
     """Whether its floats were float32 on their way in, so that 0.1 is 0.10000000149."""
     is_bytes: bool = False
     """Whether its strings are of the type bytes, so that they have no other forms."""
+    windows: Windows | None = None
+    """In place of `splits`, if `flat` has each event once, however many rows see it."""
+
+    @property
+    def bounds(self) -> tuple[Tensor, Tensor]:
+        """Where each window, or each innermost list, starts and ends in `flat`."""
+        if self.windows:
+            return self.windows.starts, self.windows.ends
+        return self.splits[-1][:-1], self.splits[-1][1:]
+
+    def at_most(self, length: int, keep: str | None) -> Values:
+        """With the first or the last items of each window."""
+        assert self.windows is not None
+        starts, ends = self.bounds
+        if keep == "last":
+            starts = tf.maximum(starts, ends - length)
+        else:
+            ends = tf.minimum(ends, starts + length)
+        return replace(self, windows=replace(self.windows, starts=starts, ends=ends))
+
+    def as_lists(self) -> Values:
+        """With each window's items as its row's list."""
+        if self.windows is None:
+            return self
+        lists = tf.ragged.range(*self.bounds)
+        flat, missing = tf.gather(self.flat, lists.values), self.missing
+        if self.windows.offsets is not None:
+            flat += tf.gather(self.windows.offsets, list_of_each_item(lists.row_splits))
+        if missing is not None:
+            missing = tf.gather(missing, lists.values)
+            missing = missing | (flat == "") if flat.dtype == tf.string else missing
+        return replace(self, flat=flat, missing=missing, splits=(lists.row_splits,), windows=None)
 
     def with_flat(self, flat: Tensor, **changes: Any) -> Values:
         """New values in the same lists: neither missing nor ids unless `changes` say so."""
@@ -62,7 +94,7 @@ class Values:
 
     def keeping(self, mask: Tensor) -> Values:
         """Only the items that `mask` marks, in the same lists."""
-        splits = (*self.splits[:-1], tf.gather(_running_sums(mask), self.splits[-1]))
+        splits = (*self.splits[:-1], tf.gather(running_sums(mask), self.splits[-1]))
         return replace(self, flat=tf.boolean_mask(self.flat, mask), missing=None, splits=splits)
 
     def finished(self) -> Tensor:
@@ -72,6 +104,19 @@ class Values:
             flat = tf.clip_by_value(self.unless_missing(flat, 0), -_FLOAT32_MAX, _FLOAT32_MAX)
             flat = tf.cast(flat, tf.float32)
         return self.ragged(flat).to_sparse() if len(self.splits) == 1 else self.ragged(flat)
+
+
+@dataclass(frozen=True)
+class Windows:
+    """The stretch of the events that each row sees."""
+
+    starts: Tensor | None
+    """None until `within` has said how far back to look."""
+    ends: Tensor
+    first_from: Callable[[int], Tensor]
+    """From a window's length to `starts`."""
+    offsets: Tensor | None = None
+    """For ages, which differ from row to row: what each row adds to its items."""
 
 
 @dataclass(frozen=True)
@@ -97,11 +142,11 @@ def list_of_each_item(splits: Tensor) -> Tensor:
 
 def list_sums(items: Tensor, splits: Tensor) -> Tensor:
     """Of ints, or of a mask."""
-    before = tf.gather(_running_sums(items), splits)
+    before = tf.gather(running_sums(items), splits)
     return before[1:] - before[:-1]
 
 
-def _running_sums(items: Tensor) -> Tensor:
+def running_sums(items: Tensor) -> Tensor:
     return tf.pad(tf.cumsum(tf.cast(items, tf.int64)), [[1, 0]])
 
 
@@ -116,7 +161,9 @@ def from_raw(raw: Tensor, kind: ValueType) -> Values:
     """From a column as the graph takes it: see `raw.raw_spec`."""
     if kind.base == "image":
         return Values(raw, image=ImagePlan(size=kind.size))
-    if kind.depth:
+    if kind.of_events:
+        values = _events(raw, kind)
+    elif kind.depth:
         values = _lists(raw, kind)
     elif isinstance(raw, tf.SparseTensor):
         values = _optional(raw)
@@ -158,6 +205,14 @@ def _optional(raw: Tensor) -> Values:
         return Values(dense(raw.values, 0), dense(False, True))
     flat = dense(raw.values, "" if raw.dtype == tf.string else float("nan"))
     return Values(flat, is_missing(flat))
+
+
+def _events(raw: Tensor, kind: ValueType) -> Values:
+    """A missing item stays, as its event has other columns."""
+    flat, splits = raw.flat_values, (raw.row_splits,)
+    if flat.shape.rank == 2:
+        return Values(flat[:, 0], flat[:, 1] == 0, splits)
+    return Values(flat, is_missing(flat) if kind.optional else None, splits)
 
 
 def _lists(raw: Tensor, kind: ValueType) -> Values:

@@ -32,7 +32,7 @@ from ...storage.workspace import Workspace
 from ...transforms.extension import EarlierFit
 from ...transforms.user_code.plugins import plugin_errors_explained
 from ..checked_job import CheckedJob
-from ..launch import lookup_files
+from ..launch import side_files
 from ..run import add_stages
 from ..runners.chain import RunStages
 from ..stages.graphs import Function
@@ -171,7 +171,7 @@ def run_on(
         if not isinstance(extend, OutputFiles | None):
             extend = OutputFiles(locate(extend))
         earlier = EarlierFit.of(extend) if extend else None
-        lookups = lookup_files(job, target)
+        lookups = side_files(job, target)
         with publishing(target, overwrite) as publisher:
             chain, spill = Chain(publisher.work), Spill(publisher.work, job.rows, flags)
             with extend.unchanged() if extend else contextlib.nullcontext():

@@ -29,6 +29,7 @@ from ...storage.location import Location
 from ...storage.outputs import OutputFiles
 from ...transforms.extension import EarlierFit, MovedIds, compare_ids
 from .graphs import Graph
+from .history.deal import Dealt
 from .merge import Fit
 from .plan import Ranges
 from .shards import Pieces, Shards
@@ -66,6 +67,7 @@ class Describe(Stage[Manifest]):
     """For `apply`, the output that was fitted, and the statistics of its train split."""
     target: Location | None = None
     """For a run, where an output of the same fit may lie."""
+    dealt: Artifact[Dealt] | None = None
 
     def make(self, scratch: str) -> Manifest:
         output, pieces = self.work.output, self.pieces.load()
@@ -83,7 +85,8 @@ class Describe(Stage[Manifest]):
         (output / REPORT).write(run_report(manifest, shared).encode(errors="backslashreplace"))
         shards = set(manifest.shard_paths)
         others = [name for name in self.work.finished_files() if name not in shards]
-        files = {name: pieces.rejects.get(name) or (output / name).checksum() for name in others}
+        rejects = pieces.rejects | (self.dealt.load().rejects if self.dealt else {})
+        files = {name: rejects.get(name) or (output / name).checksum() for name in others}
         manifest = replace(manifest, files=files)
         if fitted is None:
             manifest = manifest.with_fit_id(self.graph.load().code_digest)
@@ -105,6 +108,7 @@ class Describe(Stage[Manifest]):
     def _manifest(self, ledger: Ledger, shuffled: set[str]) -> Manifest:
         ranges, graph = self.ranges.load(), self.graph.load()
         moved = self.moved.load() if self.moved else MovedIds()
+        dealt = self.dealt.load() if self.dealt else None
         splits = {
             name: Split(
                 sum(shard.rows for shard in shards),
@@ -141,11 +145,17 @@ class Describe(Stage[Manifest]):
             rejects=dict(ledger.reasons.most_common()),
             detected=ranges.detected,
             file_groups=ranges.file_groups,
-            warnings=(*ranges.warnings, *ledger.warnings(), *moved.warnings),
+            warnings=(
+                *ranges.warnings,
+                *ledger.warnings(),
+                *moved.warnings,
+                *(dealt.warnings if dealt else ()),
+            ),
             extended=moved.ranges,
             applied=self.fitted is not None,
             keys=graph.roles.keys,
             earlier_fits=moved.earlier_fits,
             skipped_files=ranges.skipped_files,
             hashed=tuple(sorted(self.hashed)),
+            events=dealt.specs if dealt else {},
         )

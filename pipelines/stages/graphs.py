@@ -1,5 +1,6 @@
 """Saves the graphs with their fitted values: a preprocessing_fn's, and then the job's."""
 
+import functools
 import math
 from dataclasses import dataclass, field
 from typing import Self
@@ -13,10 +14,12 @@ from ...schemas.manifest import (
     RAW_METADATA,
     TRANSFORMED_METADATA,
     ColumnSpec,
+    EventSpec,
     FeatureSpec,
 )
+from ...schemas.manifest.columns import with_event_columns
 from ...schemas.settings import TRAIN
-from ...schemas.value_type import ValueType
+from ...schemas.windows import from_values, value_schema
 from ...storage.disk import LocalPath
 from ...storage.location import Location
 from ...transforms.analyzers.survey import Survey
@@ -34,8 +37,9 @@ from ...transforms.metadata import add_vocabulary_names, describe_sequences, raw
 from ...transforms.ops.keyed.target_encode import check_encodings
 from ...transforms.precision import check_precision, widened
 from ...transforms.raw import cleaned, flat_values, narrowed, with_flat_values
-from ...transforms.saved import FLOAT64_FN, SavedTransform, TracedTransform
+from ...transforms.saved import FLOAT64_FN, FROM_VALUES_FN, SavedTransform, TracedTransform
 from ...transforms.user_code.function import UserFunction
+from .history.deal import Dealt
 from .merge import Fit
 from .plan import Ranges
 from .stage import Artifact, Stage
@@ -109,14 +113,14 @@ class Graph:
     label_steps: dict[str, Step] = field(default_factory=dict)
     """For a graph of format 1, which can't check labels itself."""
     has_function: bool = False
-
-    @property
-    def schema(self) -> dict[str, ValueType]:
-        return {name: column.kind for name, column in self.columns.items()}
+    events: dict[str, EventSpec] = field(default_factory=dict)
 
     def loaded(self, output: Location, scratch: str) -> SavedGraph:
+        """As a run calls it."""
         folder = (output / GRAPH).on_disk(scratch)
-        return SavedGraph(folder, self.schema, self.features, self.has_function, self.label_steps)
+        schema = {name: column.kind for name, column in self.columns.items()}
+        schema |= value_schema(self.events.values())
+        return SavedGraph(folder, schema, self.features, self.has_function, self.label_steps, True)
 
 
 @dataclass
@@ -129,10 +133,12 @@ class SaveGraph(Stage[Graph]):
     function: Artifact[FunctionGraph] | None
     record: str
     width_limit: int
+    dealt: Artifact[Dealt] | None = None
     title = "Saving the graph"
 
     def make(self, scratch: str) -> Graph:
-        built, columns = LocalPath(scratch) / "graph", self.ranges.load().columns
+        built, events = LocalPath(scratch) / "graph", self.dealt.load().specs if self.dealt else {}
+        columns = with_event_columns(self.ranges.load().columns, events.values())
         schema, fit = {name: column.kind for name, column in columns.items()}, self.fit.load()
         check_encodings(self.features, fit.values)
         check_precision(self.features, self.roles.keys.values(), schema, fit.profiles[TRAIN])
@@ -140,7 +146,7 @@ class SaveGraph(Stage[Graph]):
         if function:
             function.folder.copy_tree_to(built)
         if self.features:
-            specs = self._save_features(columns, fit, function, built, scratch)
+            specs = self._save_features(columns, events, fit, function, built, scratch)
         specs |= function.features if function else {}
         dense = {name: spec for name, spec in specs.items() if spec.layout == "dense"}
         widths = {name: math.prod(n or 0 for n in spec.shape) for name, spec in dense.items()}
@@ -152,11 +158,14 @@ class SaveGraph(Stage[Graph]):
         digest = function.digest if function else None
         if any(spec.has_plugin for spec in specs.values()):
             digest = SavedTransform((built / GRAPH).path).digest()
-        return Graph(columns, specs, self.roles, digest, has_function=function is not None)
+        return Graph(
+            columns, specs, self.roles, digest, has_function=function is not None, events=events
+        )
 
     def _save_features(
         self,
         columns: dict[str, ColumnSpec],
+        events: dict[str, EventSpec],
         fit: Fit,
         function: FunctionGraph | None,
         folder: LocalPath,
@@ -168,9 +177,10 @@ class SaveGraph(Stage[Graph]):
         features = Features(self.features, fitted, self.roles.keys.values())
         schema = {name: column.kind for name, column in columns.items()}
 
-        def transform_fn(raw: dict[str, Tensor]) -> dict[str, Tensor]:
+        def transform_fn(raw: dict[str, Tensor], of: Features = features) -> dict[str, Tensor]:
             outputs = own.inlined(raw) if own else {}
-            return features(cleaned(raw, columns) | function_outputs(outputs)) | outputs
+            clean = cleaned({name: x for name, x in raw.items() if name in columns}, columns)
+            return of(raw | clean | function_outputs(outputs)) | outputs
 
         def from_float32(raw: dict[str, Tensor]) -> dict[str, Tensor]:
             wide = {n: with_flat_values(raw[n], widened(flat_values(raw[n]))) for n in float64s}
@@ -180,9 +190,14 @@ class SaveGraph(Stage[Graph]):
         float64s = [name for name, kind in schema.items() if kind.wide]
         functions = {"transform_fn": traced(from_float32, narrowed(schema))}
         functions |= {FLOAT64_FN: traced(transform_fn, schema)} if float64s else {}
+        if events:
+            in_run = Features(from_values(self.features), fitted, self.roles.keys.values())
+            kinds = {name: kind for name, kind in schema.items() if not kind.of_events}
+            kinds |= value_schema(events.values())
+            functions[FROM_VALUES_FN] = traced(functools.partial(transform_fn, of=in_run), kinds)
         tables = fitted.resources()
         labels = (*self.roles.labels, *filter(None, [self.roles.weight]))
-        writing = writing_module(self.features, labels, self.lookups, schema, fitted, own)
+        writing = writing_module(self.features, labels, self.lookups, events, schema, fitted, own)
         save_traced(functions | {"writing": writing}, tables, own, (folder / GRAPH).path)
         write_schema(features.specs, folder / TRANSFORMED_METADATA)
         if features.images:

@@ -41,6 +41,8 @@ class ParsedBatch(Batch):
     """For its rows that are in the sample, by their index among those that the reader gave."""
     pixels: Mapping[str, str] = field(default_factory=dict)
     """For an image feature that is decoded already, the column that now holds its pixels."""
+    first_id: int = 0
+    """As its range gives it, its rows have the ids from this one on, which no other row has."""
 
     @classmethod
     def of(cls, batch: Batch, schema: Mapping[str, ValueType], sampled: Mapping[int, str]) -> Self:
@@ -67,6 +69,7 @@ def _is_scalar(kind: ValueType) -> bool:
 class _Stored(NamedTuple):
     number: int
     """Its place among the batches that reading the range gives."""
+    rows_before: int
     start: int
     end: int
     fields: dict[str, Any]
@@ -79,7 +82,7 @@ class _Index(NamedTuple):
 
 class RangeWriter:
     def __init__(self, file: BinaryIO) -> None:
-        self._file, self._size = file, 0
+        self._file, self._size, self._rows = file, 0, 0
         self.index = _Index(Ledger(keeps_all=True), [])
 
     def add(self, number: int, batch: ParsedBatch) -> None:
@@ -91,11 +94,13 @@ class RangeWriter:
         self._file.write(data := sink.getvalue())
         start, self._size = self._size, self._size + len(data)
         fields = {name: getattr(batch, name) for name in _IN_INDEX}
-        self.index.batches.append(_Stored(number, start, self._size, fields))
+        self.index.batches.append(_Stored(number, self._rows, start, self._size, fields))
+        self._rows += len(batch)
 
 
 @dataclass(frozen=True)
 class ParsedRange:
+    number: int
     parts: list[Part]
     file: Location
     may_have_changed: bool = False
@@ -130,6 +135,7 @@ class ParsedRange:
                 origin=functools.partial(source.origin, stored.number),
                 cells=functools.partial(source.cells, stored.number),
                 settings=settings,
+                first_id=(self.number << 36) + stored.rows_before,
                 **own,
                 **stored.fields,
             )
@@ -169,7 +175,8 @@ class ParsedRanges:
             self.stamps.save(stamps_of(_files(self.parts.load())))
 
     def listed(self) -> list[ParsedRange]:
-        return [ParsedRange(own, self.folder / str(n)) for n, own in enumerate(self.parts.load())]
+        parts = enumerate(self.parts.load())
+        return [ParsedRange(number, own, self.folder / str(number)) for number, own in parts]
 
     def watched(self) -> list[ParsedRange]:
         """The same, for a last pass. A file that was rewritten in mid-scan gave ranges of two
@@ -181,7 +188,7 @@ class ParsedRanges:
         def has_changed(each: ParsedRange) -> bool:
             return any(before.get(f.path) != now.get(f.path) for f in _files([each.parts]))
 
-        return [ParsedRange(each.parts, each.file, has_changed(each)) for each in ranges]
+        return [replace(each, may_have_changed=has_changed(each)) for each in ranges]
 
 
 def _files(ranges: Iterable[list[Part]]) -> set[Location]:

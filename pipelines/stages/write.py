@@ -15,18 +15,21 @@ from ...reports.features import FeatureProfiler, IdCounter, Profiles, merged_pro
 from ...reports.leakage import LeakageCollector, LeakageSamples
 from ...reports.statistics import Statistics
 from ...runtime.featurizer import Computed, Featurizer
-from ...runtime.ledger import Ledger, Reject, RowWarning
+from ...runtime.history.grouped import gaps_in_windows
+from ...runtime.ledger import Ledger, RowWarning
 from ...runtime.reading import too_many_splits
 from ...schemas.errors import DataError, quoted
 from ...schemas.job import RowSettings
 from ...schemas.manifest import ASSETS, REJECTS, shuffle_buffer
 from ...schemas.settings import MAX_SPLITS, TRAIN, OutputSettings
-from ...storage.location import Location, checksum_of
+from ...schemas.windows import NO_HISTORY
+from ...storage.location import Location
 from ...transforms.raw import raw_tensors
 from ..sinks import sink_for
 from ..sinks.base import Piece, PieceWriter
 from . import shards
 from .graphs import Graph
+from .history.handing import History, WindowValues
 from .order import is_uneven, label_mix, label_numbers
 from .parsed import ParsedBatch, ParsedRange
 from .plan import Ranges
@@ -50,7 +53,8 @@ class Transformed:
     """By split, for an IdCounter."""
     key_counts: dict[str, Counter[tuple[str, str]]] = field(default_factory=dict)
     profiles: dict[str, Profiles] = field(default_factory=dict)
-    """Both are by split."""
+    no_history: dict[str, Counter[tuple[str, str]]] = field(default_factory=dict)
+    """All three are by split."""
 
 
 def usage_of(graph: Graph, results: Sequence[Transformed], output: Location) -> Statistics:
@@ -63,11 +67,19 @@ def usage_of(graph: Graph, results: Sequence[Transformed], output: Location) -> 
         usage.distributions[split] = merged_profiles(
             (result.profiles.get(split, {}) for result in results), graph.features, output / ASSETS
         )
-    for split, key_counts in (item for result in results for item in result.key_counts.items()):
-        for (name, what), count in key_counts.items():
-            counts = usage.lookups.setdefault(split, {}).setdefault(name, {})
-            counts[what] = counts.get(what, 0) + count
+    usage.lookups = _added_up(result.key_counts for result in results)
+    usage.events = _added_up(result.no_history for result in results)
     return usage
+
+
+def _added_up(parts: Iterable[dict[str, Counter[tuple[str, str]]]]) -> dict[str, dict[str, Any]]:
+    """By split, table and what is counted."""
+    totals: dict[str, dict[str, Any]] = {}
+    for split, own in (item for part in parts for item in part.items()):
+        for (name, what), count in own.items():
+            counts = totals.setdefault(split, {}).setdefault(name, {})
+            counts[what] = counts.get(what, 0) + count
+    return totals
 
 
 @dataclass
@@ -77,12 +89,14 @@ class _Featurizing(ParallelStage[Task, Result, T]):
     summaries: Artifact[Summaries]
     graph: Artifact[Graph]
     rows: RowSettings
+    history: History | None = field(default=None, kw_only=True)
     checks_labels: ClassVar[bool] = True
 
     def prepare(self, scratch: str) -> None:
         graph = self.graph.load()
         self._graph = graph.loaded(self.work.output, scratch)
         self._featurizer = Featurizer(self._graph, self.checks_labels)
+        self._windows = WindowValues(self.history)
         self._by_split = self.summaries.load().rows
         self._counter = IdCounter(graph.features)
         keys = graph.roles.keys.values()
@@ -93,7 +107,13 @@ class _Featurizing(ParallelStage[Task, Result, T]):
         self, task: list[ParsedRange], result: Transformed
     ) -> Iterator[tuple[ParsedBatch, Fields]]:
         """In batches that are small enough to encode."""
-        for read in (b for each in task for b in each.batches(self.rows, result.ledger)):
+        parsed = (b for each in task for b in each.batches(self.rows, result.ledger))
+        for read, marks in self._windows.added_to(parsed):
+            self._note_gaps(read, gaps_in_windows(read, marks), result.ledger)
+            for name in (name for name in marks if name.startswith(NO_HISTORY)):
+                counts = result.no_history.setdefault(str(read.split), Counter())
+                counts[name.removeprefix(NO_HISTORY), "total"] += len(read)
+                counts[name.removeprefix(NO_HISTORY), "without"] += marks[name].true_count
             names = [name for name in self._graph.features if name not in read.pixels]
             for batch, computed in self._featurizer.featurized(read, names, result.ledger):
                 self._check(batch, computed, result)
@@ -111,6 +131,9 @@ class _Featurizing(ParallelStage[Task, Result, T]):
 
     def _check(self, batch: ParsedBatch, computed: Computed, result: Any) -> None:
         """Raises DataError for what must not be written."""
+
+    def _note_gaps(self, batch: ParsedBatch, gaps: Iterable[RowWarning], ledger: Ledger) -> None:
+        """Likewise."""
 
     def _count(self, batch: ParsedBatch, fields: Fields, result: Transformed) -> None:
         split, graph = str(batch.split), self._graph
@@ -217,7 +240,9 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
                     close_pieces()
             close_pieces()
         result.made_up = self.saved(f"made-up-{index}", made_up) if made_up else None
-        result.rejects = self._saved_rejects(index, result.ledger)
+        result.rejects = result.ledger.save_rejects(
+            self.work.output, f"{REJECTS}/part-{index:05}.jsonl"
+        )
         return result
 
     def _sampled(
@@ -235,12 +260,15 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
             ledger.warn([RowWarning(about, len(failed), batch.place(failed[0]), fix)])
         return kept
 
-    def _check(self, batch: ParsedBatch, computed: Computed, result: _Written) -> None:
+    def _note_gaps(self, batch: ParsedBatch, gaps: Iterable[RowWarning], ledger: Ledger) -> None:
         """Outside train, a gap gets what serving would give it."""
-        for gap in self._featurizer.gaps(batch):
+        for gap in gaps:
             if batch.split == TRAIN and not self.is_new_data:
                 raise gap.as_error()
-            result.ledger.warn([gap])
+            ledger.warn([gap])
+
+    def _check(self, batch: ParsedBatch, computed: Computed, result: _Written) -> None:
+        self._note_gaps(batch, self._featurizer.gaps(batch), result.ledger)
         if name := self._weight:
             weights = computed.fields(name, 0, len(batch))[name].values
             result.has_weight |= batch.split == TRAIN and bool(weights.any())
@@ -298,7 +326,8 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
         return {TRAIN} if any(is_uneven(own, buffer) for own in mixes) else set()
 
     def obsolete_folders(self) -> Iterable[Location]:
-        return [self.summaries.load().parsed.folder]
+        of_windows = self.history.folders() if self.history else []
+        return [self.summaries.load().parsed.folder, *of_windows]
 
     def _check_names(self, splits: Collection[str]) -> None:
         if len(splits) > MAX_SPLITS:
@@ -307,13 +336,3 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
             raise DataError(
                 f"The splits {', '.join(splits)} differ only in case. Give each one spelling."
             )
-
-    def _saved_rejects(self, index: int, ledger: Ledger) -> dict[str, str]:
-        """The checksum of their file, by its name."""
-        if not ledger.rejects:
-            return {}
-        rejects = sorted(ledger.rejects, key=lambda reject: (reject.file, reject.line))
-        name, lines = f"{REJECTS}/part-{index:05}.jsonl", b"".join(map(Reject.json_line, rejects))
-        (self.work.output / name).write(lines)
-        ledger.rejects = ledger.first_rejects()
-        return {name: checksum_of([lines])}

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from ..errors import InvalidSetting, JobError, quoted, suggestion
 from ..expressions.parser import parse_expression
 from ..expressions.tree import INPUT
-from ..graph import Step, check_width, fittings, least_widths
+from ..graph import Step, check_width, fittings, least_widths, walk
 from ..op import Op, WrongInput
 from ..options import keys_of
 from ..settings import Source, Splits
@@ -199,12 +199,28 @@ class Linker(Names):
         if chain.expression:
             branches = [self._expression(chain, chain.expression)]
         else:
-            branches = [self._input(chain, e, validate(str, e, "from")) for e in chain.inputs]
+            branches = [self._origin(chain, entry) for entry in chain.inputs]
         if len(ops) < len(chain.ops):
             raise Undecided
         if name in self.labels:
             _adapt_to_label(chain, ops)
-        return self._apply(chain, branches, ops)
+        if any(branch.events for branch in branches) and not (ops and ops[0].window()):
+            at = next((e for e, op in zip(chain.ops, ops, strict=True) if op.window()), None)
+            fix = "Move it there." if at else "Add it, as in ops: [within: 7d, reduce: sum]."
+            problem = (
+                "a column of events needs `within` as its first op, to say how far back to look"
+            )
+            raise chain.error(at or chain.entry, f"{problem}. {fix}")
+        last = self._apply(chain, branches, [op.before(ops[n + 1 :]) for n, op in enumerate(ops)])
+        if name in (*self.labels, self.weight_name) and any(step.events for step in walk([last])):
+            problem = "a label or a weight can't be made from events"
+            raise chain.error(chain.entry, f"{problem}. Make it from the row's own columns.")
+        return last
+
+    def _origin(self, chain: Chain, entry: Entry) -> Step:
+        name = validate(str, entry, "from")
+        with entry.blamed(chain.prefix):
+            return self.event_column(name) or self.step(name, user=chain.name)
 
     def _input(self, chain: Chain, entry: Entry, name: str) -> Step:
         with entry.blamed(chain.prefix):
@@ -273,7 +289,7 @@ class Linker(Names):
 
 
 def _name_of(step: Step) -> str:
-    return step.op.name if step.op else f"column {quoted(step.columns[0])}"
+    return step.op.name if step.op else f"column {quoted(step.sources[0])}"
 
 
 def _why_optional(step: Step) -> str:

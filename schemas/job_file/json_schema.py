@@ -10,7 +10,7 @@ from pydantic import Field, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
 from ..op import Op
-from ..settings import Lookup
+from ..settings import Events, Lookup
 from ..value_type import WRITTEN_BASES
 from .parser import SETTINGS
 
@@ -42,9 +42,10 @@ def job_schema(ops: Mapping[str, type[Op]], formats: Collection[str]) -> Json:
     keys = {key: kind | None for key, kind in SETTINGS.items()}
     keys["schema"] = _Dict[str, _Literal[tuple(types)]] | str | None
     keys["lookups"] = _Dict[str, Lookup] | None
+    keys["events"] = _Dict[str, Events] | None
     keys["features"] = _Dict[str, chain | feature] | None
     schema = _mapping("A skewless job", keys).model_json_schema(schema_generator=_WithShortForms)
-    for table in ("Source", "Lookup"):
+    for table in ("Source", "Lookup", "Events"):
         schema["$defs"][table]["properties"]["format"]["anyOf"] = [{"enum": [*formats, None]}]
     return {"$schema": _WithShortForms.schema_dialect, **schema}
 

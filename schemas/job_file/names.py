@@ -15,6 +15,7 @@ from ..settings import Lookup
 from ..value_type import ValueType
 from .checks import Formats, Schema, check_format
 from .document import Entry, Problems, mapping, validate
+from .events import DeclaredEvents
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,7 @@ class Names:
     """Those of the preprocessing_fn. None until it has been traced."""
     implied: ImpliedOps
     features: Collection[str]
+    events: Mapping[str, DeclaredEvents | None] = field(default_factory=dict)
     awaits_function: bool = False
     _steps: dict[str, Step | None] = field(default_factory=dict)
     _pending: list[str] = field(default_factory=list)
@@ -129,6 +131,15 @@ class Names:
                 source = Step.of_output(name, output.type, output.columns)
                 return Step.of_op(self.implied.function_output(name), [source], output.type)
         raise InvalidSetting(self._unknown(name, among, user))
+
+    def event_column(self, name: str) -> Step | None:
+        """Only `from` and `each` may name one."""
+        table, dot, column = name.partition(".")
+        if not dot or table not in self.events or name in self.schema:
+            return None
+        if (declared := self.events[table]) is None:
+            raise Undecided
+        return declared.step(column)
 
     def feature(self, name: str) -> Step:
         return self._once(f"feature {quoted(name)}", lambda: self.link(name))
@@ -204,6 +215,10 @@ class Names:
         if among == "feature":
             return f"there is no feature {quoted(name)}. {suggestion(name, made)}"
         lookup, _, column = name.partition(".")
+        if lookup in self.events:
+            example = f"{{from: {lookup}.{column or 'COLUMN'}, ops: [within: 7d, reduce: sum]}}"
+            problem = f"{quoted(name)} is {'a column' if column else 'a table'} of events"
+            return f"{problem}, which a row has many of. Make a feature such as {example}."
         if lookup in tables and column:
             fix = suggestion(column, tables[lookup], "Add it there.")
             return f"column {quoted(column)} is not in the schema of lookup {quoted(lookup)}. {fix}"

@@ -7,12 +7,14 @@ from typing import Any, Literal
 
 from ..errors import JobError, quoted, suggestion
 from ..graph import Step, ops_of, walk
-from ..job import FunctionOutput, Job, LookupTable, ReadSettings, RowSettings
+from ..job import EventTable, FunctionOutput, Job, LookupTable, ReadSettings, RowSettings
 from ..op import ImpliedOps, Op
 from ..settings import TRAIN, DriftThresholds, Limits, OutputSettings, Source, Splits
 from ..value_type import ValueType
+from ..windows import with_windows
 from .checks import Checks, Formats
 from .document import Entry, Problems, mapping, validate
+from .events import check_label_is_hidden, parse_events
 from .features import Linker, named_chains
 from .names import Undecided, parse_lookups
 
@@ -32,7 +34,7 @@ SETTINGS: dict[str, Any] = {
     "plugins": tuple[str, ...] | None,
 }
 """The keys that their type alone describes."""
-KEYS = (*SETTINGS, "schema", "lookups", "features")
+KEYS = (*SETTINGS, "schema", "lookups", "events", "features")
 
 
 @dataclass(frozen=True)
@@ -88,12 +90,16 @@ def parse_job(
         chains = named_chains(entries["features"], problems)
         if not has_function:
             checks.features(chains, labels, schema)
+    tables = parse_lookups(entries["lookups"], formats, problems)
+    named = {entry.text or "" for chain in chains.values() for entry in chain.inputs}
+    declared = parse_events(entries["events"], reading, schema, named, tables, formats, problems)
     linker = Linker(
         schema,
-        parse_lookups(entries["lookups"], formats, problems),
+        tables,
         catalogue.outputs if has_function else {},
         catalogue.implied,
         features=chains,
+        events=declared,
         labels=labels,
         weight_name=values.get("weight"),
         source=source,
@@ -120,6 +126,12 @@ def parse_job(
     reading = _with_zoned(reading, steps, None)
     reading = replace(reading, label_lists=_label_lists(features, labels, reading.schema))
     made = {name: features[name] for name in labels if name in features}
+    used = {step.events.name for step in steps if step.events}
+    events = {
+        n: _with_uses(own.table, features) for n, own in declared.items() if own and n in used
+    }
+    for table in events.values():
+        check_label_is_hidden(table, reading, {name: step.columns for name, step in made.items()})
     rows = RowSettings(
         reading, where, splits, places["splits"], targets, classes=_class_steps(made)
     )
@@ -130,6 +142,7 @@ def parse_job(
         keys=stored_as,
         weight=weight,
         lookups={name: _finished(table, steps) for name, table in lookups.items()},
+        events=events,
         preprocessing_fn=values["preprocessing_fn"],
         analyzers=values["analyzers"] or "auto",
         input_tensors=values["input_tensors"],
@@ -183,14 +196,27 @@ def _finished(table: LookupTable, steps: Iterable[Step]) -> LookupTable:
     return replace(table, rows=replace(rows, reading=reading))
 
 
+def _with_uses(table: EventTable, features: Mapping[str, Step]) -> EventTable:
+    spec, steps = table.spec, walk(features.values(), targets=True)
+    zoned = _with_zoned(table.rows.reading, steps, None).zoned
+    own = {name: zoned[key] for name in spec.used if (key := spec.input_name(name)) in zoned}
+    rows = replace(table.rows, reading=replace(table.rows.reading, zoned=own))
+    return replace(table, spec=with_windows(spec, features.values()), rows=rows)
+
+
 def _with_zoned(reading: ReadSettings, steps: Iterable[Step], lookup: str | None) -> ReadSettings:
     """For the source, or for the lookup with this fit_key."""
     zoned: dict[str, str] = {}
     for step, op in () if reading.source.timezone else ops_of(*steps):
         if zone := op.zone():
             looked_up = [o.to_json()["column"] for s, o in ops_of(step) if s.fit_key == lookup]
-            zoned |= dict.fromkeys(looked_up if lookup else step.columns, zone)
+            zoned |= dict.fromkeys(looked_up if lookup else _columns_read(step), zone)
     return replace(reading, zoned=zoned)
+
+
+def _columns_read(step: Step) -> tuple[str, ...]:
+    """Without those that only pick and order its events."""
+    return step.columns if step.needs_function else step.sources
 
 
 def _texts(section: Entry, key: str) -> tuple[str, ...]:

@@ -1,7 +1,6 @@
 """manifest.json: what an output holds. Writing it commits the output."""
 
 import dataclasses
-import functools
 import hashlib
 import json
 import math
@@ -11,8 +10,10 @@ from typing import Any, Literal, Self
 
 from ..errors import JobError, quoted, suggestion
 from ..settings import Compression, OutputFormat, RecordKind
-from ..spelling import Spelling
 from ..value_type import ValueType
+from .columns import ColumnSpec as ColumnSpec
+from .columns import EventSpec as EventSpec
+from .columns import RowCounts as RowCounts
 
 FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
@@ -34,20 +35,6 @@ REPORT = "report.html"
 REJECTS = "rejects"
 _SHUFFLE_ROWS, _SHUFFLE_BYTES = 100_000, 256 << 20
 _NAMED_FILES = 20
-
-
-@dataclass(frozen=True)
-class ColumnSpec:
-    type: str
-    serving_name: str
-    """The column's input in the serving_default and serve_text signatures."""
-    spelling: Spelling = Spelling()
-    not_served: str | None = None
-    """A cell of the data whose spelling serve_text doesn't take."""
-
-    @functools.cached_property
-    def kind(self) -> ValueType:
-        return ValueType.parse(self.type)
 
 
 @dataclass(frozen=True)
@@ -146,16 +133,6 @@ class Split:
 
 
 @dataclass(frozen=True)
-class RowCounts:
-    """read = written + rejected + filtered."""
-
-    read: int
-    written: int
-    rejected: int
-    filtered: int
-
-
-@dataclass(frozen=True)
 class FileGroup:
     """Source files in which the same settings were detected."""
 
@@ -212,6 +189,12 @@ class Manifest:
     """Of the shards."""
     hashed: tuple[str, ...] = ()
     """The columns that features only hash. From format 3 on, no file holds their values."""
+    events: dict[str, EventSpec] = field(default_factory=dict)
+    """`columns` has the `inputs` of each, after those of the rows."""
+
+    @property
+    def row_columns(self) -> dict[str, ColumnSpec]:
+        return {name: column for name, column in self.columns.items() if not column.kind.of_events}
 
     @property
     def schema(self) -> dict[str, ValueType]:
@@ -321,6 +304,7 @@ class Manifest:
                     k: assets.get(v, v) if type(v) is str else v for k, v in op.fitted.items()
                 }
                 parts.append([op.op, op.options, fitted])
+        parts += [[e.name, e.key, e.row_key, e.delay, e.where] for e in self.events.values()]
         digest = hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
         return replace(self, fit_id=digest[:16])
 

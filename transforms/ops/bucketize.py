@@ -31,6 +31,7 @@ class Bucketize(PerKeyOp):
     """Ids by train's quantiles or by given boundaries. A boundary belongs to the bucket above."""
 
     name = "bucketize"
+    works_by_item = True
     shorthand = "buckets"
     makes_ids = "buckets"
     missing_becomes = "value"

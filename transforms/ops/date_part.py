@@ -25,6 +25,7 @@ class DatePart(Op):
     """Hour 0..23, weekday 0..6 from Monday, day 1..31, month 1..12, or the year."""
 
     name = "date_part"
+    works_by_item = True
     shorthand = "part"
     makes_ids = "codes"
     refit_keeps_meaning = True

@@ -33,6 +33,7 @@ class Hash(_Hashing):
     """Ids by FarmHash's fingerprint, as tft.hash_strings. A missing value hashes as ""."""
 
     name = "hash"
+    works_by_item = True
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
         ids = tf.strings.to_hash_bucket_fast(x.unless_missing(x.tokens(), ""), self.buckets)

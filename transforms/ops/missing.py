@@ -31,6 +31,7 @@ class FillMissing(DecodedAsIs):
     """Puts a fixed value where one is missing."""
 
     name = "fill_missing"
+    works_by_item = True
     shorthand = "value"
     missing_becomes = "fill"
     value: str | int | float | bool
@@ -80,6 +81,7 @@ class Impute(DecodedAsIs):
     """Puts train's mean, median or most frequent value where one is missing."""
 
     name = "impute"
+    works_by_item = True
     shorthand = "strategy"
     missing_becomes = "fill"
     strategy: Literal["mean", "median", "most_frequent"]

@@ -23,6 +23,7 @@ class Clip(DecodedAsIs):
     """Holds values between min and max, or between two of train's quantiles."""
 
     name = "clip"
+    works_by_item = True
     min: float | None = None
     max: float | None = None
     quantiles: tuple[Annotated[float, Field(ge=0, le=1)], ...] = option((), "[low, high]")
@@ -61,6 +62,7 @@ class Log1p(Op):
     """log(1 + x). A value of -1 or less has no logarithm, and becomes missing."""
 
     name = "log1p"
+    works_by_item = True
     gap_fix = (
         "log1p has none for -1 or less. Put clip: {min: 0} before it or fill_missing right after "
         "it, or drop such rows with source.where."

@@ -28,6 +28,7 @@ class _Scaling(PerKeyOp):
     """(x - origin) / unit, in float64. A missing value counts as the mean."""
 
     missing_becomes = "value"
+    works_by_item = True
 
     def origin(self, table: pa.Table) -> np.ndarray:
         """Relative to `offset`."""
@@ -132,6 +133,7 @@ class MinMax(_Scaling):
 @dataclass(frozen=True)
 class _ByQuantiles(Op):
     missing_becomes = "value"
+    works_by_item = True
 
     def result(self, given: ValueType) -> ValueType:
         needs.number(given)

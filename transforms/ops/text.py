@@ -26,6 +26,8 @@ _FOR_NUL = "\ufdd0\ufdd1"
 
 @dataclass(frozen=True)
 class _StringOp(DecodedAsIs):
+    works_by_item = True
+
     def change(self, strings: Tensor) -> Tensor:
         raise NotImplementedError
 
@@ -185,12 +187,18 @@ class Pad(Op):
     def result(self, given: ValueType) -> ValueType:
         if self.length is not None or not given.depth:
             needs.flat_list(given)
-        return replace(given, final=True)
+        return replace(given, final=True, optional=False)
+
+    @property
+    def takes_windows(self) -> bool:  # type: ignore[override]
+        return self.length is not None
 
     def least_extent(self, inputs: Sequence[Extent]) -> Extent:
         return Extent(self.length or 1)
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
+        if x.windows and self.length:
+            x = x.at_most(self.length, self.keep).as_lists()
         if x.cardinality is not None and not x.first_id:
             x = replace(x, flat=x.flat + 1, cardinality=x.cardinality + 1)
         flat = x.unless_missing(x.flat, "" if x.flat.dtype == tf.string else 0)

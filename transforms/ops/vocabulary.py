@@ -52,6 +52,7 @@ class Vocabulary(Op):
     """Ids by count and then by bytes, both descending. Unseen tokens hash into the ids after."""
 
     name = "vocabulary"
+    works_by_item = True
     shorthand = "top_k"
     makes_ids = "tokens"
     top_k: int | None = option(None, "Keep this many of the most frequent.", minimum=1)

@@ -32,6 +32,7 @@ from ....transforms.analyzers.tracing import Phase
 from ....transforms.fitted import FittedSteps
 from ....transforms.user_code.plugins import empty_summary, update_in_place
 from ..graphs import Function, FunctionGraph
+from ..history.handing import Handed, History, WindowValues
 from ..merge import Fit
 from ..parsed import ParsedBatch, ParsedRange, ParsedRanges
 from ..plan import Ranges
@@ -80,6 +81,10 @@ class Scan(ParallelStage[_Task, _Scanned, Summaries]):
     sample_rows: int = 0
     labels: dict[str, Step] = field(default_factory=dict)
     """With the weight."""
+    history: History | None = None
+    """With it, the `fittings` are of steps that take window values as columns."""
+    of_windows: Artifact[Handed] | None = None
+    """It has the summaries of the steps on windows' items that this pass fits."""
 
     @property
     def title(self) -> str:  # type: ignore[override]
@@ -100,7 +105,8 @@ class Scan(ParallelStage[_Task, _Scanned, Summaries]):
 
     def tasks(self) -> list[_Task]:
         (parsed := self._parsed()).note_stamps()
-        ranges = parsed.listed()
+        has_steps = any(each.steps for each in self.fittings.values() if each.scan == self.number)
+        ranges = parsed.listed() if not self.first or has_steps or self.to_analyze else []
         return [(each, len(ranges)) for each in ranges]
 
     def prepare(self, scratch: str) -> None:
@@ -123,6 +129,7 @@ class Scan(ParallelStage[_Task, _Scanned, Summaries]):
         if self.to_analyze:
             tracer = self.to_analyze.load().tracer(self.ranges.load(), fit, scratch)
             self._phase = Phase(tracer, self.number, scratch)
+        self._windows = WindowValues(self.history)
         self._label_checks = list(unfitted_checks(self.labels, self.rows.schema, self._fitted))
         self._images = ImageDecoder(
             {} if self.first else self.features, self.rows.schema, self._fitted, self.has_function
@@ -132,7 +139,7 @@ class Scan(ParallelStage[_Task, _Scanned, Summaries]):
         result, (own, ranges) = _Scanned(), task
         ledger, sampler = result.ledger, Sampler(self.rows, self.sample_rows, index, ranges)
         batches: _Batches = (
-            ((batch, {}) for batch in own.batches(self.rows, ledger, TRAIN))
+            ((b, {}) for b, _ in self._windows.added_to(own.batches(self.rows, ledger, TRAIN)))
             if self.first
             else self._read_and_kept(own, sampler, ledger)
         )
@@ -172,12 +179,15 @@ class Scan(ParallelStage[_Task, _Scanned, Summaries]):
     def gather(self, results: Iterator[_Scanned]) -> Summaries:
         scanned = list(results)
         ledger = Ledger.total(each.ledger for each in scanned)
+        windows = [self.of_windows.load()] if self.of_windows else []
+        sections = [*(each.sections for each in scanned), *(w.sections.load() for w in windows)]
+        token_bytes = [each.token_bytes for each in scanned] + [w.token_bytes for w in windows]
         return Summaries(
-            self.saved("sections", joined(each.sections for each in scanned)),
-            [self.file("")],
+            self.saved("sections", joined(sections)),
+            [self.file(""), *(each.sections_folder for each in windows)],
             self._keys(),
             list(self.profiles),
-            sum((each.token_bytes for each in scanned), Counter()),
+            sum(token_bytes, Counter()),
             self.saved("ledger", ledger),
             sum((each.rows for each in scanned), Counter()),
             sum(max(each.rows.values(), default=0) for each in scanned),
@@ -188,7 +198,9 @@ class Scan(ParallelStage[_Task, _Scanned, Summaries]):
     def _analyzed(self, batch: Batch, ledger: Ledger) -> Iterator[_Summarized]:
         """A row that the function fails on is left out, and is rejected when it is written."""
         if (phase := self._phase) and batch.split == TRAIN:
-            batch = replace(batch, columns={name: plain(a) for name, a in batch.columns.items()})
+            batch = replace(
+                batch, columns={name: plain(batch.columns[name]) for name in self.rows.schema}
+            )
             for rows in batch.slices(phase.rows_per_call(batch.columns)):
                 _, found = run_rejecting_failures(
                     rows, lambda good: phase.summaries(good.columns), ledger, None
@@ -199,7 +211,9 @@ class Scan(ParallelStage[_Task, _Scanned, Summaries]):
         return list(self._summaries(batch, {}))
 
     def _summaries(self, batch: ParsedBatch, pixels: Pixels) -> Iterator[_Summarized]:
-        observer = Observer(batch, self.rows.schema, self._fitted, self._function)
+        observer = Observer(
+            batch, self.rows.schema | self._windows.schema, self._fitted, self._function
+        )
         for position, (name, kind) in enumerate(self.profiles.items()):
             profile = ColumnProfile.of(
                 kind, *observer.counted(name), points_for(len(self.profiles))

@@ -20,6 +20,7 @@ from ....summaries.summary import Observed
 from ....summaries.tokens import Counts, TokenCounts
 from ....transforms.evaluation import Evaluation, check_takes, function_outputs
 from ....transforms.fitted import FittedSteps
+from ....transforms.history.reductions import coverage
 from ....transforms.ops.registry import is_built_in
 from ....transforms.raw import raw_tensors, rows_per_call
 from ....transforms.saved import SavedTransform
@@ -127,6 +128,21 @@ class Observer:
         return _Computed(values, to_bool_array(values.is_valid()))
 
 
+def observed_in_windows(step: Step, evaluation: Evaluation, is_train: np.ndarray) -> Observed:
+    """For a step on a window's items. An event counts once for each row of train that sees it."""
+    given = step.inputs[0]
+    x = evaluation.windowed(given)
+    if x.windows and x.windows.offsets is None:
+        seen_by = coverage(*x.bounds, is_train.astype(np.int64), len(x.flat)).numpy()
+    else:
+        x = x.as_lists()
+        seen_by = np.repeat(is_train.astype(np.int64), np.diff(x.splits[0]))
+    items, seen = _in_arrow(given, replace(x, splits=()), 0), seen_by > 0
+    items = replace(items, values=items.values.filter(seen), present=items.present[seen])
+    observed = _observed([items], seen_by[seen], bool(step.op and step.op.observes_missing))
+    return replace(observed, rows=int(is_train.sum()), has_bytes=given.type.base == "bytes")
+
+
 def _counts_words(step: Step) -> bool:
     """Whether it is fitted on the counts of a text's words, whichever rows they are in."""
     if not (step.op and step.inputs[0].type.depth) or len(step.fit_inputs) > 1:
@@ -147,7 +163,7 @@ def _between_spaces(texts: pa.Array, weights: np.ndarray) -> tuple[pa.Array, np.
 def _only_fills(step: Step) -> bool:
     """Whether it is a column of single values, with nothing changed but the missing ones."""
     if step.op is None:
-        return not step.type.depth
+        return not (step.type.depth or step.stands_for)
     given = step.inputs[0]
     is_fill = step.op.missing_becomes == "fill" and is_built_in(type(step.op))
     keeps_type = step.type.base == given.type.base != "bool"  # a bool's ids need their cardinality

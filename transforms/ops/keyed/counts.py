@@ -24,6 +24,7 @@ class Count(KeyTableOp):
     """How often train has the value; 0 if it is unseen. Missing is a value of its own."""
 
     name = "count"
+    works_by_item = True
     missing_becomes = "value"
     replaces_values = True
     observes_missing = True

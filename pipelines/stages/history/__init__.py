@@ -1,0 +1,1 @@
+"""The stages that give each row the values of its windows, at a cost of rows + events."""

@@ -1,0 +1,75 @@
+"""The tables of events that a caller names for new rows: which it must, and how they are read."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from ...schemas.errors import JobError, argument, quoted, suggestion
+from ...schemas.job import ReadSettings, RowSettings
+from ...schemas.manifest import EventSpec
+from ...schemas.settings import Limits, Source
+from ...sources.file_search import source_of
+
+NO_EVENTS = "none"
+"""In place of a path: no row has any history. From Python, an empty list says so too."""
+_OF_THE_FITTED_FILES = ("format", "epoch_unit")
+
+
+def check_names(tables: Mapping[str, EventSpec], given: Any) -> None:
+    """Of the `events` argument."""
+    if not isinstance(given, Mapping):
+        example = next(iter(tables), "NAME")
+        raise JobError(
+            f"`events` is of type {type(given).__name__}. Give {{{quoted(example)}: TABLE}}, "
+            "with a path or a DataFrame."
+        )
+    for name in (name for name in given if name not in tables):
+        fix = suggestion(name, tables) if tables else "Its features use none, so leave it out."
+        raise JobError(f"There are no events {quoted(name)}. {fix}")
+
+
+def require_all(tables: Mapping[str, EventSpec], given: Mapping[str, Any]) -> None:
+    """Files of rows carry no events, and taking that for an empty history would be skew."""
+    check_names(tables, given)
+    for name, table in ((name, table) for name, table in tables.items() if name not in given):
+        with_path, without = (
+            argument(f"--events {name}={flag}", f"events={{{quoted(name)}: {python}}}")
+            for flag, python in (("PATH", "PATH"), (NO_EVENTS, "[]"))
+        )
+        holds = "the earlier rows and the new ones" if table.is_own else "those before the rows"
+        raise JobError(
+            f"Features are made from the events {quoted(name)}. Name a table that holds {holds}, "
+            f"with {with_path}. If no row has any history, say so with {without}."
+        )
+
+
+def says_no_events(table: Any) -> bool:
+    if isinstance(table, str):
+        return table == NO_EVENTS
+    if isinstance(table, Mapping):
+        return not any(map(len, table.values()))
+    return hasattr(table, "__len__") and not len(table)
+
+
+def paths_in(data: Any) -> list[str]:
+    """Empty for data from Python."""
+    items = data if isinstance(data, list | tuple) else [data]
+    are_paths = all(isinstance(item, str | os.PathLike) for item in items)
+    return [os.fspath(item) for item in items] if are_paths else []
+
+
+def how_to_read(table: EventSpec, paths: Sequence[str], limits: Limits) -> RowSettings:
+    """With the spellings of the fit, and with the table's `where`."""
+    section = {k: v for k, v in table.source.items() if k not in _OF_THE_FITTED_FILES}
+    source = TypeAdapter(Source).validate_python(section | source_of(paths))
+    reading = ReadSettings(
+        source,
+        table.schema,
+        limits,
+        place=argument("--events", "events"),
+        fitted={name: column.spelling for name, column in table.columns.items()},
+        serving_names={name: name for name in table.columns},
+    )
+    return RowSettings(reading, table.conditions)

@@ -1,0 +1,1 @@
+"""Windows of past events in TensorFlow: ordering the events, and reducing lists."""
