@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 import skewless
+from history_cases import Case
 from skewless.training import reads
 from support import trips, trips_job, write_csv
 
@@ -67,3 +68,10 @@ def run(tmp_path):
 def copy(trips_output, tmp_path):
     """The folder of an output that the test may change."""
     return shutil.copytree(trips_output.path, tmp_path / "copy")
+
+
+@pytest.fixture(scope="session")
+def history(tmp_path_factory):
+    """A job with every kind of window, and its output."""
+    case = Case.seeded(0)
+    return case, skewless.run(case.job(tmp_path_factory.mktemp("history")))
