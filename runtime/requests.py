@@ -25,7 +25,7 @@ from ..schemas.lazy import Tensor, tf
 from ..schemas.manifest import ColumnSpec
 from ..schemas.spelling import Spelling
 from ..schemas.value_type import ValueType
-from ..transforms.raw import raw_dtype
+from ..transforms.raw import has_pairs, raw_dtype
 from ..transforms.records import RAGGED_VALUES, row_lengths_key
 from .description import EXAMPLES, TEXT, Description
 
@@ -35,6 +35,8 @@ ROUNDED_FROM = 2**53
 """A float64 of this size may be another int, rounded."""
 EXACT_SUFFIX = "$text"
 """A tf.Example holds only float32. Under this name, it may have a column's numbers as text too."""
+COUNT_SUFFIX, MISSING_SUFFIX = "$count", "$missing"
+"""In a tf.Example: how many events a table has, and the positions of a column's missing ints."""
 _TEXT_TYPES = {bytes: pa.large_binary(), str: pa.large_string()}
 Request = dict[str, np.ndarray]
 
@@ -99,7 +101,7 @@ def rounded_rows(values: pa.Array, kind: ValueType) -> np.ndarray:
 
 def fits_serving_default(values: pa.Array, kind: ValueType) -> bool:
     """Not if it would round an int, take "" for padding, or pad lists to many times their size."""
-    if kind.depth == 1 and kind.is_text:
+    if kind.depth == 1 and kind.is_text and not kind.of_events:
         return pc.min(pc.binary_length(values.flatten())).as_py() != 0
     return kind.depth < 2 and not rounded_rows(values, kind).any()
 
@@ -160,9 +162,17 @@ def _examples(arrays: Mapping[str, pa.Array], columns: Mapping[str, ColumnSpec])
     """Raw tf.Examples, in which a missing value is an empty feature."""
     fields = {}
     for name, column in columns.items():
-        key, values, offsets, kind = name, arrays[name], None, column.kind
+        key, values, kind = name, arrays[name], column.kind
+        offsets: Any = None
         if kind.depth:
             offsets, values = list_parts(values)
+        if kind.of_events:
+            fields[name.partition(".")[0] + COUNT_SUFFIX] = Field(np.diff(offsets))
+            if has_pairs(kind):
+                places = np.flatnonzero(to_bool_array(values.is_null()))
+                in_row = places - offsets[parents_of(offsets)[places]]
+                fields[name + MISSING_SUFFIX] = Field(in_row, places.searchsorted(offsets))
+            values = values.fill_null("" if kind.is_text else 0 if kind.is_integer else np.nan)
         if kind.depth == 2:
             inner, values = list_parts(values)
             fields[row_lengths_key(name, 1)] = Field(np.diff(inner), offsets)

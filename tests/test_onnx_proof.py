@@ -211,7 +211,7 @@ def converting(monkeypatch, change_inputs):
     monkeypatch.setattr(
         onnx_features,
         "with_faults",
-        lambda inputs, columns: with_faults(change_inputs(inputs), columns),
+        lambda inputs, about: with_faults(change_inputs(inputs), about),
     )
 
 

@@ -104,7 +104,14 @@ def _warnings(manifest: Manifest, description: Description) -> Iterator[str]:
                 f"serve_text doesn't take the spelling of column {quoted(name)} in the data, as in "
                 f"{quoted(column.not_served)}. It takes {takes}. Convert the cells in the client."
             )
-    if lists := [name for name, c in columns.items() if c.kind.depth and has_signatures]:
+    if description.events and has_signatures:
+        yield (
+            f"Requests carry the events of {quoted(next(iter(description.events)))} as lists. TF "
+            "Serving's batching pads lists of different widths with a request's first item, which "
+            "would count as more events. Pad every request to one width, use serve_examples, or "
+            "leave --enable_batching off."
+        )
+    elif lists := [name for name, c in columns.items() if c.kind.depth and has_signatures]:
         yield (
             f"Column {quoted(lists[0])} is a list. TF Serving's batching pads lists of different "
             "widths with a request's first item, which changes the predictions. Pad every request "

@@ -60,7 +60,7 @@ def from_examples(examples: tf.Tensor, columns: Columns) -> dict[str, tf.Tensor]
         if k.optional or k.depth == 1
     }
     raw = tf.io.parse_example(examples, specs | sparse)
-    raw |= {n: _as_float64(examples, n, raw[n]) for n, k in schema.items() if k.wide}
+    raw |= {n: as_float64(examples, n, raw[n]) for n, k in schema.items() if k.wide}
     raw |= raw_columns({n: raw[n] for n, k in schema.items() if k.is_required}, columns, read_typed)
     for name, kind in schema.items():
         has_limits = kind.base in ("bool", "timestamp")
@@ -69,20 +69,20 @@ def from_examples(examples: tf.Tensor, columns: Columns) -> dict[str, tf.Tensor]
             read = _shaped(read_typed, flat, columns[name])
             values = read.values
             if read.wrong is not None:
-                values = _refusing(read.wrong & ~read.missing, flat, [name], read.why_wrong, values)
+                values = refusing(read.wrong & ~read.missing, flat, [name], read.why_wrong, values)
             if kind.depth:
-                values = _refusing(read.missing, flat, [name], _GAP, values)
+                values = refusing(read.missing, flat, [name], _GAP, values)
             raw[name] = with_flat_values(raw[name], values[0])
     if optional := [name for name, kind in schema.items() if kind.optional and not kind.depth]:
         shapes = tf.stack([raw[name].dense_shape for name in optional])
         widths, cause = shapes[:, 1:], "it takes one value, and got"
-        shapes = tf.unstack(_refusing(widths > 1, widths, optional, cause, shapes))
+        shapes = tf.unstack(refusing(widths > 1, widths, optional, cause, shapes))
         for name, shape in zip(optional, shapes, strict=True):
             raw[name] = tf.SparseTensor(raw[name].indices, raw[name].values, shape)
     return raw
 
 
-def _as_float64(examples: tf.Tensor, name: str, raw: tf.Tensor) -> tf.Tensor:
+def as_float64(examples: tf.Tensor, name: str, raw: tf.Tensor) -> tf.Tensor:
     """From the text of the rows that have it, and otherwise from their float32."""
     key = name + RAGGED_VALUES if isinstance(raw, tf.RaggedTensor) else name
     specs = {
@@ -140,7 +140,7 @@ def raw_columns(
         read = _shaped(reader, cells, column)
         values = read.values
         for bad, cause in _faults(read, cells, column):
-            values = _refusing(bad, cells, names, cause, values)
+            values = refusing(bad, cells, names, cause, values)
         parts = (tf.unstack(tensor, len(names)) for tensor in (values, read.missing))
         for name, own, missing in zip(names, *parts, strict=True):
             raw[name] = _packed(own, missing, column.kind)
@@ -168,7 +168,7 @@ def _faults(read: Read, cells: tf.Tensor, column: ColumnSpec) -> Iterator[tuple[
         cause = "the value is missing, and the column is not optional"
         yield read.missing, cause + "; see missing_values" * bool(column.spelling.missing_values)
     elif column.kind.depth and column.kind.is_number:
-        yield read.missing & ~_is_padding(cells), _GAP
+        yield read.missing & ~is_padding(cells), _GAP
 
 
 def _shaped(
@@ -183,13 +183,16 @@ def _shaped(
     return Read(shaped(read.values), shaped(read.missing), shaped(read.wrong), read.why_wrong)
 
 
-def _is_padding(cells: tf.Tensor) -> tf.Tensor:
+def is_padding(cells: tf.Tensor) -> tf.Tensor:
     """The "" or NaN after a list's last item."""
-    is_blank = cells == "" if cells.dtype == tf.string else tf.math.is_nan(cells)
-    return tf.cumsum(tf.cast(~is_blank, tf.int32), -1, reverse=True) == 0
+    return tf.cumsum(tf.cast(~is_blank(cells), tf.int32), -1, reverse=True) == 0
 
 
-def _refusing(
+def is_blank(cells: tf.Tensor) -> tf.Tensor:
+    return cells == "" if cells.dtype == tf.string else tf.math.is_nan(cells)
+
+
+def refusing(
     bad: tf.Tensor, cells: tf.Tensor, names: Sequence[str], cause: str, result: tf.Tensor
 ) -> tf.Tensor:
     """`result`, unless a cell is bad. Then the request fails. The first axis is that of `names`."""

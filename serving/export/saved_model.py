@@ -16,7 +16,8 @@ from ...schemas.private_apis import attach_to_archive
 from ...storage.disk import LocalPath
 from ...transforms.saved import TracedTransform
 from .decoding import Decoding, Prediction
-from .inputs import from_examples, from_typed, input_specs
+from .event_inputs import from_request
+from .inputs import input_specs
 from .labels import Labels
 from .model_call import (
     ModelCall,
@@ -27,7 +28,6 @@ from .model_call import (
     without_unread_features,
 )
 from .pruning import ServedFeatures
-from .text_inputs import from_text
 from .tf_serving import adapt_to_tf_serving, write_warmup
 
 
@@ -100,8 +100,10 @@ class Blueprint:
             EXAMPLES: tf.TensorSpec([None], tf.string, "examples"),
         }
         parts = tf.Module()
-        for name, read in ((TYPED, from_typed), (TEXT, from_text), (EXAMPLES, from_examples)):
-            function = traced(lambda x, read=read: features_of(read(x, columns)), specs[name])
+        for name, spec in specs.items():
+            function = traced(
+                lambda x, own=name: features_of(from_request(own, x, description)), spec
+            )
             # Saving would trace a tf.function again.
             setattr(parts, PARTS[name], function.get_concrete_function())
         parts.resources = [*served.resources(), *decoding.resources]

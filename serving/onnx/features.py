@@ -13,7 +13,8 @@ from ...schemas.manifest import Manifest
 from ...transforms.onnx.convert import Converted, Unconvertible, convert
 from ...transforms.raw import flat_values
 from ...transforms.values import list_sums
-from ..export.inputs import input_specs, with_faults
+from ..export.event_inputs import with_faults
+from ..export.inputs import input_specs
 from ..export.pruning import ServedFeatures
 
 IS_VALID = "?valid"
@@ -34,7 +35,7 @@ def convert_features(
 
     def converted(outputs_of: OutputsOf) -> Converted:
         def function(inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-            raw, faults = with_faults(inputs, columns)
+            raw, faults = with_faults(inputs, description)
             features = served(raw)
             faults += [_is_not_finite(features[name]) for name in unsure]
             no_fault = tf.zeros(tf.shape(next(iter(inputs.values())))[:1], tf.bool)

@@ -10,7 +10,8 @@ from ....runtime.description import TYPED, Description
 from ....runtime.requests import Request, as_request, as_tensors
 from ....transforms.onnx.session import open_session, run_session
 from ....transforms.saved import readable_failures
-from ...export.inputs import from_typed, input_specs
+from ...export.event_inputs import from_request
+from ...export.inputs import input_specs
 from ...export.pruning import ServedFeatures
 from ...onnx.joining import part_of
 from ...onnx.seams import Arrays, Seams
@@ -30,7 +31,7 @@ class Runs:
             self._front = open_session(front.SerializeToString())
         self._served = served  # which owns the graph's tables
         self._graph = tf.function(
-            lambda inputs: seams.tensors(self._served.finite(from_typed(inputs, columns))),
+            lambda inputs: seams.tensors(self._served.finite(from_request(TYPED, inputs, about))),
             autograph=False,
         ).get_concrete_function(input_specs(columns))
 
