@@ -102,6 +102,17 @@ class Step:
         return bool(self.events and self.sources[0] == self.events.input_name(SECONDS_AGO))
 
     @property
+    def ordering_columns(self) -> tuple[str, ...]:
+        """Those of its columns that only pick its events and put them in order."""
+        read: set[str] = set()
+        for step in (step for step in walk([self]) if not step.op):
+            if step.events and step.is_age:
+                read |= {step.events.input_name(step.events.time), step.events.row_time}
+            else:
+                read.update(step.sources if step.events else step.columns)
+        return tuple(name for name in self.columns if name not in read)
+
+    @property
     def fit_key(self) -> str:
         """Its op's fitted values are kept under this. Steps that share a fit have the same."""
         name = self.op.shared_fit() if self.op else None
@@ -157,11 +168,15 @@ def ops_of(*lasts: Step) -> list[tuple[Step, Op]]:
 
 
 def hashed_and_shown(features: Iterable[Step]) -> tuple[set[str], set[str]]:
-    """The raw columns that go into a hash, and those that reach a record or a fit without one."""
+    """The raw columns that go into a hash, and those that reach a record or a fit without one.
+
+    A count of a column's values shows none of them.
+    """
     steps = walk(features := list(features), targets=True)
     hashes = {step.key for step in steps if step.op and step.op.hashes}
     fitted = (step for step, op in ops_of(*steps) if _keeps_values(step, op))
-    shown = walk([*features, *(given for step in fitted for given in step.fit_inputs)], hashes)
+    hiding = hashes | {step.key for step in steps if step.op and step.op.only_counts()}
+    shown = walk([*features, *(given for step in fitted for given in step.fit_inputs)], hiding)
     hashed = (name for step in steps if step.key in hashes for name in step.sources)
     return set(hashed), {step.sources[0] for step in shown if not step.op}
 

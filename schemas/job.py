@@ -186,17 +186,29 @@ class Job:
     def with_hashed(self, by_function: Collection[str], shown_by_function: Collection[str]) -> Self:
         """Marks the columns of text or ints that neither its ops nor its function show."""
         hashed, shown = hashed_and_shown(self.features.values())
-        names = hashed.union(by_function).difference(shown, shown_by_function)
-        kinds = [
-            *self.schema.items(),
-            *(x for t in self.events.values() for x in t.spec.input_schema.items()),
-        ]
-        names &= {name for name, kind in kinds if kind.is_text or kind.base == "int"}
+        kinds, same, keys = dict(self.schema), self._same_columns(), list[set[str]]()
+        for spec in (table.spec for table in self.events.values()):
+            kinds |= {spec.input_name(name): kind for name, kind in spec.schema.items()}
+            keys += map(set, zip(map(spec.input_name, spec.key), spec.row_key, strict=True))
+        shown = _spread(shown.union(shown_by_function), same)
+        names = _spread(hashed.union(by_function) - shown, same + keys, shown)
+        names &= {name for name, kind in kinds.items() if kind.is_text or kind.base == "int"}
         events = {
             name: replace(own, rows=replace(own.rows, hashed=own.spec.hashed_among(names)))
             for name, own in self.events.items()
         }
         return replace(self, rows=replace(self.rows, hashed=frozenset(names)), events=events)
+
+    def _same_columns(self) -> list[set[str]]:
+        """The names of each column that the rows and tables of events read from the same data."""
+        readers = {"": self.rows} | {f"{name}.": own.rows for name, own in self.events.items()}
+        names: dict[tuple[str, str], set[str]] = {}
+        for prefix, rows in readers.items():
+            source = rows.reading.source
+            for place in [*map(self.resolve, source.path)] or [str(source.table or source.query)]:
+                for column in rows.schema:
+                    names.setdefault((place, column), set()).add(prefix + column)
+        return [own for own in names.values() if len(own) > 1]
 
     def with_capped_bills(self) -> Self:
         """Those of its source, its lookups and its events."""
@@ -210,3 +222,10 @@ class Job:
 
     def resolve(self, path: str) -> str:
         return self.rows.reading.resolve(path)
+
+
+def _spread(names: set[str], groups: list[set[str]], never: Collection[str] = ()) -> set[str]:
+    """With all that share a group with one of them, directly or through others."""
+    while new := {n for group in groups if group & names for n in group - names if n not in never}:
+        names = names | new
+    return names

@@ -163,6 +163,10 @@ class Op(Options):
         """For the op that picks a row's events: how many seconds' worth, and how many at most."""
         return None
 
+    def only_counts(self) -> bool:
+        """Whether its result tells how many values there are, and nothing of any one."""
+        return False
+
     def looks_closely(self) -> bool:
         """Whether it can magnify differences that are tiny beside its column's range."""
         return self.key_column() is not None

@@ -178,9 +178,10 @@ class Features:
             for step, op in ops_of(last)
         )
         is_utf8 = dtype == "string" and last.keeps_text and not any(op.plugin for op in ops)
-        return FeatureSpec(
+        spec = FeatureSpec(
             dtype, shape, layout, last.columns, values.cardinality, values.padded, ops, is_utf8
         )
+        return dataclasses.replace(spec, ordering=last.ordering_columns)
 
 
 def traced(function: Callable[..., Any], schema: Mapping[str, ValueType]) -> Any:

@@ -158,4 +158,5 @@ class Describe(Stage[Manifest]):
             skipped_files=ranges.skipped_files,
             hashed=tuple(sorted(self.hashed)),
             events=dealt.specs if dealt else {},
+            unsampled=self.pieces.load().unsampled,
         )

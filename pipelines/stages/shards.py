@@ -120,6 +120,8 @@ class Pieces:
     """The checksum of each file of rejected rows."""
     shuffled: set[str]
     """The splits that are to be."""
+    unsampled: int = 0
+    """The rows that the sample leaves out for their events."""
 
 
 class _Mixture(NamedTuple):

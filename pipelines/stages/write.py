@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
+import pyarrow as pa
 
 from ...columns.arrays import plain
 from ...columns.tfrecord import Field
@@ -20,7 +21,7 @@ from ...runtime.ledger import Ledger, RowWarning
 from ...runtime.reading import too_many_splits
 from ...schemas.errors import DataError, quoted
 from ...schemas.job import RowSettings
-from ...schemas.manifest import ASSETS, REJECTS, shuffle_buffer
+from ...schemas.manifest import ASSETS, REJECTS, made_up_features, shuffle_buffer
 from ...schemas.settings import MAX_SPLITS, TRAIN, OutputSettings
 from ...schemas.windows import NO_HISTORY
 from ...storage.location import Location
@@ -30,6 +31,7 @@ from ..sinks.base import Piece, PieceWriter
 from . import shards
 from .graphs import Graph
 from .history.handing import History, WindowValues
+from .history.sample import SampledEvents
 from .order import is_uneven, label_mix, label_numbers
 from .parsed import ParsedBatch, ParsedRange
 from .plan import Ranges
@@ -39,6 +41,7 @@ from .stage import Artifact, ParallelStage, Result, T, Task
 from .summaries import Summaries
 
 Fields = dict[str, dict[str, Field]]
+_Samples = list[Artifact[list[pa.RecordBatch]]]
 
 _MOST_ROWS = 32_768
 _MANY_RANGES = 256
@@ -208,6 +211,8 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
         self._labels = {
             name: spec for name, spec in labels.items() if spec.layout in ("dense", "list")
         }
+        self._made_up = made_up_features(graph.features, self.rows.hashed, graph.events.values())
+        self._events = SampledEvents(self.history, self.rows.hashed) if self.history else None
         self._leakage = LeakageCollector(self.rows, self._labels, self._by_split)
 
     def run(self, index: int, task: list[ParsedRange]) -> _Written:
@@ -249,10 +254,13 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
         self, batch: ParsedBatch, made_up: dict[str, bytes], ledger: Ledger
     ) -> dict[int, str]:
         """Its rows in the sample. It adds their records of made-up values, if they need any."""
-        sampled = batch.sampled()
+        events = self._events
+        sampled = {row: own for row, own in batch.sampled().items() if not events or own in events}
         if not (sampled and self.rows.hashed):
             return sampled
-        made_up |= made_up_records(batch, self.rows.hashed, self._featurizer)
+        rows = batch[np.array(list(sampled))]
+        rows = events.with_made_up_windows(rows, self._graph) if events else rows
+        made_up |= made_up_records(rows, self.rows.hashed, self._made_up, self._featurizer)
         kept = {row: name for row, name in sampled.items() if name in made_up}
         if failed := sorted(sampled.keys() - kept.keys()):
             about = "left out of the sample, as the graph fails on made-up values in hashed columns"
@@ -296,7 +304,7 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
         for piece in (piece for result in written for piece in result.pieces):
             by_split.setdefault(piece.split, []).append(piece)
         self._check_names(by_split)
-        samples = self.summaries.load().samples
+        samples, unsampled = self._with_events(self.summaries.load().samples)
         leakage = self.saved("leakage", LeakageSamples.joined(result.leakage for result in written))
         partitions = {
             split: [
@@ -309,7 +317,17 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
         usage = usage_of(graph, written, self.work.output)
         shuffled = self._shuffled(graph, written, by_split)
         made_up = [result.made_up for result in written if result.made_up]
-        return Pieces(partitions, sink, ledger, usage, samples, made_up, leakage, rejects, shuffled)
+        return Pieces(
+            partitions, sink, ledger, usage, samples, made_up, leakage, rejects, shuffled, unsampled
+        )
+
+    def _with_events(self, samples: _Samples) -> tuple[_Samples, int]:
+        """And how many rows are left out, as they have too many."""
+        if not (self.history and samples):
+            return samples, 0
+        picked = [batch for sample in samples for batch in sample.load()]
+        kept = SampledEvents(self.history, self.rows.hashed).added_to(picked)
+        return [self.saved("sample", kept)], sum(map(len, picked)) - sum(map(len, kept))
 
     def _shuffled(
         self, graph: Graph, written: list[_Written], by_split: dict[str, list[Piece]]

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import json
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
@@ -30,6 +30,8 @@ SAMPLE_VALUE = "$value:"
 """Before a column's name in the sample: what the reader made of its cells. Not in format 1."""
 SAMPLE_MADE_UP = "$made_up"
 """A record of the features of hashed columns, for the values that the sample makes up for them."""
+SAMPLE_EVENTS = 10_000
+"""The most events of one table that the sample keeps for a row."""
 STATISTICS = "statistics.json"
 REPORT = "report.html"
 REJECTS = "rejects"
@@ -75,6 +77,13 @@ class FeatureSpec:
     """Whether its strings are sure to be text: not made from bytes, nor by users' code."""
     optional: bool = False
     """Whether it is a key that a record may lack. In a tensor, that is 0 or empty text."""
+    ordering: tuple[str, ...] = ()
+    """Those of its `columns` that only pick its events and put them in order."""
+
+    @property
+    def value_columns(self) -> tuple[str, ...]:
+        """Those that its values are made from."""
+        return tuple(name for name in self.columns if name not in self.ordering)
 
     @property
     def width(self) -> int:
@@ -191,6 +200,8 @@ class Manifest:
     """The columns that features only hash. From format 3 on, no file holds their values."""
     events: dict[str, EventSpec] = field(default_factory=dict)
     """`columns` has the `inputs` of each, after those of the rows."""
+    unsampled: int = 0
+    """The rows that were left out of the sample, as their windows hold too many events."""
 
     @property
     def row_columns(self) -> dict[str, ColumnSpec]:
@@ -312,6 +323,18 @@ class Manifest:
         firsts = (group.names[0] for group in self.file_groups)
         data = dataclasses.asdict(self) | {"detected": {n: self.detected[n] for n in firsts}}
         return (json.dumps(data, indent=1, ensure_ascii=False) + "\n").encode()
+
+
+def made_up_features(
+    features: Mapping[str, FeatureSpec], hashed: Collection[str], tables: Iterable[EventSpec]
+) -> dict[str, FeatureSpec]:
+    """Those that the sample's made-up values change. They keep the order of tied events."""
+    picking = {t.input_name(name) for t in tables for name in t.filtering - t.may_lack}
+    return {
+        name: spec
+        for name, spec in features.items()
+        if any(c in hashed for c in (*spec.value_columns, *picking.intersection(spec.columns)))
+    }
 
 
 def shuffle_buffer(

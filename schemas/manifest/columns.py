@@ -80,11 +80,20 @@ class EventSpec:
         timezone = self.source.get("timezone")
         return tuple(parse_condition(text, self.schema, timezone) for text in self.where)
 
+    @property
+    def filtering(self) -> set[str]:
+        """The columns that `where` reads."""
+        return {name for condition in self.conditions for name in condition.columns}
+
     @functools.cached_property
     def only_filtered(self) -> tuple[str, ...]:
         """The columns that only `where` reads."""
-        read = {name for condition in self.conditions for name in condition.columns}
-        return tuple(name for name in self.columns if name in read - {self.time, *self.used})
+        return tuple(n for n in self.columns if n in self.filtering - {self.time, *self.used})
+
+    @property
+    def may_lack(self) -> set[str]:
+        """Those of them in which a missing value rules no event out."""
+        return {name for name in self.only_filtered if not self.schema[name].optional}
 
     @functools.cached_property
     def inputs(self) -> dict[str, ValueType]:
@@ -109,16 +118,11 @@ class EventSpec:
     @property
     def needed(self) -> list[str]:
         """The columns that a named table must have."""
-        may_lack = {name for name in self.only_filtered if not self.schema[name].optional}
-        return [name for name in self.columns if name in self.key or name not in may_lack]
+        return [name for name in self.columns if name in self.key or name not in self.may_lack]
 
     def hashed_among(self, hashed: Collection[str]) -> frozenset[str]:
         """Its own columns whose values no file may hold, from those of the job."""
-        keys = (
-            name for name, of_row in zip(self.key, self.row_key, strict=True) if of_row in hashed
-        )
-        unused = (n for n in self.only_filtered if self.is_own and n in hashed)
-        return frozenset([*keys, *unused, *(n for n in self.used if self.input_name(n) in hashed)])
+        return frozenset(name for name in self.columns if self.input_name(name) in hashed)
 
     def without_cells(self) -> "EventSpec":
         """As an export has it."""

@@ -27,6 +27,7 @@ from ...schemas.manifest import (
     SAMPLE_VALUE,
     ColumnSpec,
     Manifest,
+    made_up_features,
 )
 from ...schemas.spelling import MISSING_WORDS
 from ...storage.outputs import OutputFiles
@@ -121,8 +122,7 @@ class Sample:
             stored = to_tensors(pa.concat_batches(records), manifest.features)
         else:
             stored = parse_records(tf.constant(records), manifest.features, manifest.record)
-        hashed = set(manifest.hashed)
-        specs = {n: spec for n, spec in manifest.features.items() if hashed & set(spec.columns)}
+        specs = made_up_features(manifest.features, manifest.hashed, manifest.events.values())
         if self.made_up is None or not specs:
             return stored
         return stored | parse_records(tf.constant(self.made_up.tolist()), specs, "example")

@@ -77,6 +77,9 @@ class Reduce(DecodedAsIs):
     def replaces_values(self) -> bool:  # type: ignore[override]
         return self.to not in _PICKING
 
+    def only_counts(self) -> bool:
+        return self.to in _COUNTING
+
     def result(self, given: ValueType) -> ValueType:
         if not given.depth:
             fix = "Put `within` before it for events, or split or tokenize for text."

@@ -63,6 +63,7 @@ class _Side:
     """How many events each hour has."""
     ledger: Ledger = field(default_factory=Ledger)
     rejects: dict[str, str] = field(default_factory=dict)
+    sampled: dict[int, str] = field(default_factory=dict)
 
     def note(self, times: np.ndarray) -> None:
         self.first = int(times.min(initial=self.first))
@@ -74,6 +75,7 @@ class _Side:
         self.hours.update(other.hours)
         self.ledger.add(other.ledger)
         self.rejects |= other.rejects
+        self.sampled |= other.sampled
 
 
 _Sides = dict[tuple[str, bool], _Side]
@@ -86,6 +88,8 @@ class DealtTable:
     events: Runs
     cuts: list[int]
     """Where each partition starts, and where the last one ends."""
+    sampled: dict[int, str]
+    """The ids in the sample, by the rows' own."""
 
 
 @dataclass(frozen=True)
@@ -161,6 +165,7 @@ class Deal(ParallelStage[ParsedRange | _Events, _Sides, Dealt]):
         if not (whole := are_whole(list(columns.values()))).all():  # they have no past, so any
             buckets = np.where(whole, buckets, ids.astype(np.uint16))  # partition will do
         side.note(times[whole])
+        side.sampled |= {b.first_id + n: own for b in batches for n, own in b.sampled().items()}
         others = {ROW_ID: pa.array(ids), IS_TRAIN: pa.array(is_train)}
         side.runs.append(self._run(file, spec, buckets, keys, times, others))
 
@@ -189,7 +194,8 @@ class Deal(ParallelStage[ParsedRange | _Events, _Sides, Dealt]):
             events, rows = sides[name, True], sides[name, False]
             spec = specs[name] = self._checked(name, events, rows)
             of_rows, of_events = Runs.joined(rows.runs), Runs.joined(events.runs)
-            tables[name] = DealtTable(of_rows, of_events, _cuts(spec, of_rows, of_events))
+            cuts = _cuts(spec, of_rows, of_events)
+            tables[name] = DealtTable(of_rows, of_events, cuts, rows.sampled)
             warnings += self._warnings(spec, events, rows)
             rejects |= events.rejects
         last = {name: sides[name, True].last for name in self.ranges if self.is_new_data}

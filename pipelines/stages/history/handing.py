@@ -39,6 +39,8 @@ class Handed:
     """The summaries of windows' items, for the next scan."""
     sections_folder: Location
     token_bytes: Counter[str]
+    sampled: dict[str, list[Artifact[pa.Table]]]
+    """For each table, the events of the rows that are in the sample."""
 
 
 @dataclass(frozen=True)

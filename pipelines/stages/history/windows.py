@@ -33,6 +33,7 @@ from ..summaries import GROUPS, MergePartition, Sections, SectionWriter, joined
 from .deal import IS_TRAIN, ROW_ID, Dealt, DealtTable, key_names
 from .handing import Handed
 from .runs import PLACE, Runs
+from .sample import events_of_sample
 
 RUN_BYTES = 64 << 20
 
@@ -49,6 +50,7 @@ class _Done:
     runs: list[Runs] = field(default_factory=list)
     sections: Sections = field(default_factory=dict)
     token_bytes: Counter[str] = field(default_factory=Counter)
+    sampled: Artifact[pa.Table] | None = None
 
 
 def events_in(spec: EventSpec, table: DealtTable, low: int, high: int) -> tuple[Keyed, dict]:
@@ -111,6 +113,8 @@ class _Windowing(ParallelStage[_Partition, _Done, Handed]):
             return done
         grouped = Grouped.of(spec, _keyed(spec, rows), *events_in(spec, table, task.low, task.high))
         ids, is_train = rows[ROW_ID].to_numpy(), to_bool_array(rows[IS_TRAIN])
+        if (sampled := events_of_sample(grouped, ids, table.sampled)) is not None:
+            done.sampled = self.saved(f"sample-{index}", sampled)
         waiting: list[pa.RecordBatch] = []
         with SectionWriter() as writer, failures_explained(spec):
             for some, raw in grouped.calls():
@@ -143,6 +147,7 @@ class _Windowing(ParallelStage[_Partition, _Done, Handed]):
             self.saved("sections", joined(each.sections for each in done)),
             self.file("", "summaries"),
             sum((each.token_bytes for each in done), Counter()),
+            {n: [each.sampled for each in done if each.table == n and each.sampled] for n in names},
         )
 
 

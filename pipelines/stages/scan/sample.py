@@ -34,7 +34,8 @@ from ....schemas.spelling import Spelling
 from ....schemas.value_type import ValueType
 from ..parsed import ParsedBatch
 
-_ID = "$id"
+SAMPLE_ID = "$id"
+_OPTIONAL_INT = ValueType("int", True)
 _MOST_TASKS = 16
 _MOST_BYTES = 16 << 20
 
@@ -69,7 +70,7 @@ class Sampler:
         rows = sorted(list(dict.fromkeys(gaps + spread))[:count])
         ids = {row: f"{self._task}-{self._taken.total() + n}" for n, row in enumerate(rows)}
         columns = self._columns(batch[np.array(rows)], list(ids.values()))
-        self.picked.append(pa.record_batch(columns | {_ID: list(ids.values())}))
+        self.picked.append(pa.record_batch(columns | {SAMPLE_ID: list(ids.values())}))
         self._taken[batch.split] += len(rows)
         self._bytes -= size * len(rows)
         return ids
@@ -107,33 +108,50 @@ def made_up(values: pa.Array, ids: Sequence[str]) -> pa.Array:
             numbers = numbers[rows] + np.arange(len(items)) - offsets[rows]
             return pa.LargeListArray.from_arrays(offsets, replaced(items, numbers))
         if pa.types.is_integer(array.type):
-            new = pa.array(
-                numbers % 10**9 + ROUNDED_FROM * rounded_rows(array, ValueType("int", True))
-            )
+            new = pa.array(numbers % 10**9 + ROUNDED_FROM * rounded_rows(array, _OPTIONAL_INT))
         else:  # a number stays one, as the graph may parse it
             words = pa.array([f"Madé-Up {number}" for number in numbers.tolist()], pa.string())
             is_number = pc.match_substring_regex(array, r"^[-+ .\d]+$")
             new = pc.if_else(is_number, pa.array(numbers % 10**9).cast(pa.string()), words)
-        if is_binary(array.type):
-            is_not_text = coerce(array, ValueType("string"), Spelling())[1]
-            new = pc.binary_join_element_wise(
-                new.cast(pa.binary()), pc.if_else(is_not_text, b"\xff", b""), b""
-            )
-        return pc.if_else(array.is_valid(), new.cast(array.type), None)
+        return _in_place_of(array, new)
 
     return replaced(plain(values), numbers)
 
 
+def made_up_events(values: pa.Array, ids: Sequence[str]) -> pa.Array:
+    """Likewise for events. Within a row, equal values stay equal, and all keep their order.
+
+    So tied events stay in their order, and the features of other columns stay those of the record.
+    """
+    offsets, items = list_parts(values)
+    rows, ranks = parents_of(offsets), pc.rank(items, tiebreaker="dense").to_numpy().astype(int)
+    pairs, ranks = np.unique(rows * (len(items) + 1) + ranks, return_inverse=True)
+    firsts = np.array([10**8 + zlib.crc32(name.encode()) % 10**8 for name in ids], np.int64)
+    numbers = firsts[rows] + ranks - pairs.searchsorted(rows * (len(items) + 1))
+    if pa.types.is_integer(items.type):
+        signs = np.sign(items.fill_null(0).to_numpy())
+        new = pa.array(numbers + ROUNDED_FROM * 2 * signs * rounded_rows(items, _OPTIONAL_INT))
+    else:
+        new = pc.binary_join_element_wise("Madé-Up ", pa.array(numbers).cast(pa.string()), "")
+    return pa.LargeListArray.from_arrays(offsets, _in_place_of(items, new))
+
+
+def _in_place_of(array: pa.Array, new: pa.Array) -> pa.Array:
+    if is_binary(array.type):
+        is_not_text = coerce(array, ValueType("string"), Spelling())[1]
+        new = pc.binary_join_element_wise(
+            new.cast(pa.binary()), pc.if_else(is_not_text, b"\xff", b""), b""
+        )
+    return pc.if_else(array.is_valid(), new.cast(array.type), None)
+
+
 def made_up_records(
-    batch: ParsedBatch, hashed: Collection[str], featurizer: Featurizer
+    rows: ParsedBatch, hashed: Collection[str], names: Collection[str], featurizer: Featurizer
 ) -> dict[str, bytes]:
-    """For its rows in the sample, by their ids: the features of the made-up values, as a record."""
-    features = featurizer.graph.features
-    names = [name for name, spec in features.items() if any(c in hashed for c in spec.columns)]
-    sampled = batch.sampled()
-    if not (names and sampled):
-        return dict.fromkeys(sampled.values(), b"")
-    rows, ids = batch[np.array(list(sampled))], list(sampled.values())
+    """For rows of the sample, by their ids: these features of the made-up values, as a record."""
+    ids = list(rows.sampled().values())
+    if not names:
+        return dict.fromkeys(ids, b"")
     columns = {
         n: made_up(own, ids) if n in hashed else plain(own) for n, own in rows.columns.items()
     }
@@ -161,10 +179,10 @@ def sample_file(
     of the made-up values.
     """
     table, file = pa.Table.from_batches(batches), io.BytesIO()
-    table = table.filter(pc.is_in(table[_ID], pa.array(list(places))))
-    ids = table[_ID].to_pylist()
+    table = table.filter(pc.is_in(table[SAMPLE_ID], pa.array(list(places))))
+    ids = table[SAMPLE_ID].to_pylist()
     paths, positions = zip(*(places[name] for name in ids), strict=True)
-    table = table.drop_columns(_ID).append_column(SAMPLE_SHARD, [paths])
+    table = table.drop_columns(SAMPLE_ID).append_column(SAMPLE_SHARD, [paths])
     if records:
         table = table.append_column(SAMPLE_MADE_UP, [[records[name] for name in ids]])
     pq.write_table(table.append_column(SAMPLE_RECORD, [positions]), file)
