@@ -4,6 +4,7 @@ import functools
 import inspect
 
 import numpy as np
+import onnxruntime
 import pytest
 import tensorflow as tf
 
@@ -176,8 +177,11 @@ CASES = {
         tf.math.bincount(n, maxlength=3),
         tf.raw_ops.Bincount(arr=tf.cast(n, tf.int32), size=4, weights=tf.constant([], tf.int32)),
         tf.scatter_nd(n[:, None], m, [5, 4]),
+        tf.scatter_nd(tf.stack([n, n // 2], 1), n, [5, 3]),
+        tf.scatter_nd(n[:1, None], tf.strings.as_string(n[:1]), [5]),
     ],
     "distinct": lambda n, s: [*tf.unique(s), *tf.unique_with_counts(n)],
+    "sorted sets": lambda i, s: [tf.sets.union(x[None, :50], x[None, 20:]) for x in (i, s)],
     "ragged": lambda m, n: [
         *(x.to_tensor(-1) for x in (lists(m), nested(m, n), lists(m)[:, -2:])),
         *(x.to_sparse() for x in (lists(m), nested(m, n))),
@@ -255,6 +259,15 @@ def test_a_rule_gives_what_tensorflow_does(name):
 def test_every_rule_has_a_case():
     list(map(converted, CASES))
     assert rules.RULES.keys() - USED == {"TensorListConcatV2"}  # tests/oracle has that
+
+
+def test_no_thread_loses_another_s_sums():
+    ids = np.zeros(1_000_000, np.int64)
+    pair = Both(lambda x: tf.math.unsorted_segment_sum(x + 1, x, 1), x=ids)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 4
+    session = onnxruntime.InferenceSession(pair.converted.model.SerializeToString(), options)
+    assert {session.run(["out0"], {"x": ids})[0].item() for _ in range(8)} == {len(ids)}
 
 
 def test_float32_code_has_the_last_bits_of_tensorflows_batches():

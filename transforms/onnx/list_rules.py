@@ -19,11 +19,21 @@ from .builder import (
 from .lists import as_sparse, longest, owners_of, places_of, ranges, running, sizes_of, tally, upto
 from .nodes import Node
 from .rules import fixed, require_default, rule
-from .workarounds import count, flat_places, gather, maximum, minimum, total, where
+from .workarounds import (
+    count,
+    failing_outside,
+    flat_places,
+    gather,
+    maximum,
+    minimum,
+    sums_at,
+    total,
+    where,
+)
 
 
-def _scattered(into: Tensor, places: Tensor, values: Tensor, **reduction: str) -> Tensor:
-    return op("ScatterND", into, places.to(INT64), values, **reduction)
+def _scattered(into: Tensor, places: Tensor, values: Tensor) -> Tensor:
+    return op("ScatterND", into, places.to(INT64), values)
 
 
 @rule("TensorScatterUpdate")
@@ -33,8 +43,10 @@ def _scatter_update(node: Node, into: Tensor, places: Tensor, values: Tensor) ->
 
 @rule("ScatterNd")
 def _scatter(node: Node, places: Tensor, values: Tensor, shape: Tensor) -> Tensor:
-    zeros = filled(shape.to(INT64), _zero(node), node.dtype)
-    return _scattered(zeros, places, values, reduction="add")
+    if not (depth := (node.inputs[0].shape or [None])[-1]):
+        raise NoRule("tf.scatter_nd with indices of an unknown length")
+    shape = shape.to(INT64)
+    return sums_at(failing_outside(places.to(INT64), shape[:depth]), values, shape, depth)
 
 
 @rule("SparseToDense")
@@ -50,8 +62,8 @@ def _segment_sum(node: Node, x: Tensor, ids: Tensor, *segments: Tensor) -> Tenso
     ids = ids.to(INT64)
     size = segments[0].to(INT64) if segments else longest(ids + 1)
     inner = x.shape()[op("Size", ids.shape()) :]
-    sums = filled(concat(vector(size + 1), inner), 0, x.dtype)  # the last is for negative ids
-    return _scattered(sums, maximum(ids, -1).column(), x, reduction="add")[:-1]
+    shape = concat(vector(size + 1), inner)  # the last is for negative ids
+    return sums_at(maximum(ids, -1).column(), x, shape)[:-1]
 
 
 @rule("DenseBincount", "Bincount")
@@ -68,6 +80,17 @@ def _unique(node: Node, x: Tensor) -> list[Tensor]:
     own = x.to(INT64) if x.dtype.kind == "i" else x
     values, _, *others = ops("Unique", [own], [own.dtype, INT64, INT64, INT64], sorted=0)
     return [y.to(dtype) for y, dtype in zip([values, *others], node["dtypes"], strict=False)]
+
+
+@rule("DenseToDenseSetOperation")
+def _union(node: Node, first: Tensor, second: Tensor) -> list[Tensor]:
+    """Both runtimes sort the members, text by its bytes."""
+    require_default(node, set_operation=b"union")
+    if (node.inputs[0].shape or ())[:-1] != (1,):
+        raise NoRule("tf.sets.union of several rows")
+    both = concat(first.flat(), second.flat())
+    members = op("Unique", both.to(INT64) if both.dtype.kind in "iu" else both).to(both.dtype)
+    return as_sparse(members, [vector(0, members.dim())])
 
 
 @rule("RaggedRange")
@@ -157,10 +180,9 @@ def _sparse_sum(node: Node, places: Tensor, values: Tensor, shape: Tensor, axes:
         return total(values, [0])
     places, shape = op("Gather", places, kept, axis=1), shape[kept]
     if node.op == "SparseReduceSum":
-        return _scattered(filled(shape, 0, values.dtype), places, values, reduction="add")
+        return sums_at(places, values, shape, len(kept))
     _, firsts, groups = ops("Unique", [flat_places(places, shape, len(kept))], [INT64] * 3)
-    zeros = filled(firsts.shape(), 0, values.dtype)
-    return [places[firsts], _scattered(zeros, groups.column(), values, reduction="add"), shape]
+    return [places[firsts], sums_at(groups.column(), values, firsts.shape()), shape]
 
 
 @rule("TensorListReserve")

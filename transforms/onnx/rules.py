@@ -231,8 +231,8 @@ def _gather_nd(node: Node, x: Tensor, places: Tensor) -> Tensor:
     if not (depth := (node.inputs[1].shape or [None])[-1]):
         return op("GatherND", x, places.to(INT64))
     places = places.to(INT64)
-    if node.inputs[1].op != "Where":  # TensorFlow fails on any index that is out of range
-        places = where((places < 0) | (places >= x.shape()[:depth]), 2**31, places)
+    if node.inputs[1].op != "Where":
+        places = workarounds.failing_outside(places, x.shape()[:depth])
     return workarounds.gather_nd(x, places, depth)
 
 

@@ -19,6 +19,7 @@ from .builder import (
     Tensor,
     concat,
     constant,
+    filled,
     loop,
     op,
 )
@@ -89,6 +90,11 @@ def failing_below_0(indexes: Tensor) -> Tensor:
     if indexes.value is not None and (indexes.value >= 0).all():
         return indexes
     return where(indexes < 0, 2**31 - 1, indexes)
+
+
+def failing_outside(indexes: Tensor, sizes: Tensor) -> Tensor:
+    """TensorFlow fails on any index that is out of range, on any axis."""
+    return where((indexes < 0) | (indexes >= sizes), 2**31, indexes)
 
 
 def resolved_shape(x: Tensor, shape: Tensor) -> Tensor:
@@ -197,6 +203,16 @@ def gather_nd(x: Tensor, indexes: Tensor, depth: int) -> Tensor:
     if depth > 1:
         x = x.reshaped(concat(op("ReduceProd", shape[:depth]), shape[depth:]))
     return gather(x, places)
+
+
+def sums_at(indexes: Tensor, values: Tensor, shape: Tensor, depth: int = 1) -> Tensor:
+    """As tf.scatter_nd. ScatterND's threads lose each other's sums at an index that repeats."""
+    places = flat_places(indexes, shape, depth).flat().column()
+    outer, inner = (op("ReduceProd", concat([1], x)) for x in (shape[:depth], shape[depth:]))
+    grid = concat(places.shape()[:1], inner)
+    zeros = filled(concat(outer, inner), "" if values.dtype == STRING else 0, values.dtype)
+    operands = zeros, op("Expand", places, grid), values.reshaped(grid)
+    return op("ScatterElements", *operands, reduction="add").reshaped(shape)
 
 
 def reduced(name: str, x: Tensor, axes: Sequence[int], keeps: bool) -> Tensor:
