@@ -15,6 +15,8 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
+from history_cases import NUMBERS, reduced
+
 NAN, INF = math.nan, math.inf
 RNG = np.random.default_rng(0)
 
@@ -32,6 +34,8 @@ SCHEMA = {
     "s": "optional string",
     "text": "optional string",
     "ids": "list of int",
+    "amounts": "list of float",
+    "visits": "list of list of int",
     "when": "optional timestamp",
     "picture": "image",
 }
@@ -52,6 +56,8 @@ TRAIN = {
         "...",
     ],
     "ids": [[1, 2, 2], [], [3], [2, 1, 5, 7], [], [2], [9, 9], [1], [3, 2], [4]],
+    "amounts": [[0.5, -2.0, 0.5], [], [3.0], [0.0, -0.0], [1e30, 1.0], *[[4.0, 1.5, 9.0]] * 5],
+    "visits": [[[1, 2], [], [3]], [], [[5, 5, -1]], *[[[7], [2, 9]]] * 7],
     "when": [
         0,
         951782400,
@@ -72,6 +78,8 @@ EVAL = {
     "s": [None, "unseen", "b", "ÀB", "x\ny"],
     "text": [None, "unseen cat cat", "세상", "|", "THE"],
     "ids": [[], [8, 1], [2, 2, 2, 2, 2], [77], [1]],
+    "amounts": [[], [-1.0], [n / 4 for n in range(11)], [2.0, 2.0], [1e-3, 8.0]],
+    "visits": [[], [[], [4]], [[2**40, 1]], [[0]], [[3, 3], [3]]],
     "when": [None, 1735689599, 1735689600, 68256000, 1],
     "picture": [png(4, 6) for _ in range(5)],
 }
@@ -168,6 +176,14 @@ def mean_x(s):
 def ratios(rows):
     pairs = zip(rows["n"], rows["x"], strict=True)
     return [-1 if missing(n) or missing(x) or x == 0 else n / x for n, x in pairs]
+
+
+def reduce_case(column, how, items=lambda cell: cell, ops=(), fill=-1):
+    def oracle(cell):
+        value = reduced(items(cell), how, fill)
+        return value.encode() if isinstance(value, str) else value
+
+    return column, [*ops, {"reduce": how}, {"fill_missing": fill}], each(column, oracle)
 
 
 def bigrams(text):
@@ -299,6 +315,18 @@ CASES = {
         each("ids", lambda items: [*(ITEM(i) + 1 for i in items[-2:]), 0, 0][:2]),
     ),
     "tfidf": ("text", ["tokenize", "vocabulary", "tfidf"], tfidf),
+    **{f"reduce floats {how}": reduce_case("amounts", how) for how in NUMBERS},
+    **{f"reduce ints {how}": reduce_case("ids", how) for how in NUMBERS[1:]},
+    "reduce text distinct": reduce_case("text", "distinct", words, ["tokenize"]),
+    "reduce text last": reduce_case("text", "last", words, ["tokenize"], "?"),
+    "reduce inner lists": (
+        "visits",
+        [{"reduce": "sum"}],
+        each("visits", lambda lists: list(map(sum, lists))),
+    ),
+    "reduce twice": reduce_case(
+        "visits", "mean", lambda lists: [max(own) for own in lists if own], [{"reduce": "max"}]
+    ),
     "date_part hour": date_case("hour", lambda t: t.hour),
     "date_part weekday": date_case("weekday", datetime.weekday),
     "date_part day": date_case("day", lambda t: t.day),

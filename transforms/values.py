@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +15,8 @@ from ..schemas.value_type import ValueType
 SLACK = 1e-14
 """log1p can differ in its last bit between batch sizes and processors. A value that is this near
 to a fitted one, as a share of it, counts as equal."""
+BY_ROW = "holds_for_each_row"
+"""In the name of an Assert whose condition sums up a bool for each row."""
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -230,8 +232,15 @@ def _lists(raw: Tensor, kind: ValueType) -> Values:
     return replace(values, splits=(lists.splits[0], tf.pad(lists.flat, [[1, 0]])))
 
 
-def require(holds: Tensor, problem: str, tensor: Tensor) -> Tensor:
+def require(holds: Tensor, problem: str, tensor: Tensor, name: str | None = None) -> Tensor:
     """`tensor`, if all of `holds` is true. Otherwise the graph fails, and the row is rejected."""
-    check = tf.raw_ops.Assert(condition=tf.reduce_all(holds), data=[problem])
+    check = tf.raw_ops.Assert(condition=tf.reduce_all(holds), data=[problem], name=name)
     with tf.control_dependencies([check]):
         return tf.identity(tensor)
+
+
+def require_by_row(holds: Tensor, splits: Sequence[Tensor], problem: str, tensor: Tensor) -> Tensor:
+    """The same, so that an ONNX file can tell the row. `splits` puts `holds` in the rows' lists."""
+    for own in reversed(splits):
+        holds = list_sums(~holds, own) == 0
+    return require(holds, problem, tensor, BY_ROW)

@@ -68,7 +68,7 @@ class _Events:
         wanted = tf.stack([rows, tf.shape(cells[time])[1]])
         for name, own in cells.items():
             sizes = tf.broadcast_to(tf.shape(own), [rows, 2])
-            cause = f"it needs a list for each row, as long as those of {time}. One of its sizes is"
+            cause = f"it must be [rows, events], with the same sizes as {time}, and has the size"
             cells[name] = self._checked(name, sizes != wanted, sizes, cause, own)
         is_event = ~inputs.is_padding(cells[time])
         places, splits = tf.where(is_event), running_sums(tf.math.count_nonzero(is_event, 1))

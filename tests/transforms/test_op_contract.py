@@ -42,10 +42,11 @@ def results(output):
 
 
 def test_every_registered_op_has_a_case():
-    """Some need a label or a function: see test_weight.py and tests/functions."""
+    """Some need a label or a function: see test_weight.py and tests/functions. For `within`, see
+    test_history_export.py."""
     cases = {name.split()[0] for name in CASES}
     of_functions = {"preprocessing_fn", "tft.vocabulary", "tft.bucketize"}
-    assert cases | {"balanced", *of_functions} == set(built_in_ops())
+    assert cases | {"balanced", "within", *of_functions} == set(built_in_ops())
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -31,8 +31,6 @@ COLUMNS = {name: kind for name, kind in SCHEMA.items() if kind != "image"} | {
     "big": "int",
     "flag": "optional bool",
     "words": "list of string",
-    "amounts": "list of float",
-    "visits": "list of list of int",
     "blob": "bytes",
 }
 EXPRESSIONS = [
@@ -150,11 +148,13 @@ def results(exported):
 
 
 def test_every_op_but_those_on_images_has_a_case():
-    """tests/functions/test_in_onnx.py has users' code. A weight is not served."""
+    """tests/functions/test_in_onnx.py has users' code, and test_history_export.py has `within`.
+    A weight is not served."""
     others = {
         "resize",
         "normalize",
         "balanced",
+        "within",
         "preprocessing_fn",
         "tft.vocabulary",
         "tft.bucketize",

@@ -69,7 +69,10 @@ def _shape(tensor: Any) -> Any:
 
 def _with_checks(valid: Node, checks: list[Check], reader: Reader) -> Node:
     tests = (column_in(check.holds) or check.holds for check in checks)
-    by_row = (holds if holds.is_column else reader.all_of(holds) for holds in tests)
+    by_row = (
+        holds if holds.is_column or check.is_by_row else reader.all_of(holds)
+        for holds, check in zip(tests, checks, strict=True)
+    )
     return functools.reduce(functools.partial(reader.nodes.each, "LogicalAnd", BOOL), by_row, valid)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from ...schemas.private_apis import graph_of_function
+from ..values import BY_ROW
 from .builder import BOOL, INT64, STRING
 from .nodes import Node, Shape
 from .simplify import SimpleNodes
@@ -32,6 +33,8 @@ class Check:
     holds: Node
     """Bools, all of which must be true."""
     problem: str
+    is_by_row: bool = False
+    """Whether its author says that it has a bool for each row."""
 
 
 class Reader:
@@ -198,7 +201,9 @@ class Reader:
                 np.asarray(x.value).item() for x in inputs[1:] if x.is_scalar and x.dtype == STRING
             ]
             text = next(filter(None, texts), b"").decode(errors="replace")
-            self.checks.append(Check(_whole(inputs[0]), f"assertion failed: [{text}]"))
+            self.checks.append(
+                Check(_whole(inputs[0]), f"assertion failed: [{text}]", BY_ROW in op.name)
+            )
         elif op.type in _CAN_FAIL and _may_fail(op.type, inputs):
             holds = self.nodes.each("Succeeds", BOOL, *inputs, of=op.type, **_attrs(op))
             self.checks.append(Check(holds, _CAN_FAIL[op.type]))

@@ -14,7 +14,7 @@ from ...schemas.options import option
 from ...schemas.value_type import ValueType
 from ..fitted import Fitted
 from ..history.reductions import Stretches, as_float_sum
-from ..values import Values, require, running_sums
+from ..values import Values, require_by_row, running_sums
 from .common import DecodedAsIs, needs
 from .text import Pad
 
@@ -140,7 +140,9 @@ class Reduce(DecodedAsIs):
         else:
             roughly = as_float_sum(lists, exact := lists.int_sum(lists.flat))
             fits = tf.abs(roughly) < 2.0**63
-            total = require(fits, _TOO_LARGE, exact) if self.to == "sum" else roughly
+            if self.to == "sum":
+                return require_by_row(fits, x.splits[:-1], _TOO_LARGE, exact)
+            total = roughly
         if self.to == "sum":
             return total
         return tf.cast(total, tf.float64) / tf.cast(tf.maximum(lists.counts, 1), tf.float64)

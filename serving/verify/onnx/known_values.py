@@ -15,6 +15,7 @@ from ....reports.statistics import NUMBER, Statistics
 from ....runtime.description import Description
 from ....runtime.export.onnx_engine import input_faults
 from ....schemas.errors import DataError, quoted
+from ....schemas.expressions.tree import INPUT, Node
 from ....schemas.manifest import ASSETS, FittedOp
 from ....schemas.value_type import ValueType
 from ....storage.outputs import OutputFiles
@@ -59,6 +60,10 @@ class KnownValues:
         if kind.is_number:
             found += [value for profile in self._numbers(name) for value in profile["values"][::8]]
             found += [n for op in self._ops(name) for n in _numbers_in([op.options, op.fitted])]
+        for table in self._about.events.values():  # or else `where` might pass no event
+            for condition in table.conditions:
+                columns = list(map(table.input_name, condition.columns))
+                found.extend(_compared_with(name, condition.tree, columns))
         for tokens in map(self._tokens_in, self._token_files(name)):
             spread = np.linspace(0, len(tokens) - 1, min(len(tokens), _MOST_TOKENS))
             found += tokens.take(spread.astype(int)).tolist()
@@ -109,6 +114,13 @@ def _numbers_in(value: Any) -> Iterator[float]:
             yield from _numbers_in(item)
     elif isinstance(value, int | float):
         yield value
+
+
+def _compared_with(name: str, tree: Node, columns: list[str]) -> Iterator[Any]:
+    for node in tree.arguments:
+        if node.operation == INPUT and columns[node.value] == name:
+            yield from (constant.value for constant in tree.arguments[1:])
+        yield from _compared_with(name, node, columns)
 
 
 def _typed(values: list[Any], kind: ValueType) -> Iterator[Any]:

@@ -61,7 +61,7 @@ class RowCheck:
 
     def try_made_up_rows(self, known: KnownValues) -> int:
         values = {name: known.of(name) for name in self._about.inputs}
-        groups = list(MadeUpRows(self._about.input_columns, values))
+        groups = list(MadeUpRows(self._about.input_columns, values, self._about.events.values()))
         count = sum(map(self.try_rows, groups))
         self._try_empty(groups[0])
         return count

@@ -14,8 +14,9 @@ from ....columns.coerce import listed_values
 from ....columns.times.epochs import EARLIEST, LATEST
 from ....runtime.requests import ROUNDED_FROM, typed_dtype
 from ....schemas.errors import brief, quoted
-from ....schemas.manifest import ColumnSpec
+from ....schemas.manifest import ColumnSpec, EventSpec
 from ....schemas.value_type import ValueType
+from .events import make_events
 
 _HASHED_LENGTHS = (2, 3, 4, 7, 8, 16, 17, 32, 33, 64, 65, 128, 129, 300)
 """In bytes, on both sides of each length at which FarmHash changes its method."""
@@ -65,8 +66,14 @@ class Rows:
 
 
 class MadeUpRows:
-    def __init__(self, columns: Mapping[str, ColumnSpec], known: Mapping[str, list[Any]]) -> None:
+    def __init__(
+        self,
+        columns: Mapping[str, ColumnSpec],
+        known: Mapping[str, list[Any]],
+        tables: Collection[EventSpec] = (),
+    ) -> None:
         self._columns = columns
+        self._tables = tables
         self._random = np.random.default_rng(0)
         self._usual = {
             name: [value for value in known[name] if _fits(value, column.kind)]
@@ -119,7 +126,8 @@ class MadeUpRows:
         for name, column in self._columns.items():
             kind, blanks = column.kind, _blanks(column)
             if kind.depth:
-                blanks = [[], *([blank, *self._usual[name][:1]] for blank in blanks * kind.is_text)]
+                blanks *= kind.is_text or kind.optional
+                blanks = [[], *([blank, *self._usual[name][:1]] for blank in blanks)]
                 blanks = [[inner] for inner in blanks] + [[]] if kind.depth == 2 else blanks
             if not kind.is_required:
                 rows = [0, *(1 + self._random.permutation(15)[:7])]
@@ -138,6 +146,8 @@ class MadeUpRows:
         return cells
 
     def _rows(self, cells: Mapping[str, list[Any]]) -> Rows:
+        for table in self._tables:
+            make_events(cells, table, self._usual, self._random)
         return Rows({name: _array(cells[name], c.kind) for name, c in self._columns.items()})
 
 
