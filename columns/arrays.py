@@ -165,9 +165,21 @@ class Distinct(NamedTuple):
 
 def dictionary_encoded(array: pa.Array) -> pa.DictionaryArray:
     """With the narrowest indexes that serve."""
-    wide = array.dictionary_encode("encode")
-    indexes = wide.indices.to_numpy().astype(np.min_scalar_type(len(wide.dictionary)))
-    return pa.DictionaryArray.from_arrays(indexes, wide.dictionary, safe=False)
+    if (starts := _starts_of_rising(array)) is not None:
+        values, indexes = array.filter(starts), np.cumsum(starts, dtype=np.int32) - 1
+    else:
+        wide = array.dictionary_encode("encode")
+        values, indexes = wide.dictionary, wide.indices.to_numpy()
+    narrow = indexes.astype(np.min_scalar_type(len(values)))
+    return pa.DictionaryArray.from_arrays(narrow, values, safe=False)
+
+
+def _starts_of_rising(array: pa.Array) -> np.ndarray | None:
+    """Marks each new value, if ints never fall. A log's ids and times are slow to hash."""
+    if array.type != pa.int64() or array.null_count or not len(array):
+        return None
+    ints = array.to_numpy()
+    return np.append(True, ints[1:] > ints[:-1]) if (ints[1:] >= ints[:-1]).all() else None
 
 
 def is_encoded(array: pa.Array) -> bool:

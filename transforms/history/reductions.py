@@ -102,7 +102,7 @@ class Stretches:
             merged = merge(totals, done, [tf.gather(run, places) for run in runs], size)
             totals = [tf.where(takes, new, old) for new, old in zip(merged, totals, strict=True)]
             # A run that wraps around is in no stretch.
-            following = [tf.concat([run[size:], run[:size]], 0) for run in runs]
+            following = [tf.concat(tf.split(run, [size, -1])[::-1], 0) for run in runs]
             return 2 * size, merge(runs, size, following, size), totals
 
         start = tf.constant(1, tf.int64), [tf.pad(part, [[0, 1]]) for part in items], list(totals)

@@ -42,6 +42,7 @@ class Timeline:
         groups = raw[ROW_GROUPS] if ROW_GROUPS in raw else tf.range(tf.size(at.flat, tf.int64))
         self._row_groups = groups * 2**TIME_BITS
         self._row_times = at.unless_missing(at.flat, EARLIEST)  # which has no past
+        self._first_from = functools.cache(self._search)
         self._ends = self._first_from(0)
 
     def column(self, name: str) -> Values:
@@ -61,7 +62,7 @@ class Timeline:
     def has_none_within(self, seconds: int) -> Tensor:
         return self._first_from(seconds) == self._ends
 
-    def _first_from(self, seconds: int) -> Tensor:
+    def _search(self, seconds: int) -> Tensor:
         """For each row, its first event that is at most so long before the end of its past."""
         times = _since_earliest(self._row_times - (self._table.delay + seconds))
         return tf.searchsorted(self._moments, self._row_groups + times, "left", tf.int64)

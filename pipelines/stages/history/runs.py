@@ -4,12 +4,14 @@ A task writes its runs without knowing who will read them. A later task reads, f
 the blocks that hold its stretch of that column.
 """
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ....storage.location import Location
 
@@ -22,7 +24,8 @@ _BLOCK = np.dtype([(name, np.int64) for name in ("run", "first", "last", "rows",
 @dataclass(frozen=True)
 class Runs:
     schema: pa.Schema | None
-    files: list[Location]
+    files: list[tuple[Location, pa.Schema]]
+    """Each has its ints in the narrowest type that holds them, as writing is most of the cost."""
     blocks: np.ndarray
     """For each: its file, its first and last place, its rows, and its bytes in the file."""
 
@@ -32,7 +35,7 @@ class Runs:
     ) -> Self:
         """One run, of the rows in this `order`, which sorts their places."""
         places, indexes = places[order], pa.array(order)
-        arrays = {name: array.take(indexes) for name, array in columns.items()}
+        arrays = {name: _narrowed(array).take(indexes) for name, array in columns.items()}
         table = pa.record_batch({PLACE: places} | arrays)
         size, blocks, end = max(1, BLOCK_BYTES * len(table) // max(table.nbytes, 1)), [], 0
         with file.create() as stream:
@@ -41,11 +44,12 @@ class Runs:
                 start, end = end, end + len(data)
                 last = first + len(block) - 1
                 blocks.append((0, places[first], places[last], len(block), start, end))
-        return cls(table.schema, [file], np.array(blocks, _BLOCK))
+        schema = pa.schema({PLACE: pa.int64()} | {n: array.type for n, array in columns.items()})
+        return cls(schema, [(file, table.schema)], np.array(blocks, _BLOCK))
 
     @classmethod
     def joined(cls, parts: Iterable[Self]) -> Self:
-        schema, files, blocks = None, list[Location](), [np.empty(0, _BLOCK)]
+        schema, files, blocks = None, list[tuple[Location, pa.Schema]](), [np.empty(0, _BLOCK)]
         for part in parts:
             blocks.append(own := part.blocks.copy())
             own["run"] += len(files)
@@ -57,18 +61,26 @@ class Runs:
 
     def read(self, low: int, high: int) -> pa.RecordBatch | None:
         """The rows from one place up to another, run by run. None if there are none."""
-        batches = [batch for batch in self._batches(low, high) if len(batch)]
-        return pa.concat_batches(batches) if batches else None
+        found = (batch for batch in self._batches(low, high) if len(batch))
+        alike = itertools.groupby(found, lambda batch: batch.schema)
+        batches = [pa.concat_batches(list(own)).cast(self.schema) for _, own in alike]
+        return pa.concat_batches(batches) if batches[1:] else next(iter(batches), None)
 
     def _batches(self, low: int, high: int) -> Iterator[pa.RecordBatch]:
         blocks = self.blocks_in(low, high)
-        for own in (
-            np.split(blocks, np.flatnonzero(np.diff(blocks["run"])) + 1) if len(blocks) else ()
-        ):
-            data = self.files[own["run"][0]].read(int(own["start"][0]), int(own["end"][-1]))
+        for own in np.split(blocks, np.flatnonzero(np.diff(blocks["run"], prepend=-1)))[1:]:
+            file, schema = self.files[own["run"][0]]
+            data = file.read(int(own["start"][0]), int(own["end"][-1]))
             for block, message in zip(own, pa.ipc.MessageReader.open_stream(data), strict=True):
-                batch = pa.ipc.read_record_batch(message, self.schema)
+                batch = pa.ipc.read_record_batch(message, schema)
                 if block["first"] < low or block["last"] >= high:
                     start, end = batch[PLACE].to_numpy().searchsorted([low, high])
                     batch = batch[start:end]
                 yield batch
+
+
+def _narrowed(array: pa.Array) -> pa.Array:
+    if array.type != pa.int64() or array.null_count == len(array):
+        return array
+    low, high = (end.as_py() for end in pc.min_max(array).values())
+    return array.cast(np.min_scalar_type(min(low, -1 - high, -1)).name, safe=False)
