@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import make_clicks
+import make_payments
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -38,6 +39,15 @@ def clicks(folder: Path, rows: int) -> Job:
         make_clicks.write(rows, draft_of(path))
         draft_of(path).rename(path)
     job = YAML(typ="safe").load(Path(__file__).with_name("clicks.yaml"))
+    return job | {"source": {"path": str(path)}}
+
+
+def payments(folder: Path, rows: int, hot: float) -> Job:
+    path = folder / f"payments-{rows}-{hot}.parquet"
+    if not path.exists():
+        make_payments.write(rows, draft_of(path), hot)
+        draft_of(path).rename(path)
+    job = YAML(typ="safe").load(Path(__file__).with_name("payments.yaml"))
     return job | {"source": {"path": str(path)}}
 
 

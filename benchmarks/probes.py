@@ -76,6 +76,17 @@ def agreement_with_polars(ours: str, table: str) -> dict[str, Any]:
     return {"rows": rows, "z_gap": max(gaps), "ids_differing": differing}
 
 
+def history_agreement(ours: str, table: str) -> dict[str, Any]:
+    """Of every row, in order: the values that differ at all, and the largest relative gap."""
+    output, theirs = skewless.load(ours), pq.read_table(table)
+    got, differing, gap = output.to_arrow("train"), 0, 0.0
+    for name in {*got.column_names, *theirs.column_names}:
+        own, other = (side[name].to_numpy().astype(np.float64) for side in (got, theirs))
+        differing += int(np.sum(own != other))
+        gap = max(gap, float((np.abs(own - other) / np.maximum(np.abs(other), 1e-30)).max()))
+    return {"rows": [len(got), len(theirs)], "differing": differing, "gap": gap}
+
+
 def parsed_bytes(job: str, output: str) -> dict[str, int]:
     """Of the parsed ranges, just before the run removes them."""
     from skewless.pipelines.stages.write import Write

@@ -39,6 +39,33 @@ class Rivals(Runs):
                 f"known ids differ; z-scores within {found['z_gap']:.1e}",
             )
 
+    def history(self) -> Iterator[Row]:
+        """Polars runs once on the hot terminal, only to check the values."""
+        rows, table = 10 * MILLION, self.folder / "polars.parquet"
+        even, hot = (data.payments(self.folder, rows, share) for share in (0, 0.3))
+
+        def ours(name: str, job: data.Job) -> Measured:
+            return self._ours(name, job, format="parquet", shuffle=False)
+
+        def polars(job: data.Job) -> Measured:
+            script = HERE / "plain_polars_history.py"
+            return measure(sys.executable, script, job["source"]["path"], table)
+
+        def agreement(name: str) -> str:
+            found, _ = self._probe("history_agreement", self.folder / name, table)
+            if found["rows"] != [rows, rows] or found["gap"] > 2e-7:  # one step of float32
+                raise SystemExit(f"The windows differ from Polars's: {found}.")
+            return f"{found['differing']:,} values differ from Polars's, within {found['gap']:.1e}"
+
+        usual, plain, skewed = medians(
+            lambda: ours("payments", even), lambda: polars(even), lambda: ours("hot", hot)
+        )
+        ratio = f"{usual.seconds / plain.seconds:.2f} times as long"
+        yield "12 windows, 10M rows", usual, f"Polars: {plain}", f"{ratio}; {agreement('payments')}"
+        polars(hot)
+        ratio = f"{skewed.seconds / usual.seconds:.2f} times as long"
+        yield "30% on one terminal", skewed, f"without: {usual}", f"{ratio}; {agreement('hot')}"
+
     @functools.cached_property
     def _release(self) -> Path:
         """It runs on today's libraries."""

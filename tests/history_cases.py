@@ -169,17 +169,30 @@ class Case:
     def request(self, row):
         return row | self.events_of(row)
 
-    def expected(self, row):
+    def assert_row(self, found, row, features=FEATURES):
+        expected = self.expected(row, features)
+        assert_features(found, {name: expected[name] for name in features}, row)
+
+    def expected(self, row, features=FEATURES):
+        """The columns that these features use order the events of one time."""
+        named = {feature["from"] for feature in features.values()}
+
+        def used(table, schema):
+            return [name for name in schema if f"{table}.{name}" in named]
+
         events, now = self.events_of(row), row["paid_at"]
 
         def bought(column, span):
-            seen = window(events["bought"], "paid_at", now, span, ("amount", "items", "shop"))
+            seen = window(events["bought"], "paid_at", now, span, used("bought", SCHEMA))
             return [now - e["paid_at"] if column == "seconds_ago" else e[column] for e in seen]
 
         def disputes(column, span):
             own = [e for e in events["disputes"] if e["state"] != "void"]
             return [
-                e[column] for e in window(own, "filed_at", now - 2 * DAY, span, ("upheld", "fee"))
+                e[column]
+                for e in window(
+                    own, "filed_at", now - 2 * DAY, span, used("disputes", DISPUTE_SCHEMA)
+                )
             ]
 
         spans = {"amount": 7 * DAY, "items": 36 * 3600, "seconds_ago": 3 * DAY}
@@ -252,3 +265,10 @@ def _as_bytes(text):
 def records_by_id(output):
     tables = (output.to_arrow(split).to_pylist() for split in output.manifest.splits)
     return {row["id"]: row for rows in tables for row in rows}
+
+
+def assert_records(output, case, features=FEATURES):
+    records = records_by_id(output)
+    assert len(records) == len(case.rows)
+    for row in case.rows:
+        case.assert_row(records[row["id"]], row, features)

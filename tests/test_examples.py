@@ -8,7 +8,6 @@ import shlex
 import shutil
 import subprocess
 import textwrap
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,7 +19,7 @@ from skewless.cli.main import build_parser, main
 from skewless.pipelines.jobs import load_job
 from skewless.schemas.job_file.parser import KEYS, SETTINGS
 from skewless.schemas.options import keys_of
-from skewless.schemas.settings import Lookup
+from skewless.schemas.settings import Events, Lookup
 from skewless.sources.registry import file_formats
 from skewless.transforms.ops.registry import chain_ops
 from support import ROOT, SKEWLESS, scalars, write_csv
@@ -70,6 +69,15 @@ def write_ratings(folder, rng):
     write_movies(folder, rng)
     make = runpy.run_path(str(ROOT / "examples/make_ratings.py"))["main"]
     make(folder / "movielens/movies.csv", folder / "ratings.jsonl", "30")
+
+
+def write_history(folder, rng):
+    """Each user has a taste, and the last rating is at the time of the example's request."""
+    users = rng.integers(0, 20, 3000)
+    ratings = np.clip(rng.normal(np.where(users % 2, 4.5, 2), 0.5), 1, 5).round()
+    times = 1_537_473_600 - np.sort(rng.integers(0, 4 * 365 * 86_400, 3000))[::-1]
+    columns = {"userId": users, "movieId": rng.choice([296, 318, 593], 3000), "rating": ratings}
+    write_csv(folder / "movielens/ratings.csv", columns | {"timestamp": times})
 
 
 def write_cifar(folder, rng):
@@ -123,13 +131,12 @@ def test_the_table_script_takes_what_init_drafts_for_a_small_file(tmp_path, monk
         assert np.mean(is_high == [row["x"] > 0 for row in rows]) > 0.85
 
 
-def test_the_commands_in_adult_yaml_put_lightgbm_behind_a_curl(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for name in ("adult.yaml", "adult_request.json", "train_trees.py"):
-        shutil.copy(ROOT / "examples" / name, tmp_path)
-    write_adult(tmp_path / "data/adult")
-    lines = re.findall(r"^#   (.*)", Path("adult.yaml").read_text(), re.MULTILINE)
+def follow_the_commands_in(example):
+    """In the current folder. It gives the output's path, and the predictions that curl gets."""
+    lines = re.findall(r"^#   (.*)", (ROOT / f"examples/{example}.yaml").read_text(), re.MULTILINE)
     run, (_, script, folder), serve, curl = map(shlex.split, lines)
+    for name in (f"{example}.yaml", f"{example}_request.json", script):
+        shutil.copy(ROOT / "examples" / name, ".")
     assert main(run[1:]) == 0
     runpy.run_path(script)["main"](folder)
     with subprocess.Popen([*SKEWLESS, *serve[1:], "--port=0"], stdout=subprocess.PIPE) as server:
@@ -139,7 +146,21 @@ def test_the_commands_in_adult_yaml_put_lightgbm_behind_a_curl(tmp_path, monkeyp
             answer = subprocess.check_output([*curl, "--silent", "--noproxy", "*"], timeout=60)
         finally:
             server.terminate()
-    rich, poor = json.loads(answer)["predictions"]
+    return folder, json.loads(answer)["predictions"]
+
+
+def test_the_commands_in_ratings_yaml_serve_a_model_of_history(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data/movielens").mkdir(parents=True)
+    write_history(tmp_path / "data", np.random.default_rng(0))
+    _, (keen, harsh, _new) = follow_the_commands_in("ratings")
+    assert keen[1] > harsh[1] + 0.2
+
+
+def test_the_commands_in_adult_yaml_put_lightgbm_behind_a_curl(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_adult(tmp_path / "data/adult")
+    folder, (rich, poor) = follow_the_commands_in("adult")
     assert (rich["label"], poor["label"]) == (">50K", "<=50K")
     high = skewless.load(folder).vocabulary("income").index(">50K")
     assert rich["predictions"][high] > 0.9 > 0.1 > poor["predictions"][high]
@@ -218,7 +239,7 @@ def test_the_docs_list_every_op_format_and_key():
         assert all(key in row for key in keys_of(cls) if key != cls.shorthand), cls.name
     assert all(f"`{name}`" in (ROOT / "docs/sources.md").read_text() for name in file_formats())
     text = "".join(page.read_text() for page in PAGES)
-    sections = filter(dataclasses.is_dataclass, [*SETTINGS.values(), Lookup])
+    sections = filter(dataclasses.is_dataclass, [*SETTINGS.values(), Lookup, Events])
     keys = [*KEYS, *(key for section in sections for key in keys_of(section))]
     assert [key for key in keys if not re.search(rf"`(\w+\.)?{key}[`:]", text)] == []
 

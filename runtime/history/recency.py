@@ -47,7 +47,7 @@ def stale_reason(table: EventSpec, row_time: int, last_event: int) -> str:
 def late_start(table: EventSpec, first_row_time: int, first_event: int) -> str | None:
     """A warning, if the first rows' windows begin before the table, as they did not in the fit."""
     needed = max(first_row_time - table.delay - table.reach, table.starts_at or 0)
-    if first_event - needed <= (table.tolerance or 0):
+    if first_event - needed < (table.tolerance or 0):
         return None
     return (
         f"The table for {quoted(table.name)} starts at {as_time(first_event)}, and the first rows "

@@ -7,7 +7,10 @@ import pytest
 
 import skewless
 from forks import forked_command
+from history_cases import FEATURES, Case, assert_records
 from skewless.pipelines.runners import installation
+from skewless.pipelines.stages.history.deal import Deal
+from skewless.pipelines.stages.history.windows import ComputeWindows
 from skewless.pipelines.stages.scan import Scan
 from skewless.pipelines.stages.write import Write
 from support import ROOT, numbers_job, scalars, write_csv, write_job
@@ -136,3 +139,23 @@ def test_what_is_given_from_python_is_refused(tmp_path):
     for changes, data in [({}, {"n": [1]}), ({"preprocessing_fn": lambda inputs: inputs}, None)]:
         with pytest.raises(skewless.JobError, match="Put it in a file"):
             skewless.run(job | changes, data=data, resume=True)
+
+
+def test_a_resumed_run_does_only_the_unfinished_partitions(tmp_path):
+    case = Case.seeded(3, 120)
+    features = {name: FEATURES[name] for name in ("bought_amount_sum", "risk")}
+    job = case.job(tmp_path, features)
+    dealt = fail(job, Deal, 2)
+    with recorded(Deal) as dealt_later:
+        computed = fail(job, ComputeWindows, 2)
+    with recorded(Deal) as dealt_last, recorded(ComputeWindows) as computed_later:
+        output = skewless.run(job, resume=True)
+    assert (sorted(dealt + dealt_later), dealt_last) == (list(range(2 + len(dealt_later))), [])
+    assert sorted(computed + computed_later) == list(range(2 + len(computed_later)))
+    assert_records(output, case, features)
+
+    fail(job, Deal, 2, overwrite=True)
+    Case(case.payments, case.disputes[1:]).job(tmp_path / "other")
+    (tmp_path / "other/disputes/0.parquet").replace(tmp_path / "disputes/0.parquet")
+    with pytest.raises(skewless.JobError, match=r"disputes/0\.parquet has changed"):
+        skewless.run(job, resume=True, overwrite=True)

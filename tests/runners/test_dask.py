@@ -21,6 +21,7 @@ from distributed import LocalCluster
 from runners.dask_hosts import Hosts, wait_until
 
 import skewless
+from history_cases import Case, assert_records
 from skewless.cli.main import main
 from skewless.pipelines.runners.chain import Worker
 from skewless.schemas.version import FOLDERS
@@ -145,6 +146,27 @@ def test_a_shuffle_and_the_commands_for_new_data(cluster, small_job, home, tmp_p
     assert main(["predict", str(export), data, *flags]) == 0
     scores = pq.read_table(fetched(f"{home}/scores", tmp_path / "scores"))
     assert scores["id"].to_pylist() == list(range(300))
+
+
+def test_windows_on_three_hosts_agree_with_brute_force(hosts, cluster, home, tmp_path):
+    """Eight files make so many partitions that the hot key is cut."""
+    case = Case.seeded(6)
+    job = case.job(tmp_path, files=8)
+    for table in (job["source"], job["events"]["disputes"]):
+        folder = locate(table["path"])
+        table["path"] = f"{home}/{folder.name}/"
+        folder.copy_tree_to(locate(table["path"]))
+    requests = hosts.watch()
+    skewless.run(job, output=f"{home}/out", beam_args=cluster.flags)
+    for stage in ("-Deal", "-ComputeWindows"):
+        assert len({r.ip for r in requests if finished_stage(r).endswith(stage)}) == 3
+    output = skewless.load(fetched(f"{home}/out", tmp_path / "fetched"))
+    assert_records(output, case)
+    for kind in ("savedmodel", "onnx"):
+        output.export(None, tmp_path / kind, format=kind)
+        found = skewless.load_export(tmp_path / kind).predict(list(map(case.request, case.rows)))
+        for index, row in enumerate(case.rows):
+            case.assert_row({name: values[index] for name, values in found.items()}, row)
 
 
 @pytest.fixture

@@ -36,7 +36,7 @@ from ..summaries import Summaries
 from .runs import Runs
 
 PARTITION_SIZE = 1 << 20
-"""In rows and events. It is more only where one window of one key holds more events."""
+"""The most rows and events, except where one window of one key holds more events."""
 RUN_ROWS = 1 << 20
 ROW_ID, IS_TRAIN = "$id", "$train"
 END = np.iinfo(np.int64).max
@@ -274,14 +274,14 @@ def _buckets(keys: Sequence[pa.Array]) -> np.ndarray:
 
 
 def _cuts(spec: EventSpec, rows: Runs, events: Runs) -> list[int]:
-    """By the blocks' first places, which are a sample of all."""
+    """By the blocks' first places, which are a sample. Small ranges give small partitions."""
     places, before = _sample(np.concatenate([rows.blocks, events.blocks]))
     event_places, events_before = _sample(events.blocks)
-    cuts = [0]
+    cuts, usual = [0], min(PARTITION_SIZE, before[-1] // max(len(rows.files), len(events.files)))
     while True:
         window = earlier(np.array(cuts[-1]), np.array([spec.delay + spec.reach, 0]))
         # A partition that is smaller than the events before it would mostly repeat other work.
-        size = max(PARTITION_SIZE, np.ptp(events_before[event_places.searchsorted(window)]))
+        size = max(usual, np.ptp(events_before[event_places.searchsorted(window)]))
         start = places.searchsorted(cuts[-1], "right")
         if (end := before.searchsorted(before[start] + size)) >= len(places):
             return [*cuts, END]

@@ -18,6 +18,8 @@ from ....storage.location import Location
 PLACE = "$place"
 """The column of ints that a run is sorted by."""
 BLOCK_BYTES = 256 << 10
+_LEAST_BLOCKS = 16
+"""Their first places tell how a run's rows are spread."""
 _BLOCK = np.dtype([(name, np.int64) for name in ("run", "first", "last", "rows", "start", "end")])
 
 
@@ -37,7 +39,8 @@ class Runs:
         places, indexes = places[order], pa.array(order)
         arrays = {name: _narrowed(array).take(indexes) for name, array in columns.items()}
         table = pa.record_batch({PLACE: places} | arrays)
-        size, blocks, end = max(1, BLOCK_BYTES * len(table) // max(table.nbytes, 1)), [], 0
+        size = max(1, len(table) // max(_LEAST_BLOCKS, table.nbytes // BLOCK_BYTES))
+        blocks, end = [], 0
         with file.create() as stream:
             for first in range(0, len(table), size):
                 stream.write(data := (block := table.slice(first, size)).serialize())
