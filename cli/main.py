@@ -49,11 +49,19 @@ def build_parser() -> argparse.ArgumentParser:
         text = "a `source` setting, such as encoding=gbk or 'missing_values=[-1, n/a]'"
         sub.add_argument("--source", action="append", default=[], metavar="KEY=VALUE", help=text)
 
+    def names_events(sub: argparse.ArgumentParser) -> None:
+        for name, value, text in [
+            ("--events", "PATH", "a table of events; repeat it for more paths, or give NAME=none"),
+            ("--tolerance", "DURATION", "how far a window may reach past that table's last event"),
+        ]:
+            sub.add_argument(name, action="append", default=[], metavar=f"NAME={value}", help=text)
+
     def reads_new_data(sub: argparse.ArgumentParser) -> None:
         sub.add_argument(
             "data", metavar="DATA", nargs="+", help="raw files, globs, folders or bq://TABLE"
         )
         source_settings(sub)
+        names_events(sub)
 
     sub = command("demo-data", "write made-up taxi trips to try skewless on", opens_output=False)
     sub.add_argument("to", metavar="DIR", nargs="?", default=".", help="where to write them (.)")
@@ -116,6 +124,7 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "--host", default="127.0.0.1", help="127.0.0.1, which only this machine reaches"
     )
+    names_events(sub)
     for name, default, about in [
         ("--max-bytes", 32 << 20, "in a request (32 MiB)"),
         ("--max-rows", 10_000, "in a request (10,000)"),

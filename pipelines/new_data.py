@@ -11,7 +11,7 @@ from ..reports.html import drift_report, is_drift_report
 from ..reports.sharing import shareable_split
 from ..reports.statistics import SIZE, Statistics
 from ..runtime.checks.where import warn_of_absent_columns
-from ..runtime.history.named import require_all
+from ..runtime.history.named import require_all, with_tolerance
 from ..schemas.errors import JobError, argument, warn
 from ..schemas.job import Job, RowSettings
 from ..schemas.manifest import (
@@ -78,12 +78,14 @@ class NewData:
         paths: Sequence[str],
         source: Mapping[str, Any],
         events: Mapping[str, Any],
+        tolerance: Mapping[str, Any] | None,
         thresholds: Mapping[str, Any] | None = None,
     ) -> None:
         """`source` and `thresholds` override the settings of the job that was fitted."""
         self._files, self.root, self.manifest = files, files.root, files.manifest
         require_all(files.manifest.events, events)
         self.events = events
+        self.tables = with_tolerance(files.manifest.events, tolerance)
         job = fitted_job(files.manifest, paths, source, thresholds)
         with files.unchanged():
             fitted_on = Statistics.read(files.root).fitted_on()
@@ -163,7 +165,7 @@ def apply_output(data: NewData, target: Location, launch: Launch) -> None:
         summaries = chain.add(scan)
         chain.add(CheckRows(ranges, summaries, rows, True, data.manifest.label_columns))
         fit = add_merge(chain, Merge(summaries))
-        events = NewEvents(data.manifest, data.events, target, runner.options.check)
+        events = NewEvents(data.manifest, data.tables, data.events, target, runner.options.check)
         history = events.add_stages(chain, summaries, rows, graph)
         write = Write(summaries, graph, rows, ranges, output, is_new_data=True, history=history)
         pieces = chain.add(write)
@@ -202,7 +204,9 @@ def drift_from(data: NewData, report: Location | None, launch: Launch) -> Drift:
             summaries = chain.add(Scan(ranges, rows, profiles=data.profiles(rows)))
             chain.add(CheckRows(ranges, summaries, rows, is_new_data=True))
             fit = add_merge(chain, Merge(summaries))
-            events = NewEvents(data.manifest, data.events, beside, runner.options.check)
+            events = NewEvents(
+                data.manifest, data.tables, data.events, beside, runner.options.check
+            )
             history = events.add_stages(chain, summaries, rows, graph)
             usage = chain.add(CountIds(summaries, graph, rows, history=history))
             runner.run(chain)

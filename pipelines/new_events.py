@@ -6,7 +6,7 @@ from typing import Any
 
 from ..runtime.history.named import how_to_read, paths_in, says_no_events
 from ..schemas.job import EventTable, RowSettings
-from ..schemas.manifest import Manifest
+from ..schemas.manifest import EventSpec, Manifest
 from ..storage.location import Location
 from .launch import Launch, places_of
 from .new_source import NewSource
@@ -22,6 +22,8 @@ from .stages.summaries import Summaries
 @dataclass(frozen=True)
 class NewEvents:
     manifest: Manifest
+    tables: Mapping[str, EventSpec]
+    """The manifest's, with the caller's tolerance."""
     given: Mapping[str, Any]
     """For each table: paths, or data from Python."""
     target: Location
@@ -36,7 +38,7 @@ class NewEvents:
         graph: Artifact[Graph],
     ) -> History | None:
         tables, ranges = {}, {}
-        for number, (name, spec) in enumerate(self.manifest.events.items()):
+        for number, (name, spec) in enumerate(self.tables.items()):
             paths = paths_in(data := self.given[name])
             own = how_to_read(spec, paths, rows.reading.limits)
             if not says_no_events(data):

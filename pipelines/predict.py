@@ -6,12 +6,14 @@ from typing import Any
 
 from ..runtime.description import Description
 from ..runtime.export.files import ExportFiles
+from ..runtime.history.named import require_all
 from ..schemas.errors import DataError, JobError, argument, quoted, warn
 from ..schemas.job import ReadSettings, RowSettings
 from ..sources.names import ColumnNames
 from ..storage.location import Location
 from ..storage.nesting import PREDICTIONS
 from ..storage.publishing import publishing
+from .held_events import NamedEvents
 from .jobs import load_job
 from .launch import Launch
 from .new_source import NewSource, source_section
@@ -29,14 +31,18 @@ def predict_files(
     keep: Sequence[str],
     source: Mapping[str, Any],
     launch: Launch,
+    events: Mapping[str, Any],
+    tolerance: Mapping[str, Any] | None,
 ) -> Predictions:
     about = export.description
-    names = ColumnNames(about.columns, {n: c.serving_name for n, c in about.columns.items()})
+    require_all(about.events, events)
+    columns = {name: c for name, c in about.columns.items() if not c.kind.of_events}
+    names = ColumnNames(columns, {n: c.serving_name for n, c in columns.items()})
     keep = [next(iter(names.named_by(name)), name) for name in keep]
     kept = list(dict.fromkeys([*about.keys, *keep]))
     if ERROR in kept:
         raise JobError(f'Column "{ERROR}" can\'t be kept, as predict writes its own. Rename it.')
-    settings = _settings(about, paths, kept, source)
+    settings = _settings(replace(about, columns=columns), paths, kept, source)
     needs_beam = about.format != "onnx" or launch.beam_args
     start = launch.started if needs_beam else launch.started_in_threads
     with (
@@ -44,15 +50,18 @@ def predict_files(
         publishing(target, launch.overwrite, PREDICTIONS) as publisher,
     ):
         chain = Chain(publisher.work)
-        new = NewSource(settings, about.columns, about.formats, about.inputs, about.label_columns)
+        named = NamedEvents(about.events, about.limits)
+        tables = named.tables(events, tolerance, target=target)
+        needed = {*about.inputs, *tables.row_columns}
+        new = NewSource(settings, columns, about.formats, needed, about.label_columns)
         reading = new.reading(launch, found, chain.work)
         kept = _present(kept, keep, reading)
-        wanted = {*about.inputs, *kept}
+        wanted = {*needed, *kept}
         reading = reading.with_schema({n: k for n, k in reading.schema.items() if n in wanted})
         export.copy_to(copy := chain.work.root / "export")  # workers may not see the export
 
         ranges = chain.add(Plan(launch.files(found, RowSettings(reading), chain), reading))
-        predictions = chain.add(Predict(ranges, copy, reading, kept))
+        predictions = chain.add(Predict(ranges, copy, reading, kept, chain.given("events", tables)))
         add_publishing(chain, predictions, publisher)
         runner.run(chain)
         result = predictions.load()

@@ -61,10 +61,14 @@ class RefusingLedger(Ledger):
                 fix = f"Is {quoted(like[0])} a misspelling of it?" if like else "Give one."
                 raise DataError(f"Row {reject.row}: {problem}. {fix}")
             if kind == kinds.WRONG_TYPE:
-                wanted = self.schema[str(reject.column)]
-                fix = f" Give {_WANTED.get(wanted.base) or wanted.with_article()}."
-            place = "" if reject.column is None else f"column {column}: "
+                fix = f" Give {fix_for(self.schema[str(reject.column)])}."
+            place = "" if reject.column is None or kind == kinds.BAD_EVENT else f"column {column}: "
             raise DataError(f"Row {reject.row}: {place}{reject.reason}.{fix}")
+
+
+def fix_for(wanted: ValueType) -> str:
+    """What to give in place of a cell of another type."""
+    return _WANTED.get(wanted.base) or wanted.with_article()
 
 
 @dataclass
@@ -89,11 +93,14 @@ class RowReader:
         columns: Mapping[str, ColumnSpec],
         source: Mapping[str, Any],
         limits: Mapping[str, Any],
+        other_names: Collection[str] = (),
     ) -> None:
-        """`source` and `limits` are those sections of the job."""
+        """`source` and `limits` are those sections of the job. It finds `other_names` too."""
         self.schema = {name: column.kind for name, column in columns.items()}
         self._spellings = {name: column.spelling for name, column in columns.items()}
-        self._names = ColumnNames(columns, {name: c.serving_name for name, c in columns.items()})
+        aliases = {name: column.serving_name for name, column in columns.items()}
+        aliases |= {name: name for name in other_names}
+        self._names = ColumnNames(aliases, aliases)
         shape = tuple(source.get("image_shape") or ())
         own_limits = Limits(**{key: value for key, value in limits.items() if value is not None})
         self._settings = ReadSettings(Source(image_shape=shape), self.schema, own_limits, ".")
@@ -124,12 +131,18 @@ class RowReader:
         ledger.other_keys = tuple  # so that the ledger keeps no cell in memory
         return ledger
 
-    def typed(self, given: GivenCells, names: Collection[str], is_request: bool) -> TypedRows:
+    def typed(
+        self,
+        given: GivenCells,
+        names: Collection[str],
+        is_request: bool,
+        place: Callable[[int], str] = "Row {}".format,
+    ) -> TypedRows:
         """A request has bytes as base64. In other rows, an image's text is its path."""
         schema = {name: kind for name, kind in self.schema.items() if name in names}
         cells = {name: given.cells(name) for name in schema}
         if is_request:
-            cells = {name: _with_bytes(cells[name], name, kind) for name, kind in schema.items()}
+            cells = {n: _with_bytes(cells[n], n, kind, place) for n, kind in schema.items()}
         columns, faults = typed_columns(cells, schema, self._spellings, {})
         bounds = np.array([0, len(given)])
         batch = Batch(columns, np.arange(len(given)), None, _origin, lambda _: {}, bounds)
@@ -162,23 +175,23 @@ def _origin(row: int) -> tuple[str, int]:
     return memory.NAME, row + 1
 
 
-def _with_bytes(cells: Cells, name: str, kind: ValueType) -> Cells:
+def _with_bytes(cells: Cells, name: str, kind: ValueType, place: Callable[[int], str]) -> Cells:
     if kind.base == "image" and not isinstance(cells, list) and are_paths(cells).any():
         cells = cells.to_pylist()  # type: ignore[union-attr]
     plain = {type(None), bytes} if kind.base == "image" else {type(None), bytes, str}
     if kind.is_number or not isinstance(cells, list) or set(map(type, cells)) <= plain:
         return cells
-    return [_unwrapped(cell, row, name, kind) for row, cell in enumerate(cells)]
+    return [_unwrapped(cell, place(row), name, kind) for row, cell in enumerate(cells)]
 
 
-def _unwrapped(cell: Any, row: int, name: str, kind: ValueType, depth: int = 0) -> Any:
+def _unwrapped(cell: Any, place: str, name: str, kind: ValueType, depth: int = 0) -> Any:
     """JSON has bytes as {"b64": ...}. An image may also be bare base64, or a data: URL."""
     if isinstance(cell, list) and depth < kind.depth:
-        return [_unwrapped(item, row, name, kind, depth + 1) for item in cell]
+        return [_unwrapped(item, place, name, kind, depth + 1) for item in cell]
     text = cell["b64"] if isinstance(cell, Mapping) and list(cell) == ["b64"] else cell
     if not isinstance(text, str) or (text is cell and kind.base != "image"):
         return cell
     with contextlib.suppress(ValueError):
         bare = "".join(re.sub(r"^data:[^,]*,", "", text).split())
         return base64.b64decode(bare, b"-_", validate=True)
-    raise DataError(f"Row {row}: column {quoted(name)}: {quoted(text)} is not base64. Encode it.")
+    raise DataError(f"{place}: column {quoted(name)}: {quoted(text)} is not base64. Encode it.")

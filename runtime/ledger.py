@@ -20,6 +20,7 @@ WRONG_TYPE, WRONG_COLUMN, MISSING_VALUE = "wrong type", "column of a wrong type"
 BAD_KEY, UNKNOWN_KEYS = "unclear key", "no known key"
 BAD_IMAGE, GRAPH_FAILED = "bad image", "preprocessing failed"
 UNSEEN_LABEL, MISSING_LABEL, NOT_FINITE = "unseen label", "missing label", "not finite"
+BAD_EVENT, NO_KEY, STALE_EVENTS = "bad event", "no key for events", "stale events"
 NOT_FOR_ONNX = "no input of an ONNX file"
 """The kinds of reject that a request can meet too."""
 

@@ -14,8 +14,10 @@ from ..storage.outputs import OutputFiles
 from ..transforms.fitted_graph import SavedGraph
 from .batch import Batch
 from .featurizer import Computed, Featurizer, joined
-from .given_rows import GivenCells, RowReader, TypedRows
-from .ledger import MISSING_VALUE, Ledger, Reject
+from .given_rows import GivenCells, TypedRows
+from .history.held import NO_TABLES, HeldTables
+from .history.reader import HistoryReader
+from .ledger import MISSING_VALUE, NO_KEY, Ledger, Reject
 
 
 class LoadedOutput:
@@ -25,38 +27,51 @@ class LoadedOutput:
         manifest = self._manifest = files.manifest
         self._featurizer = Featurizer(SavedGraph.of(files, label_steps))
         source, limits = (manifest.job.get(section) or {} for section in ("source", "limits"))
-        self._reader = RowReader(manifest.columns, source, limits)
+        self._reader = HistoryReader(manifest.columns, manifest.events, source, limits)
 
-    def transform(self, data: Any, features: Sequence[str] | None) -> dict[str, Any]:
-        """Each feature of all rows. Raises DataError for a row that a run would reject."""
-        manifest, reader = self._manifest, self._reader
-        names = [features] if isinstance(features, str) else features
-        if names is not None and not (names := list(names)):
+    def tables_of(self, features: Sequence[str] | None) -> list[str]:
+        """The tables of events that these features, or else a model's inputs, are made from."""
+        needed, tables = self._columns_of(features), self._manifest.events
+        return [name for name, table in tables.items() if table.input_name(table.time) in needed]
+
+    def _columns_of(self, features: Sequence[str] | None) -> set[str]:
+        if features is not None and not features:
             raise JobError("features is empty. Name some, or leave it out for all of them.")
-        needed = {c for name in names or manifest.inputs for c in manifest.feature(name).columns}
+        specs = map(self._manifest.feature, features or self._manifest.inputs)
+        return {column for spec in specs for column in spec.columns}
+
+    def transform(
+        self, data: Any, names: Sequence[str] | None, tables: HeldTables = NO_TABLES
+    ) -> dict[str, Any]:
+        """Each feature of all rows. Raises DataError for a row that a run would reject."""
+        manifest, reader, needed = self._manifest, self._reader, self._columns_of(names)
         extra = set() if names else manifest.label_columns
         given = reader.cells(data)
         if isinstance(given, TableCells):
-            given.require([name for name in manifest.columns if name in needed])
-        typed = reader.typed(given, needed | extra, is_request=True)
+            given.require([name for name in manifest.row_columns if name in needed])
+        typed = reader.with_events(given, needed | extra, True, tables)
         absent = {name for name in extra if len(given) and _lacking(name, given, typed).all()}
-        typed.faults = [fault for fault in typed.faults if fault.column not in absent]
+        typed.faults = [
+            fault for fault in typed.faults if fault.column not in absent or fault.kind == NO_KEY
+        ]
         ledger = reader.refuse_faults(typed, given)
         made = {*manifest.inputs, *manifest.training_only}
         whole = (n for n, spec in manifest.features.items() if absent.isdisjoint(spec.columns))
         names = names or [name for name in whole if name in made]
-        calls = self._featurized(typed, typed.batch, absent, names, ledger)
+        calls = self._featurized(typed, typed.batch, absent, names, ledger, tables)
         parts = [{name: computed.as_batch(name) for name in names} for _, computed in calls]
         return {name: joined([part[name] for part in parts]) for name in names}
 
-    def outcomes(self, data: Any) -> Iterator[tuple[int, dict[str, Any] | Reject]]:
+    def outcomes(
+        self, data: Any, tables: HeldTables = NO_TABLES
+    ) -> Iterator[tuple[int, dict[str, Any] | Reject]]:
         """Each row's index and its features, or its reject, in no fixed order.
 
         A label, a weight or a key comes only with the rows that have its columns.
         """
         manifest, reader = self._manifest, self._reader
         given, used = reader.cells(data), manifest.columns_of(manifest.features)
-        typed = reader.typed(given, used, is_request=False)
+        typed = reader.with_events(given, used, False, tables)
         unneeded = used - manifest.columns_of(manifest.inputs)
         lacking = {name: _lacking(name, given, typed) for name in unneeded}
         excused = {(MISSING_VALUE, name) for name in unneeded}
@@ -72,7 +87,7 @@ class LoadedOutput:
             absent = {name for name, own in lacking.items() if own[first]}
             names = manifest.features_from(used - absent)
             for good, computed in self._featurized(
-                typed, typed.batch[alike], absent, names, ledger
+                typed, typed.batch[alike], absent, names, ledger, tables
             ):
                 yield from zip(good.rows.tolist(), self._as_rows(computed, names), strict=True)
         yield from ((reject.row or 0, reject) for reject in ledger.rejects)
@@ -84,10 +99,12 @@ class LoadedOutput:
         absent: set[str],
         names: Collection[str],
         ledger: Ledger,
+        tables: HeldTables,
     ) -> Iterator[tuple[Batch, Computed]]:
-        rows = replace(rows, columns={n: a for n, a in rows.columns.items() if n not in absent})
-        for batch in self._reader.with_images(rows, typed.image_paths, ledger):
-            yield from self._featurizer.featurized(batch, names, ledger)
+        for some in tables.joined(rows):
+            some = replace(some, columns={n: a for n, a in some.columns.items() if n not in absent})
+            for batch in self._reader.with_images(some, typed.image_paths, ledger):
+                yield from self._featurizer.featurized(batch, names, ledger)
 
     def _as_rows(self, computed: Computed, names: Collection[str]) -> Iterator[dict[str, Any]]:
         """With numbers, bytes and lists of them. An image is an array, and a key's text a str."""

@@ -329,6 +329,9 @@ class Limits(Options):
     json_depth: int = option(64, "The deepest nesting in a JSON row.", minimum=1, maximum=500)
     image_pixels: int = option(64_000_000, "The largest image, as height x width.", minimum=1)
     lookup_bytes: int = option(256 << 20, "The largest lookup, in files or in memory.", minimum=1)
+    events_bytes: int = option(
+        1 << 30, "The largest table of events to serve from, in files or in memory.", minimum=1
+    )
     record_width: int = option(
         10_000_000,
         "The most values in a record's features of fixed width.",

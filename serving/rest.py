@@ -4,7 +4,7 @@ import base64
 import json
 import sys
 from collections.abc import Generator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,14 @@ from ..columns.python_values import NumberText
 from ..runtime.description import EXAMPLES, TEXT, TYPED
 from ..runtime.export.base import LoadedExport
 from ..runtime.export.sizes import Call, Plan
+from ..runtime.history.held import HeldTable, HeldTables
+from ..runtime.history.recency import as_time
+from ..schemas.durations import as_duration
 from ..schemas.errors import DataError, printable, quoted, suggestion
 from ..transforms.saved import cause_of
 from .admission import Limits, Pause, Refusal, Steps
 from .answers import answer_chunks, error_chunk, values_in
+from .padded_events import with_events_as_objects
 from .server import MODEL
 
 _FORMS = 'Send {"instances": [ROW, ...]}, or {"inputs": {COLUMN: [VALUE, ...], ...}}.'
@@ -26,18 +30,37 @@ _WORK_PER_BYTE, _WORK_PER_VALUE = 4, 100
 
 
 @dataclass(frozen=True)
+class ServedTable:
+    table: HeldTable
+    loaded_at: float
+    problem: str | None = None
+    """Why a newer version is not in service."""
+
+    def status(self) -> dict[str, Any]:
+        table = self.table
+        return {
+            "last_event": as_time(table.last) if len(table) else None,
+            "events": len(table),
+            "loaded_at": as_time(int(self.loaded_at)),
+            "tolerance": as_duration(table.spec.tolerance or 0) if len(table) else None,
+            "warnings": list(table.warnings),
+            "error": self.problem,
+        }
+
+
+@dataclass(frozen=True)
 class RestApi:
     export: LoadedExport
     version: str
     limits: Limits
+    tables: Mapping[str, ServedTable] = field(default_factory=dict)
+    """Another thread may replace one. A request keeps those that it began with."""
 
     def status(self) -> dict[str, Any]:
         status = {"error_code": "OK", "error_message": ""}
-        return {
-            "model_version_status": [
-                {"version": self.version, "state": "AVAILABLE", "status": status}
-            ]
-        }
+        versions = [{"version": self.version, "state": "AVAILABLE", "status": status}]
+        events = {name: served.status() for name, served in self.tables.items()}
+        return {"model_version_status": versions} | ({"events": events} if events else {})
 
     def metadata(self) -> dict[str, Any]:
         about = self.export.description
@@ -82,22 +105,30 @@ class RestApi:
             fix = suggestion(signature, known)
             raise DataError(f"There is no signature {quoted(signature)}. {fix}")
         self._check_rows(data, is_by_row)
+        if signature == EXAMPLES and self.tables:
+            raise DataError(
+                f"{EXAMPLES} takes a row's events from its tf.Example, and this server has a table "
+                "of them. Send the rows as objects, and name no signature."
+            )
         if signature == EXAMPLES:
             return self.export.plan_examples(_examples(data)), is_by_row
-        data = self._by_column_name(data)
-        if any(column.kind.depth for column in self.export.columns.values()):
+        data = with_events_as_objects(self._by_column_name(data), self.export.description)
+        if any(c.kind.depth and not c.kind.of_events for c in self.export.columns.values()):
             data = _unpadded(data, 2)
             self._check_body(values + self.export.items_in_text(data))
-        return self.export.plan(data, request.get("signature_name") == TYPED), is_by_row
+        tables = HeldTables({name: served.table for name, served in self.tables.items()})
+        return self.export.plan(data, request.get("signature_name") == TYPED, tables), is_by_row
 
     def _calls(self, plan: Plan) -> Generator[Pause, None, list[Call]]:
         most, work = self.limits.max_values, plan.work()
         _check("The images have", plan.pixels.sum(), "pixels", self.limits.max_pixels)
         _check("The answer would have", len(work) * plan.widths.of_outputs, "values", most)
+        _check("The events in the rows' windows have", plan.joined, "values", most)
+        makers = "events, lists" if self.export.description.events else "lists"
         pause = Pause(work.sum(), plan.nbytes)
         for row in np.flatnonzero(work > most).tolist():
             yield pause
-            what = f"Row {row}: its lists, text or images would make"
+            what = f"Row {row}: its {makers}, text or images would make"
             _check(what, plan.values_of(row, most), "values", most)
         yield pause
         calls, values, nbytes = [], 0, 0

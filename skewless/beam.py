@@ -23,14 +23,23 @@ class Apply(beam.PTransform):
     It takes dicts, Rows, NamedTuples, Arrow batches or DataFrames, bounded or not. Each result has
     its row's window, timestamp and pane. The result's `rejects` is a PCollection of the bad rows,
     as dicts of `row`, `column` and `reason`. Every row is in one of the two.
+
+    `events` and `tolerance` are those of `Output.transform`.
     """
 
-    def __init__(self, output: Path | Output) -> None:
+    def __init__(
+        self,
+        output: Path | Output,
+        *,
+        events: Mapping[str, Any] | None = None,
+        tolerance: Mapping[str, str | int] | None = None,
+    ) -> None:
         super().__init__(label_for("Apply", output.path if isinstance(output, Output) else output))
         self._output = output._files if isinstance(output, Output) else locate(output)
+        self._events, self._tolerance = events, tolerance
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
-        return apply_to(rows, self._output)
+        return apply_to(rows, self._output, self._events, self._tolerance)
 
 
 class Run(beam.PTransform):

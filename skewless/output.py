@@ -8,7 +8,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from .notices import warn_of_drift, warn_of_run
+from .notices import warn_of, warn_of_drift, warn_of_run
 from .pipelines.logs import quiet_dependencies
 from .pipelines.progress import Progress, default_progress
 from .schemas.errors import JobError, OutputError, quoted
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
     import tensorflow as tf
 
+    from .pipelines.held_events import NamedEvents
     from .reports.drift import Drift
     from .runtime.output import LoadedOutput
     from .storage.location import Location
@@ -320,13 +321,25 @@ class Output:
             )
         return cardinality
 
-    def transform(self, data: Any, features: Sequence[str] | None = None) -> dict[str, Any]:
+    def transform(
+        self,
+        data: Any,
+        features: Sequence[str] | None = None,
+        *,
+        events: Mapping[str, Any] | None = None,
+        tolerance: Mapping[str, str | int] | None = None,
+    ) -> dict[str, Any]:
         """Runs the saved graph on raw rows, and returns each feature as a served model gets it.
 
         Args:
             data: A dict of lists, a list of dicts, a DataFrame or an Arrow table.
             features: Makes only these, and asks only for the columns that they need. By default
                 it makes all, and the label and the weight too if their columns are given.
+            events: [Tables of events](history.md#naming-a-table) by name, for rows that carry
+                none: a path, a list of paths, or what `run` takes as `data`. `[]` says that there
+                are none. Files are read again only once they have changed.
+            tolerance: For each of those, how far a row's window may reach past its last event,
+                such as `{"bought": "3d"}`. By default, as the job or the fit has set it.
 
         Returns:
             An array for each feature, or a list of lists if its length varies.
@@ -335,7 +348,12 @@ class Output:
             DataError: A run would have rejected a row. The message names the row and its column.
         """
         note_read(self.manifest)
-        return self._loaded.transform(data, features)
+        if features is not None:
+            features = [features] if isinstance(features, str) else list(features)
+        tables = self._named.tables(events, tolerance, self._loaded.tables_of(features))
+        result = self._loaded.transform(data, features, tables)
+        warn_of(tables.warnings)
+        return result
 
     def fitted(self, feature: str) -> dict[str, dict[str, Any]]:
         """Returns a feature's fitted values by op. An op's second use is under "NAME_2"."""
@@ -471,6 +489,7 @@ class Output:
         beam_args: Sequence[str] | None = None,
         *,
         events: Mapping[str, Any] | None = None,
+        tolerance: Mapping[str, str | int] | None = None,
         source: Mapping[str, Any] | None = None,
         overwrite: bool = False,
         verbose: bool = False,
@@ -485,13 +504,16 @@ class Output:
             output: Where to write.
             events: For each of the job's [events](history.md#naming-a-table), a table: a path,
                 a list of paths, or what `run` takes as `data`. `[]` says that there are none.
+            tolerance: As in `transform`.
             source: Settings that override the job's [source](sources.md), such as `encoding`.
         """
         from .pipelines.launch import Launch
         from .pipelines.new_data import NewData, apply_output
 
         paths, launch = Launch.for_data(data, beam_args, overwrite, verbose, progress)
-        new_data = NewData(self._files, paths, source or {}, {} if events is None else events)
+        new_data = NewData(
+            self._files, paths, source or {}, {} if events is None else events, tolerance
+        )
         apply_output(new_data, locate(output), launch)
         result = load(output, plugins=self._plugins)
         warn_of_run(result.manifest, result.path)
@@ -503,6 +525,7 @@ class Output:
         beam_args: Sequence[str] | None = None,
         *,
         events: Mapping[str, Any] | None = None,
+        tolerance: Mapping[str, str | int] | None = None,
         source: Mapping[str, Any] | None = None,
         thresholds: Mapping[str, Any] | None = None,
         report: Path | None = None,
@@ -523,7 +546,12 @@ class Output:
 
         paths, launch = Launch.for_data(data, beam_args, False, verbose, progress)
         new_data = NewData(
-            self._files, paths, source or {}, {} if events is None else events, thresholds
+            self._files,
+            paths,
+            source or {},
+            {} if events is None else events,
+            tolerance,
+            thresholds,
         )
         result = drift_from(new_data, None if report is None else locate(report), launch)
         warn_of_drift(result.rows, result.rejected)
@@ -542,6 +570,12 @@ class Output:
         from .runtime.output import LoadedOutput
 
         return LoadedOutput(self._files, format_1_label_steps(self.manifest))
+
+    @functools.cached_property
+    def _named(self) -> NamedEvents:
+        from .pipelines.held_events import NamedEvents
+
+        return NamedEvents.of(self.manifest)
 
     @functools.cached_property
     def _model_inputs(self) -> ModelInputs:

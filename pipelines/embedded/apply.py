@@ -23,7 +23,9 @@ from ...storage.disk import LocalPath, Scratch
 from ...storage.location import Location, os_errors_explained
 from ...storage.object_store import use_flags
 from ...storage.outputs import OutputFiles
+from ..held_events import NamedEvents
 from ..jobs import format_1_label_steps
+from .events import PinnedEvents
 from .host import FORMS, check_input, is_table, use_store_flags
 
 MOST_CARRIED_BYTES = 4 << 20
@@ -96,7 +98,9 @@ def _graph_files(files: OutputFiles) -> dict[str, Location]:
     return {start + name: files.root / name for name in names}
 
 
-def apply_to(rows: beam.PCollection, output: Location | OutputFiles) -> beam.PCollection:
+def apply_to(
+    rows: beam.PCollection, output: Location | OutputFiles, events: Any, tolerance: Any
+) -> beam.PCollection:
     """The features, with the PCollection of bad rows as their attribute `rejects`."""
     check_input(rows, "Apply", "apply")
     flags = use_store_flags(rows.pipeline)
@@ -104,7 +108,8 @@ def apply_to(rows: beam.PCollection, output: Location | OutputFiles) -> beam.PCo
         files = output if isinstance(output, OutputFiles) else OutputFiles(output)
         fit = PinnedFit.of(files)
     has_images = any(kind.base == "image" for kind in files.manifest.schema.values())
-    step = _Featurize(fit, flags, _IMAGE_BATCH_ROWS if has_images else _BATCH_ROWS)
+    named = PinnedEvents.of(files.manifest, events, tolerance, MOST_CARRIED_BYTES)
+    step = _Featurize(fit, named, flags, _IMAGE_BATCH_ROWS if has_images else _BATCH_ROWS)
     results = rows | "Transform" >> beam.ParDo(step).with_outputs(_REJECTS, main="features")
     features = results.features
     features.rejects = results[_REJECTS]
@@ -119,6 +124,7 @@ class _Loaded:
         with os_errors_explained():
             files = fit.copy_to(LocalPath(self._scratch.path))
             self.output = LoadedOutput(files, format_1_label_steps(files.manifest))
+        self.named = NamedEvents.of(files.manifest)
 
     def warn_once(self, column: str | None, reason: str) -> None:
         """The pipeline may have no step that reads the rejects."""
@@ -144,14 +150,18 @@ class _Waiting:
 
 
 class _Featurize(beam.DoFn):
-    def __init__(self, fit: PinnedFit, store_flags: dict[str, Any], batch_rows: int) -> None:
+    def __init__(
+        self, fit: PinnedFit, events: PinnedEvents, store_flags: dict[str, Any], batch_rows: int
+    ) -> None:
         self._fit, self._store_flags, self._batch_rows = fit, store_flags, batch_rows
+        self._events = events
         self._rejected = Metrics.counter("skewless", "rejected")
 
     def setup(self) -> None:
         use_flags(self._store_flags)
         with _loading:
             self._loaded = _loaded(self._fit)
+        self._tables = self._events.tables(self._loaded.named)
 
     def start_bundle(self) -> None:
         self._waiting: list[_Waiting] = []
@@ -193,7 +203,7 @@ class _Featurize(beam.DoFn):
     def _results(
         self, data: Any, row_at: Callable[[int], Any], sources: list[_Waiting]
     ) -> Iterator[Any]:
-        for index, outcome in self._loaded.output.outcomes(data):
+        for index, outcome in self._loaded.output.outcomes(data, self._tables):
             if isinstance(outcome, dict):
                 yield from (WindowedValue(outcome, *place) for place in sources[index].places)
             else:

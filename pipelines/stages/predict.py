@@ -10,8 +10,12 @@ import pyarrow.parquet as pq
 
 from ...columns.arrays import arrow_type, combine_chunks, is_binary, is_string, leaves
 from ...columns.coerce import Cells, as_written, coerce
+from ...columns.times.epochs import LATEST
+from ...runtime.batch import Batch
 from ...runtime.description import Description
 from ...runtime.export import open_export
+from ...runtime.history.held import HeldTables
+from ...runtime.history.recency import late_start
 from ...runtime.ledger import Ledger
 from ...runtime.reading import good_batches
 from ...schemas.errors import DataError, quoted
@@ -45,6 +49,8 @@ class _Written:
     first_error: str | None = None
     filled: set[str] = field(default_factory=set)
     """The input columns that have a value in some good row."""
+    first_times: dict[str, int] = field(default_factory=dict)
+    """Of the rows that look back on each table of events."""
 
 
 @dataclass
@@ -53,6 +59,7 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
     export: Location
     settings: ReadSettings
     kept: list[str]
+    tables: Artifact[HeldTables]
     title = "Predicting"
 
     def tasks(self) -> list[_Task]:
@@ -70,7 +77,9 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
 
     def prepare(self, scratch: str) -> None:
         self._export = open_export(self.export)
-        needed = {name: self.settings.schema[name] for name in self._export.columns}
+        self._tables = self.tables.load()
+        names = _needed(self._export.description, self._tables)
+        needed = {name: self.settings.schema[name] for name in names}
         # A key that can't be read is its row's error, but a missing one is none.
         declared = self._export.description.columns
         kinds = {n: declared[n].kind for n in self.kept if n in declared}
@@ -90,7 +99,7 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
             pq.ParquetWriter(file, schema) as writer,
         ):
             for part, rows in self._read(parts):
-                columns = self._columns(rows, part, kept, written.filled)
+                columns = self._columns(rows, part, kept, written)
                 writer.write_batch(pa.record_batch(columns, schema))
                 errors = columns[-1].drop_null()
                 written.rows += len(columns[-1])
@@ -101,21 +110,23 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
     def gather(self, results: Iterator[_Written]) -> Predictions:
         parts = list(results)
         self.work.finished_files()
-        about = Description.read(self.export)
+        about, tables = Description.read(self.export), self.tables.load()
         rows, errors = sum(part.rows for part in parts), sum(part.errors for part in parts)
         empty = [
             f"Column {quoted(name)} has no value in any row. If the data has it under another "
             "name, rename it there."
-            for name in about.inputs
+            for name in _needed(about, tables)
             if rows > errors and not any(name in part.filled for part in parts)
         ]
+        firsts = {n: min(p.first_times.get(n, LATEST) for p in parts) for n in tables.by_name}
+        late = [late_start(t.spec, firsts[n], t.first) for n, t in tables.by_name.items() if len(t)]
         return Predictions(
             rows=rows,
             errors=errors,
             first_error=next((part.first_error for part in parts if part.first_error), None),
             fit_id=about.fit_id,
             paths=[part.path for part in parts],
-            warnings=[*self.ranges.load().warnings, *empty],
+            warnings=[*self.ranges.load().warnings, *empty, *tables.warnings, *filter(None, late)],
         )
 
     def _read(self, parts: list[Part]) -> Iterator[tuple[Part, Rows]]:
@@ -124,12 +135,12 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
                 yield part, rows
 
     def _columns(
-        self, rows: Rows, part: Part, kept: dict[str, pa.DataType], filled: set[str]
+        self, rows: Rows, part: Part, kept: dict[str, pa.DataType], written: _Written
     ) -> list[pa.Array]:
         ledger = Ledger(keeps_all=True, most_graph_failures=math.inf)
         total = rows.count + len(rows.unreadable)
         places, of_unreadable = _places(rows, part)
-        predicted, outputs = self._predicted(rows, part, ledger, filled)
+        predicted, outputs = self._predicted(rows, part, ledger, written)
         errors, unreadable = np.full(total, None, object), iter(of_unreadable)
         for reject in ledger.rejects:
             errors[next(unreadable) if reject.row is None else places[reject.row]] = str(reject)
@@ -141,18 +152,30 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
         return [*columns, pa.array(errors, pa.string())]
 
     def _predicted(
-        self, rows: Rows, part: Part, ledger: Ledger, filled: set[str]
+        self, rows: Rows, part: Part, ledger: Ledger, written: _Written
     ) -> tuple[np.ndarray, list[pa.Array]]:
-        """The rows that have a prediction, and each output for those. It adds to `filled`."""
+        """The rows that have a prediction, and each output for those. It adds to `written`."""
         done = [np.empty(0, np.int64)]
         outputs = {key: [pa.array([], kind)] for key, kind in self._outputs.items()}
         for batch in good_batches(rows, part, self._inputs, ledger):
-            filled |= {name for name, values in batch.columns.items() if _has_value(values)}
-            for indexes, result in self._export.predicted(batch, ledger):
+            written.filled |= {name for name, own in batch.columns.items() if _has_value(own)}
+            if not len(batch := self._within_tables(batch, ledger, written.first_times)):
+                continue
+            for indexes, result in self._export.predicted(batch, ledger, self._tables):
                 done.append(indexes)
                 for key, values in result.items():
                     outputs[key].append(output_column(values, self._outputs[key]))
         return np.concatenate(done), [pa.concat_arrays(arrays) for arrays in outputs.values()]
+
+    def _within_tables(self, batch: Batch, ledger: Ledger, first_times: dict[str, int]) -> Batch:
+        """Rejects the rows that a table of events is too old for."""
+        for name, table in self._tables.by_name.items():
+            if len(table):
+                times, whole = table.row_times(batch)
+                first_times[name] = int(times[whole].min(initial=first_times.get(name, LATEST)))
+                stale = table.stale(batch)
+                batch = batch.without(stale.rows, ledger, stale.kind, stale.column, stale.reason)
+        return batch
 
     def _kept(self, name: str, cells: Cells, wanted: pa.DataType, part: Part) -> pa.Array:
         if column := self._export.description.columns.get(name):
@@ -168,6 +191,12 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
                 f"{part.file.name}: column {quoted(name)} doesn't fit the type {wanted} that the "
                 "first file gives it. Give it one type, or don't keep it."
             ) from None
+
+
+def _needed(about: Description, tables: HeldTables) -> list[str]:
+    """The columns that the files must have."""
+    own = (name for name, column in about.input_columns.items() if not column.kind.of_events)
+    return list(dict.fromkeys([*own, *sorted(tables.row_columns)]))
 
 
 def _has_value(values: pa.Array) -> bool:

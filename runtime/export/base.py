@@ -15,7 +15,8 @@ from ...schemas.value_type import ValueType
 from ..batch import Batch, constant_reason, run_rejecting_failures
 from ..description import Description
 from ..featurizer import joined
-from ..given_rows import RowReader
+from ..history.held import NO_TABLES, HeldTables
+from ..history.reader import HistoryReader
 from ..ledger import Ledger
 from ..requests import batch_slices, made_up_row, rounded_rows
 from ..typed_rows import Fault
@@ -55,9 +56,10 @@ class LoadedExport(ABC):
         for name, column in self.columns.items():
             if column.kind.depth or column.kind.is_text:
                 self._of_any_length.setdefault(column.kind, []).append(name)
-        self._reader = RowReader(about.columns, about.source, about.limits)
-        in_seconds = {name: _in_seconds(column) for name, column in about.columns.items()}
-        self._typed_reader = RowReader(in_seconds, about.source, about.limits)
+        self._reader = HistoryReader(about.columns, about.events, about.source, about.limits)
+        events = {n: replace(e, columns=_in_seconds(e.columns)) for n, e in about.events.items()}
+        in_seconds = _in_seconds(about.columns)
+        self._typed_reader = HistoryReader(in_seconds, events, about.source, about.limits)
 
     @abstractmethod
     def _calls(self, columns: Columns) -> Iterator[Call]:
@@ -76,42 +78,49 @@ class LoadedExport(ABC):
         """The strings of any other output may be any bytes."""
         return [key for key in self.description.decoded if self.outputs[key].dtype == "string"]
 
-    def predict(self, data: Any) -> list[Call]:
+    def predict(self, data: Any, tables: HeldTables = NO_TABLES) -> list[Call]:
         """Raises DataError for a row that a run would reject."""
-        batches, ledger = self._read(data, self._reader)
-        return [call for batch in batches for call in self.predicted(batch, ledger)]
+        batches, ledger = self._read(data, self._reader, tables)
+        return [call for batch in batches for call in self.predicted(batch, ledger, tables)]
 
-    def plan(self, data: Any, names_serving_default: bool = False) -> Plan:
+    def plan(
+        self, data: Any, names_serving_default: bool = False, tables: HeldTables = NO_TABLES
+    ) -> Plan:
         """For a server, which bounds the work of what `predict` would do at once."""
-        lazy, ledger = self._read(
-            data, self._typed_reader if names_serving_default else self._reader
-        )
+        reader = self._typed_reader if names_serving_default else self._reader
+        lazy, ledger = self._read(data, reader, tables)
         batch, *others = batches = list(lazy)
         if others:
             columns = {n: pa.concat_arrays([b.columns[n] for b in batches]) for n in batch.columns}
             batch = replace(batch, columns=columns, rows=np.concatenate([b.rows for b in batches]))
-        lengths, pixels = self._lengths(batch), np.zeros(len(batch), np.int64)
+        of_tables = tables.lengths(batch)
+        lengths, pixels = self._lengths(batch) + of_tables, np.zeros(len(batch), np.int64)
         for name in self._images:
             pixels += self._reader.pixels(name, batch.columns[name].to_pylist())
         return Plan(
-            calls=self._predicted(batch, ledger, lengths, pixels),
+            calls=self._predicted_with_events(batch, ledger, lengths, pixels, tables),
             widths=self._widths,
             lengths=lengths,
             pixels=pixels,
             nbytes=sum(column.nbytes for column in batch.columns.values()),
-            sizes_of=lambda row: self._sizes(batch[row : row + 1].columns),
+            sizes_of=lambda row: self._sizes(next(tables.joined(batch[row : row + 1])).columns),
+            joined=int(of_tables.sum()),
         )
 
     def items_in_text(self, data: Any) -> int:
         """At most how many items the lists have that these rows give as text, as in "[1 2]"."""
         given = self._reader.cells(data)
-        lists = {name: c.kind.depth for name, c in self.columns.items() if c.kind.depth}
+        kinds = {name: self.columns[name].kind for name in self._lists}
+        lists = {name: kind.depth for name, kind in kinds.items() if not kind.of_events}
         return sum(_items_in_text(given.cells(name), depth) for name, depth in lists.items())
 
-    def predicted(self, batch: Batch, ledger: Ledger) -> Iterator[Call]:
+    def predicted(
+        self, batch: Batch, ledger: Ledger, tables: HeldTables = NO_TABLES
+    ) -> Iterator[Call]:
         """By the rows' indexes in `batch.rows`. One that the graph fails on is rejected."""
         no_pixels = np.zeros(len(batch))  # `with_images` has bounded them
-        return self._predicted(batch, ledger, self._lengths(batch), no_pixels)
+        lengths = self._lengths(batch) + tables.lengths(batch)
+        return self._predicted_with_events(batch, ledger, lengths, no_pixels, tables)
 
     def warm_up(self) -> None:
         """The first call builds the graph, which would otherwise delay the first request."""
@@ -121,11 +130,14 @@ class LoadedExport(ABC):
             if self._is_padded:
                 self._try({name: pa.concat_arrays([own, own]) for name, own in row.items()})
 
-    def _read(self, data: Any, reader: RowReader) -> tuple[Iterator[Batch], Ledger]:
-        typed = reader.typed(given := reader.cells(data), self.columns, is_request=True)
-        for name, column in self.columns.items() if reader is self._typed_reader else ():
-            rows = rounded_rows(typed.batch.columns[name], column.kind)
-            typed.faults.append(Fault(rows, "rounded int", name, constant_reason(_ROUNDED)))
+    def _read(
+        self, data: Any, reader: HistoryReader, tables: HeldTables
+    ) -> tuple[Iterator[Batch], Ledger]:
+        typed = reader.with_events(given := reader.cells(data), self.columns, True, tables)
+        for name, values in typed.batch.columns.items() if reader is self._typed_reader else ():
+            if name in self.columns:
+                rows = rounded_rows(values, self.columns[name].kind)
+                typed.faults.append(Fault(rows, "rounded int", name, constant_reason(_ROUNDED)))
         ledger = reader.refuse_faults(typed, given)
         return reader.with_images(typed.batch, typed.image_paths, ledger), ledger
 
@@ -133,8 +145,9 @@ class LoadedExport(ABC):
         """Columns of one type are measured together: for a few rows, calls are the cost."""
         lengths = np.zeros(len(batch), np.int64)
         for kind, names in self._of_any_length.items():
-            own = lengths_of(pa.concat_arrays([batch.columns[name] for name in names]))
-            own = own.reshape(len(names), len(batch)).sum(0)
+            if not (arrays := [batch.columns[name] for name in names if name in batch.columns]):
+                continue  # a named table has them
+            own = lengths_of(pa.concat_arrays(arrays)).reshape(len(arrays), len(batch)).sum(0)
             lengths += own // 4 if kind.base == "bytes" else own  # more often decoded than split
         return lengths
 
@@ -143,6 +156,19 @@ class LoadedExport(ABC):
         if not self._is_padded:  # or else `_calls` goes by the features' true sizes
             values += self._widths.of_model_at_most(lengths)
         return call_slices(values, not self._is_padded, self._most_rows)
+
+    def _predicted_with_events(
+        self,
+        batch: Batch,
+        ledger: Ledger,
+        lengths: np.ndarray,
+        pixels: np.ndarray,
+        tables: HeldTables,
+    ) -> Iterator[Call]:
+        end = 0
+        for some in tables.joined(batch):
+            rows = slice(end, end := end + len(some))
+            yield from self._predicted(some, ledger, lengths[rows], pixels[rows])
 
     def _predicted(
         self, batch: Batch, ledger: Ledger, lengths: np.ndarray, pixels: np.ndarray
@@ -197,7 +223,10 @@ def as_arrays(calls: list[Call]) -> dict[str, np.ndarray]:
     return {key: joined([values[key] for _, values in calls])[order] for key in calls[0][1]}
 
 
-def _in_seconds(column: ColumnSpec) -> ColumnSpec:
+def _in_seconds(columns: Mapping[str, ColumnSpec]) -> dict[str, ColumnSpec]:
     """As serving_default takes a time, whatever the unit of the files."""
-    spelling = replace(column.spelling, epoch_unit="s", epochs_only=True)
-    return replace(column, spelling=spelling) if column.kind.base == "timestamp" else column
+    return dict(columns) | {
+        name: replace(column, spelling=replace(column.spelling, epoch_unit="s", epochs_only=True))
+        for name, column in columns.items()
+        if column.kind.base == "timestamp"
+    }

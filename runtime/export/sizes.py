@@ -76,6 +76,8 @@ class Plan:
     """What the rows take in memory."""
     sizes_of: Callable[[int], np.ndarray]
     """Computes a row's features, for `Widths.of_model`."""
+    joined: int = 0
+    """How much of `lengths` is in events that the rows get from named tables."""
 
     def work(self) -> np.ndarray:
         """For each row, at most how many values the graph makes, and pixels it decodes."""

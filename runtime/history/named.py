@@ -1,12 +1,15 @@
 """The tables of events that a caller names for new rows: which it must, and how they are read."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+import pyarrow as pa
 from pydantic import TypeAdapter
 
-from ...schemas.errors import JobError, argument, quoted, suggestion
+from ...schemas.durations import seconds_in
+from ...schemas.errors import InvalidSetting, JobError, argument, quoted, suggestion
 from ...schemas.job import ReadSettings, RowSettings
 from ...schemas.manifest import EventSpec
 from ...schemas.settings import Limits, Source
@@ -19,12 +22,34 @@ _OF_THE_FITTED_FILES = ("format", "epoch_unit")
 
 def check_names(tables: Mapping[str, EventSpec], given: Any) -> None:
     """Of the `events` argument."""
+    _check_keys(tables, given, "events", "TABLE}, with a path or a DataFrame")
+    for name, table in given.items():
+        if not (
+            isinstance(table, Iterable | os.PathLike | pa.Table | pa.RecordBatch) or callable(table)
+        ):
+            raise JobError(
+                f"`events` has {quoted(table)} for {quoted(name)}. Give a path or a DataFrame, "
+                "or [] if no row has any history."
+            )
+
+
+def with_tolerance(tables: Mapping[str, EventSpec], given: Any) -> dict[str, EventSpec]:
+    """With the durations of the `tolerance` argument in place of those of the fit."""
+    changed = dict(tables)
+    _check_keys(tables, given := {} if given is None else given, "tolerance", '"3d"}')
+    for name, duration in given.items():
+        try:
+            changed[name] = replace(tables[name], tolerance=seconds_in(str(duration)))
+        except InvalidSetting as problem:
+            place = argument("--tolerance", "`tolerance`")
+            raise JobError(f"{place} for {quoted(name)}: {problem}") from None
+    return changed
+
+
+def _check_keys(tables: Mapping[str, EventSpec], given: Any, what: str, value: str) -> None:
     if not isinstance(given, Mapping):
-        example = next(iter(tables), "NAME")
-        raise JobError(
-            f"`events` is of type {type(given).__name__}. Give {{{quoted(example)}: TABLE}}, "
-            "with a path or a DataFrame."
-        )
+        example = quoted(next(iter(tables), "NAME"))
+        raise JobError(f"`{what}` is of type {type(given).__name__}. Give {{{example}: {value}.")
     for name in (name for name in given if name not in tables):
         fix = suggestion(name, tables) if tables else "Its features use none, so leave it out."
         raise JobError(f"There are no events {quoted(name)}. {fix}")
@@ -49,7 +74,7 @@ def says_no_events(table: Any) -> bool:
     if isinstance(table, str):
         return table == NO_EVENTS
     if isinstance(table, Mapping):
-        return not any(map(len, table.values()))
+        return all(hasattr(column, "__len__") and not len(column) for column in table.values())
     return hasattr(table, "__len__") and not len(table)
 
 

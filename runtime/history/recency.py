@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 import numpy as np
 
 from ...schemas.durations import HOUR, as_duration
-from ...schemas.errors import quoted
+from ...schemas.errors import argument, quoted
 from ...schemas.manifest import EventSpec
 
 _LEAST_TOLERANCE = 24 * HOUR
@@ -36,11 +36,14 @@ def stale_rows(table: EventSpec, row_times: np.ndarray, last_event: int) -> np.n
 
 
 def stale_reason(table: EventSpec, row_time: int, last_event: int) -> str:
+    longer = as_duration(-(-int(row_time - table.delay - last_event) // HOUR) * HOUR)
+    in_python = f"tolerance={{{quoted(table.name)}: {quoted(longer)}}}"
+    allowed = argument(f"--tolerance {table.name}={longer}", in_python)
     return (
         f"its window ends at {as_time(row_time - table.delay)}, but the last event in the table "
         f"for {quoted(table.name)} is at {as_time(last_event)}, and the tolerance is "
         f"{as_duration(table.tolerance or 0)}; bring the table up to date or, if nothing has "
-        "happened since, give a longer tolerance"
+        f"happened since, allow that with {allowed}"
     )
 
 
