@@ -17,6 +17,7 @@ nav:
       - Job file: job-file.md
       - Ops: ops.md
       - Derived features: features.md
+      - History: history.md
       - Your own preprocessing_fn: preprocessing-fn.md
       - Plug-ins: plugins.md
   - The data:

@@ -24,6 +24,7 @@ from .progress import Progress
 from .stages.graphs import Function, FunctionGraph, SaveFunction
 from .stages.history.deal import Deal
 from .stages.history.handing import Handed, History
+from .stages.history.regroup import Regroup
 from .stages.history.windows import ComputeWindows
 from .stages.known_values import FitKnown
 from .stages.merge import Fit, Merge, add_merge
@@ -137,8 +138,8 @@ def add_fitting(
             summaries = scanned
             chain.add(CheckRows(ranges, summaries, rows))
             if job.events:
-                deal = Deal(summaries, rows, job.events, events)
-                history = History(chain.add(deal), deal.file(""))
+                dealt = chain.add(Deal(summaries, rows, job.events, events))
+                history = History(chain.add(Regroup(dealt)))
         fit = add_merge(chain, Merge(scanned, plan, surveyed, features, known, earlier=fit))
         if given and number == survey.phases:
             saved = chain.add(
@@ -191,7 +192,7 @@ def _add_windows(
         marked=[name for name, last in last_rounds.items() if last == number],
         features=job.features,
     )
-    return chain.add(stage) if stage.values or stage.to_fit else None
+    return chain.add(Regroup(chain.add(stage))) if stage.values or stage.to_fit else None
 
 
 def plan_events(

@@ -13,6 +13,7 @@ from .new_source import NewSource
 from .stages.graphs import Graph
 from .stages.history.deal import Deal
 from .stages.history.handing import History
+from .stages.history.regroup import Regroup
 from .stages.history.windows import ApplyWindows
 from .stages.plan import Plan
 from .stages.stage import Artifact, Chain
@@ -54,5 +55,7 @@ class NewEvents:
             )
         if not tables:
             return None
-        dealt = chain.add(deal := Deal(summaries, rows, tables, ranges, is_new_data=True))
-        return History(dealt, deal.file(""), (chain.add(ApplyWindows(dealt, graph)),))
+        dealt = chain.add(
+            Regroup(chain.add(Deal(summaries, rows, tables, ranges, is_new_data=True)))
+        )
+        return History(dealt).then(chain.add(Regroup(chain.add(ApplyWindows(dealt, graph)))))

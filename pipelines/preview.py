@@ -48,7 +48,8 @@ from .logs import quiet_dependencies
 from .progress import Progress
 from .stages.first_look import Settled, settle
 from .stages.graphs import Function
-from .stages.history.deal import END, Dealt
+from .stages.history.deal import Dealt
+from .stages.history.runs import END
 from .stages.history.windows import events_in, failures_explained
 from .stages.plan import Ranges, needed_files
 from .stages.stage import Artifact, Chain
@@ -129,11 +130,11 @@ def _with_window_values(
     batch: Batch, job: Job, dealt: Dealt, fitted: FittedSteps, ledger: Ledger
 ) -> Batch:
     values, columns = window_values(job.features.values()), dict[str, pa.Array]()
-    for name, table in dealt.tables.load().items():
-        spec, parts = dealt.specs[name], []
+    for name, spec in dealt.specs.items():
+        parts = []
         keys = [in_one_form(batch.columns[key]) for key in spec.row_key]
         rows = Keyed(keys, batch.columns[spec.row_time].fill_null(EARLIEST).to_numpy())
-        grouped = Grouped.of(spec, rows, *events_in(spec, table, 0, END))
+        grouped = Grouped.of(spec, rows, *events_in(spec, dealt.runs.load()[name, True], 0, END))
         with failures_explained(spec):
             for _, raw in grouped.calls():
                 evaluation = Evaluation(raw, fitted)

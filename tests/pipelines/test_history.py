@@ -23,9 +23,14 @@ from history_cases import (
     window,
 )
 from skewless import DataError, JobError, SkewlessWarning
-from skewless.pipelines.stages.history import handing, windows
+from skewless.pipelines.stages.history import handing, regroup, windows
+from skewless.pipelines.stages.history.handing import Handed
+from skewless.pipelines.stages.history.runs import Runs
+from skewless.pipelines.stages.stage import Chain
 from skewless.runtime.history import grouped
 from skewless.schemas.manifest import RowCounts
+from skewless.storage.disk import LocalPath
+from skewless.storage.workspace import Workspace
 from support import scalars, stored, write_csv
 
 SCHEMA = {"user": "string", "t": "timestamp", "x": "float"}
@@ -59,6 +64,7 @@ def test_small_partitions_and_files_in_another_order_change_nothing(tmp_path, mo
     monkeypatch.setattr(grouped, "CALL_ITEMS", 300)
     monkeypatch.setattr(windows, "RUN_BYTES", 2000)
     monkeypatch.setattr(handing, "BATCH_BYTES", 20_000)
+    monkeypatch.setattr(regroup, "FAN_IN", 4)
     case = Case.seeded(1)
     backwards = Case(case.payments[::-1], case.disputes[::-1])
     hot, of = [], grouped.Grouped.of.__func__
@@ -138,8 +144,9 @@ class TestSmallJobs:
             how: feature("x", {"within": "30m"}, {"reduce": how}, {"fill_missing": 0})
             for how in ("sum", "mean", "std")
         }
-        plain = stored(run(data | {"x": amounts}, SCHEMA, features, events=OWN))
-        huge = run(data | {"x": [1e300, *amounts[1:]]}, SCHEMA, features, name="huge", events=OWN)
+        schema = SCHEMA | {"x": "float64"}
+        plain = stored(run(data | {"x": amounts}, schema, features, events=OWN))
+        huge = run(data | {"x": [1e300, *amounts[1:]]}, schema, features, name="huge", events=OWN)
         assert all(stored(huge)[how][31:] == plain[how][31:] for how in features)
         wanted = [math.fsum(amounts[row - 30 : row]) for row in range(31, 200)]
         assert scalars(huge, "sum")[31:] == np.float32(wanted).tolist()
@@ -296,3 +303,23 @@ def test_a_preview_has_the_windows_and_says_what_it_saw(tmp_path):
     assert len(frame) == 20
     for (_, found), row in zip(frame.iterrows(), case.rows, strict=False):
         case.assert_row(found, row, features)
+
+
+def test_no_task_reads_from_every_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(regroup, "FAN_IN", 8)
+    rng, chain = np.random.default_rng(0), Chain(Workspace(LocalPath(str(tmp_path / "work"))))
+    chain.work.open()
+    places = rng.integers(0, 10**6, (49, 200))
+    written = Runs.joined(
+        Runs.written(chain.work.root / f"run-{n}", own, np.argsort(own), {"x": pa.array(own * 3)})
+        for n, own in enumerate(places)
+    )
+    given = Handed(chain.given("runs", {"past": written}), chain.work.root / "none", *[None] * 4)
+    result = chain.add(regroup.Regroup(chain.given("handed", given)))
+    chain.run_in_this_thread(str(tmp_path))
+    runs = result.load().runs.load()["past"]
+    for low in range(0, 10**6, 10**5):
+        high = low + 10**6 // 49
+        wanted = np.sort(places[(places >= low) & (places < high)]) * 3
+        assert sorted(runs.read(low, high)["x"].to_pylist()) == wanted.tolist()
+        assert len(set(runs.blocks_in(low, high)["run"])) <= 14

@@ -29,17 +29,17 @@ from ....schemas.job import EventTable, RowSettings
 from ....schemas.manifest import REJECTS, EventSpec, RowCounts
 from ....schemas.settings import TRAIN
 from ....sources.base import Part
+from ....storage.location import Location
 from ..parsed import ParsedBatch, ParsedRange
 from ..plan import Ranges
 from ..stage import Artifact, ParallelStage
 from ..summaries import Summaries
-from .runs import Runs
+from .runs import END, Runs
 
 PARTITION_SIZE = 1 << 20
 """The most rows and events, except where one window of one key holds more events."""
 RUN_ROWS = 1 << 20
 ROW_ID, IS_TRAIN = "$id", "$train"
-END = np.iinfo(np.int64).max
 
 
 def key_names(table: EventSpec) -> list[str]:
@@ -83,19 +83,15 @@ _Sides = dict[tuple[str, bool], _Side]
 
 
 @dataclass(frozen=True)
-class DealtTable:
-    rows: Runs
-    events: Runs
-    cuts: list[int]
-    """Where each partition starts, and where the last one ends."""
-    sampled: dict[int, str]
-    """The ids in the sample, by the rows' own."""
-
-
-@dataclass(frozen=True)
 class Dealt:
     specs: dict[str, EventSpec]
-    tables: Artifact[dict[str, DealtTable]]
+    runs: Artifact[dict[tuple[str, bool], Runs]]
+    """By the table, and by whether they are its events or the rows."""
+    folder: Location
+    cuts: dict[str, list[int]]
+    """For each table, where each partition starts, and where the last one ends."""
+    sampled: dict[int, str]
+    """The ids in the sample, by the rows' own."""
     last_events: dict[str, int]
     """For new data, of each table that has events."""
     warnings: list[str]
@@ -189,17 +185,25 @@ class Deal(ParallelStage[ParsedRange | _Events, _Sides, Dealt]):
         sides = {key: _Side() for key in itertools.product(self.tables, (True, False))}
         for key, side in (item for result in results for item in result.items()):
             sides[key].add(side)
-        specs, tables, warnings, rejects = {}, {}, list[str](), dict[str, str]()
+        runs = {key: Runs.joined(side.runs) for key, side in sides.items()}
+        specs, cuts, warnings, rejects = {}, {}, list[str](), dict[str, str]()
         for name in self.tables:
             events, rows = sides[name, True], sides[name, False]
             spec = specs[name] = self._checked(name, events, rows)
-            of_rows, of_events = Runs.joined(rows.runs), Runs.joined(events.runs)
-            cuts = _cuts(spec, of_rows, of_events)
-            tables[name] = DealtTable(of_rows, of_events, cuts, rows.sampled)
+            cuts[name] = _cuts(spec, runs[name, False], runs[name, True])
             warnings += self._warnings(spec, events, rows)
             rejects |= events.rejects
         last = {name: sides[name, True].last for name in self.ranges if self.is_new_data}
-        return Dealt(specs, self.saved("tables", tables), last, warnings, rejects)
+        return Dealt(
+            specs=specs,
+            runs=self.saved("runs", runs),
+            folder=self.file(""),
+            cuts=cuts,
+            sampled=rows.sampled,
+            last_events=last,
+            warnings=warnings,
+            rejects=rejects,
+        )
 
     def _checked(self, name: str, events: _Side, rows: _Side) -> EventSpec:
         """With what was found of it. Raises DataError if too few of its events can be used."""
@@ -275,8 +279,8 @@ def _buckets(keys: Sequence[pa.Array]) -> np.ndarray:
 
 def _cuts(spec: EventSpec, rows: Runs, events: Runs) -> list[int]:
     """By the blocks' first places, which are a sample. Small ranges give small partitions."""
-    places, before = _sample(np.concatenate([rows.blocks, events.blocks]))
-    event_places, events_before = _sample(events.blocks)
+    places, before = Runs.joined([rows, events]).sample()
+    event_places, events_before = events.sample()
     cuts, usual = [0], min(PARTITION_SIZE, before[-1] // max(len(rows.files), len(events.files)))
     while True:
         window = earlier(np.array(cuts[-1]), np.array([spec.delay + spec.reach, 0]))
@@ -286,9 +290,3 @@ def _cuts(spec: EventSpec, rows: Runs, events: Runs) -> list[int]:
         if (end := before.searchsorted(before[start] + size)) >= len(places):
             return [*cuts, END]
         cuts.append(int(places[end]))
-
-
-def _sample(blocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Places in order, and about how many rows come before each, and in all."""
-    blocks = np.sort(blocks, order="first")
-    return blocks["first"], np.concatenate([[0], np.cumsum(blocks["rows"])])

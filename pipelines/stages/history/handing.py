@@ -32,7 +32,7 @@ Marks = dict[str, pa.Array]
 class Handed:
     """What one round of windows gave."""
 
-    runs: Artifact[list[Runs]]
+    runs: Artifact[dict[str, Runs]]
     """For each table, by the rows' ids."""
     folder: Location
     sections: Artifact[Sections]
@@ -48,21 +48,20 @@ class History:
     """The stages so far that later ones take a row's past from."""
 
     dealt: Artifact[Dealt]
-    dealt_folder: Location
     rounds: tuple[Artifact[Handed], ...] = ()
 
     def then(self, handed: Artifact[Handed]) -> "History":
         return replace(self, rounds=(*self.rounds, handed))
 
     def folders(self) -> list[Location]:
-        return [self.dealt_folder, *(each.load().folder for each in self.rounds)]
+        return [self.dealt.load().folder, *(each.load().folder for each in self.rounds)]
 
 
 class WindowValues:
     def __init__(self, history: History | None) -> None:
         self._dealt = history.dealt.load() if history else None
         rounds = history.rounds if history else ()
-        self._runs = [runs for each in rounds for runs in each.load().runs.load()]
+        self._runs = [runs for each in rounds for runs in each.load().runs.load().values()]
         self.schema = value_schema(self._dealt.specs.values() if self._dealt else ())
 
     def added_to(self, batches: Iterable[ParsedBatch]) -> Iterator[tuple[ParsedBatch, Marks]]:

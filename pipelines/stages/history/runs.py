@@ -6,17 +6,19 @@ the blocks that hold its stretch of that column.
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ....columns.arrays import offsets_of
 from ....storage.location import Location
 
 PLACE = "$place"
 """The column of ints that a run is sorted by."""
+END = np.iinfo(np.int64).max
 BLOCK_BYTES = 256 << 10
 _LEAST_BLOCKS = 16
 """Their first places tell how a run's rows are spread."""
@@ -58,6 +60,15 @@ class Runs:
             own["run"] += len(files)
             schema, files = schema or part.schema, [*files, *part.files]
         return cls(schema, files, np.concatenate(blocks))
+
+    def only(self, runs: range) -> Self:
+        start, end = self.blocks["run"].searchsorted([runs.start, runs.stop])
+        return replace(self, blocks=self.blocks[start:end])
+
+    def sample(self) -> tuple[np.ndarray, np.ndarray]:
+        """Some places in order; and about how many rows come before each, and in all."""
+        order = np.argsort(self.blocks["first"], kind="stable")
+        return self.blocks["first"][order], offsets_of(self.blocks["rows"][order])
 
     def blocks_in(self, low: int, high: int) -> np.ndarray:
         return self.blocks[(self.blocks["last"] >= low) & (self.blocks["first"] < high)]

@@ -30,7 +30,7 @@ from ..merge import Fit
 from ..scan.observer import observed_in_windows
 from ..stage import Artifact, ParallelStage
 from ..summaries import GROUPS, MergePartition, Sections, SectionWriter, joined
-from .deal import IS_TRAIN, ROW_ID, Dealt, DealtTable, key_names
+from .deal import IS_TRAIN, ROW_ID, Dealt, key_names
 from .handing import Handed
 from .runs import PLACE, Runs
 from .sample import events_of_sample
@@ -53,9 +53,9 @@ class _Done:
     sampled: Artifact[pa.Table] | None = None
 
 
-def events_in(spec: EventSpec, table: DealtTable, low: int, high: int) -> tuple[Keyed, dict]:
+def events_in(spec: EventSpec, runs: Runs, low: int, high: int) -> tuple[Keyed, dict]:
     """Those that the rows from one place up to another may see, and their other columns."""
-    found = table.events.read(int(earlier(np.array(low), spec.delay + spec.reach)), high)
+    found = runs.read(int(earlier(np.array(low), spec.delay + spec.reach)), high)
     if found is None:
         columns = {name: pa.array([], arrow_type(kind)) for name, kind in spec.schema.items()}
         return Keyed([columns[name] for name in spec.key], np.empty(0, np.int64)), columns
@@ -99,21 +99,23 @@ class _Windowing(ParallelStage[_Partition, _Done, Handed]):
         raise NotImplementedError
 
     def tasks(self) -> list[_Partition]:
-        dealt = self.dealt.load().tables.load()
-        spans = ((name, itertools.pairwise(dealt[name].cuts)) for name in self._tables())
-        return [_Partition(name, *span) for name, own in spans for span in own]
+        cuts = self.dealt.load().cuts
+        return [
+            _Partition(n, *span) for n in self._tables() for span in itertools.pairwise(cuts[n])
+        ]
 
     def prepare(self, scratch: str) -> None:
-        dealt = self.dealt.load()
-        self._specs, self._dealt = dealt.specs, dealt.tables.load()
+        self._dealt = self.dealt.load()
+        self._runs = self._dealt.runs.load()
 
     def run(self, index: int, task: _Partition) -> _Done:
-        spec, table, done = self._specs[task.table], self._dealt[task.table], _Done(task.table)
-        if (rows := table.rows.read(task.low, task.high)) is None:
+        spec, done = self._dealt.specs[task.table], _Done(task.table)
+        if (rows := self._runs[task.table, False].read(task.low, task.high)) is None:
             return done
-        grouped = Grouped.of(spec, _keyed(spec, rows), *events_in(spec, table, task.low, task.high))
+        events = events_in(spec, self._runs[task.table, True], task.low, task.high)
+        grouped = Grouped.of(spec, _keyed(spec, rows), *events)
         ids, is_train = rows[ROW_ID].to_numpy(), to_bool_array(rows[IS_TRAIN])
-        if (sampled := events_of_sample(grouped, ids, table.sampled)) is not None:
+        if (sampled := events_of_sample(grouped, ids, self._dealt.sampled)) is not None:
             done.sampled = self.saved(f"sample-{index}", sampled)
         waiting: list[pa.RecordBatch] = []
         with SectionWriter() as writer, failures_explained(spec):
@@ -138,9 +140,9 @@ class _Windowing(ParallelStage[_Partition, _Done, Handed]):
     def gather(self, results: Iterator[_Done]) -> Handed:
         done = list(results)
         names = dict.fromkeys(each.table for each in done if each.runs)
-        runs = [
-            Runs.joined(r for each in done if each.table == n for r in each.runs) for n in names
-        ]
+        runs = {
+            n: Runs.joined(r for each in done if each.table == n for r in each.runs) for n in names
+        }
         return Handed(
             self.saved("runs", runs),
             self.file(""),
