@@ -93,7 +93,7 @@ class Step:
         extent = op.least_extent([given.extent for given in read])
         extent = extent if kind.ids else Extent(extent.width)
         is_windowed = (
-            read[0].is_windowed and len(read) == 1 and bool(op.works_by_item or op.window())
+            read[0].is_windowed and len(read) == 1 and bool(op.works_by_item or op.event_window())
         )
         return replace(step, extent=extent, width_limit=width_limit, is_windowed=is_windowed)
 

@@ -155,11 +155,11 @@ class Op(Options):
         """The op on this input, with what it takes from the job's other settings."""
         return self
 
-    def before(self, later: Sequence[Op]) -> Op:
+    def ahead_of(self, later: Sequence[Op]) -> Op:
         """The op in a chain in which these follow it."""
         return self
 
-    def window(self) -> tuple[int, int | None] | None:
+    def event_window(self) -> tuple[int, int | None] | None:
         """For the op that picks a row's events: how many seconds' worth, and how many at most."""
         return None
 

@@ -94,18 +94,18 @@ def has_history(last: Step) -> bool:
 def with_windows(table: EventSpec, lasts: Iterable[Step]) -> EventSpec:
     """With what a run must know of the windows that these steps take from it."""
     values = [step for step in window_values(lasts) if table_of(step).name == table.name]
-    spans = {step.key: step.op.window() for step in walk(values) if step.op and step.op.window()}
-    listed = []
+    spans, listed = set(), []
     for value in values:
         source, within, *later = walk([value])
-        span, most = spans[within.key] or (0, None)
+        window = within.op and within.op.event_window()
+        assert window
+        spans.add(window[0])
         if value.is_windowed or (source.is_age and any(step.is_windowed for step in later)):
-            listed.append((span, most))
-        elif value.type.depth:
-            listed.append((span, value.extent.width))
+            listed.append(window)
     return replace(
         table,
-        spans=tuple(sorted({window[0] for window in spans.values() if window})),
+        spans=tuple(sorted(spans)),
         listed=tuple(listed),
+        width=sum(value.extent.width for value in values),
         values={column_of(value): str(kind_of(value)) for value in values},
     )

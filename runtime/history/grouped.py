@@ -23,8 +23,8 @@ from .keys import earlier, moments_of, numbered, times_in
 
 CALL_ROWS = 1 << 17
 """So many keep a call's tensors in the processor's cache."""
-CALL_ITEMS = 1 << 21
-"""The most items that a call lists for its rows, unless it has only one row."""
+CALL_ITEMS = 1 << 22
+"""The most items that a call makes for its rows, unless it has only one row."""
 
 
 @dataclass(frozen=True)
@@ -69,23 +69,22 @@ class Grouped:
 
     def calls(self) -> Iterator[tuple[np.ndarray, dict[str, Tensor]]]:
         """The positions of some rows among those that were given, and the function's inputs."""
-        listed, start = self._items_before(), 0
+        items, start = self._items_before(), 0
         while start < len(self.rows):
             first, last = self.bounds(self.rows[start : start + 1], self.table.reach)
             # With fewer rows than a window has events, the events would be most of each call.
             end = start + max(CALL_ROWS, int(last[0] - first[0]))
-            if listed is not None:
-                fitting = listed.searchsorted(listed[start] + CALL_ITEMS, "right") - 1
-                end = min(end, max(start + 1, int(fitting)))
+            fitting = items.searchsorted(items[start] + CALL_ITEMS, "right") - 1
+            end = min(end, max(start + 1, int(fitting)))
             yield self.order[start:end], self._inputs(self.rows[start:end])
             start = end
 
-    def _items_before(self) -> np.ndarray | None:
-        counts = []
+    def _items_before(self) -> np.ndarray:
+        counts = np.full(len(self.rows), self.table.width)
         for span, most in self.table.listed:
             starts, ends = self.bounds(self.rows, span)
-            counts.append(ends - starts if most is None else np.full(len(ends), most))
-        return offsets_of(np.sum(counts, 0)) if counts else None
+            counts += np.minimum(ends - starts, most or len(self.events))
+        return offsets_of(counts)
 
     def _inputs(self, rows: np.ndarray) -> dict[str, Tensor]:
         table, (starts, ends) = self.table, self.bounds(rows[[0, -1]], self.table.reach)

@@ -204,14 +204,14 @@ class Linker(Names):
             raise Undecided
         if name in self.labels:
             _adapt_to_label(chain, ops)
-        if any(branch.events for branch in branches) and not (ops and ops[0].window()):
-            at = next((e for e, op in zip(chain.ops, ops, strict=True) if op.window()), None)
+        if any(branch.events for branch in branches) and not (ops and ops[0].event_window()):
+            at = next((e for e, op in zip(chain.ops, ops, strict=True) if op.event_window()), None)
             fix = "Move it there." if at else "Add it, as in ops: [within: 7d, reduce: sum]."
             problem = (
                 "a column of events needs `within` as its first op, to say how far back to look"
             )
             raise chain.error(at or chain.entry, f"{problem}. {fix}")
-        last = self._apply(chain, branches, [op.before(ops[n + 1 :]) for n, op in enumerate(ops)])
+        last = self._apply(chain, branches, [op.ahead_of(ops[n + 1 :]) for n, op in enumerate(ops)])
         if name in (*self.labels, self.weight_name) and any(step.events for step in walk([last])):
             problem = "a label or a weight can't be made from events"
             raise chain.error(chain.entry, f"{problem}. Make it from the row's own columns.")

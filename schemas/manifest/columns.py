@@ -58,6 +58,8 @@ class EventSpec:
     """The lengths of its windows, shortest first."""
     listed: tuple[tuple[int, int | None], ...] = ()
     """Each window whose items are made for every row: its length, and the most that it keeps."""
+    width: int = 0
+    """How many other items a row gets from it."""
     values: dict[str, str] = field(default_factory=dict)
     """The type of each value that a run computes from it for a row, by the value's column."""
     tolerance: int | None = None

@@ -44,10 +44,10 @@ class Within(DecodedAsIs):
             raise WrongInput("a column of events", fix)
         return replace(given, of_events=False)
 
-    def window(self) -> tuple[int, int | None]:
+    def event_window(self) -> tuple[int, int | None]:
         return seconds_in(self.duration), self.last
 
-    def before(self, later: Sequence[Op]) -> Op:
+    def ahead_of(self, later: Sequence[Op]) -> Op:
         """If nothing is fitted on the events that `pad` drops, no op need run on them."""
         for op in later:
             if isinstance(op, Pad) and op.length and op.keep == "last":
@@ -58,7 +58,7 @@ class Within(DecodedAsIs):
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
         assert x.windows is not None
-        starts = x.windows.first_from(self.window()[0])
+        starts = x.windows.first_from(self.event_window()[0])
         x = replace(x, windows=replace(x.windows, starts=starts))
         return x.at_most(self.last, "last") if self.last else x
 
