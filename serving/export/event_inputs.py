@@ -103,7 +103,7 @@ class _Events:
                 marks = parsed[key := name + MISSING_SUFFIX]
                 rows, places = marks.indices[:, 0], marks.values
                 is_off = (places < 0) | (places >= tf.gather(counts, rows))
-                cause = "it takes positions among the row's events, from 0, and got"
+                cause = "it takes positions among the events of its row, from 0, and got"
                 places = self._checked(key, is_off, places, cause, places) + tf.gather(splits, rows)
                 size = tf.size(cells, tf.int64)
                 absent = tf.math.unsorted_segment_sum(tf.ones_like(places), places, size) > 0

@@ -20,7 +20,7 @@ from .text import Pad
 
 _FLOAT64_MAX = float(np.finfo(np.float64).max)
 _COUNTING, _PICKING = ("count", "distinct"), ("min", "max", "first", "last")
-_TOO_LARGE = "a sum of ints doesn't fit in 64 bits; declare the column as float64"
+_TOO_LARGE = "a sum of ints is too large for 64 bits; declare the column as float64"
 
 
 @dataclass(frozen=True)
