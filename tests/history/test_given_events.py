@@ -12,6 +12,7 @@ from history_cases import DAY, START, assert_features
 from skewless import DataError, JobError, SkewlessWarning
 from skewless.runtime.history import held
 
+pytestmark = pytest.mark.without_beam
 NOW = START + 9 * DAY
 SUM, RISK = ["bought_amount_sum"], ["risk"]
 FORMS = {
