@@ -15,6 +15,7 @@ from ...runtime.batch import Batch
 from ...runtime.description import Description
 from ...runtime.export import open_export
 from ...runtime.history.held import HeldTables
+from ...runtime.history.named import no_key_reason
 from ...runtime.history.recency import late_start
 from ...runtime.ledger import Ledger
 from ...runtime.reading import good_batches
@@ -112,11 +113,15 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
         self.work.finished_files()
         about, tables = Description.read(self.export), self.tables.load()
         rows, errors = sum(part.rows for part in parts), sum(part.errors for part in parts)
+        filled = {name for part in parts for name in part.filled}
+        unfilled = [n for n in _needed(about, tables) if rows > errors and n not in filled]
+        for table in tables.by_name.values():  # JSON has no header that would have shown it
+            for name in (name for name in table.row_columns if name in unfilled):
+                raise DataError(no_key_reason(table.spec, name))
         empty = [
             f"Column {quoted(name)} has no value in any row. If the data has it under another "
             "name, rename it there."
-            for name in _needed(about, tables)
-            if rows > errors and not any(name in part.filled for part in parts)
+            for name in unfilled
         ]
         firsts = {n: min(p.first_times.get(n, LATEST) for p in parts) for n in tables.by_name}
         late = [late_start(t.spec, firsts[n], t.first) for n, t in tables.by_name.items() if len(t)]

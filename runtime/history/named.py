@@ -24,9 +24,8 @@ def check_names(tables: Mapping[str, EventSpec], given: Any) -> None:
     """Of the `events` argument."""
     _check_keys(tables, given, "events", "TABLE}, with a path or a DataFrame")
     for name, table in given.items():
-        if not (
-            isinstance(table, Iterable | os.PathLike | pa.Table | pa.RecordBatch) or callable(table)
-        ):
+        is_data = isinstance(table, Iterable | os.PathLike | pa.Table | pa.RecordBatch)
+        if not (is_data or callable(table)) or "" in paths_in(table):
             raise JobError(
                 f"`events` has {quoted(table)} for {quoted(name)}. Give a path or a DataFrame, "
                 "or [] if no row has any history."
@@ -59,15 +58,25 @@ def require_all(tables: Mapping[str, EventSpec], given: Mapping[str, Any]) -> No
     """Files of rows carry no events, and taking that for an empty history would be skew."""
     check_names(tables, given)
     for name, table in ((name, table) for name, table in tables.items() if name not in given):
-        with_path, without = (
-            argument(f"--events {name}={flag}", f"events={{{quoted(name)}: {python}}}")
-            for flag, python in (("PATH", "PATH"), (NO_EVENTS, "[]"))
-        )
+        with_path, without = _as_argument(name, "PATH", "PATH"), _as_argument(name, NO_EVENTS, "[]")
         holds = "the earlier rows and the new ones" if table.is_own else "those before the rows"
         raise JobError(
             f"Features are made from the events {quoted(name)}. Name a table that holds {holds}, "
             f"with {with_path}. If no row has any history, say so with {without}."
         )
+
+
+def no_key_reason(table: EventSpec, column: str) -> str:
+    """For files in which no row has this column of its key, or its time."""
+    return (
+        f"Column {quoted(column)} has no value in any row, so no row would get events from "
+        f"{quoted(table.name)}. Add it to the data. If no row has any history, say so with "
+        f"{_as_argument(table.name, NO_EVENTS, '[]')}."
+    )
+
+
+def _as_argument(name: str, flag: str, python: str) -> str:
+    return argument(f"--events {name}={flag}", f"events={{{quoted(name)}: {python}}}")
 
 
 def says_no_events(table: Any) -> bool:
@@ -93,6 +102,7 @@ def how_to_read(table: EventSpec, paths: Sequence[str], limits: Limits) -> RowSe
         source,
         table.schema,
         limits,
+        folder=os.getcwd(),
         place=argument("--events", "events"),
         fitted={name: column.spelling for name, column in table.columns.items()},
         serving_names={name: name for name in table.columns},

@@ -129,6 +129,7 @@ def test_predict_marks_the_rows_that_a_table_is_too_old_for(made, kind, tmp_path
 def test_predict_never_takes_a_cold_start_for_an_empty_history(made, tmp_path, capsys):
     (rows := pd.DataFrame(made.case.rows)).to_csv(tmp_path / "rows.csv", index=False)
     rows.drop(columns="customer").to_csv(tmp_path / "keyless.csv", index=False)
+    rows.drop(columns="customer").to_json(tmp_path / "keyless.jsonl", orient="records", lines=True)
     rows[rows.paid_at > START + 20 * DAY].to_csv(tmp_path / "late.csv", index=False)
 
     def predict(file, *more, **paths):
@@ -142,6 +143,7 @@ def test_predict_never_takes_a_cold_start_for_an_empty_history(made, tmp_path, c
         (predict("rows.csv", "--events=bought"), 2, "write NAME=PATH"),
         (predict("rows.csv", "--events=seen=a.csv", **none), 2, 'a path for "seen", and none'),
         (predict("keyless.csv", **made.paths), 1, 'there is no column "customer"'),
+        (predict("keyless.jsonl", **made.paths), 1, '"customer" has no value in any row'),
         (predict("rows.csv", **none | {"bought": tmp_path / "late.csv"}), 0, "is cut short"),
         (predict("keyless.csv", **none), 0, ""),
     ]:

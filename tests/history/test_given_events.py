@@ -10,7 +10,10 @@ import pytest
 
 from history_cases import DAY, START, assert_features
 from skewless import DataError, JobError, SkewlessWarning
+from skewless.runtime.export import open_export
 from skewless.runtime.history import held
+from skewless.storage.locate import locate
+from support import post, served_here
 
 pytestmark = pytest.mark.without_beam
 NOW = START + 9 * DAY
@@ -168,6 +171,7 @@ def test_a_named_table_is_never_a_quiet_zero(history):
         ({"events": "a.csv"}, "`events` is of type str"),
         ({"events": {"bougth": []}}, 'Did you mean "bought"'),
         ({"events": {"bought": None}}, '`events` has "None" for "bought"'),
+        ({"events": {"bought": ""}}, '`events` has "" for "bought"'),
         ({"tolerance": "3d"}, "`tolerance` is of type str"),
         ({"tolerance": {"bought": "3w"}}, '`tolerance` for "bought": "3w" has the unknown unit'),
     ],
@@ -196,3 +200,22 @@ def test_a_file_is_read_again_once_it_changes_and_its_bad_events_count(history, 
         total("x", 1)
     with pytest.raises(DataError, match='Events "bought": there are none'):
         total()
+
+
+def test_events_are_spelled_as_their_own_table_was(run, tmp_path):
+    (path := tmp_path / "past.csv").write_text(f"k;at;x\n1;{START}000;1,5\n1;{NOW}000;2,25\n")
+    output = run(
+        {"k": [1, 1], "at": [START, NOW]},
+        {"k": "int", "at": "timestamp"},
+        {"sum": {"from": "past.x", "ops": [{"within": "1d"}, {"reduce": "sum"}]}},
+        events={"past": {"path": str(path), "schema": {"x": "float"}, "key": "k", "time": "at"}},
+    )
+    row, event = {"k": 1, "at": NOW + 1}, {"k": 1, "at": NOW * 1000, "x": "2,25"}
+    assert output.transform([row | {"past": [event]}])["sum"].tolist() == [2.25]
+    for table in (path, [event]):
+        assert output.transform([row], events={"past": table})["sum"].tolist() == [2.25]
+    output.export(None, tmp_path / "export")
+    typed = {"at": [NOW + 1], "past_at": [[NOW]], "past_x": [[2.25]]}
+    with served_here(open_export(locate(tmp_path / "export"))) as url:
+        answer = post(url, {"signature_name": "serving_default", "inputs": typed})
+    assert answer == (200, {"outputs": [2.25]})
