@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import pyarrow as pa
+
 from ..pipelines.held_events import NamedEvents, TableFiles
 from ..runtime.description import Description
 from ..runtime.history.held import HeldTable
@@ -101,6 +103,7 @@ class _Watcher:
 
     def _serve(self, table: HeldTable) -> None:
         self._served[self._name] = ServedTable(table, time.time())
+        pa.default_memory_pool().release_unused()  # loading took several times the table's size
         for warning in table.warnings:
             _say(f"warning: {warning}")
         events = f"{counted(len(table), 'event')} for {quoted(self._name)}"
