@@ -14,8 +14,10 @@ from rich.console import Console
 
 from ..notices import of_predictions
 from ..pipelines.progress import Progress
+from ..reports.rendering import percent
 from ..reports.summary_text import (
     detected_text,
+    events_text,
     fitted_text,
     format_text,
     op_text,
@@ -23,6 +25,7 @@ from ..reports.summary_text import (
     type_text,
 )
 from ..runtime.description import ONNX_FILE, Description
+from ..schemas.durations import as_duration
 from ..schemas.errors import brief, counted, one_line, printable, quoted, shortened
 from ..schemas.manifest import REJECTS, REPORT, Manifest
 from ..schemas.spelling import UNIT_NAMES
@@ -70,10 +73,24 @@ def print_counts(manifest: Manifest) -> None:
     if manifest.rejects:
         reasons = [f"{count:,} {reason}" for reason, count in manifest.rejects.items()]
         print(f"In {REJECTS}/: {', '.join(reasons)}.")
+    _print_events(manifest)
     files = sum(group.count for group in manifest.file_groups)
     for group in sorted(manifest.file_groups, key=lambda group: -group.count)[:5]:
         where = f" ({counted(group.count, 'file')})" if files > 1 else ""
         print(f"Detected: {detected_text(manifest.detected[group.names[0]])}{where}.")
+
+
+def _print_events(manifest: Manifest) -> None:
+    for name, table in manifest.events.items():
+        rejects = f" (see {REJECTS}/)" * bool(table.rows and table.rows.rejected)
+        shares = (
+            f"{percent(split.without_history[name] / split.rows)} of {split_name}"
+            for split_name, split in manifest.splits.items()
+            if split.rows and name in split.without_history
+        )
+        print(printable(f"Events {quoted(name)}, {events_text(table)}{rejects}."))
+        tolerance = as_duration(table.tolerance or 0)
+        print(f"  No history: {', '.join(shares)}. Tolerance: {tolerance}.")
 
 
 def print_splits(manifest: Manifest) -> None:

@@ -214,7 +214,8 @@ def drift_from(data: NewData, report: Location | None, launch: Launch) -> Drift:
             new = replace(usage.load(), columns=fit.load().profiles).of(TRAIN)
             new = shareable_split(new, data.manifest)
             thresholds = data.job.drift.ignoring(data.manifest.key_columns)
-            drift = measure_drift(data.reference, new, graph.load().features, thresholds)
+            features = graph.load().features
+            drift = measure_drift(data.reference, new, features, thresholds, data.manifest.events)
             rejected = summaries.load().ledger.load().rejected.total()
             warnings = history.dealt.load().warnings if history else []
             types = {name: column.type for name, column in data.manifest.columns.items()}

@@ -7,15 +7,17 @@ samples of these sizes from one distribution.
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from ..schemas.errors import counted
-from ..schemas.manifest import FeatureSpec
+from ..schemas.errors import counted, quoted
+from ..schemas.manifest import EventSpec, FeatureSpec
 from ..schemas.settings import DriftThresholds
 from ..summaries.quantiles import bucket_starts
 from ..transforms.ops.registry import id_source
+from .history import as_columns, early_share, feature_names
 from .rendering import render
 from .statistics import CATEGORY, LEAST_ROWS, Profile, SplitStatistics, histogram
 
@@ -50,13 +52,19 @@ class Drift:
     rows: int
     """How many new rows were compared."""
     columns: dict[str, ColumnDrift]
-    """The measures of each column."""
+    """The measures of each column and, with history, of each table of events and its features."""
     thresholds: DriftThresholds
     reference: SplitStatistics = field(repr=False)
     new: SplitStatistics = field(repr=False)
     rejected: int = 0
     """How many more rows could not be read."""
     types: dict[str, str] = field(default_factory=dict, repr=False)
+    subjects: dict[str, str] = field(default_factory=dict, repr=False)
+    """For those of `columns` that are no column."""
+
+    def subject(self, name: str) -> str:
+        """As a sentence starts with it."""
+        return self.subjects.get(name, f"Column {quoted(name)}")
 
     @property
     def drifted(self) -> list[str]:
@@ -94,28 +102,37 @@ def measure_drift(
     new: SplitStatistics,
     features: Mapping[str, FeatureSpec],
     thresholds: DriftThresholds,
+    events: Mapping[str, EventSpec] = MappingProxyType({}),
 ) -> Drift:
+    """It compares the history from these `events` too."""
+    of_history = feature_names(features, [*reference["columns"], *events]) if events else {}
+    early = {own: early_share(features[n], events, reference) for n, own in of_history.items()}
+    reference, new = (as_columns(side, events, of_history) for side in (reference, new))
     names = [name for name in new["columns"] if name in reference["columns"]]
     evidence_threshold = math.log(_CHECKS_PER_COLUMN * max(len(names), 1) / FALSE_ALARMS)
     vocabularies: dict[str, list[str]] = {}
     for name, spec in features.items():
-        if (
-            all("oov" in side["features"].get(name, {}) for side in (reference, new))
-            and len(spec.columns) == 1
+        if all("oov" in side["features"].get(name, {}) for side in (reference, new)) and (
+            len(spec.columns) == 1 or name in of_history
         ):
-            vocabularies.setdefault(spec.columns[0], []).append(name)
+            vocabularies.setdefault(of_history.get(name, spec.columns[0]), []).append(name)
     columns = {}
     for name in names:
-        pair = _Pair(reference["columns"][name], new["columns"][name], evidence_threshold)
+        pair = _Pair(
+            reference["columns"][name], new["columns"][name], evidence_threshold, early.get(name, 0)
+        )
         oov = [
             pair.oov(reference["features"][f], new["features"][f], features[f])
             for f in vocabularies.get(name, [])
         ]
         columns[name] = pair.drift(max(oov, key=lambda found: found[1], default=None), thresholds)
-        if name in thresholds.ignore:
+        # Train's first rows had no past yet, so fewer rows without one are no news.
+        if name in thresholds.ignore or (name in events and columns[name].missing_change < 0):
             columns[name] = replace(columns[name], alarms=())
     rows = max((profile["rows"] for profile in new["columns"].values()), default=0)
-    return Drift(rows, columns, thresholds, reference, new)
+    subjects = {name: f"The history from {quoted(name)}" for name in events}
+    subjects |= {own: f"Feature {quoted(name)}" for name, own in of_history.items()}
+    return Drift(rows, columns, thresholds, reference, new, subjects=subjects)
 
 
 @dataclass(frozen=True)
@@ -126,6 +143,8 @@ class _Pair:
     new: Profile
     evidence_threshold: float
     """Minus the log of the chance that one check may take of a false alarm."""
+    early: float = 0
+    """The share of the old rows that may have any values, as their history was cut short."""
 
     def drift(
         self, oov: tuple[float, float, bool] | None, thresholds: DriftThresholds
@@ -168,6 +187,9 @@ class _Pair:
         if len(values) < _BINS:  # few enough to tell every other value from them
             edges = np.unique(np.concatenate([values, np.nextafter(values, np.inf)]))
         shares = np.stack([histogram(side, edges) for side in (self.old, self.new)])
+        if self.early:
+            rest = np.maximum(shares[0] - (later := (1 - self.early) * shares[1]), 0)
+            shares[1] = later + self.early * rest / rest.sum()
         freedom = len(edges)
         chi_squared_bound = (
             freedom + 2 * math.sqrt(freedom * self.evidence_threshold) + 2 * self.evidence_threshold
@@ -183,6 +205,8 @@ class _Pair:
         for value in sides[0][0].keys() | sides[1][0].keys():
             shares = [top.get(value, 0) / count for top, count in sides]
             shares = [own or min(most, max(shares)) for own, most in zip(shares, rare, strict=True)]
+            later = (1 - self.early) * shares[1]
+            shares[1] = min(max(shares[0], later), later + self.early)
             gaps.append((abs(shares[0] - shares[1]), *shares))
         real = [
             gap for gap, a, b in sorted(gaps)[-5:] if self._differ(a, b, self._sizes, len(gaps))

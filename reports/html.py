@@ -21,7 +21,7 @@ def run_report(manifest: Manifest, statistics: Statistics) -> str:
 
 def drift_report(manifest: Manifest, drift: Drift) -> str:
     warnings = [
-        f"Column {quoted(name)} has drifted: {describe(drift.columns[name])}."
+        f"{drift.subject(name)} has drifted: {describe(drift.columns[name])}."
         for name in drift.drifted
     ]
     return _report("Drift report", manifest, drift.sides, warnings, drift)
@@ -46,7 +46,11 @@ def _report(
     title: str, manifest: Manifest, sides: _Sides, warnings: Sequence[str], drift: Drift | None
 ) -> str:
     warned, read = "\n".join(warnings), manifest.columns_of(manifest.features)
-    columns = [n for n in manifest.columns if any(n in side["columns"] for side in sides.values())]
+    for table in manifest.events.values():
+        read |= {*table.row_key, *(table.columns if table.is_own else ())}
+    columns = [
+        n for n in manifest.row_columns if any(n in side["columns"] for side in sides.values())
+    ]
     return render(
         "report.jinja",
         title=title,
@@ -57,7 +61,7 @@ def _report(
         columns=columns,
         warned={name for name in columns if f"Column {quoted(name)}" in warned},
         lookups=dict.fromkeys(name for side in sides.values() for name in side.get("lookups", {})),
-        lineage=lineage({name: spec.columns for name, spec in manifest.features.items()}),
+        lineage=lineage({name: spec.value_columns for name, spec in manifest.features.items()}),
         unread=[name for name in manifest.columns if name not in read],
     )
 

@@ -167,14 +167,14 @@ class LabelBatch:
 
 def leak_warnings(manifest: Manifest, labels: Mapping[str, Sequence[LabelBatch]]) -> Iterator[str]:
     """A target is not among a feature's columns, as no row is encoded with its own."""
-    used = manifest.columns_of(manifest.inputs)
+    used = manifest.value_columns_of(manifest.inputs)
     leaking = {
         column
         for name in manifest.label
         for column in _leaking_columns(manifest.features[name].columns, used, labels.get(name, ()))
     }
     for name, spec in manifest.inputs.items():
-        if columns := [column for column in spec.columns if column in leaking]:
+        if columns := [column for column in spec.value_columns if column in leaking]:
             yield (
                 f"Feature {quoted(name)} is made from column{'s' * (len(columns) > 1)} "
                 f"{listed(columns)}, as the label is, and may leak it."

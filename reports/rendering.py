@@ -12,9 +12,10 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from ..schemas.durations import as_duration
 from ..schemas.errors import brief, one_line
 from .statistics import CATEGORY, NUMBER, Profile, histogram
-from .summary_text import fitted_text, format_text, op_text, role_text, type_text
+from .summary_text import events_text, fitted_text, format_text, op_text, role_text, type_text
 
 _BINS = 24
 _TAIL = 0.01
@@ -39,7 +40,16 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     charts = (classes_of, histogram_of, outline, percent, top_values)
-    for function in (*charts, fitted_text, format_text, op_text, role_text, type_text):
+    for function in (
+        *charts,
+        as_duration,
+        events_text,
+        fitted_text,
+        format_text,
+        op_text,
+        role_text,
+        type_text,
+    ):
         environment.filters[function.__name__] = function
     environment.filters |= {"count": "{:,}".format, "about": _about}
     return environment

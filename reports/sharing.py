@@ -28,9 +28,12 @@ def shareable(statistics: Statistics, manifest: Manifest) -> Statistics:
 def shareable_split(side: SplitStatistics, manifest: Manifest) -> SplitStatistics:
     """It leaves alone what it has made, so that an earlier fit's statistics can pass too."""
     hidden = {*manifest.hashed, *_key_columns(manifest)}
+    for table in manifest.events.values():  # a key is one under each of its names
+        same = hidden.intersection(table.columns) - {table.time}
+        hidden |= {*map(table.input_name, (*same, *table.key)), *(table.key * table.is_own)}
     specs = manifest.features.items()
-    amounts = manifest.columns_of(n for n, spec in specs if any(map(spec.last, AMOUNT_OPS)))
-    used = manifest.columns_of(name for name, spec in specs if spec.ops)
+    amounts = manifest.value_columns_of(n for n, spec in specs if any(map(spec.last, AMOUNT_OPS)))
+    used = manifest.value_columns_of(name for name, spec in specs if spec.ops)
     amounts |= {name for name in used if manifest.columns[name].kind.base in ("float", "timestamp")}
     columns, distributions = {}, {}
     for name, profile in side["columns"].items():
@@ -40,7 +43,7 @@ def shareable_split(side: SplitStatistics, manifest: Manifest) -> SplitStatistic
     for name, spec in manifest.features.items():
         if (profile := side.get("distributions", {}).get(name)) is None:
             continue
-        shows_keys = not hidden.isdisjoint(spec.columns)
+        shows_keys = not hidden.isdisjoint(spec.value_columns)
         if "names" in profile:
             named = () if shows_keys else _common(profile)["top"]
             profile = profile | {"names": {k: v for k, v in profile["names"].items() if k in named}}
@@ -51,13 +54,13 @@ def shareable_split(side: SplitStatistics, manifest: Manifest) -> SplitStatistic
 
 
 def _replaces_key(op: FittedOp) -> bool:
-    """Whether it gives ids, or values from a fit. A fill or an expr may pass a key on."""
+    """Whether it gives ids, counts, or values from a fit. A fill or an expr may pass a key on."""
     own = restore(op)
-    return own.hashes or (bool(op.fitted) and own.missing_becomes != "fill")
+    return own.hashes or own.only_counts() or (bool(op.fitted) and own.missing_becomes != "fill")
 
 
 def _key_columns(manifest: Manifest) -> Collection[str]:
-    """Those of `keys`, of `splits.by` and of the lookups. A lookup's key may be a feature."""
+    """Those of `keys`, `splits.by`, lookups and events. A lookup's key may be a feature."""
     by = (manifest.job.get("splits") or {}).get("by") or []
     lookups = (manifest.job.get("lookups") or {}).values()
     keys = [str(table.get("from") or table.get("key")) for table in lookups]
@@ -66,7 +69,8 @@ def _key_columns(manifest: Manifest) -> Collection[str]:
         *manifest.keys,
         *([by] if isinstance(by, str) else by),
         *keys,
-        *manifest.columns_of(features),
+        *manifest.value_columns_of(features),
+        *(name for table in manifest.events.values() for name in table.row_key),
     }
 
 

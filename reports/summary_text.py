@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..schemas.errors import brief, counted, printable, quoted, shortened
-from ..schemas.manifest import FeatureSpec, FittedOp, Manifest
+from ..schemas.manifest import EventSpec, FeatureSpec, FittedOp, Manifest
 from ..schemas.spelling import UNIT_NAMES
 from ..transforms.ops.registry import restore
 
@@ -44,6 +44,16 @@ def role_text(name: str, manifest: Manifest) -> str:
     """What follows the name of a feature that is no input of a model."""
     role = " (label)" * (name in manifest.label) + " (weight)" * (name == manifest.weight)
     return role + " (key)" * (name in manifest.keys.values())
+
+
+def events_text(table: EventSpec) -> str:
+    """Its counts, as those of rows are written."""
+    if not (rows := table.rows):
+        return ""
+    return (
+        f"{rows.read:,} read: {rows.written:,} used, {rows.rejected:,} rejected, "
+        f"{rows.filtered:,} filtered out"
+    )
 
 
 def op_text(op: FittedOp) -> str:

@@ -8,6 +8,7 @@ from ..schemas.manifest import Manifest
 from ..schemas.settings import TRAIN, DriftThresholds
 from ..transforms.ops.registry import is_made_by_ops, restore
 from .drift import describe, measure_drift
+from .history import history_warnings, missing_as_oov
 from .statistics import CATEGORY, NUMBER, Profile, Statistics
 
 _HIGH_OOV = 0.2
@@ -26,6 +27,7 @@ def find_warnings(
         *_columns(manifest, statistics),
         *_unique_keys(manifest),
         *_unknown_keys(manifest, statistics),
+        *history_warnings(manifest),
         *_splits(manifest, shared, thresholds.ignoring(manifest.key_columns)),
     ]
 
@@ -37,7 +39,7 @@ def _where(split: str, manifest: Manifest) -> str:
 
 
 def _columns(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
-    used = manifest.columns_of(manifest.features) - manifest.key_columns
+    used = manifest.value_columns_of(manifest.features) - manifest.key_columns
     where, schema = _where(TRAIN, manifest), manifest.schema
     outputs = (n for n, spec in manifest.features.items() if not is_made_by_ops(spec))
     of_function = manifest.columns_of(outputs if manifest.has_function else ())
@@ -105,6 +107,8 @@ def _unknown_keys(manifest: Manifest, statistics: Statistics) -> Iterator[str]:
 def _missing_as_oov(name: str, split: str, manifest: Manifest, statistics: Statistics) -> int:
     """How many of a feature's OOV ids stand for a missing value rather than an unseen one."""
     spec = manifest.features[name]
+    if spec.last("within"):
+        return missing_as_oov(name, spec, statistics.fitted_on(), statistics.of(split))
     if len(spec.columns) != 1 or manifest.schema[spec.columns[0]].depth:
         return 0
     if is_made_by_ops(spec):
@@ -132,12 +136,12 @@ def _splits(
                     f"Feature {quoted(name)} has a high OOV rate in {where}: "
                     f"{unseen / total:.0%} of its values are not in the vocabulary."
                 )
-        drift = measure_drift(
-            statistics.fitted_on(), statistics.of(split), manifest.features, thresholds
-        )
+        # History builds up with time, so it differs between the splits of clean data.
+        side, events = statistics.of(split), manifest.events if manifest.applied else {}
+        drift = measure_drift(statistics.fitted_on(), side, manifest.features, thresholds, events)
         for name in drift.drifted:
             yield (
-                f"Column {quoted(name)} differs from train in {where}: "
+                f"{drift.subject(name)} differs from train in {where}: "
                 f"{describe(drift.columns[name])}."
             )
 

@@ -107,7 +107,7 @@ class Step:
         read: set[str] = set()
         for step in (step for step in walk([self]) if not step.op):
             if step.events and step.is_age:
-                read |= {step.events.input_name(step.events.time), step.events.row_time}
+                read.add(step.events.input_name(step.events.time))
             else:
                 read.update(step.sources if step.events else step.columns)
         return tuple(name for name in self.columns if name not in read)

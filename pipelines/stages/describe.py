@@ -8,17 +8,18 @@ from dataclasses import dataclass, replace
 from importlib import metadata
 from typing import Any
 
+from ...reports.history import check_some_history
 from ...reports.html import run_report
 from ...reports.sharing import shareable
 from ...reports.statistics import SplitStatistics
 from ...reports.warnings import find_warnings
-from ...runtime.ledger import Ledger
 from ...schemas.errors import OutputError
 from ...schemas.manifest import (
     ASSETS,
     FORMAT_VERSION,
     REPORT,
     STATISTICS,
+    EventSpec,
     Manifest,
     RowCounts,
     Split,
@@ -71,10 +72,11 @@ class Describe(Stage[Manifest]):
 
     def make(self, scratch: str) -> Manifest:
         output, pieces = self.work.output, self.pieces.load()
-        manifest = self._manifest(pieces.ledger, pieces.shuffled)
+        manifest = self._manifest(pieces)
         fitted, reference = self.fitted.load() if self.fitted else (None, None)
         fit = self.fit.load()
         statistics = replace(pieces.usage, columns=fit.profiles, reference=reference)
+        check_some_history(manifest, statistics)
         shared = shareable(statistics, manifest)
         found = [
             *pieces.leakage.load().warnings(manifest),
@@ -105,7 +107,14 @@ class Describe(Stage[Manifest]):
                 return earlier.fitted_at or time.time()
         return time.time()
 
-    def _manifest(self, ledger: Ledger, shuffled: set[str]) -> Manifest:
+    def _without_hashed(self, table: EventSpec) -> EventSpec:
+        hidden = {
+            n: replace(table.columns[n], not_served=None) for n in table.hashed_among(self.hashed)
+        }
+        return replace(table, columns=table.columns | hidden)
+
+    def _manifest(self, pieces: Pieces) -> Manifest:
+        ledger, usage = pieces.ledger, pieces.usage
         ranges, graph = self.ranges.load(), self.graph.load()
         moved = self.moved.load() if self.moved else MovedIds()
         dealt = self.dealt.load() if self.dealt else None
@@ -115,8 +124,9 @@ class Describe(Stage[Manifest]):
                 ledger.rejected[name],
                 ledger.filtered[name],
                 tuple(shards),
-                shuffled=name in shuffled,
+                shuffled=name in pieces.shuffled,
                 interleaved=ledger.runs[name] > 1,
+                without_history={t: n["without"] for t, n in usage.events.get(name, {}).items()},
             )
             for name, shards in self.shards.load().items()
         }
@@ -157,6 +167,6 @@ class Describe(Stage[Manifest]):
             earlier_fits=moved.earlier_fits,
             skipped_files=ranges.skipped_files,
             hashed=tuple(sorted(self.hashed)),
-            events=dealt.specs if dealt else {},
-            unsampled=self.pieces.load().unsampled,
+            events={n: self._without_hashed(t) for n, t in dealt.specs.items()} if dealt else {},
+            unsampled=pieces.unsampled,
         )

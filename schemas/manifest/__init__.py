@@ -139,6 +139,8 @@ class Split:
     """Whether its rows have left the order of the input."""
     interleaved: bool = False
     """Whether the input has rows of other splits between its own, or its times go back."""
+    without_history: dict[str, int] = field(default_factory=dict)
+    """For each table of events, the rows that have none in any window."""
 
 
 @dataclass(frozen=True)
@@ -247,11 +249,15 @@ class Manifest:
 
     @property
     def key_columns(self) -> set[str]:
-        """Those that are nothing but keys."""
-        return self.keys.keys() - self.columns_of([*self.inputs, *self.training_only])
+        """Those that are nothing but keys, or that only pick a row's events."""
+        picking = {name for t in self.events.values() for name in (*t.row_key, t.row_time)}
+        return {*self.keys, *picking} - self.value_columns_of([*self.inputs, *self.training_only])
 
     def columns_of(self, features: Iterable[str]) -> set[str]:
         return {column for name in features for column in self.features[name].columns}
+
+    def value_columns_of(self, features: Iterable[str]) -> set[str]:
+        return {column for name in features for column in self.features[name].value_columns}
 
     def features_from(self, columns: Collection[str]) -> dict[str, FeatureSpec]:
         """Those that these columns suffice for. A weight goes only with a label."""

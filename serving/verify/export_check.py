@@ -68,9 +68,12 @@ class _Check:
             rows, note = self._carried(signature, sample)
             for batch in rows.batches():
                 self._replay(signature, batch)
+                for how, other in batch.variants(self._about.events):
+                    self._replay(signature, other, how)
             what = "features and predictions" if self._about.has_model else "features"
             self._findings.passed.append(
-                f"the export's {signature}, in a Session: {what} match{note}"
+                f"the export's {signature}, in a Session: {what} match"
+                f"{rows.events_note(self._about.events)}{note}"
                 if len(rows)
                 else f"no rows through the export's {signature}{note}"
             )
@@ -106,7 +109,7 @@ class _Check:
         feeds = {tensors.inputs[key].name: value for key, value in request.items()}
         return self.session.run({key: out.name for key, out in tensors.outputs.items()}, feeds)
 
-    def _replay(self, signature: str, batch: Sample) -> None:
+    def _replay(self, signature: str, batch: Sample, how: str = "") -> None:
         findings, names = self._findings, self._about.features
         source = f"the export's {signature}"
         parts = getattr(self._loaded, ARCHIVE_ATTRIBUTE)
@@ -114,7 +117,7 @@ class _Check:
         given = as_tensors(self._request(signature, batch))
         inside = features_inside(parts, signature, given)
         features, keys = dict(zip(names, inside, strict=False)), inside[len(names) :]  # decode's
-        findings.compare_features(source, features, stored, batch)
+        findings.compare_features(source, features, stored, batch, how)
         if findings.unsteady.intersection(names):
             return
         try:
@@ -128,9 +131,9 @@ class _Check:
                 text = f"Output {quoted(key)}: the model gives NaN or infinity."
                 findings.fail(f"finite {key}", text, TRAIN_AGAIN)
             elif found := first_difference(value, expected[key], PREDICTION_TOLERANCE):
-                text = found.described(batch, f"{source} gives", _FROM_RECORD)
+                text = found.described(batch, f"{source}{how} gives", _FROM_RECORD)
                 findings.fail(f"{source} output {key}", f"Output {quoted(key)}: {text}")
-        if signature == EXAMPLES and self._about.has_model:
+        if signature == EXAMPLES and self._about.has_model and not how:
             self._replay_alone(batch, served)
 
     def _replay_alone(self, batch: Sample, together: dict[str, np.ndarray]) -> None:

@@ -62,10 +62,13 @@ class Findings:
         lines = "".join(f"\n  {problem}" for problem in self.problems.values())
         return f"{subject}:{lines}\n{' '.join(self.fixes) or usual_fix}"
 
-    def compare_features(self, source: str, got: Features, stored: Features, rows: Sample) -> None:
+    def compare_features(
+        self, source: str, got: Features, stored: Features, rows: Sample, how: str = ""
+    ) -> None:
+        """`how` follows the source, for a variant of the rows."""
         for name in (name for name in got if name not in self.unsteady):
             if found := first_difference(got[name], stored[name], FEATURE_TOLERANCE):
-                text = found.described(rows, f"{source} gives", "the record holds")
+                text = found.described(rows, f"{source}{how} gives", "the record holds")
                 self.fail(f"{source} {name}", f"Feature {quoted(name)}: {text}")
 
 

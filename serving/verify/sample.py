@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -26,6 +26,7 @@ from ...schemas.manifest import (
     SAMPLE_SHARD,
     SAMPLE_VALUE,
     ColumnSpec,
+    EventSpec,
     Manifest,
     made_up_features,
 )
@@ -33,6 +34,7 @@ from ...schemas.spelling import MISSING_WORDS
 from ...storage.outputs import OutputFiles
 from ...transforms.records import parse_records
 from ...transforms.tables import to_tensors
+from . import events
 from .integrity import Place, Record
 
 _BATCH_ROWS, _BATCH_BYTES = 256, 16 << 20
@@ -133,6 +135,21 @@ class Sample:
             return self.stored
         computed = featurizer.computed(self.values, self.manifest.features, np.full(len(self), -1))
         return self.stored | {name: computed.outputs[name] for name in computed.in_folds}
+
+    def variants(self, names: Collection[str]) -> Iterator[tuple[str, Sample]]:
+        """The same rows and records, with the events of these tables sent in other ways."""
+        for how, values in events.variants(self._tables(names), self.values):
+            other = replace(self, values=self.values | values)
+            yield how, replace(other, cells=self.cells | {n: other.respelled(n) for n in values})
+
+    def events_note(self, names: Collection[str]) -> str:
+        """For the line that says what was checked."""
+        times = (self.values[table.input_name(table.time)] for table in self._tables(names))
+        count = counted(sum(len(own.flatten()) for own in times), "event")
+        return f", with {count} {events.HOW}" if names else ""
+
+    def _tables(self, names: Collection[str]) -> list[EventSpec]:
+        return [self.manifest.events[name] for name in names]
 
     def servable(self, about: Description, warnings: dict[str, str]) -> Sample:
         """Without the rows that no request can carry, of which it warns."""

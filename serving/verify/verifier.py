@@ -7,7 +7,7 @@ import tensorflow as tf
 from ...runtime.description import CHECKSUM, DESCRIPTION, ONNX_DESCRIPTION, Description, checksum_of
 from ...runtime.featurizer import Featurizer
 from ...schemas.errors import VerificationError, counted, listed, quoted, warn
-from ...schemas.manifest import SAMPLE, Manifest
+from ...schemas.manifest import SAMPLE, SAMPLE_EVENTS, Manifest
 from ...storage.disk import LocalPath, Scratch
 from ...storage.location import Location
 from ...storage.outputs import OutputFiles
@@ -20,6 +20,11 @@ from .sample import Sample, places_in, read_sample
 
 _ALONE_PER_BATCH = 8
 """Enough for built-in ops, which never look at another row. Users' code gets every row alone."""
+_FEW_ROWS = 50
+_FEWER_EVENTS = (
+    f"A sample keeps a row with up to {SAMPLE_EVENTS:,} events of a table. Shorten the longest "
+    "window, or use a key that fewer events share."
+)
 
 
 def verify(files: OutputFiles, export: Location | None) -> list[str]:
@@ -33,6 +38,7 @@ def verify(files: OutputFiles, export: Location | None) -> list[str]:
                 _check_graph(*recorded, findings)
             else:
                 findings.passed.append("no rows replayed: the output keeps no sample")
+            _note_unsampled(files.manifest, len(sample or ()), findings)
             if export and about and (recorded or not findings.problems):
                 _check_export(LocalPath(export.on_disk(scratch)), about, files, recorded, findings)
         except (tf.errors.OpError, OSError, ValueError, LookupError, RuntimeError) as error:
@@ -58,6 +64,18 @@ def _check_files(files: OutputFiles, findings: Findings) -> Sample | None:
         f"{counted(len(manifest.files), 'other file')}: checksums match",
     ]
     return None if table is None else Sample.of(table, records, manifest)
+
+
+def _note_unsampled(manifest: Manifest, kept: int, findings: Findings) -> None:
+    if not manifest.unsampled:
+        return
+    left_out = f"{counted(manifest.unsampled, 'row')} whose windows hold too many events"
+    findings.passed.append(f"the sample leaves out {left_out}")
+    if kept < min(manifest.unsampled, _FEW_ROWS):
+        findings.warnings["unsampled"] = (
+            f"verify replayed {f'only {kept}' if kept else 'none'} of the sampled rows, as the "
+            f"sample leaves out {left_out}. {_FEWER_EVENTS}"
+        )
 
 
 def _check_export(
@@ -89,7 +107,9 @@ def _check_export(
 
         check_onnx(folder, about, files, recorded, findings)
     elif not recorded:
-        fix = "Run the job with output.sample_rows above 0."
+        fix = (
+            _FEWER_EVENTS if manifest.unsampled else "Run the job with output.sample_rows above 0."
+        )
         findings.fail("export", "There is no sample to replay through the export.", fix)
     elif about.format == "savedmodel" and not foreign:
         check_saved_model(folder.path, about, *recorded, findings)
@@ -130,6 +150,9 @@ def _check_graph(sample: Sample, featurizer: Featurizer, findings: Findings) -> 
                     )
         computed, wanted = (model_inputs(x, features) for x in (outputs, batch.served(featurizer)))
         findings.compare_features("the saved graph", computed, wanted, batch)
+        for how, other in batch.variants(manifest.events):
+            computed = model_inputs(featurizer.computed(other.values, features).outputs, features)
+            findings.compare_features("the saved graph", computed, wanted, batch, how)
         if batch.fold_hashes is not None:
             folded = featurizer.computed(batch.values, features, batch.fold_hashes)
             computed = model_inputs(folded.outputs, folded.in_folds)
@@ -138,6 +161,7 @@ def _check_graph(sample: Sample, featurizer: Featurizer, findings: Findings) -> 
     findings.passed.append(
         f"{counted(len(sample), 'raw row')} through the saved graph: "
         f"{counted(len(features), 'feature')} match the records, in batches and alone"
+        f"{sample.events_note(manifest.events)}"
     )
     if sample.made_up is not None:
         findings.passed[-1] += f" (with made-up values in the hashed {listed(manifest.hashed)})"

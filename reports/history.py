@@ -1,0 +1,139 @@
+"""What tells that a job's history is wrong: its warnings, and what `drift` compares of it."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..schemas.durations import as_duration
+from ..schemas.errors import DataError, argument, counted, listed, quoted
+from ..schemas.manifest import EventSpec, FeatureSpec, Manifest
+from ..schemas.settings import TRAIN
+from ..transforms.ops.registry import restore
+from .statistics import CATEGORY, SplitStatistics, Statistics, histogram
+
+_ENOUGH = 100
+"""Among fewer rows or events, clean data may well have no row with a history."""
+_FEW_ROWS, _FEW_EVENTS = 0.01, 0.1
+"""Rows with a history are few if they are below both shares. A table of rare events is clean."""
+_MOST_EARLY = 0.5
+"""With more allowed for, `drift` would miss any change in a window that is longer than train."""
+
+
+def history_warnings(manifest: Manifest) -> Iterator[str]:
+    yield from () if manifest.applied else _random_split(manifest)
+    for name, table in manifest.events.items():
+        events = table.rows.written if table.rows else 0
+        for split_name, split in manifest.splits.items():
+            if not split.rows or (split.rows < _ENOUGH and split_name != TRAIN):
+                continue
+            found = split.rows - split.without_history[name]
+            its_events = events * split.rows / manifest.rows.written
+            if found < min(_FEW_ROWS * split.rows, _FEW_EVENTS * its_events):
+                where = "the new data" if manifest.applied else f"split {quoted(split_name)}"
+                yield (
+                    f"Events {quoted(name)}: {f'only {found:,}' if found else 'none'} of the "
+                    f"{counted(split.rows, 'row')} in {where} found any history. {_causes(table)}"
+                )
+                break
+
+
+def _causes(table: EventSpec) -> str:
+    return (
+        f"Check that the keys ({listed(table.key)}) are spelled as the rows' are "
+        f"({listed(table.row_key)}), that the times have the right unit and overlap the rows', and "
+        f"that the delay ({as_duration(table.delay)}) and the longest window "
+        f"({as_duration(table.reach)}) are right."
+    )
+
+
+def _random_split(manifest: Manifest) -> Iterator[str]:
+    splits = manifest.job.get("splits") or {}
+    if sum(float(share) > 0 for share in (splits.get("fractions") or {}).values()) < 2:
+        return
+    by = {by} if isinstance(by := splits.get("by") or (), str) else set(by)
+
+    def stays_in_split(table: EventSpec) -> bool:
+        shared = {
+            own for own, of_row in zip(table.key, table.row_key, strict=True) if own == of_row
+        }
+        return table.is_own and bool(by) and by <= shared
+
+    if names := [name for name, table in manifest.events.items() if not stays_in_split(table)]:
+        yield (
+            f"The split is random, so the history of a train row in {listed(names)} can hold "
+            "the rows of the other splits, with their labels or what came of them. A score on "
+            "those splits will look too good. Use splits.time."
+        )
+
+
+def check_some_history(manifest: Manifest, statistics: Statistics) -> None:
+    """Raises DataError if many events match none of many rows, as every window would be empty."""
+    rows = manifest.rows.written
+    for name, table in manifest.events.items():
+        events = table.rows.written if table.rows else 0
+        without = sum(split.without_history.get(name, 0) for split in manifest.splits.values())
+        fitted = (statistics.reference or {}).get("events", {}).get(name)
+        expected = rows * (1 - fitted["without"] / fitted["total"] if fitted else 1)
+        if without < rows or min(events, expected) < _ENOUGH:
+            continue
+        none = argument(f"--events {name}=none", f"events={{{quoted(name)}: []}}")
+        raise DataError(
+            f"Events {quoted(name)}: none of the {rows:,} rows has any of its {events:,} events in "
+            f"a window. {_causes(table)}"
+            + f" If no row has any history, say so with {none}."
+            * manifest.applied
+        )
+
+
+def missing_as_oov(
+    name: str, spec: FeatureSpec, train: SplitStatistics, side: SplitStatistics
+) -> int:
+    """About how many of its OOV ids stand for no value: train's share, or rows with no history."""
+    fitted, total = train["features"].get(name, {}), side["features"][name]["total"]
+    share = fitted.get("oov", 0) / max(fitted.get("total", 0), 1)
+    for table in {column.partition(".")[0] for column in spec.columns} & side["events"].keys():
+        before, now = (
+            s["events"][table]["without"] / s["events"][table]["total"] for s in (train, side)
+        )
+        share += 0 if spec.is_sequence else max(now - before, 0)
+    return round(min(share, 1) * total)
+
+
+def feature_names(features: Mapping[str, FeatureSpec], taken: Collection[str]) -> dict[str, str]:
+    """For each feature that is made from events, a name that no column has."""
+    names = (name for name, spec in features.items() if spec.last("within"))
+    return {name: f"{name} (feature)" if name in taken else name for name in names}
+
+
+def early_share(
+    spec: FeatureSpec, events: Mapping[str, EventSpec], train: SplitStatistics
+) -> float:
+    """Of train's rows, those whose window starts before its table does, as no later row's will."""
+    span = max(window[0] for op in spec.ops if (window := restore(op).window()))
+    shares = []
+    for table in (t for t in events.values() if t.input_name(t.time) in spec.columns):
+        times, whole = train["columns"][table.row_time], (table.starts_at or 0) + table.delay + span
+        shares.append(histogram(times, np.array([whole]))[0] if "values" in times else 1)
+    return min(float(max(shares)), _MOST_EARLY)
+
+
+def as_columns(
+    side: SplitStatistics, tables: Collection[str], features: Mapping[str, str]
+) -> SplitStatistics:
+    """With a profile for each table, in which no history is missing, and for each such feature."""
+    columns, rows = dict(side["columns"]), 0
+    for name in tables:
+        rows, without = side["events"][name]["total"], side["events"][name]["without"]
+        columns[name] = _unnamed(rows, rows - without, {}) | {"missing": without}
+    for name, own in features.items():
+        if profile := side["distributions"].get(name):
+            columns[own] = profile
+        elif usage := side["features"].get(name):
+            columns[own] = _unnamed(rows, usage["total"], dict(enumerate(usage.get("fill", ()))))
+    return side | {"columns": columns}
+
+
+def _unnamed(rows: int, count: int, buckets: Mapping[int, int]) -> dict[str, Any]:
+    counts = {"rows": rows, "missing": 0, "count": count}
+    return {"kind": CATEGORY, **counts, "top": {}, "buckets": buckets}
