@@ -203,6 +203,8 @@ def print_drift(drift: Drift) -> None:
             )
         )
     print_table(rows, "<><>>><")
+    if drift.subjects:
+        print("For a table of events, missing is the change in the share of rows with no history.")
     print(drift.verdict)
 
 

@@ -12,7 +12,7 @@ from ..reports.statistics import profile_kinds
 from ..schemas.errors import JobError, quoted
 from ..schemas.graph import Fitting, Step, fittings, passes_before, salted, walk
 from ..schemas.job import Job
-from ..schemas.windows import from_values, table_of, window_values
+from ..schemas.windows import from_values, table_of, window_values, with_windows
 from ..sources.file_search import SourceFiles
 from ..storage.locate import locate
 from ..storage.location import Location
@@ -77,7 +77,11 @@ def with_known_values(
     by_key = {new[step].fit_key: values for step, values in known.items() if values is not None}
     lookups = {name: replace(table, step=new[table.step]) for name, table in job.lookups.items()}
     artifacts = {key: chain.given(key, values) for key, values in by_key.items()}
-    return replace(job, features=features, lookups=lookups), artifacts
+    events = {  # whose values are named by their steps' keys
+        name: replace(table, spec=with_windows(table.spec, features.values()))
+        for name, table in job.events.items()
+    }
+    return replace(job, features=features, lookups=lookups, events=events), artifacts
 
 
 class FitStages(NamedTuple):

@@ -60,15 +60,22 @@ def fitted_job(
 ) -> Job:
     """The job that was fitted, for other data. It needs none of the job's own files."""
     fitted = manifest.job
+    drift = {**(fitted.get("drift") or {}), **(thresholds or {})}
+    names = own if isinstance(own := drift.get("ignore") or [], list | tuple) else [own]
+    of_history = [
+        n for n in (*manifest.events, *manifest.features) if manifest.events and n in names
+    ]
+    drift |= {"ignore": [name for name in names if name not in of_history]} if of_history else {}
     changes = {
         "source": source_section(fitted.get("source"), paths, source),
         "schema": {name: column.type for name, column in manifest.row_columns.items()},
         "events": None,
         "splits": None,
         "plugins": None,
-        "drift": {**(fitted.get("drift") or {}), **(thresholds or {})},
+        "drift": drift,
     }
-    return load_job(fitted | changes, only_features=())  # the saved graph makes the features
+    job = load_job(fitted | changes, only_features=())  # the saved graph makes the features
+    return replace(job, drift=job.drift.ignoring(of_history))
 
 
 class NewData:

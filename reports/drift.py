@@ -116,7 +116,7 @@ def measure_drift(
             len(spec.columns) == 1 or name in of_history
         ):
             vocabularies.setdefault(of_history.get(name, spec.columns[0]), []).append(name)
-    columns = {}
+    columns, ignored = {}, {*thresholds.ignore, *map(of_history.get, thresholds.ignore)}
     for name in names:
         pair = _Pair(
             reference["columns"][name], new["columns"][name], evidence_threshold, early.get(name, 0)
@@ -127,7 +127,7 @@ def measure_drift(
         ]
         columns[name] = pair.drift(max(oov, key=lambda found: found[1], default=None), thresholds)
         # Train's first rows had no past yet, so fewer rows without one are no news.
-        if name in thresholds.ignore or (name in events and columns[name].missing_change < 0):
+        if name in ignored or (name in events and columns[name].missing_change < 0):
             columns[name] = replace(columns[name], alarms=())
     rows = max((profile["rows"] for profile in new["columns"].values()), default=0)
     subjects = {name: f"The history from {quoted(name)}" for name in events}

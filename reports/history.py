@@ -125,15 +125,15 @@ def as_columns(
     columns, rows = dict(side["columns"]), 0
     for name in tables:
         rows, without = side["events"][name]["total"], side["events"][name]["without"]
-        columns[name] = _unnamed(rows, rows - without, {}) | {"missing": without}
+        columns[name] = _unnamed(rows, {}) | {"missing": without}
     for name, own in features.items():
         if profile := side["distributions"].get(name):
             columns[own] = profile
         elif usage := side["features"].get(name):
-            columns[own] = _unnamed(rows, usage["total"], dict(enumerate(usage.get("fill", ()))))
+            columns[own] = _unnamed(rows, dict(enumerate(usage.get("fill", ()))))
     return side | {"columns": columns}
 
 
-def _unnamed(rows: int, count: int, buckets: Mapping[int, int]) -> dict[str, Any]:
-    counts = {"rows": rows, "missing": 0, "count": count}
+def _unnamed(rows: int, buckets: Mapping[int, int]) -> dict[str, Any]:
+    counts = {"rows": rows, "missing": 0, "count": sum(buckets.values())}
     return {"kind": CATEGORY, **counts, "top": {}, "buckets": buckets}

@@ -349,7 +349,7 @@ class DriftThresholds(Options):
     missing: float = option(0.05, "The change in missing share.", minimum=0, maximum=1)
     oov: float = option(0.05, "The rise in OOV rate.", minimum=0, maximum=1)
     out_of_range: float = option(0.05, "The share outside train's range.", minimum=0, maximum=1)
-    ignore: tuple[str, ...] = option((), "Columns that raise no alarm.")
+    ignore: tuple[str, ...] = option((), "Columns, events and their features that raise no alarm.")
 
     def ignoring(self, columns: Iterable[str]) -> Self:
         return replace(self, ignore=(*self.ignore, *sorted(set(columns) - set(self.ignore))))

@@ -194,3 +194,74 @@ def test_a_guessed_encoding_shows_no_word(tmp_path):
     job = {"source": {"path": str(tmp_path / "a.csv")}, "schema": {"n": "int"}}
     output = skewless.run(job | {"features": {"n": []}}, output=tmp_path / "out")
     assert "cp1251" in output.manifest.warnings[0] and not holders(output.path, "Влад")
+
+
+@pytest.fixture(scope="module")
+def with_events(tmp_path_factory):
+    """Hashed columns are reached as a row's, as an event's and as a key. One event is rejected."""
+    folder, n = tmp_path_factory.mktemp("events"), np.arange(200)
+    rows = {
+        "at": (1_700_000_000 + n // 8 * 60).tolist(),  # with ties
+        "card": [f"CARD-{i % 4}" for i in n],
+        "device": [f"DEVICE-{i * i % 7}" for i in n],
+        "phone": (77_700_000_000 + n % 3).tolist(),
+        "town": [f"HAMLET-{i}" for i in n],
+        "user": [f"USER-{i % 2}" for i in n],
+        "account": (55_500_000_000 + n).tolist(),
+        "amount": (n % 11).tolist(),
+    }
+    calls = {"card_id": rows["card"], "at": ["soon", *rows["at"][1:]], "line": ["LINE-1"] * 200}
+    table = {"path": write_csv(folder / "calls.csv", calls), "schema": {"line": "string"}}
+    table |= {"key": "card_id", "from": "card", "time": "at", "max_rejects": 0.1}
+
+    def within(column, *ops):
+        return {"from": column, "ops": [{"within": "5m"}, *ops]}
+
+    ints = dict.fromkeys(("phone", "account", "amount"), "int")
+    job = {
+        "source": {"path": write_csv(folder / "rows.csv", rows)},
+        "schema": dict.fromkeys(rows, "string") | ints | {"at": "timestamp"},
+        "keys": ["account"],
+        "events": {"past": {"key": "user", "time": "at", "where": "card != x"}, "calls": table},
+        "features": {
+            "card": [{"hash": 99}],
+            "phone": [{"hash": 99}],
+            "devices": within("past.device", {"hash": 99}, {"pad": 3}),
+            "phones": within("past.phone", {"reduce": "distinct"}),
+            "amounts": within("past.amount", {"pad": 9}),
+            "town": within("past.town", {"reduce": "last"}, "vocabulary"),
+            "last_account": within("past.account", {"reduce": "last"}, {"fill_missing": 0}),
+            "lines": within("calls.line", {"hash": 99}),
+            "calls": within("calls.card_id", {"reduce": "count"}),
+        },
+    }
+    output = skewless.run(job, output=folder / "out")
+    events = {"past": job["source"]["path"], "calls": table["path"]}
+    applied = output.apply(job["source"]["path"], folder / "applied", events=events)
+    output.export(None, folder / "export")
+    return output, applied, folder
+
+
+def test_no_file_holds_a_hashed_value_of_events(with_events):
+    output, applied, folder = with_events
+    assert [json.loads(reject["raw"]) for reject in rejects(output)] == [{"at": "soon"}]
+    for name in ("out", "applied", "export"):
+        for text in ("CARD-", "DEVICE-", "7770000000", "LINE-"):
+            assert not holders(folder / name, text), (name, text)
+        for text in ("HAMLET-", "USER-", "5550000"):
+            assert holders(folder / name, text).isdisjoint(REPORTS), (name, text)
+    assert holders(folder / "out", "USER-") == {"sample.parquet"}
+    passed = output.verify(folder / "export")
+    assert "made-up values" in passed[2]
+    assert sum("shuffled, and with future events" in line for line in passed) == 4
+    assert "made-up values" in applied.verify()[2]
+
+
+def test_made_up_events_keep_what_other_features_depend_on(with_events):
+    output = with_events[0]
+    sample = pq.read_table(Path(output.path, "sample.parquet")).to_pylist()
+    records = output.to_arrow().to_pylist()
+    for row in sample:
+        assert len(set(row["$value:past.phone"])) == records[row["$record"]]["phones"]
+        made_up = tf.train.Example.FromString(row["$made_up"]).features.feature
+        assert set(made_up) == {"card", "phone", "devices", "phones", "lines", "calls"}

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..schemas.errors import JobError, argument, brief, listed, quoted
 from ..schemas.graph import Fitting, Step
-from ..schemas.manifest import ASSETS, ColumnSpec, FeatureSpec, FittedOp
+from ..schemas.manifest import ASSETS, ColumnSpec, EventSpec, FeatureSpec, FittedOp
 from ..storage.location import Location
 from ..storage.outputs import OutputFiles
 from .fitted import Fitted
@@ -36,6 +36,7 @@ class EarlierFit:
     labels: tuple[str, ...]
     weight: str | None
     zones: dict[str, str]
+    pickings: dict[str, tuple]
 
     @classmethod
     def of(cls, files: OutputFiles) -> Self:
@@ -47,7 +48,15 @@ class EarlierFit:
             )
         fits = manifest.earlier_fits | {manifest.fit_id: ()}
         assets, zones = files.root / ASSETS, _zones(manifest.columns)
-        return cls(manifest.features, assets, fits, manifest.label, manifest.weight, zones)
+        return cls(
+            manifest.features,
+            assets,
+            fits,
+            manifest.label,
+            manifest.weight,
+            zones,
+            _pickings(manifest.events),
+        )
 
     def fits_of(self, feature: str, steps: list[Step]) -> dict[str, Fitted]:
         """By step key. The uses of each op are paired off from the last."""
@@ -90,11 +99,14 @@ def compare_ids(
     features: Mapping[str, FeatureSpec],
     made_by_ops: Collection[str],
     columns: Mapping[str, ColumnSpec],
+    events: Mapping[str, EventSpec],
     assets: Location,
 ) -> MovedIds:
     """The features that are not `made_by_ops` come from the preprocessing_fn."""
     rezoned = {name for name, _ in _zones(columns).items() - earlier.zones.items()}
-    moved, comparison = MovedIds(), _Comparison(earlier, features, made_by_ops, rezoned, assets)
+    repicked = {name for name, _ in _pickings(events).items() - earlier.pickings.items()}
+    comparison = _Comparison(earlier, features, made_by_ops, rezoned, repicked, assets)
+    moved = MovedIds()
     not_kept = features.keys() - earlier.features.keys()
     unknown: list[str] = []
     for name, spec in (item for item in features.items() if item[0] in earlier.features):
@@ -123,6 +135,20 @@ def compare_ids(
 
 def _zones(columns: Mapping[str, ColumnSpec]) -> dict[str, str]:
     return {name: column.spelling.timezone or "UTC" for name, column in columns.items()}
+
+
+def _pickings(events: Mapping[str, EventSpec]) -> dict[str, tuple]:
+    """What decides a row's events, under the name of each table's column of times."""
+    return {
+        table.input_name(table.time): (
+            table.key,
+            table.row_key,
+            table.row_time,
+            table.delay,
+            table.where,
+        )
+        for table in events.values()
+    }
 
 
 def _id_ranges(name: str, before: FeatureSpec, spec: FeatureSpec) -> dict[str, Any] | None:
@@ -164,10 +190,12 @@ class _Comparison:
         features: Mapping[str, FeatureSpec],
         made_by_ops: Collection[str],
         rezoned: set[str],
+        repicked: set[str],
         assets: Location,
     ) -> None:
-        """The `rezoned` columns have another source.timezone now."""
+        """The `rezoned` columns have another source.timezone now. See `_pickings` too."""
         self._rezoned = rezoned
+        self._repicked = repicked
         self._assets = assets
         self._earlier = earlier
         self._features = features
@@ -192,6 +220,8 @@ class _Comparison:
                 return [_NEW_RECIPE]
             text = "makes its tokens in another way now, so a raw value may give another id."
             return [_Change("meaning", text)]
+        if self._repicked.intersection(spec.columns):
+            return [_Change("meaning", "gets its events by another key, time, delay or where now.")]
         if self._rezoned.intersection(spec.columns) and any(restore(o).zone() for o in spec.ops):
             return [_Change("meaning", "reads its times in another zone now.")]
         pairs = zip(_without_pad(before), _without_pad(spec), strict=True)
@@ -284,8 +314,14 @@ def _without_pad(spec: FeatureSpec) -> Sequence[FittedOp]:
 def _recipe(spec: FeatureSpec) -> object:
     """A vocabulary keeps its ids under any options."""
     ops = _without_pad(spec)
-    options = [{} if restore(op).makes_ids == "tokens" else op.options for op in ops]
-    return spec.columns, spec.padded, [op.op for op in ops], options
+    options: list[object] = []
+    for op in ops:
+        own = restore(op)
+        if spec.padded and (window := own.window()):  # its `last` may be the length of `pad`
+            options.append(window[0])
+        else:
+            options.append({} if own.makes_ids == "tokens" else op.options)
+    return spec.value_columns, spec.padded, [op.op for op in ops], options
 
 
 def _values(op: FittedOp) -> dict[str, Any]:

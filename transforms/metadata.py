@@ -12,7 +12,7 @@ from ..schemas.value_type import ValueType
 from ..storage.location import Location
 from .images import SIZE_SUFFIX
 from .ops.registry import is_made_by_ops, last_making
-from .raw import narrowed, raw_dtype
+from .raw import has_pairs, narrowed, raw_dtype
 from .records import RAGGED_VALUES, has_steps, row_lengths_key
 
 FEATURE_TYPES = {"float32": schema_pb2.FLOAT, "int64": schema_pb2.INT, "string": schema_pb2.BYTES}
@@ -20,13 +20,13 @@ SEQUENCE = "##SEQUENCE##"
 
 
 def raw_specs(schema: Mapping[str, ValueType]) -> dict[str, FeatureSpec]:
-    """How raw columns lie in the tf.Examples that `serve_examples` takes."""
+    """How raw columns lie in tf.Examples, which parse into what the graph takes."""
     specs = {}
     for name, kind in narrowed(schema).items():
         depth = kind.depth or int(kind.optional)
-        layout: Any = ("dense", "list", "ragged")[depth]
+        layout: Any = "ragged" if kind.of_events else ("dense", "list", "ragged")[depth]
         dtype: Any = raw_dtype(kind)
-        specs[name] = FeatureSpec(dtype, (None,) * depth, layout)
+        specs[name] = FeatureSpec(dtype, (None,) * depth + (2,) * has_pairs(kind), layout)
     return specs
 
 
@@ -84,6 +84,12 @@ def _add(schema: Any, name: str, spec: FeatureSpec) -> None:
     elif spec.layout == "list" or spec.optional:
         feature = schema.feature.add(name=name, type=FEATURE_TYPES[spec.dtype])
         _representation(schema, name).varlen_sparse_tensor.column_name = name
+    elif None not in spec.shape[1:]:  # a column of events
+        feature = schema.feature.add(name=name, type=FEATURE_TYPES[spec.dtype])
+        ragged = _representation(schema, name).ragged_tensor
+        ragged.feature_path.step.append(name)
+        for size in spec.shape[1:]:
+            ragged.partition.add(uniform_row_length=size)
     else:
         feature = schema.feature.add(name=name + RAGGED_VALUES, type=FEATURE_TYPES[spec.dtype])
         lengths = schema.feature.add(name=row_lengths_key(name, 1), type=schema_pb2.INT)

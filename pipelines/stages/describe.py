@@ -49,7 +49,9 @@ class CompareIds(Stage[MovedIds]):
 
     def make(self, scratch: str) -> MovedIds:
         earlier, graph, assets = self.earlier.load(), self.graph.load(), self.work.output / ASSETS
-        return compare_ids(earlier, graph.features, self.made_by_ops, graph.columns, assets)
+        return compare_ids(
+            earlier, graph.features, self.made_by_ops, graph.columns, graph.events, assets
+        )
 
 
 @dataclass(kw_only=True)

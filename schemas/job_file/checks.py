@@ -96,7 +96,11 @@ class Checks:
     ) -> None:
         for name in splits.by:
             self._type_of(name, schema, "splits", "by")
-        for name in drift.ignore:
+        sections = (self._entries[key].value for key in ("events", "features"))
+        of_history = [name for own in sections if isinstance(own, dict) for name in own]
+        for name in (
+            n for n in drift.ignore if not (self._entries["events"].value and n in of_history)
+        ):
             self._type_of(name, schema, "drift", "ignore")
         for name in source.epoch_unit if isinstance(source.epoch_unit, dict) else ():
             self._need(name, schema, "source", "epoch_unit", "timestamp")

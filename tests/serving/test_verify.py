@@ -1,3 +1,7 @@
+import json
+import shutil
+from pathlib import Path
+
 import keras
 import numpy as np
 import pyarrow as pa
@@ -6,6 +10,10 @@ import pytest
 import tensorflow as tf
 
 import skewless
+from history_cases import DAY, FEATURES, Case, window
+from skewless.pipelines.stages.history import sample as sampling
+from skewless.storage.locate import locate
+from skewless.transforms.history.timeline import Timeline
 from support import small_model, trips, trips_job, write_csv
 
 
@@ -131,3 +139,80 @@ def test_the_sample_has_cells_as_the_file_held_them(tmp_path):
     sample = pq.read_table(pa.BufferReader((tmp_path / "out/sample.parquet").read_bytes()))
     assert sample.select(list(cells)).to_pydict() == cells
     assert output.verify()
+
+
+def test_the_sample_has_each_rows_whole_window(history):
+    case, output = history
+    sample = pq.read_table(Path(output.path, "sample.parquet")).to_pylist()
+    assert len(sample) > 100
+    for kept in sample:
+        row = case.payments[kept["$value:id"]]
+        events = window(case.events_of(row)["bought"], "paid_at", row["paid_at"], 7 * DAY, ())
+        found = zip(kept["$value:bought.paid_at"], kept["$value:bought.amount"], strict=True)
+        wanted = ((event["paid_at"], event["amount"]) for event in events)
+        assert sorted(found, key=str) == sorted(wanted, key=str)
+
+
+@pytest.fixture(scope="module")
+def few_windows(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("windows")
+    features = {name: FEATURES[name] for name in ("bought_items_sum", "risk")}
+    output = skewless.run(Case.seeded(0, 100).job(folder, features))
+    for kind in ("savedmodel", "onnx"):
+        output.export(None, folder / kind, format=kind)
+    return folder
+
+
+@pytest.mark.parametrize("kind", ["savedmodel", "onnx"])
+def test_verify_adds_events_at_the_edges_of_the_windows(few_windows, tmp_path, kind):
+    if kind == "onnx":  # test_privacy.py has a SavedModel that passes
+        passed = skewless.load(few_windows / "out").verify(few_windows / kind)
+        assert sum("shuffled, and with future events" in line for line in passed) == 2
+    # The graphs now see one second more than the manifest says: at each end, in one table.
+    file = shutil.copytree(few_windows / "out", tmp_path / "out") / "manifest.json"
+    manifest = json.loads(file.read_text())
+    manifest["events"]["disputes"]["delay"] += 1
+    manifest["events"]["bought"]["spans"][-1] -= 1
+    file.write_text(json.dumps(manifest))
+    with pytest.raises(skewless.VerificationError) as caught:
+        skewless.load(tmp_path / "out").verify(few_windows / kind)
+    for name in ("risk", "bought_items_sum"):
+        assert f'"{name}": the saved graph, with events outside the windows,' in str(caught.value)
+    assert ("the file gives" if kind == "onnx" else "serve_text, with events") in str(caught.value)
+
+
+def test_verify_fails_on_other_events_than_the_records_had(few_windows, tmp_path):
+    folder = shutil.copytree(few_windows / "out", tmp_path / "out")
+    table, name = pq.read_table(file := folder / "sample.parquet"), "$value:bought.items"
+    changed = pa.array([[7] * len(own) for own in table[name].to_pylist()], table[name].type)
+    pq.write_table(table.drop_columns(name).append_column(name, changed), file)
+    manifest = json.loads((folder / "manifest.json").read_text())
+    manifest["files"]["sample.parquet"] = locate(file).checksum()
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(skewless.VerificationError, match='items_sum": the saved graph gives'):
+        skewless.load(folder).verify()
+
+
+def test_verify_fails_on_a_graph_that_leaves_ties_as_they_came(tmp_path, monkeypatch):
+    monkeypatch.setattr(Timeline, "_with_ties_broken", lambda self, order: order)
+    features = {"last": FEATURES["bought_amount_last"]}
+    output = skewless.run(Case.seeded(0).job(tmp_path, features))
+    with pytest.raises(skewless.VerificationError, match="graph, with the events shuffled, gives"):
+        output.verify()
+
+
+@pytest.mark.parametrize("bound", ["SAMPLE_EVENTS", "MOST_BYTES"])
+def test_a_row_with_too_many_events_is_left_out_whole(run, monkeypatch, bound):
+    monkeypatch.setattr(sampling, bound, {"SAMPLE_EVENTS": 3, "MOST_BYTES": 800}[bound])
+    output = run(
+        {"at": list(range(1_700_000_000, 1_700_000_060)), "key": ["a"] * 60},
+        {"at": "timestamp", "key": "string"},
+        {"n": {"from": "past.seconds_ago", "ops": [{"within": "1d"}, {"reduce": "count"}]}},
+        events={"past": {"key": "key", "time": "at"}},
+    )
+    sample = pq.read_table(Path(output.path, "sample.parquet")).to_pydict()
+    counts = list(map(len, sample["$value:past.at"]))
+    assert counts == [at - 1_700_000_000 for at in sample["$value:at"]]
+    assert counts == [0, 1, 2, 3] if bound == "SAMPLE_EVENTS" else 0 < 8 * sum(counts) <= 800
+    with pytest.warns(UserWarning, match=f"only {len(counts)} of .* {60 - len(counts)} rows whose"):
+        output.verify()

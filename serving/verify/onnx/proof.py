@@ -17,6 +17,7 @@ from ...export.decoding import Decoding
 from ...export.pruning import ServedFeatures
 from ...models.converted import ConvertedModel
 from ...onnx.seams import Arrays, Seams
+from ..events import HOW
 from ..findings import (
     Findings,
 )
@@ -90,6 +91,7 @@ def check_onnx(
             count = counted(rows.try_records(*recorded), "raw row")
             what = "features and predictions" if about.has_model else "features"
             findings.passed.append(f"{count} through {ONNX_FILE}: {what} match the records")
+            findings.passed[-1] += f", with their events {HOW}" * bool(about.events)
         count = counted(rows.try_made_up_rows(KnownValues(files, about)), "made-up row")
         findings.passed.append(
             f"{count} through {ONNX_FILE}: features and `valid` match the saved graph, in batches "

@@ -82,10 +82,11 @@ class RowCheck:
             range(min(len(sample), 64 if self._is_nested else 4 * self._most_rows))
         )
         for batch in sample.batches(1 if self._is_nested else self._most_rows):
-            rows = Rows({name: batch.values[name] for name in self._about.inputs}, "sampled")
             stored = featurizer.graph.model_inputs(batch.served(featurizer), self._about.features)
             recorded = {name: x.numpy() for name, x in self._seams.tensors(stored).items()}
-            self._try_good(rows, recorded, "the record holds")
+            for _, sent in (("", batch), *batch.variants(self._about.events)):
+                rows = Rows({name: sent.values[name] for name in self._about.inputs}, "sampled")
+                self._try_good(rows, recorded, "the record holds")
         return len(sample)
 
     def _try_batch(self, rows: Rows) -> None:
