@@ -110,7 +110,7 @@ def early_share(
     spec: FeatureSpec, events: Mapping[str, EventSpec], train: SplitStatistics
 ) -> float:
     """Of train's rows, those whose window starts before its table does, as no later row's will."""
-    span = max(window[0] for op in spec.ops if (window := restore(op).window()))
+    span = max(window[0] for op in spec.ops if (window := restore(op).event_window()))
     shares = []
     for table in (t for t in events.values() if t.input_name(t.time) in spec.columns):
         times, whole = train["columns"][table.row_time], (table.starts_at or 0) + table.delay + span

@@ -203,14 +203,14 @@ def with_events(tmp_path_factory):
     rows = {
         "at": (1_700_000_000 + n // 8 * 60).tolist(),  # with ties
         "card": [f"CARD-{i % 4}" for i in n],
-        "device": [f"DEVICE-{i * i % 7}" for i in n],
+        "device": [f"GADGET-{i * i % 7}" for i in n],
         "phone": (77_700_000_000 + n % 3).tolist(),
         "town": [f"HAMLET-{i}" for i in n],
         "user": [f"USER-{i % 2}" for i in n],
         "account": (55_500_000_000 + n).tolist(),
         "amount": (n % 11).tolist(),
     }
-    calls = {"card_id": rows["card"], "at": ["soon", *rows["at"][1:]], "line": ["LINE-1"] * 200}
+    calls = {"card_id": rows["card"], "at": ["soon", *rows["at"][1:]], "line": ["TRUNK-1"] * 200}
     table = {"path": write_csv(folder / "calls.csv", calls), "schema": {"line": "string"}}
     table |= {"key": "card_id", "from": "card", "time": "at", "max_rejects": 0.1}
 
@@ -246,7 +246,7 @@ def test_no_file_holds_a_hashed_value_of_events(with_events):
     output, applied, folder = with_events
     assert [json.loads(reject["raw"]) for reject in rejects(output)] == [{"at": "soon"}]
     for name in ("out", "applied", "export"):
-        for text in ("CARD-", "DEVICE-", "7770000000", "LINE-"):
+        for text in ("CARD-", "GADGET-", "7770000000", "TRUNK-"):
             assert not holders(folder / name, text), (name, text)
         for text in ("HAMLET-", "USER-", "5550000"):
             assert holders(folder / name, text).isdisjoint(REPORTS), (name, text)

@@ -317,7 +317,7 @@ def _recipe(spec: FeatureSpec) -> object:
     options: list[object] = []
     for op in ops:
         own = restore(op)
-        if spec.padded and (window := own.window()):  # its `last` may be the length of `pad`
+        if spec.padded and (window := own.event_window()):  # its `last` may be the length of `pad`
             options.append(window[0])
         else:
             options.append({} if own.makes_ids == "tokens" else op.options)

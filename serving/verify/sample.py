@@ -189,12 +189,19 @@ class Sample:
 
     def unreadable(self, name: str, cells: pa.Array) -> np.ndarray:
         """The rows in which these cells, by the rules of a request, aren't the reader's values."""
-        column, wanted = self.manifest.columns[name], self.values[name]
-        values, wrong = coerce(cells, column.kind, column.spelling)
-        if not values.equals(wanted):
-            pairs = zip(values.tolist(), wanted.tolist(), strict=True)
-            wrong |= np.array([a != b for a, b in pairs])
-        return wrong | _other_dates(cells, column) if column.kind.base == "timestamp" else wrong
+        return _unreadable(cells, self.values[name], self.manifest.columns[name])
+
+
+def _unreadable(cells: pa.Array, wanted: pa.Array, column: ColumnSpec) -> np.ndarray:
+    if column.kind.of_events:  # each is read as a row's cell is, so it may be missing
+        offsets, items = list_parts(cells)
+        item = replace(column, type=str(column.kind.item))
+        return any_item(_unreadable(items, wanted.flatten(), item), offsets)
+    values, wrong = coerce(cells, column.kind, column.spelling)
+    if not values.equals(wanted):
+        pairs = zip(values.tolist(), wanted.tolist(), strict=True)
+        wrong |= np.array([a != b for a, b in pairs])
+    return wrong | _other_dates(cells, column) if column.kind.base == "timestamp" else wrong
 
 
 def _size(record: Record) -> int:

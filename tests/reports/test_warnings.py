@@ -65,10 +65,10 @@ def label_batches(label, **columns):
 
 
 def leaks(label, columns, inputs):
-    specs = {name: SimpleNamespace(columns=(name,)) for name in inputs}
+    specs = {name: SimpleNamespace(value_columns=(name,)) for name in inputs}
     features = specs | {"y": SimpleNamespace(columns=tuple(columns))}
     manifest = SimpleNamespace(label=["y"], features=features, inputs=specs)
-    manifest.columns_of = lambda names: Manifest.columns_of(manifest, names)
+    manifest.value_columns_of = lambda names: Manifest.value_columns_of(manifest, names)
     found = leak_warnings(manifest, {"y": label_batches(label * 1, **columns)})
     return [warning.split('"')[1] for warning in found]
 

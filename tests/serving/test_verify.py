@@ -164,7 +164,7 @@ def few_windows(tmp_path_factory):
 
 
 @pytest.mark.parametrize("kind", ["savedmodel", "onnx"])
-def test_verify_adds_events_at_the_edges_of_the_windows(few_windows, tmp_path, kind):
+def test_verify_adds_events_at_the_edges_of_the_windows(few_windows, tmp_path, recwarn, kind):
     if kind == "onnx":  # test_privacy.py has a SavedModel that passes
         passed = skewless.load(few_windows / "out").verify(few_windows / kind)
         assert sum("shuffled, and with future events" in line for line in passed) == 2
@@ -179,6 +179,7 @@ def test_verify_adds_events_at_the_edges_of_the_windows(few_windows, tmp_path, k
     for name in ("risk", "bought_items_sum"):
         assert f'"{name}": the saved graph, with events outside the windows,' in str(caught.value)
     assert ("the file gives" if kind == "onnx" else "serve_text, with events") in str(caught.value)
+    assert not [each for each in recwarn if "spelling" in str(each.message)]  # of a missing int
 
 
 def test_verify_fails_on_other_events_than_the_records_had(few_windows, tmp_path):
