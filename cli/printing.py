@@ -25,8 +25,8 @@ from ..reports.summary_text import (
     type_text,
 )
 from ..runtime.description import ONNX_FILE, Description
-from ..schemas.durations import as_duration
 from ..schemas.errors import brief, counted, one_line, printable, quoted, shortened
+from ..schemas.history.durations import as_duration
 from ..schemas.manifest import REJECTS, REPORT, Manifest
 from ..schemas.spelling import UNIT_NAMES
 

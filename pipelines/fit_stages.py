@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ..reports.statistics import profile_kinds
 from ..schemas.errors import JobError, quoted
 from ..schemas.graph import Fitting, Step, fittings, passes_before, salted, walk
+from ..schemas.history.windows import from_values, table_of, window_values, with_windows
 from ..schemas.job import Job
-from ..schemas.windows import from_values, table_of, window_values, with_windows
 from ..sources.file_search import SourceFiles
 from ..storage.locate import locate
 from ..storage.location import Location

@@ -2,7 +2,6 @@
 
 import os
 import threading
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -10,6 +9,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from ..columns.arrays import arrow_type, plain
+from ..runtime.history.counting import checked_counts, reject_warnings
 from ..runtime.history.held import MOST_KEYS, HeldTable, HeldTables
 from ..runtime.history.keys import are_whole
 from ..runtime.history.named import (
@@ -21,7 +21,7 @@ from ..runtime.history.named import (
 )
 from ..runtime.ledger import Ledger
 from ..runtime.reading import read_batches
-from ..schemas.errors import DataError, counted, quoted
+from ..schemas.errors import DataError, quoted
 from ..schemas.job import RowSettings
 from ..schemas.manifest import EventSpec, Manifest
 from ..schemas.settings import TRAIN, Limits
@@ -116,27 +116,13 @@ def _read(spec: EventSpec, rows: RowSettings, launch: Launch, found: SourceFiles
         with os_errors_explained(), Scratch() as scratch:
             work = Workspace(LocalPath(scratch))
             columns, warnings = _columns(spec, rows, launch, found, work, ledger)
-        kept = len(columns[spec.time])
-        ledger.check(rows.reading.source, Counter({TRAIN: kept}))
+        checked_counts(spec, rows.reading.source, ledger, len(columns[spec.time]))
     except DataError as error:
-        section = "source." if spec.is_own else f"events.{spec.name}."
-        raise DataError(start + str(error).replace("source.max_", f"{section}max_")) from None
-    rejected = ledger.rejected.total()
-    if not kept:
-        raise DataError(
-            f"{start}there are none: {counted(ledger.read, 'row')} read, "
-            f"{ledger.read - rejected:,} filtered out, {rejected:,} rejected. "
-            "Check the table and its where."
-        )
-    if rejected:
-        warnings.append(
-            f"{start}{rejected:,} of {ledger.read:,} were rejected, and are in no window. "
-            f"The first: {ledger.first_rejects()[0]}"
-        )
+        raise DataError(f"{start}{error}") from None
     table = HeldTable.of(spec, columns)
     if len(table.hashes) > MOST_KEYS:
         raise DataError(f"{start}the table has over {MOST_KEYS:,} keys. Name a part of it.")
-    return replace(table, warnings=[*warnings, *ledger.warnings()])
+    return replace(table, warnings=[*warnings, *reject_warnings(spec, ledger), *ledger.warnings()])
 
 
 def _columns(

@@ -21,12 +21,12 @@ from ..runtime.ledger import Ledger
 from ..runtime.reading import read_batches
 from ..runtime.splitting import in_one_form
 from ..schemas.errors import DataError, JobError, counted, quoted, warn
+from ..schemas.history.windows import window_values
 from ..schemas.job import Job, RowSettings
 from ..schemas.lazy import tf
 from ..schemas.manifest import FeatureSpec
 from ..schemas.settings import TRAIN
 from ..schemas.value_type import ValueType
-from ..schemas.windows import window_values
 from ..sources import memory
 from ..sources.base import SourceFile
 from ..sources.file_search import SourceFiles, find_files

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..schemas.durations import as_duration
 from ..schemas.errors import DataError, argument, counted, listed, quoted
+from ..schemas.history.durations import as_duration
 from ..schemas.manifest import EventSpec, FeatureSpec, Manifest
 from ..schemas.settings import TRAIN
 from ..transforms.ops.registry import restore
@@ -68,14 +68,17 @@ def _random_split(manifest: Manifest) -> Iterator[str]:
 
 
 def check_some_history(manifest: Manifest, statistics: Statistics) -> None:
-    """Raises DataError if many events match none of many rows, as every window would be empty."""
+    """Raises DataError if many events match none of many rows, as their keys must differ.
+
+    A source's own rows have the same keys as their events, so a run on those only warns.
+    """
     rows = manifest.rows.written
     for name, table in manifest.events.items():
         events = table.rows.written if table.rows else 0
         without = sum(split.without_history.get(name, 0) for split in manifest.splits.values())
         fitted = (statistics.reference or {}).get("events", {}).get(name)
         expected = rows * (1 - fitted["without"] / fitted["total"] if fitted else 1)
-        if without < rows or min(events, expected) < _ENOUGH:
+        if without < rows or min(events, expected) < _ENOUGH or (table.is_own and not fitted):
             continue
         none = argument(f"--events {name}=none", f"events={{{quoted(name)}: []}}")
         raise DataError(

@@ -12,8 +12,8 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from ..schemas.durations import as_duration
 from ..schemas.errors import brief, one_line
+from ..schemas.history.durations import as_duration
 from .statistics import CATEGORY, NUMBER, Profile, histogram
 from .summary_text import events_text, fitted_text, format_text, op_text, role_text, type_text
 

@@ -11,8 +11,8 @@ from importlib import resources
 from typing import Literal, Self
 from zoneinfo import ZoneInfo
 
-from .durations import seconds_in
 from .errors import InvalidSetting, quoted, suggestion
+from .history.durations import seconds_in
 from .names import check_names
 from .options import Options, Size, option
 from .spelling import EpochUnit

@@ -15,8 +15,8 @@ from ..runtime.export.base import LoadedExport
 from ..runtime.export.sizes import Call, Plan
 from ..runtime.history.held import HeldTable, HeldTables
 from ..runtime.history.recency import as_time
-from ..schemas.durations import as_duration
 from ..schemas.errors import DataError, printable, quoted, suggestion
+from ..schemas.history.durations import as_duration
 from ..transforms.saved import cause_of
 from .admission import Limits, Pause, Refusal, Steps
 from .answers import answer_chunks, error_chunk, values_in

@@ -9,11 +9,11 @@ import pyarrow as pa
 from ..columns.arrays import arrow_type
 from ..schemas.errors import InvalidSetting, JobError, quoted
 from ..schemas.graph import FOLDS, OUTPUT, Step, check_width, ops_of, walk
+from ..schemas.history.windows import has_history, kind_of, table_of
 from ..schemas.lazy import Tensor, tf
 from ..schemas.manifest import EventSpec, FeatureSpec
 from ..schemas.op import Extent
 from ..schemas.value_type import ValueType
-from ..schemas.windows import has_history, kind_of, table_of
 from .fitted import FittedSteps
 from .history.timeline import Timeline
 from .images import SIZE_SUFFIX, pixel_bytes

@@ -13,11 +13,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..schemas.graph import FOLDS, Step, ops_of
+from ..schemas.history.windows import from_values, value_schema, window_values
 from ..schemas.job import Job
 from ..schemas.lazy import Tensor, tf
 from ..schemas.manifest import GRAPH, EventSpec, FeatureSpec
 from ..schemas.value_type import ValueType
-from ..schemas.windows import from_values, value_schema, window_values
 from ..storage.disk import LocalPath
 from ..storage.outputs import OutputFiles
 from .evaluation import Evaluation, Features, function_outputs, traced

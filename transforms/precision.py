@@ -9,10 +9,10 @@ import numpy as np
 from ..columns.floats import MOST_EXACT_POWER, SURE_DIGITS, WHOLE_UP_TO, float32_steps, is_flattened
 from ..schemas.errors import DataError, quoted
 from ..schemas.graph import Step, ops_of
+from ..schemas.history.windows import has_history
 from ..schemas.lazy import Tensor, tf
 from ..schemas.op import Op
 from ..schemas.value_type import ValueType
-from ..schemas.windows import has_history
 from .expressions import TensorEvaluator
 from .ops.common import DecodedAsIs
 from .ops.expr import Expr

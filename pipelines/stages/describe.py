@@ -100,6 +100,10 @@ class Describe(Stage[Manifest]):
             fit_id=fitted.fit_id,
             fitted_at=fitted.fitted_at,
             earlier_fits=fitted.earlier_fits,
+            events={  # a tolerance that the caller gave was for this data only
+                name: replace(table, tolerance=fitted.events[name].tolerance)
+                for name, table in manifest.events.items()
+            },
         )
 
     def _first_fitted_at(self, fit_id: str) -> float:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from ...schemas.graph import Step
+from ...schemas.history.windows import from_values, value_schema
 from ...schemas.lazy import Tensor, tf
 from ...schemas.manifest import (
     ASSETS,
@@ -19,7 +20,6 @@ from ...schemas.manifest import (
 )
 from ...schemas.manifest.columns import with_event_columns
 from ...schemas.settings import TRAIN
-from ...schemas.windows import from_values, value_schema
 from ...storage.disk import LocalPath
 from ...storage.location import Location
 from ...transforms.analyzers.survey import Survey

@@ -20,10 +20,10 @@ from ...runtime.history.grouped import gaps_in_windows
 from ...runtime.ledger import Ledger, RowWarning
 from ...runtime.reading import too_many_splits
 from ...schemas.errors import DataError, quoted
+from ...schemas.history.windows import NO_HISTORY
 from ...schemas.job import RowSettings
 from ...schemas.manifest import ASSETS, REJECTS, made_up_features, shuffle_buffer
 from ...schemas.settings import MAX_SPLITS, TRAIN, OutputSettings
-from ...schemas.windows import NO_HISTORY
 from ...storage.location import Location
 from ...transforms.raw import raw_tensors
 from ..sinks import sink_for

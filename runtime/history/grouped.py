@@ -10,9 +10,9 @@ import pyarrow as pa
 from ...columns.arrays import nullified, offsets_of, to_bool_array
 from ...columns.tensors import from_tensor
 from ...schemas.errors import quoted
+from ...schemas.history.windows import GAP
 from ...schemas.lazy import Tensor
 from ...schemas.manifest import EventSpec
-from ...schemas.windows import GAP
 from ...transforms.history.functions import Columns, grouped_schema
 from ...transforms.history.timeline import ROW_GROUPS, TIME_BITS
 from ...transforms.ops.registry import built_in_ops

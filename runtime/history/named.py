@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 from pydantic import TypeAdapter
 
-from ...schemas.durations import seconds_in
 from ...schemas.errors import InvalidSetting, JobError, argument, quoted, suggestion
+from ...schemas.history.durations import seconds_in
 from ...schemas.job import ReadSettings, RowSettings
 from ...schemas.manifest import EventSpec
 from ...schemas.settings import Limits, Source

@@ -4,8 +4,8 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
-from ...schemas.durations import HOUR, as_duration
 from ...schemas.errors import argument, quoted
+from ...schemas.history.durations import HOUR, as_duration
 from ...schemas.manifest import EventSpec
 
 _LEAST_TOLERANCE = 24 * HOUR

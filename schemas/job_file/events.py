@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..conditions import parse_condition
-from ..durations import seconds_in
 from ..errors import InvalidSetting, JobError, quoted, suggestion
 from ..graph import SECONDS_AGO, Step
+from ..history.durations import seconds_in
 from ..job import EventTable, ReadSettings, RowSettings
 from ..manifest.columns import ColumnSpec, EventSpec
 from ..settings import OF_THE_DATA, Events, Source

@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 from ..errors import JobError, quoted, suggestion
 from ..graph import Step, ops_of, walk
+from ..history.windows import with_windows
 from ..job import EventTable, FunctionOutput, Job, LookupTable, ReadSettings, RowSettings
 from ..op import ImpliedOps, Op
 from ..settings import TRAIN, DriftThresholds, Limits, OutputSettings, Source, Splits
 from ..value_type import ValueType
-from ..windows import with_windows
 from .checks import Checks, Formats
 from .document import Entry, Problems, mapping, validate
 from .events import check_label_is_hidden, parse_events

@@ -286,12 +286,23 @@ class TestNewData:
                 2,
             ]
 
+    def test_rows_that_all_lack_an_optional_key_are_no_cold_start(self, run, tmp_path):
+        data = self.hours(range(3))
+        output = run(data, SCHEMA | {"user": "optional string"}, COUNT, events=OWN)
+        (tmp_path / "new.jsonl").write_text(json.dumps({"t": START + 7200, "x": 1}))
+        with pytest.raises(DataError, match='"user" has no value in any row'):
+            output.apply(tmp_path / "new.jsonl", tmp_path / "new", events={"past": data})
+
     def test_a_row_far_past_the_table_is_an_error(self, output, tmp_path):
         events = {"past": self.hours(range(96))}
         assert output.manifest.events["past"].tolerance == DAY
         assert scalars(output.apply(self.hours([119]), tmp_path / "a", events=events), "n") == [1]
         with pytest.raises(DataError, match=r"<data>:2: its window ends at 2025-01-06T00:00:00Z"):
             output.apply(self.hours([119, 120]), tmp_path / "b", events=events)
+        late = output.apply(
+            self.hours([120]), tmp_path / "c", events=events, tolerance={"past": "2d"}
+        )
+        assert (scalars(late, "n"), late.manifest.events["past"].tolerance) == ([0], DAY)
 
 
 def test_a_preview_has_the_windows_and_says_what_it_saw(tmp_path):

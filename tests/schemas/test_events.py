@@ -6,7 +6,7 @@ from ruamel.yaml import YAML
 
 from skewless import JobError
 from skewless.pipelines.jobs import json_schema, load_job
-from skewless.schemas.durations import seconds_in
+from skewless.schemas.history.durations import seconds_in
 
 JOB = """\
 source: {path: pay.csv}

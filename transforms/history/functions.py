@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 
 from ...schemas.graph import Step
+from ...schemas.history.windows import GAP, NO_HISTORY, column_of, table_of
 from ...schemas.lazy import Tensor, tf
 from ...schemas.manifest import EventSpec
 from ...schemas.value_type import ValueType
-from ...schemas.windows import GAP, NO_HISTORY, column_of, table_of
 from ..evaluation import Evaluation
 from ..gaps import lost_rows, unfilled_steps
 from ..values import Values

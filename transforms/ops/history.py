@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...schemas.durations import seconds_in
 from ...schemas.errors import InvalidSetting
+from ...schemas.history.durations import seconds_in
 from ...schemas.lazy import Tensor, tf
 from ...schemas.op import Extent, Op, WrongInput
 from ...schemas.options import option

@@ -18,13 +18,15 @@ from ....columns.hashing import hash_rows
 from ....columns.times.epochs import EARLIEST, LATEST
 from ....runtime.batch import Batch
 from ....runtime.checks.where import check_where_values
+from ....runtime.history.counting import checked_counts, reject_warnings
 from ....runtime.history.keys import are_whole, earlier, moments_of
+from ....runtime.history.named import no_key_reason
 from ....runtime.history.recency import as_time, fitted_tolerance, late_start
 from ....runtime.ledger import Ledger
 from ....runtime.reading import read_batches
 from ....runtime.splitting import in_one_form
-from ....schemas.durations import HOUR
-from ....schemas.errors import DataError, counted, quoted
+from ....schemas.errors import DataError, quoted
+from ....schemas.history.durations import HOUR
 from ....schemas.job import EventTable, RowSettings
 from ....schemas.manifest import REJECTS, EventSpec, RowCounts
 from ....schemas.settings import TRAIN
@@ -64,6 +66,8 @@ class _Side:
     ledger: Ledger = field(default_factory=Ledger)
     rejects: dict[str, str] = field(default_factory=dict)
     sampled: dict[int, str] = field(default_factory=dict)
+    filled: set[str] = field(default_factory=set)
+    """Of the rows' key and time, the columns that have a value in some row."""
 
     def note(self, times: np.ndarray) -> None:
         self.first = int(times.min(initial=self.first))
@@ -76,6 +80,7 @@ class _Side:
         self.ledger.add(other.ledger)
         self.rejects |= other.rejects
         self.sampled |= other.sampled
+        self.filled |= other.filled
 
 
 _Sides = dict[tuple[str, bool], _Side]
@@ -137,7 +142,6 @@ class Deal(ParallelStage[ParsedRange | _Events, _Sides, Dealt]):
                 columns[name] = pa.nulls(len(columns[spec.time]), arrow_type(spec.schema[name]))
             whole = are_whole([columns[name] for name in (*spec.key, spec.time)])
             if not whole.all():  # its schema allows that, and no row could see such an event
-                side.ledger.filtered[TRAIN] += int((~whole).sum())
                 columns = {name: values.filter(whole) for name, values in columns.items()}
             side.note(times := columns[spec.time].to_numpy())
             hours, counts = np.unique(times // HOUR, return_counts=True)
@@ -161,6 +165,7 @@ class Deal(ParallelStage[ParsedRange | _Events, _Sides, Dealt]):
         if not (whole := are_whole(list(columns.values()))).all():  # they have no past, so any
             buckets = np.where(whole, buckets, ids.astype(np.uint16))  # partition will do
         side.note(times[whole])
+        side.filled |= {name for name, own in columns.items() if own.null_count < len(own)}
         side.sampled |= {b.first_id + n: own for b in batches for n, own in b.sampled().items()}
         others = {ROW_ID: pa.array(ids), IS_TRAIN: pa.array(is_train)}
         side.runs.append(self._run(file, spec, buckets, keys, times, others))
@@ -208,22 +213,18 @@ class Deal(ParallelStage[ParsedRange | _Events, _Sides, Dealt]):
     def _checked(self, name: str, events: _Side, rows: _Side) -> EventSpec:
         """With what was found of it. Raises DataError if too few of its events can be used."""
         spec, settings, ledger = self.tables[name].spec, self.tables[name].rows, events.ledger
-        kept, start = events.hours.total(), f"{settings.reading.place}: events {quoted(name)}: "
-        counts = RowCounts(ledger.read, kept, ledger.rejected.total(), ledger.filtered.total())
+        if name not in self.ranges or (settings.first_rows and not events.hours):
+            return replace(spec, rows=RowCounts(ledger.read, 0, 0, ledger.read))
         try:
             if not self.is_new_data:
                 check_where_values(settings.where, ledger)
-            ledger.check(settings.reading.source, Counter({TRAIN: kept}))
+            counts = checked_counts(spec, settings.reading.source, ledger, events.hours.total())
         except DataError as error:
-            section = "source." if spec.is_own or self.is_new_data else f"events.{name}."
-            raise DataError(start + str(error).replace("source.max_", f"{section}max_")) from None
-        if not kept and name in self.ranges and not settings.first_rows:
-            raise DataError(
-                f"{start}there are none: {counted(counts.read, 'row')} read, {counts.filtered:,} "
-                f"filtered out, {counts.rejected:,} rejected. Check the table and its where."
-            )
+            raise DataError(f"{settings.reading.place}: events {quoted(name)}: {error}") from None
         spec = replace(spec, rows=counts)
-        if self.is_new_data or not kept:
+        if self.is_new_data:
+            for column in (n for n in (*spec.row_key, spec.row_time) if n not in rows.filled):
+                raise DataError(no_key_reason(spec, column))
             return spec
         planned = self.ranges[name].load().columns
         columns = {n: replace(planned[n], type=own.type) for n, own in spec.columns.items()}
@@ -239,15 +240,7 @@ class Deal(ParallelStage[ParsedRange | _Events, _Sides, Dealt]):
             return
         if self.is_new_data or not spec.is_own:  # or else the rows have had the same
             yield from (*self.ranges[spec.name].load().warnings, *events.ledger.warnings())
-        if rejected := events.ledger.rejected.total():
-            # The report shows this, and a reject's own reason has its cell.
-            first = replace(
-                events.ledger.first_rejects()[0], reason=", or ".join(events.ledger.reasons)
-            )
-            yield (
-                f"Events {quoted(spec.name)}: {rejected:,} of {events.ledger.read:,} were "
-                f"rejected, and are in no window. The first: {first}"
-            )
+        yield from reject_warnings(spec, events.ledger)
         if self.is_new_data:
             yield from filter(None, [late_start(spec, rows.first, events.first)])
         elif rows.last - spec.delay - events.last > (spec.tolerance or 0):

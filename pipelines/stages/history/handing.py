@@ -13,7 +13,7 @@ from ....columns.times.epochs import EARLIEST
 from ....runtime.history.keys import are_whole
 from ....runtime.history.recency import stale_reason, stale_rows
 from ....schemas.errors import DataError, printable
-from ....schemas.windows import value_schema
+from ....schemas.history.windows import value_schema
 from ....storage.location import Location
 from ....transforms.raw import rows_per_call
 from ..parsed import ParsedBatch

@@ -15,9 +15,9 @@ from ....runtime.history.grouped import Grouped, Keyed, as_arrays
 from ....runtime.history.keys import earlier, times_in
 from ....schemas.errors import DataError, quoted
 from ....schemas.graph import Step
+from ....schemas.history.windows import table_of
 from ....schemas.lazy import Tensor, tf
 from ....schemas.manifest import EventSpec
-from ....schemas.windows import table_of
 from ....storage.disk import LocalPath
 from ....summaries.tokens import TokenCounts
 from ....transforms.evaluation import Evaluation

@@ -3,7 +3,7 @@
 import re
 from fractions import Fraction
 
-from .errors import InvalidSetting, quoted
+from ..errors import InvalidSetting, quoted
 
 HOUR = 3600
 _UNITS = {"d": 24 * HOUR, "h": HOUR, "m": 60, "s": 1}

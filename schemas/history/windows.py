@@ -8,9 +8,9 @@ that column as on any other.
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from .graph import Step, walk
-from .manifest.columns import EventSpec
-from .value_type import ValueType
+from ..graph import Step, walk
+from ..manifest.columns import EventSpec
+from ..value_type import ValueType
 
 _VALUE = "$window:"
 GAP, NO_HISTORY = "$gap:", "$no_history:"
