@@ -28,8 +28,9 @@ def checked_counts(table: EventSpec, source: Source, ledger: Ledger, kept: int) 
 
 def reject_warnings(table: EventSpec, ledger: Ledger) -> list[str]:
     """A report may show them, and a reject's own reason has its cell."""
+    reasons = ", or ".join(ledger.reasons)
     return [
-        f"Events {quoted(table.name)}: {ledger.rejected.total():,} of {ledger.read:,} were rejected, "
-        f"and are in no window. The first: {replace(first, reason=', or '.join(ledger.reasons))}"
+        f"Events {quoted(table.name)}: {ledger.rejected.total():,} of {ledger.read:,} were "
+        f"rejected, and are in no window. The first: {replace(first, reason=reasons)}"
         for first in ledger.first_rejects()[:1]
     ]

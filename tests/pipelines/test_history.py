@@ -1,9 +1,11 @@
 """A run's window values, against brute force. tests/runners has them on three Dask workers."""
 
+import gc
 import itertools
 import json
 import math
 import warnings
+import weakref
 from collections import Counter
 from pathlib import Path
 
@@ -23,6 +25,7 @@ from history_cases import (
     window,
 )
 from skewless import DataError, JobError, SkewlessWarning
+from skewless.pipelines.jobs import load_job
 from skewless.pipelines.stages.history import handing, regroup, windows
 from skewless.pipelines.stages.history.handing import Handed
 from skewless.pipelines.stages.history.runs import Runs
@@ -31,6 +34,8 @@ from skewless.runtime.history import grouped
 from skewless.schemas.manifest import RowCounts
 from skewless.storage.disk import LocalPath
 from skewless.storage.workspace import Workspace
+from skewless.transforms.evaluation import Evaluation
+from skewless.transforms.fitted import FittedSteps
 from support import scalars, stored, write_csv
 
 SCHEMA = {"user": "string", "t": "timestamp", "x": "float"}
@@ -334,3 +339,19 @@ def test_no_task_reads_from_every_run(tmp_path, monkeypatch):
         wanted = np.sort(places[(places >= low) & (places < high)]) * 3
         assert sorted(runs.read(low, high)["x"].to_pylist()) == wanted.tolist()
         assert len(set(runs.blocks_in(low, high)["run"])) <= 14
+
+
+def test_a_call_frees_its_tensors_without_the_collector():
+    """The command collects rarely, so a cycle would make memory grow with the rows."""
+    job = load_job({"schema": SCHEMA, "events": OWN, "features": COUNT})
+    table, rows = job.events["past"].spec, grouped.Keyed([pa.array(["a"])], np.array([START]))
+    [(_, raw)] = grouped.Grouped.of(table, rows, rows, {"x": pa.array([1.0])}).calls()
+    gc.disable()
+    try:
+        evaluation = Evaluation(raw, FittedSteps({}, LocalPath("")))
+        evaluation.values(job.features["n"])
+        timeline = weakref.ref(evaluation.timeline(table))
+        del evaluation
+        assert timeline() is None
+    finally:
+        gc.enable()

@@ -40,9 +40,10 @@ class Timeline:
         self._order = self._with_ties_broken(order) if set(table.used) - {table.time} else order
 
         groups = raw[ROW_GROUPS] if ROW_GROUPS in raw else tf.range(tf.size(at.flat, tf.int64))
-        self._row_groups = groups * 2**TIME_BITS
         self._row_times = at.unless_missing(at.flat, EARLIEST)  # which has no past
-        self._first_from = functools.cache(self._search)
+        # A cached method would make a cycle, which keeps the tensors until the next collection.
+        past = self._moments, groups * 2**TIME_BITS, self._row_times - table.delay
+        self._first_from = functools.cache(functools.partial(_first_from, *past))
         self._ends = self._first_from(0)
 
     def column(self, name: str) -> Values:
@@ -61,11 +62,6 @@ class Timeline:
 
     def has_none_within(self, seconds: int) -> Tensor:
         return self._first_from(seconds) == self._ends
-
-    def _search(self, seconds: int) -> Tensor:
-        """For each row, its first event that is at most so long before the end of its past."""
-        times = _since_earliest(self._row_times - (self._table.delay + seconds))
-        return tf.searchsorted(self._moments, self._row_groups + times, "left", tf.int64)
 
     def _passes(self) -> Tensor:
         """As in a reader, a column that is not there rules no event out."""
@@ -87,6 +83,11 @@ class Timeline:
             by_value = order_of(sort_keys(self._columns[name], events))
             events, moments = tf.gather(events, by_value), tf.gather(moments, by_value)
         return tf.tensor_scatter_nd_update(order, tied, tf.gather(events, order_of(moments)))
+
+
+def _first_from(events: Tensor, groups: Tensor, ends: Tensor, seconds: int) -> Tensor:
+    """For each row, its first event that is at most so long before the end of its past."""
+    return tf.searchsorted(events, groups + _since_earliest(ends - seconds), "left", tf.int64)
 
 
 def _since_earliest(times: Tensor) -> Tensor:
