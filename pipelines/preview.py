@@ -35,10 +35,9 @@ from ..storage.disk import LocalPath, Scratch
 from ..storage.locate import Path
 from ..storage.location import Location, os_errors_explained
 from ..storage.workspace import Workspace
-from ..transforms.evaluation import Evaluation
 from ..transforms.fitted import FittedSteps
 from ..transforms.fitted_graph import EagerGraph
-from ..transforms.history.functions import marks, window_columns
+from ..transforms.history.functions import window_function
 from ..transforms.raw import raw_tensors
 from ..transforms.user_code.plugins import plugin_errors_explained
 from .checked_job import CheckedJob
@@ -131,17 +130,12 @@ def _with_window_values(
 ) -> Batch:
     values, columns = window_values(job.features.values()), dict[str, pa.Array]()
     for name, spec in dealt.specs.items():
-        parts = []
         keys = [in_one_form(batch.columns[key]) for key in spec.row_key]
         rows = Keyed(keys, batch.columns[spec.row_time].fill_null(EARLIEST).to_numpy())
         grouped = Grouped.of(spec, rows, *events_in(spec, dealt.runs.load()[name, True], 0, END))
+        function = window_function(spec, values, job.features, fitted)
         with failures_explained(spec):
-            for _, raw in grouped.calls():
-                evaluation = Evaluation(raw, fitted)
-                found = window_columns(spec, values, evaluation) | marks(
-                    spec, job.features, evaluation
-                )
-                parts.append(pa.record_batch(as_arrays(found)))
+            parts = [pa.record_batch(as_arrays(function(raw))) for _, raw in grouped.calls()]
         whole = pa.concat_batches(parts).take(np.argsort(grouped.order))
         own = dict(zip(whole.schema.names, whole.columns, strict=True))
         ledger.warn(gaps_in_windows(batch, own))

@@ -23,7 +23,7 @@ from ..storage.outputs import OutputFiles
 from .evaluation import Evaluation, Features, function_outputs, traced
 from .fitted import FittedSteps
 from .gaps import can_be_bad, gaps, label_states, unfilled_steps
-from .history.functions import Columns, grouped_schema, marks, window_columns
+from .history.functions import Columns, grouped_schema, window_function
 from .images import pixels_module
 from .ops.keyed.lookup import lookup_rows
 from .saved import (
@@ -83,23 +83,15 @@ def writing_module(
     if folded := [step for step in features.values() if FOLDS in step.sources]:
         module.in_folds = trace(folded, functools.partial(in_folds, features), True)
     if events:
-        module.in_run = tf.Module()
+        module.in_run, values = tf.Module(), window_values(features.values())
         module.in_run.windows = {
-            name: traced(
-                functools.partial(_windows, table, features, fitted), grouped_schema(table)
-            )
+            name: traced(window_function(table, values, features, fitted), grouped_schema(table))
             for name, table in events.items()
         }
         if folded := [step for step in in_run.values() if FOLDS in step.sources]:
             module.in_run.in_folds = trace(folded, functools.partial(in_folds, in_run), True)
     module.tables = [made for made in fitted.resources() if id(made) not in served]
     return module
-
-
-def _windows(table: EventSpec, features: Mapping[str, Step], fitted: FittedSteps, raw: Raw) -> Any:
-    evaluation = Evaluation(raw, fitted)
-    columns = window_columns(table, window_values(features.values()), evaluation)
-    return columns | marks(table, features, evaluation)
 
 
 def in_folds(features: Mapping[str, Step], evaluation: Evaluation) -> dict[str, Tensor]:

@@ -1,6 +1,6 @@
 """The function from rows and events, both grouped by key, to the rows' window values."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from ...schemas.graph import Step
 from ...schemas.history.windows import GAP, NO_HISTORY, column_of, table_of
@@ -8,6 +8,7 @@ from ...schemas.lazy import Tensor, tf
 from ...schemas.manifest import EventSpec
 from ...schemas.value_type import ValueType
 from ..evaluation import Evaluation
+from ..fitted import FittedSteps
 from ..gaps import lost_rows, unfilled_steps
 from ..values import Values
 from .timeline import ROW_GROUPS
@@ -22,13 +23,21 @@ def grouped_schema(table: EventSpec) -> dict[str, ValueType]:
     return table.input_schema | of_rows
 
 
-def window_columns(table: EventSpec, values: Iterable[Step], evaluation: Evaluation) -> Columns:
-    """Of those window values that come from this table."""
-    own = (value for value in values if table_of(value).name == table.name)
-    return {column_of(value): _parts(evaluation.values(value)) for value in own}
+def window_function(
+    table: EventSpec, values: Sequence[Step], marked: Mapping[str, Step], fitted: FittedSteps
+) -> Callable[[Mapping[str, Tensor]], Columns]:
+    """For the window values that come from this table, and the marks of any `marked` features."""
+
+    def columns(raw: Mapping[str, Tensor]) -> Columns:
+        evaluation = Evaluation(raw, fitted)
+        own = (value for value in values if table_of(value).name == table.name)
+        found = {column_of(value): _parts(evaluation.values(value)) for value in own}
+        return found | _marks(table, marked, evaluation) if marked else found
+
+    return columns
 
 
-def marks(table: EventSpec, features: Mapping[str, Step], evaluation: Evaluation) -> Columns:
+def _marks(table: EventSpec, features: Mapping[str, Step], evaluation: Evaluation) -> Columns:
     """The rows with no history, and those in whose window an op loses a value."""
     found = {NO_HISTORY + table.name: evaluation.timeline(table).has_none_within(table.reach)}
     for name, last in features.items():

@@ -25,7 +25,7 @@ from .runs import PLACE, Runs
 BATCH_BYTES = 64 << 20
 
 Marks = dict[str, pa.Array]
-"""The columns of `transforms.history.functions.marks`."""
+"""The columns that mark rows, as `window_function` gives them."""
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,9 @@ from ....schemas.lazy import Tensor, tf
 from ....schemas.manifest import EventSpec
 from ....storage.disk import LocalPath
 from ....summaries.tokens import TokenCounts
-from ....transforms.evaluation import Evaluation
+from ....transforms.evaluation import Evaluation, traced
 from ....transforms.fitted import FittedSteps
-from ....transforms.history.functions import Columns, marks, window_columns
+from ....transforms.history.functions import Columns, grouped_schema, window_function
 from ....transforms.saved import cause_of, readable_failures
 from ....transforms.user_code.plugins import empty_summary, update_in_place
 from ..graphs import Graph
@@ -155,7 +155,7 @@ class _Windowing(ParallelStage[_Partition, _Done, Handed]):
 
 @dataclass
 class ComputeWindows(_Windowing):
-    """Before the graph is saved. It runs the same ops one by one, with the fit so far."""
+    """Before the graph is saved. It traces the same function, with the fit so far."""
 
     fit: Artifact[Fit] | None
     values: list[Step]
@@ -174,6 +174,11 @@ class ComputeWindows(_Windowing):
         self._fitted = (
             self.fit.load().steps(scratch) if self.fit else FittedSteps({}, LocalPath(""))
         )
+        self._functions = {}
+        for spec in map(self._dealt.specs.__getitem__, self._tables()):
+            marked = self.features if spec.name in self.marked else {}
+            function = window_function(spec, self.values, marked, self._fitted)
+            self._functions[spec.name] = traced(function, grouped_schema(spec))
 
     def _computed(
         self,
@@ -191,10 +196,7 @@ class ComputeWindows(_Windowing):
                 writer.add(MergePartition(position % GROUPS), step.fit_key, summary)
                 if isinstance(summary, TokenCounts):
                     done.token_bytes[step.fit_key] += summary.nbytes
-        columns = window_columns(spec, self.values, evaluation)
-        return columns | (
-            marks(spec, self.features, evaluation) if spec.name in self.marked else {}
-        )
+        return self._functions[spec.name](raw)
 
 
 @dataclass
