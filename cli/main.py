@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import itertools
 import re
 import signal
 import sys
@@ -181,6 +182,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments, arguments_for_beam = parser.parse_known_args(argv)
     if arguments_for_beam and not arguments.takes_beam_flags:
         parser.error(f"unrecognized arguments: {' '.join(arguments_for_beam)}")
+    for before, word in itertools.pairwise(["=", *arguments_for_beam]):
+        if not word.startswith("-") and ("=" in before or not before.startswith("-")):
+            parser.error(f"unrecognized argument: {word}. A flag takes one value; repeat the flag")
     arguments.beam_args = arguments_for_beam
     try:
         commands = importlib.import_module(".commands", __package__)

@@ -7,7 +7,7 @@ from typing import Any, Self
 from ..schemas.errors import JobError, argument
 from ..schemas.graph import least_widths
 from ..schemas.job import Job
-from ..schemas.job_file.events import check_label_is_hidden
+from ..schemas.job_file.events import with_labels
 from ..schemas.lazy import import_tft
 from ..storage.disk import LocalPath
 from ..storage.locate import Path, locate
@@ -66,9 +66,8 @@ class CheckedJob:
         job = load_job(self.given, outputs=outputs) if job.awaits_function else job
         check_names(function, outputs, job)
         labels = {name: outputs[name].columns for name in job.labels if name in outputs}
-        job = replace(job, rows=job.rows.with_classes_by_column(labels))
-        for table in job.events.values():
-            check_label_is_hidden(table, job.rows.reading, labels)
+        events = {name: with_labels(table, labels) for name, table in job.events.items()}
+        job = replace(job, rows=job.rows.with_classes_by_column(labels), events=events)
         widths = least_widths(job.features) | {n: o.least_width for n, o in outputs.items()}
         refuse_if_too_wide(widths, job.rows.reading.limits.record_width)
         if text := unusual_inputs(function, job):

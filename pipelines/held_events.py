@@ -9,7 +9,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from ..columns.arrays import arrow_type, plain
-from ..runtime.history.counting import checked_counts, reject_warnings
+from ..runtime.history.counting import checked_counts, table_warnings
 from ..runtime.history.held import MOST_KEYS, HeldTable, HeldTables
 from ..runtime.history.keys import are_whole
 from ..runtime.history.named import (
@@ -122,7 +122,7 @@ def _read(spec: EventSpec, rows: RowSettings, launch: Launch, found: SourceFiles
     table = HeldTable.of(spec, columns)
     if len(table.hashes) > MOST_KEYS:
         raise DataError(f"{start}the table has over {MOST_KEYS:,} keys. Name a part of it.")
-    return replace(table, warnings=[*warnings, *reject_warnings(spec, ledger), *ledger.warnings()])
+    return replace(table, warnings=[*warnings, *ledger.warnings()])
 
 
 def _columns(
@@ -133,7 +133,7 @@ def _columns(
     work: Workspace,
     ledger: Ledger,
 ) -> tuple[dict[str, pa.Array], list[str]]:
-    """Of the events that a row can see, and the warnings about their files."""
+    """Of the events that a row can see, and the warnings about them."""
     source = NewSource(rows.reading, spec.columns, (), spec.needed, ())
     rows = replace(rows, reading=(reading := source.reading(launch, found, work)))
     if launch.data is None:
@@ -149,7 +149,8 @@ def _columns(
         for name, own in parts.items():  # one that only `where` reads may be absent
             own.append(plain(batch.columns.get(name, pa.nulls(len(batch), own[0].type))))
             _check_size(size := size + own[-1].nbytes, reading.limits, "in memory")
-    return {name: pa.concat_arrays(parts.pop(name)) for name in spec.schema}, overview.warnings
+    warnings = [*overview.warnings, *table_warnings(spec, reading.schema, ledger)]
+    return {name: pa.concat_arrays(parts.pop(name)) for name in spec.schema}, warnings
 
 
 def _check_size(size: int, limits: Limits, where: str) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ..runtime.history.named import paths_in
+from ..schemas.errors import SkewlessError
 from ..schemas.job import Job, RowSettings
 from ..schemas.lazy import import_tensorflow
 from ..sources import memory
@@ -132,7 +133,25 @@ def side_files(
         check_spared(target, (file.location for file in found[name].files))
     for name, table in job.lookups.items():
         check_size(name, table, sum(file.size for file in found[name].files), "in its files")
+    for name, events in job.events.items():
+        may_leak = name in found and events.shown_label and not events.states_delay
+        if may_leak and _is_of_the_source(events.rows, found[name], job.rows):
+            events.require_delay()
     return found
+
+
+def _is_of_the_source(table: RowSettings, files: SourceFiles, source: RowSettings) -> bool:
+    """However its path is written."""
+    own, other = table.reading.source, source.reading.source
+    if own.table_key or other.table_key:
+        return (own.table, own.query) == (other.table, other.query)
+    try:
+        found = find_files(source.reading, source.splits).files
+    except SkewlessError:  # its rows come from Python
+        return False
+    return not {f.location.resolved() for f in found}.isdisjoint(
+        f.location.resolved() for f in files.files
+    )
 
 
 def places_of(rows: RowSettings) -> list[Location]:

@@ -140,11 +140,13 @@ def _with_window_values(
         own = dict(zip(whole.schema.names, whole.columns, strict=True))
         ledger.warn(gaps_in_windows(batch, own))
         columns |= {column: own[column] for column in spec.values}
-        read = counted(spec.rows.read if spec.rows else 0, "row")
-        warn(
-            f"The preview saw only the first rows of the events {quoted(name)}: {read}. In a run, "
-            "a row may have more history."
-        )
+    read = (f"{own.rows.read:,} of {quoted(own.name)}" for own in dealt.specs.values() if own.rows)
+    warn(
+        f"The preview saw only the first rows of each table of events: {', '.join(read)}. If a "
+        "table has more, a run may give a row more history."
+    )
+    for warning in dealt.warnings:
+        warn(warning)
     return replace(batch, columns=batch.columns | columns)
 
 

@@ -5,17 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from ..schemas.errors import DataError, argument, counted, listed, quoted
-from ..schemas.history.durations import as_duration
+from ..runtime.history.counting import ENOUGH, FEW_ROWS, check_matches, no_history_causes
+from ..schemas.errors import DataError, counted, listed, quoted
 from ..schemas.manifest import EventSpec, FeatureSpec, Manifest
 from ..schemas.settings import TRAIN
 from ..transforms.ops.registry import restore
-from .statistics import CATEGORY, SplitStatistics, Statistics, histogram
+from .statistics import CATEGORY, SplitStatistics, histogram
 
-_ENOUGH = 100
-"""Among fewer rows or events, clean data may well have no row with a history."""
-_FEW_ROWS, _FEW_EVENTS = 0.01, 0.1
-"""Rows with a history are few if they are below both shares. A table of rare events is clean."""
+_FEW_EVENTS = 0.1
+"""Rows with a history must be few beside the events too, as a table of rare events is clean."""
 _MOST_EARLY = 0.5
 """With more allowed for, `drift` would miss any change in a window that is longer than train."""
 
@@ -25,26 +23,18 @@ def history_warnings(manifest: Manifest) -> Iterator[str]:
     for name, table in manifest.events.items():
         events = table.rows.written if table.rows else 0
         for split_name, split in manifest.splits.items():
-            if not split.rows or (split.rows < _ENOUGH and split_name != TRAIN):
+            if not split.rows or (split.rows < ENOUGH and split_name != TRAIN):
                 continue
             found = split.rows - split.without_history[name]
             its_events = events * split.rows / manifest.rows.written
-            if found < min(_FEW_ROWS * split.rows, _FEW_EVENTS * its_events):
+            if found < min(FEW_ROWS * split.rows, _FEW_EVENTS * its_events):
                 where = "the new data" if manifest.applied else f"split {quoted(split_name)}"
                 yield (
                     f"Events {quoted(name)}: {f'only {found:,}' if found else 'none'} of the "
-                    f"{counted(split.rows, 'row')} in {where} found any history. {_causes(table)}"
+                    f"{counted(split.rows, 'row')} in {where} found any history. "
+                    + no_history_causes(table)
                 )
                 break
-
-
-def _causes(table: EventSpec) -> str:
-    return (
-        f"Check that the keys ({listed(table.key)}) are spelled as the rows' are "
-        f"({listed(table.row_key)}), that the times have the right unit and overlap the rows', and "
-        f"that the delay ({as_duration(table.delay)}) and the longest window "
-        f"({as_duration(table.reach)}) are right."
-    )
 
 
 def _random_split(manifest: Manifest) -> Iterator[str]:
@@ -67,7 +57,7 @@ def _random_split(manifest: Manifest) -> Iterator[str]:
         )
 
 
-def check_some_history(manifest: Manifest, statistics: Statistics) -> None:
+def check_some_history(manifest: Manifest) -> None:
     """Raises DataError if many events match none of many rows, as their keys must differ.
 
     A source's own rows have the same keys as their events, so a run on those only warns.
@@ -75,18 +65,14 @@ def check_some_history(manifest: Manifest, statistics: Statistics) -> None:
     rows = manifest.rows.written
     for name, table in manifest.events.items():
         events = table.rows.written if table.rows else 0
-        without = sum(split.without_history.get(name, 0) for split in manifest.splits.values())
-        fitted = (statistics.reference or {}).get("events", {}).get(name)
-        expected = rows * (1 - fitted["without"] / fitted["total"] if fitted else 1)
-        if without < rows or min(events, expected) < _ENOUGH or (table.is_own and not fitted):
-            continue
-        none = argument(f"--events {name}=none", f"events={{{quoted(name)}: []}}")
-        raise DataError(
-            f"Events {quoted(name)}: none of the {rows:,} rows has any of its {events:,} events in "
-            f"a window. {_causes(table)}"
-            + f" If no row has any history, say so with {none}."
-            * manifest.applied
-        )
+        found = rows - sum(split.without_history.get(name, 0) for split in manifest.splits.values())
+        if manifest.applied:
+            check_matches(table, rows, found, events)
+        elif found <= 0 and min(events, rows) >= ENOUGH and not table.is_own:
+            raise DataError(
+                f"Events {quoted(name)}: none of the {rows:,} rows has any of its {events:,} "
+                f"events in a window. {no_history_causes(table)}"
+            )
 
 
 def missing_as_oov(

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from .conditions import Condition
+from .errors import JobError, quoted
 from .graph import Step, hashed_and_shown, walk
 from .manifest.columns import EventSpec
 from .settings import DriftThresholds, Limits, OutputSettings, Source, Splits
@@ -126,6 +127,22 @@ class EventTable:
     rows: RowSettings
     """How its events are read."""
     states_delay: bool = True
+    shown_label: tuple[str, str] | None = None
+    """A label, and a column that it is made from, if the table has one of that name."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.rows.reading.place}: events {quoted(self.spec.name)}"
+
+    def require_delay(self) -> None:
+        """For a table whose events are rows of the source."""
+        if self.shown_label and not self.states_delay:
+            label, column = map(quoted, self.shown_label)
+            raise JobError(
+                f"{self.title}: label {label} is made from its column {column}, which may be "
+                "known only some time after an event. Add how long that takes, as in delay: 7d, "
+                "or delay: 0 if it is known at once."
+            )
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Dataclasses whose fields are keys in a job file. pydantic checks them by their annotations."""
 
 import dataclasses
+import inspect
 from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field
@@ -33,4 +34,6 @@ Size = Annotated[int, Field(ge=1, le=_MAX_INT64)]
 
 
 def keys_of(cls: type) -> list[str]:
-    return [key_of(field.name) for field in dataclasses.fields(cls)]
+    """Its own come before those that it inherits."""
+    own, names = inspect.get_annotations(cls), (field.name for field in dataclasses.fields(cls))
+    return [key_of(name) for name in sorted(names, key=lambda name: name not in own)]

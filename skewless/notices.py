@@ -35,5 +35,5 @@ def warn_of_drift(rows: int, rejected: int) -> None:
 
 
 def of_predictions(warnings: Iterable[str], errors: int, first_error: str | None) -> list[str]:
-    unread = f"{counted(errors, 'row')} could not be read. The column `error` says why, as in "
+    unread = f"{counted(errors, 'row')} got no prediction. The column `error` says why, as in "
     return [*warnings, *([f"{unread}{first_error}"] if errors else [])]

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from ..columns.arrays import to_bool_array
 from ..schemas.expressions.tree import CONSTANT, INPUT, Node
 from ..schemas.lazy import Tensor, tf
+from .history.ordering import ranks
 from .values import Values
 
 _EARTH_RADIUS_KM = 6371.0088
@@ -156,8 +157,11 @@ class TensorEvaluator(_Evaluator):
 
     def _compared(self, node: Node) -> Tensor:
         compare, (left, *others) = getattr(tf, _COMPARISONS[node.operation]), node.arguments
-        tests = (compare(self._side(left, other), self._side(other, left)) for other in others)
-        return functools.reduce(operator.or_, tests, self._nowhere)
+        sides = [(self._side(left, other), self._side(other, left)) for other in others]
+        if node.operation[0] in "<>" and sides[0][0].dtype == tf.string:  # in the where of events
+            both = ranks(tf.concat([sides[0][0], sides[0][1][None]], 0))
+            return compare(both[:-1], both[-1])
+        return functools.reduce(operator.or_, (compare(*pair) for pair in sides), self._nowhere)
 
     def _side(self, own: Node, other: Node) -> Tensor:
         dtype = tf.float64 if other.base == "float" else _dtype(own)

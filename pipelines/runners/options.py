@@ -27,7 +27,7 @@ _RUNNER_NAMES = [
 ]
 _OWN_FLAGS = (
     *("output", "overwrite", "extend", "keep", "resume", "source", "verbose"),
-    *("job", "json", "report"),
+    *("job", "json", "report", "events", "tolerance"),
 )
 """Those of the commands that pass other flags to Beam, to suggest for a misspelt one."""
 

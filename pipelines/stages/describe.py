@@ -4,6 +4,7 @@ import contextlib
 import json
 import platform
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from importlib import metadata
 from typing import Any
@@ -78,7 +79,7 @@ class Describe(Stage[Manifest]):
         fitted, reference = self.fitted.load() if self.fitted else (None, None)
         fit = self.fit.load()
         statistics = replace(pieces.usage, columns=fit.profiles, reference=reference)
-        check_some_history(manifest, statistics)
+        check_some_history(manifest)
         shared = shareable(statistics, manifest)
         found = [
             *pieces.leakage.load().warnings(manifest),
@@ -113,7 +114,10 @@ class Describe(Stage[Manifest]):
                 return earlier.fitted_at or time.time()
         return time.time()
 
-    def _without_hashed(self, table: EventSpec) -> EventSpec:
+    def _described(self, table: EventSpec, splits: Collection[Split]) -> EventSpec:
+        if self.fitted is None:
+            without = sum(split.without_history.get(table.name, 0) for split in splits)
+            table = replace(table, history_share=1 - without / sum(s.rows for s in splits))
         hidden = {
             n: replace(table.columns[n], not_served=None) for n in table.hashed_among(self.hashed)
         }
@@ -173,6 +177,8 @@ class Describe(Stage[Manifest]):
             earlier_fits=moved.earlier_fits,
             skipped_files=ranges.skipped_files,
             hashed=tuple(sorted(self.hashed)),
-            events={n: self._without_hashed(t) for n, t in dealt.specs.items()} if dealt else {},
+            events={n: self._described(t, splits.values()) for n, t in dealt.specs.items()}
+            if dealt
+            else {},
             unsampled=pieces.unsampled,
         )

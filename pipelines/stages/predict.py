@@ -1,6 +1,7 @@
 """Runs an export over a range, and writes a row for each row that was read, good or bad."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -14,6 +15,7 @@ from ...columns.times.epochs import LATEST
 from ...runtime.batch import Batch
 from ...runtime.description import Description
 from ...runtime.export import open_export
+from ...runtime.history.counting import check_matches
 from ...runtime.history.held import HeldTables
 from ...runtime.history.named import no_key_reason
 from ...runtime.history.recency import late_start
@@ -52,6 +54,8 @@ class _Written:
     """The input columns that have a value in some good row."""
     first_times: dict[str, int] = field(default_factory=dict)
     """Of the rows that look back on each table of events."""
+    looking: Counter[tuple[str, bool]] = field(default_factory=Counter)
+    """Those rows, by the table and by whether they have any history in it."""
 
 
 @dataclass
@@ -118,6 +122,10 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
         for table in tables.by_name.values():  # JSON has no header that would have shown it
             for name in (name for name in table.row_columns if name in unfilled):
                 raise DataError(no_key_reason(table.spec, name))
+            found, cold = (
+                sum(p.looking[table.spec.name, has] for p in parts) for has in (True, False)
+            )
+            check_matches(table.spec, found + cold, found, len(table))
         empty = [
             f"Column {quoted(name)} has no value in any row. If the data has it under another "
             "name, rename it there."
@@ -164,7 +172,7 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
         outputs = {key: [pa.array([], kind)] for key, kind in self._outputs.items()}
         for batch in good_batches(rows, part, self._inputs, ledger):
             written.filled |= {name for name, own in batch.columns.items() if _has_value(own)}
-            if not len(batch := self._within_tables(batch, ledger, written.first_times)):
+            if not len(batch := self._within_tables(batch, ledger, written)):
                 continue
             for indexes, result in self._export.predicted(batch, ledger, self._tables):
                 done.append(indexes)
@@ -172,14 +180,17 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
                     outputs[key].append(output_column(values, self._outputs[key]))
         return np.concatenate(done), [pa.concat_arrays(arrays) for arrays in outputs.values()]
 
-    def _within_tables(self, batch: Batch, ledger: Ledger, first_times: dict[str, int]) -> Batch:
+    def _within_tables(self, batch: Batch, ledger: Ledger, written: _Written) -> Batch:
         """Rejects the rows that a table of events is too old for."""
         for name, table in self._tables.by_name.items():
             if len(table):
                 times, whole = table.row_times(batch)
-                first_times[name] = int(times[whole].min(initial=first_times.get(name, LATEST)))
+                first = written.first_times.get(name, LATEST)
+                written.first_times[name] = int(times[whole].min(initial=first))
                 stale = table.stale(batch)
                 batch = batch.without(stale.rows, ledger, stale.kind, stale.column, stale.reason)
+                found = np.count_nonzero(np.less(*table.bounds(batch)))
+                written.looking.update({(name, True): found, (name, False): len(batch) - found})
         return batch
 
     def _kept(self, name: str, cells: Cells, wanted: pa.DataType, part: Part) -> pa.Array:

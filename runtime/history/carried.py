@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from ..ledger import BAD_EVENT, MISSING_VALUE, WRONG_TYPE
 from ..reading import may_pass
 from ..splitting import in_one_form
 from ..typed_rows import Fault
+from .recency import misread_times
 
 RowKey = tuple[pa.Array, np.ndarray]
 """A column of the rows' key, and a mask of the rows that give it."""
@@ -53,6 +55,10 @@ class CarriedEvents:
             is_excused = fault.kind == MISSING_VALUE and fault.column in may_lack
             bad = fault.rows & kept & ~lacks(fault.column) if is_excused else fault.rows & kept
             faults.append(Fault(bad, fault.kind, fault.column, self._reason(fault)))
+        misread = misread_times(
+            spec, spec.time, spec.columns[spec.time].spelling, columns[spec.time]
+        )
+        faults.append(replace(misread, rows=misread.rows & kept))
         faults.insert(0, Fault(~is_object, BAD_EVENT, None, constant_reason(_NO_OBJECT)))
 
         kept &= to_bool_array(columns[spec.time].is_valid())

@@ -18,7 +18,7 @@ from ..ledger import STALE_EVENTS
 from ..splitting import in_one_form
 from ..typed_rows import Fault
 from .keys import are_whole, earlier, moments_of, numbered, times_in
-from .recency import stale_reason, stale_rows
+from .recency import last_event, stale_reason, stale_rows
 
 MOST_KEYS = 1 << (63 - TIME_BITS)
 JOINED_ITEMS = 1 << 21
@@ -59,7 +59,7 @@ class HeldTable:
             moments=moments[order],
             columns={name: columns[name].take(order) for name in spec.inputs if name != spec.time},
             first=int(times.min(initial=LATEST)),
-            last=int(times.max(initial=EARLIEST)),
+            last=last_event(spec, times),
         )
 
     @classmethod

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 from pydantic import TypeAdapter
 
-from ...schemas.errors import InvalidSetting, JobError, argument, quoted, suggestion
+from ...schemas.errors import InvalidSetting, JobError, argument, listed, quoted, suggestion
 from ...schemas.history.durations import seconds_in
 from ...schemas.job import ReadSettings, RowSettings
 from ...schemas.manifest import EventSpec
@@ -57,12 +57,16 @@ def _check_keys(tables: Mapping[str, EventSpec], given: Any, what: str, value: s
 def require_all(tables: Mapping[str, EventSpec], given: Mapping[str, Any]) -> None:
     """Files of rows carry no events, and taking that for an empty history would be skew."""
     check_names(tables, given)
-    for name, table in ((name, table) for name, table in tables.items() if name not in given):
-        with_path, without = _as_argument(name, "PATH", "PATH"), _as_argument(name, NO_EVENTS, "[]")
+    if lacking := [table for name, table in tables.items() if name not in given]:
+        table = lacking[0]
         holds = "the earlier rows and the new ones" if table.is_own else "those before the rows"
+        others = (
+            f" Do likewise for {listed([own.name for own in lacking[1:]])}." if lacking[1:] else ""
+        )
         raise JobError(
-            f"Features are made from the events {quoted(name)}. Name a table that holds {holds}, "
-            f"with {with_path}. If no row has any history, say so with {without}."
+            f"Features are made from the events {quoted(table.name)}. Name a table that holds "
+            f"{holds}, with {_as_argument(table.name, 'PATH', 'PATH')}. "
+            f"{no_events_fix(table)}{others}"
         )
 
 
@@ -70,9 +74,12 @@ def no_key_reason(table: EventSpec, column: str) -> str:
     """For files in which no row has this column of its key, or its time."""
     return (
         f"Column {quoted(column)} has no value in any row, so no row would get events from "
-        f"{quoted(table.name)}. Add it to the data. If no row has any history, say so with "
-        f"{_as_argument(table.name, NO_EVENTS, '[]')}."
+        f"{quoted(table.name)}. Add it to the data. {no_events_fix(table)}"
     )
+
+
+def no_events_fix(table: EventSpec) -> str:
+    return f"If no row has any history, say so with {_as_argument(table.name, NO_EVENTS, '[]')}."
 
 
 def _as_argument(name: str, flag: str, python: str) -> str:
@@ -80,11 +87,12 @@ def _as_argument(name: str, flag: str, python: str) -> str:
 
 
 def says_no_events(table: Any) -> bool:
-    if isinstance(table, str):
-        return table == NO_EVENTS
-    if isinstance(table, Mapping):
-        return all(hasattr(column, "__len__") and not len(column) for column in table.values())
-    return hasattr(table, "__len__") and not len(table)
+    """An empty DataFrame doesn't, as it may come from a query that went wrong."""
+    return (
+        table == NO_EVENTS
+        if isinstance(table, str)
+        else isinstance(table, list | tuple) and not table
+    )
 
 
 def paths_in(data: Any) -> list[str]:

@@ -15,6 +15,7 @@ from ..ledger import BAD_EVENT, MISSING_VALUE, NO_KEY
 from ..typed_rows import Fault
 from .carried import CarriedEvents, RowKey, carries_events
 from .held import HeldTable, HeldTables
+from .recency import misread_times
 
 
 class HistoryReader(RowReader):
@@ -46,6 +47,10 @@ class HistoryReader(RowReader):
         ]
         for carried in used:
             spec, cells = carried.spec, given.cells(carried.spec.name)
+            at = spec.row_time
+            typed.faults.append(
+                misread_times(spec, at, self._spellings[at], typed.batch.columns[at])
+            )
             if (table := tables.by_name.get(spec.name)) is not None:
                 typed.faults.append(_given_twice(spec.name, carries_events(cells)))
                 typed.faults += self._without_keys(table, given, typed)

@@ -187,25 +187,18 @@ def _how_written(source: Source) -> dict[str, Any]:
     return {key: list(value) if isinstance(value, tuple) else value for key, value in given.items()}
 
 
-def check_label_is_hidden(
-    table: EventTable, source: ReadSettings, labels: Mapping[str, Collection[str]]
-) -> None:
+def with_labels(table: EventTable, labels: Mapping[str, Collection[str]]) -> EventTable:
     """`labels` has the columns of each. Raises JobError if a row's history would tell its label."""
-    spec, own = table.spec, table.rows.reading
-    start = f"{own.place}: events {quoted(spec.name)}"
-    same_files = {*map(own.resolve, own.source.path)} & {*map(source.resolve, source.source.path)}
-    same_table = own.source.table and own.source.table == source.source.table
+    spec = table.spec
     for label, columns in labels.items():
         if len(columns) == 1 and set(columns) <= set(spec.row_key):
             raise JobError(
-                f"{start}: a row's events are picked by {quoted(next(iter(columns)))}, which is "
-                f"its label {quoted(label)}, so they would give it away. Use another key."
+                f"{table.title}: a row's events are picked by {quoted(next(iter(columns)))}, which "
+                f"is its label {quoted(label)}, so they would give it away. Use another key."
             )
-        shown = [name for name in (*spec.used, *spec.only_filtered) if name != spec.time]
-        for name in (name for name in shown if name in columns and not table.states_delay):
-            if spec.is_own or same_files or same_table:
-                raise JobError(
-                    f"{start}: label {quoted(label)} is made from its column {quoted(name)}, "
-                    "which may be known only some time after an event. Add how long that takes, "
-                    "as in delay: 7d, or delay: 0 if it is known at once."
-                )
+        for name in (*spec.used, *spec.only_filtered):
+            if name in columns and name != spec.time:
+                table = replace(table, shown_label=(label, name))
+    if spec.is_own:
+        table.require_delay()
+    return table

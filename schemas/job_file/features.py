@@ -20,6 +20,9 @@ MAX_OPS = 100
 _MAX_DEPTH = MAX_OPS + 20
 """With the ops of the features that it is made from."""
 BALANCED = "balanced"
+_WRITTEN_AS = {"window": "within: DURATION"} | {
+    name: f"reduce: {name}" for name in ("sum", "mean", "std", "first", "distinct")
+}
 _FEATURE_KEYS = ("from", "each", "expr", "ops")
 
 
@@ -112,6 +115,8 @@ def _parse_op(chain: Chain, entry: Entry, ops: Mapping[str, type[Op]]) -> Op:
         fix = fix_for_key(name, ops)
         if name in _FEATURE_KEYS:
             fix = f"It is a key beside `ops`: write {{{name}: ..., ops: [...]}}."
+        if name in _WRITTEN_AS:
+            fix = f"Write {_WRITTEN_AS[name]}."
         for other in chain.ops:
             owner = next(iter(_as_mapping(other)), "")
             if owner in ops and name in keys_of(ops[owner]):

@@ -14,7 +14,7 @@ from ..settings import TRAIN, DriftThresholds, Limits, OutputSettings, Source, S
 from ..value_type import ValueType
 from .checks import Checks, Formats
 from .document import Entry, Problems, mapping, validate
-from .events import check_label_is_hidden, parse_events
+from .events import parse_events, with_labels
 from .features import Linker, named_chains
 from .names import Undecided, parse_lookups
 
@@ -130,13 +130,13 @@ def parse_job(
     events = {
         n: _with_uses(own.table, features) for n, own in declared.items() if own and n in used
     }
-    for table in events.values():
-        check_label_is_hidden(table, reading, {name: step.columns for name, step in made.items()})
+    label_columns = {name: step.columns for name, step in made.items()}
+    events = {name: with_labels(table, label_columns) for name, table in events.items()}
     rows = RowSettings(
         reading, where, splits, places["splits"], targets, classes=_class_steps(made)
     )
     return Job(
-        rows=rows.with_classes_by_column({name: step.columns for name, step in made.items()}),
+        rows=rows.with_classes_by_column(label_columns),
         features=features,
         labels=labels,
         keys=stored_as,

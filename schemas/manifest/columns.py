@@ -66,6 +66,8 @@ class EventSpec:
     """How far a window may reach past the last event of a table that the caller names."""
     starts_at: int | None = None
     """The hour of the first event that was fitted on."""
+    history_share: float | None = None
+    """Of the rows that were fitted on, those with an event in its longest window."""
     rows: RowCounts | None = None
     """Of the events that were read for this output."""
 

@@ -46,7 +46,7 @@ def test_each_call_warns_once_at_the_users_line(job, tmp_path):
     output.export(None, tmp_path / "export")
     export = skewless.load_export(tmp_path / "export")
     (text,) = told(lambda: export.predict_files(data, tmp_path / "predictions"))[1]
-    assert text.startswith("1 row could not be read")
+    assert text.startswith("1 row got no prediction")
 
 
 def test_warnings_as_errors_leave_the_output_published(job):

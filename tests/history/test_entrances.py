@@ -115,7 +115,7 @@ def test_predict_marks_the_rows_that_a_table_is_too_old_for(made, kind, tmp_path
     case, export = made.case, made.exports[kind]
     rows = [*case.rows, case.rows[1] | {"customer": "hot", "paid_at": START + 37 * DAY}]
     pd.DataFrame(rows).to_csv(file := tmp_path / "rows.csv", index=False)
-    with pytest.warns(skewless.SkewlessWarning, match="1 row could not be read"):
+    with pytest.warns(skewless.SkewlessWarning, match="1 row got no prediction"):
         export.predict_files(file, tmp_path / "a", events=made.paths)
     *found, last = pq.read_table(tmp_path / "a").to_pylist()
     assert_rows(found, case, rows[:-1])
@@ -221,7 +221,7 @@ def test_a_server_follows_its_table_and_keeps_the_last_good_one(made, tmp_path):
             "error": None,
         }
         assert about.items() < status().items() and total() == 3
-        assert "--tolerance bought=3d" in total(row | {"paid_at": START + 3 * DAY})[1]
+        assert "--tolerance bought=6d" in total(row | {"paid_at": START + 3 * DAY})[1]
         for text, problem in [
             (first + f"a,{START + 90},4,1,", "it ends within a line"),
             (header, "there are none"),

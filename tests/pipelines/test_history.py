@@ -25,6 +25,7 @@ from history_cases import (
     window,
 )
 from skewless import DataError, JobError, SkewlessWarning
+from skewless.cli.main import main
 from skewless.pipelines.jobs import load_job
 from skewless.pipelines.stages.history import handing, regroup, windows
 from skewless.pipelines.stages.history.handing import Handed
@@ -188,6 +189,80 @@ class TestSmallJobs:
         with pytest.raises(DataError, match=r'<data>:3: .*"logs" has no value for an event.*clip'):
             run(data, SCHEMA, features, events=OWN)
 
+    def test_a_row_that_would_see_its_own_label_stops_the_run(self, run):
+        data = {"user": ["a"] * 3, "t": START + np.arange(3), "x": [0, 1, 0]}
+        data["known"] = data["t"] + 1
+        schema = SCHEMA | {"known": "timestamp"}
+        job = {"schema": schema, "features": COUNT | {"x": []}, "label": "x"}
+        table = {"key": "user", "time": "known", "at": "t", "delay": 0}
+        assert scalars(run(data, **job, events={"past": table}), "n") == [0, 0, 1]
+        with pytest.raises(DataError, match=r'<data>:1: .*own window.*label "x"'):
+            run(data, **job, name="leak", events={"past": table | {"time": "t", "at": "known"}})
+
+    @pytest.mark.parametrize("path", ["data", "data/*.csv", "data/../data/rows.csv"])
+    def test_the_sources_files_need_a_delay_by_any_path(self, tmp_path, path):
+        (tmp_path / "data").mkdir()
+        write_csv(tmp_path / "data/rows.csv", {"user": ["a"], "t": [START], "x": [1]})
+        table = OWN["past"] | {"path": str(tmp_path / path), "schema": {"x": "float"}}
+        job = {"schema": SCHEMA, "events": {"past": table}, "features": COUNT | {"x": []}}
+        job |= {"splits": {"files": {"train": str(tmp_path / "data")}}, "label": "x"}
+        with pytest.raises(JobError, match='label "x" is made from its column "x"'):
+            skewless.run(job, output=tmp_path / "out")
+
+    def test_text_that_where_orders_or_an_op_empties(self, run, tmp_path):
+        data = {"user": ["a"] * 5, "t": START + np.arange(5), "x": ["b", "a", "é", "bx", "z"]}
+        emptied = {"replace": {"pattern": "bx"}}
+        features = COUNT | {
+            "last": feature(
+                "x", {"within": "1d"}, emptied, {"reduce": "last"}, {"fill_missing": "-"}
+            )
+        }
+        output = run(
+            data,
+            SCHEMA | {"x": "string"},
+            features,
+            events={"past": OWN["past"] | {"where": "x >= b"}},
+        )
+        assert scalars(output, "n") == [0, 1, 1, 2, 3]
+        assert [text.decode() for text in scalars(output, "last")] == ["-", "b", "b", "é", "é"]
+        output.export(None, tmp_path / "onnx", format="onnx")
+        row = {"t": START + 4, "past": pa.table(data).to_pylist()}
+        assert skewless.load_export(tmp_path / "onnx").predict([row])["n"] == [3]
+
+    def test_seconds_in_a_column_of_milliseconds_are_no_empty_history(self, run):
+        data = {"user": ["a"] * 2, "t": [1000 * START, 1000 * START + 5000], "x": [1, 2]}
+        output, now = run(data, SCHEMA, COUNT, events=OWN), 1000 * START + 5000
+        assert output.transform([{"t": now, "past": [{"t": 1000 * START, "x": 1}]}])["n"] == [1]
+        for row in ({"t": now, "past": [{"t": START, "x": 1}]}, {"t": START + 5, "past": []}):
+            with pytest.raises(DataError, match="early 1970, as the column is in epoch milli"):
+                output.transform([row])
+
+    def test_a_named_table_without_the_column_of_where_gets_a_warning(self, run, tmp_path):
+        data = {"user": ["a"] * 2, "t": [START, START + 1], "x": [1, 2]}
+        events = {"past": OWN["past"] | {"where": "kind == sale"}}
+        output = run(
+            data | {"kind": ["sale"] * 2}, SCHEMA | {"kind": "string"}, COUNT, events=events
+        )
+        with pytest.warns(SkewlessWarning, match='the table has no column "kind"'):
+            assert output.transform(data, events={"past": data})["n"].tolist() == [0, 1]
+        with pytest.warns(SkewlessWarning, match='the table has no column "kind"'):
+            output.apply(data, tmp_path / "new", events={"past": data})
+
+    def test_a_table_that_rarely_changes_is_not_stale_the_day_after(self, run, tmp_path):
+        prices = write_csv(
+            tmp_path / "p.csv", {"user": ["a"] * 2, "t": [START, START + DAY], "x": [1, 2]}
+        )
+        table = {"past": OWN["past"] | {"path": str(prices), "schema": {"x": "float"}}}
+        price = {
+            "price": feature("x", {"within": "3650d"}, {"reduce": "last"}, {"fill_missing": 0})
+        }
+        output = run(
+            {"user": ["a"], "t": [START + 90 * DAY], "x": [0]}, SCHEMA, price, events=table
+        )
+        assert output.manifest.warnings == ()
+        later = [{"user": "a", "t": START + 120 * DAY}]
+        assert output.transform(later, events={"past": prices})["price"] == [2]
+
     def test_rows_in_files_that_where_skips_are_events(self, tmp_path):
         for day in (1, 2):
             rows = {"user": ["a"], "t": [f"2025-03-0{day} 12:00"], "x": [day]}
@@ -298,6 +373,30 @@ class TestNewData:
         with pytest.raises(DataError, match='"user" has no value in any row'):
             output.apply(tmp_path / "new.jsonl", tmp_path / "new", events={"past": data})
 
+    def test_an_event_of_2099_hides_no_stale_table(self, output, tmp_path):
+        events, late = {"past": self.hours(range(96), [75 * 365 * 24])}, self.hours([500])
+        with pytest.raises(DataError, match="the last event .* is at 2025-01-04T23"):
+            output.transform(late, events=events)
+        with pytest.raises(DataError, match="the last event .* is at 2025-01-05T00"):
+            output.apply(late, tmp_path / "new", events=events)
+
+    def test_an_empty_frame_says_nothing(self, output):
+        with pytest.raises(DataError, match=r"there are none.*events=\{\"past\": \[\]\}"):
+            output.transform(self.hours([5]), events={"past": pa.table(self.hours([1]))[:0]})
+
+    def test_predict_stops_at_a_table_of_other_keys(self, output, tmp_path):
+        output.export(None, tmp_path / "export", format="onnx")
+        rows = self.hours(range(200))
+        with pytest.raises(DataError, match="none of the 200 rows found any of its 200 events"):
+            skewless.load_export(tmp_path / "export").predict_files(
+                rows, tmp_path / "new", events={"past": rows | {"user": ["A"] * 200}}
+            )
+
+    def test_a_second_path_after_the_flag_is_refused(self, output, capsys):
+        with pytest.raises(SystemExit):
+            main(["drift", output.path, "new.csv", "--events", "past=a.csv", "b.csv"])
+        assert "unrecognized argument: b.csv" in capsys.readouterr().err
+
     def test_a_row_far_past_the_table_is_an_error(self, output, tmp_path):
         events = {"past": self.hours(range(96))}
         assert output.manifest.events["past"].tolerance == DAY
@@ -313,12 +412,20 @@ class TestNewData:
 def test_a_preview_has_the_windows_and_says_what_it_saw(tmp_path):
     case, features = Case.seeded(5, 60), some("bought_amount_sum", "risk", "shops")
     with pytest.warns(
-        SkewlessWarning, match=r'only the first rows of the events "\w+": (60|15) rows'
+        SkewlessWarning, match=r'only the first rows .*: 60 of "bought", 15 of "disputes"'
     ):
         frame = skewless.preview(case.job(tmp_path, features), rows=20)
     assert len(frame) == 20
     for (_, found), row in zip(frame.iterrows(), case.rows, strict=False):
         case.assert_row(found, row, features)
+
+
+def test_a_preview_tells_of_rejected_events(tmp_path):
+    events = write_csv(tmp_path / "e.csv", {"user": ["a"], "t": [START], "x": ["lots"]})
+    table = OWN["past"] | {"path": str(events), "schema": {"x": "float"}}
+    job = {"schema": SCHEMA, "events": {"past": table}, "features": COUNT}
+    with pytest.warns(SkewlessWarning, match='"past": 1 of 1 were rejected'):
+        skewless.preview(job, data={"user": ["a"], "t": [START + 1], "x": [1]})
 
 
 def test_no_task_reads_from_every_run(tmp_path, monkeypatch):

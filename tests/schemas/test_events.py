@@ -50,6 +50,7 @@ def error_of(tmp_path, *parts):
         ("{key: card, time: t, encoding: cp949}", "so it takes no encoding"),
         ("{key: card, time: t, where: y > 1}", "where:"),
         ("{key: card, time: t, dely: 1d}", 'Did you mean "delay"?'),
+        ("{key: card, time: t, lag: 1d}", "from, at, delay"),
         (
             OTHER.replace("MORE", "id: string"),
             'key "id" is a string, but the row\'s "card" is an int',
@@ -80,7 +81,9 @@ def test_a_mistake_in_a_table_names_its_line(tmp_path, events, words):
         ("{from: past.x, ops: [within: 1d, within: 2d]}", "within needs a column of events"),
         ("{from: x, ops: [within: 1d, reduce: sum]}", "within needs a column of events"),
         ("{from: x, ops: [reduce: sum]}", "reduce needs a list"),
-        ("{from: tags, ops: [reduce: mean]}", "reduce needs a number"),
+        ("{from: tags, ops: [reduce: mean]}", "reduce needs numbers"),
+        ("{from: past.x, ops: [within: 1d, sum]}", "Write reduce: sum"),
+        ("{from: past.x, ops: [within: 1d, count]}", "write reduce: count"),
         ("{from: past.x, ops: [within: 1d, reduce: median]}", "median"),
         ("{from: past.x, ops: [within: 1d, reduce: mean]}", "an empty list has no mean"),
         ("{from: past.tip, ops: [within: 1d]}", 'column "past.tip" is optional'),
@@ -101,7 +104,6 @@ def test_a_mistake_in_a_feature_names_its_line(tmp_path, feature, words):
     [
         (OWN, FRAUDS),
         ("{key: card, time: t, where: fraud == true}", SUM),
-        ("{path: pay.csv, key: card, time: t, schema: {fraud: bool}}", FRAUDS),
     ],
 )
 def test_a_labels_column_needs_a_stated_delay(tmp_path, events, feature):

@@ -82,5 +82,5 @@ def test_the_check_of_a_list_of_labels(raw, tmp_path, column):
     tokens = token_asset(pa.array([b"0", b"1"], pa.large_binary()))
     values = {"size": 2, "oov_buckets": 0, "file": tokens}
     features, fitted = fitted_job(column, ["vocabulary"], values, tmp_path, label="f")
-    check = writing_module(features, ["f"], {}, KINDS, fitted, None).labels["f"]
+    check = writing_module(features, ["f"], {}, {}, KINDS, fitted, None).labels["f"]
     np.testing.assert_array_equal(check({column: raw[column]}), (COUNTS[:, 2] > 0) * UNSEEN)

@@ -27,14 +27,14 @@ def sort_keys(x: Values, places: Tensor) -> Tensor:
     """Numbers that order the values at these places: text by its bytes, and missing ones last."""
     keys = tf.gather(x.flat, places)
     if keys.dtype == tf.string:
-        keys = _ranks(keys)
+        keys = ranks(keys)
     if x.missing is None:
         return keys
     last = tf.constant(np.inf if keys.dtype.is_floating else _LAST, keys.dtype)
     return tf.where(tf.gather(x.missing, places), last, keys)
 
 
-def _ranks(text: Tensor) -> Tensor:
+def ranks(text: Tensor) -> Tensor:
     """TensorFlow can't compare strings, but it sorts the members of a set."""
     members = tf.raw_ops.DenseToDenseSetOperation(
         set1=text[None], set2=text[None], set_operation="union"

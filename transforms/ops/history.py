@@ -15,7 +15,7 @@ from ...schemas.value_type import ValueType
 from ..fitted import Fitted
 from ..history.reductions import Stretches, as_float_sum
 from ..values import Values, require_by_row, running_sums
-from .common import DecodedAsIs, needs
+from .common import DecodedAsIs
 from .text import Pad
 
 _FLOAT64_MAX = float(np.finfo(np.float64).max)
@@ -87,8 +87,8 @@ class Reduce(DecodedAsIs):
         given = replace(given, depth=given.depth - 1)
         if self.to in _COUNTING:
             return given.with_base("int")
-        if self.to not in ("first", "last"):
-            needs.number(given)
+        if self.to not in ("first", "last") and not given.is_number:
+            raise WrongInput("numbers", "For text, reduce to count, distinct, first or last.")
         if self.to in _PICKING:
             return given.with_base(given.base, optional=True, ids=given.ids)
         if self.to == "sum":
@@ -103,19 +103,19 @@ class Reduce(DecodedAsIs):
         return Extent(ids=inputs[0].ids)
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
-        flat, (starts, ends) = x.flat, x.bounds
-        if x.missing is not None:
-            before = running_sums(~x.missing)
+        flat, (starts, ends), gaps = x.flat, x.bounds, x.missing
+        if flat.dtype == tf.string:  # strip and replace can leave an empty string
+            gaps = flat == "" if gaps is None else gaps | (flat == "")
+        if gaps is not None:
+            before = running_sums(~gaps)
             starts, ends = tf.gather(before, starts), tf.gather(before, ends)
-            flat = tf.boolean_mask(flat, ~x.missing)
+            flat = tf.boolean_mask(flat, ~gaps)
         lists, outer = Stretches(flat, starts, ends), x.splits[:-1]
         if self.to in _COUNTING:
             return Values(lists.counts if self.to == "count" else lists.distinct(), splits=outer)
         result, is_empty = self._of_items(lists, x), lists.counts == 0
         missing = None if self.to == "sum" else is_empty
-        if result.dtype == tf.string:  # strip and replace can leave an empty string
-            missing = result == ""
-        elif result.dtype == tf.float64:
+        if result.dtype == tf.float64:
             missing = (
                 tf.math.is_nan(result) if missing is None else tf.math.is_nan(result) | missing
             )

@@ -13,7 +13,7 @@ from pydantic import Field
 from ...columns.text_forms import NO_BREAK_SPACES
 from ...schemas.errors import InvalidSetting, quoted
 from ...schemas.lazy import Tensor, tf
-from ...schemas.op import Extent, Op
+from ...schemas.op import Extent, Op, WrongInput
 from ...schemas.options import option
 from ...schemas.value_type import ValueType
 from ..fitted import Fitted
@@ -161,6 +161,8 @@ class Ngrams(DecodedAsIs):
     def result(self, given: ValueType) -> ValueType:
         needs.flat_list(given)
         needs.string(given)
+        if given.optional:
+            raise WrongInput("items that can't be missing", "Put fill_missing before it.")
         return given
 
     def apply(self, x: Values, fitted: Fitted) -> Values:

@@ -12,16 +12,23 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from ....columns.arrays import arrow_type, plain
+from ....columns.arrays import arrow_type, plain, to_bool_array
 from ....columns.hashing import hash_rows
 from ....columns.times.epochs import EARLIEST, LATEST
 from ....runtime.batch import Batch
 from ....runtime.checks.where import check_where_values
-from ....runtime.history.counting import checked_counts, reject_warnings
+from ....runtime.history.counting import checked_counts, table_warnings
 from ....runtime.history.keys import are_whole, earlier, moments_of
 from ....runtime.history.named import no_key_reason
-from ....runtime.history.recency import as_time, fitted_tolerance, late_start
+from ....runtime.history.recency import (
+    as_time,
+    fitted_tolerance,
+    last_event,
+    late_start,
+    usual_quiet,
+)
 from ....runtime.ledger import Ledger
 from ....runtime.reading import read_batches
 from ....runtime.splitting import in_one_form
@@ -41,6 +48,7 @@ from .runs import END, Runs
 PARTITION_SIZE = 1 << 20
 """The most rows and events, except where one window of one key holds more events."""
 RUN_ROWS = 1 << 20
+_MANY_HOURS = 100
 ROW_ID, IS_TRAIN = "$id", "$train"
 
 
@@ -72,6 +80,13 @@ class _Side:
     def note(self, times: np.ndarray) -> None:
         self.first = int(times.min(initial=self.first))
         self.last = int(times.max(initial=self.last))
+
+    def usual_quiet(self, spec: EventSpec) -> int:
+        return usual_quiet(spec, *np.array(sorted(self.hours.items())).T)
+
+    def last_event(self, spec: EventSpec) -> int:
+        """To the hour, if later times are passed over."""
+        return last_event(spec, np.minimum((np.array(list(self.hours)) + 1) * HOUR, self.last))
 
     def add(self, other: "_Side") -> None:
         self.runs += other.runs
@@ -128,6 +143,7 @@ class Deal(ParallelStage[ParsedRange | _Events, _Sides, Dealt]):
         sides = {(name, False): _Side() for name in self.tables}
         for number, batches in enumerate(_in_runs(task.batches(self.rows, Ledger()))):
             for position, (name, table) in enumerate(self.tables.items()):
+                _refuse_own_label(batches, table)
                 file = f"{index}-{number}-{position}"
                 self._deal_rows(batches, table.spec, sides[name, False], file)
         return sides
@@ -198,7 +214,7 @@ class Deal(ParallelStage[ParsedRange | _Events, _Sides, Dealt]):
             cuts[name] = _cuts(spec, runs[name, False], runs[name, True])
             warnings += self._warnings(spec, events, rows)
             rejects |= events.rejects
-        last = {name: sides[name, True].last for name in self.ranges if self.is_new_data}
+        last = {n: sides[n, True].last_event(specs[n]) for n in self.ranges if self.is_new_data}
         return Dealt(
             specs=specs,
             runs=self.saved("runs", runs),
@@ -220,7 +236,7 @@ class Deal(ParallelStage[ParsedRange | _Events, _Sides, Dealt]):
                 check_where_values(settings.where, ledger)
             counts = checked_counts(spec, settings.reading.source, ledger, events.hours.total())
         except DataError as error:
-            raise DataError(f"{settings.reading.place}: events {quoted(name)}: {error}") from None
+            raise DataError(f"{self.tables[name].title}: {error}") from None
         spec = replace(spec, rows=counts)
         if self.is_new_data:
             for column in (n for n in (*spec.row_key, spec.row_time) if n not in rows.filled):
@@ -228,26 +244,50 @@ class Deal(ParallelStage[ParsedRange | _Events, _Sides, Dealt]):
             return spec
         planned = self.ranges[name].load().columns
         columns = {n: replace(planned[n], type=own.type) for n, own in spec.columns.items()}
-        hours = np.array(sorted(events.hours.items())).T
         ahead = rows.last - spec.delay - events.last
-        fitted = fitted_tolerance(spec, hours[0], hours[1], ahead)
+        fitted = fitted_tolerance(spec, events.usual_quiet(spec), ahead)
         tolerance = fitted if spec.tolerance is None else spec.tolerance
         starts_at = events.first // HOUR * HOUR
         return replace(spec, columns=columns, tolerance=tolerance, starts_at=starts_at)
 
     def _warnings(self, spec: EventSpec, events: _Side, rows: _Side) -> Iterator[str]:
-        if spec.name not in self.ranges or not events.hours:
+        if spec.name not in self.ranges:
             return
+        table = self.tables[spec.name]
         if self.is_new_data or not spec.is_own:  # or else the rows have had the same
             yield from (*self.ranges[spec.name].load().warnings, *events.ledger.warnings())
-        yield from reject_warnings(spec, events.ledger)
+        yield from table_warnings(spec, table.rows.schema, events.ledger)
+        if table.rows.first_rows:
+            return
+        # A table with few events, as of prices, tells little of how long it may be quiet.
+        is_busy = table.spec.tolerance is None and len(events.hours) >= _MANY_HOURS
+        quiet = events.usual_quiet(spec) if is_busy else spec.tolerance or 0
         if self.is_new_data:
             yield from filter(None, [late_start(spec, rows.first, events.first)])
-        elif rows.last - spec.delay - events.last > (spec.tolerance or 0):
+        elif rows.last - spec.delay - events.last > quiet:
             yield (
                 f"Events {quoted(spec.name)} end at {as_time(events.last)}, and the last row looks "
                 f"back from {as_time(rows.last - spec.delay)}. If the table is out of date, the "
-                "later rows lack history that serving will have. If not, raise its tolerance."
+                "later rows lack history that serving will have. If not, state a tolerance."
+            )
+
+
+def _refuse_own_label(batches: Sequence[Batch], table: EventTable) -> None:
+    """With another time as an event than as a row, a row can be in its own past."""
+    spec = table.spec
+    if not (spec.is_own and table.shown_label) or spec.time == spec.row_time:
+        return
+    for batch in batches:
+        own = _joined([batch], {*spec.key, *spec.row_key, spec.time, spec.row_time})
+        ages = pc.subtract(own[spec.row_time], own[spec.time])
+        tests = [pc.greater(ages, spec.delay), pc.less_equal(ages, spec.delay + spec.reach)]
+        tests += [pc.equal(own[a], own[b]) for a, b in zip(spec.key, spec.row_key, strict=True)]
+        for row in np.flatnonzero(np.all(list(map(to_bool_array, tests)), 0)).tolist():
+            raise DataError(
+                f"{batch.place(row)}: this row is in its own window of the events "
+                f"{quoted(spec.name)}, with its label {quoted(table.shown_label[0])}, as its "
+                f"{quoted(spec.time)} is before its {quoted(spec.row_time)}. As `time`, give the "
+                "moment at which the label is known."
             )
 
 

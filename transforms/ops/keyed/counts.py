@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from ....schemas.op import WrongInput
 from ....schemas.value_type import ValueType
 from ....summaries.by_key import CountByKey
 from ....summaries.summary import Summary
@@ -30,6 +31,8 @@ class Count(KeyTableOp):
     observes_missing = True
 
     def result(self, given: ValueType) -> ValueType:
+        if given.depth and given.base == "float":
+            raise WrongInput("a string or an int", "To count a list's items, write reduce: count.")
         needs.token(given)
         return given.with_base("int")
 
