@@ -375,9 +375,9 @@ class TestNewData:
 
     def test_an_event_of_2099_hides_no_stale_table(self, output, tmp_path):
         events, late = {"past": self.hours(range(96), [75 * 365 * 24])}, self.hours([500])
-        with pytest.raises(DataError, match="the last event .* is at 2025-01-04T23"):
+        with pytest.raises(DataError, match=r"the last event .* is at 2025-01-04T23"):
             output.transform(late, events=events)
-        with pytest.raises(DataError, match="the last event .* is at 2025-01-05T00"):
+        with pytest.raises(DataError, match=r"the last event .* is at 2025-01-05T00"):
             output.apply(late, tmp_path / "new", events=events)
 
     def test_an_empty_frame_says_nothing(self, output):
