@@ -13,15 +13,11 @@ import pandas as pd
 import pyarrow as pa
 
 from ..columns.arrays import as_text
-from ..columns.times.epochs import EARLIEST
 from ..runtime.batch import Batch
 from ..runtime.featurizer import Featurizer, joined
-from ..runtime.history.grouped import Grouped, Keyed, as_arrays, gaps_in_windows
 from ..runtime.ledger import Ledger
 from ..runtime.reading import read_batches
-from ..runtime.splitting import in_one_form
 from ..schemas.errors import DataError, JobError, counted, quoted, warn
-from ..schemas.history.windows import window_values
 from ..schemas.job import Job, RowSettings
 from ..schemas.lazy import tf
 from ..schemas.manifest import FeatureSpec
@@ -35,9 +31,7 @@ from ..storage.disk import LocalPath, Scratch
 from ..storage.locate import Path
 from ..storage.location import Location, os_errors_explained
 from ..storage.workspace import Workspace
-from ..transforms.fitted import FittedSteps
 from ..transforms.fitted_graph import EagerGraph
-from ..transforms.history.functions import window_function
 from ..transforms.raw import raw_tensors
 from ..transforms.user_code.plugins import plugin_errors_explained
 from .checked_job import CheckedJob
@@ -47,9 +41,7 @@ from .logs import quiet_dependencies
 from .progress import Progress
 from .stages.first_look import Settled, settle
 from .stages.graphs import Function
-from .stages.history.deal import Dealt
-from .stages.history.runs import END
-from .stages.history.windows import events_in, failures_explained
+from .stages.history.first_rows import with_window_values
 from .stages.plan import Ranges, needed_files
 from .stages.stage import Artifact, Chain
 
@@ -97,7 +89,7 @@ def preview_job(given: Path | Mapping[str, Any], data: Any, rows: int | None) ->
         loaded, outputs = (own.loaded(scratch), own.features) if own else (None, {})
         graph, batch = EagerGraph(job, steps := fit.steps(scratch), loaded, outputs), first.batch
         if history:
-            batch = _with_window_values(batch, job, history.dealt.load(), steps, first.ledger)
+            batch = with_window_values(batch, job, history.dealt.load(), steps, first.ledger)
         batch, features = _features(graph, batch, first.ledger)
 
     ledger = first.ledger
@@ -123,31 +115,6 @@ def _first_events(
         own = Ranges.of(overview, chain.given(f"event-parts-{number}", parts), Settled())
         events[name] = chain.given(f"events-{number}", own)
     return events
-
-
-def _with_window_values(
-    batch: Batch, job: Job, dealt: Dealt, fitted: FittedSteps, ledger: Ledger
-) -> Batch:
-    values, columns = window_values(job.features.values()), dict[str, pa.Array]()
-    for name, spec in dealt.specs.items():
-        keys = [in_one_form(batch.columns[key]) for key in spec.row_key]
-        rows = Keyed(keys, batch.columns[spec.row_time].fill_null(EARLIEST).to_numpy())
-        grouped = Grouped.of(spec, rows, *events_in(spec, dealt.runs.load()[name, True], 0, END))
-        function = window_function(spec, values, job.features, fitted)
-        with failures_explained(spec):
-            parts = [pa.record_batch(as_arrays(function(raw))) for _, raw in grouped.calls()]
-        whole = pa.concat_batches(parts).take(np.argsort(grouped.order))
-        own = dict(zip(whole.schema.names, whole.columns, strict=True))
-        ledger.warn(gaps_in_windows(batch, own))
-        columns |= {column: own[column] for column in spec.values}
-    read = (f"{own.rows.read:,} of {quoted(own.name)}" for own in dealt.specs.values() if own.rows)
-    warn(
-        f"The preview saw only the first rows of each table of events: {', '.join(read)}. If a "
-        "table has more, a run may give a row more history."
-    )
-    for warning in dealt.warnings:
-        warn(warning)
-    return replace(batch, columns=batch.columns | columns)
 
 
 def _features(graph: EagerGraph, batch: Batch, ledger: Ledger) -> tuple[Batch, dict[str, Feature]]:
