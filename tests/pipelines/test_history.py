@@ -420,12 +420,15 @@ def test_a_preview_has_the_windows_and_says_what_it_saw(tmp_path):
         case.assert_row(found, row, features)
 
 
-def test_a_preview_tells_of_rejected_events(tmp_path):
+def test_a_preview_tells_of_rejected_events_and_of_none(tmp_path):
     events = write_csv(tmp_path / "e.csv", {"user": ["a"], "t": [START], "x": ["lots"]})
     table = OWN["past"] | {"path": str(events), "schema": {"x": "float"}}
     job = {"schema": SCHEMA, "events": {"past": table}, "features": COUNT}
     with pytest.warns(SkewlessWarning, match='"past": 1 of 1 were rejected'):
-        skewless.preview(job, data={"user": ["a"], "t": [START + 1], "x": [1]})
+        skewless.preview(job, data=(rows := {"user": ["a"], "t": [START + 1], "x": [1]}))
+    Path(events).write_text("user,t,x\n")
+    with pytest.raises(DataError, match="there are none: 0 rows read"):
+        skewless.preview(job, data=rows)
 
 
 def test_no_task_reads_from_every_run(tmp_path, monkeypatch):

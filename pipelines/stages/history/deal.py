@@ -229,7 +229,8 @@ class Deal(ParallelStage[ParsedRange | _Events, _Sides, Dealt]):
     def _checked(self, name: str, events: _Side, rows: _Side) -> EventSpec:
         """With what was found of it. Raises DataError if too few of its events can be used."""
         spec, settings, ledger = self.tables[name].spec, self.tables[name].rows, events.ledger
-        if name not in self.ranges or (settings.first_rows and not events.hours):
+        may_come_later = settings.first_rows and ledger.read and not events.hours
+        if name not in self.ranges or may_come_later:
             return replace(spec, rows=RowCounts(ledger.read, 0, 0, ledger.read))
         try:
             if not self.is_new_data:
