@@ -14,13 +14,13 @@ from rich.console import Console
 
 from ..notices import of_predictions
 from ..pipelines.progress import Progress
-from ..reports.rendering import percent
 from ..reports.summary_text import (
     detected_text,
     events_text,
     fitted_text,
     format_text,
     op_text,
+    percent,
     role_text,
     type_text,
 )

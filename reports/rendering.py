@@ -15,7 +15,15 @@ import numpy as np
 from ..schemas.errors import brief, one_line
 from ..schemas.history.durations import as_duration
 from .statistics import CATEGORY, NUMBER, Profile, histogram
-from .summary_text import events_text, fitted_text, format_text, op_text, role_text, type_text
+from .summary_text import (
+    events_text,
+    fitted_text,
+    format_text,
+    op_text,
+    percent,
+    role_text,
+    type_text,
+)
 
 _BINS = 24
 _TAIL = 0.01
@@ -75,12 +83,6 @@ class Bar:
     name: str
     counts: list[int | None]
     shares: list[float]
-
-
-def percent(share: float) -> str:
-    if share in (0, 1):
-        return f"{share:.0%}"
-    return "<0.1%" if share < 0.001 else f"{min(share, 0.999):.1%}"
 
 
 def histogram_of(profiles: Profiles, kind: str = "") -> Histogram | None:

@@ -46,6 +46,12 @@ def role_text(name: str, manifest: Manifest) -> str:
     return role + " (key)" * (name in manifest.keys.values())
 
 
+def percent(share: float) -> str:
+    if share in (0, 1):
+        return f"{share:.0%}"
+    return "<0.1%" if share < 0.001 else f"{min(share, 0.999):.1%}"
+
+
 def events_text(table: EventSpec) -> str:
     """Its counts, as those of rows are written."""
     if not (rows := table.rows):

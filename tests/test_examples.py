@@ -75,7 +75,7 @@ def write_history(folder, rng):
     """Each user has a taste, and the last rating is at the time of the example's request."""
     users = rng.integers(0, 20, 3000)
     ratings = np.clip(rng.normal(np.where(users % 2, 4.5, 2), 0.5), 1, 5).round()
-    times = 1_537_473_600 - np.sort(rng.integers(0, 4 * 365 * 86_400, 3000))[::-1]
+    times = 1_537_473_600 - np.sort(rng.integers(0, 20 * 365 * 86_400, 3000))[::-1]
     columns = {"userId": users, "movieId": rng.choice([296, 318, 593], 3000), "rating": ratings}
     write_csv(folder / "movielens/ratings.csv", columns | {"timestamp": times})
 

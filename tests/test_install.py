@@ -203,6 +203,7 @@ def test_the_small_install(small):
     check_serving(small)
     check_python_and_pickles(small)
     check_predicting_each_format(small)
+    check_a_table_of_events(small)
     check_all_else_says_what_to_install(small)
 
 
@@ -240,6 +241,22 @@ def check_python_and_pickles(small):
         printed = small.loading_onnxruntime(small.bin / "python", "-c", f"import {module}; {code}")
         expected = np.load(small.home / "expected.npy")[:1]
         np.testing.assert_allclose(json.loads(printed), expected, atol=1e-5)
+
+
+def check_a_table_of_events(small):
+    times = ["2025-03-01", "2025-03-05", "2025-03-10"]
+    write_csv(small.home / "pay.csv", {"card": [7] * 3, "t": times, "x": [1, 2, 4]})
+    job = {
+        "source": {"path": "pay.csv"},
+        "schema": {"card": "int", "t": "timestamp", "x": "float"},
+        "events": {"past": {"key": "card", "time": "t"}},
+        "features": {"spent": {"from": "past.x", "ops": [{"within": "7d"}, {"reduce": "sum"}]}},
+    }
+    code = f"import skewless; skewless.run({job}, output='pay').export(None, 'past', format='onnx')"
+    small.loading_onnxruntime(sys.executable, "-c", code)
+    flags = "--events=past=pay.csv", "--output=spent"
+    small.loading_onnxruntime(small.bin / "skewless", "predict", "past", "pay.csv", *flags)
+    assert pq.read_table(small.home / "spent")["spent"].to_pylist() == [0, 1, 2]
 
 
 def check_predicting_each_format(small):
