@@ -5,7 +5,7 @@ READY := .venv/ready
 FOLDERS = $(shell $(PYTHON) -c 'import runpy; print(*runpy.run_path("schemas/version.py")["FOLDERS"])')
 EXAMPLES := test_examples.py test_install.py test_onnx_proof.py test_torch.py test_tutorial.py
 ORACLE := oracle serving/models/test_tables.py serving/test_networks.py \
-	history/test_entrances.py history/test_history_export.py \
+	history reports/test_history_reports.py training/test_history_output.py \
 	$(patsubst %,transforms/test_%.py,onnx_rules onnx_text op_contract_in_onnx)
 WITHOUT_S3 := $(patsubst %,tests/runners/test_%.py,bigquery dataflow docker portable)
 OFFLINE := unshare --net sh -c 'ip link set lo up && exec "$$@"' sh
@@ -36,7 +36,7 @@ test-examples: torch
 	$(BIN)/pytest -n 2 $(addprefix tests/,$(EXAMPLES))
 
 # Against tf.Transform's own pipeline, and ONNX against TensorFlow and the models' libraries, and
-# history's exports against brute force.
+# history through every entrance.
 test-oracle: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile $(addprefix tests/,$(ORACLE))
 
