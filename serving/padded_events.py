@@ -33,7 +33,7 @@ def _events(
     row: Mapping[str, Any], table: EventSpec, inputs: Mapping[str, str], number: int
 ) -> list[dict[str, Any]]:
     """A blank in a required column that only `where` reads stands for a value that is left out."""
-    may_lack = {name for name in table.only_filtered if not table.schema[name].optional}
+    may_lack = table.may_lack
     lists = {
         name: row.get(key) for name, key in inputs.items() if key in row or name not in may_lack
     }

@@ -66,11 +66,10 @@ class Timeline:
     def _passes(self) -> Tensor:
         """As in a reader, a column that is not there rules no event out."""
         table, passes = self._table, []
-        left_out = [name for name in table.only_filtered if not table.schema[name].optional]
         for condition in table.conditions:
             inputs = {name: replace(self._columns[name], splits=()) for name in condition.columns}
             holds = TensorEvaluator(list(inputs.values())).result(condition.tree)[0] != 0
-            absent = (inputs[name].missing for name in left_out if name in inputs)
+            absent = (inputs[name].missing for name in inputs if name in table.may_lack)
             passes.append(functools.reduce(operator.or_, absent, holds))
         return functools.reduce(operator.and_, passes)
 

@@ -58,7 +58,8 @@ class Runs:
         for part in parts:
             blocks.append(own := part.blocks.copy())
             own["run"] += len(files)
-            schema, files = schema or part.schema, [*files, *part.files]
+            schema = schema or part.schema
+            files += part.files
         return cls(schema, files, np.concatenate(blocks))
 
     def only(self, runs: range) -> Self:
