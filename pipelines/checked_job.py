@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 from typing import Any, Self
 
-from ..schemas.errors import JobError, argument
+from ..schemas.errors import JobError, argument, printable
 from ..schemas.graph import least_widths
 from ..schemas.job import Job
 from ..schemas.job_file.events import with_labels
@@ -55,6 +56,11 @@ class CheckedJob:
                 check_outside(target)
                 check_target(target, overwrite)
         return target
+
+    def name(self, target: Location) -> str:
+        """The job file's stem. A job given as a dict is named after its output."""
+        name = target.name if isinstance(self.given, Mapping) else PurePath(self.given).stem
+        return printable(name)
 
     def traced(self, note: Callable[[str], None]) -> tuple[Job, Function | None]:
         """Traces the function, if there is one. The job then has the features that use it."""

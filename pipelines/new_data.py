@@ -12,7 +12,7 @@ from ..reports.sharing import shareable_split
 from ..reports.statistics import SIZE, Statistics
 from ..runtime.checks.where import warn_of_absent_columns
 from ..runtime.history.named import require_all, with_tolerance
-from ..schemas.errors import JobError, argument, warn
+from ..schemas.errors import JobError, argument, printable, warn
 from ..schemas.job import Job, RowSettings
 from ..schemas.manifest import (
     ASSETS,
@@ -92,6 +92,7 @@ class NewData:
         self._files, self.root, self.manifest = files, files.root, files.manifest
         require_all(files.manifest.events, events)
         self.events = events
+        self.job_name = files.manifest.job_name or printable(files.root.name)
         self.tables = with_tolerance(files.manifest.events, tolerance)
         job = fitted_job(files.manifest, paths, source, thresholds)
         with files.unchanged():
@@ -186,6 +187,8 @@ def apply_output(data: NewData, target: Location, launch: Launch) -> None:
             settings=output,
             thresholds=job.drift,
             hashed=rows.hashed,
+            job_name=data.job_name,
+            flow=data.manifest.flow,
             fitted=chain.given("fitted", (data.manifest, data.reference)),
             dealt=history.dealt if history else None,
         )
@@ -229,7 +232,7 @@ def drift_from(data: NewData, report: Location | None, launch: Launch) -> Drift:
             drift = replace(drift, rejected=rejected, types=types)
         if report is not None:
             report.make_parents()
-            page = drift_report(data.manifest, drift)
+            page = drift_report(replace(data.manifest, job_name=data.job_name), drift)
             report.resolved().write(page.encode(errors="backslashreplace"))
     for warning in warnings:
         warn(warning)

@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any
 
+from ..reports.flow import flow_of
 from ..schemas.errors import JobError, argument
 from ..schemas.graph import ops_of
 from ..schemas.job import Job
@@ -43,6 +44,7 @@ def add_stages(
     function: Function | None,
     analyze: Analysis | None,
     side_tables: Mapping[str, SourceFiles],
+    job_name: str,
 ) -> None:
     check_spared(publisher.target, [locate(job.schema_file)] if job.schema_file else [])
     job, known = with_known_values(job, earlier, chain, publisher.target)
@@ -81,6 +83,8 @@ def add_stages(
         settings=job.output,
         thresholds=job.drift,
         hashed=rows.hashed,
+        job_name=job_name,
+        flow=flow_of(job.features),
         moved=moved,
         target=publisher.target,
         dealt=dealt,
@@ -122,7 +126,8 @@ def run_job(
         files = launch.files(found, job.rows, chain)
         with extend.unchanged() if extend else contextlib.nullcontext():
             tables = side_files(job, target, runner.options.check)
-            add_stages(chain, job, files, publisher, earlier, traced, analyze, tables)
+            name = checked.name(target)
+            add_stages(chain, job, files, publisher, earlier, traced, analyze, tables, name)
         read = [file for own in (found, *tables.values()) for file in own.files]
         if can_resume and claim(chain, job, read, function, earlier, installation.describe()):
             launch.progress.note("Resuming an earlier try: its finished tasks are not done again.")

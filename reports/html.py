@@ -1,16 +1,21 @@
 """report.html, which is one file with no outside parts; and an output as a notebook shows it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
 
 from ..schemas.errors import quoted
 from ..schemas.manifest import Manifest
+from ..schemas.settings import TRAIN
+from .diagram import figures_of
 from .drift import Drift, describe
+from .flow import whole_flow
 from .rendering import render
 from .statistics import SplitStatistics, Statistics
 
-_MOST_ROWS = 16
 _MOST_SPLITS = 6
+_LEAST_FULL_BAR = 0.1
+"""The strength that fills a bar, if none is higher, so that noise does not look strong."""
 
 _Sides = dict[str, SplitStatistics]
 
@@ -48,66 +53,51 @@ def _report(
     warned, read = "\n".join(warnings), manifest.columns_of(manifest.features)
     for table in manifest.events.values():
         read |= {*table.row_key, *(table.columns if table.is_own else ())}
-    columns = [
-        n for n in manifest.row_columns if any(n in side["columns"] for side in sides.values())
-    ]
+    relations = sides.get(TRAIN, {}).get("relations", {})
+    features = _ranked(manifest, relations)
+    strongest = _strongest_features(manifest, features)
+    profiled = manifest.row_columns.keys() & {n for side in sides.values() for n in side["columns"]}
+    order = dict.fromkeys([*(drift.drifted if drift else ()), *strongest, *manifest.columns])
+    columns = [name for name in order if name in profiled]
+    strengths = [own[0]["strength"] for own in features.values() if own]
     return render(
         "report.jinja",
         title=title,
+        date=datetime.now(UTC).date().isoformat(),
         manifest=manifest,
         sides=sides,
         warnings=warnings,
         drift=drift,
+        features=features,
+        sampled_rows=max((own["rows"] for own in relations.values()), default=0),
+        full_bar=max([_LEAST_FULL_BAR, *strengths]),
         columns=columns,
+        strongest=strongest,
         warned={name for name in columns if f"Column {quoted(name)}" in warned},
         lookups=dict.fromkeys(name for side in sides.values() for name in side.get("lookups", {})),
-        lineage=lineage({name: spec.value_columns for name, spec in manifest.features.items()}),
+        figures=figures_of(whole_flow(manifest), list(features)),
         unread=[name for name in manifest.columns if name not in read],
     )
 
 
-@dataclass(frozen=True)
-class LineageGroup:
-    """Features that share columns, which the diagram draws together."""
-
-    columns: list[str]
-    features: list[str]
-    links: list[tuple[int, int]]
-    """From a position among the columns to one among the features."""
-    names: str
-    """All of them, for the page's filter."""
-
-
-def lineage(features: Mapping[str, Sequence[str]]) -> list[LineageGroup]:
-    """`features` has each one's columns. Past some rows, a side ends in a count of the others."""
-    readers: dict[str, list[str]] = {}
-    for name, columns in features.items():
-        for column in columns:
-            readers.setdefault(column, []).append(name)
-    groups, placed = [], set()
-    for first in (name for name in features if name not in placed):
-        members, read = [first], dict[str, None]()
-        placed.add(first)
-        for column in (column for name in members for column in features[name]):
-            if column not in read:  # `members` grows as it is walked
-                read[column] = None
-                members += [name for name in readers[column] if name not in placed]
-                placed.update(readers[column])
-        groups.append(_group(list(read), members, features))
-    return groups
+def _strongest_features(manifest: Manifest, ranked: Iterable[str]) -> dict[str, str]:
+    """For each column that an input is made from, in the order of those."""
+    tables = (table for table in manifest.events.values() if table.is_own)
+    in_rows = {table.input_name(column): column for table in tables for column in table.columns}
+    inputs = manifest.inputs
+    strongest: dict[str, str] = {}
+    for name in (name for name in ranked if name in inputs):
+        for column in inputs[name].value_columns:
+            strongest.setdefault(in_rows.get(column, column), name)
+    return strongest
 
 
-def _group(
-    columns: list[str], members: list[str], features: Mapping[str, Sequence[str]]
-) -> LineageGroup:
-    left, right = (
-        {name: min(n, _MOST_ROWS - 1) for n, name in enumerate(s)} for s in (columns, members)
-    )
-    links = {(left[column], right[name]) for name in members for column in features[name]}
-    return LineageGroup(_cut(columns), _cut(members), sorted(links), " ".join([*columns, *members]))
-
-
-def _cut(names: list[str]) -> list[str]:
-    if len(names) <= _MOST_ROWS:
-        return names
-    return [*names[: _MOST_ROWS - 1], f"… {len(names) - _MOST_ROWS + 1:,} more"]
+def _ranked(manifest: Manifest, relations: Mapping[str, Any]) -> dict[str, list[dict[str, Any]]]:
+    """Each feature with its relation to each label, both strongest first. Inputs lead."""
+    found: dict[str, list[dict[str, Any]]] = {n: [] for n in (*manifest.inputs, *manifest.features)}
+    for label, own in relations.items():
+        for name in found.keys() & own["features"].keys():
+            found[name].append(own["features"][name] | {"label": label})
+    for own in found.values():
+        own.sort(key=lambda relation: -relation["strength"])
+    return dict(sorted(found.items(), key=lambda item: -item[1][0]["strength"] if item[1] else 1))

@@ -20,6 +20,7 @@ from ..schemas.errors import listed, quoted
 from ..schemas.job import RowSettings
 from ..schemas.manifest import FeatureSpec, Manifest
 from ..schemas.settings import TRAIN
+from .strength import bins_of, explained_by_groups, ranks
 
 _HASHED_ROWS = 16_384
 _MOST_COLUMNS = 64
@@ -27,7 +28,6 @@ _LEAST_SHARE, _LEAST_ROWS = 0.03, 5
 _TIMES_CHANCE = 5
 _FEW_COPIES = 5.5
 _LABEL_ROWS = 4096
-_MOST_BINS = 10
 _LEAKING_SHARE = 0.1
 """A column that explains more of a label's variance gives the label away."""
 
@@ -201,20 +201,8 @@ def _leaking_columns(
 
 
 def _explained(label: np.ndarray, column: pa.Array) -> float:
-    """The share of the variance of the label's ranks that the column explains, less chance's."""
     if is_list(column.type) or not pa.types.is_primitive(column.type):
         keys = hash_rows([column], len(column), 0)
     else:
-        bins = min(_MOST_BINS, len(label) // 5 + 1)
-        keys = _ranks(column.cast(pa.float64(), safe=False).fill_null(np.inf).to_numpy()) * bins
-    groups = np.unique(keys // 1, return_inverse=True)[1]
-    ranks, sizes = _ranks(label), np.bincount(groups)
-    if len(sizes) == len(label) or not ranks.var():
-        return 0
-    left = ((ranks - (np.bincount(groups, ranks) / sizes)[groups]) ** 2).sum()
-    return float(1 - left / (len(label) - len(sizes)) / ranks.var(ddof=1))
-
-
-def _ranks(values: np.ndarray) -> np.ndarray:
-    """From 0 up to 1."""
-    return np.searchsorted(np.sort(values), values) / len(values)
+        keys = bins_of(column.cast(pa.float64(), safe=False).fill_null(np.nan).to_numpy())
+    return explained_by_groups(ranks(label)[:, None], keys)

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import pairwise
 from typing import Any
 
 import jinja2
@@ -14,7 +15,7 @@ import numpy as np
 
 from ..schemas.errors import brief, one_line
 from ..schemas.history.durations import as_duration
-from .statistics import CATEGORY, NUMBER, Profile, histogram
+from .statistics import CATEGORY, MOST_CLASSES, NUMBER, Profile, histogram
 from .summary_text import (
     events_text,
     fitted_text,
@@ -27,7 +28,6 @@ from .summary_text import (
 
 _BINS = 24
 _TAIL = 0.01
-_MOST_CLASSES = 12
 
 Profiles = Sequence[Profile | None]
 """None for a split that has no such profile."""
@@ -47,10 +47,11 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    charts = (classes_of, histogram_of, outline, percent, top_values)
+    charts = (classes_of, histogram_of, mean_bars, outline, percent, top_values)
     for function in (
         *charts,
         as_duration,
+        brief,
         events_text,
         fitted_text,
         format_text,
@@ -152,7 +153,7 @@ def classes_of(profiles: Profiles) -> list[Bar]:
     counts = [profile and _class_counts(profile) for profile in profiles]
     if any(profile and not own for profile, own in zip(profiles, counts, strict=True)):
         return []
-    return _bars(counts, [p["rows"] if p else 0 for p in profiles], _MOST_CLASSES)
+    return _bars(counts, [p["rows"] if p else 0 for p in profiles], MOST_CLASSES)
 
 
 def _class_counts(profile: Profile) -> dict[str, int]:
@@ -161,7 +162,7 @@ def _class_counts(profile: Profile) -> dict[str, int]:
             return profile["top"]
         return {names.get(key, f"id {key}"): n for key, n in profile["top"].items()}
     values = profile["values"]
-    if len(values) > _MOST_CLASSES or any(value % 1 for value in values):
+    if len(values) > MOST_CLASSES or any(value % 1 for value in values):
         return {}
     return dict(zip((str(int(value)) for value in values), profile["weights"], strict=True))
 
@@ -173,6 +174,24 @@ def _bars(tops: Sequence[Profile | None], totals: Sequence[int], most: int) -> l
         shares = [(count or 0) / max(total, 1) for count, total in zip(counts, totals, strict=True)]
         bars.append(Bar(name, counts, shares))
     return sorted(bars, key=lambda bar: -max(bar.shares))[:most]
+
+
+def mean_bars(relation: Profile) -> str:
+    """An SVG path in a box of 100 by 100, with a bar from the label's mean to each bin's.
+
+    So that noise looks like little, the scale spans at least the label's standard deviation, and
+    a bin of few rows is narrow.
+    """
+    means, overall = relation["means"], relation["overall"]
+    low, high = min(overall, *means), max(overall, *means)
+    middle, span = (low + high) / 2, max(high - low, relation["std"]) or 1
+    base, *tops = (round(50 - 96 * (mean - middle) / span) for mean in (overall, *means))
+    edges = np.sqrt([0, *relation["rows"]]).cumsum()
+    bars = "".join(
+        f"M{left + 0.4:.1f} {base}V{top}H{right - 0.4:.1f}V{base}z"
+        for top, (left, right) in zip(tops, pairwise(100 * edges / edges[-1]), strict=True)
+    )
+    return f"M0 {base}H100{bars}"
 
 
 def outline(heights: Sequence[float], peak: float) -> str:

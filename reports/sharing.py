@@ -27,10 +27,7 @@ def shareable(statistics: Statistics, manifest: Manifest) -> Statistics:
 
 def shareable_split(side: SplitStatistics, manifest: Manifest) -> SplitStatistics:
     """It leaves alone what it has made, so that an earlier fit's statistics can pass too."""
-    hidden = {*manifest.hashed, *_key_columns(manifest)}
-    for table in manifest.events.values():  # a key is one under each of its names
-        same = hidden.intersection(table.columns) - {table.time}
-        hidden |= {*map(table.input_name, (*same, *table.key)), *(table.key * table.is_own)}
+    hidden = hidden_columns(manifest)
     specs = manifest.features.items()
     amounts = manifest.value_columns_of(n for n, spec in specs if any(map(spec.last, AMOUNT_OPS)))
     used = manifest.value_columns_of(name for name, spec in specs if spec.ops)
@@ -51,6 +48,15 @@ def shareable_split(side: SplitStatistics, manifest: Manifest) -> SplitStatistic
             continue
         distributions[name] = _common(profile) if spec.dtype == "string" else profile
     return side | {"columns": columns, "distributions": distributions}
+
+
+def hidden_columns(manifest: Manifest) -> set[str]:
+    """The keys, and the columns that are only hashed."""
+    hidden = {*manifest.hashed, *_key_columns(manifest)}
+    for table in manifest.events.values():  # a key is one under each of its names
+        same = hidden.intersection(table.columns) - {table.time}
+        hidden |= {*map(table.input_name, (*same, *table.key)), *(table.key * table.is_own)}
+    return hidden
 
 
 def _replaces_key(op: FittedOp) -> bool:

@@ -30,10 +30,12 @@ NUMBER, CATEGORY, SIZE = "number", "category", "size"
 Profile = Mapping[str, Any]
 """A ColumnProfile as statistics.json has it."""
 SplitStatistics = dict[str, dict[str, Any]]
-"""Under "columns", "features", "lookups" and "distributions", what one split has for each."""
+"""Under the name of each field of Statistics, what one split has."""
 
 LEAST_ROWS = 5
 """So many rows of a split must have a text value for the statistics to show it."""
+MOST_CLASSES = 12
+"""A label of whole numbers counts as classes if it has no more."""
 _POINTS = 256
 _LEAST_POINTS_IN_BATCH, _MOST_POINTS, _ALL_POINTS = 512, 1 << 14, 1 << 17
 _TOP_IN_BATCH, _TOP_IN_MERGE, _TOP_KEPT = 500, 4000, 100
@@ -194,9 +196,11 @@ class Statistics:
     """The features' profiles. Format 1 has none."""
     events: dict[str, dict[str, Any]] = field(default_factory=dict)
     """For each table: the `total` of rows, and how many are `without` an event in any window."""
+    relations: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For each label, how the inputs relate to it. Only the train split of a fit has them."""
 
     def of(self, split: str) -> SplitStatistics:
-        keys = ("columns", "features", "lookups", "distributions", "events")
+        keys = ("columns", "features", "lookups", "distributions", "events", "relations")
         return {key: getattr(self, key).get(split, {}) for key in keys}
 
     def fitted_on(self) -> SplitStatistics:

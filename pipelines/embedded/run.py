@@ -171,11 +171,14 @@ def run_on(
         if not isinstance(extend, OutputFiles | None):
             extend = OutputFiles(locate(extend))
         earlier = EarlierFit.of(extend) if extend else None
-        lookups = side_files(job, target)
+        tables = side_files(job, target)
+        name = checked.name(target)
         with publishing(target, overwrite) as publisher:
             chain, spill = Chain(publisher.work), Spill(publisher.work, job.rows, flags)
             with extend.unchanged() if extend else contextlib.nullcontext():
-                add_stages(chain, job, spill.files, publisher, earlier, function, None, lookups)
+                add_stages(
+                    chain, job, spill.files, publisher, earlier, function, None, tables, name
+                )
             done = (
                 spill.of(rows)
                 | "Stages" >> RunStages(chain.stages, flags)

@@ -9,8 +9,10 @@ from dataclasses import dataclass, replace
 from importlib import metadata
 from typing import Any
 
+from ...reports.flow import Flow
 from ...reports.history import check_some_history
 from ...reports.html import run_report
+from ...reports.relations import Relations
 from ...reports.sharing import shareable
 from ...reports.statistics import SplitStatistics
 from ...reports.warnings import find_warnings
@@ -25,7 +27,7 @@ from ...schemas.manifest import (
     RowCounts,
     Split,
 )
-from ...schemas.settings import DriftThresholds, OutputSettings
+from ...schemas.settings import TRAIN, DriftThresholds, OutputSettings
 from ...schemas.version import VERSION
 from ...storage.location import Location
 from ...storage.outputs import OutputFiles
@@ -66,6 +68,8 @@ class Describe(Stage[Manifest]):
     settings: OutputSettings
     thresholds: DriftThresholds
     hashed: frozenset[str]
+    job_name: str
+    flow: Flow
     moved: Artifact[MovedIds] | None = None
     fitted: Artifact[tuple[Manifest, SplitStatistics]] | None = None
     """For `apply`, the output that was fitted, and the statistics of its train split."""
@@ -86,13 +90,20 @@ class Describe(Stage[Manifest]):
             *find_warnings(manifest, statistics, shared, self.thresholds),
         ]
         manifest = replace(manifest, warnings=(*manifest.warnings, *fit.warnings, *found))
+        if pieces.feature_sample:
+            relations = Relations(manifest, shared.of(TRAIN), output / ASSETS)
+            shared.relations = {TRAIN: relations.of(pieces.feature_sample.load())}
         (output / STATISTICS).write(json.dumps(shared.to_json()).encode())
-        (output / REPORT).write(run_report(manifest, shared).encode(errors="backslashreplace"))
-        shards = set(manifest.shard_paths)
-        others = [name for name in self.work.finished_files() if name not in shards]
+        skipped = {*manifest.shard_paths, REPORT}
+        others = [name for name in self.work.finished_files() if name not in skipped]
         rejects = pieces.rejects | (self.dealt.load().rejects if self.dealt else {})
         files = {name: rejects.get(name) or (output / name).checksum() for name in others}
-        manifest = replace(manifest, files=files)
+        # The report shows the fit_id, which needs the checksums of the graph's files.
+        manifest = self._with_fit(replace(manifest, files=files), fitted)
+        (output / REPORT).write(run_report(manifest, shared).encode(errors="backslashreplace"))
+        return replace(manifest, files=files | {REPORT: (output / REPORT).checksum()})
+
+    def _with_fit(self, manifest: Manifest, fitted: Manifest | None) -> Manifest:
         if fitted is None:
             manifest = manifest.with_fit_id(self.graph.load().code_digest)
             return replace(manifest, fitted_at=self._first_fitted_at(manifest.fit_id))
@@ -181,4 +192,6 @@ class Describe(Stage[Manifest]):
             if dealt
             else {},
             unsampled=pieces.unsampled,
+            job_name=self.job_name,
+            flow=self.flow,
         )

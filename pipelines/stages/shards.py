@@ -122,6 +122,8 @@ class Pieces:
     """The splits that are to be."""
     unsampled: int = 0
     """The rows that the sample leaves out for their events."""
+    feature_sample: Artifact[np.ndarray] | None = None
+    """From a FeatureSampler, for a fit that has a label."""
 
 
 class _Mixture(NamedTuple):

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from ...columns.arrays import plain
 from ...columns.tfrecord import Field
+from ...reports.feature_sample import FeatureSampler
 from ...reports.features import FeatureProfiler, IdCounter, Profiles, merged_profiles
 from ...reports.leakage import LeakageCollector, LeakageSamples
 from ...reports.statistics import Statistics
@@ -173,6 +174,7 @@ class CountIds(_Featurizing[ParsedRange, Transformed, Statistics]):
 class _Written(Transformed):
     pieces: list[Piece] = field(default_factory=list)
     leakage: LeakageSamples = field(default_factory=LeakageSamples)
+    feature_samples: list[np.ndarray] = field(default_factory=list)
     rejects: dict[str, str] = field(default_factory=dict)
     mixes: dict[str, list[np.ndarray]] = field(default_factory=dict)
     """Of each label, in each batch of train."""
@@ -214,10 +216,12 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
         self._made_up = made_up_features(graph.features, self.rows.hashed, graph.events.values())
         self._events = SampledEvents(self.history, self.rows.hashed) if self.history else None
         self._leakage = LeakageCollector(self.rows, self._labels, self._by_split)
+        self._sampler = FeatureSampler(graph.features, graph.roles.keys.values())
 
     def run(self, index: int, task: list[ParsedRange]) -> _Written:
         result, settings = _Written(Ledger(keeps_all=True)), self.settings
         rng = np.random.default_rng([self.rows.splits.seed, index]) if settings.shuffle else None
+        sample_rng = np.random.default_rng([self.rows.splits.seed, index, 1])
         writers: dict[str, PieceWriter] = {}
         made_up: dict[str, bytes] = {}
         with contextlib.ExitStack() as files:
@@ -239,6 +243,10 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
                 labels = self._labels if split == TRAIN else ()
                 numbers = {name: label_numbers(fields[name][name], len(batch)) for name in labels}
                 self._leakage.add(result.leakage, batch, numbers)
+                if labels and not self.is_new_data:
+                    picked = self._sampler.pick(len(batch), self._by_split[TRAIN], sample_rng)
+                    if len(picked):
+                        result.feature_samples.append(self._sampler.take(fields, picked))
                 for name, own in numbers.items():
                     result.mixes.setdefault(name, []).append(label_mix(own))
                 if sum(writer.size for writer in writers.values()) > 3 * shards.SHARD_BYTES // 2:
@@ -317,8 +325,19 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
         usage = usage_of(graph, written, self.work.output)
         shuffled = self._shuffled(graph, written, by_split)
         made_up = [result.made_up for result in written if result.made_up]
+        sampled = [sample for result in written for sample in result.feature_samples]
         return Pieces(
-            partitions, sink, ledger, usage, samples, made_up, leakage, rejects, shuffled, unsampled
+            by_split=partitions,
+            sink=sink,
+            ledger=ledger,
+            usage=usage,
+            samples=samples,
+            made_up=made_up,
+            leakage=leakage,
+            rejects=rejects,
+            shuffled=shuffled,
+            unsampled=unsampled,
+            feature_sample=self.saved("features", np.concatenate(sampled)) if sampled else None,
         )
 
     def _with_events(self, samples: _Samples) -> tuple[_Samples, int]:

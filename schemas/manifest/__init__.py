@@ -204,6 +204,10 @@ class Manifest:
     """`columns` has the `inputs` of each, after those of the rows."""
     unsampled: int = 0
     """The rows that were left out of the sample, as their windows hold too many events."""
+    job_name: str = ""
+    """The job file's stem, or for a job given as a dict, the name of the output's folder."""
+    flow: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For the report's diagram: what directly feeds each feature and table, as `KIND:NAME`."""
 
     @property
     def row_columns(self) -> dict[str, ColumnSpec]:

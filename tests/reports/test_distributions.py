@@ -10,7 +10,6 @@ import pyarrow as pa
 import pytest
 
 import skewless
-from skewless.reports.html import lineage
 from skewless.reports.statistics import ColumnProfile
 from support import ROOT
 
@@ -41,7 +40,7 @@ def output(tmp_path_factory):
 def section(output, start):
     """The words of one part of the page."""
     page = Path(output.path, "report.html").read_text()
-    found = re.search(f"{start}.*?</(section|article)>", page, re.S)[0]
+    found = re.search(f"{start}.*?</(section|details)>", page, re.S)[0]
     return " ".join(html.unescape(re.sub("<[^>]*>", " ", found)).split())
 
 
@@ -61,13 +60,12 @@ def test_columns_and_features_have_numpys_figures(output, split):
 
 def test_the_page_shows_them_by_split(output):
     train, other = (FARE[name == PART].astype(float) for name in ("train", "eval"))
-    card = section(output, '<article data-name="fare"')
+    card = section(output, '<details data-name="fare"')
     assert f"median {np.median(train):.5g} {np.median(other):.5g}" in card
     assert f"std {train.std():.5g} {other.std():.5g}" in card
     assert f"zeros {np.mean(train == 0):.1%} {np.mean(other == 0):.1%}" in card
-    assert f"0 {np.median(2 * other):.5g} {np.mean(2 * other):.5g}" in section(
-        output, '<section id="features"'
-    )
+    doubled = section(output, '<details data-name="doubled fare"')
+    assert f"mean {np.mean(2 * train):.5g} {np.mean(2 * other):.5g}" in doubled
 
 
 def test_the_labels_balance_is_shown_by_split(output):
@@ -83,18 +81,8 @@ def test_control_characters_are_escaped_in_the_report_and_in_a_notebook(output):
         assert not re.search("[\t\x1b\x07\u202e]", page)
 
 
-def test_the_diagram_has_each_features_columns(output):
-    shown = section(output, '<section id="lineage"')
-    assert "fare scaled doubled" in shown or "fare doubled scaled" in shown
-    assert r"No feature is made from unused\x07" in shown
-
-
-def test_features_that_share_a_column_are_drawn_together():
-    groups = lineage({"a": ["x"], "alone": ["w"], "b": ["y"], "both": ["x", "y"]})
-    drawn = [{(g.columns[c], g.features[f]) for c, f in g.links} for g in groups]
-    assert drawn == [{("x", "a"), ("x", "both"), ("y", "both"), ("y", "b")}, {("w", "alone")}]
-    (wide,) = lineage({"all": [f"c{n}" for n in range(700)]})
-    assert (wide.columns[-2:], len(wide.links)) == (["c14", "… 685 more"], 16)
+def test_the_diagram_names_the_columns_that_feed_nothing(output):
+    assert r"No feature is made from unused\x07" in section(output, '<section id="flow"')
 
 
 def test_the_median_of_many_batches_is_close_and_marked_as_an_estimate():

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -44,10 +45,11 @@ def read_tokens(file: Location) -> pa.Array:
     return pc.split_pattern(text, "\n").flatten() if data else text[:0]
 
 
-def tokens_of(fitted: Fitted) -> list[Any]:
-    """The tokens in the order of their ids, as ints or text."""
-    file = fitted.asset("file")
-    texts = [as_text(token) for token in read_tokens(file).tolist()]
+def tokens_of(fitted: Fitted, ids: Sequence[int] | None = None) -> list[Any]:
+    """The tokens in the order of their ids, or those of `ids`, as ints or text."""
+    tokens = read_tokens(file := fitted.asset("file"))
+    tokens = tokens if ids is None else tokens.take(pa.array(ids, pa.int64()))
+    texts = [as_text(token) for token in tokens.tolist()]
     if fitted.get("has_counts"):
         texts = [text.partition(" ")[2] for text in texts]
         if not file.name.endswith(RECORDS_SUFFIX):  # tf.Transform's stand-in for the delimiter
