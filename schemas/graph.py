@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import graphlib
 import hashlib
 import json
@@ -37,7 +38,7 @@ class Step:
     target: Step | None = field(default=None, repr=False)
     """An input that only fitting reads."""
     feature: str = ""
-    """The feature in whose chain it is written."""
+    """The stored feature in whose chain it is written, or that took it from an unstored one."""
     is_fitted: bool = False
     depth: int = 0
     extent: Extent = Extent()
@@ -50,6 +51,8 @@ class Step:
     """Whether it is such a source, a window of one, or an op on each item of a window."""
     stands_for: Step | None = field(default=None, repr=False)
     """For a source that a run has computed from events, the step that computed it."""
+    unstored: str = ""
+    """The feature with `store: false` in whose chain it is written, if any."""
 
     @classmethod
     def of_column(cls, name: str, kind: ValueType) -> Step:
@@ -160,6 +163,22 @@ def walk(lasts: Iterable[Step], done: Container[str] = (), *, targets: bool = Fa
             inputs = step.fit_inputs if targets else step.inputs
             pending += [(step, True), *((given, False) for given in reversed(inputs))]
     return list(ordered.values())
+
+
+def adopted(last: Step, feature: str, unstored: Container[str]) -> Step:
+    """With the steps that it takes from `unstored` features as steps of its own chain."""
+
+    @functools.cache
+    def own(step: Step) -> Step:
+        if step.feature in unstored:
+            step = replace(step, feature=feature, unstored=step.feature)
+        if step.feature not in (feature, ""):
+            return step
+        inputs, target = tuple(map(own, step.inputs)), step.target and own(step.target)
+        is_same = (inputs, target) == (step.inputs, step.target)
+        return step if is_same else replace(step, inputs=inputs, target=target)
+
+    return own(last)
 
 
 def ops_of(*lasts: Step) -> list[tuple[Step, Op]]:

@@ -317,6 +317,16 @@ CASES = {
     "tfidf": ("text", ["tokenize", "vocabulary", "tfidf"], tfidf),
     **{f"reduce floats {how}": reduce_case("amounts", how) for how in NUMBERS},
     **{f"reduce ints {how}": reduce_case("ids", how) for how in NUMBERS[1:]},
+    "item": (
+        "amounts",
+        ["log1p", {"item": 1}, {"fill_missing": -9}],
+        each("amounts", lambda own: math.log1p(own[1]) if own[1:] and own[1] > -1 else -9),
+    ),
+    "item text": (
+        "text",
+        ["tokenize", {"item": 1}, FILL],
+        each("text", lambda text: [*words(text), "?", "?"][1].encode()),
+    ),
     "reduce text distinct": reduce_case("text", "distinct", words, ["tokenize"]),
     "reduce text last": reduce_case("text", "last", words, ["tokenize"], "?"),
     "reduce inner lists": (
@@ -327,6 +337,18 @@ CASES = {
     "reduce twice": reduce_case(
         "visits", "mean", lambda lists: [max(own) for own in lists if own], [{"reduce": "max"}]
     ),
+    "ordinal": (
+        "s",
+        [{"ordinal": ["c", "E\u0301", "b", "never"]}, {"fill_missing": 9}],
+        each("s", lambda s: {"c": 0, "É": 1, "b": 2}.get(s, 9)),
+    ),
+    "ordinal int": (
+        "n",
+        [{"ordinal": [100, -3, 10]}, "one_hot"],
+        each("n", lambda n: [float(n == level) for level in (100, -3, 10)]),
+    ),
+    "date_part minute": date_case("minute", lambda t: t.minute, "Asia/Kathmandu"),
+    "date_part day_of_year": date_case("day_of_year", lambda t: t.timetuple().tm_yday),
     "date_part hour": date_case("hour", lambda t: t.hour),
     "date_part weekday": date_case("weekday", datetime.weekday),
     "date_part day": date_case("day", lambda t: t.day),

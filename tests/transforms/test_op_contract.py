@@ -46,7 +46,7 @@ def test_every_registered_op_has_a_case():
     test_history_export.py."""
     cases = {name.split()[0] for name in CASES}
     of_functions = {"preprocessing_fn", "tft.vocabulary", "tft.bucketize"}
-    assert cases | {"balanced", "within", *of_functions} == set(built_in_ops())
+    assert cases | {"balanced", "downsample", "within", *of_functions} == set(built_in_ops())
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -17,19 +17,26 @@ from ...storage.location import Location
 from ..fitted import Fitted, array_asset
 from ..values import Values
 
-_CARDINALITIES = {"hour": 24, "weekday": 7, "day": 32, "month": 13, "year": None}
+_CARDINALITIES = {
+    "minute": 60,
+    "hour": 24,
+    "weekday": 7,
+    "day": 32,
+    "day_of_year": 367,
+    "month": 13,
+}
 
 
 @dataclass(frozen=True)
 class DatePart(Op):
-    """Hour 0..23, weekday 0..6 from Monday, day 1..31, month 1..12, or the year."""
+    """A part of a time. Monday is weekday 0; days and months start at 1."""
 
     name = "date_part"
     works_by_item = True
     shorthand = "part"
     makes_ids = "codes"
     refit_keeps_meaning = True
-    part: Literal["hour", "weekday", "day", "month", "year"]
+    part: Literal["minute", "hour", "weekday", "day", "day_of_year", "month", "year"]
     timezone: str | None = option(None, "An IANA name, by default source.timezone, or UTC.")
 
     def result(self, given: ValueType) -> ValueType:
@@ -56,10 +63,12 @@ class DatePart(Op):
         if self.timezone:
             seconds += offsets_at(seconds, fitted.array("table"), tf)
         return x.with_flat(
-            self._of(seconds), missing=x.missing, cardinality=_CARDINALITIES[self.part]
+            self._of(seconds), missing=x.missing, cardinality=_CARDINALITIES.get(self.part)
         )
 
     def _of(self, seconds: Tensor) -> Tensor:
+        if self.part == "minute":
+            return seconds // 60 % 60
         if self.part == "hour":
             return seconds // 3600 % 24
         days = seconds // 86_400
@@ -70,6 +79,10 @@ class DatePart(Op):
         era, in_era = days // DAYS_IN_400_YEARS, days % DAYS_IN_400_YEARS
         year = (in_era - in_era // 1460 + in_era // 36_524 - in_era // 146_096) // 365
         in_year = in_era - (365 * year + year // 4 - year // 100)
+        if self.part == "day_of_year":
+            is_leap = (year % 4 == 0) & ((year % 100 != 0) | (year == 0))
+            in_january = in_year - 305  # 1 January is day 306 from March
+            return tf.where(in_january > 0, in_january, in_year + 60 + tf.cast(is_leap, tf.int64))
         from_march = (5 * in_year + 2) // 153
         if self.part == "day":
             return in_year - (153 * from_march + 2) // 5 + 1

@@ -45,9 +45,9 @@ class Expr(_Origin):
     text: str
     tree: Node | None = field(default=None, repr=False)
 
-    def has_domain(self) -> bool:
-        """Whether it can lose values that are too small, as a logarithm does."""
-        return self.tree is not None and bool(self.tree.operations & {"log", "sqrt"})
+    def any_value_fills_gaps(self) -> bool:
+        """Not if it can lose values that are too small, as a logarithm does."""
+        return self.tree is None or not self.tree.operations & {"log", "sqrt"}
 
     def fills_with_empty_text(self) -> bool:
         tree = self.tree

@@ -15,7 +15,7 @@ from ...schemas.value_type import ValueType
 from ..fitted import Fitted
 from ..history.reductions import Stretches, as_float_sum
 from ..values import Values, require_by_row, running_sums
-from .common import DecodedAsIs
+from .common import DecodedAsIs, needs
 from .text import Pad
 
 _FLOAT64_MAX = float(np.finfo(np.float64).max)
@@ -61,6 +61,35 @@ class Within(DecodedAsIs):
         starts = x.windows.first_from(self.event_window()[0])
         x = replace(x, windows=replace(x.windows, starts=starts))
         return x.at_most(self.last, "last") if self.last else x
+
+
+@dataclass(frozen=True)
+class Item(DecodedAsIs):
+    """The item at one position of a list. It is missing if the list is shorter."""
+
+    name = "item"
+    shorthand = "position"
+
+    position: int = option(doc="0 for the first.", minimum=0, maximum=1 << 31)
+
+    def result(self, given: ValueType) -> ValueType:
+        needs.flat_list(given)
+        return replace(given, depth=0).with_base(given.base, optional=True, ids=given.ids)
+
+    def why_optional(self) -> str:
+        return f"a short list has no item {self.position}"
+
+    def least_extent(self, inputs: Sequence[Extent]) -> Extent:
+        return Extent(ids=inputs[0].ids)
+
+    def apply(self, x: Values, fitted: Fitted) -> Values:
+        starts, ends = x.bounds
+        starts = tf.minimum(starts + self.position, ends)
+        missing = starts == ends
+        if x.missing is not None:
+            missing |= Stretches(tf.cast(x.missing, tf.int64), starts, ends).first() > 0
+        item = Stretches(x.flat, starts, ends).first()
+        return Values(item, missing, cardinality=x.cardinality, first_id=x.first_id)
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,15 @@ def first_tokens(tokens: Iterable[object]) -> list[str]:
     return [str(token)[:100] for token in itertools.islice(tokens, _PREVIEW_TOKENS)]
 
 
+def tokens_at(values: np.ndarray, fitted: Fitted) -> np.ndarray:
+    """An id of no token gives None."""
+    if values.size and values.dtype.kind not in "iub":
+        raise JobError("A vocabulary decodes ids, but these are not ints. Take the argmax first.")
+    ids = values.astype(np.int64) - fitted.get("first_id", 0)
+    table = np.array([*tokens_of(fitted), None], object)
+    return table[np.where((ids >= 0) & (ids < fitted["size"]), ids, -1)]
+
+
 class _Known(NamedTuple):
     tokens: pa.Array
     """Those that have their ids already."""
@@ -155,14 +164,7 @@ class Vocabulary(Op):
         return x.with_flat(ids, cardinality=first + size + buckets, first_id=first)
 
     def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
-        """An OOV id gives None."""
-        if values.size and values.dtype.kind not in "iub":
-            raise JobError(
-                "A vocabulary decodes ids, but these are not ints. Take the argmax first."
-            )
-        ids = values.astype(np.int64) - fitted.get("first_id", 0)
-        table = np.array([*tokens_of(fitted), None], object)
-        return table[np.where((ids >= 0) & (ids < fitted["size"]), ids, -1)]
+        return tokens_at(values, fitted)
 
 
 @dataclass(frozen=True)
