@@ -8,6 +8,7 @@ import functools
 import json
 import os
 import re
+import shlex
 import sys
 import time
 from argparse import Namespace
@@ -16,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import output as api
 from ..columns.arrays import as_text
-from ..schemas.errors import JobError, OutputError, printable, quoted
+from ..schemas.errors import JobError, OutputError, counted, one_line, printable, quoted
 from ..schemas.job_file.document import parse_document
 from ..storage.locate import locate
 from ..storage.location import os_errors_explained
@@ -69,8 +70,10 @@ def init(arguments: Namespace) -> None:
     if path == "-":
         print(text, end="")
         return
-    print(printable("\n  ".join([f"Wrote {path}. It holds these guesses:", *guesses])))
-    print(printable(f"Read it over, then: skewless run {path}"))
+    print("\n  ".join([one_line(f"Wrote {path}. It holds these guesses:"), *guesses]))
+    checks = sum(guess.startswith("CHECK") for guess in guesses)
+    first = f"Settle {counted(checks, 'line')} marked CHECK" if checks else "Read it over"
+    print(one_line(f"{first}, then: skewless run {shlex.quote(path)}"))
 
 
 def run(arguments: Namespace) -> None:

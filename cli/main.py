@@ -8,8 +8,9 @@ import signal
 import sys
 import traceback
 from collections.abc import Sequence
+from typing import Any
 
-from ..schemas.errors import SkewlessError, naming_flags, printable
+from ..schemas.errors import SkewlessError, UnknownFlag, flag_suggestion, naming_flags, printable
 from ..schemas.lazy import missing_libraries_explained
 from ..schemas.version import VERSION
 from .process import command_logs
@@ -19,8 +20,27 @@ _CRASHED, _INTERRUPTED = 70, 130
 _IN_A_STAGE = re.compile(r'runners/chain\.py", line \d+, in process')
 
 
-def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+class _Parser(argparse.ArgumentParser):
+    """It remembers its flags, to say what is wrong with an unknown one."""
+
+    def __init__(self, **settings: Any) -> None:
+        self.flags: list[str] = []
+        self.commands: dict[str, _Parser] = {}
+        super().__init__(**settings)
+
+    def add_argument(self, *names: Any, **settings: Any) -> argparse.Action:
+        self.flags += [name for name in names if name.startswith("-")]
+        return super().add_argument(*names, **settings)
+
+    def about_unknown(self, flag: str, command: str, of_beam: Sequence[str] = ()) -> str:
+        fix = flag_suggestion(flag, [*self.commands[command].flags, *of_beam])
+        if others := [name for name, own in self.commands.items() if flag in own.flags]:
+            fix = f"It is a flag of {', '.join(others)}."
+        return f"{command} has no flag {flag}. {fix or f'See skewless {command} --help.'}"
+
+
+def build_parser() -> _Parser:
+    parser = _Parser(
         prog="skewless",
         description="From raw data to TFRecords or Parquet, and a serving model that agrees.",
         epilog="Exit status: 0 for success, 1 for bad data or a failed check, "
@@ -32,7 +52,7 @@ def build_parser() -> argparse.ArgumentParser:
     def command(
         name: str, text: str, *, opens_output: bool = True, beam: bool = False
     ) -> argparse.ArgumentParser:
-        sub = commands.add_parser(
+        sub = parser.commands[name] = commands.add_parser(
             name, help=text, description=text, epilog=_BEAM if beam else None, allow_abbrev=False
         )
         sub.set_defaults(takes_beam_flags=beam)
@@ -181,6 +201,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = build_parser()
     arguments, arguments_for_beam = parser.parse_known_args(argv)
     if arguments_for_beam and not arguments.takes_beam_flags:
+        for word in (word for word in arguments_for_beam if word.startswith("-")):
+            parser.error(parser.about_unknown(word.partition("=")[0], arguments.command))
         parser.error(f"unrecognized arguments: {' '.join(arguments_for_beam)}")
     for before, word in itertools.pairwise(["=", *arguments_for_beam]):
         if not word.startswith("-") and ("=" in before or not before.startswith("-")):
@@ -190,6 +212,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         commands = importlib.import_module(".commands", __package__)
         with command_logs(arguments.verbose), naming_flags(), missing_libraries_explained():
             return getattr(commands, arguments.command.replace("-", "_"))(arguments) or 0
+    except UnknownFlag as error:
+        print(
+            printable(parser.about_unknown(error.flag, arguments.command, error.known)),
+            file=sys.stderr,
+        )
+        return error.exit_status
     except SkewlessError as error:
         if arguments.verbose and error.__cause__:
             sys.excepthook(type(error.__cause__), error.__cause__, error.__cause__.__traceback__)

@@ -68,6 +68,8 @@ def print_counts(manifest: Manifest) -> None:
         f"Read {counted(rows.read, 'row')}: {rows.written:,} written, {rows.rejected:,} rejected, "
         f"{rows.filtered:,} filtered out."
     )
+    if downsampled := sum(split.downsampled for split in manifest.splits.values()):
+        print(f"Of those filtered out, downsample left out {downsampled:,}.")
     if manifest.skipped_files:
         print(f"Skipped {counted(manifest.skipped_files, 'file')} in partitions that fail `where`.")
     if manifest.rejects:
@@ -84,7 +86,7 @@ def _print_events(manifest: Manifest) -> None:
     for name, table in manifest.events.items():
         rejects = f" (see {REJECTS}/)" * bool(table.rows and table.rows.rejected)
         shares = (
-            f"{percent(split.without_history[name] / split.rows)} of {split_name}"
+            f"{percent(split.without_history[name] / split.good)} of {split_name}"
             for split_name, split in manifest.splits.items()
             if split.rows and name in split.without_history
         )
@@ -133,6 +135,8 @@ def print_export(description: Description, place: str) -> None:
         if column.kind.base == "timestamp":
             unit = UNIT_NAMES[column.spelling.epoch_unit or "s"]
             notes.append("epoch seconds" + f"; in serve_text, ISO 8601 or epoch {unit}" * has_text)
+        if column.spelling.unit and has_text:
+            notes.append(f"in serve_text, with or without {column.spelling.unit}")
         if column.spelling.decimal == "," and has_text:
             notes.append("in serve_text, with a decimal comma")
         rows.append((column.serving_name, column.type, "; ".join(notes)))

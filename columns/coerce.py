@@ -107,7 +107,9 @@ def _without_listed(
     is_amount = kind.base in ("int", "float")
     if wrong.any() or not is_amount:  # the cell's own number, which the column doesn't hold
         if kind.is_number and is_string(cells.type):
-            cells = numbers.parse_floats(cells, spelling.decimal if is_amount else ".")
+            cells = numbers.parse_floats(
+                cells, spelling.decimal if is_amount else ".", spelling.unit
+            )
         elif kind.is_number and pa.types.is_decimal(cells.type):
             cells = numbers.parse_floats(typed_text(cells, spelling), ".")
         if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type):
@@ -225,7 +227,7 @@ def _parse(text: pa.Array, base: str, spelling: Spelling) -> pa.Array:
     if base == "bool":
         return numbers.parse_bools(text)
     parse = numbers.parse_floats if base == "float" else numbers.parse_ints
-    return parse(text, spelling.decimal)
+    return parse(text, spelling.decimal, spelling.unit)
 
 
 def _convert_numbers(array: pa.Array, base: str) -> pa.Array:

@@ -7,7 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..schemas.spelling import ANY_UNIT
 from .arrays import binary_parts, nullified, to_bool_array
+from .units import without_unit
 
 TRUE = ("true", "t", "yes", "y", "1", "1.0", "on")
 FALSE = ("false", "f", "no", "n", "0", "0.0", "off")
@@ -35,6 +37,7 @@ def decimal_evidence(cells: pa.Array) -> dict[str, np.ndarray]:
     if not len(marked):
         return {}
     cells = pc.replace_substring(pc.utf8_trim_whitespace(cells.take(marked)), "−", "-")
+    cells = _bare(cells, pc.match_substring_regex(cells, r"[^-\d.,]"), ANY_UNIT)
     point, comma = (to_bool_array(pc.match_substring_regex(cells, number_pattern(m))) for m in ".,")
     has_comma = to_bool_array(pc.match_substring(cells, ","))
     return {
@@ -45,7 +48,7 @@ def decimal_evidence(cells: pa.Array) -> dict[str, np.ndarray]:
     }
 
 
-def parse_floats(cells: pa.Array, decimal: str) -> pa.Array:
+def parse_floats(cells: pa.Array, decimal: str, unit: str = "") -> pa.Array:
     """To float64. Spellings of NaN and infinity parse too."""
     if decimal == ".":
         try:
@@ -53,17 +56,17 @@ def parse_floats(cells: pa.Array, decimal: str) -> pa.Array:
         except pa.ArrowInvalid:
             pass
     special = to_bool_array(pc.match_substring_regex(cells, NOT_FINITE))
-    return pc.if_else(special, float("nan"), _plain(cells, decimal).cast(pa.float64()))
+    return pc.if_else(special, float("nan"), _plain(cells, decimal, unit).cast(pa.float64()))
 
 
-def parse_ints(cells: pa.Array, decimal: str) -> pa.Array:
+def parse_ints(cells: pa.Array, decimal: str, unit: str = "") -> pa.Array:
     """To int64, exactly. 12.0 and 1e3 are whole numbers."""
     if not (binary_parts(cells)[1] | 0x20 == ord("x")).any():  # Arrow would read 0x10 as 16
         try:
             return cells.cast(pa.int64())
         except pa.ArrowInvalid:
             pass
-    plain = _plain(cells, decimal)
+    plain = _plain(cells, decimal, unit)
     bare = pc.replace_substring_regex(plain, r"^\+|\.0*$", "")
     is_digits = to_bool_array(pc.match_substring_regex(bare, r"^-?0*\d{1,19}$"))
     digits = nullified(bare, ~is_digits).cast(pa.decimal128(38, 0))
@@ -86,10 +89,25 @@ def parse_bools(cells: pa.Array) -> pa.Array:
     return pc.less(position, len(TRUE)).cast(pa.int64())
 
 
-def _plain(cells: pa.Array, decimal: str) -> pa.Array:
-    """Well-formed numbers with a decimal point and no grouping."""
+def are_rounded_ids(cells: pa.Array) -> np.ndarray:
+    """As a spreadsheet saves a whole number of 12 digits or more: with 6 of them, or with 15."""
+    pattern = r"^\s*\d([.,]\d{1,5}E\+(1[1-9]|[2-9]\d)|([.,]\d{14})?E\+(1[5-9]|[2-9]\d))\s*$"
+    return to_bool_array(pc.match_substring_regex(cells, pattern))
+
+
+def _bare(cells: pa.Array, which: pa.Array, unit: str) -> pa.Array:
+    which = which.fill_null(False)
+    return pc.replace_with_mask(cells, which, without_unit(cells.filter(which), unit))
+
+
+def _plain(cells: pa.Array, decimal: str, unit: str) -> pa.Array:
+    """Well-formed numbers with a decimal point, no grouping and no unit."""
     cells = pc.replace_substring(cells, "−", "-")
-    is_number = to_bool_array(pc.match_substring_regex(cells, number_pattern(decimal)))
+    matches = pc.match_substring_regex(cells, number_pattern(decimal))
+    if matches.false_count:
+        cells = _bare(cells, pc.invert(matches), unit)
+        matches = pc.match_substring_regex(cells, number_pattern(decimal))
+    is_number = to_bool_array(matches)
     cells = pc.replace_substring_regex(nullified(cells, ~is_number), grouping_pattern(decimal), "")
     return pc.replace_substring(cells, ",", ".")
 

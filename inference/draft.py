@@ -1,23 +1,14 @@
-"""For `init`: a job file in the making, with its comments and the ops that suit each column."""
+"""For `init`: a job file in the making, with its comments."""
 
 import io
-import json
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-import pyarrow.compute as pc
 from ruamel.yaml import YAML, CommentedMap, CommentedSeq
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
-from ..schemas.errors import quoted
-from ..schemas.value_type import ValueType
-from .guessing import Guess
-
-IMAGE_SIDE = 128
-_LARGE_VOCABULARY = {"vocabulary": {"top_k": 100_000, "min_count": 2, "oov_buckets": 10}}
-_DATE_PARTS = {"hour": 24, "weekday": 7, "month": 0}
-"""With the id of a missing date."""
+from ..schemas.errors import one_line
 
 Ops = list[str | dict[str, Any]]
 
@@ -34,7 +25,7 @@ class Section:
         key = _on_one_line(key)
         self.values[key] = _on_one_line(value)
         if comment:
-            self.values.yaml_add_eol_comment(comment, key, column=0)
+            self.values.yaml_add_eol_comment(one_line(comment), key, column=0)
 
 
 @dataclass
@@ -42,23 +33,33 @@ class Draft:
     source: Section = field(default_factory=Section)
     schema: Section = field(default_factory=Section)
     features: Section = field(default_factory=Section)
+    columns: Collection[str] = ()
     split_files: dict[str, str | list[str]] | None = None
     guesses: list[str] = field(default_factory=list)
     """To print for the user."""
     label: str | None = None
+    keys: list[str] = field(default_factory=list)
     why_no_splits: str | None = None
 
-    def check(self, key: str, value: Any, why: str) -> None:
-        """Sets a key of `source` that the user should look at."""
-        self.source.set(key, value, f"CHECK THIS: {why}")
-        self.guesses.append(f"CHECK {key}: {json.dumps(value)}, as {why}")
+    def check(self, doubt: str) -> None:
+        """Says, in the file and to the user, what the data doesn't tell of the source."""
+        self.source.comments.append(f"CHECK THIS: {doubt}")
+        self.guesses.append(f"CHECK: {doubt}")
 
     def add_feature(self, name: str, column: str, ops: Ops) -> str:
         """Returns its name, which is changed if it is taken."""
-        name = name.replace("$", "_")
-        while name in self.features.values:
-            name += "_"
+        name = self._free(name, column)
         self.features.set(name, ops if name == column else {"from": column, "ops": ops})
+        return name
+
+    def add_expression(self, name: str, text: str) -> None:
+        self.features.set(self._free(name, ""), {"expr": text})
+
+    def _free(self, name: str, column: str) -> str:
+        """Another column keeps its own name."""
+        name = name.replace("$", "_")
+        while name in self.features.values or (name != column and name in self.columns):
+            name += "_"
         return name
 
     def text(self, output_path: str) -> str:
@@ -74,7 +75,8 @@ class Draft:
             "Written by `skewless init`. See docs/job-file.md and docs/ops.md."
         )
         for key, section in (("source", self.source), ("schema", self.schema)):
-            job.yaml_set_comment_before_after_key(key, after="\n".join(section.comments) or None)
+            comments = "\n".join(map(one_line, section.comments))
+            job.yaml_set_comment_before_after_key(key, after=comments or None)
         if not self.why_no_splits:
             job["splits"] = splits.values
         job["features"] = self.features.values
@@ -84,6 +86,8 @@ class Draft:
             )
         if self.label:
             job["label"] = _on_one_line(self.label)
+        if self.keys:
+            job["keys"] = _on_one_line(self.keys)
         job["output"] = output.values
         writer, text = YAML(), io.StringIO()
         writer.width = 1 << 20
@@ -103,82 +107,3 @@ def _on_one_line(value: Any) -> Any:
         return value
     value.fa.set_flow_style()
     return value
-
-
-def add_label(draft: Draft, guess: Guess) -> ValueType:
-    """Returns the type to declare."""
-    kind = replace(guess.kind, optional=False)
-    if guess.values.null_count:
-        condition = f"{json.dumps(guess.name, ensure_ascii=False)} is not missing"
-        draft.source.set(
-            "where", [*_given_conditions(draft), condition], "drops the rows without a label"
-        )
-        draft.guesses.append(
-            f"source.where drops the rows without a label: {guess.values.null_count:,} of the "
-            f"{len(guess.values):,} that were read"
-        )
-    ops: Ops = []
-    if kind.is_text:
-        mark, classes = guess.separator, guess.present
-        ops = ["vocabulary", "multi_hot"] if mark or kind.depth == 1 else ["vocabulary"]
-        if mark:
-            ops[:0], classes = _cut_at(mark, guess), pc.split_pattern(classes, mark).flatten()
-            guess.notes.append(f"several classes in a row, cut at {quoted(mark)}")
-        rare = (pc.value_counts(classes).field(1).to_numpy() <= 2).sum()
-        if rare > 0.005 * len(guess.values):
-            draft.why_no_splits = "eval would hold labels that train never saw"
-    draft.label = draft.add_feature(guess.name, guess.name, ops)
-    return kind
-
-
-def _cut_at(mark: str, guess: Guess) -> Ops:
-    return [{"split": mark}, *["strip"] * bool(guess.share(f" [{mark}]|[{mark}] "))]
-
-
-def _given_conditions(draft: Draft) -> list[str]:
-    given = draft.source.values.get("where") or []
-    return [given] if isinstance(given, str) else list(given)
-
-
-def add_features(draft: Draft, guess: Guess) -> str:
-    """Returns what the column is taken for."""
-    name, kind = guess.name, guess.kind
-    if kind.base != "timestamp" or kind.depth:
-        role, ops = _role_and_ops(guess)
-        draft.add_feature(name, name, [*ops, "pad"] if kind.depth else ops)
-        return role
-    has_times = (guess.present.to_numpy() % 86_400).any()
-    for part, missing in _DATE_PARTS.items():
-        if has_times or part != "hour":
-            fill: Ops = [{"fill_missing": missing}] if kind.optional else []
-            draft.add_feature(f"{name}_{part}", name, [{"date_part": part}, *fill, "one_hot"])
-    return "as parts of a date"
-
-
-def _role_and_ops(guess: Guess) -> tuple[str, Ops]:
-    kind = guess.kind
-    if kind.base == "image":
-        return "images", [{"resize": [IMAGE_SIDE, IMAGE_SIDE]}, "normalize"]
-    if kind.base == "bool":
-        return "yes or no", [{"fill_missing": False}] if kind.optional else []
-    if kind.base == "string" and not kind.depth:
-        if mark := guess.separator:
-            ops: Ops = [*_cut_at(mark, guess), {"vocabulary": {"top_k": 1000}}, "multi_hot"]
-            return f"a list, cut at {quoted(mark)}", ops
-        if guess.is_free_text:
-            words = pc.quantile(pc.count_substring(guess.present, " "), 0.95)[0].as_py() + 1
-            pad = {"pad": min(512, 1 << int(words).bit_length())}
-            return "free text", ["lower", "tokenize", {"vocabulary": {"top_k": 20_000}}, pad]
-    if kind.is_text or guess.is_code:
-        role = "a list of ids" if kind.depth else "a category"
-        return role, [_LARGE_VOCABULARY if guess.distinct > 1000 else "vocabulary"]
-    fill: Ops = [{"impute": "median"}] if kind.optional else []
-    if _is_skewed(guess.present.to_numpy().astype(float)):
-        return "skewed numbers" if kind.depth else "a skewed number", [*fill, "log1p", "z_score"]
-    return "numbers" if kind.depth else "a number", [*fill, "z_score"]
-
-
-def _is_skewed(values: np.ndarray) -> bool:
-    if len(values) <= 20 or values.min() < 0:
-        return False
-    return bool(((values - values.mean()) ** 3).mean() > 3 * values.std() ** 3 > 0)

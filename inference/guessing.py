@@ -1,6 +1,5 @@
-"""For `init`: a column's type and role, from its first cells."""
+"""For `init`: a column's type and meaning, from its first cells."""
 
-import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,29 +9,30 @@ import pyarrow.compute as pc
 
 from ..columns.arrays import is_binary, is_list, is_string, leaves, to_bool_array
 from ..columns.coerce import Cells, as_written, coerce
+from ..columns.floats import WHOLE_UP_TO
 from ..columns.logical_types import bases_of
+from ..columns.numbers import are_rounded_ids
+from ..columns.times import epochs
+from ..columns.units import units_of
 from ..runtime.images import image_size
-from ..schemas.errors import counted, quoted
-from ..schemas.spelling import MISSING_WORDS, Spelling
+from ..schemas.errors import counted, listed, quoted
+from ..schemas.spelling import Spelling
 from ..schemas.value_type import ValueType
+from ..sources.common.objects import as_json, cell_getter
 from ..sources.image_folder import ImageFolder
+from .column_names import NAMING, Hint, hint_in
+from .whole_numbers import LEAST_ROWS_FOR_IDS, Meaning, Verdict, as_label, as_times, meaning_of
+from .zones import zone_of
 
-_BAD_CELLS = 0.003
+_BAD_CELLS = 0.01
 """A column is still a number or a date with this share of cells that are not."""
-_ID_NAME = re.compile(r"(?i:(^|[^a-z])(id|uuid|key|index)$)|[a-z]I[dD]$")
-_CODE_NAME = re.compile(
-    r"(?i:(^|[^a-z])(zip|zipcode|postcode|code|tract|area|category|class|type)$)"
-)
-_AMOUNT_NAME = re.compile(
-    r"(?i)(^|[^a-z])(amount|count|delay|duration|gap|length|price|quantit(y|ie)|rating|reading|"
-    r"score|second|minute|hour|day|size|time|timestamp|value|weight)s?$"
-)
-_TIME_NAME = re.compile(r"(?i)time|date|(^|_)(ts|at)$")
-_NAME_OF_DIGITS = r"^\s*(0\d+|\d{16,})\s*$"
-"""02134 and long ids are names, not amounts."""
-_LEAST_ROWS_FOR_IDS = 10
+_BAD_AMOUNTS, _MANY_AMOUNTS = 0.1, 20
+"""So is one with this share, if it has so many distinct numbers. They would be no categories."""
 _PYTHON_TYPES: dict[type, str] = {float: "float", np.float32: "float", int: "int", bool: "bool"}
 _SEPARATORS = "|;,"
+_LONGEST_TUPLE = 4
+_NUMBER_AND_MORE = r"^\s*[<>~]?[-+\d.,:/ ]*\d ?[\pL²³°/ ]{0,8}\s*$"
+_STAND_INS = (-99, -999, -9999, -99_999, 999, 9999, 99_999, 999_999)
 
 
 @dataclass
@@ -41,9 +41,18 @@ class Guess:
     kind: ValueType
     values: pa.Array
     """The cells as that type."""
-    notes: list[str] = field(default_factory=list)
     wrong: np.ndarray | None = None
     """A mask of the cells that are not of that type."""
+    meaning: Meaning = "amount"
+    timezone: str | None = None
+    has_unit: bool = False
+    notes: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    """What the data doesn't tell, for the user to check."""
+
+    @property
+    def hint(self) -> Hint | None:
+        return hint_in(self.name)
 
     @property
     def present(self) -> pa.Array:
@@ -58,11 +67,15 @@ class Guess:
         matches = to_bool_array(pc.match_substring_regex(self.present, pattern))
         return float(matches.mean()) if len(matches) else 0
 
+    def take(self, verdict: Verdict) -> None:
+        self.meaning = verdict.meaning
+        self.doubts += filter(None, [verdict.doubt])
+
     @property
     def is_free_text(self) -> bool:
         words = pc.mean(pc.count_substring(self.present, " ")).as_py() or 0
         return words >= 8 or (
-            words >= 2 and self.distinct > 0.5 * len(self.present) >= _LEAST_ROWS_FOR_IDS / 2
+            words >= 2 and self.distinct > 0.5 * len(self.present) >= LEAST_ROWS_FOR_IDS / 2
         )
 
     @property
@@ -82,70 +95,86 @@ class Guess:
         return None
 
     @property
-    def is_code(self) -> bool:
-        """Ints that name things rather than count them. Those in lists mostly do."""
-        if self.kind.base != "int":
-            return False
-        if self.kind.depth:
-            return not _AMOUNT_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", self.name))
-        return bool(_ID_NAME.search(self.name) or _CODE_NAME.search(self.name))
-
-    @property
-    def is_unique_id(self) -> bool:
-        rows, base = len(self.values), self.kind.base
-        if (
-            self.kind.depth
-            or base not in ("int", "string", "bytes")
-            or self.distinct < max(0.99 * rows, 2)
-        ):
-            return False
-        if _ID_NAME.search(self.name) or rows < _LEAST_ROWS_FOR_IDS:
-            return bool(_ID_NAME.search(self.name))
-        if base == "int":
-            return bool((np.diff(np.sort(self.present.to_numpy())) == 1).all())
-        return base == "bytes" or not self.is_free_text
+    def fixed_length(self) -> int:
+        """Of its lists, if all that are not empty have one. Otherwise 0."""
+        if self.kind.depth != 1:
+            return 0
+        lengths = pc.list_value_length(self.values).fill_null(0).to_numpy()
+        lengths = lengths[lengths > 0]
+        return int(lengths[0]) if len(lengths) > 2 and not np.ptp(lengths) else 0
 
 
-def guess_column(name: str, cells: Cells, spelling: Spelling, is_partial: bool) -> Guess | None:
+def guess_column(
+    name: str, cells: Cells, spelling: Spelling, *, is_partial: bool, is_label: bool
+) -> Guess | None:
     """None for what no type fits, such as a list of objects. `is_partial`: there is more data."""
     depth, stored = _structure(cells)
     if not depth and stored in (None, "string") and (depth := _depth_in_text(cells)):
-        stored, spelling = None, replace(spelling, decimal=".")
+        stored = None
     if depth > 2 or isinstance(getattr(cells, "type", None), pa.OpaqueType):
         return None
-    tried: list[tuple[str, np.ndarray]] = []
-    for base in _candidates(name, cells, depth, stored):
-        kind = ValueType(base, depth=depth)
-        values, wrong = coerce(cells, kind, spelling)
-        guess = Guess(name, kind, values, wrong=wrong)
-        lacks_items = wrong.any() and _only_lacks_items(cells, kind, spelling)
-        fits = lacks_items or wrong.sum() <= _BAD_CELLS * len(wrong)
-        if fits and (len(guess.present) or base == "string"):
-            if wrong.any():
+    spelling = replace(spelling, decimal=".", unit="") if depth else spelling
+    if (
+        guess := _first_that_fits(name, cells, ValueType("", depth=depth), stored, spelling)
+    ) is None:
+        return None
+    if not len(guess.present):
+        return guess
+    if guess.kind.base in ("int", "float"):
+        text = leaves(as_written(cells, ValueType("string", depth=depth)))
+        if stored in (None, "string") and not depth:
+            _note_units(guess, text.filter(guess.values.is_valid()))
+        may_have_fractions = stored == "float" or (stored != "int" and is_partial)
+        may_have_fractions |= bool(pc.any(pc.match_substring_regex(text, r"[.,]0\d?\D*$")).as_py())
+        _judge_numbers(guess, cells, spelling, is_label, may_have_fractions)
+    elif guess.kind.is_text and not depth:
+        _judge_text(guess)
+    if guess.kind.base == "timestamp" and not depth:
+        guess.timezone, doubt = zone_of(cells, guess.values)
+        guess.doubts += filter(None, [doubt])
+    return guess
+
+
+def _first_that_fits(
+    name: str, cells: Cells, shape: ValueType, stored: str | None, spelling: Spelling
+) -> Guess | None:
+    tried: list[Guess] = []
+    for base in _candidates(name, cells, shape.depth, stored):
+        kind = replace(shape, base=base, wide=base == "float")
+        guess = Guess(name, kind, *coerce(cells, kind, spelling))
+        assert guess.wrong is not None
+        wrong = int(guess.wrong.sum())
+        lacks_items = wrong and _only_lacks_items(cells, kind, spelling)
+        if (lacks_items or _is_near_enough(guess, wrong)) and (len(guess.present) or kind.is_text):
+            if wrong:
                 fault = "have a missing item" if lacks_items else f"are not {kind.with_article()}"
-                guess.notes.append(
-                    f"{wrong.sum()} of the first {len(wrong):,} cells {fault}, and their rows "
-                    "will be rejected"
+                example = quoted(
+                    as_json(cell_getter(cells)(int(guess.wrong.argmax()))).strip('"'), 30
                 )
-            guess.notes += _why_text(guess, tried, stored)
-            guess = _refined(guess, stored is None and is_partial)
-            has_gaps = values.null_count > wrong.sum() or is_partial
-            optional = has_gaps and not depth and guess.kind.base != "image"
-            return replace(guess, kind=replace(guess.kind, optional=optional))
-        tried.append((kind.with_article(), wrong))
+                guess.doubts.append(
+                    f"{wrong:,} of the first {len(cells):,} cells {fault}, such as {example}, and "
+                    "their rows will be rejected. If they are missing, add them to "
+                    "source.missing_values"
+                )
+            guess.doubts += _why_text(guess, tried)
+            return replace(guess, kind=replace(kind, wide=False))
+        tried.append(guess)
     return None
 
 
-def missing_words_in(cells: Cells, listed: tuple[str, ...]) -> list[str]:
-    """Those that it has of the words that are missing in a number column, and values in text."""
-    found = set(pc.unique(as_written(cells, ValueType("string"))).tolist())
-    return [word for word in MISSING_WORDS if word in found and word not in listed]
+def _is_near_enough(guess: Guess, wrong: int) -> bool:
+    are_amounts = guess.kind.base == "float" and guess.hint in (None, "amount", "time")
+    if wrong and are_amounts and not guess.kind.depth and guess.distinct > _MANY_AMOUNTS:
+        return wrong <= _BAD_AMOUNTS * (wrong + len(guess.present))
+    if guess.kind.base == "float" and guess.hint in NAMING:
+        return not wrong
+    return wrong <= _BAD_CELLS * len(guess.values)
 
 
 def _depth_in_text(cells: Cells) -> int:
     """How deep the lists are that nearly all of its cells spell; 0 if they don't."""
     text = as_written(cells, ValueType("string"))
-    if not pc.any(pc.starts_with(text, "[")).as_py():
+    if not pc.any(pc.match_substring_regex(text, r"^(\[|\(.*,)")).as_py():
         return 0
     for depth in (1, 2):
         if coerce(text, ValueType("string", depth=depth), Spelling())[1].mean() <= _BAD_CELLS:
@@ -157,22 +186,20 @@ def _only_lacks_items(cells: Cells, kind: ValueType, spelling: Spelling) -> bool
     """A list of numbers with a NaN in it is rejected, but that doesn't make its column text."""
     if not kind.depth or kind.is_text:
         return False
-    lists, wrong = coerce(cells, replace(kind, base="string"), Spelling())
+    lists, wrong = coerce(cells, ValueType("string", depth=kind.depth), Spelling())
     items, wrong_items = coerce(leaves(lists), ValueType(kind.base), spelling)
     return not wrong.any() and not wrong_items.any() and items.null_count < len(items)
 
 
-def _why_text(guess: Guess, tried: list[tuple[str, np.ndarray]], stored: str | None) -> list[str]:
+def _why_text(guess: Guess, tried: list[Guess]) -> list[str]:
     """For a column that is text though it mostly looks like something else."""
-    if not guess.kind.is_text or not len(guess.present):
-        return []
-    if stored is None and guess.share(_NAME_OF_DIGITS):
-        return ["text, to keep leading zeros and long ids whole"] * (guess.share(r"^\d+$") > 0.5)
-    for kind, wrong in tried[::-1]:
-        if 0 < wrong.sum() < (len(wrong) - guess.values.null_count) / 2:
-            example = quoted(guess.values[int(wrong.argmax())].as_py(), 30)
+    for other in tried if guess.kind.is_text and not guess.kind.depth else ():
+        if other.wrong is not None and 0 < other.wrong.sum() < len(other.present):
+            cells = counted(int(other.wrong.sum()), "cell")
+            example = quoted(guess.values[int(other.wrong.argmax())].as_py(), 30)
             return [
-                f"text, as {counted(int(wrong.sum()), 'cell')} such as {example} can't be {kind}"
+                f"it is text, as {cells} such as {example} can't be {other.kind.with_article()}. "
+                "If those are missing, pass them to --source missing_values=[...]"
             ]
     return []
 
@@ -201,36 +228,120 @@ def _candidates(name: str, cells: Cells, depth: int, stored: str | None) -> list
     if stored not in (None, "string"):
         return [str(stored), "string"]
     kind = ValueType("string", depth=depth)
-    text = Guess(name, kind, coerce(cells, kind, Spelling())[0])
-    if text.share(_NAME_OF_DIGITS):
+    text = Guess(name, kind, coerce(cells, kind, Spelling(trim=True))[0])
+    if _are_names_of_digits(text):
         return ["string", "bytes"]
     is_bool = text.share("(?i)^(true|false|yes|no|on|off)$") > 0.5
-    is_date = text.share(r"\d[-/. ]+\w+[-/., ]+\d|[a-z]{3}\.? \d") > 0.5
-    has_point = text.share(r"\.\d{1,2}$|\.0+$|\d[eE]") > 0
-    numeric = [] if stored else ["float"] if has_point else ["int", "float"]
-    return ["bool"] * is_bool + numeric + ["timestamp"] * is_date + ["string", "bytes"]
+    is_date = text.share(r"\d[-/. ]+\w+[-/., ]+\d|[a-z]{3}\.? \d|\d[년年]") > 0.5
+    # A format with types keeps plain digits as text on purpose.
+    is_number = not stored or text.share(r"^\d+$") < 1
+    return (
+        ["bool"] * is_bool + ["float"] * is_number + ["timestamp"] * is_date + ["string", "bytes"]
+    )
 
 
-def _refined(guess: Guess, may_be_fractional: bool) -> Guess:
-    base, values = guess.kind.base, guess.present
-    if guess.kind.depth or not len(values):
-        return guess
-    if base == "int":
-        low, high = (bound.as_py() for bound in pc.min_max(values).values())
-        if _TIME_NAME.search(guess.name) and (3e8 < low <= high < 4e9 or 3e11 < low <= high < 4e12):
-            base = "timestamp"
-            guess.notes.append("its ints are taken for epoch times, by its name")
-        elif (
-            may_be_fractional
-            and max(-low, high) < 2**24
-            and not (guess.is_code or guess.is_unique_id)
-        ):
-            base = "float"
-            guess.notes.append("whole numbers so far, and float in case later ones are not")
+def _are_names_of_digits(text: Guess) -> bool:
+    """Such as 02134, long ids, and the ids that a spreadsheet has rounded."""
+    if text.share(r"^\d{16,}$"):
+        return not (text.hint == "time" and text.share(r"^1\d{15}(\d{3})?$") > 0.99)
+    if are_rounded_ids(text.present).any() and text.hint != "amount":
+        return text.share(r"^(\d{6,}|\d([.,]\d+)?E\+\d\d)$") > 0.99
+    return text.share(r"^0\d+$") > 0 and text.share(r"^\d+[.,]\d+$") < 0.5
+
+
+def _note_units(guess: Guess, text: pa.Array) -> None:
+    units = units_of(text).unique().drop_null().tolist()
+    if len(units) > 1:
+        guess.doubts.append(f"it mixes {listed(units)}, which stops a run. Convert it to one")
+    elif units and pc.all(pc.match_substring_regex(text, r"^[A-Za-z]+\d+$")).as_py():
+        guess.doubts.append(
+            f"it is taken for amounts in {units[0]}. For codes, declare it as string"
+        )
+    elif units:
+        guess.notes.append(f"in {units[0]}")
+    guess.has_unit = bool(units)
+
+
+def _judge_numbers(
+    guess: Guess, cells: Cells, spelling: Spelling, is_label: bool, may_have_fractions: bool
+) -> None:
+    """Whole numbers are judged as ints, even where a gap has made floats of them."""
+    as_ints = replace(guess.kind, base="int")
+    ints, wrong = coerce(cells, as_ints, spelling)
+    are_whole = guess.wrong is not None and np.array_equal(wrong, guess.wrong)
+    if are_whole:
+        guess.kind, guess.values = as_ints, ints
+    numbers = guess.present.to_numpy()
+    if guess.kind.depth:
+        guess.take(_meaning_of_lists(guess) if are_whole else Verdict("amount"))
+    elif are_whole and not guess.has_unit:
+        guess.take((as_label if is_label else meaning_of)(numbers, guess.hint))
+    elif guess.hint == "time":
+        guess.take(as_times(numbers, guess.hint) or Verdict("amount"))
+    if guess.meaning == "time":
+        guess.kind = replace(guess.kind, base="timestamp")
+        guess.values = coerce(cells, guess.kind, _as_epochs(numbers, spelling))[0]
+    elif guess.meaning == "amount":
+        if (may_have_fractions or guess.has_unit) and abs(numbers).max() < WHOLE_UP_TO:
+            guess.kind = replace(guess.kind, base="float")
+        guess.doubts += _stand_ins(numbers)
+
+
+def _as_epochs(numbers: np.ndarray, spelling: Spelling) -> Spelling:
+    return replace(spelling, epoch_unit=epochs.unit_of(epochs.digit_counts(numbers.astype(float))))
+
+
+def _meaning_of_lists(guess: Guess) -> Verdict:
+    """Ints in lists are mostly ids, but not those of a pair such as a width and a height."""
+    is_tuple = 1 < guess.fixed_length <= _LONGEST_TUPLE
+    if guess.hint in ("amount", "time") or guess.present.to_numpy().min() < -1:
+        return Verdict("amount")
+    if guess.hint:
+        return Verdict("code")
+    if is_tuple:
+        return Verdict("amount", "its ints are taken for amounts. For ids, use [vocabulary, pad]")
+    return Verdict("code", "its ints are taken for ids. For amounts, use [z_score, pad]")
+
+
+def _stand_ins(numbers: np.ndarray) -> list[str]:
+    """Such as -999, many times and far from all other values."""
+    distinct, counts = np.unique(numbers.astype(float), return_counts=True)
+    for end, others in ((0, distinct[1:]), (-1, distinct[:-1])) if len(distinct) > 3 else ():
+        is_far = abs(others - distinct[end]).min() > np.ptp(others)
+        if distinct[end] in _STAND_INS and counts[end] > 1 and is_far:
+            return [f"if {distinct[end]:.0f} stands for no value, add it to source.missing_values"]
+    return []
+
+
+def _judge_text(guess: Guess) -> None:
+    guess.meaning = "code"
+    if guess.kind.base == "bytes":
+        is_image = bool(image_size(guess.present[0].as_py()))
+    else:
+        extensions = "|".join(ImageFolder.extensions)
+        is_image = guess.share(rf"(?i)\.({extensions})$") > 0.9 and not guess.share("^https?:")
+    if is_image:
+        guess.kind = replace(guess.kind, base="image")
+        return
+    if guess.distinct >= max(0.99 * len(guess.values), 2) and guess.hint != "postcode":
+        is_prose = guess.kind.base == "string" and (guess.is_free_text or guess.separator)
+        if guess.hint == "id" or (len(guess.values) >= LEAST_ROWS_FOR_IDS and not is_prose):
+            guess.meaning = "unique id"
+    if guess.kind.base == "bytes" or guess.doubts:
+        return
+    if are_rounded_ids(guess.present).any():
+        guess.doubts.append(
+            "ids such as 4.00638E+12 have lost digits. Export them again as text or, if they are "
+            "amounts, declare it as float"
+        )
+    elif guess.share(r"^(0\d+|\d{16,})$") and guess.share(r"^\d+$") > 0.5:
+        guess.notes.append("text, to keep leading zeros and long ids whole")
     elif (
-        base == "string"
-        and guess.share(rf"(?i)\.({'|'.join(ImageFolder.extensions)})$") > 0.9
-        and not guess.share("^https?:")
-    ) or (base == "bytes" and image_size(values[0].as_py())):
-        base = "image"
-    return replace(guess, kind=replace(guess.kind, base=base))
+        guess.distinct > _MANY_AMOUNTS
+        and guess.share(_NUMBER_AND_MORE) > 0.9 > guess.share(r"^\d+$")
+        and guess.hint not in NAMING
+    ):
+        guess.doubts.append(
+            f"cells such as {quoted(guess.present[0].as_py(), 30)} are no number or date that "
+            "skewless reads, so it is text. If they are one, write them plainly"
+        )

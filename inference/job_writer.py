@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +14,11 @@ from ..columns.logical_types import type_name
 from ..columns.python_values import type_of
 from ..reports.summary_text import detected_text
 from ..runtime.images import image_size
-from ..schemas.errors import DataError, JobError, counted, printable, quoted, suggestion
+from ..schemas.errors import DataError, JobError, counted, one_line, quoted, suggestion
 from ..schemas.job import ReadSettings
 from ..schemas.job_file.document import validate, wrap_document
 from ..schemas.settings import Source, Splits
-from ..schemas.spelling import Spelling
+from ..schemas.spelling import ANY_UNIT, Spelling
 from ..schemas.value_type import ValueType
 from ..sources.base import SourceFile, extension_of
 from ..sources.class_folders import Images, SplitFolders, split_folders
@@ -24,8 +26,10 @@ from ..sources.file_search import as_tables, find_files, source_of
 from ..sources.names import folded
 from ..sources.registry import formats
 from ..sources.spellings.evidence import MARKS, ORDERS, Evidence
-from .draft import IMAGE_SIDE, Draft, add_features, add_label
-from .guessing import Guess, guess_column, missing_words_in
+from .chains import IMAGE_SIDE, add_features, add_label
+from .draft import Draft
+from .guessing import Guess, guess_column
+from .missing_words import missing_words
 from .sampling import Sample, sample_files
 
 _SPELLING_ROWS = 5000
@@ -69,7 +73,7 @@ def draft_job(
         draft.why_no_splits = None
         draft.guesses.append(f"splits: {', '.join(own_splits.paths)}, by the folders' names")
         if doubt := own_splits.doubt or own_splits.label_doubt:
-            draft.guesses.append(f"CHECK splits.files: folders are named like splits, but {doubt}")
+            draft.check(f"folders are named like splits, but {doubt}")
     elif len({file.split for file in files}) > 1:
         draft.why_no_splits = "the data has its own"
     if draft.why_no_splits:
@@ -80,16 +84,17 @@ def draft_job(
     if source.table_key:
         stem = (source.table or "query").rpartition(".")[2]
     stem = re.sub(r"[^\w-]+", "_", stem).strip("_")
-    return draft.text(f"out/{stem or 'data'}"), draft.guesses + found.warnings
+    return draft.text(f"out/{stem or 'data'}"), [*map(one_line, draft.guesses + found.warnings)]
 
 
 def _note_rejects(draft: Draft, source: Source, bad: int, rows: int, example: str) -> None:
     if not bad:
         return
-    note = f"{bad:,} of {counted(rows, 'row')} will be rejected; {printable(example)}"
+    note = f"{bad:,} of {counted(rows, 'row')} will be rejected; {example}"
     if bad > source.reject_share * rows:
-        note = f"CHECK the data: {note}. That stops a run, unless you raise source.max_rejects"
-    draft.guesses.append(note)
+        draft.check(f"{note}. That stops a run, unless you raise source.max_rejects")
+    else:
+        draft.guesses.append(note)
 
 
 def _draft_images(
@@ -140,9 +145,8 @@ def _add_image(draft: Draft, found: str, height: int, width: int) -> None:
 
 def _draft_table(draft: Draft, settings: ReadSettings, sample: Sample, label: str | None) -> None:
     file, detected = sample.file, sample.detected
-    label = _label_column(label, sample.columns | sample.partitions, file)
-    if "escape" in detected:  # another file may not show it in its first rows
-        draft.check("escape", detected["escape"], "its rows split better with it")
+    draft.columns = sample.columns | sample.partitions
+    label = _label_column(label, draft.columns, file)
     if "column_names" in detected:
         draft.source.set("header", False)
         draft.source.set("column_names", detected["column_names"])
@@ -150,15 +154,17 @@ def _draft_table(draft: Draft, settings: ReadSettings, sample: Sample, label: st
             draft.source.set("skip_rows", detected["header_line"] - 1)
     dialect = detected_text({"format": file.format} | detected)
     draft.source.comments.append(f"Detected, as on each run: {dialect}")
-    draft.guesses += [f"{dialect}; from {sample.description}", *sample.warnings, *sample.left_out]
+    draft.guesses += [f"{dialect}; from {sample.description}", *sample.left_out]
+    for warning in sample.warnings:
+        draft.check(warning)
     draft.schema.comments += sample.left_out
     if sample.rows < _LEAST_ROWS_TO_SPLIT:
         draft.why_no_splits = _TOO_FEW_TO_SPLIT
-    guesses = _guess_columns(draft, settings, sample)
-    if words := _missing_words(draft, sample, guesses, settings.source.missing_values):
-        guesses = _guess_columns(draft, settings.with_source(missing_values=words), sample)
+    guesses = _guess_with_missing_words(draft, settings, sample, label)
     for name, cells in sample.partitions.items():
-        guesses[name] = guess_column(name, cells, Spelling(), is_partial=False)
+        guesses[name] = guess_column(
+            name, cells, Spelling(), is_partial=False, is_label=name == label
+        )
     for name, guess in guesses.items():
         if guess:
             guess.notes += sample.notes[name]
@@ -170,64 +176,58 @@ def _draft_table(draft: Draft, settings: ReadSettings, sample: Sample, label: st
     masks = [guess.wrong for guess in read if guess and guess.wrong is not None]
     wrong = int(np.any(masks, axis=0).sum())
     unreadable = len(sample.unreadable)
-    example = next(iter(sample.unreadable), "the notes above say why")
+    example = next(iter(sample.unreadable), "the columns' notes say why")
     _note_rejects(draft, settings.source, wrong + unreadable, sample.rows + unreadable, example)
 
 
-def _missing_words(
-    draft: Draft, sample: Sample, guesses: dict[str, Guess | None], listed: tuple[str, ...]
-) -> tuple[str, ...]:
-    """A word that means a missing number in a file means missing text there too.
-
-    Returns all of `missing_values`, if it adds any.
-    """
-    kinds = {name: guess.kind for name, guess in guesses.items() if guess}
-    found = {
-        name: missing_words_in(sample.columns[name], listed)
-        for name, kind in kinds.items()
-        if not kind.depth
-    }
-    of_text = {name: words for name, words in found.items() if kinds[name].is_text}
-    of_numbers = {word for name in found.keys() - of_text for word in found[name]}
-    added: dict[str, None] = {}
-    for name, words in of_text.items():
-        for word in words:
-            if word in of_numbers:
-                added[word] = None
-                meaning = "missing, as it is among numbers"
-            else:
-                meaning = "a value; if it means missing, add it to source.missing_values"
-            sample.notes[name].append(f"{quoted(word)} is taken for {meaning}")
-    if not added:
-        return ()
-    draft.source.set("missing_values", [*listed, *added], "in text columns too")
-    return (*listed, *added)
+def _guess_with_missing_words(
+    draft: Draft, settings: ReadSettings, sample: Sample, label: str | None
+) -> dict[str, Guess | None]:
+    listed = settings.source.missing_values
+    guesses = _guess_columns(settings, sample, label)
+    found = {name: guess for name, guess in guesses.items() if guess}
+    added, doubts = missing_words(sample.columns, found, listed)
+    if added:
+        draft.source.set("missing_values", [*listed, *added], "in every column")
+        draft.guesses.append(f"missing values, in every column: {', '.join(map(quoted, added))}")
+        guesses = _guess_columns(
+            settings.with_source(missing_values=(*listed, *added)), sample, label
+        )
+    for name, own in doubts.items():
+        if (guess := guesses[name]) and guess.kind.is_text:
+            guess.doubts += own
+    return guesses
 
 
 def _add_columns(
     draft: Draft, guesses: dict[str, Guess | None], label: str | None, sample: Sample
 ) -> None:
-    useless = {
-        name: _why_useless(guess, sample.columns.get(name, ()))
-        for name, guess in guesses.items()
-        if name != label
-    }
-    if all(useless.values()):  # a job needs some feature
-        useless = {name: why for name, why in useless.items() if not guesses[name]}
+    others = [guess for name, guess in guesses.items() if guess and name != label]
+    # A job needs some feature.
+    has_input = any(len(guess.present) and guess.meaning != "unique id" for guess in others)
     for name, guess in guesses.items():
-        if guess is None or useless.get(name):
-            draft.schema.comments.append(f"{quoted(name)} is left out, as {useless[name]}")
-            draft.guesses.append(f"{quoted(name)}: left out, as {useless[name]}")
+        if guess is None or (has_input and name != label and not len(guess.present)):
+            why = _why_useless(guess, sample.columns.get(name, ()))
+            draft.schema.comments.append(f"{quoted(name)} is left out, as {why}")
+            draft.guesses.append(f"{quoted(name)}: left out, as {why}")
             continue
+        # New data has gaps where train had none. But in plain text, an empty line is no row.
+        may_lack = guess.kind.base != "image" and not formats()[sample.file.format].columns
+        kind = replace(guess.kind, optional=may_lack and not guess.kind.depth)
         if name == label:
-            kind, role = add_label(draft, guess), "the label"
+            kind, role = add_label(draft, guess, sample.is_partial), "the label"
+        elif has_input and guess.meaning == "unique id":
+            draft.keys.append(name)
+            role = "a key, as it is a unique id"
         else:
-            kind, role = guess.kind, add_features(draft, guess)
-        draft.schema.set(name, str(kind), "; ".join(guess.notes))
+            role = add_features(draft, guess, guesses.get(label or ""))
+        checks = [f"CHECK THIS: {doubt}" for doubt in guess.doubts]
+        draft.schema.set(name, str(kind), "; ".join([*guess.notes, *checks]))
         draft.guesses.append("; ".join([f"{quoted(name)}: {kind}, {role}", *guess.notes]))
+        draft.guesses += [f"CHECK {quoted(name)}: {doubt}" for doubt in guess.doubts]
 
 
-def _why_useless(guess: Guess | None, cells: Cells) -> str | None:
+def _why_useless(guess: Guess | None, cells: Cells) -> str:
     if guess is None:
         if isinstance(cells, pa.Array | pa.ChunkedArray):
             return f"no type fits its own, {type_name(cells.type)}"
@@ -235,12 +235,10 @@ def _why_useless(guess: Guess | None, cells: Cells) -> str | None:
         return (
             f"no type fits its own, {own}" if own else "it holds objects, or values of mixed shapes"
         )
-    if not len(guess.present):
-        return "it is empty"
-    return "it is a unique id" if guess.is_unique_id else None
+    return "it is empty"
 
 
-def _label_column(label: str | None, columns: dict[str, Cells], file: SourceFile) -> str | None:
+def _label_column(label: str | None, columns: Collection[str], file: SourceFile) -> str | None:
     if label is None or label in columns:
         return label
     for name in columns:
@@ -251,9 +249,12 @@ def _label_column(label: str | None, columns: dict[str, Cells], file: SourceFile
     )
 
 
-def _guess_columns(draft: Draft, settings: ReadSettings, sample: Sample) -> dict[str, Guess | None]:
-    """Where the data is ambiguous, the job file gets a setting that says so."""
-    columns, delimiter = sample.columns, sample.detected.get("delimiter")
+def _guess_columns(
+    settings: ReadSettings, sample: Sample, label: str | None
+) -> dict[str, Guess | None]:
+    """A spelling that is ambiguous gets no setting, so that the run stops for the user's."""
+    kind = formats()[sample.file.format]
+    columns, delimiter = sample.columns, sample.detected.get("delimiter", kind.delimiter)
     marks, dates = Evidence("", delimiter), Evidence("", delimiter)
     for name, cells in columns.items():
         spread = cells[:: -(-len(cells) // _SPELLING_ROWS)]
@@ -261,7 +262,6 @@ def _guess_columns(draft: Draft, settings: ReadSettings, sample: Sample) -> dict
         if delimiter:
             marks.add(name, spread, ValueType("float"))
     source, guesses = settings.source, {}
-    doubts: dict[str, tuple[Any, str | None]] = {}  # by key: the choice, and an ambiguous cell
     for name, cells in columns.items():
         decimal = source.decimal or marks.leader(name, MARKS)
         order = dates.leader(name, ORDERS)
@@ -272,19 +272,20 @@ def _guess_columns(draft: Draft, settings: ReadSettings, sample: Sample) -> dict
             decimal or ("," if may_be_comma else "."),
             order == "day" if source.day_first is None else source.day_first,
             source.missing_values,
+            timezone=source.timezone,
+            unit=ANY_UNIT,
         )
-        guess = guesses[name] = guess_column(name, cells, spelling, sample.is_partial)
-        base = guess.kind.base if guess else None
-        if (
-            base == "timestamp"
-            and source.day_first is None
-            and not order
-            and dates.is_ambiguous(name)
-        ):
-            doubts.setdefault("day_first", (False, dates.of(name).example))
-        if base in ("int", "float") and not decimal and marks.is_ambiguous(name):
-            doubts.setdefault("decimal", (spelling.decimal, marks.of(name).example))
-    for key, (value, cell) in doubts.items():
-        if key not in draft.source.values:
-            draft.check(key, value, f"{quoted(cell)} is ambiguous")
+        guess = guesses[name] = guess_column(
+            name, cells, spelling, is_partial=sample.is_partial, is_label=name == label
+        )
+        base = guess.kind.base if guess and not guess.kind.depth else None
+        if base == "timestamp" and source.day_first is None and not order:
+            evidence, fix = dates, "day_first to true or false"
+        elif base in ("int", "float") and not decimal:
+            evidence, fix = marks, 'decimal to "," or "."'
+        else:
+            continue
+        if guess and evidence.is_ambiguous(name):
+            cell = quoted(evidence.of(name).example)
+            guess.doubts.append(f"{cell} is ambiguous, so a run stops until you set source.{fix}")
     return guesses

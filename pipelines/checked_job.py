@@ -18,7 +18,7 @@ from ..storage.publishing import check_target
 from ..transforms.evaluation import refuse_if_too_wide
 from ..transforms.user_code.first_trace import check_names, first_trace, unusual_inputs
 from ..transforms.user_code.function import UserFunction, find_module
-from .jobs import load_job
+from .jobs import Changes, load_job
 from .stages.graphs import Function
 
 
@@ -29,6 +29,7 @@ class CheckedJob:
     given: Path | Mapping[str, Any]
     job: Job
     function: UserFunction | None
+    changes: Changes | None = None
 
     @classmethod
     def of(cls, given: Path | Mapping[str, Any], has_data: bool) -> Self:
@@ -41,6 +42,9 @@ class CheckedJob:
                 f"{job.rows.place}: splits.files can't divide data from Python. Use splits.column."
             )
         return cls(given, job, function)
+
+    def changed(self, changes: Changes) -> Self:
+        return replace(self, job=load_job(self.given, changes=changes), changes=changes)
 
     def target(self, output: Path | None, overwrite: bool) -> Location:
         """Where the output goes, if it may go there."""
@@ -69,7 +73,7 @@ class CheckedJob:
             return job, None
         import_tft()
         outputs, survey = first_trace(function, job)
-        job = load_job(self.given, outputs=outputs) if job.awaits_function else job
+        job = load_job(self.given, None, outputs, self.changes) if job.awaits_function else job
         check_names(function, outputs, job)
         labels = {name: outputs[name].columns for name in job.labels if name in outputs}
         events = {name: with_labels(table, labels) for name, table in job.events.items()}

@@ -29,11 +29,15 @@ from ..storage.location import os_errors_explained
 from ..transforms.ops.registry import chain_ops, implied_ops
 from ..transforms.user_code.plugins import Plugin, plugin_ops
 
+Changes = Mapping[tuple[str, str], Any]
+"""Values to put in a job, by their section and key."""
+
 
 def load_job(
     job: Path | Mapping[str, Any],
     only_features: Collection[str] | None = None,
     outputs: Mapping[str, FunctionOutput] | None = None,
+    changes: Changes | None = None,
 ) -> Job:
     """`outputs` are those of its preprocessing_fn, once that has been traced."""
     problems, classes = Problems(), []
@@ -51,6 +55,8 @@ def load_job(
             "Rows go in `data`."
         )
     schema_file, specs = _with_tfx_schema(root, folder)
+    for (section, key), value in (changes or {}).items():
+        mapping(root, "the job")[section].value[key] = wrap_document(value)
     entry = mapping(root, "the job").get("plugins", Entry(None, root.place))
     with contextlib.ExitStack() as imported:
         try:

@@ -78,7 +78,7 @@ def preview_job(given: Path | Mapping[str, Any], data: Any, rows: int | None) ->
         job = replace(job, rows=first.ranges.settled.applied_to(job.rows))
 
         ranges, tables = chain.given("ranges", first.ranges), side_files(job, chain.work.output)
-        analyze = _analysis(function, chain.work.output, scratch)
+        analyze = local_analysis(function, chain.work.output, scratch)
         events = _first_events(job, ranges, tables, chain)
         _, fitted, saved, history = add_fitting(
             chain, job, ranges, known, function, analyze, tables, events, for_output=False
@@ -159,7 +159,7 @@ def _for_first_rows(job: Job, rows: int | None) -> Job:
     return replace(job, rows=replace(job.rows, reading=reading, first_rows=rows), events=events)
 
 
-def _analysis(function: Function | None, target: Location, scratch: str) -> Analysis | None:
+def local_analysis(function: Function | None, target: Location, scratch: str) -> Analysis | None:
     if not (function and function.survey.uses_beam):
         return None
     from .runners.options import RunnerOptions

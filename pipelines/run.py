@@ -59,6 +59,7 @@ def add_stages(
     dealt = history.dealt if history else None
     save_graph = SaveGraph(
         ranges=ranges,
+        summaries=summaries,
         fit=fit,
         features=job.features,
         roles=Roles(job.labels, job.weight, job.keys),

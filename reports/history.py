@@ -25,13 +25,13 @@ def history_warnings(manifest: Manifest) -> Iterator[str]:
         for split_name, split in manifest.splits.items():
             if not split.rows or (split.rows < ENOUGH and split_name != TRAIN):
                 continue
-            found = split.rows - split.without_history[name]
-            its_events = events * split.rows / manifest.rows.written
-            if found < min(FEW_ROWS * split.rows, _FEW_EVENTS * its_events):
+            found = split.good - split.without_history[name]
+            its_events = events * split.good / sum(own.good for own in manifest.splits.values())
+            if found < min(FEW_ROWS * split.good, _FEW_EVENTS * its_events):
                 where = "the new data" if manifest.applied else f"split {quoted(split_name)}"
                 yield (
                     f"Events {quoted(name)}: {f'only {found:,}' if found else 'none'} of the "
-                    f"{counted(split.rows, 'row')} in {where} found any history. "
+                    f"{counted(split.good, 'row')} in {where} found any history. "
                     + no_history_causes(table)
                 )
                 break
@@ -62,7 +62,7 @@ def check_some_history(manifest: Manifest) -> None:
 
     A source's own rows have the same keys as their events, so a run on those only warns.
     """
-    rows = manifest.rows.written
+    rows = sum(split.good for split in manifest.splits.values())
     for name, table in manifest.events.items():
         events = table.rows.written if table.rows else 0
         found = rows - sum(split.without_history.get(name, 0) for split in manifest.splits.values())

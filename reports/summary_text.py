@@ -108,6 +108,7 @@ def _texts_in(value: Any) -> Iterator[str]:
 def detected_text(detected: dict[str, Any]) -> str:
     words = {
         "bom": lambda _: "a byte order mark",
+        "sheet": lambda name: f"sheet {quoted(name)}",
         "delimiter": lambda mark: f"delimiter {quoted(mark)}",
         "escape": lambda _: "backslashes as escapes",
         "header_line": lambda line: f"the table from line {line}",

@@ -14,6 +14,7 @@ from ..schemas.errors import DataError, counted, json_string, printable, quoted
 from ..schemas.settings import Source
 from ..storage.location import Location, checksum_of
 from .checks.losses import FILE, Losses
+from .checks.units import Units
 
 SHOWN_REJECTS = 5
 WRONG_TYPE, WRONG_COLUMN, MISSING_VALUE = "wrong type", "column of a wrong type", "missing value"
@@ -86,6 +87,8 @@ class Ledger:
     read: int = 0
     rejected: Counter[str | None] = field(default_factory=Counter)
     filtered: Counter[str | None] = field(default_factory=Counter)
+    downsampled: int = 0
+    """Those of train's filtered rows that `downsample` left out."""
     reasons: Counter[str] = field(default_factory=Counter)
     rejects: list[Reject] = field(default_factory=list)
     """All of them if `keeps_all`, and otherwise a few to show."""
@@ -102,6 +105,7 @@ class Ledger:
     """They are whole only if it `keeps_all`."""
     examples: dict[str | None, Reject] = field(default_factory=dict)
     """A reject of each file and of each split."""
+    units: Units = field(default_factory=Units)
 
     def __getstate__(self) -> dict[str, Any]:
         """Rejects wait in the workspace for Write, and pickle is quicker with a list per field."""
@@ -159,9 +163,11 @@ class Ledger:
         self.read += other.read
         self.rejected += other.rejected
         self.filtered += other.filtered
+        self.downsampled += other.downsampled
         self.reasons += other.reasons
         self.checksums.update(other.checksums)
         self.losses.add(other.losses)
+        self.units.add(other.units)
         for name, reject in other.examples.items():
             self.examples.setdefault(name, reject)
         self.add_runs(other.runs, other.ends)
@@ -190,7 +196,8 @@ class Ledger:
             )
 
     def check(self, source: Source, kept: Counter[str]) -> None:
-        """Whether too many rows are rejected. `kept` has each split's good ones."""
+        """Stops at mixed units, or at too many rejects. `kept` has each split's good rows."""
+        self.units.check()
         rejected, share = self.rejected.total(), source.reject_share
         reasons = ", ".join(f"{count:,} {kind}" for kind, count in self.reasons.most_common())
         in_all = f"{rejected:,} of {counted(self.read, 'row')} were rejected ({reasons})"

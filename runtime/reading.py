@@ -26,6 +26,8 @@ from ..sources.tables.partitions import Partition, as_cells
 from ..transforms.expressions import ColumnEvaluator
 from .batch import Batch, constant_reason
 from .checks.losses import FILE, SPLIT
+from .checks.numbers import note_units, rounded_ids
+from .checks.rows import doubtful_rows
 from .checks.times import check_times
 from .checks.totals import find_totals
 from .checks.where import where_values
@@ -82,6 +84,9 @@ def _batches(
         if kind.base == "image"
     }
     ledger.warn(check_times(good, bundle, settings.reading))
+    ledger.warn(rounded_ids(good, bundle, settings.reading))
+    ledger.warn(doubtful_rows(good, bundle.rows, settings.schema))
+    note_units(good, bundle, ledger.units)
     for batch in _by_split(good, settings, ledger):
         if only in (None, batch.split):
             yield from (

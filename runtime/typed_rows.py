@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ from ..columns.logical_types import refusal
 from ..columns.python_values import Unfit, type_of
 from ..columns.times import epochs
 from ..schemas.errors import quoted
-from ..schemas.spelling import UNIT_NAMES, Spelling
+from ..schemas.spelling import ANY_UNIT, UNIT_NAMES, Spelling
 from ..schemas.value_type import ValueType
 from ..sources.common.objects import as_json, cell_getter
 from ..sources.names import BadKey
@@ -138,4 +138,8 @@ def _hint(text: str, kind: ValueType, spelling: Spelling) -> str:
         if re.match(epochs.LOOK_ALIKE, text):
             return f", but looks like a date; if it is an epoch time, set source.epoch_unit: {unit}"
         return f" in epoch {UNIT_NAMES[unit]}; see source.epoch_unit"
+    if kind.base in ("int", "float") and spelling.unit != ANY_UNIT:
+        cells = pa.array([text.encode(errors="replace")])
+        if not coerce(cells, kind, replace(spelling, unit=ANY_UNIT))[1][0]:
+            return f" in {spelling.unit}" if spelling.unit else "; the fitted data had no such sign"
     return " with a decimal comma" if spelling.decimal == "," and "." in text else ""

@@ -30,6 +30,16 @@ class JobError(SkewlessError):
     exit_status = 2
 
 
+class UnknownFlag(JobError):
+    """Among Beam's flags. The command line words it anew, as it knows its own."""
+
+    def __init__(self, flag: str, known: Sequence[str]) -> None:
+        self.flag = flag
+        self.known = known
+        fix = flag_suggestion(flag, known) or "Give only Beam's pipeline options."
+        super().__init__(f"beam_args: unknown flag {flag}. {fix}")
+
+
 class DataError(SkewlessError):
     """The source data is missing, damaged or has too many bad rows."""
 
@@ -113,6 +123,11 @@ def suggestion(
         return "There are none to choose from."
     names = [shortened(name, 40) for name in list(by_lower.values())[:30]]
     return f"{lead}: {printable(', '.join(names))}{', …' if len(by_lower) > 30 else '.'}"
+
+
+def flag_suggestion(flag: str, known: Iterable[str]) -> str | None:
+    near = difflib.get_close_matches(flag, list(known), n=1, cutoff=0.75)
+    return f"Did you mean {near[0]}?" if near else None
 
 
 def listed(names: Sequence[str]) -> str:

@@ -92,6 +92,8 @@ class RowSettings:
     """For each label, the column or the unfitted step that gives a row's class."""
     hashed: frozenset[str] = frozenset()
     """The columns that features only hash. No file of the output holds their values."""
+    kept_share: float = 1
+    """Of train's rows that `downsample` picks."""
 
     @property
     def schema(self) -> dict[str, ValueType]:
@@ -109,7 +111,8 @@ class RowSettings:
 
     @property
     def has_folds(self) -> bool:
-        return bool(self.targets)
+        """Whether train's records hold other values than serving gives. A fold marks such rows."""
+        return bool(self.targets) or self.kept_share < 1
 
 
 @dataclass(frozen=True)

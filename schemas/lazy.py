@@ -16,10 +16,12 @@ from .errors import JobError
 
 T = TypeVar("T")
 
+_USERS_OWN = {"lightgbm": "lightgbm", "xgboost": "xgboost", "sklearn": "scikit-learn"}
 _OF_THE_ONNX_EXTRA = {"onnx", "onnxruntime", "onnxscript", "skl2onnx", "tf2onnx"}
 _NOT_IN_THE_SMALL_INSTALL = {
-    *("absl", "apache_beam", "fsspec", "gcsfs", "google", "jinja2", "keras", "pandas", "requests"),
-    *("tensorflow", "tensorflow_metadata", "tensorflow_serving", "tensorflow_transform", "tfx_bsl"),
+    *("absl", "apache_beam", "fsspec", "gcsfs", "google", "jinja2", "keras", "openpyxl", "pandas"),
+    *("requests", "tensorflow", "tensorflow_metadata", "tensorflow_serving"),
+    *("tensorflow_transform", "tfx_bsl"),
 }
 _LEGACY_KERAS = "TF_USE_LEGACY_KERAS"
 _IMPORTING = threading.Lock()
@@ -35,9 +37,9 @@ def missing_libraries_explained() -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         library = (error.name or "").partition(".")[0]
-        if library in ("lightgbm", "xgboost"):
+        if package := _USERS_OWN.get(library):
             raise JobError(
-                f"This model needs {library}, which is not installed. Run: pip install {library}"
+                f"This needs {library}, which is not installed. Run: pip install {package}"
             ) from None
         if library not in _OF_THE_ONNX_EXTRA | _NOT_IN_THE_SMALL_INSTALL:
             raise

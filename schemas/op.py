@@ -127,6 +127,10 @@ class Op(Options):
         """The fitted values in a few words, for `inspect` and the report."""
         return ", ".join(f"{key.replace('_', ' ')} {brief(value)}" for key, value in fitted.items())
 
+    def any_value_fills_gaps(self) -> bool:
+        """With `gap_fix`: whether an op such as scaling may make a value of what it has lost."""
+        return False
+
     def why_optional(self) -> str | None:
         """For an error, if its result can be missing where no input is."""
         return None
@@ -204,3 +208,5 @@ class ImpliedOps:
     """From the lookup's name, and a column's name and type."""
     function_output: Callable[[str], Op]
     balanced_weight: Callable[[], Op]
+    downsampled_weight: Callable[[float, bool], Op]
+    """From the share to keep, and whether the job has a weight of its own."""

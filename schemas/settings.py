@@ -41,14 +41,18 @@ def is_split_name(name: str) -> bool:
 
 
 @functools.cache
+def zone_names() -> list[str]:
+    return sorted((resources.files("tzdata") / "zones").read_text().split())
+
+
+@functools.cache
 def zone_named(name: str) -> ZoneInfo:
     """From the pinned tzdata, as `zoneinfo` alone prefers the machine's own files."""
-    package = resources.files("tzdata")
-    if name not in (names := (package / "zones").read_text().split()):
-        places = sorted(own for own in names if "/" in own)  # KST is no misspelling of MST
+    if name not in zone_names():
+        places = [own for own in zone_names() if "/" in own]  # KST is no misspelling of MST
         fix = suggestion(name, places, "Give an IANA name, such as America/Chicago, or UTC.")
         raise InvalidSetting(f"unknown timezone {quoted(name)}. {fix}", "timezone")
-    with (package / "zoneinfo" / name).open("rb") as file:
+    with (resources.files("tzdata") / "zoneinfo" / name).open("rb") as file:
         return ZoneInfo.from_file(file, name)
 
 
@@ -70,6 +74,7 @@ class Source(Options):
 
     path: tuple[str, ...] = option((), "A file, glob, folder or list; relative to the job file.")
     format: str | None = option(None, "By default, from the file's extension.")
+    sheet: str | None = option(None, "A workbook's sheet; by default, the one with the columns.")
     delimiter: str | None = option(None, "The character between cells.")
     quote: str | None = option(
         None, 'The character around quoted cells: " by default, or "" for none.'
@@ -289,6 +294,19 @@ class Splits(Options):
 
 
 @dataclass(frozen=True)
+class Downsample(Options):
+    """Writes a share of some of train's rows, and raises their weights to make up for the rest."""
+
+    expr: str = option(doc="A condition, written as a feature's expr is.")
+    keep: float = option(doc="The share of the matching rows to write.", minimum=0, maximum=1)
+
+    def __post_init__(self) -> None:
+        if self.keep <= 0:
+            fix = "To drop all such rows, use source.where."
+            raise InvalidSetting(f"keep is a share above 0, such as 0.1. {fix}", "keep")
+
+
+@dataclass(frozen=True)
 class OutputSettings(Options):
     """Where and how the records are written."""
 
@@ -329,6 +347,7 @@ class Limits(Options):
     json_depth: int = option(64, "The deepest nesting in a JSON row.", minimum=1, maximum=500)
     image_pixels: int = option(64_000_000, "The largest image, as height x width.", minimum=1)
     lookup_bytes: int = option(256 << 20, "The largest lookup, in files or in memory.", minimum=1)
+    workbook_bytes: int = option(512 << 20, "The largest workbook, unpacked.", minimum=1)
     events_bytes: int = option(
         1 << 30, "The largest table of events to serve from, in files or in memory.", minimum=1
     )

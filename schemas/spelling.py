@@ -6,11 +6,21 @@ from typing import Literal
 EpochUnit = Literal["s", "ms", "us", "ns"]
 TICKS_PER_SECOND: dict[EpochUnit, int] = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 UNIT_NAMES = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+SPREADSHEET_ERRORS = (
+    *("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"),
+    *("#FIELD!", "#BLOCKED!", "#CONNECT!", "#BUSY!", "#UNKNOWN!", "#GETTING_DATA", "#ERROR!"),
+    *("#NV", "#WERT!", "#BEZUG!", "#ZAHL!", "#VALEUR!", "#NOM?", "#NOMBRE!", "#N/D", "#N/B"),
+    *("#¡DIV/0!", "#¡VALOR!", "#¡REF!", "#¿NOMBRE?", "#¡NUM!", "#VALOR!", "#VALORE!", "#NOME?"),
+    *("#RIF!", "#NÚM!", "#DEEL/0!", "#WAARDE!", "#Н/Д", "#ДЕЛ/0!", "#ЗНАЧ!", "Err:502", "Err:503"),
+)
+"""As Excel, Sheets and LibreOffice write them, in several languages."""
 MISSING_WORDS = (
-    *("", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "?", "\\N"),
+    *("", "NA", "na", "N/A", "n/a", "<NA>", "?", "\\N"),
     *("null", "NULL", "Null", "None", "none", "NaN", "nan", "NAN", "NaT"),
+    *SPREADSHEET_ERRORS,
 )
 """Cells that are missing in a column that is not text."""
+ANY_UNIT = "any"
 LATEST_TWO_DIGIT_YEAR = 2068
 """As in C's and Python's strptime."""
 
@@ -34,3 +44,5 @@ class Spelling:
     """Whether a missing list rejects its row, as a label's does. Otherwise it is an empty one."""
     verbatim: tuple[Literal["numbers", "times"], ...] = ()
     """The typed values that a text column of format 1 or 2 holds as their source wrote them."""
+    unit: str = ""
+    """The currency or the percent sign that a number may have. Until a fit has it, ANY_UNIT."""

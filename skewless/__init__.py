@@ -27,6 +27,7 @@ from .training import processes as _processes  # noqa: F401 - it watches for for
 
 if TYPE_CHECKING:
     from . import beam as beam
+    from . import sklearn as sklearn
     from .loaded_export import Export, load_export
     from .output import Output, load, preview, run
     from .pipelines.progress import Progress
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from .transforms.fitted import Asset, Fitted
     from .transforms.values import Values
 
+_SUBMODULES = ("beam", "sklearn")
 _MODULES = {
     ".loaded_export": ("Export", "load_export"),
     ".output": ("Output", "load", "preview", "run"),
@@ -63,8 +65,8 @@ __all__ += ["Asset", "Fitted", "Observed", "Op", "Summary", "ValueType", "Values
 
 @_entrance
 def __getattr__(name: str) -> Any:
-    if name == "beam":
-        return importlib.import_module(".beam", __name__)
+    if name in _SUBMODULES:
+        return importlib.import_module(f".{name}", __name__)
     for module, names in _MODULES.items():
         if name in names:
             return getattr(importlib.import_module(module, __name__), name)
@@ -72,4 +74,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "beam"]
+    return [*__all__, *_SUBMODULES]

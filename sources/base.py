@@ -18,6 +18,8 @@ from .names import ColumnNames, folded, no_column
 from .tables.partitions import Partition
 
 PEEK_ROWS = 200_000
+RARE_SHARE = 0.05
+"""Fewer rows than this that are short of cells may be damaged, and not a writer's habit."""
 _ARCHIVE = re.compile(r"(?i)\.(zip|tgz|tar(\.\w+)?)$")
 _PACKED = (
     *("gz", "gzip", "bz2", "zst", "zstd", "xz", "lz4", "snappy", "deflate", "zlib", "zz"),
@@ -107,6 +109,8 @@ class Rows:
     """In a table that people also read, and which may so have totals: a row's whole line."""
     headers: np.ndarray | None = None
     """The rows that repeat the header."""
+    abridged: np.ndarray | None = None
+    """If any row is short of cells: a mask of those that were read as ending in empty ones."""
 
     def cells(self, rows: np.ndarray) -> dict[str, Cells]:
         reread = self.reread(rows) if self.reread else {}
@@ -180,6 +184,8 @@ class Format:
     has_side_files: ClassVar[bool] = False
     """Whether its folders usually hold files that are not data."""
     has_text_numbers: ClassVar[bool] = False
+    delimiter: ClassVar[str | None] = None
+    """If it has none to detect, but its cells are to be read as those between such delimiters."""
     has_examples: ClassVar[bool] = False
     """Whether its rows are tf.Examples, in which every value is a list, and text is bytes."""
     has_text_rows: ClassVar[bool] = False

@@ -30,6 +30,7 @@ from .registry import formats
 from .tables.logs import Delta, by_their_logs
 from .tables.partitions import Partition, partition_of
 from .text import Text
+from .workbook.reader import Workbook
 
 _SNIFFED_BYTES = 1 << 18
 _NUMBER = re.compile(r"[a-f]*\d[\da-f]*")
@@ -236,7 +237,7 @@ def _usual_format(folder: Location, sizes: dict[str, int], settings: ReadSetting
     for name, size in sizes.items():
         weights[extension_of(name)] += size
     known = [extension for extension, _ in weights.most_common() if by_extension(extension)]
-    # A README is not the data, however small the data is.
-    known.sort(key=lambda extension: extension in Text.extensions)
+    # A README is not the data, however small that is. Nor is the workbook that it was saved from.
+    known.sort(key=lambda own: (own in Text.extensions, own in Workbook.extensions))
     example = next((n for n in sizes if not known or extension_of(n) == known[0]), None)
     return _format_of(folder / example, sizes[example], settings) if example else Delimited()

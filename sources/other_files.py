@@ -23,6 +23,7 @@ from .names import folded
 from .registry import formats
 from .tables.partitions import is_partition, partition_of
 from .text import Text
+from .workbook.reader import Workbook
 
 _NOTE = re.compile(
     r"(?i)(^|/)((readme|licen[sc]e|copying)(\.(txt|md|rst))?"
@@ -41,7 +42,7 @@ _OPAQUE = {
     *("xlsx", "xlsm", "xlsb", "xls", "ods", "numbers", "sqlite", "sqlite3", "db", "duckdb"),
     *("mdb", "accdb", "dta", "sav", "sas7bdat", "rds", "rdata"),
 }
-"""Extensions of files that often hold a table, and that we can't look into."""
+"""Extensions of files that often hold a table, and that we don't look into."""
 _OF_PYTHON = ("pkl", "pickle", "h5", "hdf5")
 """These more often hold a model, unless pandas wrote them."""
 _AMBIGUOUS = ("json", "txt", "text", "bin", "data")
@@ -54,7 +55,9 @@ _PEEKED_FILES, _PEEKED_BYTES = 8, 1 << 16
 
 def is_hidden(path: str) -> bool:
     names = (name for name in path.split("/") if name != ".")
-    return any(n.startswith(".") or (n.startswith("_") and not is_partition(n)) for n in names)
+    return any(
+        n.startswith((".", "~$")) or (n.startswith("_") and not is_partition(n)) for n in names
+    )
 
 
 def is_note(name: str) -> bool:
@@ -98,7 +101,9 @@ class SearchedFolder:
         last = (self.example.members or [self.example.location.name])[-1]
         suffix = os.path.splitext(last)[1]
         narrower = f'a glob such as "**/*{suffix}" in that folder' if suffix else "a glob"
-        is_closed = is_archive(name) or extension_of(name) in (*_OPAQUE, *_OF_PYTHON)
+        is_closed = is_archive(name) or extension_of(name) in {*_OPAQUE, *_OF_PYTHON} - {
+            *Workbook.extensions
+        }
         read = "unpack or convert it" if is_closed else "add it to source.path"
         if self.example.members and not is_closed:
             read = "give it its extension"
@@ -128,10 +133,10 @@ class SearchedFolder:
         if extension in _OF_PYTHON and b"pandas" not in (self.folder / name).read(0, _PEEKED_BYTES):
             return None
         if extension in (*_OPAQUE, *_OF_PYTHON):
-            # Our own errors tell the user to convert such a file, which leaves it beside the data.
+            # Converting such a file leaves it beside the data.
             if is_described or stem_of(name) in self._stems_of_data:
                 return None
-            return "it may hold rows of the source, in a format that skewless doesn't read"
+            return "it may hold rows of the source, in another format"
         if extension.isdecimal() and extension_of(name.rpartition(".")[0]) in kind.extensions:
             return f"it is named like a numbered piece or copy of a {kind.name} file"
         if isinstance(kind, Text):

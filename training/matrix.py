@@ -111,6 +111,18 @@ def to_matrix(files: OutputFiles, split: str, features: Sequence[str] | None) ->
     return matrix, label, _series(values[manifest.weight].astype(np.float32), manifest.weight)
 
 
+def frame_of(
+    features: Mapping[str, Any], manifest: Manifest, names: Mapping[Column, str]
+) -> pd.DataFrame:
+    """What `to_matrix` gives, from what `transform` gives."""
+    specs = manifest.features
+    values = {
+        name: np.asarray(cells, column_dtype(specs[name])).reshape(-1, specs[name].dense_width)
+        for name, cells in features.items()
+    }
+    return _frame(values, names)
+
+
 def _checked_inputs(manifest: Manifest, features: Sequence[str] | None) -> list[str]:
     asked = manifest.inputs if features is None else named_features(manifest, features)
     inputs = [name for name in asked if name not in manifest.training_only]

@@ -88,6 +88,8 @@ def check_consecutive(manifest: Manifest, name: str, allow_gaps: bool) -> None:
             "go back. If the rows are one series, sort them by time and use splits.time, or use "
             f"splits.files. {anyway}"
         )
+    if split.downsampled and not allow_gaps:
+        raise JobError(f"{lead}, and downsample left some out. Remove it from the job. {anyway}")
     if split.shuffled:
         raise JobError(
             f"{lead}, and split {quoted(name)} is shuffled. Run the job with output.shuffle: false."

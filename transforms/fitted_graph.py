@@ -1,7 +1,8 @@
 """A fitted job's graph as the runtime calls it: loaded from an output, or evaluated eagerly.
 
 Besides the features, it has functions that find bad labels, give train's rows their out-of-fold
-values, and find gaps and unknown keys. Only writing records needs those, so no export has them.
+values, and find gaps, unknown keys and the rows to downsample. Only writing records needs those, so
+no export has them.
 """
 
 from __future__ import annotations
@@ -26,6 +27,7 @@ from .gaps import can_be_bad, gaps, label_states, unfilled_steps
 from .history.functions import Columns, grouped_schema, window_function
 from .images import pixels_module
 from .ops.keyed.lookup import lookup_rows
+from .ops.keyed.weights import Downsampled, matches
 from .saved import (
     FROM_VALUES_FN,
     ModelInputs,
@@ -78,6 +80,9 @@ def writing_module(
             for name, step in lookups.items()
         },
     }
+    for step in (step for step in in_run.values() if isinstance(step.op, Downsampled)):
+        condition = step.inputs[-2]
+        module.downsampled = trace([condition], functools.partial(_matching, condition))
     if unfilled := _with_unfilled_steps(in_run, labels):
         module.gaps = trace(unfilled.values(), functools.partial(gaps, unfilled))
     if folded := [step for step in features.values() if FOLDS in step.sources]:
@@ -104,6 +109,10 @@ def _with_unfilled_steps(features: Mapping[str, Step], labels: Collection[str]) 
     """A label's gap rejects its row instead."""
     inputs = {name: last for name, last in features.items() if name not in labels}
     return {name: last for name, last in inputs.items() if any(unfilled_steps(name, last))}
+
+
+def _matching(condition: Step, evaluation: Evaluation) -> Tensor:
+    return matches(evaluation.values(condition))
 
 
 def _key_counts(lookup: Step, evaluation: Evaluation) -> dict[str, Tensor]:
@@ -158,6 +167,8 @@ class SavedGraph(FittedGraph):
             self._transform = TracedTransform(getattr(self._saved.module, FROM_VALUES_FN))
             self._in_folds = getattr(in_run, "in_folds", None)
             self.windows = {n: functools.partial(_called, f) for n, f in in_run.windows.items()}
+        self._downsampled = getattr(writing, "downsampled", None)
+        self.downsampled_columns = _inputs(self._downsampled) if self._downsampled else set()
         self._gaps = getattr(writing, "gaps", None)
         self._key_counts = getattr(writing, "tallies", {}).get("lookups", {})
         self.fold_columns = _inputs(self._in_folds) - {FOLDS} if self._in_folds else set()
@@ -188,6 +199,10 @@ class SavedGraph(FittedGraph):
 
     def gaps(self, raw: Raw) -> Gaps:
         return _called(self._gaps, raw)
+
+    def downsampled(self, raw: Raw) -> np.ndarray:
+        """Marks the rows that meet the condition of `downsample`."""
+        return _called(self._downsampled, raw).numpy()
 
     def key_counts(self, raw: Raw) -> dict[tuple[str, str], int]:
         """Of all keys and of the unknown ones, for each lookup that these columns suffice for."""

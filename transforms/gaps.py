@@ -13,6 +13,7 @@ from .evaluation import Evaluation
 from .history.reductions import Stretches
 from .ops.expr import Expr
 from .ops.keyed.lookup import Lookup, lookup_rows
+from .ops.keyed.weights import Downsampled
 from .values import Values, list_sums
 
 GOOD, UNSEEN, MISSING = range(3)
@@ -72,7 +73,9 @@ def _missing_rows(step: Step, evaluation: Evaluation) -> Tensor:
 
 
 def _value_inputs(step: Step) -> tuple[Step, ...]:
-    """Without a key or a fold."""
+    """Without a key, a fold or a condition."""
+    if isinstance(step.op, Downsampled):
+        return step.inputs[: step.op.has_weight]
     return step.inputs if step.op and step.op.joins_columns else step.inputs[:1]
 
 
@@ -94,10 +97,14 @@ def unfilled_steps(name: str, step: Step, later: str = "missing") -> Iterator[tu
     """
     if not step.op or step.feature != name:
         return
-    any_value_fills = isinstance(step.op, Expr) and not step.op.has_domain()
-    if step.op.gap_fix and later != "fill" and not (later == "value" and any_value_fills):
+    is_filled = later == "fill" or (later == "value" and step.op.any_value_fills_gaps())
+    if step.op.gap_fix and not is_filled:
         yield step, later
-    own = step.op.missing_becomes
+    if isinstance(step.op, Expr) and step.op.tree:  # its inputs may be features that aren't stored
+        for position in sorted(step.op.tree.unguarded_inputs):
+            yield from unfilled_steps(name, step.inputs[position], later)
+        return
+    own = "value" if step.type.vector else step.op.missing_becomes
     for given in _value_inputs(step):
         yield from unfilled_steps(name, given, later if own == "missing" else own)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import difflib
 import os
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,7 +11,7 @@ from typing import Any, NoReturn
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.runner import create_runner
 
-from ...schemas.errors import JobError, argument, quoted, suggestion
+from ...schemas.errors import JobError, UnknownFlag, quoted, suggestion
 from ...storage.disk import LocalPath
 from ...storage.location import Location
 from ...storage.object_store import use_beam_flags
@@ -25,11 +24,6 @@ _RUNNER_NAMES = [
     f"{name}Runner"
     for name in ("Direct", "Dask", "Dataflow", "Flink", "Portable", "Prism", "Spark")
 ]
-_OWN_FLAGS = (
-    *("output", "overwrite", "extend", "keep", "resume", "source", "verbose"),
-    *("job", "json", "report", "events", "tolerance"),
-)
-"""Those of the commands that pass other flags to Beam, to suggest for a misspelt one."""
 
 
 class _LocalOptions(PipelineOptions):
@@ -79,19 +73,13 @@ class RunnerOptions:
     def _refuse_unknown_flags(self) -> None:
         """Only a job server has flags that Beam's Python side doesn't know."""
         names = self._given.keys() - dask_cluster.FLAGS.values()
-        known = [f"--{name}" for name in (*names, *dask_cluster.FLAGS, *_OWN_FLAGS)]
         unknown = (
             sorted(_parsed(self._flags, keep_unknown=True).keys() - self._given.keys())
             if self._flags
             else []
         )
         if unknown:
-            near = difflib.get_close_matches(f"--{unknown[0]}", known, n=1, cutoff=0.75)
-            otherwise = argument("See --help.", "Give only Beam's pipeline options.")
-            raise JobError(
-                f"{argument('', 'beam_args: ')}unknown flag --{unknown[0]}. "
-                + (f"Did you mean {near[0]}?" if near else otherwise)
-            )
+            raise UnknownFlag(f"--{unknown[0]}", [f"--{n}" for n in (*names, *dask_cluster.FLAGS)])
 
     def _use_all_cores(self) -> None:
         """DirectRunner would download Prism; FnApiRunner is the engine that it falls back on."""

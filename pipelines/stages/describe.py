@@ -128,7 +128,7 @@ class Describe(Stage[Manifest]):
     def _described(self, table: EventSpec, splits: Collection[Split]) -> EventSpec:
         if self.fitted is None:
             without = sum(split.without_history.get(table.name, 0) for split in splits)
-            table = replace(table, history_share=1 - without / sum(s.rows for s in splits))
+            table = replace(table, history_share=1 - without / sum(s.good for s in splits))
         hidden = {
             n: replace(table.columns[n], not_served=None) for n in table.hashed_among(self.hashed)
         }
@@ -147,6 +147,7 @@ class Describe(Stage[Manifest]):
                 tuple(shards),
                 shuffled=name in pieces.shuffled,
                 interleaved=ledger.runs[name] > 1,
+                downsampled=ledger.downsampled * (name == TRAIN),
                 without_history={t: n["without"] for t, n in usage.events.get(name, {}).items()},
             )
             for name, shards in self.shards.load().items()

@@ -43,6 +43,7 @@ from .history.deal import Dealt
 from .merge import Fit
 from .plan import Ranges
 from .stage import Artifact, Stage
+from .summaries import Summaries
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,7 @@ class Graph:
 @dataclass
 class SaveGraph(Stage[Graph]):
     ranges: Artifact[Ranges]
+    summaries: Artifact[Summaries]
     fit: Artifact[Fit]
     features: dict[str, Step]
     roles: Roles
@@ -138,7 +140,8 @@ class SaveGraph(Stage[Graph]):
 
     def make(self, scratch: str) -> Graph:
         built, events = LocalPath(scratch) / "graph", self.dealt.load().specs if self.dealt else {}
-        columns = with_event_columns(self.ranges.load().columns, events.values())
+        columns = self.summaries.load().ledger.load().units.kept_in(self.ranges.load().columns)
+        columns = with_event_columns(columns, events.values())
         schema, fit = {name: column.kind for name, column in columns.items()}, self.fit.load()
         check_encodings(self.features, fit.values)
         check_precision(self.features, self.roles.keys.values(), schema, fit.profiles[TRAIN])

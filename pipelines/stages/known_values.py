@@ -40,6 +40,7 @@ def read_lookup(
         batches.append(pa.record_batch(batch.columns))
         check_size(name, table, size := size + batches[-1].nbytes, "in memory")
     title = f"lookup {quoted(name)}"
+    ledger.units.check()
     if rejected := ledger.rejected.total():
         text = f"{title} has {counted(rejected, 'bad row')} of {ledger.read:,}"
         if rejected > reading.source.reject_share * ledger.read:

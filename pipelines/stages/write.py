@@ -221,7 +221,7 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
     def run(self, index: int, task: list[ParsedRange]) -> _Written:
         result, settings = _Written(Ledger(keeps_all=True)), self.settings
         rng = np.random.default_rng([self.rows.splits.seed, index]) if settings.shuffle else None
-        sample_rng = np.random.default_rng([self.rows.splits.seed, index, 1])
+        sample_rng, keep_rng = np.random.default_rng([self.rows.splits.seed, index, 1]).spawn(2)
         writers: dict[str, PieceWriter] = {}
         made_up: dict[str, bytes] = {}
         with contextlib.ExitStack() as files:
@@ -232,6 +232,10 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
 
             for batch, fields in self._transformed(task, result):
                 split = str(batch.split)
+                self._observe(batch, fields, result, sample_rng)
+                batch, fields = self._downsampled(batch, fields, result, keep_rng)
+                if not len(batch):
+                    continue
                 if split not in writers:
                     data = self.file(f"{index}-{len(result.pieces) + len(writers)}", split)
                     file = files.enter_context(data.create())
@@ -240,14 +244,7 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
                     self._sink.encode(fields, len(batch)),
                     self._sampled(batch, made_up, result.ledger),
                 )
-                labels = self._labels if split == TRAIN else ()
-                numbers = {name: label_numbers(fields[name][name], len(batch)) for name in labels}
-                self._leakage.add(result.leakage, batch, numbers)
-                if labels and not self.is_new_data:
-                    picked = self._sampler.pick(len(batch), self._by_split[TRAIN], sample_rng)
-                    if len(picked):
-                        result.feature_samples.append(self._sampler.take(fields, picked))
-                for name, own in numbers.items():
+                for name, own in self._label_numbers(batch, fields).items():
                     result.mixes.setdefault(name, []).append(label_mix(own))
                 if sum(writer.size for writer in writers.values()) > 3 * shards.SHARD_BYTES // 2:
                     close_pieces()
@@ -257,6 +254,37 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
             self.work.output, f"{REJECTS}/part-{index:05}.jsonl"
         )
         return result
+
+    def _label_numbers(self, batch: ParsedBatch, fields: Fields) -> dict[str, np.ndarray]:
+        labels = self._labels if batch.split == TRAIN else ()
+        return {name: label_numbers(fields[name][name], len(batch)) for name in labels}
+
+    def _observe(
+        self, batch: ParsedBatch, fields: Fields, result: _Written, rng: np.random.Generator
+    ) -> None:
+        """Samples it for the warnings and the report."""
+        self._leakage.add(result.leakage, batch, numbers := self._label_numbers(batch, fields))
+        if numbers and not self.is_new_data:
+            picked = self._sampler.pick(len(batch), self._by_split[TRAIN], rng)
+            if len(picked):
+                result.feature_samples.append(self._sampler.take(fields, picked))
+
+    def _downsampled(
+        self, batch: ParsedBatch, fields: Fields, result: _Written, rng: np.random.Generator
+    ) -> tuple[ParsedBatch, Fields]:
+        """The rows to write. Each is drawn by itself, as a fold's hash is shared by many."""
+        if batch.split != TRAIN or self.rows.kept_share == 1:
+            return batch, fields
+        graph = self._graph
+        columns = {name: plain(batch.columns[name]) for name in graph.downsampled_columns}
+        matches = graph.downsampled(raw_tensors(columns, graph.schema))
+        kept = np.flatnonzero(~matches | (rng.random(len(batch)) < self.rows.kept_share))
+        result.ledger.downsampled += len(batch) - len(kept)
+        result.ledger.filtered[TRAIN] += len(batch) - len(kept)
+        taken = {
+            n: {key: own.take(kept) for key, own in parts.items()} for n, parts in fields.items()
+        }
+        return batch[kept], taken
 
     def _sampled(
         self, batch: ParsedBatch, made_up: dict[str, bytes], ledger: Ledger
@@ -297,7 +325,7 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
     def gather(self, results: Iterator[_Written]) -> Pieces:
         written, ranges = list(results), self.ranges.load()
         ledger = Ledger.total(result.ledger for result in written)
-        kept = Counter[str]()
+        kept = Counter({TRAIN: ledger.downsampled})
         for piece in (piece for result in written for piece in result.pieces):
             kept[piece.split] += piece.rows
         ledger.check(self.rows.reading.source, kept)

@@ -1,6 +1,6 @@
 """The checks of a job, or of a lookup, that involve more than one key."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ from .document import Entry, Problems, mapping, validate
 
 if TYPE_CHECKING:
     from ...sources.base import Format
+    from .features import Chain
 
 Schema = dict[str, ValueType | None]
 """A column whose type is wrong has None, so that its uses cause no further errors."""
@@ -148,13 +149,17 @@ class Checks:
                 self._refuse("source", "where", f"source.where: {problem}")
         return tuple(conditions)
 
-    def features(self, names: Collection[str], labels: tuple[str, ...], schema: Schema) -> None:
+    def features(
+        self, chains: Mapping[str, "Chain"], labels: tuple[str, ...], schema: Schema
+    ) -> None:
         """For a job with no function, which could make features of its own."""
         if not self._entries["features"].value:
             fix = "Add `features`, or a `preprocessing_fn`."
             self._refuse("features", None, f"the job makes no features. {fix}")
             return
-        for label in (label for label in labels if label not in names):
+        if chains and not any(chain.is_stored for chain in chains.values()):
+            self._refuse("features", None, "no feature is stored. Remove `store` from one.")
+        for label in (label for label in labels if label not in chains):
             is_column = label in schema
-            fix = f"Add it to features, as {label}: []." if is_column else suggestion(label, names)
+            fix = f"Add it to features, as {label}: []." if is_column else suggestion(label, chains)
             self._refuse("label", None, f"label {quoted(label)} is not a feature. {fix}")

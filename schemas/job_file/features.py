@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from ..errors import InvalidSetting, JobError, quoted, suggestion
 from ..expressions.parser import parse_expression
 from ..expressions.tree import INPUT
-from ..graph import Step, check_width, fittings, least_widths, walk
+from ..graph import Step, adopted, check_width, fittings, least_widths, walk
 from ..op import Op, WrongInput
 from ..options import keys_of
 from ..settings import Source, Splits
@@ -23,7 +23,7 @@ BALANCED = "balanced"
 _WRITTEN_AS = {"window": "within: DURATION"} | {
     name: f"reduce: {name}" for name in ("sum", "mean", "std", "first", "distinct")
 }
-_FEATURE_KEYS = ("from", "each", "expr", "ops")
+_FEATURE_KEYS = ("from", "each", "expr", "ops", "store")
 
 
 @dataclass(frozen=True)
@@ -36,10 +36,12 @@ class Chain:
     entry: Entry
     expression: Entry | None = None
     """In place of inputs."""
+    is_stored: bool = True
 
     @property
     def prefix(self) -> str:
-        return f"feature {quoted(self.name)}: "
+        """Only the condition of `downsample` has no name."""
+        return f"feature {quoted(self.name)}: " if self.name else "downsample: "
 
     def error(self, at: Entry, message: str) -> JobError:
         return at.error(self.prefix + message)
@@ -49,6 +51,8 @@ def named_chains(entry: Entry, problems: Problems) -> dict[str, Chain]:
     chains: dict[str, Chain] = {}
     for key, child in mapping(entry, "features").items():
         with problems.gathering():
+            store, is_given = child.find(["store"])
+            is_stored = not is_given or validate(bool, store, f"feature {quoted(key)}: store")
             for chain in _chains(key, child):
                 if chain.name in chains:
                     problem = f"feature {quoted(chain.name)} is defined twice"
@@ -58,7 +62,7 @@ def named_chains(entry: Entry, problems: Problems) -> dict[str, Chain]:
                         f'feature {quoted(chain.name)}: a name can\'t be empty or hold "$", which '
                         "marks the parts of a list in the records. Rename it, and use `from`."
                     )
-                chains[chain.name] = chain
+                chains[chain.name] = replace(chain, is_stored=is_stored)
     return chains
 
 
@@ -69,7 +73,7 @@ def _chains(key: str, entry: Entry) -> Iterator[Chain]:
         return
     given = entry.value
     for unknown in (name for name in given if name not in _FEATURE_KEYS):
-        usage = f"It takes from, each, expr and ops; ops go in a list, as in [{unknown}: ...]."
+        usage = f"It takes {', '.join(_FEATURE_KEYS)}; ops go in a list, as in [{unknown}: ...]."
         if "expr" in given and given[unknown].value is None:
             usage = "Put the whole expr in quotes, as YAML ends it at a comma."
         fix = fix_for_key(unknown, _FEATURE_KEYS, usage)
@@ -144,7 +148,7 @@ class Linker(Names):
     width_limit: int
 
     def steps(self, only: Collection[str] | None) -> dict[str, Step]:
-        """The last step of each feature that has no error."""
+        """The last step of each stored feature that has no error."""
         features = {}
         for name in (name for name in self.features if only is None or name in only):
             with self.problems.gathering(), contextlib.suppress(Undecided):
@@ -154,6 +158,7 @@ class Linker(Names):
                     chain = self.features[name]
                     fix = "List the features that it is made from before it."
                     raise chain.error(chain.entry, f"it is nested too deeply. {fix}") from None
+        features = {name: last for name, last in features.items() if name not in self._unstored}
         try:
             fittings(features.values())
         except InvalidSetting as problem:
@@ -164,6 +169,10 @@ class Linker(Names):
         except InvalidSetting as problem:
             self.problems.add(self.features[str(problem.key)].entry.error(str(problem)))
         return features
+
+    @functools.cached_property
+    def _unstored(self) -> set[str]:
+        return {name for name, chain in self.features.items() if not chain.is_stored}
 
     def weight(self, given: str, steps: dict[str, Step]) -> str:
         """The feature's name. A new one is added to `steps`. Raises InvalidSetting."""
@@ -184,6 +193,31 @@ class Linker(Names):
             raise InvalidSetting(f"{problem}. Name one with a number per row.")
         return given
 
+    def downsampled(
+        self, entry: Entry, keep: float, weight: str | None, steps: dict[str, Step]
+    ) -> str:
+        """The name of the weight that makes up for the rows left out. It is put in `steps`."""
+        chain = Chain("", [], [], entry, entry.value["expr"])
+        if not self.labels:
+            raise chain.error(entry, "it needs a label, as it weights rows. Add one.")
+        if weight and weight not in steps:
+            if weight in self.features:
+                raise Undecided
+            fix = f"Make the weight a feature, with from: {weight}."
+            raise chain.error(entry, f"it can't change an output of the preprocessing_fn. {fix}")
+        name = weight or f"{self.labels[0]}$weight"
+        condition = self._expression(chain, entry.value["expr"])
+        if condition.type.base != "bool" or condition.type.depth:
+            found = f"expr gives {condition.type.with_article()}, and no bool"
+            raise chain.error(entry, f"{found}. Write a condition, such as clicked == 0.")
+        if any(step.events for step in walk([condition])):
+            raise chain.error(entry, "expr can't use events. Use the row's own columns.")
+        inputs = [steps[weight], condition] if weight else [condition]
+        op = self.implied.downsampled_weight(keep, bool(weight))
+        last = Step.of_op(op, [*inputs, Step.of_folds()], op.result(inputs[0].type), feature=name)
+        steps[name] = adopted(last, name, self._unstored)
+        return name
+
     def _balancing(self) -> Step:
         fix = "Make a feature with each row's weight, and name that."
         if (count := len(self.labels)) > 1:
@@ -198,6 +232,8 @@ class Linker(Names):
 
     def link(self, name: str) -> Step:
         chain, ops = self.features[name], []
+        if name in (*self.labels, self.weight_name) and not chain.is_stored:
+            raise chain.error(chain.entry, "a label or a weight must be stored. Remove `store`.")
         for entry in chain.ops:
             with self.problems.gathering():
                 ops.append(_parse_op(chain, entry, self.ops))
@@ -220,7 +256,7 @@ class Linker(Names):
         if name in (*self.labels, self.weight_name) and any(step.events for step in walk([last])):
             problem = "a label or a weight can't be made from events"
             raise chain.error(chain.entry, f"{problem}. Make it from the row's own columns.")
-        return last
+        return adopted(last, name, self._unstored) if chain.is_stored else last
 
     def _origin(self, chain: Chain, entry: Entry) -> Step:
         name = validate(str, entry, "from")
@@ -258,7 +294,8 @@ class Linker(Names):
         if branches[0].depth > _MAX_DEPTH:
             problem = f"with the features that it is made from, it has over {_MAX_DEPTH} ops"
             raise chain.error(chain.entry, f"{problem} in a row. Shorten it.")
-        if branches[0].type.optional and chain.name not in (*self.labels, self.weight_name):
+        is_input = chain.is_stored and chain.name not in (*self.labels, self.weight_name)
+        if branches[0].type.optional and is_input:
             fill = '"unknown"' if branches[0].type.is_text else "0"
             fix = f"Add fill_missing: {fill} or an impute to its ops."
             problem = f"{_why_optional(branches[0])}, so this chain can end on a missing value"

@@ -38,7 +38,9 @@ def job_schema(ops: Mapping[str, type[Op]], formats: Collection[str]) -> Json:
     forms: Any = tuple(form for op in ops.values() for form in _op_forms(op))
     chain = _Tuple[Union[forms], ...] | None  # noqa: UP007
     names = tuple[str, ...]
-    feature = _mapping("Feature", {"from": names, "each": names, "expr": str, "ops": chain})
+    feature = _mapping(
+        "Feature", {"from": names, "each": names, "expr": str, "ops": chain, "store": bool}
+    )
     keys = {key: kind | None for key, kind in SETTINGS.items()}
     keys["schema"] = _Dict[str, _Literal[tuple(types)]] | str | None
     keys["lookups"] = _Dict[str, Lookup] | None

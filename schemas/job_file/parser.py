@@ -10,7 +10,7 @@ from ..graph import Step, ops_of, walk
 from ..history.windows import with_windows
 from ..job import EventTable, FunctionOutput, Job, LookupTable, ReadSettings, RowSettings
 from ..op import ImpliedOps, Op
-from ..settings import TRAIN, DriftThresholds, Limits, OutputSettings, Source, Splits
+from ..settings import TRAIN, Downsample, DriftThresholds, Limits, OutputSettings, Source, Splits
 from ..value_type import ValueType
 from .checks import Checks, Formats
 from .document import Entry, Problems, mapping, validate
@@ -26,6 +26,7 @@ SETTINGS: dict[str, Any] = {
     "drift": DriftThresholds,
     "label": tuple[str, ...] | None,
     "weight": str | None,
+    "downsample": Downsample | None,
     "keys": tuple[str, ...] | None,
     "preprocessing_fn": str | None,
     "custom_config": dict[str, Any],
@@ -114,6 +115,11 @@ def parse_job(
             entry = entries["weight"]
             with problems.gathering(), contextlib.suppress(Undecided), entry.blamed("weight: "):
                 weight = linker.weight(entry.value, features)
+        if (downsample := values.get("downsample")) and "label" in values:
+            with problems.gathering(), contextlib.suppress(Undecided):
+                weight = linker.downsampled(
+                    entries["downsample"], downsample.keep, weight, features
+                )
         lookups = linker.tables(features.values(), reading, problems)
     if problems:
         raise problems.error()
@@ -135,6 +141,8 @@ def parse_job(
     rows = RowSettings(
         reading, where, splits, places["splits"], targets, classes=_class_steps(made)
     )
+    if values["downsample"]:
+        rows = replace(rows, kept_share=values["downsample"].keep)
     return Job(
         rows=rows.with_classes_by_column(label_columns),
         features=features,

@@ -140,7 +140,14 @@ class Split:
     interleaved: bool = False
     """Whether the input has rows of other splits between its own, or its times go back."""
     without_history: dict[str, int] = field(default_factory=dict)
-    """For each table of events, the rows that have none in any window."""
+    """For each table of events, those of its `good` rows that have none in any window."""
+    downsampled: int = 0
+    """Those of its `filtered` rows that `downsample` left out."""
+
+    @property
+    def good(self) -> int:
+        """The rows that its statistics are of."""
+        return self.rows + self.downsampled
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow as tf
 
-from ...columns import numbers
+from ...columns import numbers, units
 from ...columns.coerce import listed_values
 from ...columns.numbers import listed_numbers
 from ...columns.times import dates, epochs
@@ -52,7 +52,7 @@ def read_text(cells: tf.Tensor, column: ColumnSpec) -> Read:
         missing |= is_parsed & ~tf.math.is_finite(values)
     if spelling.missing_values:
         missing |= is_parsed & is_in(values, listed_values(column.kind, spelling))
-        numbers, is_number = _parse_floats(text, spelling.decimal)
+        numbers, is_number = _parse_floats(text, spelling.decimal, spelling.unit)
         is_listed = is_number & is_in(numbers, listed_numbers(spelling.missing_values))
         missing |= is_listed & ~is_parsed if base in ("int", "float") else is_listed
     return Read(values, missing, ~is_parsed, cause)
@@ -65,7 +65,7 @@ def _wanted(column: ColumnSpec) -> str:
     if base == "image":
         return "a JPEG, PNG, GIF, BMP or WebP"
     mark = " with a decimal comma" if spelling.decimal == "," else ""
-    return ValueType(base).with_article() + mark
+    return ValueType(base).with_article() + f" in {spelling.unit}" * bool(spelling.unit) + mark
 
 
 def _without_white_space(text: tf.Tensor) -> tf.Tensor:
@@ -74,29 +74,31 @@ def _without_white_space(text: tf.Tensor) -> tf.Tensor:
 
 def _parse(text: tf.Tensor, kind: ValueType, spelling: Spelling) -> Parsed:
     if (base := kind.base) == "float":
-        values, is_parsed = _parse_floats(text, spelling.decimal)
+        values, is_parsed = _parse_floats(text, spelling.decimal, spelling.unit)
         return tf.cast(values, raw_dtype(kind)), is_parsed
     if base == "int":
-        return _parse_ints(text, spelling.decimal)
+        return _parse_ints(text, spelling.decimal, spelling.unit)
     return _parse_bools(text) if base == "bool" else _parse_times(text, spelling)
 
 
-def _parse_floats(text: tf.Tensor, decimal: str) -> Parsed:
-    plain, is_number = _plain(text, decimal)
+def _parse_floats(text: tf.Tensor, decimal: str, unit: str) -> Parsed:
+    plain, is_number = _plain(text, decimal, unit)
     values = tf.where(is_number, tf.strings.to_number(plain, tf.float64), np.nan)
     return values, is_number | _matches(text, numbers.NOT_FINITE)
 
 
-def _plain(text: tf.Tensor, decimal: str) -> Parsed:
+def _plain(text: tf.Tensor, decimal: str, unit: str) -> Parsed:
     """With a decimal point and no grouping. What is no number becomes "0", for `to_number`."""
     text = _replace(text, "−", "-")
+    for pattern, replacement in units.rewrites(unit):
+        text = _replace(text, pattern, replacement)
     is_number = _matches(text, numbers.number_pattern(decimal))
     text = _replace(tf.where(is_number, text, "0"), numbers.grouping_pattern(decimal), "")
     return text if decimal == "." else _replace(text, ",", "."), is_number
 
 
-def _parse_ints(text: tf.Tensor, decimal: str) -> Parsed:
-    plain, is_number = _plain(text, decimal)
+def _parse_ints(text: tf.Tensor, decimal: str, unit: str = "") -> Parsed:
+    plain, is_number = _plain(text, decimal, unit)
     short = _replace(plain, r"^\+|\.0*$", "")
     is_digits = _matches(short, r"-?0*\d{1,19}")
     # `to_number` would fail the request on an overflow, so it gets the last digit apart.

@@ -165,7 +165,7 @@ def _check_graph(sample: Sample, featurizer: Featurizer, findings: Findings) -> 
     )
     if sample.made_up is not None:
         findings.passed[-1] += f" (with made-up values in the hashed {listed(manifest.hashed)})"
-    if sample.fold_hashes is not None:
+    if sample.fold_hashes is not None and any(s.last("target_encode") for s in features.values()):
         findings.passed.append(
             f"{counted(int((sample.fold_hashes >= 0).sum()), 'row')} of train: the records have "
             "the values from the other folds, and serving gives those from all folds"

@@ -13,7 +13,6 @@ from typing import IO, Self
 import cramjam
 import pyarrow as pa
 
-from ...columns.tfrecord import HEADER, is_header
 from ...schemas.errors import DataError, listed
 from ...storage.location import COPY_BYTES, Location
 from ..base import Planner, SourceFile, damaged
@@ -77,7 +76,7 @@ class Contents:
 
     def _layer(self) -> str | None:
         head = self.head
-        if is_header(head[:HEADER]):
+        if format_of(head):  # a TFRecord may start as anything does, and a workbook is a zip
             return None
         if found := [name for name, magic in _MAGIC.items() if re.match(magic, head, re.DOTALL)]:
             return found[0]
@@ -85,7 +84,7 @@ class Contents:
             with contextlib.suppress(zlib.error):  # text may start so too
                 zlib.decompressobj().decompress(head)
                 return "zlib"
-        is_hadoop = not self.layers and is_binary(head) and not format_of(head)
+        is_hadoop = not self.layers and is_binary(head)
         return _HADOOP_CODECS.get(self.name.rpartition(".")[2]) if is_hadoop else None
 
     def _inside(self, layer: str, stream: IO[bytes]) -> Iterator[bytes]:

@@ -9,17 +9,23 @@ HEAD_BYTES = 512
 
 _EXPORT = "Export its table as Parquet or CSV"
 _UNPACK = "Unpack it"
+_AS_XLSX = "Save it as .xlsx, with no password"
 _FORMATS = {
     "parquet": (rb"PAR1", "a Parquet file"),
     "avro": (rb"Obj\x01", "an Avro file"),
     "arrow": (rb"ARROW1|\xff{4}", "an Arrow file"),
     "orc": (rb"ORC[^A-Za-z_]", "an ORC file"),
+    "xlsx": (rb"(?s)PK\x03\x04.{26}(\[Content_Types]|_rels/|docProps/|xl/)", "an Excel workbook"),
 }
 _OTHERS = (
     (rb"SQLite format 3", "a SQLite database", _EXPORT),
     (rb".{8}DUCK", "a DuckDB database", _EXPORT),
     (rb".{4}Standard (Jet|ACE) DB", "an Access database", _EXPORT),
-    (rb"\xd0\xcf\x11\xe0", "an Excel workbook, or another Office file", "Save its sheet as CSV"),
+    (
+        rb"\xd0\xcf\x11\xe0",
+        "an .xls workbook, one with a password, or another Office file",
+        _AS_XLSX,
+    ),
     (rb"\x80[\x02-\x05]", "a Python pickle", _EXPORT),
     (rb"\x89HDF", "an HDF5 file", _EXPORT),
     (rb"CDF[\x01\x02\x05]", "a NetCDF file", _EXPORT),
@@ -50,9 +56,9 @@ _TEXTS = (
     (rb"(?i)\s*<(!doctype html|html|table)[\s>]", "an HTML page", _EXPORT),
     (rb"\s*<\?xml ", "an XML document", _EXPORT),
 )
-_WORKBOOKS = {
-    "xl/workbook.xml": "an Excel workbook",
-    "xl/workbook.bin": "an Excel workbook",
+_DOCUMENTS = {
+    "xl/workbook.bin": "an .xlsb workbook",
+    "word/document.xml": "a Word document",
     "content.xml": "an OpenDocument spreadsheet",
     "Index/Document.iwa": "a Numbers spreadsheet",
 }
@@ -95,8 +101,8 @@ def check_format(head: bytes, name: str, expected: str | None) -> None:
 
 
 def check_zip(members: list[str], name: str) -> None:
-    for member in _WORKBOOKS.keys() & set(members):
+    for member in _DOCUMENTS.keys() & set(members):
         raise DataError(
-            f"{name}: this is {_WORKBOOKS[member]}, which skewless doesn't read. "
-            "Save its sheet as CSV."
+            f"{name}: this is {_DOCUMENTS[member]}, which skewless doesn't read. "
+            "Save its table as .xlsx or CSV."
         )

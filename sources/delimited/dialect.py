@@ -5,7 +5,6 @@ import functools
 import itertools
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,15 +12,14 @@ from typing import Any
 from ...schemas.errors import DataError
 from ...schemas.job import ReadSettings
 from ..base import Planner, SourceFile, check_column_count, extension_of
+from ..common.headers import SEARCHED_LINES, TableRow, header_with, likely_header, usual_width
 from ..common.lines import TextFile
 from ..common.records import first_lines
 from ..names import folded
 from .quoting import Quotes, Syntax
 
 DELIMITERS = ",\t;|"
-_SEARCHED_LINES = 50
 _TITLE_LINES = 8
-NUMBER = re.compile(r"[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ def detect(text: TextFile, file: SourceFile, planner: Planner) -> Dialect | None
     settings, source = planner.settings, planner.settings.source
     text.skip_lines(source.skip_rows or 0)
     head = text.head()
-    lines = [line.decode(errors="replace") for line in first_lines(head, _SEARCHED_LINES)]
+    lines = [line.decode(errors="replace") for line in first_lines(head, SEARCHED_LINES)]
     if not "".join(lines).strip():
         return None
     usual = "\t" if extension_of(file.name) in ("tsv", "tab") else ","
@@ -97,29 +95,28 @@ def _has_escapes(syntax: Syntax, head: bytes, width: int) -> bool:
 
 def is_regular(head: bytes) -> bool:
     """Whether some delimiter cuts nearly all of the first lines into as many cells."""
-    lines = [line.decode(errors="replace") for line in first_lines(head, _SEARCHED_LINES)]
+    lines = [line.decode(errors="replace") for line in first_lines(head, SEARCHED_LINES)]
     filled = sum(bool(line.strip()) for line in lines)
     shapes = (usual_width(list(rows_in(lines, Syntax(d, '"', True)))) for d in DELIMITERS)
     return any(width > 1 and rows > max(1, 0.9 * filled) for width, rows in shapes)
 
 
 @dataclass(frozen=True)
-class _Row:
+class _Row(TableRow):
     syntax: Syntax
-    cells: tuple[str, ...]
-    line: int
-    end_line: int
 
 
 def find_header(lines: list[str], syntaxes: tuple[Syntax, ...], planner: Planner) -> _Row:
     settings, names = planner.settings, planner.settings.source.column_names
     if names:
         fitting = [_rows_as_wide(lines, syntax, len(names)) for syntax in syntaxes]
-        return _Row(syntaxes[fitting.index(max(fitting))], tuple(names), 0, 0)
+        return _Row(tuple(names), 0, 0, syntaxes[fitting.index(max(fitting))])
     if settings.schema and (header := _unrivalled_header(lines, syntaxes, settings)):
         return header
     tables = [list(rows_in(lines, syntax)) for syntax in syntaxes]
-    return _header_with(settings, tables) if settings.schema else _likely_header(tables, planner)
+    if settings.schema:
+        return header_with(settings.schema, tables, settings.source.skip_rows is not None)
+    return likely_header(tables, planner)
 
 
 def _rows_as_wide(lines: list[str], syntax: Syntax, width: int) -> int:
@@ -132,7 +129,7 @@ def _rows_as_wide(lines: list[str], syntax: Syntax, width: int) -> int:
 def _unrivalled_header(
     lines: list[str], syntaxes: tuple[Syntax, ...], settings: ReadSettings
 ) -> _Row | None:
-    """What `_header_with` would find, where it is plain without parsing the other lines."""
+    """What `header_with` would find, where it is plain without parsing the other lines."""
     wanted, marks = frozenset(map(folded, settings.schema)), syntaxes[0].quote + syntaxes[0].escape
     for number, line in enumerate(
         lines[: _TITLE_LINES if settings.source.skip_rows is None else 1]
@@ -180,53 +177,4 @@ def rows_in(lines: list[str], syntax: Syntax) -> Iterator[_Row]:
                 cells, length = [""], 1
         else:
             cells, length = line.rstrip("\r\n").split(syntax.delimiter), 1
-        yield _Row(syntax, tuple(map(str.strip, cells)), start, start + length)
-
-
-def _header_with(settings: ReadSettings, tables: list[list[_Row]]) -> _Row:
-    """The first row that names the most of the schema's columns, and is as wide as the data."""
-    wanted = set(map(folded, settings.schema))
-    depth = 1 if settings.source.skip_rows is not None else None
-
-    def score(row: _Row, table: list[_Row]) -> tuple[int, bool, int, int]:
-        named = len(wanted.intersection(map(folded, row.cells)))
-        is_as_wide = len(row.cells) >= usual_width(table[row.line :])[0] if named else True
-        return named, is_as_wide, -row.line, len(row.cells)
-
-    filled = [[row for row in table if any(row.cells)][:depth] or table for table in tables]
-    scored = [(score(row, t), row) for rows, t in zip(filled, tables, strict=True) for row in rows]
-    return max(scored, key=lambda pair: pair[0])[1]
-
-
-def usual_width(table: list[_Row]) -> tuple[int, int]:
-    """The most common number of cells, and how many rows have it."""
-    widths = Counter(len(row.cells) for row in table if any(row.cells))
-    return max(widths.items(), key=lambda item: (item[1], item[0]), default=(1, 0))
-
-
-def _likely_header(tables: list[list[_Row]], planner: Planner) -> _Row:
-    """With no schema to go by: the first full row of the most regular table."""
-
-    def regularity(table: list[_Row]) -> tuple[bool, int, int]:
-        width, rows = usual_width(table)
-        return width > 1, rows, width
-
-    table = max(tables, key=regularity)
-    width = usual_width(table)[0]
-    rows = [row for row in table if len(row.cells) == width and any(row.cells)] or table
-    numeric = [
-        column
-        for column, cells in enumerate(zip(*(row.cells for row in rows[1:]), strict=False))
-        if sum(bool(NUMBER.fullmatch(cell)) for cell in cells) > len(cells) / 2
-    ]
-    above_numbers = [rows[0].cells[column] for column in numeric if rows[0].cells[column]]
-    is_full = sum(map(bool, rows[0].cells)) > width / 2
-    if is_full and above_numbers and all(map(NUMBER.fullmatch, above_numbers)):
-        names = [f"column_{n}" for n in range(1, width + 1)]
-        planner.detected["column_names"] = names
-        return _Row(rows[0].syntax, tuple(names), rows[0].line, rows[0].line)
-    # A row of group names above the header has few distinct cells.
-    return max(
-        rows[:10],
-        key=lambda row: len(set(filter(None, row.cells))) >= width - width // 4 - (width > 3),
-    )
+        yield _Row(tuple(map(str.strip, cells)), start, start + length, syntax)

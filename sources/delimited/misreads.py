@@ -11,10 +11,11 @@ from ...columns.arrays import is_binary, is_string, to_bool_array
 from ...schemas.errors import DataError
 from ...schemas.job import ReadSettings
 from ...schemas.spelling import MISSING_WORDS
-from ..base import Part, Rows
+from ..base import RARE_SHARE, Part, Rows
+from ..common.headers import NUMBER
 from ..common.records import Records
 from ..names import folded
-from .dialect import NUMBER, Dialect, rows_in, with_backslashes
+from .dialect import Dialect, rows_in, with_backslashes
 from .quoting import Quotes
 
 _EXAMINED = 100
@@ -26,6 +27,8 @@ _BY_CHANCE = 0.1
 """Of the true cells of several lines, at most this share has numbers where rows would."""
 _NEARLY_ALL = 0.8
 _NAMING_COLUMNS = 4
+_MOST_LEFT_OUT = 50
+"""Cells for each byte. Filling in more would take memory out of all proportion."""
 _BOM = "\ufeff"
 _CASES = (str, str.lower, str.upper, str.title)
 
@@ -90,6 +93,26 @@ def check_late_escapes(bad: Records, part: Part, settings: ReadSettings) -> None
                 "a backslash is an escape, as from Spark or MySQL. If it is one in this file, set "
                 "source.escape: '\\'. If backslashes are text, set source.escape: \"\"."
             )
+
+
+def abridged_rows(
+    records: Records, counts: np.ndarray, part: Part, settings: ReadSettings
+) -> np.ndarray:
+    """Marks the rows that seem to have left out their empty last cells.
+
+    Damage shortens rows too. So some short row must be other than a note in one cell, the last row
+    of a file that was cut off, or one of the rare pairs that a stray line break made of one row.
+    """
+    width, positions = len(part.details.names), part.details.positions
+    required = [positions[name] for name, kind in settings.schema.items() if kind.is_required]
+    short = (counts < width) & (counts > max(required, default=0))
+    doubtful = (counts == 1) & (width > 2)
+    doubtful[-1:] |= records.ends[-1:] == len(records.data)
+    if short.sum() < RARE_SHARE * len(short):
+        is_pair = (counts[:-1] + counts[1:] - 1 == width) & (counts[:-1] < width)
+        doubtful |= np.append(is_pair, False) | np.append(False, is_pair)
+    is_sparse = (width - counts[short]).sum() > _MOST_LEFT_OUT * len(records.data) + (1 << 20)
+    return short & ((short & ~doubtful).any() and not is_sparse)
 
 
 def repeated_headers(rows: Rows, part: Part, settings: ReadSettings) -> np.ndarray:

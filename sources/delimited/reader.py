@@ -9,22 +9,24 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from ...columns import wire
 from ...columns.arrays import binary_parts
 from ...columns.coerce import Cells, take_cells
-from ...schemas.errors import DataError, counted, quoted
+from ...schemas.errors import DataError, counted
 from ...schemas.job import ReadSettings
 from ...schemas.spelling import MISSING_WORDS
 from ...schemas.value_type import ValueType
 from ..base import Part, Planner, Rows, SourceFile, Unreadable
 from ..common.bundles import LineFormat, with_last_break
+from ..common.headers import named_once
 from ..common.lines import TextFile
 from ..common.records import Records
 from ..names import folded
 from .dialect import Dialect, detect
-from .misreads import check_late_escapes, check_swallowed_rows, repeated_headers
+from .misreads import abridged_rows, check_late_escapes, check_swallowed_rows, repeated_headers
 from .quoting import Quotes, Syntax
 
 _FIRST_BYTES = 1 << 18
@@ -71,7 +73,8 @@ class Delimited(LineFormat):
                 part, text = pieces[index]
                 check_swallowed_rows(Quotes(text, syntax), part, settings)
         with contextlib.suppress(DataError):  # it comes again, with the name of its own file
-            return _read(data, quotes, joined, settings)
+            rows = _read(data, quotes, joined, settings)
+            return rows if rows.abridged is None else None
         return None
 
     def first_rows(self, part: Part) -> Part:
@@ -85,14 +88,11 @@ class Delimited(LineFormat):
         part = self.first_part(file, planner)
         if part is None:
             return {}
-        names = part.details.names
-        positions = {name: i for i, name in enumerate(names) if name and names.count(name) == 1}
-        for number, name in enumerate(names, 1):
-            if name not in positions:
-                why = f"{quoted(name)} names another column too" if name else "it has no name"
-                planner.left_out.append(f"column {number} is left out, as {why}")
+        positions = named_once(part.details.names, planner)
         part = replace(part, details=replace(part.details, positions=positions))
-        settings = planner.settings.with_schema(dict.fromkeys(positions, ValueType("string")))
+        # With a required column, a row of bare delimiters is none.
+        schema = {name: ValueType("string", optional=n > 0) for n, name in enumerate(positions)}
+        settings = planner.settings.with_schema(schema)
         rows = _read_carefully(Quotes(part.read(), part.details.syntax), part, settings)
         planner.unreadable += rows.unreadable
         kept = np.delete(np.arange(rows.count), repeated_headers(rows, part, settings))
@@ -149,7 +149,7 @@ def _read_clean(data: bytes, quotes: Quotes, part: Part, settings: ReadSettings)
         dict(columns),
         count,
         lambda row: records().line(row, part.first_line),
-        reread=lambda rows: _as_written(records(), rows, dialect, settings),
+        reread=lambda rows: _as_text(records().some(rows), 0 * rows, dialect, settings, True),
         lines=lambda: records().lines,
         text=lambda row: records().text(row),
     )
@@ -188,6 +188,10 @@ def _read_carefully(quotes: Quotes, part: Part, settings: ReadSettings) -> Rows:
     has_stray = records.occurrences(quotes.strays) > 0
     is_bad = has_stray | (counts != width)
     check_late_escapes(records.some(is_bad), part, settings)
+    abridged = None
+    if (counts < width).any():
+        abridged = abridged_rows(records, counts, part, settings) & ~has_stray
+        is_bad &= ~abridged
     miscounts = {
         count: f"the row has {counted(count, 'cell')}, and should have {width}"
         for count in np.unique(counts[is_bad]).tolist()
@@ -197,34 +201,36 @@ def _read_carefully(quotes: Quotes, part: Part, settings: ReadSettings) -> Rows:
         why = _STRAY if has_stray[row] else ("wrong cell count", miscounts[counts.item(row)])
         unreadable.append(Unreadable(records.line(row, part.first_line), *why))
     records.keep(~is_bad)
+    lacking = width - counts[~is_bad]
     return Rows(
-        _as_text(records, dialect, settings),
+        _as_text(records, lacking, dialect, settings),
         len(records),
         lambda row: records.line(row, part.first_line),
         unreadable,
-        reread=lambda rows: _as_written(records, rows, dialect, settings),
+        reread=lambda rows: _as_text(records.some(rows), lacking[rows], dialect, settings, True),
         lines=lambda: records.lines,
         text=records.text,
+        abridged=None if abridged is None else abridged[~is_bad],
     )
 
 
 def _as_text(
-    records: Records, dialect: Dialect, settings: ReadSettings, keeps_spaces: bool = False
+    records: Records,
+    lacking: np.ndarray,
+    dialect: Dialect,
+    settings: ReadSettings,
+    keeps_spaces: bool = False,
 ) -> dict[str, Cells]:
+    """`lacking` has how many cells each row has left out."""
     if not settings.schema:
         return {}
     # A last, empty cell keeps Arrow from passing over a row that is otherwise empty.
-    lines = wire.joined([records.array(), dialect.syntax.delimiter.encode() + b"\n"], len(records))
+    ends = pc.binary_repeat(pa.scalar(dialect.syntax.delimiter, pa.large_binary()), lacking + 1)
+    lines = wire.joined([records.array(), ends, b"\n"], len(records))
     text = Quotes(binary_parts(lines)[1].tobytes(), dialect.syntax).for_arrow(keeps_spaces)
     widened = replace(dialect, names=(*dialect.names, ""))
     types = dict.fromkeys(settings.schema, pa.large_binary())
     return dict(_parse(text, widened, types, True, len(text) + 2))
-
-
-def _as_written(
-    records: Records, rows: np.ndarray, dialect: Dialect, settings: ReadSettings
-) -> dict[str, Cells]:
-    return _as_text(records.some(rows), dialect, settings, keeps_spaces=True)
 
 
 def _is_blank(records: Records, filler: bytes) -> np.ndarray:

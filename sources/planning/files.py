@@ -91,7 +91,7 @@ def _planned(file: SourceFile, planner: Planner, has_blocks: bool, most_bytes: f
         file=file,
         parts=parts,
         detected={"format": file.format} | planner.detected,
-        evidence=Evidence(file.name, planner.detected.get("delimiter")),
+        evidence=Evidence(file.name, planner.detected.get("delimiter", kind.delimiter)),
         warnings=planner.warnings,
         absent=planner.absent,
         next_line=next_line,

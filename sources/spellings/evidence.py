@@ -17,7 +17,7 @@ from ...columns.coerce import Cells, as_written
 from ...columns.times import dates, epochs
 from ...schemas.errors import DataError, quoted
 from ...schemas.job import ReadSettings
-from ...schemas.spelling import EpochUnit, Spelling
+from ...schemas.spelling import ANY_UNIT, EpochUnit, Spelling
 from ...schemas.value_type import ValueType
 
 FIRST_ROWS = 2000
@@ -241,6 +241,7 @@ def in_every_file(files: Sequence[Evidence], settings: ReadSettings) -> dict[str
             missing_values=source.missing_values,
             trim=trim and kind.is_text,
             needs_list=name in settings.label_lists,
+            unit=ANY_UNIT * has_decimal_mark(kind),
         )
         if fitted := settings.fitted.get(name):
             listed = tuple(dict.fromkeys(fitted.missing_values + source.missing_values))
@@ -305,6 +306,8 @@ def of_column(
     """How a request writes the column; and a cell of the files that serve_text doesn't take."""
     ways = {way for _, decided in files for way in decided.get(name, {}).items()}
     examples = [cell for evidence, _ in files if (cell := evidence.of(name).not_served)]
+    if spelling.unit == ANY_UNIT:  # only a pass over all rows tells it
+        spelling = replace(spelling, unit="")
     if len(ways) == 1:
         spelling = replace(spelling, **dict(ways))
     elif ("decimal", ",") in ways:

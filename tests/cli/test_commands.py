@@ -6,8 +6,9 @@ from multiprocessing.connection import wait
 
 import pytest
 
+import skewless
 from forks import forked, forked_script
-from skewless.cli.main import main
+from skewless.cli.main import build_parser, main
 from support import command, small_model, trips, trips_job, write_csv, write_job
 
 
@@ -95,6 +96,10 @@ def test_inspect_export_and_verify(trips_output, tmp_path, capsys):
     ("flags", "words"),
     [
         (["--overwrit"], "Did you mean --overwrite?"),
+        (["--json"], "run has no flag --json. It is a flag of inspect, drift."),
+        (["--events=a=b"], "It is a flag of serve, predict, apply, drift."),
+        (["--direct_num_worker=1"], "Did you mean --direct_num_workers?"),
+        (["--eventss"], "See skewless run --help."),
         (["--direct_num_workers=many"], "invalid int value"),
         (["--runner=Flnk"], "unknown runner"),
         (["--runner=DataflowRunner", "--region=r"], "Dataflow needs --project"),
@@ -114,6 +119,24 @@ def test_bad_flags_stop_a_run_before_it_starts(tmp_path, capsys, flags, words):
     assert main(["run", str(job), *flags]) == 2
     assert words in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+
+
+def test_a_flag_is_corrected_only_to_one_that_its_command_has(capsys):
+    parser = build_parser()
+    every_flag = {flag for own in parser.commands.values() for flag in own.flags}
+    for name, own in parser.commands.items():
+        for flag in (flag for flag in every_flag if flag.startswith("--")):
+            is_suggested = f"Did you mean {flag}?" in parser.about_unknown(flag + flag[-1], name)
+            assert is_suggested == (flag in own.flags)
+    with pytest.raises(SystemExit):
+        main(["verify", "out", "--exprot=1"])
+    assert "verify has no flag --exprot. Did you mean --export?" in capsys.readouterr().err
+
+
+def test_python_is_not_told_of_a_commands_flag(tmp_path):
+    job = trips_job(write_csv(tmp_path / "trips.csv", trips(10)), tmp_path / "out")
+    with pytest.raises(skewless.JobError, match=r"--overwrite. Give only Beam's pipeline options"):
+        skewless.run(job, ["--overwrite"])
 
 
 @pytest.mark.parametrize(

@@ -55,19 +55,19 @@ def test_init_writes_a_job_that_runs_as_it_is(tmp_path, form):
     else:
         path.write_text("".join(json.dumps(row) + "\n" for row in pa.table(columns).to_pylist()))
     schema, ops, output = initialized(tmp_path, path, "--label", "TRUE")
-    assert list(schema.values()) == [
+    bases = [
+        "int",
         "string",
         "string",
-        "optional float",
+        "float64",
         "bool",
         "timestamp",
         "string",
         "string",
         "string",
     ]
-    assert (
-        '# "trip_id" is left out, as it is a unique id' in (tmp_path / "jobs/job.yaml").read_text()
-    )
+    assert list(schema.values()) == [f"optional {base}" for base in bases]
+    assert list(output.manifest.keys) == ["trip_id"]
     assert ("tokenize" in ops["review"], "multi_hot" in ops["genres"]) == (True, True)
     assert sorted(output.vocabulary("zip")) == ["02134", "10001"]
     assert (
@@ -78,19 +78,14 @@ def test_init_writes_a_job_that_runs_as_it_is(tmp_path, form):
     assert main(["init", str(path), "-o", str(tmp_path / "jobs/job.yaml")]) == 2
 
 
-def test_init_on_a_file_with_no_header_and_on_an_ambiguous_one(tmp_path, capsys):
+def test_init_on_a_file_with_no_header(tmp_path):
     (tmp_path / "a.data").write_text(
-        "".join(f"{n % 7}, x{n % 3}, {n}.5, 03/04/2025\n" for n in range(30))
+        "".join(f"{n % 7}, x{n % 3}, ${n}.5, 13/04/2025\n" for n in range(30))
     )
     schema, _, output = initialized(tmp_path, tmp_path / "a.data")
-    assert schema == {
-        "column_1": "int",
-        "column_2": "string",
-        "column_3": "float",
-        "column_4": "timestamp",
-    }
+    bases = ["int", "string", "float", "timestamp"]
+    assert schema == {f"column_{n}": f"optional {base}" for n, base in enumerate(bases, 1)}
     assert output.splits == {"train": 30}
-    assert 'CHECK day_first: false, as "03/04/2025" is ambiguous' in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(("day_first", "kind"), [(True, "timestamp"), (False, "string")])
@@ -99,7 +94,7 @@ def test_init_reads_dates_in_the_order_that_it_is_given(tmp_path, day_first, kin
     write_csv(tmp_path / "a.csv", {"n": [n % 7 for n in range(30)], "day": days})
     text, _ = draft_job(str(tmp_path / "a.csv"), None, {"day_first": day_first}, "")
     schema = YAML(typ="safe").load(text)["schema"]
-    assert schema["day"] == kind
+    assert schema["day"] == f"optional {kind}"
     assert not Read(tmp_path / "a.csv", schema, day_first=day_first).rejects
 
 
@@ -149,7 +144,10 @@ def test_any_name_survives_the_yaml():
 
 def test_a_list_of_ints_is_ids_unless_its_name_says_amounts(tmp_path):
     names = ["history", "item_ids", "earlier_areas", "ratings", "clickCounts"]
-    rows = ({key: [n, 2 * n, 7] for key in names} | {"scores": [n / 2]} for n in range(30))
+    rows = (
+        {key: [n, 2 * n, 7][n % 2 :] for key in names} | {"scores": [n / 2, 1.0][n % 2 :]}
+        for n in range(30)
+    )
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
     features = YAML(typ="safe").load(draft_job(str(tmp_path / "a.jsonl"), None, {}, "")[0])[
         "features"
@@ -184,10 +182,10 @@ def test_init_looks_at_every_file_and_at_the_folders_names(tmp_path, suffix):
             getattr(frame, f"to_{suffix}")(path, index=False)
     job, printed, columns = drafted(tmp_path)
     assert job["schema"] == {
-        "x": "float",
-        "code": "string",
+        "x": "optional float",
+        "code": "optional string",
         "promo": "optional string",
-        "year": "int",
+        "year": "optional int",
         "shop": "optional string",
     }
     assert (columns["shop"], columns["x"]) == (["007"] * 2 + [None] * 2, [1, 2, 3.5, 4.5])
@@ -198,19 +196,22 @@ def test_init_notes_each_column_that_it_leaves_out_or_retypes(tmp_path):
     rows = [f"{n},1,2,0{n % 3},{n % 7 or 'none given'},{1_700_000_000 + n % 5}" for n in range(70)]
     (tmp_path / "a.csv").write_text("\n".join([",a,a,zip,size,time", *rows]))
     job, printed, _ = drafted(tmp_path / "a.csv")
-    assert job["schema"] == {"zip": "string", "size": "string", "time": "timestamp"}
+    assert job["schema"] == {
+        "zip": "optional string",
+        "size": "optional string",
+        "time": "optional timestamp",
+    }
     for note in (
         "column 1 is left out, as it has no name",
         'column 3 is left out, as "a" names another column too',
         "to keep leading zeros",
         '10 cells such as "none given" can\'t be a float',
-        "taken for epoch times",
     ):
         assert note in printed
     frame = pd.DataFrame({"month": pd.Period("2024-01"), "wait": pd.Timedelta("1s")}, [5, 2, 9])
     frame.to_parquet(tmp_path / "a.parquet")
     job, printed, _ = drafted(tmp_path / "a.parquet")
-    assert job["schema"] == {"wait": "float"}
+    assert job["schema"] == {"wait": "optional float"}
     assert "pandas's index" in printed and "no type fits its own, pandas.period" in printed
     (tmp_path / "a.jsonl").write_text('{"n": 1, "\\ud800": 2}\n{"n": 3, "\\ud800": 4}\n')
     job, printed, _ = drafted(tmp_path / "a.jsonl")
@@ -218,13 +219,13 @@ def test_init_notes_each_column_that_it_leaves_out_or_retypes(tmp_path):
 
 
 @pytest.mark.parametrize("style", [{"doublequote": False}, {"quoting": csv.QUOTE_NONE}])
-def test_init_sets_the_escape_that_makes_rows_readable(tmp_path, style):
+def test_init_reads_escapes_as_a_run_does(tmp_path, style):
     texts = ["plain", '27" monitor, black', "other"] * 3
     frame = pd.DataFrame({"text": texts, "n": [1, 1, 2] * 3})
     frame.to_csv(tmp_path / "a.csv", index=False, escapechar="\\", **style)
     job, printed, columns = drafted(tmp_path / "a.csv")
-    assert (job["source"]["escape"], columns["text"]) == ("\\", texts)
-    assert "CHECK escape" in printed and "rejected" not in printed
+    assert ("escape" in job["source"], columns["text"]) == (False, texts)
+    assert "backslashes as escapes" in printed and "rejected" not in printed
 
 
 def test_init_says_which_rows_will_be_rejected(tmp_path):
@@ -255,7 +256,7 @@ def test_init_takes_whole_decimals_for_ints_and_leaves_out_pandas_bins(tmp_path)
     frame = pd.DataFrame({"amount": map(Decimal, amounts), "bin": pd.cut([1, 2, 3], 2)})
     frame.to_feather(tmp_path / "a.feather")
     printed = command("init", "a.feather", cwd=tmp_path).stdout
-    assert YAML(typ="safe").load(tmp_path / "job.yaml")["schema"] == {"amount": "int"}
+    assert YAML(typ="safe").load(tmp_path / "job.yaml")["schema"] == {"amount": "optional int"}
     assert '"bin": left out, as no type fits its own, pandas.interval' in printed
     with pytest.raises(skewless.SkewlessError, match="Write it again as Parquet"):
         Read(tmp_path / "a.feather", {"amount": "int"})  # here, pandas has registered its types
@@ -295,7 +296,7 @@ def test_na_is_missing_in_text_if_it_is_among_the_numbers(tmp_path):
 def test_init_knows_list_cells(tmp_path):
     columns = {"tags": [["red"], []], "v": [[1, 2], [3]], "m": [[[0.5]], []], "s": ["[a]", "[b]"]}
     job, _, found = drafted(write_csv(tmp_path / "a.csv", columns))
-    kinds = ["list of string", "list of int", "list of list of float", "string"]
+    kinds = ["list of string", "list of int", "list of list of float", "optional string"]
     assert (list(job["schema"].values()), found) == (kinds, columns)
 
 

@@ -11,9 +11,7 @@ import tensorflow as tf
 
 import skewless
 from forks import forked, forked_command
-from skewless.cli.main import build_parser
 from skewless.pipelines.runners.chain import Worker
-from skewless.pipelines.runners.options import RunnerOptions
 from skewless.pipelines.runners.runner import Runner
 from skewless.pipelines.sinks import base
 from skewless.pipelines.stages import merge, write
@@ -260,14 +258,3 @@ def test_an_endless_row_is_refused_under_a_cap_on_memory(tmp_path):
         process.join(120)
         assert process.exitcode == 1
         assert "a.csv.gz:3: a row is longer than the limit" in process.printed()[1]
-
-
-@pytest.mark.parametrize("name", ["run", "apply", "drift", "predict"])
-def test_a_misspelt_flag_of_a_command_is_corrected(tmp_path, capsys, name):
-    with pytest.raises(SystemExit):
-        build_parser().parse_args([name, "--help"])
-    flags = set(re.findall(r"--[a-z]+", capsys.readouterr().out)) - {"--help", "--runner"}
-    assert "--verbose" in flags
-    for flag in flags:
-        with pytest.raises(skewless.JobError, match=f"Did you mean {flag}\\?"):
-            RunnerOptions([flag + flag[-1]], str(tmp_path))

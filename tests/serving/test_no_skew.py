@@ -315,6 +315,18 @@ SEEDS = {
         "20250131.0",
     ],
 }
+SIGNED = [
+    "$1,234.5",
+    "($5)",
+    "$ -",
+    "-$999",
+    "5 USD",
+    "$5 CAD",
+    "7,5 %",
+    "1.234 €",
+    "(€12)",
+    "#REF!",
+]
 
 
 def mutated(rng, text):
@@ -330,6 +342,9 @@ def mutated(rng, text):
     ("base", "written"),
     [
         *((base, {"decimal": mark}) for base in ("float", "int") for mark in ".,"),
+        ("float", {"unit": "$"}),
+        ("float", {"unit": "%", "decimal": ","}),
+        ("int", {"unit": "€", "decimal": ","}),
         ("bool", {}),
         ("timestamp", {}),
         ("timestamp", {"epoch_unit": "ms"}),
@@ -339,7 +354,8 @@ def mutated(rng, text):
 def test_serve_text_reads_a_cell_as_the_readers_do_or_refuses_it(base, written):
     rng, spelling = random.Random(0), Spelling(missing_values=("-999", "1900-01-01"), **written)
     column = ColumnSpec(f"optional {base}", "x", spelling)
-    cells = sorted({mutated(rng, rng.choice(SEEDS[base])) for _ in range(500)})
+    seeds = SEEDS[base] + SIGNED * bool(spelling.unit)
+    cells = sorted({mutated(rng, rng.choice(seeds)) for _ in range(500)})
     values, wrong = coerce(cells, column.kind, spelling)
     may_refuse = wrong.copy()
     if base == "timestamp":

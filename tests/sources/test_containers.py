@@ -194,7 +194,8 @@ OTHERS = {
     "a NumPy array": numpy_file,
     "a Stata file": lambda path: FRAME[["x"]].to_stata(path, compression=None),
     "an HTML page": FRAME.to_html,
-    "an Excel workbook": zipped({"[Content_Types].xml": "", "xl/workbook.xml": ""}),
+    "an OpenDocument spreadsheet": zipped({"mimetype": "", "content.xml": ""}),
+    "an .xls workbook": lambda path: path.write_bytes(b"\xd0\xcf\x11\xe0" + bytes(600)),
     'a zip archive of "train.csv", "test.csv"': zipped({"train.csv": CSV, "test.csv": CSV}),
     "a Git LFS pointer": lambda path: path.write_text("version https://git-lfs.github.com/spec/v1"),
 }

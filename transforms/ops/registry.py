@@ -14,8 +14,8 @@ from ...schemas.op import ImpliedOps, Op
 from ...schemas.options import key_of
 from .bucketize import FunctionBuckets
 from .expr import Expr, FunctionOutput
-from .keyed.counts import Balanced
 from .keyed.lookup import Lookup
+from .keyed.weights import Balanced, Downsampled
 from .vocabulary import FunctionVocabulary
 
 Ops = Mapping[str, type[Op]]
@@ -40,7 +40,7 @@ def chain_ops() -> Ops:
 
 
 def implied_ops() -> ImpliedOps:
-    return ImpliedOps(Expr, Lookup.of, FunctionOutput, Balanced)
+    return ImpliedOps(Expr, Lookup.of, FunctionOutput, Balanced, Downsampled)
 
 
 def is_built_in(cls: type[Op]) -> bool:

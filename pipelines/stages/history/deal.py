@@ -243,7 +243,7 @@ class Deal(ParallelStage[ParsedRange | _Events, _Sides, Dealt]):
             for column in (n for n in (*spec.row_key, spec.row_time) if n not in rows.filled):
                 raise DataError(no_key_reason(spec, column))
             return spec
-        planned = self.ranges[name].load().columns
+        planned = ledger.units.kept_in(self.ranges[name].load().columns)
         columns = {n: replace(planned[n], type=own.type) for n, own in spec.columns.items()}
         ahead = rows.last - spec.delay - events.last
         fitted = fitted_tolerance(spec, events.usual_quiet(spec), ahead)

@@ -1,4 +1,4 @@
-"""Ops by how often train has each value."""
+"""How often train has each value."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +13,7 @@ from ..common import needs
 from ..common.key_table import KeyTableOp, gathered, key_rows, read_table, table_assets, with_row_0
 
 
-def _looked_up(x: Values, fitted: Fitted, column: str, unseen: float) -> Values:
+def looked_up(x: Values, fitted: Fitted, column: str, unseen: float) -> Values:
     def values() -> Any:
         return with_row_0(unseen, read_table(fitted)[column].to_numpy())
 
@@ -46,30 +46,4 @@ class Count(KeyTableOp):
         return {"largest": int(counts.max(initial=0))} | table
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
-        return _looked_up(x, fitted, "count", 0)
-
-
-@dataclass(frozen=True)
-class Balanced(KeyTableOp):
-    """rows / (classes * rows of this class), so that each class weighs the same in train."""
-
-    name = "balanced"
-    replaces_values = True
-    is_for_chains = False
-
-    def result(self, given: ValueType) -> ValueType:
-        needs.single(given)
-        needs.token(given)
-        return ValueType("float")
-
-    def summary(self) -> Summary:
-        return CountByKey()
-
-    def fit(self, summary: CountByKey) -> dict[str, Any]:
-        keys, entries = summary.result()
-        weights = entries["count"].sum() / (len(keys) * entries["count"])
-        extremes = [float(weights.min()), float(weights.max())] if len(keys) else [1.0, 1.0]
-        return {"range": extremes} | table_assets(keys, {"weight": weights}, summary.mixed_forms)
-
-    def apply(self, x: Values, fitted: Fitted) -> Values:
-        return _looked_up(x, fitted, "weight", 1.0)
+        return looked_up(x, fitted, "count", 0)

@@ -1,0 +1,147 @@
+"""For `init`: the ops that suit each column."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pyarrow.compute as pc
+
+from ..columns.times.zones import changes_of, offsets_at
+from ..schemas.errors import listed, quoted
+from ..schemas.value_type import ValueType
+from .draft import Draft, Ops
+from .guessing import Guess
+
+IMAGE_SIDE = 128
+_LARGE_VOCABULARY = {"vocabulary": {"top_k": 100_000, "min_count": 2, "oov_buckets": 10}}
+_MANY_CATEGORIES = 16
+"""A tree finds its way among fewer ids by itself, though their order means nothing."""
+_MOST_ENCODED_CLASSES = 10
+_LEAST_ENCODED_ROWS = 200
+_MOST_POSITIONS = 64
+_SOME_GAPS = 0.02
+
+
+def add_label(draft: Draft, guess: Guess, is_partial: bool) -> ValueType:
+    """Returns the type to declare."""
+    gaps = guess.values.null_count - (0 if guess.wrong is None else int(guess.wrong.sum()))
+    if gaps > 0:
+        condition = f"{json.dumps(guess.name, ensure_ascii=False)} is not missing"
+        given = draft.source.values.get("where") or []
+        conditions = [given] if isinstance(given, str) else given
+        draft.source.set("where", [*conditions, condition], "drops the rows without a label")
+        draft.guesses.append(
+            f"source.where drops the rows without a label: {gaps:,} of the "
+            f"{len(guess.values):,} that were read"
+        )
+    ops: Ops = []
+    if guess.kind.is_text:
+        ops = _classes_of_text(draft, guess)
+    elif guess.meaning == "code" and not guess.kind.depth:
+        levels = np.unique(guess.present.to_numpy()).tolist()
+        levels = [0, 1] if {*levels} <= {0, 1} else None if is_partial else levels
+        ops = [{"ordinal": levels}] if levels and len(levels) <= 100 else ["vocabulary"]
+    if ops and "multi_hot" not in ops:
+        guess.notes.append(f"{max(guess.distinct, 2):,} classes")
+    draft.label = draft.add_feature(guess.name, guess.name, ops)
+    return replace(guess.kind, optional=gaps > 0 and not guess.kind.depth)
+
+
+def _classes_of_text(draft: Draft, guess: Guess) -> Ops:
+    mark, classes = guess.separator, guess.present
+    ops: Ops = ["vocabulary", "multi_hot"] if mark or guess.kind.depth == 1 else ["vocabulary"]
+    if mark:
+        ops[:0], classes = _cut_at(mark, guess), pc.split_pattern(classes, mark).flatten()
+        guess.notes.append(f"several classes in a row, cut at {quoted(mark)}")
+    counts = pc.value_counts(classes)
+    if (counts.field(1).to_numpy() <= 2).sum() > 0.005 * len(guess.values):
+        draft.why_no_splits = "eval would hold labels that train never saw"
+    spelled: dict[str, list[str]] = {}
+    for name in counts.field(0).tolist() if guess.kind.base == "string" and not mark else ():
+        spelled.setdefault(name.lower().rstrip(". "), []).append(name)
+    for alike in [names for names in spelled.values() if len(names) > 1][:1]:
+        guess.doubts.append(f"if {listed(alike)} are one class, join them with lower or replace")
+    return ops
+
+
+def _cut_at(mark: str, guess: Guess) -> Ops:
+    return [{"split": mark}, *["strip"] * bool(guess.share(f" [{mark}]|[{mark}] "))]
+
+
+def add_features(draft: Draft, guess: Guess, label: Guess | None) -> str:
+    """Returns what the column is taken for."""
+    name, kind = guess.name, guess.kind
+    if kind.base == "timestamp" and not kind.depth:
+        _add_times(draft, guess)
+        return "a time" + f", in {guess.timezone}" * bool(guess.timezone)
+    is_amount = kind.base in ("int", "float") and guess.meaning == "amount"
+    if is_amount and 1 < guess.fixed_length <= _MOST_POSITIONS:
+        for position in range(guess.fixed_length):
+            draft.add_feature(f"{name}_{position}", name, [{"item": position}, "z_score"])
+        return "numbers, each position scaled by itself"
+    role, ops = _role_and_ops(guess)
+    pad: Ops = [{"pad": guess.fixed_length} if is_amount and guess.fixed_length else "pad"]
+    draft.add_feature(name, name, ops + pad * bool(kind.depth))
+    if role == "a category" and label and (encoding := _target_encoding(guess, label)):
+        draft.add_feature(f"{name}_target", name, encoding)
+    if not kind.depth and (is_amount or kind.base == "bool"):
+        _add_gaps(draft, guess)
+    return role
+
+
+def _add_times(draft: Draft, guess: Guess) -> None:
+    seconds, zone = guess.present.to_numpy(), guess.timezone
+    local = seconds + offsets_at(seconds, changes_of(zone)) if zone else seconds
+    for part in ["hour"] * bool((local % 86_400).any()) + ["weekday", "month"]:
+        options = {"part": part, "timezone": zone} if zone else part
+        draft.add_feature(f"{guess.name}_{part}", guess.name, [{"date_part": options}, "one_hot"])
+    draft.add_feature(f"{guess.name}_trend", guess.name, ["z_score"])
+
+
+def _add_gaps(draft: Draft, guess: Guess) -> None:
+    """A fill would hide them from the model."""
+    if guess.values.null_count >= max(_SOME_GAPS * len(guess.values), 5):
+        column = f"col({guess.name!r})"
+        draft.add_expression(f"{guess.name}_missing", f"is_missing({column})")
+
+
+def _target_encoding(guess: Guess, label: Guess) -> Ops:
+    """None if it would add nothing, or if too few rows share a category to learn from."""
+    counts = pc.value_counts(guess.present).field(1).to_numpy()
+    shared = counts[counts > 1].sum()
+    if len(counts) <= _MANY_CATEGORIES or shared < max(_LEAST_ENCODED_ROWS, len(guess.values) / 2):
+        return []
+    if label.kind.depth or label.separator or label.kind.base in ("timestamp", "image"):
+        return []
+    if label.meaning == "amount" and label.kind.base != "bool":
+        return ["target_encode", "z_score"]
+    return ["target_encode"] if label.distinct <= _MOST_ENCODED_CLASSES else []
+
+
+def _role_and_ops(guess: Guess) -> tuple[str, Ops]:
+    kind = guess.kind
+    if kind.base == "image":
+        return "images", [{"resize": [IMAGE_SIDE, IMAGE_SIDE]}, "normalize"]
+    if kind.base == "bool":
+        return "yes or no", [] if kind.depth else [{"fill_missing": False}]
+    if kind.base == "string" and not kind.depth:
+        if mark := guess.separator:
+            ops: Ops = [*_cut_at(mark, guess), {"vocabulary": {"top_k": 1000}}, "multi_hot"]
+            return f"a list, cut at {quoted(mark)}", ops
+        if guess.is_free_text:
+            words = pc.quantile(pc.count_substring(guess.present, " "), 0.95)[0].as_py() + 1
+            pad = {"pad": min(512, 1 << int(words).bit_length())}
+            return "free text", ["lower", "tokenize", {"vocabulary": {"top_k": 20_000}}, pad]
+    if kind.is_text or guess.meaning in ("code", "unique id"):
+        role = "a list of ids" if kind.depth else "a category"
+        return role, [_LARGE_VOCABULARY if guess.distinct > 1000 else "vocabulary"]
+    fill: Ops = [] if kind.depth else [{"impute": "median"}]
+    if _is_skewed(guess.present.to_numpy().astype(float)):
+        return "skewed numbers" if kind.depth else "a skewed number", [*fill, "log1p", "z_score"]
+    return "numbers" if kind.depth else "a number", [*fill, "z_score"]
+
+
+def _is_skewed(values: np.ndarray) -> bool:
+    if len(values) <= 20 or values.min() < 0:
+        return False
+    return bool(((values - values.mean()) ** 3).mean() > 3 * values.std() ** 3 > 0)
