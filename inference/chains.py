@@ -7,17 +7,20 @@ import numpy as np
 import pyarrow.compute as pc
 
 from ..columns.times.zones import changes_of, offsets_at
+from ..reports.statistics import LEAST_ROWS
+from ..reports.strength import explained_by_groups, ranks
 from ..schemas.errors import listed, quoted
 from ..schemas.value_type import ValueType
 from .draft import Draft, Ops
 from .guessing import Guess
 
 IMAGE_SIDE = 128
-_LARGE_VOCABULARY = {"vocabulary": {"top_k": 100_000, "min_count": 2, "oov_buckets": 10}}
 _MANY_CATEGORIES = 16
 """A tree finds its way among fewer ids by itself, though their order means nothing."""
 _MOST_ENCODED_CLASSES = 10
-_LEAST_ENCODED_ROWS = 200
+_BEYOND_CHANCE = 10
+_MOST_TOKENS = 100_000
+_LONG_TAIL, _SOME_ROWS = 0.1, 500
 _MOST_POSITIONS = 64
 _SOME_GAPS = 0.02
 
@@ -106,16 +109,36 @@ def _add_gaps(draft: Draft, guess: Guess) -> None:
 
 
 def _target_encoding(guess: Guess, label: Guess) -> Ops:
-    """None if it would add nothing, or if too few rows share a category to learn from."""
+    """Only for many categories that clearly tell of the label. Otherwise it would add noise."""
+    is_amount = label.meaning == "amount" and label.kind.base != "bool"
+    is_plain = not (
+        label.kind.depth or label.separator or label.kind.base in ("timestamp", "image")
+    )
+    if not (is_plain and (is_amount or label.distinct <= _MOST_ENCODED_CLASSES)):
+        return []
+    rows = pc.and_(guess.values.is_valid(), label.values.is_valid())
+    keys, targets = guess.values.filter(rows), label.values.filter(rows)
+    keys = keys.dictionary_encode().indices.to_numpy()
+    common = np.count_nonzero(np.bincount(keys) >= LEAST_ROWS)
+    if common <= _MANY_CATEGORIES or np.count_nonzero(np.bincount(keys) == 1) > len(keys) / 2:
+        return []
+    if is_amount:
+        scored = ranks(targets.to_numpy())[:, None]
+    else:
+        scored = np.eye(label.distinct)[targets.dictionary_encode().indices.to_numpy()]
+    by_chance = np.sqrt(2 * common) / len(keys)  # the standard deviation of a strength
+    if explained_by_groups(scored, keys) < _BEYOND_CHANCE * by_chance:
+        return []
+    return ["target_encode", *["z_score"] * is_amount]
+
+
+def _vocabulary(guess: Guess) -> Ops:
+    """In a long tail, ids that few rows have are noise, and the id for unseen values has no row."""
     counts = pc.value_counts(guess.present).field(1).to_numpy()
-    shared = counts[counts > 1].sum()
-    if len(counts) <= _MANY_CATEGORIES or shared < max(_LEAST_ENCODED_ROWS, len(guess.values) / 2):
-        return []
-    if label.kind.depth or label.separator or label.kind.base in ("timestamp", "image"):
-        return []
-    if label.meaning == "amount" and label.kind.base != "bool":
-        return ["target_encode", "z_score"]
-    return ["target_encode"] if label.distinct <= _MOST_ENCODED_CLASSES else []
+    has_tail = len(counts) > _MANY_CATEGORIES and (counts == 1).mean() >= _LONG_TAIL
+    if not has_tail or counts.sum() < _SOME_ROWS:
+        return ["vocabulary" if len(counts) < _MOST_TOKENS else {"vocabulary": _MOST_TOKENS}]
+    return [{"vocabulary": {"top_k": _MOST_TOKENS, "min_count": 10 if counts.max() >= 20 else 2}}]
 
 
 def _role_and_ops(guess: Guess) -> tuple[str, Ops]:
@@ -129,12 +152,12 @@ def _role_and_ops(guess: Guess) -> tuple[str, Ops]:
             ops: Ops = [*_cut_at(mark, guess), {"vocabulary": {"top_k": 1000}}, "multi_hot"]
             return f"a list, cut at {quoted(mark)}", ops
         if guess.is_free_text:
-            words = pc.quantile(pc.count_substring(guess.present, " "), 0.95)[0].as_py() + 1
-            pad = {"pad": min(512, 1 << int(words).bit_length())}
-            return "free text", ["lower", "tokenize", {"vocabulary": {"top_k": 20_000}}, pad]
+            words = {"vocabulary": {"top_k": 1000, "min_count": 2}}
+            guess.notes.append("for a sequence, put `pad: N` in place of tfidf")
+            return "free text", ["lower", "tokenize", words, "tfidf"]
     if kind.is_text or guess.meaning in ("code", "unique id"):
         role = "a list of ids" if kind.depth else "a category"
-        return role, [_LARGE_VOCABULARY if guess.distinct > 1000 else "vocabulary"]
+        return role, _vocabulary(guess)
     fill: Ops = [] if kind.depth else [{"impute": "median"}]
     if _is_skewed(guess.present.to_numpy().astype(float)):
         return "skewed numbers" if kind.depth else "a skewed number", [*fill, "log1p", "z_score"]

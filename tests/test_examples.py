@@ -19,7 +19,7 @@ from skewless.cli.main import build_parser, main
 from skewless.pipelines.jobs import load_job
 from skewless.schemas.job_file.parser import KEYS, SETTINGS
 from skewless.schemas.options import keys_of
-from skewless.schemas.settings import Events, Lookup
+from skewless.schemas.settings import Downsample, Events, Lookup
 from skewless.sources.registry import file_formats
 from skewless.transforms.ops.registry import chain_ops
 from support import ROOT, SKEWLESS, scalars, write_csv
@@ -239,11 +239,16 @@ def test_the_docs_list_every_op_format_and_key():
         assert all(key in row for key in keys_of(cls) if key != cls.shorthand), cls.name
     assert all(f"`{name}`" in (ROOT / "docs/sources.md").read_text() for name in file_formats())
     text = "".join(page.read_text() for page in PAGES)
-    sections = filter(dataclasses.is_dataclass, [*SETTINGS.values(), Lookup, Events])
+    sections = filter(dataclasses.is_dataclass, [*SETTINGS.values(), Downsample, Lookup, Events])
     keys = [*KEYS, *(key for section in sections for key in keys_of(section))]
     assert [key for key in keys if not re.search(rf"`(\w+\.)?{key}[`:]", text)] == []
 
 
 def test_the_python_reference_has_every_public_name():
     listed = re.findall(r"^::: skewless\.(\S+)", (ROOT / "docs/python.md").read_text(), re.M)
-    assert {*listed, "__version__"} == {*skewless.__all__, "beam.Run", "beam.Apply"}
+    assert {*listed, "__version__"} == {
+        *skewless.__all__,
+        "beam.Run",
+        "beam.Apply",
+        "sklearn.Features",
+    }
