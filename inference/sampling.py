@@ -10,6 +10,7 @@ import pyarrow as pa
 from ..columns.arrays import combine_chunks, is_list
 from ..columns.coerce import Cells, as_written
 from ..columns.logical_types import bases_of, type_name
+from ..runtime.checks.totals import is_named_total
 from ..schemas.errors import DataError, counted, listed, quoted
 from ..schemas.job import ReadSettings
 from ..schemas.value_type import ValueType
@@ -77,6 +78,11 @@ def _peek(
     with Scratch() as scratch:
         planner = Planner(settings, size, LocalPath(scratch) / "copy")
         columns = formats()[file.format].peek(file, planner)
+    if formats()[file.format].has_text_numbers and not planner.has_more and _length(columns) > 2:
+        lines = (as_written(cells[-2:], ValueType("string")).tolist() for cells in columns.values())
+        before, last = ("\t".join(filter(None, row)) for row in zip(*lines, strict=True))
+        if is_named_total(last) and not is_named_total(before):  # a run tells if it is one
+            columns = {name: cells[:-1] for name, cells in columns.items()}
     for name in list(columns):
         if why := _why_unusable(name):
             planner.left_out.append(f"{quoted(name)} is left out, as {why}")

@@ -16,6 +16,7 @@ _FEW_CODES = 12
 _LONG = 7
 """Amounts of so many digits seldom all have the same number of them."""
 _SINCE_1980, _SINCE_2001, _UNTIL_2096 = 3e8, 1e9, 4e9
+_DAY_1980, _DAY_2040 = 29_221, 51_136
 _AS_CODES = "If they are codes, give its feature the ops [vocabulary]"
 _AS_AMOUNTS = "If they are amounts, give its feature the ops [z_score]"
 
@@ -83,6 +84,8 @@ def meaning_of(values: np.ndarray, hint: Hint | None) -> Verdict:
     ints = WholeNumbers.of(values)
     if ints.distinct[0] < -1 and hint != "id":
         return Verdict("amount")
+    if hint in (None, "time") and _DAY_1980 < ints.distinct[0] < ints.distinct[-1] < _DAY_2040:
+        return Verdict("amount", "if these are a spreadsheet's days, format them as dates there")
     if ints.repeats <= 1.01 and len(values) > 1 and (found := _as_unique(ints, hint)):
         return found
     if hint in ("id", "postcode"):

@@ -138,6 +138,8 @@ def _hint(text: str, kind: ValueType, spelling: Spelling) -> str:
         if re.match(epochs.LOOK_ALIKE, text):
             return f", but looks like a date; if it is an epoch time, set source.epoch_unit: {unit}"
         return f" in epoch {UNIT_NAMES[unit]}; see source.epoch_unit"
+    if kind.base == "timestamp" and re.fullmatch(r"[2-5]\d{4}(\.\d*)?", text):
+        return "; if it is a spreadsheet's day, format its cells as dates there"
     if kind.base in ("int", "float") and spelling.unit != ANY_UNIT:
         cells = pa.array([text.encode(errors="replace")])
         if not coerce(cells, kind, replace(spelling, unit=ANY_UNIT))[1][0]:

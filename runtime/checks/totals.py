@@ -70,6 +70,10 @@ def find_totals(
     return rows[is_total], rows[is_doubtful & ~is_total]
 
 
+def is_named_total(line: str) -> bool:
+    return bool(_NAME_IN_LINE.search(line))
+
+
 def _candidates(texts: list[pa.Array], bundle: Bundle) -> tuple[np.ndarray, np.ndarray]:
     """The rows that are named like a total or end a file, and which of them are so named."""
     text, named = bundle.rows.text, np.zeros(bundle.rows.count, bool)
@@ -83,7 +87,7 @@ def _candidates(texts: list[pa.Array], bundle: Bundle) -> tuple[np.ndarray, np.n
         lasts += rows[-1:] if part.is_last else []
         # At either end of a file, the name may be in any column, even one outside the schema.
         for row in (*rows[: part.is_first], *rows[::-1][: _FOOTER_ROWS * part.is_last]):
-            named[row] |= bool(_NAME_IN_LINE.search(text(row)))
+            named[row] |= is_named_total(text(row))
     found = np.union1d(np.flatnonzero(named), lasts).astype(np.int64)
     return found, named[found]
 

@@ -63,8 +63,11 @@ class Workbook(Format):
         batches = self._batches(file, planner, lambda t, _: named_once(t.header.cells, planner))
         first = list(itertools.islice(batches, 2))
         planner.has_more = len(first) > 1
+        # As bytes, since a column of strings is one that its format has typed as text.
         return {
-            name.removeprefix("text:"): rows[name].filter(pc.invert(rows["is header"]))
+            name.removeprefix("text:"): rows[name]
+            .filter(pc.invert(rows["is header"]))
+            .cast(pa.large_binary())
             for rows in first[:1]
             for name in rows.column_names
             if name.startswith("text:")

@@ -87,6 +87,7 @@ def checks(printed):
         ("x", [f"{n}.5 km" for n in range(ROWS)], "key", False),
         ("created", between(1_600_000_000, 1_700_000_000), "time", True),
         ("x", between(1_600_000_000_000, 1_700_000_000_000), "time", False),
+        ("date", between(44_000, 45_000), "number", False),
         ("x", between(20250101, 20250129), "time", True),
         ("x", [f"${n:,}.25" for n in between(1, 9000)], "number", True),
         ("x", [f"{n}%" for n in between(1, 99)], "number", True),
@@ -202,9 +203,18 @@ def test_a_title_with_commas_and_years_as_names_are_no_data(init, tmp_path):
     assert list(init(tmp_path / "a.csv")[0]["schema"]) == ["shop", "2021", "2022", "2023"]
 
 
+def test_a_total_is_not_guessed_from(init, tmp_path):
+    rows = "".join(f"2025-01-{n:02},{n}\n" for n in range(1, 21))
+    (tmp_path / "a.csv").write_text(f"day,sold\n{rows}Total,210\n")
+    job, printed = init(tmp_path / "a.csv")
+    assert (job["schema"]["day"], checks(printed)) == ("optional timestamp", [])
+    assert Read(tmp_path / "a.csv", job["schema"]).columns["sold"] == list(range(1, 21))
+
+
 def test_a_workbook_gets_the_draft_of_its_csv(init, tmp_path):
     days = [datetime(2024, 1, 1) + timedelta(days=n) for n in between(0, 300)]
     table = {"zip": among("02134", "60614"), "rent": RNG.random(ROWS).round(3), "since": days}
+    table |= {"rooms": between(1, 6), "shop_id": between(1, 6)}
     with xlsxwriter.Workbook(tmp_path / "a.xlsx", {"default_date_format": "d/m/yy"}) as book:
         book.add_worksheet("Notes").write_column(0, 0, ["about", "our rents"])
         (sheet := book.add_worksheet("Rents")).write(0, 0, "Rents in 2024")
