@@ -1,6 +1,7 @@
 """The command line. Only the command that runs is imported, so --help answers at once."""
 
 import argparse
+import difflib
 import importlib
 import itertools
 import re
@@ -10,12 +11,21 @@ import traceback
 from collections.abc import Sequence
 from typing import Any
 
-from ..schemas.errors import SkewlessError, UnknownFlag, flag_suggestion, naming_flags, printable
+from ..schemas.errors import (
+    JobError,
+    SkewlessError,
+    UnknownFlag,
+    flag_suggestion,
+    naming_flags,
+    printable,
+)
 from ..schemas.lazy import missing_libraries_explained
 from ..schemas.version import VERSION
 from .process import command_logs
 
 _BEAM = "Any other flag goes to Beam, such as --runner=DataflowRunner."
+_FLAG = re.compile(r"--?[A-Za-z]")
+_ONLY_FOR_DATAFLOW = ("--label", "--dry_run", "--dry-run")
 _CRASHED, _INTERRUPTED = 70, 130
 _IN_A_STAGE = re.compile(r'runners/chain\.py", line \d+, in process')
 
@@ -31,6 +41,14 @@ class _Parser(argparse.ArgumentParser):
     def add_argument(self, *names: Any, **settings: Any) -> argparse.Action:
         self.flags += [name for name in names if name.startswith("-")]
         return super().add_argument(*names, **settings)
+
+    def may_be_beams(self, flag: str, command: str, words: Sequence[str]) -> bool:
+        """Beam takes seconds to load, and passes over some flags that it has no use for."""
+        if flag in _ONLY_FOR_DATAFLOW:
+            return any("dataflow" in word.lower() for word in words)
+        is_ours = any(flag in own.flags for own in self.commands.values())
+        is_slip = difflib.get_close_matches(flag, self.commands[command].flags, cutoff=0.85)
+        return flag.startswith("--") and not (is_ours or is_slip)
 
     def about_unknown(self, flag: str, command: str, of_beam: Sequence[str] = ()) -> str:
         fix = flag_suggestion(flag, [*self.commands[command].flags, *of_beam])
@@ -200,9 +218,14 @@ def _port(text: str) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     parser = build_parser()
     arguments, arguments_for_beam = parser.parse_known_args(argv)
+    for flag in (word.partition("=")[0] for word in arguments_for_beam if _FLAG.match(word)):
+        if not (
+            arguments.takes_beam_flags
+            and parser.may_be_beams(flag, arguments.command, arguments_for_beam)
+        ):
+            print(printable(parser.about_unknown(flag, arguments.command)), file=sys.stderr)
+            return JobError.exit_status
     if arguments_for_beam and not arguments.takes_beam_flags:
-        for word in (word for word in arguments_for_beam if word.startswith("-")):
-            parser.error(parser.about_unknown(word.partition("=")[0], arguments.command))
         parser.error(f"unrecognized arguments: {' '.join(arguments_for_beam)}")
     for before, word in itertools.pairwise(["=", *arguments_for_beam]):
         if not word.startswith("-") and ("=" in before or not before.startswith("-")):

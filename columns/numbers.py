@@ -14,6 +14,8 @@ from .units import without_unit
 TRUE = ("true", "t", "yes", "y", "1", "1.0", "on")
 FALSE = ("false", "f", "no", "n", "0", "0.0", "off")
 NOT_FINITE = r"(?i)^[-+]?(inf|infinity|nan)$"
+EITHER_PRICE = "either. with a currency"
+"""Such as Rp 15.000. Few prices have three decimals, so it is in doubt in any file."""
 _GAP = "[ '’\u00a0\u202f\u2009]"
 _EXPONENT = r"([eE][-+]?\d+)?"
 
@@ -37,14 +39,17 @@ def decimal_evidence(cells: pa.Array) -> dict[str, np.ndarray]:
     if not len(marked):
         return {}
     cells = pc.replace_substring(pc.utf8_trim_whitespace(cells.take(marked)), "−", "-")
+    is_money = to_bool_array(pc.match_substring_regex(cells, r"[^-+()%\d.,\s]"))
     cells = _bare(cells, pc.match_substring_regex(cells, r"[^-\d.,]"), ANY_UNIT)
     point, comma = (to_bool_array(pc.match_substring_regex(cells, number_pattern(m))) for m in ".,")
+    has_exponent = to_bool_array(pc.match_substring(cells, "e", ignore_case=True))
     has_comma = to_bool_array(pc.match_substring(cells, ","))
     return {
         ".": marked[point & ~comma],
         ",": marked[comma & ~point],
         "either,": marked[point & comma & has_comma],
         "either.": marked[point & comma & ~has_comma],
+        EITHER_PRICE: marked[point & comma & ~has_comma & is_money & ~has_exponent],
     }
 
 

@@ -23,6 +23,9 @@ _SAME_UNIT = (
 _OTHER_CODES = "AED ARS BDT BGN CLP COP DKK EGP ISK KES KZT MAD NOK PEN PKR QAR RSD SAR SEK ZAR"
 _UNITS = {sign: signs.split()[0] for signs in _SAME_UNIT for sign in signs.split()}
 _UNITS |= {code: code for code in _OTHER_CODES.split()}
+_CODES_OF = {r"\$": "[A-Z]{2}D|MXN|ARS|CLP|COP", "¥": "JPY|CNY", "€": "EUR", "£": "GBP"}
+_WITH_ITS_CODE = "|".join(rf"{sign}(.*\d.*(?:{codes})\)?)" for sign, codes in _CODES_OF.items())
+"""As in $5 CAD."""
 _GAP = "[ \u00a0\u202f\u2009]*"
 
 
@@ -41,7 +44,7 @@ def rewrites(unit: str) -> list[tuple[str, str]]:
         return [in_brackets]
     sign = f"{_GAP}(?:{_signs(unit)}){_GAP}"
     return [
-        (r"^([-+(]?)\p{Sc}(.*\d.*[A-Z]{3}\)?)$", r"\1\2"),  # $5 CAD
+        (f"^([-+(]?)(?:{_WITH_ITS_CODE})$", r"\1\2\3\4\5"),
         (f"^(?:{sign}[-–]|[-–]{sign})$", "0"),  # as an accounting format shows it
         (rf"^([-+(]?){sign}(.*[\d.,)])$", r"\1\2"),
         (rf"^([-+(]?[\d.,].*?){sign}(\)?)$", r"\1\2"),

@@ -3,18 +3,20 @@
 import re
 from typing import Literal
 
-Hint = Literal["id", "postcode", "code", "place", "amount", "time"]
-"""An id or a code names things. A word such as area or number, a "place", does so only at times."""
+Hint = Literal["id", "postcode", "code", "place", "number", "amount", "time"]
+"""An id or a code names things. A place or a number may, or may be an amount."""
 NAMING: tuple[Hint, ...] = ("id", "postcode", "code")
 
 _WORDS: dict[Hint, str] = {
     "id": """id uuid guid key pk sku ean gtin upc isbn barcode phone
-        (user|item|customer|product|store|order|movie|session|account|row)id""",
+        (user|item|customer|product|store|order|movie|session|account|row)id
+        .*(번호|编号|編號|番号)""",
     "postcode": "zip zipcode postcode postalcode plz fips",
-    "code": """code category categorie class classe type kind status genre segment tract cluster
-        history token tag""",
+    "code": """code category categorie p?class classe type kind status genre segment tract cluster
+        history token tag codigo código .*(코드|代码|コード)""",
     "place": """area zone region district ward group store shop branch site station channel
-        department dept number num no nr index""",
+        department dept""",
+    "number": "number num no nr index nummer numero número",
     "amount": """amount count n total sum mean avg delay duration gap length width height distance
         price cost fee sale revenue income salary quantity quantitie qty rating reading score point
         rank second minute hour day week month year age size value weight volume population room

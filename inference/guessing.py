@@ -30,8 +30,12 @@ _BAD_AMOUNTS, _MANY_AMOUNTS = 0.1, 20
 """So is one with this share, if it has so many distinct numbers. They would be no categories."""
 _PYTHON_TYPES: dict[type, str] = {float: "float", np.float32: "float", int: "int", bool: "bool"}
 _SEPARATORS = "|;,"
-_LONGEST_TUPLE = 4
-_NUMBER_AND_MORE = r"^\s*[<>~]?[-+\d.,:/ ]*\d ?[\pL²³°/ ]{0,8}\s*$"
+_LONGEST_TUPLE, _FEW_LEVELS = 4, 12
+_NUMBER_AND_MORE = (
+    r"^\s*[<>~]?[-+\d.,:/ ]*\d ?[\pL²³°/+ ]{0,8}\s*$"  # 12 km
+    r"|^\PL*(\pL{3},? )?\PL*(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\pL*\PL+\d$"
+    r"|^\pL* ?\(-?\d+\.\d+,? -?\d+\.\d+\)$"  # POINT (-73.98 40.81)
+)
 _STAND_INS = (-99, -999, -9999, -99_999, 999, 9999, 99_999, 999_999)
 
 
@@ -193,8 +197,9 @@ def _only_lacks_items(cells: Cells, kind: ValueType, spelling: Spelling) -> bool
 
 def _why_text(guess: Guess, tried: list[Guess]) -> list[str]:
     """For a column that is text though it mostly looks like something else."""
-    for other in tried if guess.kind.is_text and not guess.kind.depth else ():
-        if other.wrong is not None and 0 < other.wrong.sum() < len(other.present):
+    is_in_doubt = guess.kind.is_text and not guess.kind.depth and guess.hint not in NAMING
+    for other in tried if is_in_doubt else ():
+        if other.wrong is not None and 0 < 4 * other.wrong.sum() < len(other.present):
             cells = counted(int(other.wrong.sum()), "cell")
             example = quoted(guess.values[int(other.wrong.argmax())].as_py(), 30)
             return [
@@ -308,7 +313,8 @@ def _stand_ins(numbers: np.ndarray) -> list[str]:
     distinct, counts = np.unique(numbers.astype(float), return_counts=True)
     for end, others in ((0, distinct[1:]), (-1, distinct[:-1])) if len(distinct) > 3 else ():
         is_far = abs(others - distinct[end]).min() > np.ptp(others)
-        if distinct[end] in _STAND_INS and counts[end] > 1 and is_far:
+        is_common = counts[end] > len(numbers) / 20 and abs(distinct[end]) > 999
+        if is_far and counts[end] > 1 and (distinct[end] in _STAND_INS or is_common):
             return [f"if {distinct[end]:.0f} stands for no value, add it to source.missing_values"]
     return []
 
@@ -337,7 +343,7 @@ def _judge_text(guess: Guess) -> None:
     elif guess.share(r"^(0\d+|\d{16,})$") and guess.share(r"^\d+$") > 0.5:
         guess.notes.append("text, to keep leading zeros and long ids whole")
     elif (
-        guess.distinct > _MANY_AMOUNTS
+        guess.distinct > _FEW_LEVELS
         and guess.share(_NUMBER_AND_MORE) > 0.9 > guess.share(r"^\d+$")
         and guess.hint not in NAMING
     ):

@@ -64,7 +64,10 @@ class WholeNumbers:
     def are_scattered(self) -> bool:
         """What is measured or counted seldom hits the same few odd values again and again."""
         steps = np.diff(self.distinct)
-        are_round = np.gcd.reduce(steps) > 1 or (self.distinct % 5 == 0).mean() > 0.5
+        are_round = (
+            np.gcd.reduce(steps) > (1 if self.distinct[-1] < 100 else 2)
+            or (self.distinct % 5 == 0).mean() > 0.5
+        )
         is_plausible = 2 < len(self.distinct) <= _FEW_CODES or self.digits > 2
         is_sparse = self.density < 0.3 and self.repeats >= 5 and self.distinct[0] > 0
         return bool(is_sparse and is_plausible and not are_round)
@@ -73,8 +76,8 @@ class WholeNumbers:
     def are_bell_shaped(self) -> bool:
         """Whether the counts fall away from one peak, as those of an amount do."""
         away = abs(self.distinct - self.distinct[self.counts.argmax()]).astype(float)
-        has_peak = self.counts.max() > 3 * self.counts.min()
-        return bool(has_peak and np.corrcoef(np.log1p(away), np.log(self.counts))[0, 1] < -0.75)
+        has_peak = self.counts.max() > 2 * self.counts.min()
+        return bool(has_peak and np.corrcoef(np.log1p(away), np.log(self.counts))[0, 1] < -0.5)
 
 
 def meaning_of(values: np.ndarray, hint: Hint | None) -> Verdict:
@@ -90,16 +93,25 @@ def meaning_of(values: np.ndarray, hint: Hint | None) -> Verdict:
         return found
     if hint in ("id", "postcode"):
         return Verdict("code")
+    if hint == "number" and not ints.are_scattered:
+        return Verdict("amount", f"its ints are taken for amounts. {_AS_CODES}")
     if ints.repeats < 2 and not ints.digits and len(values) >= LEAST_ROWS_FOR_IDS:
         return Verdict("amount")
-    if hint == "code" or (hint == "place" and (ints.are_numbered or ints.are_scattered)):
+    if hint == "code" or (hint == "place" and ints.are_numbered and ints.distinct[0]):
+        return Verdict("code")
+    if hint in ("place", "number") and ints.are_scattered:
         return Verdict("code")
     if hint in ("amount", "time"):
         return Verdict("amount")
     if ints.are_scattered:
         return Verdict("code", f"a few far-apart ints recur, as codes do. {_AS_AMOUNTS}")
-    may_be_codes = ints.are_numbered and len(ints.distinct) > 2 and not ints.are_bell_shaped
-    if may_be_codes or ints.digits >= _LONG or (hint == "place" and ints.repeats >= 5):
+    may_be_codes = (
+        ints.are_numbered and 2 < len(ints.distinct) <= _MOST_CLASSES and not ints.are_bell_shaped
+    )
+    may_be_codes |= hint == "place" and bool(
+        ints.are_numbered or (ints.digits and ints.repeats >= 5)
+    )
+    if may_be_codes or ints.digits >= _LONG:
         return Verdict("amount", f"its ints are taken for amounts. {_AS_CODES}")
     return Verdict("amount")
 

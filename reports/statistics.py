@@ -42,7 +42,7 @@ _TOP_IN_BATCH, _TOP_IN_MERGE, _TOP_KEPT = 500, 4000, 100
 _VALUE_BYTES = 120
 AMOUNT_OPS = ("z_score", "min_max", "robust_scale", "quantile_scale", "bucketize")
 _USES = {
-    **dict.fromkeys(["vocabulary", "hash", "cross", "lookup"], "category"),
+    **dict.fromkeys(["vocabulary", "ordinal", "hash", "cross", "lookup"], "category"),
     **dict.fromkeys(["count", "target_encode", "balanced"], "category"),
     **dict.fromkeys(AMOUNT_OPS, "amount"),
     "tokenize": "text",

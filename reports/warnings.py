@@ -2,14 +2,18 @@
 
 from collections.abc import Iterator
 
+import pyarrow as pa
+
 from ..columns.floats import is_flattened
-from ..schemas.errors import quoted
+from ..columns.text_forms import token_positions
+from ..schemas.errors import listed, quoted
 from ..schemas.manifest import Manifest
 from ..schemas.settings import TRAIN, DriftThresholds
 from ..transforms.ops.registry import is_made_by_ops, restore
 from .drift import describe, measure_drift
 from .history import history_warnings, missing_as_oov
 from .statistics import CATEGORY, NUMBER, Profile, Statistics
+from .summary_text import percent
 
 _HIGH_OOV = 0.2
 
@@ -26,6 +30,8 @@ def find_warnings(
         ),
         *_columns(manifest, statistics),
         *_unique_keys(manifest),
+        *_unlisted_levels(manifest, statistics, shared),
+        *_nothing_downsampled(manifest),
         *_unknown_keys(manifest, statistics),
         *history_warnings(manifest),
         *_splits(manifest, shared, thresholds.ignoring(manifest.key_columns)),
@@ -91,6 +97,33 @@ def _unique_keys(manifest: Manifest) -> Iterator[str]:
                 "its own in target_encode. If one of those keys is served, its value gives that "
                 "row's target away. Encode a coarser column."
             )
+
+
+def _unlisted_levels(
+    manifest: Manifest, statistics: Statistics, shared: Statistics
+) -> Iterator[str]:
+    """A level that is misspelt would otherwise be filled in without a word."""
+    for name, spec in manifest.inputs.items():
+        if not (spec.ops and spec.ops[0].op == "ordinal" and not spec.has_plugin):
+            continue
+        profile = statistics.columns.get(TRAIN, {}).get(spec.columns[0], {})
+        values, levels = list(profile.get("top", ())), spec.ops[0].options["levels"]
+        positions = token_positions(*(pa.array(own, pa.large_binary()) for own in (values, levels)))
+        if unlisted := [value for value, at in zip(values, positions, strict=True) if at < 0]:
+            common = shared.columns[TRAIN][spec.columns[0]].get("top", ())
+            examples = [value for value in unlisted if value in common]
+            share = sum(map(profile["top"].get, unlisted)) / profile["count"]
+            yield (
+                f"Feature {quoted(name)}: ordinal doesn't list {percent(share)} of the values in "
+                f"{_where(TRAIN, manifest)}{f', such as {listed(examples)}' * bool(examples)}, so "
+                "they count as missing."
+            )
+
+
+def _nothing_downsampled(manifest: Manifest) -> Iterator[str]:
+    rule = None if manifest.applied else manifest.job.get("downsample")
+    if rule and rule["keep"] < 1 and not manifest.splits[TRAIN].downsampled and manifest.weight:
+        yield "downsample left out no row. Check that its expr matches some of train's."
 
 
 def _unknown_keys(manifest: Manifest, statistics: Statistics) -> Iterator[str]:

@@ -195,6 +195,10 @@ def hashed_and_shown(features: Iterable[Step]) -> tuple[set[str], set[str]]:
     hashes = {step.key for step in steps if step.op and step.op.hashes}
     fitted = (step for step, op in ops_of(*steps) if _keeps_values(step, op))
     hiding = hashes | {step.key for step in steps if step.op and step.op.only_counts()}
+    # A condition that only picks rows shows no more of its columns than source.where does.
+    features = [
+        own for s in features for own in (s.inputs[:-2] if s.op and s.op.picks_rows else [s])
+    ]
     shown = walk([*features, *(given for step in fitted for given in step.fit_inputs)], hiding)
     hashed = (name for step in steps if step.key in hashes for name in step.sources)
     return set(hashed), {step.sources[0] for step in shown if not step.op}

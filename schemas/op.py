@@ -71,6 +71,8 @@ class Op(Options):
     """Whether it gives the same words for a text as for the parts between its spaces."""
     hashes: ClassVar[bool] = False
     """Whether neither its result nor its fit holds its input, so that an output need not either."""
+    picks_rows: ClassVar[bool] = False
+    """Whether its last two inputs are a condition and the rows' folds."""
     pads: ClassVar[bool] = False
     works_by_item: ClassVar[bool] = False
     """Whether an item's result depends on that item alone. It then runs once for each event."""

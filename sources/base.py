@@ -18,8 +18,8 @@ from .names import ColumnNames, folded, no_column
 from .tables.partitions import Partition
 
 PEEK_ROWS = 200_000
-RARE_SHARE = 0.05
-"""Fewer rows than this that are short of cells may be damaged, and not a writer's habit."""
+FEW_SHORT_ROWS, RARE_SHARE = 3, 0.05
+"""So few rows that are short of cells may be damaged, and not a writer's habit."""
 _ARCHIVE = re.compile(r"(?i)\.(zip|tgz|tar(\.\w+)?)$")
 _PACKED = (
     *("gz", "gzip", "bz2", "zst", "zstd", "xz", "lz4", "snappy", "deflate", "zlib", "zz"),

@@ -27,7 +27,7 @@ from .gaps import can_be_bad, gaps, label_states, unfilled_steps
 from .history.functions import Columns, grouped_schema, window_function
 from .images import pixels_module
 from .ops.keyed.lookup import lookup_rows
-from .ops.keyed.weights import Downsampled, matches
+from .ops.keyed.weights import matches
 from .saved import (
     FROM_VALUES_FN,
     ModelInputs,
@@ -80,7 +80,7 @@ def writing_module(
             for name, step in lookups.items()
         },
     }
-    for step in (step for step in in_run.values() if isinstance(step.op, Downsampled)):
+    for step in (step for step in in_run.values() if step.op and step.op.picks_rows):
         condition = step.inputs[-2]
         module.downsampled = trace([condition], functools.partial(_matching, condition))
     if unfilled := _with_unfilled_steps(in_run, labels):

@@ -14,10 +14,13 @@ from .history.reductions import Stretches
 from .ops.expr import Expr
 from .ops.keyed.lookup import Lookup, lookup_rows
 from .ops.keyed.weights import Downsampled
+from .ops.vectors import Concat
 from .values import Values, list_sums
 
 GOOD, UNSEEN, MISSING = range(3)
 """What a row's label or weight is."""
+_ZERO = "zero"
+"""What `concat` makes of a missing value, with no sign of it."""
 _BLANK = f"[ {NO_BREAK_SPACES}{ZERO_WIDTH_SPACE}]*"
 
 
@@ -100,12 +103,10 @@ def unfilled_steps(name: str, step: Step, later: str = "missing") -> Iterator[tu
     is_filled = later == "fill" or (later == "value" and step.op.any_value_fills_gaps())
     if step.op.gap_fix and not is_filled:
         yield step, later
-    if isinstance(step.op, Expr) and step.op.tree:  # its inputs may be features that aren't stored
-        for position in sorted(step.op.tree.unguarded_inputs):
-            yield from unfilled_steps(name, step.inputs[position], later)
-        return
-    own = "value" if step.type.vector else step.op.missing_becomes
-    for given in _value_inputs(step):
+    own: str = "value" if step.type.vector else step.op.missing_becomes
+    if isinstance(step.op, Concat | Expr):  # their inputs may be features that aren't stored
+        own = _ZERO if isinstance(step.op, Concat) else "missing"
+    for given in step.inputs if isinstance(step.op, Expr) else _value_inputs(step):
         yield from unfilled_steps(name, given, later if own == "missing" else own)
 
 
@@ -114,6 +115,12 @@ def lost_rows(step: Step, evaluation: Evaluation) -> Tensor:
     x = evaluation.windowed(step)
     before = (evaluation.windowed if x.windows else evaluation.values)(step.inputs[0]).missing
     return _in_rows(x, x.missing if before is None else x.missing & ~before)
+
+
+def _last_expressions(last: Step, step: Step) -> list[Step]:
+    """The last expr on the way from this step to its feature's end, if there is one."""
+    exprs = (own for own in walk([last]) if isinstance(own.op, Expr))
+    return [own for own in exprs if step.key in {s.key for s in walk(own.inputs)}][-1:]
 
 
 def gaps(features: Mapping[str, Step], evaluation: Evaluation) -> dict[str, dict[str, Tensor]]:
@@ -128,8 +135,12 @@ def gaps(features: Mapping[str, Step], evaluation: Evaluation) -> dict[str, dict
             elif later == "value" and last.type.base == "float" and not last.type.vector:
                 for given in map(evaluation.values, step.op.passing_gaps(step.inputs)):
                     lost &= ~_in_rows(given, given.missing)
-            elif not last.type.is_number or evaluation.values(last).missing is None:
+            elif later != _ZERO and (
+                not last.type.is_number or evaluation.values(last).missing is None
+            ):
                 continue  # text can be empty, and a vocabulary has an id for a missing value
+            for user in _last_expressions(last, step):  # which may guard against it
+                lost &= _in_rows(x := evaluation.values(user), x.missing)
             own = found.setdefault(name, {})
             own[step.op.name] = lost | own.get(step.op.name, False)
     return found

@@ -1,7 +1,7 @@
 """A job that is fitted on every row of a DataFrame, with its label given beside them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +11,7 @@ import pandas as pd
 from ...runtime.ledger import Reject
 from ...runtime.reading import may_pass
 from ...runtime.typed_rows import typed_columns
-from ...schemas.errors import DataError, JobError, counted, warn
+from ...schemas.errors import DataError, JobError, counted, listed, warn
 from ...schemas.graph import Step, ops_of, walk
 from ...schemas.job import Job
 from ...schemas.manifest import REJECTS
@@ -53,6 +53,8 @@ def fit_frame(
             checked, frame = _with_labels(checked, frame, y)
         job, function = checked.traced(warn)
         job = _for_inputs(job, frame)
+        if y is None and (absent := _absent(job.rows.targets, frame)):
+            raise DataError(f"target_encode needs {listed(absent)}, which X lacks. Pass it as y.")
         with publishing(target, overwrite=False) as publisher:
             chain = Chain(publisher.work)
             spilled = memory.spill(frame, job.rows.reading, chain.work.root / "data", TRAIN)
@@ -72,14 +74,17 @@ def _with_labels(
     job, values = checked.job, pd.DataFrame(y)
     if len(values) != len(frame):
         raise DataError(f"X has {len(frame):,} rows, and y has {len(values):,}. Give one for each.")
+    if set(job.labels) == set(values.columns):
+        values = values[list(job.labels)]
+    if job.labels and len(job.labels) != values.shape[1]:
+        raise DataError(
+            f"y has {counted(values.shape[1], 'column')}. Give those of {listed(job.labels)}."
+        )
     used = {name for step in _inputs(job).values() for name in step.columns}
-    present = set(map(folded, memory.column_names(frame) or ()))
-    absent = [name for name in job.schema if folded(name) not in present and name not in job.keys]
+    absent = _absent([name for name in job.schema if name not in job.keys], frame)
     added: dict[str, Any] = {}
     changes: dict[tuple[str, str], Any] = {}
-    for label, (_, own) in zip(
-        job.labels if len(job.labels) == values.shape[1] else (), values.items(), strict=False
-    ):
+    for label, (_, own) in zip(job.labels, values.items(), strict=False):
         step, cells = job.features.get(label), own.array
         if step is None or step.needs_function:
             added |= {absent[0]: cells} if len(absent) == 1 else {}
@@ -98,6 +103,11 @@ def _with_labels(
     return checked.changed(changes), frame
 
 
+def _absent(names: Iterable[str], frame: pd.DataFrame) -> list[str]:
+    present = set(map(folded, memory.column_names(frame) or ()))
+    return [name for name in names if folded(name) not in present]
+
+
 def _is_of_one_column(step: Step) -> bool:
     return len(step.columns) == 1 and not any(op.replaces_values for _, op in ops_of(step))
 
@@ -114,9 +124,7 @@ def _for_inputs(job: Job, frame: pd.DataFrame) -> Job:
     needed = {name for step in steps for name in step.columns}
     if job.preprocessing_fn:
         needed |= rows.schema.keys() - job.keys.keys()
-    of_labels = rows.schema.keys() - needed
-    present = set(map(folded, memory.column_names(frame) or ()))
-    absent = {name for name in of_labels if folded(name) not in present}
+    absent = set(_absent(rows.schema.keys() - needed, frame))
     where = tuple(condition for condition in rows.where if absent.isdisjoint(condition.columns))
     targets = frozenset(name for step in steps if step.target for name in step.target.columns)
     splits = Splits(seed=rows.splits.seed, duplicates=rows.splits.duplicates)

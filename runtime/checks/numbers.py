@@ -10,7 +10,7 @@ from ...columns.arrays import binary_parts, is_binary, is_string, to_bool_array
 from ...columns.coerce import Cells, as_written, take_cells
 from ...columns.logical_types import decoded
 from ...columns.numbers import are_rounded_ids
-from ...columns.units import units_of
+from ...columns.units import PERCENT, units_of
 from ...schemas.errors import quoted
 from ...schemas.job import ReadSettings
 from ...schemas.spelling import ANY_UNIT
@@ -21,13 +21,15 @@ from ..batch import Batch
 from ..ledger import RowWarning
 from .units import FRACTIONS, LARGER, Units
 
+_MAY_MIX = (ANY_UNIT, PERCENT)
+"""After a fit, only percents and fractions can."""
 _TEXT = ValueType("string")
 
 
 def note_units(batch: Batch, bundle: Bundle, units: Units) -> None:
     """`batch` has the good ones among the bundle's rows."""
     spellings = bundle.parts[0].spellings or {}
-    for name in (n for n in batch.columns if n in spellings and spellings[n].unit == ANY_UNIT):
+    for name in (n for n in batch.columns if n in spellings and spellings[n].unit in _MAY_MIX):
         values, signed = batch.columns[name], np.empty(0, np.int64)
         if _has_text(cells := bundle.rows.columns[name]):
             rows = np.flatnonzero(to_bool_array(values.is_valid()))
@@ -38,9 +40,10 @@ def note_units(batch: Batch, bundle: Bundle, units: Units) -> None:
         if len(values) and LARGER not in units.found.get(name, ()):
             sizes = np.abs(values.fill_null(0).to_numpy())
             sizes[signed] = 0
-            if largest := sizes[row := int(sizes.argmax())]:
+            if size := sizes[row := int(sizes.argmax())]:
+                size = np.median(sizes[sizes > 0]) if len(signed) else size
                 file = bundle.part_of(batch.rows[row]).file  # a line would take a second parse
-                units.note(name, FRACTIONS if largest <= 1 else LARGER, file.name)
+                units.note(name, FRACTIONS if size <= 1 else LARGER, file.name)
 
 
 def _has_text(cells: Cells) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...columns.arrays import to_bool_array
 from ...schemas.value_type import ValueType
-from ...sources.base import RARE_SHARE, Rows
+from ...sources.base import FEW_SHORT_ROWS, RARE_SHARE, Rows
 from ..batch import Batch
 from ..ledger import RowWarning
 
@@ -20,8 +20,8 @@ def doubtful_rows(
     """`batch` has the good ones among `rows`."""
     if rows.abridged is not None:
         short = np.flatnonzero(rows.abridged[batch.rows])
-        if len(short) and rows.abridged.mean() < RARE_SHARE:
-            fix = "Its last cells are read as empty. If it has lost one further left, mend it."
+        if len(short) and rows.abridged.sum() <= max(FEW_SHORT_ROWS, RARE_SHARE * rows.count):
+            fix = "Its last cells are read as empty. If it is damaged, mend it."
             yield RowWarning(
                 "with fewer cells than the header", len(short), batch.place(short[0]), fix
             )

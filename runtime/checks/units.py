@@ -41,7 +41,7 @@ class Units:
             elif units == [PERCENT] and FRACTIONS in places and LARGER not in places:
                 problem = (
                     f"{places[PERCENT]}: {column} has a percent sign here, and in "
-                    f"{places[FRACTIONS]} only numbers up to 1 without it. 7.5% is read as 7.5, "
+                    f"{places[FRACTIONS]} numbers up to 1 without it. 7.5% is read as 7.5, "
                     "and 0.075 as 0.075. Write them all in one way."
                 )
             else:

@@ -41,22 +41,19 @@ class Node:
     optional_inputs: frozenset[int] = frozenset()
     """It is missing only if one of these is, or if arithmetic fails."""
     depth: int = 1
-    unguarded_inputs: frozenset[int] = frozenset()
-    """What `optional_inputs` would be if every input were optional."""
 
     @classmethod
     def of_input(cls, position: int, kind: ValueType) -> Node:
         base = "list" if kind.depth else "vector" if kind.vector else kind.base
         own = frozenset([position])
-        return cls(INPUT, base, (), position, own, own if kind.optional else frozenset(), 1, own)
+        return cls(INPUT, base, (), position, own, own if kind.optional else frozenset())
 
     @classmethod
     def of(cls, operation: str, base: str, arguments: Sequence[Node]) -> Node:
         inputs = frozenset[int]().union(*(argument.inputs for argument in arguments))
         depth = 1 + max(argument.depth for argument in arguments)
-        optional = _passed_on(operation, arguments, [own.optional_inputs for own in arguments])
-        unguarded = _passed_on(operation, arguments, [own.unguarded_inputs for own in arguments])
-        return cls(operation, base, tuple(arguments), None, inputs, optional, depth, unguarded)
+        optional = _optional_inputs(operation, arguments)
+        return cls(operation, base, tuple(arguments), None, inputs, optional, depth)
 
     @property
     def type(self) -> ValueType:
@@ -82,10 +79,8 @@ class Node:
         return frozenset()
 
 
-def _passed_on(
-    operation: str, arguments: Sequence[Node], each: Sequence[frozenset[int]]
-) -> frozenset[int]:
-    """Of the inputs that can make each argument missing, those that can make the result so."""
+def _optional_inputs(operation: str, arguments: Sequence[Node]) -> frozenset[int]:
+    each = [argument.optional_inputs for argument in arguments]
     if operation == "is_missing":
         return frozenset()
     if operation == "coalesce":

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from ..errors import InvalidSetting, JobError, quoted, suggestion
 from ..expressions.parser import parse_expression
 from ..expressions.tree import INPUT
-from ..graph import Step, adopted, check_width, fittings, least_widths, walk
+from ..graph import FOLDS, Step, adopted, check_width, fittings, least_widths, walk
 from ..op import Op, WrongInput
 from ..options import keys_of
 from ..settings import Source, Splits
@@ -212,6 +212,9 @@ class Linker(Names):
             raise chain.error(entry, f"{found}. Write a condition, such as clicked == 0.")
         if any(step.events for step in walk([condition])):
             raise chain.error(entry, "expr can't use events. Use the row's own columns.")
+        if FOLDS in condition.sources:
+            problem = "expr can't use target_encode, which gives train's records other values"
+            raise chain.error(entry, f"{problem}. Use the label itself.")
         inputs = [steps[weight], condition] if weight else [condition]
         op = self.implied.downsampled_weight(keep, bool(weight))
         last = Step.of_op(op, [*inputs, Step.of_folds()], op.result(inputs[0].type), feature=name)

@@ -11,7 +11,7 @@ from ...columns.arrays import is_binary, is_string, to_bool_array
 from ...schemas.errors import DataError
 from ...schemas.job import ReadSettings
 from ...schemas.spelling import MISSING_WORDS
-from ..base import RARE_SHARE, Part, Rows
+from ..base import FEW_SHORT_ROWS, RARE_SHARE, Part, Rows
 from ..common.headers import NUMBER
 from ..common.records import Records
 from ..names import folded
@@ -108,7 +108,7 @@ def abridged_rows(
     short = (counts < width) & (counts > max(required, default=0))
     doubtful = (counts == 1) & (width > 2)
     doubtful[-1:] |= records.ends[-1:] == len(records.data)
-    if short.sum() < RARE_SHARE * len(short):
+    if short.sum() <= max(RARE_SHARE * len(short), min(FEW_SHORT_ROWS, len(short) / 4)):
         is_pair = (counts[:-1] + counts[1:] - 1 == width) & (counts[:-1] < width)
         doubtful |= np.append(is_pair, False) | np.append(False, is_pair)
     is_sparse = (width - counts[short]).sum() > _MOST_LEFT_OUT * len(records.data) + (1 << 20)

@@ -143,8 +143,9 @@ def _is_text(kind: pa.DataType) -> bool:
 
 MARKS, ORDERS = (".", ","), (dates.DAY_FIRST, dates.MONTH_FIRST)
 # Between commas, a quoted 1,234 is a thousand; and only by semicolons may 1.234 be one.
-_DOUBTS = {",": {dates.AMBIGUOUS}, ";": {dates.AMBIGUOUS, "either,", "either."}}
-_OTHER_DOUBTS = {dates.AMBIGUOUS, "either,"}
+_ALWAYS = {dates.AMBIGUOUS, numbers.EITHER_PRICE}
+_DOUBTS = {",": _ALWAYS, ";": {*_ALWAYS, "either,", "either."}}
+_OTHER_DOUBTS = {*_ALWAYS, "either,"}
 _NO_CLUES = Clues()
 _CLEAR_LEAD = 10
 

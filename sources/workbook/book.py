@@ -127,7 +127,8 @@ class Book:
         filled = sum(bool(text) for row in texts[header.end_line :] for text in row)
         if header.line:
             planner.detected["header_line"] = skipped + header.line + 1
-        header = replace(header, line=skipped + header.line, end_line=skipped + header.end_line)
+        named = max((n for n, name in enumerate(header.cells, 1) if name), default=0)
+        header = TableRow(header.cells[:named], skipped + header.line, skipped + header.end_line)
         return Table(sheet, header, filled, {"sheet": sheet} | planner.detected)
 
     def _rows(
@@ -147,23 +148,18 @@ class Book:
         if not self._has_formulas:
             yield from rows
             return
-        first, has_results = None, not self._mentions("xl/workbook", _TO_BE_COMPUTED)
-        for (number, cells), written in zip(
-            rows, self._rows(self._loaded(False), *where), strict=True
-        ):
+        # A program that asks for them to be computed puts 0 or nothing in their results' place.
+        stand_ins = (0, None) if self._mentions("xl/workbook", _TO_BE_COMPUTED) else ()
+        formulas = self._rows(self._loaded(values=False), *where)
+        for (number, cells), written in zip(rows, formulas, strict=True):
             for cell in (cells[at] for at in read if written[at].data_type == "f"):
-                if cell.value is None and cell.data_type == "n":
-                    raise self._not_computed(cell)
-                first, has_results = first or cell, has_results or cell.value != 0
+                if cell.value in stand_ins or (cell.value is None and cell.data_type == "n"):
+                    raise DataError(
+                        f"{self._name}:{number}: the formula in {cell.coordinate} was never "
+                        "computed, as a program wrote it. Open the workbook in a spreadsheet, and "
+                        "save it."
+                    )
             yield number, cells
-        if first and not has_results:  # XlsxWriter puts 0 in their place
-            raise self._not_computed(first)
-
-    def _not_computed(self, cell: Cell) -> DataError:
-        return DataError(
-            f"{self._name}:{cell.row}: the formula in {cell.coordinate} was never computed, as a "
-            "program wrote it. Open the workbook in a spreadsheet, and save it."
-        )
 
     @functools.cached_property
     def _has_formulas(self) -> bool:

@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 
 from ...columns.arrays import to_bool_array
 from ...columns.coerce import Cells
-from ...schemas.errors import quoted
+from ...columns.units import PERCENT
+from ...schemas.errors import DataError, quoted
 from ...schemas.job import ReadSettings
 from ...schemas.spelling import Spelling
 from ..base import Format, Part, Planner, Rows, SourceFile, check_column_count
@@ -49,6 +50,12 @@ class Workbook(Format):
                 text = text if kind.base == "timestamp" else pc.if_else(are_numbers, None, text)
             else:
                 text = pc.if_else(are_numbers, _as_spelled(text, part.spellings[name]), text)
+            if kind.is_number and (row := _bare_among_percents(text, are_numbers)) is not None:
+                raise DataError(
+                    f"{part.file.name}:{rows['line'][row]}: column {quoted(name)}: other cells are "
+                    "formatted as percents, and this number is not, so it may be 100 times too "
+                    "small. Give the column one format."
+                )
             columns[name] = text
         yield Rows(
             columns,
@@ -101,6 +108,12 @@ class Workbook(Format):
                 rows, size = [], 0
         if rows:
             yield _as_batch(rows, positions)
+
+
+def _bare_among_percents(text: pa.Array, are_numbers: pa.Array) -> int | None:
+    is_number, is_percent = to_bool_array(are_numbers), to_bool_array(pc.ends_with(text, PERCENT))
+    is_bare = is_number & ~is_percent & to_bool_array(pc.not_equal(text, "0"))
+    return int(is_bare.argmax()) if is_bare.any() and (is_number & is_percent).any() else None
 
 
 def _as_spelled(numbers: pa.Array, spelling: Spelling) -> pa.Array:

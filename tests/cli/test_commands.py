@@ -99,6 +99,10 @@ def test_inspect_export_and_verify(trips_output, tmp_path, capsys):
         (["--json"], "run has no flag --json. It is a flag of inspect, drift."),
         (["--events=a=b"], "It is a flag of serve, predict, apply, drift."),
         (["--direct_num_worker=1"], "Did you mean --direct_num_workers?"),
+        (["-o", "elsewhere"], "run has no flag -o. It is a flag of init."),
+        (["--label", "city"], "run has no flag --label. It is a flag of init."),
+        (["--dry-run"], "run has no flag --dry-run."),
+        (["--runner=FlinkRunner", "--json"], "run has no flag --json."),
         (["--eventss"], "See skewless run --help."),
         (["--direct_num_workers=many"], "invalid int value"),
         (["--runner=Flnk"], "unknown runner"),
@@ -128,8 +132,7 @@ def test_a_flag_is_corrected_only_to_one_that_its_command_has(capsys):
         for flag in (flag for flag in every_flag if flag.startswith("--")):
             is_suggested = f"Did you mean {flag}?" in parser.about_unknown(flag + flag[-1], name)
             assert is_suggested == (flag in own.flags)
-    with pytest.raises(SystemExit):
-        main(["verify", "out", "--exprot=1"])
+    assert main(["verify", "out", "--exprot=1"]) == 2
     assert "verify has no flag --exprot. Did you mean --export?" in capsys.readouterr().err
 
 

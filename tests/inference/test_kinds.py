@@ -97,6 +97,17 @@ def checks(printed):
         ("x", ["<5"] * 2 + RNG.random(ROWS - 2).round(4).tolist(), "number", False),
         ("x", among("$1.50", "€2.50"), "number", False),
         ("x", [-999] * 9 + RNG.random(ROWS - 9).round(4).tolist(), "number", False),
+        ("고객번호", between(1, 200), "category", True),
+        ("FlightNum", between(1, 7000), "number", False),
+        ("x", [365_243] * 50 + between(-9000, 0, ROWS - 50), "number", False),
+        (
+            "issued",
+            [f"{m}-20{y}" for m in ("Jan", "May") for y in range(10, 25)] * 10,
+            "category",
+            False,
+        ),
+        ("StockCode", ["22069A", *between(20_000, 20_050, ROWS - 1)], "category", True),
+        ("lines", among("Yes", "No", "No phone service"), "category", True),
         ("ean", among("4.00638E+12", "5.90123E+12", "96385074"), "category", False),
         ("dependents", among("0", "1", "2", "3+"), "category", None),
     ],
@@ -237,18 +248,19 @@ def test_text_in_a_files_name_stays_on_its_line(init, tmp_path):
 
 
 def test_trees_do_as_well_on_a_draft_as_with_native_categories(init, tmp_path):
-    rows, effects = 4000, RNG.normal(size=120)
-    frame = pd.DataFrame({"shop_id": between(0, 120, rows), "x": RNG.normal(size=rows)})
-    frame["at"] = between(1_600_000_000, 1_700_000_000, rows)
-    frame.loc[RNG.random(rows) < 0.2, "x"] = np.nan
+    rng, rows = np.random.default_rng(1), 8000
+    effects = rng.normal(size=240)
+    frame = pd.DataFrame({"shop_id": rng.integers(0, 240, rows), "x": rng.normal(size=rows)})
+    frame["at"] = rng.integers(1_600_000_000, 1_700_000_000, rows)
+    frame.loc[rng.random(rows) < 0.2, "x"] = np.nan
     frame["y"] = (
-        effects[frame.shop_id] + frame.x.fillna(2) + frame["at"] / 5e7 + RNG.normal(size=rows)
+        effects[frame.shop_id] + frame.x.fillna(2) + frame["at"] / 5e7 + rng.normal(size=rows)
     )
-    frame[:3000].to_csv(tmp_path / "a.csv", index=False)
+    frame[:6000].to_csv(tmp_path / "a.csv", index=False)
     init(tmp_path / "a.csv", "y")
-    output, held_out = skewless.run(tmp_path / "job.yaml"), frame[3000:]
+    output, held_out = skewless.run(tmp_path / "job.yaml"), frame[6000:]
     on_draft = HistGradientBoostingRegressor().fit(*output.to_matrix())
     raw = frame.astype({"shop_id": "category"}).drop(columns="y")
-    native = HistGradientBoostingRegressor().fit(raw[:3000], frame.y[:3000])
+    native = HistGradientBoostingRegressor().fit(raw[:6000], frame.y[:6000])
     score = on_draft.score(*output.apply(held_out, tmp_path / "new").to_matrix())
-    assert score > 0.98 * native.score(raw[3000:], held_out.y) > 0.5
+    assert score > 0.98 * native.score(raw[6000:], held_out.y) > 0.5

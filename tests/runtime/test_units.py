@@ -41,7 +41,9 @@ def test_a_number_is_read_with_its_sign(tmp_path, unit):
     result.ledger.units.check()
 
 
-@pytest.mark.parametrize("cell", ["$5%", "$", "5 km", "$$5", "(-5)", "-", "5$5", "ABC 5", "$ five"])
+@pytest.mark.parametrize(
+    "cell", ["$5%", "$", "5 km", "$$5", "(-5)", "-", "5$5", "ABC 5", "$ five", "€5 USD"]
+)
 def test_what_is_no_number_stays_none(tmp_path, cell):
     result = Read(write_csv(tmp_path / "a.csv", {"x": [cell, "$1"]}), {"x": "float"})
     assert (result.columns["x"], len(result.rejects)) == ([1], 1)
@@ -131,6 +133,21 @@ def test_percents_beside_fractions_stop_the_run(tmp_path):
     write_csv(tmp_path / "b.csv", {"x": [0.075, 0.12]})
     with pytest.raises(skewless.DataError, match=r"a.csv:2: .* percent sign here, and in \S+b.csv"):
         skewless.run(job(tmp_path, str(tmp_path / "*.csv")))
+
+
+def test_so_they_do_in_new_data(priced, tmp_path):
+    path = write_csv(tmp_path / "b.csv", {"price": [1, 2], "rate": ["5%", "0.075"], "n": [1, 2]})
+    with pytest.raises(skewless.DataError, match="percent sign here"):
+        priced[0].apply(path, tmp_path / "new")
+
+
+def test_a_price_with_three_digits_after_its_point_is_ambiguous(tmp_path):
+    path = write_csv(tmp_path / "a.csv", {"x": ["Rp 15.000", "Rp 900"], "n": [1, 2]})
+    with pytest.raises(skewless.DataError, match=r"Set source.decimal"):
+        Read(path, {"x": "float"})
+    assert Read(path, {"x": "float"}, decimal=",").columns["x"] == [15_000, 900]
+    path = write_csv(tmp_path / "a.csv", {"x": ["1.125%", "2.250"], "n": [1, 2]})
+    assert Read(path, {"x": "float"}).columns["x"] == [1.125, 2.25]
 
 
 def test_a_lookup_is_held_to_one_currency_and_events_keep_theirs(run, tmp_path):

@@ -22,7 +22,11 @@ def test_the_cells_that_a_row_leaves_out_are_empty(tmp_path, end):
         "c": ["p", "q, r", None, None],
         "d": [2, None, None, None],
     }
-    assert (result.rejects, result.warnings) == ([], [])
+    assert result.rejects == []
+
+
+def test_a_habit_gets_no_warning(tmp_path):
+    assert read(tmp_path, FULL + "y,5,q\n" * 9).warnings == []
 
 
 def test_a_row_without_a_required_cell_is_rejected(tmp_path):
@@ -44,6 +48,7 @@ def test_a_rare_short_row_gets_a_warning(tmp_path):
     [
         (FULL + "Source: our own survey\n", [62]),
         (FULL + "y,12", [62]),
+        (FULL[:96] + "y,5,a broken\ncell,7\n", [14, 15]),
         (FULL + "y,5,a broken\ncell,7\n" + FULL, [62, 63]),
     ],
 )

@@ -86,13 +86,19 @@ def test_formats_of_two_currencies_are_a_mix(tmp_path):
         Read(workbook(tmp_path / "a.xlsx", rows), {"x": "float"}).ledger.units.check()
 
 
+def test_a_plain_number_among_cells_of_percents_stops_the_run(tmp_path):
+    rows = [["x"], [(0.5, "0%")], [0], [1.25]]
+    with pytest.raises(DataError, match=r"a.xlsx:4: .* 100 times too small"):
+        Read(workbook(tmp_path / "a.xlsx", rows), {"x": "float"})
+
+
 def test_a_formula_gives_its_result_and_must_have_one(tmp_path):
     with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as book:
         (sheet := book.add_worksheet()).write_row(0, 0, ["n", "x", "unread"])
-        for row, result in enumerate([0, 2.5, "#DIV/0!"], 1):
+        for row, result in enumerate([1, 2.5, "#DIV/0!"], 1):
             sheet.write_row(row, 0, [row, None, "=A2"])
             sheet.write_formula(row, 1, "=A2/2", value=result)
-    assert Read(path, {"x": "optional float"}).columns == {"x": [0, 2.5, None]}
+    assert Read(path, {"x": "optional float"}).columns == {"x": [1, 2.5, None]}
     never = "the formula in C2 was never computed"
     with pytest.raises(DataError, match=never):
         Read(path, {"unread": "float"})

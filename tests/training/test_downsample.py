@@ -96,6 +96,18 @@ def test_a_row_whose_condition_is_missing_is_written(run):
     assert (weights.count(1), set(weights)) == (50, {1, 4})
 
 
+def test_its_condition_leaves_a_hashed_column_hidden(downsampled):
+    output = downsampled({"user": [{"hash": 10}]}, downsample=RULE | {"expr": "user == 1"})
+    assert output.manifest.hashed == ("user",)
+    assert is_near(output.splits["train"] - (TRAIN.user != 1).sum(), (TRAIN.user == 1).sum())
+    output.verify()
+
+
+def test_a_condition_that_matches_nothing_gets_a_warning(downsampled):
+    output = downsampled(downsample=RULE | {"expr": "user == 99"})
+    assert "downsample left out no row" in output.manifest.warnings[0]
+
+
 @pytest.mark.parametrize(
     ("more", "words"),
     [
@@ -103,6 +115,13 @@ def test_a_row_whose_condition_is_missing_is_written(run):
         ({"downsample": RULE | {"keep": 10}}, "keep"),
         ({"downsample": RULE | {"expr": "x + 1"}}, "downsample: expr gives a float, and no bool"),
         ({"downsample": RULE | {"expr": "not cliked"}}, 'downsample: .*Did you mean "clicked"'),
+        (
+            {
+                "features": {"te": {"from": "user", "ops": ["target_encode"]}},
+                "downsample": RULE | {"expr": "te < 0.1"},
+            },
+            "can't use target_encode",
+        ),
         ({"label": None}, "downsample: it needs a label"),
     ],
 )

@@ -108,6 +108,18 @@ def test_y_is_the_value_of_a_label_that_is_computed(tmp_path):
     np.testing.assert_allclose(matrix.rate, is_yes.groupby(X.city).transform("mean"), rtol=1e-5)
 
 
+def test_several_labels_go_by_their_names():
+    job = {
+        "schema": {"city": "string", "y": "float", "z": "float"},
+        "features": {"city": [{"target_encode": {"target": "z", "smooth": 0}}], "y": [], "z": []},
+        "label": ["y", "z"],
+    }
+    matrix = Features(job).fit(X, pd.DataFrame({"z": X.x, "y": 0.0})).transform(X)
+    np.testing.assert_allclose(matrix.city, X.x.groupby(X.city).transform("mean"), rtol=1e-5)
+    with pytest.raises(skewless.DataError, match="y has 1 column"):
+        Features(job).fit(X, X.x)
+
+
 def test_rows_that_fail_where_fit_nothing_and_keep_their_place():
     job = ENCODED | {"source": {"where": ["x > 5", "y is not missing"]}}
     high = X.x[X.x > 5]
@@ -139,7 +151,7 @@ def test_a_preprocessing_fn():
 def test_mistakes():
     with pytest.raises(skewless.JobError, match="X is of type ndarray"):
         Features(JOB).fit(X.to_numpy())
-    with pytest.raises(skewless.DataError, match='no column "y"'):
+    with pytest.raises(skewless.DataError, match='needs "y", which X lacks'):
         Features(ENCODED).fit(X)
     with pytest.raises(skewless.DataError, match=r'<data>:2: column "x".* drop the 1 bad row'):
         Features(JOB).fit(X.assign(x=[1, "far", *X.x[2:]]))

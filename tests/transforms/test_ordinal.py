@@ -30,6 +30,15 @@ def test_an_unlisted_value_in_train_needs_an_op_that_fills_it(run):
     assert scalars(run(data, SCHEMA, {"grade": [GRADE, "z_score"]}), "grade") == [1, 0, -1]
 
 
+@pytest.mark.parametrize(("values", "levels"), [(["Ex", "Gd"], ["EX", "Gd"]), ([7, 8], [1, 8])])
+def test_a_fill_of_unlisted_values_gets_a_warning(run, values, levels):
+    schema = {"grade": "int" if values[0] == 7 else "string"}
+    output = run({"grade": values * 5}, schema, {"grade": [{"ordinal": levels}, "z_score"]})
+    assert (
+        f'list 50.0% of the values in train, such as "{values[0]}"' in output.manifest.warnings[0]
+    )
+
+
 def test_an_unlisted_label_rejects_its_row(run):
     data, schema = {"grade": ["good", "?", "poor"], "x": [1, 2, 3]}, SCHEMA | {"x": "int"}
     features = {"grade": [GRADE], "x": []}

@@ -46,8 +46,18 @@ def test_a_value_that_it_loses_stops_the_run_as_in_its_users_own_chain(run, user
         run(DATA, SCHEMA, features)
 
 
-def test_its_user_may_say_what_a_lost_value_gives(run):
-    features = {"log": hidden(expr="log(a)"), "user": {"expr": "coalesce(log, 9)"}}
+@pytest.mark.parametrize(
+    "lossy", [{"expr": "1 / (a - 6)"}, {"from": "city", "ops": [{"ordinal": ["x", "z"]}]}]
+)
+def test_concat_stores_no_zero_for_a_value_that_it_loses(run, lossy):
+    features = {"lossy": hidden(**lossy), "user": {"from": ["a", "lossy"], "ops": ["concat"]}}
+    with pytest.raises(skewless.DataError, match=r'2: .* feature "user" has no value'):
+        run(DATA, SCHEMA, features)
+
+
+@pytest.mark.parametrize("guard", ["coalesce(log, 9)", "log if a > 0 else 9.0"])
+def test_its_user_may_say_what_a_lost_value_gives(run, guard):
+    features = {"log": hidden(expr="log(a)"), "user": {"expr": guard}}
     expected = [0, np.log(6), 9, np.log(8)]
     np.testing.assert_allclose(scalars(run(DATA, SCHEMA, features), "user"), expected, rtol=1e-6)
 

@@ -32,6 +32,7 @@ class Ordinal(Op):
     works_by_item = True
     shorthand = "levels"
     makes_ids = "tokens"
+    replaces_values = True
     gap_fix = (
         "Its value is not among the levels of ordinal. List it there, or put fill_missing or "
         "impute after ordinal."

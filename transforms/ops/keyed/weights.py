@@ -49,6 +49,7 @@ class Downsampled(DecodedAsIs):
 
     name = "downsample"
     is_for_chains = False
+    picks_rows = True
     keep: float
     has_weight: bool
 
