@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow.compute as pc
 
 from ..columns.times.zones import changes_of, offsets_at
+from ..reports.relations.strength import explained_by_groups, ranks
 from ..reports.statistics import LEAST_ROWS
-from ..reports.strength import explained_by_groups, ranks
 from ..schemas.errors import listed, quoted
 from ..schemas.value_type import ValueType
 from .draft import Draft, Ops

@@ -20,7 +20,7 @@ from ..schemas.errors import listed, quoted
 from ..schemas.job import RowSettings
 from ..schemas.manifest import FeatureSpec, Manifest
 from ..schemas.settings import TRAIN
-from .strength import bins_of, explained_by_groups, ranks
+from .relations.strength import bins_of, explained_by_groups, ranks
 
 _HASHED_ROWS = 16_384
 _MOST_COLUMNS = 64

@@ -12,7 +12,7 @@ from typing import Any
 from ...reports.flow import Flow
 from ...reports.history import check_some_history
 from ...reports.html import run_report
-from ...reports.relations import Relations
+from ...reports.relations.bins import Relations
 from ...reports.sharing import shareable
 from ...reports.statistics import SplitStatistics
 from ...reports.warnings import find_warnings

@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from ...columns.arrays import plain
 from ...columns.tfrecord import Field
-from ...reports.feature_sample import FeatureSampler
 from ...reports.features import FeatureProfiler, IdCounter, Profiles, merged_profiles
 from ...reports.leakage import LeakageCollector, LeakageSamples
+from ...reports.relations.feature_sample import FeatureSampler
 from ...reports.statistics import Statistics
 from ...runtime.featurizer import Computed, Featurizer
 from ...runtime.history.grouped import gaps_in_windows

@@ -12,7 +12,6 @@ from .document import Entry, Problems, mapping, validate
 
 if TYPE_CHECKING:
     from ...sources.base import Format
-    from .features import Chain
 
 Schema = dict[str, ValueType | None]
 """A column whose type is wrong has None, so that its uses cause no further errors."""
@@ -150,16 +149,20 @@ class Checks:
         return tuple(conditions)
 
     def features(
-        self, chains: Mapping[str, "Chain"], labels: tuple[str, ...], schema: Schema
+        self, is_stored: Mapping[str, bool], labels: tuple[str, ...], schema: Schema
     ) -> None:
         """For a job with no function, which could make features of its own."""
         if not self._entries["features"].value:
             fix = "Add `features`, or a `preprocessing_fn`."
             self._refuse("features", None, f"the job makes no features. {fix}")
             return
-        if chains and not any(chain.is_stored for chain in chains.values()):
+        if is_stored and not any(is_stored.values()):
             self._refuse("features", None, "no feature is stored. Remove `store` from one.")
-        for label in (label for label in labels if label not in chains):
+        for label in (label for label in labels if label not in is_stored):
             is_column = label in schema
-            fix = f"Add it to features, as {label}: []." if is_column else suggestion(label, chains)
+            fix = (
+                f"Add it to features, as {label}: []."
+                if is_column
+                else suggestion(label, is_stored)
+            )
             self._refuse("label", None, f"label {quoted(label)} is not a feature. {fix}")

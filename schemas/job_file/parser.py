@@ -90,7 +90,9 @@ def parse_job(
     with problems.gathering():
         chains = named_chains(entries["features"], problems)
         if not has_function:
-            checks.features(chains, labels, schema)
+            checks.features(
+                {name: chain.is_stored for name, chain in chains.items()}, labels, schema
+            )
     tables = parse_lookups(entries["lookups"], formats, problems)
     named = {entry.text or "" for chain in chains.values() for entry in chain.inputs}
     declared = parse_events(entries["events"], reading, schema, named, tables, formats, problems)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...schemas.errors import DataError, listed, quoted, suggestion
+from ...schemas.errors import DataError, argument, listed, quoted, suggestion
 from ...schemas.job import ReadSettings
 from ...storage.location import COPY_BYTES
 from ..base import Planner, SourceFile, damaged
@@ -104,7 +104,7 @@ class Book:
         if not names and (others := [t.sheet for t in tables if t.filled_cells and t is not best]):
             self._planner.warnings.append(
                 f"the sheet {quoted(best.sheet)} is read, and not {listed(others)}. To "
-                "choose another, pass --source sheet=NAME"
+                f"choose another, {argument('pass --source sheet=NAME', 'set source.sheet')}"
             )
         return best
 

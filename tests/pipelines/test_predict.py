@@ -88,7 +88,7 @@ def test_a_path_through_a_plain_value_is_named(run, tmp_path):
 
 def test_each_row_gets_a_row_in_the_order_of_the_files(export, tmp_path, capsys):
     lines = [f"k{n},{n - 5},{' Busan ' if n % 2 else ''},0{n}" for n in range(3000)]
-    lines[7], lines[1500], lines[2999] = "k7,far,,07", "k1500,1", "k2999,,,02999"
+    lines[7], lines[1500], lines[2999] = "k7,far,,07", "k1500,1,,,", "k2999,,,02999"
     for name, part in (("a.csv", lines[:2000]), ("b.csv", lines[2000:])):
         (tmp_path / name).write_text("\n".join(["id,x,city,zip", *part]))
     arguments = ["predict", export.path, f"{tmp_path}/*.csv", "--output", f"{tmp_path}/out"]

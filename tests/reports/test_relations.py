@@ -13,7 +13,7 @@ from sklearn.linear_model import LinearRegression
 
 import skewless
 from skewless.columns.tfrecord import Field
-from skewless.reports.feature_sample import FeatureSampler
+from skewless.reports.relations.feature_sample import FeatureSampler
 from skewless.schemas.manifest import FeatureSpec
 from support import ROOT, write_csv, write_job
 

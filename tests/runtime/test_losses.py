@@ -73,10 +73,14 @@ def gives_nan(inputs):
 @pytest.mark.parametrize(
     ("label", "bad", "name"),
     [
-        ({"y": {"from": "kind", "ops": ["vocabulary"]}}, "$1,200", '"fraud"'),
-        ({"y": {"from": "lost"}}, "$1,200", "1"),
-        ({"y": {"expr": "refund > 0.5 * price"}}, "$1,200", "1"),
-        ({"y": {"from": "refund", "ops": [{"bucketize": {"boundaries": [9]}}]}}, "$1,200", "1"),
+        ({"y": {"from": "kind", "ops": ["vocabulary"]}}, "1,200 or more", '"fraud"'),
+        ({"y": {"from": "lost"}}, "1,200 or more", "1"),
+        ({"y": {"expr": "refund > 0.5 * price"}}, "1,200 or more", "1"),
+        (
+            {"y": {"from": "refund", "ops": [{"bucketize": {"boundaries": [9]}}]}},
+            "1,200 or more",
+            "1",
+        ),
         (None, -1, "1"),
     ],
 )

@@ -6,7 +6,7 @@ class. The figure is the adjusted R² of the label on the column's groups or ite
 
 import numpy as np
 
-from .statistics import LEAST_ROWS
+from ..statistics import LEAST_ROWS
 
 MOST_GROUPS = 32
 """A number with no more distinct values has a group for each."""

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..schemas.errors import brief
-from ..schemas.manifest import Manifest
-from ..storage.location import Location
-from ..transforms.fitted import Fitted
-from ..transforms.ops.common.token_files import tokens_of
-from ..transforms.ops.registry import first_id, id_source
+from ...schemas.errors import brief
+from ...schemas.manifest import Manifest
+from ...storage.location import Location
+from ...transforms.fitted import Fitted
+from ...transforms.ops.common.token_files import tokens_of
+from ...transforms.ops.registry import first_id, id_source
+from ..sharing import hidden_columns
+from ..statistics import LEAST_ROWS, MOST_CLASSES, SplitStatistics
 from .feature_sample import FeatureSampler, has_order, text_hashes
-from .sharing import hidden_columns
-from .statistics import LEAST_ROWS, MOST_CLASSES, SplitStatistics
 from .strength import (
     MOST_GROUPS,
     bins_of,

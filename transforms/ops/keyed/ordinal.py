@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ...columns.text_forms import plain_forms
-from ...schemas.errors import InvalidSetting, JobError, counted, quoted
-from ...schemas.op import Extent, Op
-from ...schemas.options import option
-from ...schemas.settings import Source, Splits
-from ...schemas.value_type import ValueType
-from ...storage.location import Location
-from ..fitted import Fitted
-from ..values import Values
-from .common import needs
-from .common.token_files import read_tokens, token_asset
-from .common.token_ids import form_assets, token_ids
-from .vocabulary import tokens_at
+from ....columns.text_forms import plain_forms
+from ....schemas.errors import InvalidSetting, JobError, counted, quoted
+from ....schemas.op import Extent, Op
+from ....schemas.options import option
+from ....schemas.settings import Source, Splits
+from ....schemas.value_type import ValueType
+from ....storage.location import Location
+from ...fitted import Fitted
+from ...values import Values
+from ..common import needs
+from ..common.token_files import read_tokens, token_asset
+from ..common.token_ids import form_assets, token_ids
+from ..vocabulary import tokens_at
 
 
 @dataclass(frozen=True)

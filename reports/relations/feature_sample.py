@@ -6,10 +6,10 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from ..columns.hashing import hash_rows
-from ..columns.tfrecord import Field
-from ..schemas.manifest import FeatureSpec
-from ..transforms.ops.registry import id_source
+from ...columns.hashing import hash_rows
+from ...columns.tfrecord import Field
+from ...schemas.manifest import FeatureSpec
+from ...transforms.ops.registry import id_source
 from .strength import MOST_GROUPS
 
 Form = Literal["number", "id", "text", "items"]
