@@ -6,6 +6,7 @@ FOLDERS = $(shell $(PYTHON) -c 'import runpy; print(*runpy.run_path("schemas/ver
 EXAMPLES := test_examples.py test_install.py test_onnx_proof.py test_torch.py test_tutorial.py
 ORACLE := oracle serving/models/test_tables.py serving/test_networks.py \
 	history reports/test_history_reports.py training/test_history_output.py \
+	inference/test_kinds.py training/test_sklearn.py \
 	$(patsubst %,transforms/test_%.py,onnx_rules onnx_text op_contract_in_onnx)
 WITHOUT_S3 := $(patsubst %,tests/runners/test_%.py,bigquery dataflow docker portable)
 OFFLINE := unshare --net sh -c 'ip link set lo up && exec "$$@"' sh
@@ -35,8 +36,8 @@ torch: $(READY)
 test-examples: torch
 	$(BIN)/pytest -n 2 $(addprefix tests/,$(EXAMPLES))
 
-# Against tf.Transform's own pipeline, and ONNX against TensorFlow and the models' libraries, and
-# history through every entrance.
+# Against tf.Transform's own pipeline, ONNX against TensorFlow and the models' libraries, history
+# through every entrance, and drafts and the transformer against scikit-learn.
 test-oracle: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile $(addprefix tests/,$(ORACLE))
 

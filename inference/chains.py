@@ -12,7 +12,7 @@ from ..reports.statistics import LEAST_ROWS
 from ..schemas.errors import listed, quoted
 from ..schemas.value_type import ValueType
 from .draft import Draft, Ops
-from .guessing import Guess
+from .guess import Guess
 
 IMAGE_SIDE = 128
 _MANY_CATEGORIES = 16

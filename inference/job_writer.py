@@ -28,7 +28,8 @@ from ..sources.registry import formats
 from ..sources.spellings.evidence import MARKS, ORDERS, Evidence
 from .chains import IMAGE_SIDE, add_features, add_label
 from .draft import Draft
-from .guessing import Guess, guess_column
+from .guess import Guess
+from .guessing import guess_column
 from .missing_words import missing_words
 from .sampling import Sample, sample_files
 

@@ -9,7 +9,7 @@ from ..columns.coerce import Cells, as_written, coerce
 from ..schemas.errors import quoted
 from ..schemas.spelling import ANY_UNIT, MISSING_WORDS, SPREADSHEET_ERRORS, Spelling
 from ..schemas.value_type import ValueType
-from .guessing import Guess
+from .guess import Guess
 
 _PLACEHOLDER = re.compile(
     r"(?i)[-–—.?]+|n[./ ]?[ad]\.?|nil|null|none|unknown|missing|not available"

@@ -92,22 +92,27 @@ def _in_rows(x: Values, mask: Tensor | None) -> Tensor:
     return mask
 
 
-def unfilled_steps(name: str, step: Step, later: str = "missing") -> Iterator[tuple[Step, str]]:
+def unfilled_steps(name: str, last: Step) -> Iterator[tuple[Step, str]]:
     """The steps of this feature's own chain that can lose a value, with no op to choose another.
 
     Each comes with `later`, which is what the ops after it make of a missing value. Scaling fills
     with the mean. That suits a division by zero, but a number outside a domain is nowhere near it.
     """
-    if not step.op or step.feature != name:
-        return
-    is_filled = later == "fill" or (later == "value" and step.op.any_value_fills_gaps())
-    if step.op.gap_fix and not is_filled:
-        yield step, later
-    own: str = "value" if step.type.vector else step.op.missing_becomes
-    if isinstance(step.op, Concat | Expr):  # their inputs may be features that aren't stored
-        own = _ZERO if isinstance(step.op, Concat) else "missing"
-    for given in step.inputs if isinstance(step.op, Expr) else _value_inputs(step):
-        yield from unfilled_steps(name, given, later if own == "missing" else own)
+    pending, seen = [(last, "missing")], set()
+    while pending:
+        step, later = item = pending.pop()
+        if not step.op or step.feature != name or item in seen:
+            continue
+        seen.add(item)
+        is_filled = later == "fill" or (later == "value" and step.op.any_value_fills_gaps())
+        if step.op.gap_fix and not is_filled:
+            yield item
+        if isinstance(step.op, Concat | Expr):  # their inputs may be features that aren't stored
+            later = _ZERO if isinstance(step.op, Concat) else later
+        elif step.type.vector or step.op.missing_becomes != "missing":
+            later = "value" if step.type.vector else step.op.missing_becomes
+        inputs = step.inputs if isinstance(step.op, Expr) else _value_inputs(step)
+        pending += [(given, later) for given in inputs]
 
 
 def lost_rows(step: Step, evaluation: Evaluation) -> Tensor:
@@ -119,7 +124,9 @@ def lost_rows(step: Step, evaluation: Evaluation) -> Tensor:
 
 def _last_expressions(last: Step, step: Step) -> list[Step]:
     """The last expr on the way from this step to its feature's end, if there is one."""
-    exprs = (own for own in walk([last]) if isinstance(own.op, Expr))
+    exprs = (
+        own for own in walk([last]) if isinstance(own.op, Expr) and own.feature == step.feature
+    )
     return [own for own in exprs if step.key in {s.key for s in walk(own.inputs)}][-1:]
 
 

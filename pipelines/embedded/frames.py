@@ -109,7 +109,7 @@ def _absent(names: Iterable[str], frame: pd.DataFrame) -> list[str]:
 
 
 def _is_of_one_column(step: Step) -> bool:
-    return len(step.columns) == 1 and not any(op.replaces_values for _, op in ops_of(step))
+    return len(step.columns) == 1 and all(op.is_for_chains for _, op in ops_of(step))
 
 
 def _inputs(job: Job) -> dict[str, Step]:

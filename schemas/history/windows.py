@@ -5,6 +5,7 @@ What they give for each row, a *window value*, becomes a column of the row. The 
 that column as on any other.
 """
 
+import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -79,6 +80,7 @@ def from_values(lasts: Mapping[str, Step]) -> dict[str, Step]:
     }
 
 
+@functools.lru_cache(1024)  # features that aren't stored can make a chain branch and join again
 def _in_chain(new: Step, old: Step) -> Step:
     if not new.op:
         return new

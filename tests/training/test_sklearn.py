@@ -108,6 +108,13 @@ def test_y_is_the_value_of_a_label_that_is_computed(tmp_path):
     np.testing.assert_allclose(matrix.rate, is_yes.groupby(X.city).transform("mean"), rtol=1e-5)
 
 
+def test_y_goes_through_the_labels_own_ops():
+    levels = list(Y.value_counts().index[::-1])  # a vocabulary would have them the other way round
+    job = with_features(city=[{"target_encode": {"smooth": 0}}], y=[{"ordinal": levels}])
+    shares = (levels[1] == Y).groupby(X.city).transform("mean")
+    np.testing.assert_allclose(Features(job).fit(X, list(Y)).transform(X).city, shares, rtol=1e-5)
+
+
 def test_several_labels_go_by_their_names():
     job = {
         "schema": {"city": "string", "y": "float", "z": "float"},

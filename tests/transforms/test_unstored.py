@@ -62,6 +62,14 @@ def test_its_user_may_say_what_a_lost_value_gives(run, guard):
     np.testing.assert_allclose(scalars(run(DATA, SCHEMA, features), "user"), expected, rtol=1e-6)
 
 
+def test_many_that_branch_and_join(run):
+    features = {"p0": hidden(expr="a + 1"), "q0": hidden(expr="a - 1"), "last": {"from": "p40"}}
+    for n in range(40):
+        features[f"p{n + 1}"] = hidden(expr=f"max(p{n}, q{n})")
+        features[f"q{n + 1}"] = hidden(expr=f"min(p{n}, q{n})")
+    assert scalars(run(DATA, SCHEMA, features), "last") == [a + 1 for a in DATA["a"]]
+
+
 def test_extend_keeps_its_ids(run):
     features = {"id": hidden(**{"from": "city"}, ops=["vocabulary"]), "city": {"from": "id"}}
     first = run({"city": list("xxy")}, {"city": "string"}, features)
