@@ -1,6 +1,5 @@
 """For `init`: the ops that suit each column."""
 
-import json
 from dataclasses import replace
 
 import numpy as np
@@ -29,7 +28,8 @@ def add_label(draft: Draft, guess: Guess, is_partial: bool) -> ValueType:
     """Returns the type to declare."""
     gaps = guess.values.null_count - (0 if guess.wrong is None else int(guess.wrong.sum()))
     if gaps > 0:
-        condition = f"{json.dumps(guess.name, ensure_ascii=False)} is not missing"
+        mark = next((mark for mark in "\"'" if mark not in guess.name), "")
+        condition = f"{mark}{guess.name}{mark} is not missing"
         given = draft.source.values.get("where") or []
         conditions = [given] if isinstance(given, str) else given
         draft.source.set("where", [*conditions, condition], "drops the rows without a label")
@@ -40,7 +40,7 @@ def add_label(draft: Draft, guess: Guess, is_partial: bool) -> ValueType:
     ops: Ops = []
     if guess.kind.is_text:
         ops = _classes_of_text(draft, guess)
-    elif guess.meaning == "code" and not guess.kind.depth:
+    elif guess.kind.base == "int" and guess.meaning == "code" and not guess.kind.depth:
         levels = np.unique(guess.present.to_numpy()).tolist()
         levels = [0, 1] if {*levels} <= {0, 1} else None if is_partial else levels
         ops = [{"ordinal": levels}] if levels and len(levels) <= 100 else ["vocabulary"]

@@ -300,6 +300,12 @@ def test_init_knows_list_cells(tmp_path):
     assert (list(job["schema"].values()), found) == (kinds, columns)
 
 
+@pytest.mark.parametrize("name", ['size in "', "a\\b", "it's", "5'9\"", "two\nlines"])
+def test_a_label_with_gaps_may_have_any_name(tmp_path, name):
+    path = write_csv(tmp_path / "a.csv", {"x": [1, 2, 4], name: [5, None, 7]})
+    assert drafted(path, name)[2][name] == [5, 7]
+
+
 def test_it_says_how_many_rows_lack_the_label(tmp_path):
     (tmp_path / "a.csv").write_text("x,y\n1,5\n2,\n4,7\n")
     _, guesses = draft_job(str(tmp_path / "a.csv"), "y", {}, "")
