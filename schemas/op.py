@@ -60,7 +60,7 @@ class Op(Options):
     gap_fix: ClassVar[str | None] = None
     """If it can lose a value that its inputs have: when, and what a chain can do about that."""
     is_expression: ClassVar[bool] = False
-    """The user says in it what a missing input gives, and its arithmetic needs float64 inputs."""
+    """The user says in it what a missing input gives."""
     replaces_values: ClassVar[bool] = False
     """Whether its result is another quantity than its input, as a count is. Decoding ends here."""
     refit_keeps_meaning: ClassVar[bool] = False
@@ -131,6 +131,10 @@ class Op(Options):
 
     def any_value_fills_gaps(self) -> bool:
         """With `gap_fix`: whether an op such as scaling may make a value of what it has lost."""
+        return False
+
+    def needs_float64(self) -> bool:
+        """Whether the columns that it is made from must be read so."""
         return False
 
     def why_optional(self) -> str | None:

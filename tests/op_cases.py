@@ -339,7 +339,7 @@ CASES = {
     ),
     "ordinal": (
         "s",
-        [{"ordinal": ["c", "E\u0301", "b", "never"]}, {"fill_missing": 9}],
+        [{"ordinal": ["c", "E\u0301", "b", "New York"]}, {"fill_missing": 9}],
         each("s", lambda s: {"c": 0, "É": 1, "b": 2}.get(s, 9)),
     ),
     "ordinal int": (

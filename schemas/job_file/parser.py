@@ -166,7 +166,7 @@ def parse_job(
 
 def _floats_in_arithmetic(steps: Iterable[Step]) -> set[str]:
     """The columns of single floats that an expr reads, by itself or through other features."""
-    read = walk(step for step in steps if step.op and step.op.is_expression)
+    read = walk(step for step in steps if step.op and step.op.needs_float64())
     columns = (step for step in read if not (step.op or step.needs_function or step.type.depth))
     return {step.sources[0] for step in columns if step.type.base == "float"}
 

@@ -59,7 +59,7 @@ def test_init_writes_a_job_that_runs_as_it_is(tmp_path, form):
         "int",
         "string",
         "string",
-        "float64",
+        "float",
         "bool",
         "timestamp",
         "string",

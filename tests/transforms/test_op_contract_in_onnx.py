@@ -154,6 +154,7 @@ def test_every_op_but_those_on_images_has_a_case():
         "resize",
         "normalize",
         "balanced",
+        "downsample",
         "within",
         "preprocessing_fn",
         "tft.vocabulary",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...schemas.expressions.tree import Node
+from ...schemas.expressions.tree import INPUT, Node
 from ...schemas.graph import Step
 from ...schemas.lazy import tf
 from ..expressions import TensorEvaluator
@@ -48,6 +48,9 @@ class Expr(_Origin):
     def any_value_fills_gaps(self) -> bool:
         """Not if it can lose values that are too small, as a logarithm does."""
         return self.tree is None or not self.tree.operations & {"log", "sqrt"}
+
+    def needs_float64(self) -> bool:
+        return self.tree is None or self.tree.operations != {"is_missing", INPUT}
 
     def fills_with_empty_text(self) -> bool:
         tree = self.tree
