@@ -24,8 +24,8 @@ from ..storage.location import os_errors_explained
 from ..storage.outputs import OutputFiles
 from ..storage.ownership import check_replaceable
 from . import printing
+from .events import named_events
 from .printing import shown_progress
-from .process import loading_lightly
 
 if TYPE_CHECKING:
     from ..pipelines.launch import Launch
@@ -171,34 +171,6 @@ def export(arguments: Namespace) -> None:
     printing.print_export(Description.read(locate(arguments.to)), arguments.to)
 
 
-def serve(arguments: Namespace) -> None:
-    from ..runtime.description import Description
-    from ..runtime.export import open_export
-    from ..serving import server
-    from ..serving.admission import Limits
-    from ..serving.rest import RestApi
-
-    events, tolerance = _events(arguments)
-    watching: Any = contextlib.nullcontext({})
-    with os_errors_explained():
-        about = Description.read(folder := locate(arguments.export))
-        with loading_lightly() if about.format == "onnx" else contextlib.nullcontext():
-            (loaded := open_export(folder)).warm_up()
-    if events or tolerance:  # only then does a server need the readers of files
-        from .watching import served_tables
-
-        watching = served_tables(about, events, tolerance)
-    version = folder.name if folder.name.isdecimal() else "1"
-    limits = Limits(**{f.name: getattr(arguments, f.name) for f in dataclasses.fields(Limits)})
-    with watching as tables, server.listen(arguments.host, arguments.port) as listener:
-        host, port = listener.getsockname()[:2]
-        host = f"[{host}]" if ":" in host else host
-        url = f"http://{host}:{port}/v1/models/{server.MODEL}:predict"
-        print(printable(f"Serving {folder} at {url}"), flush=True)
-        with contextlib.suppress(KeyboardInterrupt):  # which is how a server ends
-            server.create(RestApi(loaded, version, limits, tables), limits).run([listener])
-
-
 def predict(arguments: Namespace) -> None:
     from ..pipelines.predict import predict_files
     from ..runtime.export.files import ExportFiles
@@ -213,7 +185,7 @@ def predict(arguments: Namespace) -> None:
             arguments.keep,
             _settings(arguments),
             launch,
-            *_events(arguments),
+            *named_events(arguments),
         )
     printing.print_predictions(result, str(target), time.monotonic() - started)
 
@@ -228,7 +200,7 @@ def apply(arguments: Namespace) -> None:
 
     started, target = time.monotonic(), locate(arguments.output)
     files = OutputFiles(locate(arguments.folder))
-    data = NewData(files, arguments.data, _settings(arguments), *_events(arguments))
+    data = NewData(files, arguments.data, _settings(arguments), *named_events(arguments))
     with _launch(arguments) as launch:
         apply_output(data, target, launch)
     printing.print_summary(OutputFiles(target).manifest, str(target), time.monotonic() - started)
@@ -240,7 +212,9 @@ def drift(arguments: Namespace) -> int:
 
     thresholds = dataclasses.asdict(load_job(arguments.job).drift) if arguments.job else None
     files = OutputFiles(locate(arguments.folder))
-    data = NewData(files, arguments.data, _settings(arguments), *_events(arguments), thresholds)
+    data = NewData(
+        files, arguments.data, _settings(arguments), *named_events(arguments), thresholds
+    )
     with _launch(arguments) as launch:
         result = drift_from(data, locate(arguments.report) if arguments.report else None, launch)
     if arguments.json:
@@ -259,29 +233,6 @@ def schema(arguments: Namespace) -> None:
 def _print_json(value: Any) -> None:
     json.dump(value, sys.stdout, indent=1)
     print()
-
-
-def _events(arguments: Namespace) -> tuple[dict[str, Any], dict[str, str]]:
-    """From --events and --tolerance, as Python's arguments of those names."""
-    from ..runtime.history.named import NO_EVENTS
-
-    def pairs(flag: str, value: str) -> Iterator[tuple[str, str]]:
-        for pair in getattr(arguments, flag):
-            name, _, text = pair.partition("=")
-            if not text:
-                raise JobError(
-                    f"--{flag} {quoted(pair)}: write NAME={value}, with the events' name."
-                )
-            yield name, text
-
-    events: dict[str, Any] = {}
-    for name, path in pairs("events", "PATH"):
-        events.setdefault(name, []).append(path)
-    for name in (name for name, paths in events.items() if NO_EVENTS in paths):
-        if set(events[name]) != {NO_EVENTS}:
-            raise JobError(f"--events has a path for {quoted(name)}, and {NO_EVENTS}. Give one.")
-        events[name] = NO_EVENTS
-    return events, dict(pairs("tolerance", "DURATION"))
 
 
 def _settings(arguments: Namespace) -> dict[str, Any]:

@@ -21,6 +21,9 @@ from ..schemas.errors import (
 )
 from ..schemas.lazy import missing_libraries_explained
 from ..schemas.version import VERSION
+from . import serve
+from .events import add_event_flags
+from .flag_types import count
 from .process import command_logs
 
 _BEAM = "Any other flag goes to Beam, such as --runner=DataflowRunner."
@@ -88,19 +91,12 @@ def build_parser() -> _Parser:
         text = "a `source` setting, such as encoding=gbk or 'missing_values=[-1, n/a]'"
         sub.add_argument("--source", action="append", default=[], metavar="KEY=VALUE", help=text)
 
-    def names_events(sub: argparse.ArgumentParser) -> None:
-        for name, value, text in [
-            ("--events", "PATH", "a table of events; repeat it for more paths, or give NAME=none"),
-            ("--tolerance", "DURATION", "how far a window may reach past that table's last event"),
-        ]:
-            sub.add_argument(name, action="append", default=[], metavar=f"NAME={value}", help=text)
-
     def reads_new_data(sub: argparse.ArgumentParser) -> None:
         sub.add_argument(
             "data", metavar="DATA", nargs="+", help="raw files, globs, folders or bq://TABLE"
         )
         source_settings(sub)
-        names_events(sub)
+        add_event_flags(sub)
 
     sub = command("demo-data", "write made-up taxi trips to try skewless on", opens_output=False)
     sub.add_argument("to", metavar="DIR", nargs="?", default=".", help="where to write them (.)")
@@ -128,9 +124,7 @@ def build_parser() -> _Parser:
     flag(sub, "--resume", "keep finished tasks if it fails, and reuse those of an earlier try")
 
     sub = command("inspect", "show an output's splits, features, fitted values and first rows")
-    sub.add_argument(
-        "--rows", type=_count, default=3, metavar="N", help="how many rows to show (3)"
-    )
+    sub.add_argument("--rows", type=count, default=3, metavar="N", help="how many rows to show (3)")
     sub.add_argument("--split", default="train", help="the split to take them from (train)")
     flag(sub, "--json", "print JSON")
 
@@ -153,27 +147,13 @@ def build_parser() -> _Parser:
     sub = command("verify", "check that an output is whole, and that serving matches its records")
     sub.add_argument("--export", metavar="DIR", help="also replay rows through this export")
 
-    def opens_export(name: str, text: str, beam: bool = False) -> argparse.ArgumentParser:
-        sub = command(name, text, opens_output=False, beam=beam)
-        sub.add_argument("export", metavar="EXPORT", help="an export, such as serving/1")
-        return sub
-
-    sub = opens_export("serve", "answer TF Serving's REST API with an export")
-    sub.add_argument("--port", type=_port, default=8501, help="8501; 0 picks a free one")
-    sub.add_argument(
-        "--host", default="127.0.0.1", help="127.0.0.1, which only this machine reaches"
+    serve.add_arguments(
+        command("serve", "answer TF Serving's REST API with an export", opens_output=False)
     )
-    names_events(sub)
-    for name, default, about in [
-        ("--max-bytes", 32 << 20, "in a request (32 MiB)"),
-        ("--max-rows", 10_000, "in a request (10,000)"),
-        ("--max-values", 20_000_000, "in an answer, or made of one row (20 million)"),
-        ("--max-pixels", 1_000_000_000, "in a request's images (a billion)"),
-        ("--client-timeout", 30, "seconds that a client may stall, sending or reading (30)"),
-    ]:
-        sub.add_argument(name, type=_count, default=default, metavar="N", help=about)
 
-    sub = opens_export("predict", "write an export's predictions for raw files, as Parquet", True)
+    text = "write an export's predictions for raw files, as Parquet"
+    sub = command("predict", text, opens_output=False, beam=True)
+    sub.add_argument("export", metavar="EXPORT", help="an export, such as serving/1")
     reads_new_data(sub)
     sub.add_argument("--output", required=True, metavar="DIR", help="where to write")
     sub.add_argument(
@@ -203,18 +183,6 @@ def build_parser() -> _Parser:
     return parser
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
-    return int(text)
-
-
-def _port(text: str) -> int:
-    if _count(text) > 65_535:
-        raise argparse.ArgumentTypeError(f"{text} is above 65535")
-    return int(text)
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     parser = build_parser()
     arguments, arguments_for_beam = parser.parse_known_args(argv)
@@ -230,11 +198,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     for before, word in itertools.pairwise(["=", *arguments_for_beam]):
         if not word.startswith("-") and ("=" in before or not before.startswith("-")):
             parser.error(f"unrecognized argument: {word}. A flag takes one value; repeat the flag")
-    arguments.beam_args = arguments_for_beam
+    arguments.beam_args, name = arguments_for_beam, arguments.command.replace("-", "_")
     try:
         commands = importlib.import_module(".commands", __package__)
+        run = getattr(serve if arguments.command == "serve" else commands, name)
         with command_logs(arguments.verbose), naming_flags(), missing_libraries_explained():
-            return getattr(commands, arguments.command.replace("-", "_"))(arguments) or 0
+            return run(arguments) or 0
     except UnknownFlag as error:
         print(
             printable(parser.about_unknown(error.flag, arguments.command, error.known)),
