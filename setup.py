@@ -33,6 +33,7 @@ setup(
         "openpyxl>=3.1.5",
         "pandas>=2.2",
         "pillow>=11",
+        "prometheus-client>=0.20",
         "pyarrow>=25",
         "pydantic>=2.12",
         "rich>=13",

@@ -1,7 +1,6 @@
 """For `serve`: puts each new version of a table of events into service, if it is whole."""
 
 import contextlib
-import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,7 +14,8 @@ from ..runtime.description import Description
 from ..runtime.history.held import HeldTable
 from ..runtime.history.named import NO_EVENTS, paths_in, says_no_events, with_tolerance
 from ..runtime.history.recency import as_time
-from ..schemas.errors import DataError, counted, printable, quoted
+from ..schemas.errors import DataError, counted, quoted
+from ..serving.notices import say
 from ..serving.rest import ServedTable
 from ..sources.base import has_packed_suffix
 from ..sources.registry import formats
@@ -69,7 +69,7 @@ class _Watcher:
                 if problem != served.problem:
                     self._served[self._name] = replace(served, problem=problem)
                     kept = f"The earlier table for {quoted(self._name)} stays in service."
-                    _say(f"warning: {kept} {problem}")
+                    say(f"warning: {kept} {problem}")
 
     def _files(self) -> TableFiles:
         return self._named.files(self._name, self._paths)
@@ -105,9 +105,9 @@ class _Watcher:
         self._served[self._name] = ServedTable(table, time.time())
         pa.default_memory_pool().release_unused()  # loading took several times the table's size
         for warning in table.warnings:
-            _say(f"warning: {warning}")
+            say(f"warning: {warning}")
         events = f"{counted(len(table), 'event')} for {quoted(self._name)}"
-        _say(f"Loaded {events}, up to {as_time(table.last)}.")
+        say(f"Loaded {events}, up to {as_time(table.last)}.")
 
 
 def _open_ends(files: TableFiles) -> list[str]:
@@ -115,7 +115,3 @@ def _open_ends(files: TableFiles) -> list[str]:
     text = (f for f in files.found.files if f.size and formats()[f.format].has_text_rows)
     plain = (file for file in text if not has_packed_suffix(file.name))
     return [f.name for f in plain if f.location.read(f.size - 1, f.size) not in b"\r\n\0]"]
-
-
-def _say(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)

@@ -105,14 +105,14 @@ def _joined(brackets: str, items: Iterable[Iterable[str]]) -> Iterator[str]:
     yield brackets[1]
 
 
-def _text(value: bytes) -> str | dict[str, str]:
+def as_text(value: bytes) -> str | dict[str, str]:
     try:
         return value.decode()
     except UnicodeDecodeError:
         return {"b64": base64.b64encode(value).decode()}
 
 
-_dumps = json.JSONEncoder(ensure_ascii=False, default=_text).encode
+_dumps = json.JSONEncoder(ensure_ascii=False, default=as_text).encode
 """As in TF Serving, a NaN is written bare. Names stay readable in any script."""
 
 

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import sys
 from collections.abc import Generator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,12 +14,15 @@ from ..runtime.export.base import LoadedExport
 from ..runtime.export.sizes import Call, Plan
 from ..runtime.history.held import HeldTable, HeldTables
 from ..runtime.history.recency import as_time
-from ..schemas.errors import DataError, printable, quoted, suggestion
+from ..schemas.errors import DataError, quoted, suggestion
 from ..schemas.history.durations import as_duration
 from ..transforms.saved import cause_of
 from .admission import Limits, Pause, Refusal, Steps
 from .answers import answer_chunks, error_chunk, values_in
+from .log_lines import log_entry
+from .notices import say
 from .padded_events import with_events_as_objects
+from .request_log import RequestLog
 from .server import MODEL
 
 _FORMS = 'Send {"instances": [ROW, ...]}, or {"inputs": {COLUMN: [VALUE, ...], ...}}.'
@@ -55,6 +57,7 @@ class RestApi:
     limits: Limits
     tables: Mapping[str, ServedTable] = field(default_factory=dict)
     """Another thread may replace one. A request keeps those that it began with."""
+    log: RequestLog | None = None
 
     def status(self) -> dict[str, Any]:
         status = {"error_code": "OK", "error_message": ""}
@@ -80,8 +83,12 @@ class RestApi:
             self._check_body(values)
             size = sum(map(len, body))
             yield Pause(_WORK_PER_BYTE * size + _WORK_PER_VALUE * values, size)
-            plan, is_by_row = self._plan(body, values)
+            tables = HeldTables({name: served.table for name, served in self.tables.items()})
+            plan, is_by_row = self._plan(body, values, tables)
             calls = yield from self._calls(plan)
+            if self.log and (marked := self.log.sample(len(plan.lengths))).any():
+                about = self.export.description
+                self.log.add(log_entry(about, self.version, plan.rows(), tables, calls, marked))
             yield from answer_chunks(calls, is_by_row)
             return
         except Refusal as refusal:
@@ -92,10 +99,10 @@ class RestApi:
             status, text = 400, "The body is nested too deeply. Send only the columns."
         except Exception as error:  # the server lives on, and its operator learns of it
             status, text = 500, f"The model failed: {type(error).__name__}: {cause_of(error)}."
-            print(printable(text), file=sys.stderr, flush=True)
+            say(text)
         yield error_chunk(status, text)
 
-    def _plan(self, body: list[bytearray], values: int) -> tuple[Plan, bool]:
+    def _plan(self, body: list[bytearray], values: int, tables: HeldTables) -> tuple[Plan, bool]:
         """One step, so that the body's Python objects never wait in a queue."""
         request = _parsed(body)
         is_by_row, signature = "instances" in request, request.get("signature_name") or TYPED
@@ -110,14 +117,15 @@ class RestApi:
                 f"{EXAMPLES} takes a row's events from its tf.Example, and this server has a table "
                 "of them. Send the rows as objects, and name no signature."
             )
+        keys = self.export.description.keys if self.log else ()
         if signature == EXAMPLES:
-            return self.export.plan_examples(_examples(data)), is_by_row
+            return self.export.plan_examples(_examples(data), keys), is_by_row
         data = with_events_as_objects(self._by_column_name(data), self.export.description)
         if any(c.kind.depth and not c.kind.of_events for c in self.export.columns.values()):
             data = _unpadded(data, 2)
             self._check_body(values + self.export.items_in_text(data))
-        tables = HeldTables({name: served.table for name, served in self.tables.items()})
-        return self.export.plan(data, request.get("signature_name") == TYPED, tables), is_by_row
+        is_typed = request.get("signature_name") == TYPED
+        return self.export.plan(data, is_typed, tables, keys), is_by_row
 
     def _calls(self, plan: Plan) -> Generator[Pause, None, list[Call]]:
         most, work = self.limits.max_values, plan.work()

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from unittest import mock
 
@@ -37,6 +38,25 @@ def forked(*arguments, cwd, before=""):
         finally:
             process.kill()
             process.join()
+
+
+@contextlib.contextmanager
+def served(folder, *flags, before=""):
+    """`skewless serve` once it is ready, with its URL for predictions in `url`."""
+    with forked("serve", folder, *flags, "--port=0", cwd=folder, before=before) as process:
+        eventually(lambda: process.printed()[0].endswith("\n") or not process.is_alive())
+        assert process.is_alive(), process.printed()
+        process.url = process.printed()[0].split()[-1]
+        yield process
+
+
+def eventually(condition):
+    """Its first true value. A fault fails the test, and does not hang it."""
+    for _ in range(6000):
+        if value := condition():
+            return value
+        time.sleep(0.02)
+    raise AssertionError("It never happened.")
 
 
 def forked_command(*arguments, cwd, before=""):

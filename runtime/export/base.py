@@ -2,19 +2,20 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from ...schemas.errors import JobError, quoted
+from ...schemas.errors import DataError, JobError, quoted
 from ...schemas.manifest import ColumnSpec
 from ...schemas.value_type import ValueType
 from ..batch import Batch, constant_reason, run_rejecting_failures
 from ..description import Description
 from ..featurizer import joined
+from ..given_rows import GivenCells
 from ..history.held import NO_TABLES, HeldTables
 from ..history.reader import HistoryReader
 from ..ledger import Ledger
@@ -58,8 +59,8 @@ class LoadedExport(ABC):
                 self._of_any_length.setdefault(column.kind, []).append(name)
         self._reader = HistoryReader(about.columns, about.events, about.source, about.limits)
         events = {n: replace(e, columns=_in_seconds(e.columns)) for n, e in about.events.items()}
-        in_seconds = _in_seconds(about.columns)
-        self._typed_reader = HistoryReader(in_seconds, events, about.source, about.limits)
+        self._in_seconds = _in_seconds(about.columns)
+        self._typed_reader = HistoryReader(self._in_seconds, events, about.source, about.limits)
 
     @abstractmethod
     def _calls(self, columns: Columns) -> Iterator[Call]:
@@ -69,7 +70,7 @@ class LoadedExport(ABC):
     def _sizes(self, row: Columns) -> np.ndarray:
         """One row's length on each axis of each list that the model gets."""
 
-    def plan_examples(self, examples: list[bytes]) -> Plan:
+    def plan_examples(self, examples: list[bytes], keys: Collection[str] = ()) -> Plan:
         """As `plan`, for serialized tf.Examples, if it has a signature for them."""
         raise NotImplementedError
 
@@ -80,15 +81,22 @@ class LoadedExport(ABC):
 
     def predict(self, data: Any, tables: HeldTables = NO_TABLES) -> list[Call]:
         """Raises DataError for a row that a run would reject."""
-        batches, ledger = self._read(data, self._reader, tables)
+        batches, ledger = self._read(self._reader.cells(data), self._reader, tables)
         return [call for batch in batches for call in self.predicted(batch, ledger, tables)]
 
     def plan(
-        self, data: Any, names_serving_default: bool = False, tables: HeldTables = NO_TABLES
+        self,
+        data: Any,
+        names_serving_default: bool = False,
+        tables: HeldTables = NO_TABLES,
+        keys: Collection[str] = (),
     ) -> Plan:
-        """For a server, which bounds the work of what `predict` would do at once."""
+        """For a server, which bounds the work of what `predict` would do at once.
+
+        Its rows also have the columns `keys`, with null for a cell that is absent or wrong.
+        """
         reader = self._typed_reader if names_serving_default else self._reader
-        lazy, ledger = self._read(data, reader, tables)
+        lazy, ledger = self._read(given := reader.cells(data), reader, tables)
         batch, *others = batches = list(lazy)
         if others:
             columns = {n: pa.concat_arrays([b.columns[n] for b in batches]) for n in batch.columns}
@@ -97,12 +105,15 @@ class LoadedExport(ABC):
         lengths, pixels = self._lengths(batch) + of_tables, np.zeros(len(batch), np.int64)
         for name in self._images:
             pixels += self._reader.pixels(name, batch.columns[name].to_pylist())
+        unread = {key: _lenient(given, key, reader) for key in keys if key not in batch.columns}
+        rows = replace(batch, columns=batch.columns | unread)
         return Plan(
             calls=self._predicted_with_events(batch, ledger, lengths, pixels, tables),
+            rows=lambda: rows,
             widths=self._widths,
             lengths=lengths,
             pixels=pixels,
-            nbytes=sum(column.nbytes for column in batch.columns.values()),
+            nbytes=sum(column.nbytes for column in rows.columns.values()),
             sizes_of=lambda row: self._sizes(next(tables.joined(batch[row : row + 1])).columns),
             joined=int(of_tables.sum()),
         )
@@ -131,9 +142,9 @@ class LoadedExport(ABC):
                 self._try({name: pa.concat_arrays([own, own]) for name, own in row.items()})
 
     def _read(
-        self, data: Any, reader: HistoryReader, tables: HeldTables
+        self, given: GivenCells, reader: HistoryReader, tables: HeldTables
     ) -> tuple[Iterator[Batch], Ledger]:
-        typed = reader.with_events(given := reader.cells(data), self.columns, True, tables)
+        typed = reader.with_events(given, self.columns, True, tables)
         for name, values in typed.batch.columns.items() if reader is self._typed_reader else ():
             if name in self.columns:
                 rows = rounded_rows(values, self.columns[name].kind)
@@ -207,6 +218,13 @@ def check_rows(outputs: Mapping[str, Any], rows: int) -> None:
                 f"The model's output {quoted(key)} has the shape {output.shape} for "
                 f"{rows} rows. Make it give a row per row."
             )
+
+
+def _lenient(given: GivenCells, name: str, reader: HistoryReader) -> pa.Array:
+    try:
+        return reader.typed(given, [name], True).batch.columns[name]
+    except DataError:  # bad base64, which would cost every row its cell
+        return reader.typed(given, [name], False).batch.columns[name]
 
 
 def _items_in_text(cells: Any, depth: int) -> int:

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,11 @@ from ...storage.disk import LocalPath, Scratch
 from ...storage.location import Location
 from ...storage.nesting import SAVED_MODEL
 from ...transforms.saved import cause_of, load_saved_model, readable_failures
+from ..batch import Batch
 from ..description import EXAMPLES, PARTS, TYPED, Description
 from ..requests import Request, as_request, as_tensors, fits_serving_default
 from .base import BATCH_ROWS, Columns, LoadedExport, OutputSpec, check_rows
+from .example_columns import example_columns
 from .sizes import Call, Plan, Widths, call_slices, values_per_length, widths_of
 
 _GROUPED_BATCH_ROWS, _FEW_ROWS = 8192, 32
@@ -69,7 +71,7 @@ class SavedModelExport(LoadedExport):
         if self._images or (is_sparse and not about.has_model):  # dense, of an unknown width
             self._most_rows = 1 if keeps_pixels else _FEW_ROWS
 
-    def plan_examples(self, examples: list[bytes]) -> Plan:
+    def plan_examples(self, examples: list[bytes], keys: Collection[str] = ()) -> Plan:
         records, sizes = np.array(examples, object), np.array(list(map(len, examples)))
         lengths, pixels = sizes.copy(), np.zeros(len(records), np.int64)
         for name in self._images:
@@ -84,8 +86,15 @@ class SavedModelExport(LoadedExport):
                     for own, values in self._answers(EXAMPLES, {"examples": records[rows]}):
                         yield own + rows.start, values
 
+        def rows() -> Batch:
+            specs = {name: self._in_seconds[name] for name in (*self.columns, *keys)}
+            numbers, bounds = np.arange(len(records)), np.array([0, len(records)])
+            columns = example_columns(records, specs)
+            return Batch(columns, numbers, None, lambda n: (EXAMPLES, n), lambda _: {}, bounds)
+
         return Plan(
             calls=calls(),
+            rows=rows,
             widths=self._widths,
             lengths=lengths,
             pixels=pixels,

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...columns.arrays import binary_parts, is_list, list_parts
+from ..batch import Batch
 
 CALL_VALUES = 8 << 20
 """What one call of the graph may make, unless it has only one row."""
@@ -69,6 +70,8 @@ class Plan:
     """A request's rows, read and measured. The graph runs only as `calls` is iterated."""
 
     calls: Iterator[Call]
+    rows: Callable[[], Batch]
+    """As the graph gets them, but for the events of named tables."""
     widths: Widths
     lengths: np.ndarray
     pixels: np.ndarray
