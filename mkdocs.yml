@@ -12,6 +12,7 @@ nav:
       - From tf.Transform or TFX: from-tft.md
       - PyTorch, JAX and trees: frameworks.md
       - On a cluster: cluster.md
+      - A daily job: daily.md
       - Changelog: changelog.md
   - The job:
       - Job file: job-file.md

@@ -1,15 +1,12 @@
-"""What each command does. A function here has its command's name, and may return an exit status."""
+"""What each command does. A function has its command's name, and returns what --json prints."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
 import functools
-import json
 import os
-import re
 import shlex
-import sys
 import time
 from argparse import Namespace
 from collections.abc import Iterator
@@ -17,21 +14,36 @@ from typing import TYPE_CHECKING, Any
 
 from .. import output as api
 from ..columns.arrays import as_text
-from ..schemas.errors import JobError, OutputError, counted, one_line, printable, quoted
-from ..schemas.job_file.document import parse_document
+from ..schemas.errors import (
+    JobError,
+    OutputError,
+    SkewlessError,
+    counted,
+    one_line,
+    printable,
+    warn,
+)
+from ..schemas.job_file.document import wrap_document
+from ..schemas.manifest import REPORT
 from ..storage.locate import locate
-from ..storage.location import os_errors_explained
+from ..storage.location import Location, os_errors_explained
 from ..storage.outputs import OutputFiles
 from ..storage.ownership import check_replaceable
 from . import printing
 from .events import named_events
 from .printing import shown_progress
+from .results import Result, as_json, failure
+from .values import job_changes, source_settings
 
 if TYPE_CHECKING:
     from ..pipelines.launch import Launch
 
 
-def demo_data(arguments: Namespace) -> None:
+class _Drifted(SkewlessError):
+    kind = "drift"
+
+
+def demo_data(arguments: Namespace) -> Result:
     from .demo_data import demo_files
 
     with os_errors_explained():
@@ -44,9 +56,10 @@ def demo_data(arguments: Namespace) -> None:
             file.make_parents()
             file.write(data)
             print(printable(f"Wrote {len(tables[file]):,} made-up trips to {file}"))
+    return {"files": [file.path for file in tables]}
 
 
-def init(arguments: Namespace) -> None:
+def init(arguments: Namespace) -> Result:
     from ..inference.job_writer import draft_job
     from ..pipelines.jobs import is_job_file
 
@@ -63,26 +76,46 @@ def init(arguments: Namespace) -> None:
         if path != "-":
             check_replaceable(locate(path), "a job file", functools.partial(is_job_file, path))
         folder = os.path.dirname(os.path.abspath(path))
-        text, guesses = draft_job(arguments.data, arguments.label, _settings(arguments), folder)
+        source = wrap_document(source_settings(arguments)).plain()
+        text, guesses = draft_job(arguments.data, arguments.label, source, folder)
         if path != "-":
             locate(path).make_parents()
             locate(path).resolved().write(text.encode())
+    checks = [guess for guess in guesses if guess.startswith("CHECK")]
+    result = {"text": text, "guesses": guesses, "to_check": checks}
     if path == "-":
         print(text, end="")
-        return
+        return {"job": None} | result
     print("\n  ".join([one_line(f"Wrote {path}. It holds these guesses:"), *guesses]))
-    checks = sum(guess.startswith("CHECK") for guess in guesses)
-    first = f"Settle {counted(checks, 'line')} marked CHECK" if checks else "Read it over"
+    first = f"Settle {counted(len(checks), 'line')} marked CHECK" if checks else "Read it over"
     print(one_line(f"{first}, then: skewless run {shlex.quote(path)}"))
+    return {"job": locate(path).path} | result
 
 
-def run(arguments: Namespace) -> None:
+def run(arguments: Namespace) -> Result:
     from ..pipelines.run import run_job
 
-    started = time.monotonic()
+    started, changes = time.monotonic(), job_changes(arguments)
     with _launch(arguments) as launch:
-        path, _ = run_job(arguments.job, arguments.output, arguments.extend, launch)
-    printing.print_summary(api.load(path).manifest, str(locate(path)), time.monotonic() - started)
+        path, _ = run_job(arguments.job, arguments.output, arguments.extend, launch, changes)
+    return _summary(locate(path), time.monotonic() - started)
+
+
+def _summary(output: Location, seconds: float) -> Result:
+    """Of `run` and `apply`."""
+    manifest = OutputFiles(output).manifest
+    printing.print_summary(manifest, str(output), seconds)
+    return {
+        "output": output.path,
+        "report": (output / REPORT).path,
+        "fit_id": manifest.fit_id,
+        "splits": {name: split.rows for name, split in manifest.splits.items()},
+        "rows": manifest.rows,
+        "rejects": manifest.rejects,
+        "extended": manifest.extended,
+        "seconds": round(seconds, 1),
+        "warnings": manifest.warnings,
+    }
 
 
 @contextlib.contextmanager
@@ -95,23 +128,13 @@ def _launch(arguments: Namespace) -> Iterator[Launch]:
         yield Launch(arguments.beam_args, overwrite, None, arguments.verbose, progress, resume)
 
 
-def inspect(arguments: Namespace) -> None:
+def inspect(arguments: Namespace) -> Result:
     output = api.load(arguments.folder)
     output.manifest.split(arguments.split)
     rows, tokens = _first_rows(output, arguments.split, arguments.rows)
-    if arguments.json:
-        _print_json(
-            dataclasses.asdict(output.manifest) | {"first_rows": rows, "first_rows_tokens": tokens}
-        )
-        return
-    printing.print_splits(output.manifest)
-    print("\nFeatures")
-    printing.print_features(output.manifest)
-    if rows:
-        print(f"\nFirst rows of {arguments.split}")
-        printing.print_rows(rows, tokens)
-    if output.manifest.warnings:
-        print(printable("\n  ".join(["\nWarnings", *output.manifest.warnings])))
+    if not arguments.json:
+        printing.print_output(output.manifest, arguments.split, rows, tokens)
+    return dataclasses.asdict(output.manifest) | {"first_rows": rows, "first_rows_tokens": tokens}
 
 
 def _first_rows(
@@ -155,7 +178,7 @@ def _plain(value: Any) -> Any:
     return as_text(value) if isinstance(value, bytes) else value
 
 
-def export(arguments: Namespace) -> None:
+def export(arguments: Namespace) -> Result:
     os.environ["KERAS_BACKEND"] = "tensorflow"  # a .keras file loads under any
     from ..runtime.description import Description
 
@@ -168,10 +191,17 @@ def export(arguments: Namespace) -> None:
         allow_other_fit=arguments.allow_other_fit,
         verbose=arguments.verbose,
     )
-    printing.print_export(Description.read(locate(arguments.to)), arguments.to)
+    about = Description.read(folder := locate(arguments.to))
+    printing.print_export(about, arguments.to)
+    return {
+        "export": folder.path,
+        "format": about.format,
+        "fit_id": about.fit_id,
+        "inputs": {column.serving_name: column.type for column in about.input_columns.values()},
+    }
 
 
-def predict(arguments: Namespace) -> None:
+def predict(arguments: Namespace) -> Result:
     from ..pipelines.predict import predict_files
     from ..runtime.export.files import ExportFiles
 
@@ -183,69 +213,65 @@ def predict(arguments: Namespace) -> None:
             arguments.data,
             target,
             arguments.keep,
-            _settings(arguments),
+            source_settings(arguments),
             launch,
             *named_events(arguments),
         )
-    printing.print_predictions(result, str(target), time.monotonic() - started)
+    seconds = time.monotonic() - started
+    printing.print_predictions(result, str(target), seconds)
+    return {
+        "output": target.path,
+        "files": [(target / path).path for path in result.paths],
+        "fit_id": result.fit_id,
+        "rows": result.rows,
+        "errors": result.errors,
+        "first_error": result.first_error,
+        "seconds": round(seconds, 1),
+        "warnings": result.warnings,
+    }
 
 
-def verify(arguments: Namespace) -> None:
-    for check in api.load(arguments.folder).verify(arguments.export):
+def verify(arguments: Namespace) -> Result:
+    output = api.load(arguments.folder)
+    passed = output.verify(arguments.export)
+    for check in passed:
         print(f"ok  {check}")
+    return {"output": output.path, "fit_id": output.fit_id, "passed": passed}
 
 
-def apply(arguments: Namespace) -> None:
+def apply(arguments: Namespace) -> Result:
     from ..pipelines.new_data import NewData, apply_output
 
     started, target = time.monotonic(), locate(arguments.output)
     files = OutputFiles(locate(arguments.folder))
-    data = NewData(files, arguments.data, _settings(arguments), *named_events(arguments))
+    data = NewData(files, arguments.data, source_settings(arguments), *named_events(arguments))
     with _launch(arguments) as launch:
         apply_output(data, target, launch)
-    printing.print_summary(OutputFiles(target).manifest, str(target), time.monotonic() - started)
+    return _summary(target, time.monotonic() - started)
 
 
-def drift(arguments: Namespace) -> int:
+def drift(arguments: Namespace) -> Result:
     from ..pipelines.jobs import load_job
     from ..pipelines.new_data import NewData, drift_from
 
-    thresholds = dataclasses.asdict(load_job(arguments.job).drift) if arguments.job else None
+    changes, thresholds = job_changes(arguments), None
+    if arguments.job:
+        thresholds = dataclasses.asdict(load_job(arguments.job, changes=changes).drift)
+    elif changes:
+        raise JobError("--set changes the job file that --job names. Add --job JOB.")
+    for change in (change for change in changes if change.path[0] == "source"):
+        warn(f"{change.entry.place} does not change how drift reads DATA. --source does.")
     files = OutputFiles(locate(arguments.folder))
     data = NewData(
-        files, arguments.data, _settings(arguments), *named_events(arguments), thresholds
+        files, arguments.data, source_settings(arguments), *named_events(arguments), thresholds
     )
     with _launch(arguments) as launch:
         result = drift_from(data, locate(arguments.report) if arguments.report else None, launch)
-    if arguments.json:
-        _print_json(result.to_json())
-    else:
-        printing.print_drift(result)
-    return 1 if result.drifted else 0
+    printing.print_drift(result)
+    return result.to_json() | (failure(_Drifted(result.verdict)) if result.drifted else {})
 
 
 def schema(arguments: Namespace) -> None:
     from ..pipelines.jobs import json_schema
 
-    _print_json(json_schema(arguments.plugin))
-
-
-def _print_json(value: Any) -> None:
-    json.dump(value, sys.stdout, indent=1)
-    print()
-
-
-def _settings(arguments: Namespace) -> dict[str, Any]:
-    """From --source KEY=VALUE. A list, a number or a bool is as in a job file; the rest is text."""
-    settings: dict[str, Any] = {}
-    for pair in arguments.source:
-        key, equals, text = pair.partition("=")
-        if not equals:
-            raise JobError(
-                f"--source {quoted(pair)}: write KEY=VALUE, as in --source delimiter=';'."
-            )
-        is_yaml = re.fullmatch(r'\[.*\]|".*"|true|false|null|-?\d+(\.\d+)?', text)
-        settings[key] = (
-            parse_document(text.encode(), f"--source {key}").plain() if is_yaml else text
-        )
-    return settings
+    print(as_json(json_schema(arguments.plugin)))

@@ -1,17 +1,18 @@
 """The command line. Only the command that runs is imported, so --help answers at once."""
 
 import argparse
+import contextlib
 import difflib
 import importlib
 import itertools
 import re
 import signal
 import sys
-import traceback
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn, TextIO
 
 from ..schemas.errors import (
+    Crash,
     JobError,
     SkewlessError,
     UnknownFlag,
@@ -25,12 +26,17 @@ from . import serve
 from .events import add_event_flags
 from .flag_types import count
 from .process import command_logs
+from .results import Result, as_json, failure, success, wants_json
 
 _BEAM = "Any other flag goes to Beam, such as --runner=DataflowRunner."
 _FLAG = re.compile(r"--?[A-Za-z]")
 _ONLY_FOR_DATAFLOW = ("--label", "--dry_run", "--dry-run")
-_CRASHED, _INTERRUPTED = 70, 130
-_IN_A_STAGE = re.compile(r'runners/chain\.py", line \d+, in process')
+_PRINT_NO_RESULT = ("serve", "schema")
+
+
+class _Interrupted(SkewlessError):
+    kind = "interrupted"
+    exit_status = 130
 
 
 class _Parser(argparse.ArgumentParser):
@@ -45,6 +51,10 @@ class _Parser(argparse.ArgumentParser):
         self.flags += [name for name in names if name.startswith("-")]
         return super().add_argument(*names, **settings)
 
+    def error(self, message: str) -> NoReturn:
+        self.print_usage(sys.stderr)
+        raise JobError(f"{self.prog}: {message}")
+
     def may_be_beams(self, flag: str, command: str, words: Sequence[str]) -> bool:
         """Beam takes seconds to load, and passes over some flags that it has no use for."""
         if flag in _ONLY_FOR_DATAFLOW:
@@ -55,6 +65,8 @@ class _Parser(argparse.ArgumentParser):
 
     def about_unknown(self, flag: str, command: str, of_beam: Sequence[str] = ()) -> str:
         fix = flag_suggestion(flag, [*self.commands[command].flags, *of_beam])
+        if flag in self.commands[command].flags:
+            return f"Put {flag} after the command: skewless {command} {flag}"
         if others := [name for name, own in self.commands.items() if flag in own.flags]:
             fix = f"It is a flag of {', '.join(others)}."
         return f"{command} has no flag {flag}. {fix or f'See skewless {command} --help.'}"
@@ -65,7 +77,7 @@ def build_parser() -> _Parser:
         prog="skewless",
         description="From raw data to TFRecords or Parquet, and a serving model that agrees.",
         epilog="Exit status: 0 for success, 1 for bad data or a failed check, "
-        "2 for a bad command line or job file, 70 for a crash of skewless.",
+        "2 for a bad command line or job file, 70 for a crash of skewless or its runner.",
     )
     parser.add_argument("--version", action="version", version=f"skewless {VERSION}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -80,6 +92,8 @@ def build_parser() -> _Parser:
         sub.add_argument(
             "-v", "--verbose", action="store_true", help="show TensorFlow's and Beam's logs"
         )
+        if name not in _PRINT_NO_RESULT:
+            flag(sub, "--json", "print the result or the error as JSON, and all else to stderr")
         if opens_output:
             sub.add_argument("folder", metavar="OUTPUT", help="the output of a run")
         return sub
@@ -90,6 +104,10 @@ def build_parser() -> _Parser:
     def source_settings(sub: argparse.ArgumentParser) -> None:
         text = "a `source` setting, such as encoding=gbk or 'missing_values=[-1, n/a]'"
         sub.add_argument("--source", action="append", default=[], metavar="KEY=VALUE", help=text)
+
+    def job_values(sub: argparse.ArgumentParser, example: str) -> None:
+        text = f"replace a value of the job file, as in {example}; null removes it"
+        sub.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=text)
 
     def reads_new_data(sub: argparse.ArgumentParser) -> None:
         sub.add_argument(
@@ -116,6 +134,7 @@ def build_parser() -> _Parser:
 
     sub = command("run", "fit a job and write its records", opens_output=False, beam=True)
     sub.add_argument("job", metavar="JOB", help="a job file")
+    job_values(sub, "source.path=today.csv")
     sub.add_argument("--output", metavar="DIR", help="in place of the job's output.path")
     flag(sub, "--overwrite", "replace an earlier output")
     sub.add_argument(
@@ -126,7 +145,6 @@ def build_parser() -> _Parser:
     sub = command("inspect", "show an output's splits, features, fitted values and first rows")
     sub.add_argument("--rows", type=count, default=3, metavar="N", help="how many rows to show (3)")
     sub.add_argument("--split", default="train", help="the split to take them from (train)")
-    flag(sub, "--json", "print JSON")
 
     sub = command("export", "put the transform graph in front of a model, for serving")
     sub.add_argument(
@@ -172,9 +190,9 @@ def build_parser() -> _Parser:
 
     sub = command("drift", "compare new data with train", beam=True)
     reads_new_data(sub)
-    flag(sub, "--json", "print JSON")
     sub.add_argument("--report", metavar="FILE", help="also write an HTML report")
     sub.add_argument("--job", metavar="JOB", help="take the thresholds from this job file")
+    job_values(sub, "drift.oov=0.1")
 
     sub = command("schema", "print the job file's JSON Schema, for editors", opens_output=False)
     sub.add_argument(
@@ -183,63 +201,80 @@ def build_parser() -> _Parser:
     return parser
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    parser = build_parser()
-    arguments, arguments_for_beam = parser.parse_known_args(argv)
-    for flag in (word.partition("=")[0] for word in arguments_for_beam if _FLAG.match(word)):
-        if not (
-            arguments.takes_beam_flags
-            and parser.may_be_beams(flag, arguments.command, arguments_for_beam)
-        ):
-            print(printable(parser.about_unknown(flag, arguments.command)), file=sys.stderr)
-            return JobError.exit_status
-    if arguments_for_beam and not arguments.takes_beam_flags:
-        parser.error(f"unrecognized arguments: {' '.join(arguments_for_beam)}")
-    for before, word in itertools.pairwise(["=", *arguments_for_beam]):
-        if not word.startswith("-") and ("=" in before or not before.startswith("-")):
-            parser.error(f"unrecognized argument: {word}. A flag takes one value; repeat the flag")
-    arguments.beam_args, name = arguments_for_beam, arguments.command.replace("-", "_")
+def main(argv: Sequence[str] | None = None, stdout: TextIO | None = None) -> int:
+    """`stdout` is where --json prints."""
+    words = sys.argv[1:] if argv is None else argv
+    parser, arguments = build_parser(), argparse.Namespace(verbose=False)
     try:
-        commands = importlib.import_module(".commands", __package__)
-        run = getattr(serve if arguments.command == "serve" else commands, name)
-        with command_logs(arguments.verbose), naming_flags(), missing_libraries_explained():
-            return run(arguments) or 0
-    except UnknownFlag as error:
-        print(
-            printable(parser.about_unknown(error.flag, arguments.command, error.known)),
-            file=sys.stderr,
-        )
-        return error.exit_status
-    except SkewlessError as error:
-        if arguments.verbose and error.__cause__:
-            sys.excepthook(type(error.__cause__), error.__cause__, error.__cause__.__traceback__)
-        print(printable(str(error)), file=sys.stderr)
-        return _CRASHED if _is_crash_of_a_stage(error) else error.exit_status
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        return _INTERRUPTED
+        _parse(parser, words, arguments)
+        result = _result_of(parser, arguments)
+        document = as_json(result)
     except BrokenPipeError:  # the reader has left, as `head` does
         raise
-    except Exception:
-        traceback.print_exc()
-        print("skewless crashed. Please report it, with the lines above.", file=sys.stderr)
-        return _CRASHED
+    except (Exception, KeyboardInterrupt) as raised:
+        result = failure(_reported(raised, arguments.verbose))
+        document = as_json(result)
+    if wants_json(words):
+        print(document, file=stdout, flush=True)
+    return 0 if result["ok"] else result["error"]["exit_status"]
 
 
-def _is_crash_of_a_stage(error: SkewlessError) -> bool:
-    """Of a failed pipeline, only the worker's traceback tells whether our code or Beam gave way."""
-    if type(error).__name__ != "PipelineFailed" or error.__cause__ is None:
-        return False
-    return bool(_IN_A_STAGE.search("".join(traceback.format_exception(error.__cause__))))
+def _parse(parser: _Parser, words: Sequence[str], arguments: argparse.Namespace) -> None:
+    _, for_beam = parser.parse_known_args(words, arguments)
+    for flag in (word.partition("=")[0] for word in for_beam if _FLAG.match(word)):
+        if not (
+            arguments.takes_beam_flags and parser.may_be_beams(flag, arguments.command, for_beam)
+        ):
+            raise JobError(parser.about_unknown(flag, arguments.command))
+    if for_beam and not arguments.takes_beam_flags:
+        parser.error(f"unrecognized arguments: {' '.join(for_beam)}")
+    for before, word in itertools.pairwise(["=", *for_beam]):
+        if not word.startswith("-") and ("=" in before or not before.startswith("-")):
+            parser.error(f"unrecognized argument: {word}. A flag takes one value; repeat the flag")
+    arguments.beam_args = for_beam
+
+
+def _result_of(parser: _Parser, arguments: argparse.Namespace) -> Result:
+    commands = importlib.import_module(".commands", __package__)
+    is_server = arguments.command == "serve"
+    run = getattr(serve if is_server else commands, arguments.command.replace("-", "_"))
+    try:
+        with (
+            command_logs(arguments.verbose) as warnings,
+            contextlib.redirect_stdout(sys.stderr if vars(arguments).get("json") else sys.stdout),
+            naming_flags(),
+            missing_libraries_explained(),
+        ):
+            return success(run(arguments) or {}, warnings)
+    except UnknownFlag as error:
+        raise JobError(parser.about_unknown(error.flag, arguments.command, error.known)) from None
+    except SystemExit as request:  # its status may even be 0, with nothing written
+        if is_server:
+            raise
+        raise JobError(
+            f"The job's own code called sys.exit({request.code!r}). Raise an error there instead."
+        ) from request
+
+
+def _reported(raised: BaseException, verbose: bool) -> SkewlessError:
+    """Prints it on standard error, and gives it as an error of ours."""
+    if isinstance(raised, KeyboardInterrupt):
+        raised = _Interrupted("Interrupted.")
+    error = raised if isinstance(raised, SkewlessError) else Crash.of(raised)
+    if verbose and (cause := raised.__cause__ if error is raised else raised):
+        sys.excepthook(type(cause), cause, cause.__traceback__)
+    print(printable(f"{error.details.get('traceback', '')}{error}"), file=sys.stderr)
+    return error
 
 
 def console() -> None:
     """The installed command. It has the process to itself."""
-    from .process import run_and_leave, tune_imports, tune_memory
+    from .process import reserve_stdout, run_and_leave, tune_imports, tune_memory
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     tune_memory()
     tune_imports()
-    run_and_leave(main)
+    stdout = reserve_stdout() if wants_json(sys.argv[1:]) else None
+    run_and_leave(lambda: main(stdout=stdout))

@@ -95,9 +95,18 @@ def _print_events(manifest: Manifest) -> None:
         print(f"  No history: {', '.join(shares)}. Tolerance: {tolerance}.")
 
 
-def print_splits(manifest: Manifest) -> None:
+def print_output(
+    manifest: Manifest, split: str, rows: Sequence[dict[str, Any]], tokens: Sequence[dict[str, Any]]
+) -> None:
     print(f"Fit {manifest.fit_id}\n\nSplits, as {format_text(manifest)}")
     print_counts(manifest)
+    print("\nFeatures")
+    print_features(manifest)
+    if rows:
+        print(f"\nFirst rows of {split}")
+        print_rows(rows, tokens)
+    if manifest.warnings:
+        print(printable("\n  ".join(["\nWarnings", *manifest.warnings])))
 
 
 def print_summary(manifest: Manifest, place: str, seconds: float) -> None:

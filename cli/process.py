@@ -14,7 +14,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, NoReturn, TextIO
 
-from ..schemas.errors import SkewlessWarning, printable
+from ..schemas.errors import Crash, SkewlessWarning, printable
 from ..schemas.lazy import skipped_by_tensorflow
 from ..schemas.private_apis import TENSORFLOWS_EXTRAS
 from ..storage.disk import Scratch
@@ -24,27 +24,29 @@ _MAPPED_FROM = 32 << 20
 
 
 @contextlib.contextmanager
-def command_logs(verbose: bool) -> Iterator[None]:
+def command_logs(verbose: bool) -> Iterator[list[str]]:
+    """It gives the list of our own warnings, which fills as they are shown."""
     if verbose:
         logging.basicConfig(level=logging.INFO)
-        with _own_warnings_shown(None):
-            yield
+        with _own_warnings_shown(None) as shown:
+            yield shown
         return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     logging.disable(logging.CRITICAL)
     try:
-        with _without_native_stderr(), _own_warnings_shown("ignore"):
-            yield
+        with _without_native_stderr(), _own_warnings_shown("ignore") as shown:
+            yield shown
     finally:
         logging.disable(logging.NOTSET)
 
 
 @contextlib.contextmanager
-def _own_warnings_shown(for_others: Literal["ignore"] | None) -> Iterator[None]:
-    show_other = warnings.showwarning
+def _own_warnings_shown(for_others: Literal["ignore"] | None) -> Iterator[list[str]]:
+    show_other, shown = warnings.showwarning, list[str]()
 
     def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
         if category is SkewlessWarning:
+            shown.append(str(message))
             print(printable(f"warning: {message}"), file=sys.stderr)
         else:
             show_other(message, category, *place, **more)
@@ -52,7 +54,7 @@ def _own_warnings_shown(for_others: Literal["ignore"] | None) -> Iterator[None]:
     with warnings.catch_warnings(action=for_others):
         warnings.simplefilter("always", SkewlessWarning)
         warnings.showwarning = show
-        yield
+        yield shown
 
 
 @contextlib.contextmanager
@@ -74,6 +76,13 @@ def _without_native_stderr() -> Iterator[None]:
 def _copy_of_stderr() -> TextIO:
     """Never closed, as log handlers that are made meanwhile keep it."""
     return os.fdopen(os.dup(2), "w", 1, sys.stderr.encoding, "backslashreplace")
+
+
+def reserve_stdout() -> TextIO:
+    """Only the result writes there. What a library or a child process prints goes to stderr."""
+    reserved = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    return reserved
 
 
 def tune_memory() -> None:
@@ -124,7 +133,7 @@ def tune_imports() -> None:
 
 def run_and_leave(command: Callable[[], int]) -> NoReturn:
     """Runs the exit handlers, but skips the second that tearing down TensorFlow's objects takes."""
-    status, cleanup = 1, contextlib.ExitStack()
+    status, cleanup = Crash.exit_status, contextlib.ExitStack()
 
     @atexit.register  # the first to be registered is the last to run
     def leave() -> None:

@@ -1,6 +1,6 @@
 """What is checked of a job before any data is read, whoever starts its pipeline."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any, Self
@@ -8,6 +8,7 @@ from typing import Any, Self
 from ..schemas.errors import JobError, argument, printable
 from ..schemas.graph import least_widths
 from ..schemas.job import Job
+from ..schemas.job_file.changes import Change
 from ..schemas.job_file.events import with_labels
 from ..schemas.lazy import import_tft
 from ..storage.disk import LocalPath
@@ -18,7 +19,7 @@ from ..storage.publishing import check_target
 from ..transforms.evaluation import refuse_if_too_wide
 from ..transforms.user_code.first_trace import check_names, first_trace, unusual_inputs
 from ..transforms.user_code.function import UserFunction, find_module
-from .jobs import Changes, load_job
+from .jobs import load_job
 from .stages.graphs import Function
 
 
@@ -29,21 +30,23 @@ class CheckedJob:
     given: Path | Mapping[str, Any]
     job: Job
     function: UserFunction | None
-    changes: Changes | None = None
+    changes: Sequence[Change]
 
     @classmethod
-    def of(cls, given: Path | Mapping[str, Any], has_data: bool) -> Self:
+    def of(cls, given: Path | Mapping[str, Any], has_data: bool, changes: Sequence[Change]) -> Self:
         """With `has_data`, rows from Python take the place of the job's files."""
         given, function = _with_function_named(given)
-        job = load_job(given)
-        function = _function_of(job, function)
+        job = load_job(given, changes=changes)
+        is_replaced = any(change.path == ("preprocessing_fn",) for change in changes)
+        function = _function_of(job, None if is_replaced else function)
         if has_data and job.rows.splits.files is not None:
             raise JobError(
                 f"{job.rows.place}: splits.files can't divide data from Python. Use splits.column."
             )
-        return cls(given, job, function)
+        return cls(given, job, function, changes)
 
-    def changed(self, changes: Changes) -> Self:
+    def changed(self, more: Sequence[Change]) -> Self:
+        changes = [*self.changes, *more]
         return replace(self, job=load_job(self.given, changes=changes), changes=changes)
 
     def target(self, output: Path | None, overwrite: bool) -> Location:

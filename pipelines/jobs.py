@@ -9,6 +9,7 @@ from typing import Any
 from ..schemas.errors import JobError
 from ..schemas.graph import Step
 from ..schemas.job import FunctionOutput, Job
+from ..schemas.job_file.changes import Change
 from ..schemas.job_file.document import (
     Entry,
     Problems,
@@ -29,15 +30,12 @@ from ..storage.location import os_errors_explained
 from ..transforms.ops.registry import chain_ops, implied_ops
 from ..transforms.user_code.plugins import Plugin, plugin_ops
 
-Changes = Mapping[tuple[str, str], Any]
-"""Values to put in a job, by their section and key."""
-
 
 def load_job(
     job: Path | Mapping[str, Any],
     only_features: Collection[str] | None = None,
     outputs: Mapping[str, FunctionOutput] | None = None,
-    changes: Changes | None = None,
+    changes: Sequence[Change] = (),
 ) -> Job:
     """`outputs` are those of its preprocessing_fn, once that has been traced."""
     problems, classes = Problems(), []
@@ -54,9 +52,14 @@ def load_job(
             f"`job` is {found}. Give the path of a job file, or a dict of the same form. "
             "Rows go in `data`."
         )
+    mapping(root, "the job")
+    # A column can be changed only once a schema's file is read, and which file may be a change.
+    of_columns = [c for c in changes if c.path[0] == "schema" and c.path[1:]]
+    for change in (change for change in changes if change not in of_columns):
+        change.apply(root)
     schema_file, specs = _with_tfx_schema(root, folder)
-    for (section, key), value in (changes or {}).items():
-        mapping(root, "the job")[section].value[key] = wrap_document(value)
+    for change in of_columns:
+        change.apply(root)
     entry = mapping(root, "the job").get("plugins", Entry(None, root.place))
     with contextlib.ExitStack() as imported:
         try:

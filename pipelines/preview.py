@@ -19,6 +19,7 @@ from ..runtime.ledger import Ledger
 from ..runtime.reading import read_batches
 from ..schemas.errors import DataError, JobError, counted, quoted, warn
 from ..schemas.job import Job, RowSettings
+from ..schemas.job_file.changes import Change
 from ..schemas.lazy import tf
 from ..schemas.manifest import FeatureSpec
 from ..schemas.settings import TRAIN
@@ -59,10 +60,12 @@ _Try = tuple[SourceFiles, list[Planned], bool]
 """The source, the plans of its start, and whether that may be less than all of it."""
 
 
-def preview_job(given: Path | Mapping[str, Any], data: Any, rows: int | None) -> pd.DataFrame:
+def preview_job(
+    given: Path | Mapping[str, Any], data: Any, rows: int | None, changes: Sequence[Change]
+) -> pd.DataFrame:
     if rows is not None and (not isinstance(rows, int) or rows < 1):
         raise JobError(f"rows is {rows!r}. Give a whole number of 1 or more.")
-    checked = CheckedJob.of(given, has_data=data is not None)
+    checked = CheckedJob.of(given, has_data=data is not None, changes=changes)
     with (
         quiet_dependencies(),
         os_errors_explained(),

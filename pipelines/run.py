@@ -2,13 +2,14 @@
 
 import contextlib
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..reports.flow import flow_of
 from ..schemas.errors import JobError, argument
 from ..schemas.graph import ops_of
 from ..schemas.job import Job
+from ..schemas.job_file.changes import Change
 from ..sources.base import SourceFile
 from ..sources.file_search import SourceFiles
 from ..storage.locate import Path, locate
@@ -98,9 +99,10 @@ def run_job(
     output: Path | None,
     extend: Path | OutputFiles | None,
     launch: Launch,
+    changes: Sequence[Change],
 ) -> tuple[str, list[Plugin]]:
     """Returns the output's path, and its ops from plug-ins. The job is checked first of all."""
-    checked = CheckedJob.of(given, launch.data is not None)
+    checked = CheckedJob.of(given, launch.data is not None, changes)
     given = checked.given
     job = checked.job
     function = checked.function
@@ -175,7 +177,10 @@ def _difference(before: dict[str, Any], now: dict[str, Any]) -> str | None:
         if (was := before.get("installed", {}).get(name)) != version:
             return f"it had another version of {name}: {was!s:.12}, not {version:.12}"
     if before["job"] != now["job"]:
-        return "it was of another job: the job file, its code or the output to extend has changed"
+        return (
+            "it was of another job: the job file, a value set in it, its code or the output to "
+            "extend has changed"
+        )
     for name in (*now["data"], *before["data"]):
         if (was := before["data"].get(name)) != now["data"].get(name):
             what = "is new" if not was else "has changed" if name in now["data"] else "is gone"

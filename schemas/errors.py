@@ -8,16 +8,27 @@ import json
 import traceback
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self
 
-_MOST_ITEMS, _MOST_NAMES = 10, 3
+_MOST_ITEMS, _MOST_NAMES, _MOST_FRAMES = 10, 3, 12
 json_string = json.encoder.encode_basestring
 _names_flags = False
 
 
 class SkewlessError(Exception):
-    """A problem with the user's input. Its message names the place, the cause and the fix."""
+    """A problem with the user's input. Its message names the place, the cause and the fix.
 
+    Attributes:
+        kind: What went wrong, in a word. [The command's JSON](daily.md#errors) has it too.
+        details: More about it, as JSON data.
+    """
+
+    kind = "error"
     exit_status = 1
+
+    def __init__(self, *message: object, **details: Any) -> None:
+        super().__init__(*message)
+        self.details = details
 
     def _render_traceback_(self) -> list[str]:
         """What IPython shows. Our own frames would only bury the message."""
@@ -27,6 +38,7 @@ class SkewlessError(Exception):
 class JobError(SkewlessError):
     """The job file, the command line or an argument is wrong."""
 
+    kind = "job"
     exit_status = 2
 
 
@@ -43,13 +55,38 @@ class UnknownFlag(JobError):
 class DataError(SkewlessError):
     """The source data is missing, damaged or has too many bad rows."""
 
+    kind = "data"
+
 
 class OutputError(SkewlessError):
     """An output can't be opened, written or replaced."""
 
+    kind = "output"
+
 
 class VerificationError(SkewlessError):
     """What `verify` found wrong, a line each."""
+
+    kind = "verification"
+
+
+class Crash(SkewlessError):
+    """An exception that nothing explains, so a fault of ours."""
+
+    kind = "crash"
+    exit_status = 70
+
+    @classmethod
+    def of(cls, error: BaseException) -> Self:
+        """With its last frames, which a runner may not pass on from a worker."""
+        return cls(
+            f"skewless crashed: {type(error).__name__}: {shortened(first_line_of(error), 500)}. "
+            "Please report it, with the traceback.",
+            traceback="".join(traceback.format_exception(error, limit=-_MOST_FRAMES))[-4000:],
+        )
+
+    def _render_traceback_(self) -> list[str]:
+        return [self.details["traceback"], *super()._render_traceback_()]
 
 
 class SkewlessWarning(UserWarning):

@@ -29,9 +29,10 @@ if TYPE_CHECKING:
     from . import beam as beam
     from . import sklearn as sklearn
     from .loaded_export import Export, load_export
-    from .output import Output, load, preview, run
+    from .output import Output, load
     from .pipelines.progress import Progress
     from .reports.drift import ColumnDrift, Drift
+    from .running import preview, run
     from .schemas.op import Op, WrongInput
     from .schemas.value_type import ValueType
     from .summaries.summary import Observed, Summary
@@ -43,9 +44,10 @@ if TYPE_CHECKING:
 _SUBMODULES = ("beam", "sklearn")
 _MODULES = {
     ".loaded_export": ("Export", "load_export"),
-    ".output": ("Output", "load", "preview", "run"),
+    ".output": ("Output", "load"),
     ".pipelines.progress": ("Progress",),
     ".reports.drift": ("ColumnDrift", "Drift"),
+    ".running": ("preview", "run"),
     ".schemas.op": ("Op", "WrongInput"),
     ".schemas.value_type": ("ValueType",),
     ".summaries.summary": ("Observed", "Summary"),

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .output import Output
+from .schemas.job_file.changes import changes_of
 from .schemas.lazy import missing_libraries_explained
 from .storage.locate import Path, locate
 
@@ -56,13 +57,17 @@ class Run(beam.PTransform):
         output: Path | None = None,
         overwrite: bool = False,
         extend: Path | Output | None = None,
+        set: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__(label_for("Run", output or _name_of(job)))
+        self._changes = changes_of(set)
+        super().__init__(
+            label_for("Run", output or (set or {}).get("output.path") or _name_of(job))
+        )
         self._job, self._output, self._overwrite = job, output, overwrite
         self._extend = extend._files if isinstance(extend, Output) else extend
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
-        return run_on(rows, self._job, self._output, self._overwrite, self._extend)
+        return run_on(rows, self._job, self._output, self._overwrite, self._extend, self._changes)
 
 
 def _name_of(job: Path | Mapping[str, Any]) -> object:

@@ -15,6 +15,7 @@ from .notices import warn_of
 from .pipelines.embedded.frames import fit_frame
 from .runtime.output import LoadedOutput
 from .schemas.errors import JobError
+from .schemas.job_file.changes import changes_of
 from .schemas.lazy import entrance
 from .schemas.manifest import GRAPH, MANIFEST
 from .storage.disk import LocalPath, Scratch
@@ -32,13 +33,17 @@ class Features(TransformerMixin, BaseEstimator):
 
     Args:
         job: A [job file](job-file.md), or a dict of the same form.
+        set: Values that [replace the job's](daily.md#setting-values), as in `skewless.run`.
 
     Attributes:
         manifest_: That of the fit, with each feature's fitted values.
     """
 
-    def __init__(self, job: Path | Mapping[str, Any]) -> None:
+    def __init__(
+        self, job: Path | Mapping[str, Any], *, set: Mapping[str, Any] | None = None
+    ) -> None:
         self.job = job
+        self.set = set
 
     def fit(self, X: pd.DataFrame, y: Any = None) -> Self:
         """Fits the job on all of `X`. `y` is its label, if `X` lacks that."""
@@ -68,7 +73,7 @@ class Features(TransformerMixin, BaseEstimator):
     def _fit(self, X: pd.DataFrame, y: Any) -> tuple[pd.DataFrame, np.ndarray]:
         """The matrix of the rows that were fitted on, and a mask of those."""
         with Scratch() as scratch:
-            output, is_fitted = fit_frame(self.job, _checked(X), y, scratch)
+            output, is_fitted = fit_frame(self.job, changes_of(self.set), _checked(X), y, scratch)
             matrix = to_matrix(output, "train", None)[0]
             kept = (name for name in output.manifest.files if name.startswith(f"{GRAPH}/"))
             self._files = {name: (output.root / name).read() for name in (MANIFEST, *kept)}

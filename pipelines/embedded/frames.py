@@ -1,7 +1,7 @@
 """A job that is fitted on every row of a DataFrame, with its label given beside them."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from ...runtime.typed_rows import typed_columns
 from ...schemas.errors import DataError, JobError, counted, listed, warn
 from ...schemas.graph import Step, ops_of, walk
 from ...schemas.job import Job
+from ...schemas.job_file.changes import Change
 from ...schemas.manifest import REJECTS
 from ...schemas.settings import TRAIN, OutputSettings, Splits
 from ...schemas.spelling import ANY_UNIT
@@ -39,10 +40,15 @@ _OUTPUT = OutputSettings(shards=1, shuffle=False, sample_rows=0, format="parquet
 
 
 def fit_frame(
-    given: Path | Mapping[str, Any], frame: pd.DataFrame, y: Any, scratch: str
+    given: Path | Mapping[str, Any],
+    changes: Sequence[Change],
+    frame: pd.DataFrame,
+    y: Any,
+    scratch: str,
 ) -> tuple[OutputFiles, np.ndarray]:
     """An output in `scratch`, and a mask of the rows that it has: those that pass `where`."""
-    checked, target = CheckedJob.of(given, has_data=True), LocalPath(scratch) / "output"
+    checked = CheckedJob.of(given, has_data=True, changes=changes)
+    target = LocalPath(scratch) / "output"
     if checked.job.events:
         raise JobError(
             f"{checked.job.places['events']}: a transformer gets some rows at a time, without "
@@ -83,7 +89,7 @@ def _with_labels(
     used = {name for step in _inputs(job).values() for name in step.columns}
     absent = _absent([name for name in job.schema if name not in job.keys], frame)
     added: dict[str, Any] = {}
-    changes: dict[tuple[str, str], Any] = {}
+    changes: list[Change] = []
     for label, (_, own) in zip(job.labels, values.items(), strict=False):
         step, cells = job.features.get(label), own.array
         if step is None or step.needs_function:
@@ -93,11 +99,9 @@ def _with_labels(
         else:
             is_amount = own.dtype.kind in "bfiu" and (step.type.base == "bool" or not step.type.ids)
             added[column := f"y: {label}"] = cells
-            changes["schema", column] = "float64" if is_amount else "string"
-            changes["features", label] = {
-                "from": column,
-                "ops": [] if is_amount else ["vocabulary"],
-            }
+            chain = {"from": column, "ops": [] if is_amount else ["vocabulary"]}
+            changes.append(Change.named("schema", column, "float64" if is_amount else "string"))
+            changes.append(Change.named("features", label, chain))
     replaced = [name for name in frame.columns if folded(str(name)) in map(folded, added)]
     frame = frame.drop(columns=replaced).assign(**added)
     return checked.changed(changes), frame

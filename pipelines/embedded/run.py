@@ -11,7 +11,7 @@ import logging
 import pickle
 import uuid
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,7 @@ from apache_beam.transforms.window import GlobalWindows
 
 from ...schemas.errors import DataError, JobError
 from ...schemas.job import Job, RowSettings
+from ...schemas.job_file.changes import Change
 from ...sources import memory
 from ...sources.file_search import SourceFiles
 from ...sources.names import is_row
@@ -153,6 +154,7 @@ def run_on(
     output: Path | None,
     overwrite: bool,
     extend: Path | OutputFiles | None,
+    changes: Sequence[Change],
 ) -> beam.PCollection:
     """Checks the job and opens the workspace now. The rest happens when the pipeline runs."""
     check_input(rows, "Run", "run")
@@ -162,7 +164,7 @@ def run_on(
             "it a bounded one. For a stream, fit first, and then use skewless.beam.Apply."
         )
     flags = use_store_flags(rows.pipeline)
-    checked = CheckedJob.of(given, has_data=True)
+    checked = CheckedJob.of(given, has_data=True, changes=changes)
     target, others = checked.target(output, overwrite), _targets.setdefault(rows.pipeline, [])
     _check_apart(target, others)
     with os_errors_explained(), plugin_errors_explained():

@@ -99,17 +99,18 @@ def errors_in_transit() -> Iterator[None]:
     try:
         with os_errors_explained(), plugin_errors_explained():
             yield
-    except errors.SkewlessError as error:
-        payload = json.dumps([type(error).__name__, str(error)]).encode().hex()
-        raise RuntimeError(f"{error} [{_ERROR_MARK}{payload}]") from error
+    except Exception as error:
+        ours = error if isinstance(error, errors.SkewlessError) else errors.Crash.of(error)
+        payload = json.dumps([type(ours).__name__, str(ours), ours.details]).encode().hex()
+        raise RuntimeError(f"{ours} [{_ERROR_MARK}{payload}]") from error
 
 
 def arrived_error(text: str) -> errors.SkewlessError | None:
     match = re.search(rf"\[{_ERROR_MARK}([0-9a-f]+)\]", text)
     if not match:
         return None
-    name, message = json.loads(bytes.fromhex(match[1]))
-    return getattr(errors, name)(message)
+    name, message, details = json.loads(bytes.fromhex(match[1]))
+    return getattr(errors, name)(message, **details)
 
 
 class RunStages(beam.PTransform):

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 import apache_beam as beam
 
-from ...schemas.errors import SkewlessError, argument
+from ...schemas.errors import Crash, SkewlessError, argument
 from ...schemas.private_apis import without_interactive_beam
 from ...storage.disk import LocalPath, Scratch
 from ...storage.locate import locate
@@ -25,7 +25,10 @@ from .options import RunnerOptions
 
 
 class PipelineFailed(SkewlessError):
-    """For a cause that is not one of ours."""
+    """For a cause that is not one of ours. As after a crash, the data and the job may be sound."""
+
+    kind = "runner"
+    exit_status = Crash.exit_status
 
     def _render_traceback_(self) -> list[str]:
         """Here the frames of the cause are what a reader needs."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import json
 import os
 import re
 import typing
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -113,14 +114,20 @@ class Problems:
 
     def error(self) -> JobError:
         def line(message: str) -> int:
-            match = re.search(r":(\d+)$", message.partition(": ")[0])
+            match = re.search(r":(\d+)( with |$)", message.partition(": ")[0])
             return int(match[1]) if match else 0
 
         return JobError("\n".join(sorted(self._messages, key=line)))
 
 
-def parse_document(data: bytes, path: str, problems: Problems | None = None) -> Entry:
+def parse_document(
+    data: bytes, path: str, problems: Problems | None = None, has_lines: bool = True
+) -> Entry:
     """Reads YAML 1.2, up to the size limit. Duplicate keys go to `problems`, if it is given."""
+
+    def place_of(mark: Any) -> str:
+        return f"{path}:{mark.line + 1}" if has_lines else path
+
     limit = size_limit()
     if len(data) > limit:
         raise _too_large(path, limit)
@@ -129,7 +136,7 @@ def parse_document(data: bytes, path: str, problems: Problems | None = None) -> 
     except yaml.error.MarkedYAMLError as error:
         mark = error.context_mark if "flow" in str(error.context) else error.problem_mark
         raise JobError(
-            f"{path}:{mark.line + 1}: not valid YAML: {error.problem}. "
+            f"{place_of(mark)}: not valid YAML: {error.problem}. "
             "Check the indentation, brackets and quotes there."
         ) from None
     except yaml.YAMLError:
@@ -138,11 +145,13 @@ def parse_document(data: bytes, path: str, problems: Problems | None = None) -> 
         raise JobError(f"{path}: the job file is nested too deeply.") from None
     if root is None:
         raise JobError(f"{path}:1: the job file is empty. Run `skewless init DATA` to write one.")
-    return _Converter(path, limit, problems).convert(root, depth=0)
+    return _Converter(path, place_of, limit, problems).convert(root, depth=0)
 
 
 def wrap_document(value: Any, place: str = "job") -> Entry:
     """Gives Python data the same form. Its places are key paths, such as job.features.fare."""
+    if isinstance(value, Entry):  # from the command line
+        return copy.deepcopy(value)
     if isinstance(value, Mapping):
         return Entry({str(k): wrap_document(v, f"{place}.{k}") for k, v in value.items()}, place)
     if isinstance(value, list | tuple):
@@ -173,14 +182,17 @@ def _too_large(path: str, limit: int) -> JobError:
 class _Converter:
     """Turns YAML nodes into entries, charging each against the size limit as aliases expand."""
 
-    def __init__(self, path: str, limit: int, problems: Problems | None) -> None:
+    def __init__(
+        self, path: str, place_of: Callable[[Any], str], limit: int, problems: Problems | None
+    ) -> None:
+        self._place_of = place_of
         self._problems = problems
         self._path = path
         self._limit = limit
         self._size = 0
 
     def convert(self, node: Any, depth: int, key_place: str | None = None) -> Entry:
-        place = self._place(node)
+        place = self._place_of(node.start_mark)
         self._size += 2 + (len(node.value) if isinstance(node, yaml.ScalarNode) else 0)
         if self._size > self._limit:
             raise _too_large(self._path, self._limit)
@@ -196,7 +208,7 @@ class _Converter:
         merged: dict[str, Entry] = {}
         own: dict[str, Entry] = {}
         for key, value in node.value:
-            place = self._place(key)
+            place = self._place_of(key.start_mark)
             if not isinstance(key, yaml.ScalarNode):
                 raise JobError(f'{place}: a key must be text. Put it in quotes, as in "{{}}_id".')
             entry = self.convert(value, depth + 1, place)
@@ -213,9 +225,6 @@ class _Converter:
             else:
                 own[key.value] = entry
         return merged | own
-
-    def _place(self, node: Any) -> str:
-        return f"{self._path}:{node.start_mark.line + 1}"
 
 
 def _scalar(node: Any, place: str) -> Any:
@@ -254,7 +263,7 @@ def validate(annotation: Any, entry: Entry, name: str) -> Any:
 
 def mapping(entry: Entry, name: str) -> dict[str, Entry]:
     if entry.value is not None and not isinstance(entry.value, dict):
-        raise entry.error(f"{name} must be {_MAPPING}, but is {_shown(entry)}.")
+        raise entry.error(f"{name} must be {_MAPPING}, but is {shown(entry)}.")
     return entry.value or {}
 
 
@@ -304,13 +313,13 @@ def _explained(error: _Error, annotation: Any, root: Entry, name: str) -> JobErr
         return entry.find([problem.key])[0].key_error(f"{full_name}: {problem}")
     if kind == "literal_error":
         fix = suggestion(entry.value, re.findall("'(.*?)'", limits["expected"]))
-        return entry.error(f"{full_name} can't be {_shown(entry)}. {fix}")
+        return entry.error(f"{full_name} can't be {shown(entry)}. {fix}")
     wanted = _WANTED.get(kind)
     for bound, words in (("ge", "at least"), ("le", "at most")):
         wanted = f"{words} {limits[bound]:,}".removesuffix(".0") if bound in limits else wanted
     if wanted is None:
         return entry.error(f"{full_name}: {error['msg'].rstrip('.')}.")
-    return entry.error(f"{full_name} must be {wanted}, but is {_shown(entry)}.")
+    return entry.error(f"{full_name} must be {wanted}, but is {shown(entry)}.")
 
 
 def _keys_at(annotation: Any, path: list[str]) -> list[str]:
@@ -322,7 +331,7 @@ def _keys_at(annotation: Any, path: list[str]) -> list[str]:
     return _keys_at(typing.get_type_hints(annotation)[path[0]], path[1:])
 
 
-def _shown(entry: Entry) -> str:
+def shown(entry: Entry) -> str:
     if isinstance(entry.value, dict | list):
         return "a list" if isinstance(entry.value, list) else "a mapping"
     if isinstance(entry.value, str):

@@ -393,8 +393,7 @@ class TestNewData:
             )
 
     def test_a_second_path_after_the_flag_is_refused(self, output, capsys):
-        with pytest.raises(SystemExit):
-            main(["drift", output.path, "new.csv", "--events", "past=a.csv", "b.csv"])
+        assert main(["drift", output.path, "new.csv", "--events", "past=a.csv", "b.csv"]) == 2
         assert "unrecognized argument: b.csv" in capsys.readouterr().err
 
     def test_a_row_far_past_the_table_is_an_error(self, output, tmp_path):

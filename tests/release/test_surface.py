@@ -222,7 +222,7 @@ def test_the_command_tells_its_version(capsys):
     "line", ["run j.yaml", "apply o a --output p", "drift o a", "predict s a --output p"]
 )
 def test_a_command_takes_beams_flags(line, tmp_path, monkeypatch):
-    """It gets as far as the file that is missing. A flag that is refused raises SystemExit."""
+    """It gets as far as the file that is missing."""
     monkeypatch.chdir(tmp_path)
     assert main([*line.split(), "--direct_running_mode=multi_processing"]) != 0
 

@@ -143,7 +143,7 @@ def test_700_columns_take_the_same_stages_as_10_and_a_small_request(submit, tmp_
             "output": {"path": "gs://tests/wide"},
         }
         done, [request] = submit(job, "--sdk_container_image=example.com/skewless:1")
-        assert (done.returncode, "Traceback" in done.stderr) == (1, False)
+        assert (done.returncode, "Traceback" in done.stderr) == (70, False)
         assert "The pipeline failed: No quota for workers." in done.stderr
         requests.append(request)
     assert len(requests[0]["pipeline"].components.transforms) == len(
