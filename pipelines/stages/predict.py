@@ -117,8 +117,14 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
         self.work.finished_files()
         about, tables = Description.read(self.export), self.tables.load()
         rows, errors = sum(part.rows for part in parts), sum(part.errors for part in parts)
+        first_error = next((part.first_error for part in parts if part.first_error), None)
+        if rows == errors > 0:
+            raise DataError(
+                f"No row of {rows:,} got a prediction, so nothing was written. "
+                f"The first: {first_error}"
+            )
         filled = {name for part in parts for name in part.filled}
-        unfilled = [n for n in _needed(about, tables) if rows > errors and n not in filled]
+        unfilled = [n for n in _needed(about, tables) if rows and n not in filled]
         for table in tables.by_name.values():  # JSON has no header that would have shown it
             for name in (name for name in table.row_columns if name in unfilled):
                 raise DataError(no_key_reason(table.spec, name))
@@ -136,7 +142,7 @@ class Predict(ParallelStage[_Task, _Written, Predictions]):
         return Predictions(
             rows=rows,
             errors=errors,
-            first_error=next((part.first_error for part in parts if part.first_error), None),
+            first_error=first_error,
             fit_id=about.fit_id,
             paths=[part.path for part in parts],
             warnings=[*self.ranges.load().warnings, *empty, *tables.warnings, *filter(None, late)],
