@@ -112,6 +112,7 @@ def _summary(output: Location, seconds: float) -> Result:
         "splits": {name: split.rows for name, split in manifest.splits.items()},
         "rows": manifest.rows,
         "rejects": manifest.rejects,
+        "checks": manifest.checks,
         "extended": manifest.extended,
         "seconds": round(seconds, 1),
         "warnings": manifest.warnings,
@@ -251,19 +252,26 @@ def apply(arguments: Namespace) -> Result:
 
 
 def drift(arguments: Namespace) -> Result:
+    from ..pipelines.drift import drift_from
     from ..pipelines.jobs import load_job
-    from ..pipelines.new_data import NewData, drift_from
+    from ..pipelines.new_data import NewData
 
-    changes, thresholds = job_changes(arguments), None
+    changes, thresholds, checks = job_changes(arguments), None, None
     if arguments.job:
-        thresholds = dataclasses.asdict(load_job(arguments.job, changes=changes).drift)
+        job = load_job(arguments.job, changes=changes)
+        thresholds, checks = dataclasses.asdict(job.drift), job.document.get("checks") or []
     elif changes:
         raise JobError("--set changes the job file that --job names. Add --job JOB.")
     for change in (change for change in changes if change.path[0] == "source"):
         warn(f"{change.entry.place} does not change how drift reads DATA. --source does.")
     files = OutputFiles(locate(arguments.folder))
     data = NewData(
-        files, arguments.data, source_settings(arguments), *named_events(arguments), thresholds
+        files,
+        arguments.data,
+        source_settings(arguments),
+        *named_events(arguments),
+        thresholds,
+        checks,
     )
     with _launch(arguments) as launch:
         result = drift_from(data, locate(arguments.report) if arguments.report else None, launch)

@@ -27,7 +27,7 @@ from ..reports.summary_text import (
 from ..runtime.description import ONNX_FILE, Description
 from ..schemas.errors import brief, counted, one_line, printable, quoted, shortened
 from ..schemas.history.durations import as_duration
-from ..schemas.manifest import REJECTS, REPORT, Manifest
+from ..schemas.manifest import REJECTS, REPORT, CheckResult, Manifest
 from ..schemas.spelling import UNIT_NAMES
 
 if TYPE_CHECKING:
@@ -113,6 +113,7 @@ def print_summary(manifest: Manifest, place: str, seconds: float) -> None:
     features = counted(len(manifest.features), "feature")
     print(printable(f"Wrote {place} in {seconds:.1f} s, with {features}."))
     print_counts(manifest)
+    _print_checks(manifest.checks)
     for name, ids in manifest.extended.items():
         start, end = ids["new_ids"]
         if end > start:
@@ -203,7 +204,7 @@ def print_drift(drift: Drift) -> None:
     rows = [("column", "distance", "", "missing", "OOV", "out of range", "above threshold")]
     for name, column in drift.columns.items():
         distance = "" if column.distance is None else f"{column.distance:.4f}"
-        metric = "L-inf" if column.metric == "l_infinity" else "JS"
+        metric = {"l_infinity": "L-inf", "jensen_shannon": "JS"}[column.metric] if distance else ""
         rows.append(
             (
                 name,
@@ -216,9 +217,16 @@ def print_drift(drift: Drift) -> None:
             )
         )
     print_table(rows, "<><>>><")
-    if drift.subjects:
-        print("For a table of events, missing is the change in the share of rows with no history.")
-    print(drift.verdict)
+    _print_checks(drift.checks)
+    print(printable("\n".join([*drift.causes, drift.verdict])))
+    for warning in drift.warnings:
+        print(printable(f"warning: {warning}"), file=sys.stderr)
+
+
+def _print_checks(results: Sequence[CheckResult]) -> None:
+    if results:
+        passed = sum(result.outcome == "passed" for result in results)
+        print(f"Passed {passed} of {counted(len(results), 'check')}.")
 
 
 def _size(size: float) -> str:

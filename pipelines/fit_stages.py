@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..reports.statistics import profile_kinds
+from ..runtime.checks.verdicts import Verdict
 from ..schemas.errors import JobError, quoted
 from ..schemas.graph import Fitting, Step, fittings, passes_before, salted, walk
 from ..schemas.history.windows import from_values, table_of, window_values, with_windows
@@ -21,15 +22,16 @@ from ..transforms.analyzers.survey import Survey
 from ..transforms.extension import EarlierFit
 from ..transforms.fitted import Fitted
 from .progress import Progress
+from .stages.check_rows import CheckRows
 from .stages.graphs import Function, FunctionGraph, SaveFunction
 from .stages.history.deal import Deal
 from .stages.history.handing import Handed, History
-from .stages.history.regroup import Regroup
 from .stages.history.windows import ComputeWindows
 from .stages.known_values import FitKnown
 from .stages.merge import Fit, Merge, add_merge
 from .stages.plan import Plan, Ranges
-from .stages.scan import CheckRows, Scan
+from .stages.regroup import Regroup
+from .stages.scan import Scan
 from .stages.stage import Artifact, Chain, Stage, pickled
 from .stages.summaries import Summaries
 
@@ -90,6 +92,7 @@ class FitStages(NamedTuple):
     fit: Artifact[Fit]
     function: Artifact[FunctionGraph] | None
     history: History | None
+    verdicts: Artifact[list[Verdict]]
 
 
 def add_fitting(
@@ -140,7 +143,9 @@ def add_fitting(
         scanned = chain.add(scan)
         if summaries is None:
             summaries = scanned
-            chain.add(CheckRows(ranges, summaries, rows))
+            verdicts = CheckRows(ranges, summaries, rows, only_reports=not for_output).added_to(
+                chain
+            )
             if job.events:
                 dealt = chain.add(Deal(summaries, rows, job.events, events))
                 history = History(chain.add(Regroup(dealt)))
@@ -156,7 +161,7 @@ def add_fitting(
         and (last := _add_windows(chain, job, plan, passes + 1, fit, history))
     ):
         history = history.then(last)
-    return FitStages(summaries, fit, saved, history)
+    return FitStages(summaries, fit, saved, history, verdicts)
 
 
 def _on_rows(plan: Mapping[str, Fitting]) -> dict[str, Fitting]:

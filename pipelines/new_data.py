@@ -1,15 +1,13 @@
-"""`apply` and `drift`: new raw data for a fit that exists."""
+"""New raw data for a fit that exists, and `apply`, which writes it through the fit's graph."""
 
-import contextlib
-import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..reports.drift import Drift, measure_drift
-from ..reports.html import drift_report, is_drift_report
 from ..reports.sharing import shareable_split
 from ..reports.statistics import SIZE, Statistics
+from ..runtime.checks.conditions import rejecting_checks
+from ..runtime.checks.verdicts import Verdict
 from ..runtime.checks.where import warn_of_absent_columns
 from ..runtime.history.named import require_all, with_tolerance
 from ..schemas.errors import JobError, argument, printable, warn
@@ -22,13 +20,9 @@ from ..schemas.manifest import (
     TRANSFORMED_METADATA,
     Manifest,
 )
-from ..schemas.settings import TRAIN
 from ..sources.file_search import SourceFiles
-from ..storage.locate import locate
 from ..storage.location import Location
-from ..storage.nesting import check_outside
 from ..storage.outputs import OutputFiles
-from ..storage.ownership import check_replaceable
 from ..storage.publishing import publishing
 from ..storage.workspace import Workspace
 from ..transforms.fitted import Fitted
@@ -39,15 +33,16 @@ from .jobs import format_1_label_steps, load_job
 from .launch import Launch
 from .new_events import NewEvents
 from .new_source import NewSource, source_section
+from .stages.check_rows import CheckRows
 from .stages.describe import Describe
 from .stages.graphs import Graph, Roles
 from .stages.merge import Merge, add_merge
 from .stages.plan import Plan
 from .stages.publish import add_publishing
-from .stages.scan import CheckRows, Scan
+from .stages.scan import Scan
 from .stages.shards import add_shards
 from .stages.stage import Artifact, Chain
-from .stages.write import CountIds, Write
+from .stages.write import Write
 
 _GRAPH_FOLDERS = (GRAPH, PIXELS_GRAPH, RAW_METADATA, TRANSFORMED_METADATA)
 
@@ -57,16 +52,15 @@ def fitted_job(
     paths: Sequence[str],
     source: Mapping[str, Any],
     thresholds: Mapping[str, Any] | None = None,
+    checks: Sequence[Any] | None = None,
 ) -> Job:
     """The job that was fitted, for other data. It needs none of the job's own files."""
     fitted = manifest.job
     drift = {**(fitted.get("drift") or {}), **(thresholds or {})}
     names = own if isinstance(own := drift.get("ignore") or [], list | tuple) else [own]
-    of_history = [
-        n for n in (*manifest.events, *manifest.features) if manifest.events and n in names
-    ]
-    drift |= {"ignore": [name for name in names if name not in of_history]} if of_history else {}
-    changes = {
+    tables = [name for name in manifest.events if name in names]  # which this job won't declare
+    drift |= {"ignore": [name for name in names if name not in tables]} if tables else {}
+    changes: dict[str, Any] = {
         "source": source_section(fitted.get("source"), paths, source),
         "schema": {name: column.type for name, column in manifest.row_columns.items()},
         "events": None,
@@ -74,8 +68,16 @@ def fitted_job(
         "plugins": None,
         "drift": drift,
     }
+    changes |= {} if checks is None else {"checks": checks}
     job = load_job(fitted | changes, only_features=())  # the saved graph makes the features
-    return replace(job, drift=job.drift.ignoring(of_history))
+    rejecting = {str(check) for check in job.rows.checks if check.rejects}
+    in_graph = [text for text in manifest.request_checks if text not in rejecting]
+    held = rejecting_checks(in_graph, job.schema, job.rows.reading.source.timezone)
+    return replace(
+        job,
+        rows=replace(job.rows, checks=(*job.rows.checks, *held)),
+        drift=replace(job.drift, ignore=(*job.drift.ignore, *tables)),
+    )
 
 
 class NewData:
@@ -87,14 +89,15 @@ class NewData:
         events: Mapping[str, Any],
         tolerance: Mapping[str, Any] | None,
         thresholds: Mapping[str, Any] | None = None,
+        checks: Sequence[Any] | None = None,
     ) -> None:
-        """`source` and `thresholds` override the settings of the job that was fitted."""
+        """`source`, `thresholds` and `checks` override those of the job that was fitted."""
         self._files, self.root, self.manifest = files, files.root, files.manifest
         require_all(files.manifest.events, events)
-        self.events = events
+        self.events, self.source = events, source
         self.job_name = files.manifest.job_name or printable(files.root.name)
         self.tables = with_tolerance(files.manifest.events, tolerance)
-        job = fitted_job(files.manifest, paths, source, thresholds)
+        job = fitted_job(files.manifest, paths, source, thresholds, checks)
         with files.unchanged():
             fitted_on = Statistics.read(files.root).fitted_on()
             self.reference = shareable_split(fitted_on, files.manifest)
@@ -111,17 +114,26 @@ class NewData:
         """Without the columns that the data lacks and that no input of a model needs."""
         manifest, rows = self.manifest, self.job.rows
         keys = {name for table in manifest.events.values() for name in table.row_key}
-        needed = manifest.columns_of(manifest.inputs) | keys
+        needed = manifest.columns_of(manifest.inputs) | manifest.checked_columns | keys
         source = NewSource(
             rows.reading, manifest.row_columns, manifest.formats, needed, manifest.label_columns
         )
         reading, hashed = source.reading(launch, found, work), frozenset(manifest.hashed)
         labels = {name: manifest.features[name].columns for name in manifest.label}
-        return RowSettings(reading, rows.where, hashed=hashed).with_classes_by_column(labels)
+        settings = RowSettings(reading, rows.where, hashed=hashed, checks=rows.checks)
+        return settings.with_classes_by_column(labels)
+
+    def new_events(
+        self, target: Location, check_places: Callable[[list[Location], Location], None]
+    ) -> NewEvents:
+        return NewEvents(self.manifest, self.tables, self.events, target, check_places)
 
     def warn_of_absent_columns(self, rows: RowSettings) -> None:
         """Last of all, as a filter may turn it into an error."""
-        warn_of_absent_columns(rows.where, [*rows.schema, *self.manifest.label_columns])
+        expected = {*rows.schema, *self.manifest.label_columns}
+        warn_of_absent_columns(rows.where, expected)
+        for check in (check for check in rows.checks if not check.can_read(expected)):
+            warn(str(Verdict.skipped(check, rows.schema).result))
 
     def profiles(self, rows: RowSettings) -> dict[str, str]:
         """Each column is profiled as it was in train."""
@@ -148,7 +160,13 @@ class NewData:
         keys = {column: name for column, name in manifest.keys.items() if name in features}
         roles = Roles(labels, weight, keys)
         graph = Graph(
-            manifest.columns, features, roles, None, steps, manifest.has_function, manifest.events
+            columns=manifest.columns,
+            features=features,
+            roles=roles,
+            label_steps=steps,
+            has_function=manifest.has_function,
+            events=manifest.events,
+            request_checks=manifest.request_checks,
         )
         return chain.given("graph", graph)
 
@@ -171,9 +189,10 @@ def apply_output(data: NewData, target: Location, launch: Launch) -> None:
         ranges = chain.add(Plan(launch.files(found, rows, chain), rows.reading, rows.where))
         scan = Scan(ranges, rows, profiles=data.profiles(rows), sample_rows=output.sample_rows)
         summaries = chain.add(scan)
-        chain.add(CheckRows(ranges, summaries, rows, True, data.manifest.label_columns))
+        gate = CheckRows(ranges, summaries, rows, True, data.manifest.label_columns)
+        verdicts = gate.added_to(chain)
         fit = add_merge(chain, Merge(summaries))
-        events = NewEvents(data.manifest, data.tables, data.events, target, runner.options.check)
+        events = data.new_events(target, runner.options.check)
         history = events.add_stages(chain, summaries, rows, graph)
         write = Write(summaries, graph, rows, ranges, output, is_new_data=True, history=history)
         pieces = chain.add(write)
@@ -182,6 +201,7 @@ def apply_output(data: NewData, target: Location, launch: Launch) -> None:
             fit=fit,
             graph=graph,
             pieces=pieces,
+            verdicts=verdicts,
             shards=add_shards(chain, pieces, output, rows),
             document=data.manifest.job,
             settings=output,
@@ -195,65 +215,3 @@ def apply_output(data: NewData, target: Location, launch: Launch) -> None:
         add_publishing(chain, chain.add(describe), publisher)
         runner.run(chain)
     data.warn_of_absent_columns(rows)
-
-
-def drift_from(data: NewData, report: Location | None, launch: Launch) -> Drift:
-    """Compares the data with the train split of the fit."""
-    name = f".skewless-drift-{uuid.uuid4().hex[:8]}"
-    beside = replace(data.root, path=data.root.path + name)
-    with launch.started(data.job.rows, beside) as (runner, found):
-        if report is not None:
-            check_outside(report, may_adjoin=True)
-            check_replaceable(report, "a drift report", is_drift_report)
-        temp = runner.options.scratch if runner.options.is_local else runner.options.temp_location
-        with _temporary_workspace(locate(temp) / name if temp else beside) as work:
-            chain, rows = Chain(work), _with_optional_columns(data.rows(launch, found, work))
-            graph = data.graph(rows, chain)
-
-            ranges = chain.add(Plan(launch.files(found, rows, chain), rows.reading, rows.where))
-            summaries = chain.add(Scan(ranges, rows, profiles=data.profiles(rows)))
-            chain.add(CheckRows(ranges, summaries, rows, is_new_data=True))
-            fit = add_merge(chain, Merge(summaries))
-            events = NewEvents(
-                data.manifest, data.tables, data.events, beside, runner.options.check
-            )
-            history = events.add_stages(chain, summaries, rows, graph)
-            usage = chain.add(CountIds(summaries, graph, rows, history=history))
-            runner.run(chain)
-
-            new = replace(usage.load(), columns=fit.load().profiles).of(TRAIN)
-            new = shareable_split(new, data.manifest)
-            thresholds = data.job.drift.ignoring(data.manifest.key_columns)
-            features = graph.load().features
-            drift = measure_drift(data.reference, new, features, thresholds, data.manifest.events)
-            rejected = summaries.load().ledger.load().rejected.total()
-            warnings = history.dealt.load().warnings if history else []
-            types = {name: column.type for name, column in data.manifest.columns.items()}
-            drift = replace(drift, rejected=rejected, types=types)
-        if report is not None:
-            report.make_parents()
-            page = drift_report(replace(data.manifest, job_name=data.job_name), drift)
-            report.resolved().write(page.encode(errors="backslashreplace"))
-    for warning in warnings:
-        warn(warning)
-    data.warn_of_absent_columns(rows)
-    return drift
-
-
-def _with_optional_columns(rows: RowSettings) -> RowSettings:
-    """A value that has gone missing is drift to measure, not a row to reject."""
-    schema = {
-        name: replace(kind, optional=kind.base != "image" and not kind.depth)
-        for name, kind in rows.schema.items()
-    }
-    return replace(rows, reading=rows.reading.with_schema(schema))
-
-
-@contextlib.contextmanager
-def _temporary_workspace(folder: Location) -> Iterator[Workspace]:
-    work = Workspace(folder)
-    try:
-        work.open()
-        yield work
-    finally:
-        folder.remove()

@@ -13,9 +13,9 @@ from .new_source import NewSource
 from .stages.graphs import Graph
 from .stages.history.deal import Deal
 from .stages.history.handing import History
-from .stages.history.regroup import Regroup
 from .stages.history.windows import ApplyWindows
 from .stages.plan import Plan
+from .stages.regroup import Regroup
 from .stages.stage import Artifact, Chain
 from .stages.summaries import Summaries
 

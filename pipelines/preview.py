@@ -83,7 +83,7 @@ def preview_job(
         ranges, tables = chain.given("ranges", first.ranges), side_files(job, chain.work.output)
         analyze = local_analysis(function, chain.work.output, scratch)
         events = _first_events(job, ranges, tables, chain)
-        _, fitted, saved, history = add_fitting(
+        _, fitted, saved, history, verdicts = add_fitting(
             chain, job, ranges, known, function, analyze, tables, events, for_output=False
         )
         chain.run_in_this_thread(scratch)
@@ -94,9 +94,10 @@ def preview_job(
         if history:
             batch = with_window_values(batch, job, history.dealt.load(), steps, first.ledger)
         batch, features = _features(graph, batch, first.ledger)
+        unmet = [str(each.result) for each in verdicts.load() if each.result.outcome != "passed"]
 
     ledger = first.ledger
-    for warning in (*first.ranges.warnings, *ledger.warnings(), *fit.warnings):
+    for warning in (*first.ranges.warnings, *ledger.warnings(), *fit.warnings, *unmet):
         warn(warning)
     if ledger.rejects:
         warn(
@@ -136,7 +137,7 @@ def _features(graph: EagerGraph, batch: Batch, ledger: Ledger) -> tuple[Batch, d
     featurizer = Featurizer(graph)
     if not (calls := list(featurizer.featurized(batch, graph.features, ledger))):
         return batch[:0], {}
-    ledger.warn(gap for good, _ in calls for gap in featurizer.gaps(good))
+    ledger.warn(gap for good, _ in calls for gap in featurizer.gaps(good).unfilled)
     features = {
         name: Feature(spec, joined([computed.by_row(name) for _, computed in calls]))
         for name, spec in graph.features.items()
@@ -145,7 +146,8 @@ def _features(graph: EagerGraph, batch: Batch, ledger: Ledger) -> tuple[Batch, d
 
 
 def _for_first_rows(job: Job, rows: int | None) -> Job:
-    """Among so few rows, the share of rejects says little, so they only get a warning."""
+    """Among so few rows, a count or a share says little, so what fails only gets a warning."""
+    checks = tuple(check for check in job.rows.checks if not check.settings.rows)
     reading = job.rows.reading.with_source(max_rejects=1)
     rows = rows or (_IMAGE_ROWS if reading.has_images else _ROWS)
     events = {
@@ -159,7 +161,8 @@ def _for_first_rows(job: Job, rows: int | None) -> Job:
         )
         for name, own in job.events.items()
     }
-    return replace(job, rows=replace(job.rows, reading=reading, first_rows=rows), events=events)
+    first = replace(job.rows, reading=reading, first_rows=rows, checks=checks)
+    return replace(job, rows=first, events=events)
 
 
 def local_analysis(function: Function | None, target: Location, scratch: str) -> Analysis | None:

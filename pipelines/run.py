@@ -54,7 +54,7 @@ def add_stages(
     rows = job.rows
     ranges = chain.add(Plan(files, rows.reading, rows.where, (rows, job.op_columns)))
     events = plan_events(chain, job, files, ranges, side_tables)
-    summaries, fit, saved, history = add_fitting(
+    summaries, fit, saved, history, verdicts = add_fitting(
         chain, job, ranges, known, function, analyze, side_tables, events
     )
     dealt = history.dealt if history else None
@@ -69,6 +69,7 @@ def add_stages(
         record=job.output.record,
         width_limit=rows.reading.limits.record_width,
         dealt=dealt,
+        rejecting=[check for check in rows.checks if check.rejects],
     )
     graph = chain.add(save_graph)
     moved = None
@@ -80,6 +81,7 @@ def add_stages(
         fit=fit,
         graph=graph,
         pieces=pieces,
+        verdicts=verdicts,
         shards=add_shards(chain, pieces, job.output, rows),
         document=job.document,
         settings=job.output,

@@ -1,7 +1,6 @@
 """What tells that a job's history is wrong: its warnings, and what `drift` compares of it."""
 
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from ..schemas.errors import DataError, counted, listed, quoted
 from ..schemas.manifest import EventSpec, FeatureSpec, Manifest
 from ..schemas.settings import TRAIN
 from ..transforms.ops.registry import restore
-from .statistics import CATEGORY, SplitStatistics, histogram
+from .statistics import SplitStatistics, histogram
 
 _FEW_EVENTS = 0.1
 """Rows with a history must be few beside the events too, as a table of rare events is clean."""
@@ -89,12 +88,6 @@ def missing_as_oov(
     return round(min(share, 1) * total)
 
 
-def feature_names(features: Mapping[str, FeatureSpec], taken: Collection[str]) -> dict[str, str]:
-    """For each feature that is made from events, a name that no column has."""
-    names = (name for name, spec in features.items() if spec.last("within"))
-    return {name: f"{name} (feature)" if name in taken else name for name in names}
-
-
 def early_share(
     spec: FeatureSpec, events: Mapping[str, EventSpec], train: SplitStatistics
 ) -> float:
@@ -105,24 +98,3 @@ def early_share(
         times, whole = train["columns"][table.row_time], (table.starts_at or 0) + table.delay + span
         shares.append(histogram(times, np.array([whole]))[0] if "values" in times else 1)
     return min(float(max(shares)), _MOST_EARLY)
-
-
-def as_columns(
-    side: SplitStatistics, tables: Collection[str], features: Mapping[str, str]
-) -> SplitStatistics:
-    """With a profile for each table, in which no history is missing, and for each such feature."""
-    columns, rows = dict(side["columns"]), 0
-    for name in tables:
-        rows, without = side["events"][name]["total"], side["events"][name]["without"]
-        columns[name] = _unnamed(rows, {}) | {"missing": without}
-    for name, own in features.items():
-        if profile := side["distributions"].get(name):
-            columns[own] = profile
-        elif usage := side["features"].get(name):
-            columns[own] = _unnamed(rows, dict(enumerate(usage.get("fill", ()))))
-    return side | {"columns": columns}
-
-
-def _unnamed(rows: int, buckets: Mapping[int, int]) -> dict[str, Any]:
-    counts = {"rows": rows, "missing": 0, "count": sum(buckets.values())}
-    return {"kind": CATEGORY, **counts, "top": {}, "buckets": buckets}

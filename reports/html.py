@@ -8,7 +8,7 @@ from ..schemas.errors import quoted
 from ..schemas.manifest import Manifest
 from ..schemas.settings import TRAIN
 from .diagram import figures_of
-from .drift import Drift, describe
+from .drift import Drift
 from .flow import whole_flow
 from .rendering import render
 from .statistics import SplitStatistics, Statistics
@@ -25,11 +25,8 @@ def run_report(manifest: Manifest, statistics: Statistics) -> str:
 
 
 def drift_report(manifest: Manifest, drift: Drift) -> str:
-    warnings = [
-        f"{drift.subject(name)} has drifted: {describe(drift.columns[name])}."
-        for name in drift.drifted
-    ]
-    return _report("Drift report", manifest, drift.sides, warnings, drift)
+    unmet = [str(check) for check in drift.checks if check.outcome in ("failed", "warned")]
+    return _report("Drift report", manifest, drift.sides, [*unmet, *drift.causes], drift)
 
 
 def is_drift_report(head: bytes) -> bool:

@@ -3,6 +3,7 @@
 import zlib
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 from ..schemas.manifest import FittedOp, Manifest
@@ -15,12 +16,10 @@ _BUCKETS = 1000
 
 def shareable(statistics: Statistics, manifest: Manifest) -> Statistics:
     sides = {split: shareable_split(statistics.of(split), manifest) for split in statistics.columns}
-    return Statistics(
+    return replace(
+        statistics,
         columns={split: side["columns"] for split, side in sides.items()},
-        features=statistics.features,
         reference=statistics.reference and shareable_split(statistics.reference, manifest),
-        lookups=statistics.lookups,
-        events=statistics.events,
         distributions={split: side["distributions"] for split, side in sides.items()},
     )
 

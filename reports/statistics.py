@@ -36,7 +36,8 @@ LEAST_ROWS = 5
 """So many rows of a split must have a text value for the statistics to show it."""
 MOST_CLASSES = 12
 """A label of whole numbers counts as classes if it has no more."""
-_POINTS = 256
+POINTS = 256
+"""A profile pools its numbers into about so many."""
 _LEAST_POINTS_IN_BATCH, _MOST_POINTS, _ALL_POINTS = 512, 1 << 14, 1 << 17
 _TOP_IN_BATCH, _TOP_IN_MERGE, _TOP_KEPT = 500, 4000, 100
 _VALUE_BYTES = 120
@@ -155,7 +156,7 @@ class ColumnProfile(Summary):
             }
         moments, distribution = self._moments, self._distribution
         result |= {"median": distribution.quantile(0.5), "is_exact": distribution.is_exact}
-        distribution.pool(_POINTS)
+        distribution.pool(POINTS)
         return result | {
             "zeros": self.zeros,
             "min": moments.min,
@@ -198,10 +199,11 @@ class Statistics:
     """For each table: the `total` of rows, and how many are `without` an event in any window."""
     relations: dict[str, dict[str, Any]] = field(default_factory=dict)
     """For each label, how the inputs relate to it. Only the train split of a fit has them."""
+    missing_results: dict[str, dict[str, int]] = field(default_factory=dict)
+    """For each feature whose ops can give no value, the rows in which one did, filled in or not."""
 
     def of(self, split: str) -> SplitStatistics:
-        keys = ("columns", "features", "lookups", "distributions", "events", "relations")
-        return {key: getattr(self, key).get(split, {}) for key in keys}
+        return {key: own.get(split, {}) for key, own in vars(self).items() if key != "reference"}
 
     def fitted_on(self) -> SplitStatistics:
         return self.reference or self.of("train")

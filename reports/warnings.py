@@ -10,7 +10,7 @@ from ..schemas.errors import listed, quoted
 from ..schemas.manifest import Manifest
 from ..schemas.settings import TRAIN, DriftThresholds
 from ..transforms.ops.registry import is_made_by_ops, restore
-from .drift import describe, measure_drift
+from .drift import measure_drift
 from .history import history_warnings, missing_as_oov
 from .statistics import CATEGORY, NUMBER, Profile, Statistics
 from .summary_text import percent
@@ -28,13 +28,14 @@ def find_warnings(
             for name, split in manifest.splits.items()
             if not split.rows
         ),
+        *(str(check) for check in manifest.checks if check.outcome == "warned"),
         *_columns(manifest, statistics),
         *_unique_keys(manifest),
         *_unlisted_levels(manifest, statistics, shared),
         *_nothing_downsampled(manifest),
         *_unknown_keys(manifest, statistics),
         *history_warnings(manifest),
-        *_splits(manifest, shared, thresholds.ignoring(manifest.key_columns)),
+        *_splits(manifest, shared, thresholds),
     ]
 
 
@@ -156,7 +157,6 @@ def _missing_as_oov(name: str, split: str, manifest: Manifest, statistics: Stati
 def _splits(
     manifest: Manifest, statistics: Statistics, thresholds: DriftThresholds
 ) -> Iterator[str]:
-    thresholds = thresholds.ignoring(_differing_by_design(manifest))
     for split in statistics.columns:
         if split == TRAIN and not manifest.applied:
             continue
@@ -170,19 +170,10 @@ def _splits(
                     f"{unseen / total:.0%} of its values are not in the vocabulary."
                 )
         # History builds up with time, so it differs between the splits of clean data.
-        side, events = statistics.of(split), manifest.events if manifest.applied else {}
-        drift = measure_drift(statistics.fitted_on(), side, manifest.features, thresholds, events)
-        for name in drift.drifted:
-            yield (
-                f"{drift.subject(name)} differs from train in {where}: "
-                f"{describe(drift.columns[name])}."
-            )
-
-
-def _differing_by_design(manifest: Manifest) -> list[str]:
-    """The columns that pick the split. With a split by time, a row's other times follow it."""
-    splits = {} if manifest.applied else manifest.job.get("splits") or {}
-    by = splits.get("by") or []
-    times = [name for name, kind in manifest.schema.items() if kind.base == "timestamp"]
-    own = [splits["column"]] if splits.get("column") else [by] if isinstance(by, str) else by
-    return times if splits.get("time") else own
+        sides = statistics.fitted_on(), statistics.of(split)
+        drift = measure_drift(manifest, *sides, thresholds, only_columns=not manifest.applied)
+        for name, subject in drift.subjects.items():
+            if subject.kind != "lookup" and (
+                cause := drift.cause(name)
+            ):  # which is warned of above
+                yield f"{subject.title} differs from train in {where}: {cause}."

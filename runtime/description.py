@@ -75,7 +75,7 @@ class Description:
         cls, manifest: Manifest, features: Sequence[str], has_model: bool, taken: Iterable[str] = ()
     ) -> Description:
         """With no path, and no cell of the data. A model may have `taken` more than it reads."""
-        used = manifest.columns_of([*features, *taken])
+        used = manifest.columns_of([*features, *taken]) | manifest.checked_columns
         inputs = {name: column for name, column in manifest.columns.items() if name in used}
         source = manifest.job.get("source") or {}
         return cls(

@@ -1,6 +1,6 @@
 """From typed rows to their features, or to rejects. Every entrance calls the graph through this."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from ..schemas.errors import JobError, quoted
 from ..schemas.lazy import Tensor, tf
 from ..schemas.manifest import FeatureSpec
 from ..transforms.fitted_graph import FittedGraph
+from ..transforms.gaps import LOST
 from ..transforms.images import SIZE_SUFFIX
 from ..transforms.ops.registry import built_in_ops, is_made_by_ops, restore
 from ..transforms.raw import raw_tensors, rows_per_call
@@ -82,6 +83,13 @@ class Computed:
         return [row[tuple(map(slice, own))] for row, own in zip(values, sizes, strict=True)]
 
 
+@dataclass
+class Gaps:
+    unfilled: list[RowWarning] = field(default_factory=list)
+    lost: dict[str, int] = field(default_factory=dict)
+    """By feature, in how many rows an op gave no value, whether or not another filled it in."""
+
+
 def joined(parts: Sequence[Any]) -> Any:
     """The rows of several batches. Arrays are padded to the widest, with 0 or ""."""
     if len(parts) == 1:
@@ -99,7 +107,10 @@ def joined(parts: Sequence[Any]) -> Any:
 class Featurizer:
     """What a row gives never depends on the other rows of its batch. Threads may share one."""
 
-    def __init__(self, graph: FittedGraph, checks_labels: bool = True) -> None:
+    def __init__(
+        self, graph: FittedGraph, checks_labels: bool = True, checked: Iterable[Sequence[str]] = ()
+    ) -> None:
+        """`checked` has the columns of each check in the graph, if some columns come encoded."""
         self.graph = graph
         self._label_checks = [
             LabelCheck(name, spec.columns, list(map(restore, spec.ops)), graph.schema, states)
@@ -108,7 +119,8 @@ class Featurizer:
         ]
         specs = graph.features.values()
         self.most_rows = max(1, _MOST_VALUES // max(1, sum(spec.dense_width for spec in specs)))
-        beside_others = {c for spec in specs if len(spec.columns) > 1 for c in spec.columns}
+        together = [*(spec.columns for spec in specs), *checked]
+        beside_others = {c for own in together if len(own) > 1 for c in own}
         self._read_alone = set() if graph.has_function else graph.schema.keys() - beside_others
 
     def featurized(
@@ -170,21 +182,26 @@ class Featurizer:
             _check_row_count(name, spec, outputs[name], len(own.values) if own else rows)
         return result
 
-    def gaps(self, batch: Batch) -> Iterator[RowWarning]:
+    def gaps(self, batch: Batch) -> Gaps:
         """In a batch from `featurized`, the rows in which a feature has lost its value."""
-        if not (columns := {name: batch.columns[name] for name in self.graph.gap_columns}):
-            return
+        gaps, wanted = Gaps(), self.graph.gap_columns
+        if not (wanted and wanted <= batch.columns.keys()):
+            return gaps
+        columns = {name: batch.columns[name] for name in wanted}
         distinct = {name: Distinct.of(a) for name, a in columns.items() if is_encoded(a)}
         columns |= {name: own.values for name, own in distinct.items()}
         found = self.graph.gaps(raw_tensors(columns, self.graph.schema))
         for name in sorted(found):  # a loaded function's results come in no fixed order
             own = distinct.get(self.graph.features[name].columns[0])
             for op, mask in ((op, found[name][op].numpy()) for op in sorted(found[name])):
-                if mask.any():
-                    rows = np.flatnonzero(mask[own.indexes] if own else mask)
+                rows = np.flatnonzero(mask[own.indexes] if own and mask.any() else mask)
+                if op == LOST:
+                    gaps.lost[name] = len(rows)
+                elif len(rows):
                     about = f"in which feature {quoted(name)} has no value"
                     fix = str(built_in_ops()[op].gap_fix)
-                    yield RowWarning(about, len(rows), batch.place(rows[0]), fix)
+                    gaps.unfilled.append(RowWarning(about, len(rows), batch.place(rows[0]), fix))
+        return gaps
 
     def _with_finite_outputs(
         self, batch: Rows, computed: Computed, names: Collection[str], ledger: Ledger

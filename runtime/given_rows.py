@@ -35,6 +35,7 @@ _WANTED = {
 _FIXES = {
     kinds.BAD_IMAGE: " Send another.",
     kinds.GRAPH_FAILED: " Check its values.",
+    kinds.FAILED_CHECK: " Check its values.",
     kinds.NOT_FOR_ONNX: " Change it, or export a SavedModel.",
     kinds.NOT_FINITE: " Check its values.",
     kinds.UNSEEN_LABEL: " Give each row a known label, or name the other `features`.",

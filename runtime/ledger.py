@@ -14,6 +14,7 @@ from ..schemas.errors import DataError, counted, json_string, printable, quoted
 from ..schemas.settings import Source
 from ..storage.location import Location, checksum_of
 from .checks.losses import FILE, Losses
+from .checks.tallies import Tally
 from .checks.units import Units
 
 SHOWN_REJECTS = 5
@@ -22,7 +23,7 @@ BAD_KEY, UNKNOWN_KEYS = "unclear key", "no known key"
 BAD_IMAGE, GRAPH_FAILED = "bad image", "preprocessing failed"
 UNSEEN_LABEL, MISSING_LABEL, NOT_FINITE = "unseen label", "missing label", "not finite"
 BAD_EVENT, NO_KEY, STALE_EVENTS = "bad event", "no key for events", "stale events"
-NOT_FOR_ONNX = "no input of an ONNX file"
+NOT_FOR_ONNX, FAILED_CHECK = "no input of an ONNX file", "failed check"
 """The kinds of reject that a request can meet too."""
 
 
@@ -106,6 +107,10 @@ class Ledger:
     examples: dict[str | None, Reject] = field(default_factory=dict)
     """A reject of each file and of each split."""
     units: Units = field(default_factory=Units)
+    checks: dict[int, Tally] = field(default_factory=dict)
+    """By their position among the job's."""
+    allowed: int = 0
+    """Those of the rejects that a check's own `allow` bounds, in place of source.max_rejects."""
 
     def __getstate__(self) -> dict[str, Any]:
         """Rejects wait in the workspace for Write, and pickle is quicker with a list per field."""
@@ -138,6 +143,13 @@ class Ledger:
         if not self.keeps_all:
             self.rejects = self.first_rejects()
 
+    def reject_as_allowed(self, splits: list[str | None], rejects: Iterable[Reject]) -> None:
+        """Such rows may gather in a file, a split or a class."""
+        lost = self.losses.lost[FILE].copy()
+        self.reject(FAILED_CHECK, splits, rejects)
+        self.losses.lost[FILE] = lost
+        self.allowed += len(splits)
+
     def add_runs(self, runs: Counter[str | None], ends: tuple[RowPlace, ...]) -> None:
         """Of the rows that come next."""
         self.runs += runs
@@ -164,6 +176,9 @@ class Ledger:
         self.rejected += other.rejected
         self.filtered += other.filtered
         self.downsampled += other.downsampled
+        self.allowed += other.allowed
+        for number, tally in other.checks.items():
+            self.checks.setdefault(number, Tally()).add(tally)
         self.reasons += other.reasons
         self.checksums.update(other.checksums)
         self.losses.add(other.losses)
@@ -202,7 +217,7 @@ class Ledger:
         reasons = ", ".join(f"{count:,} {kind}" for kind, count in self.reasons.most_common())
         in_all = f"{rejected:,} of {counted(self.read, 'row')} were rejected ({reasons})"
         shown, fix = self.first_rejects(), "raise source.max_rejects"
-        if rejected > share * self.read * (1 + 1e-12):
+        if rejected - self.allowed > share * self.read * (1 + 1e-12):
             allowed = f"the {share * 100:g}% that source.max_rejects allows"
             problem = f"{in_all}, which is more than {allowed}"
         elif source.max_rejects is None and (loss := next(self.losses.gathered(kept), None)):

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from ..schemas.checks import REJECT
 from ..schemas.errors import JobError
 from ..schemas.graph import Step
 from ..sources.memory import TableCells
 from ..storage.outputs import OutputFiles
 from ..transforms.fitted_graph import SavedGraph
 from .batch import Batch
+from .checks.conditions import passing_rows, rejecting_checks
 from .featurizer import Computed, Featurizer, joined
 from .given_rows import GivenCells, TypedRows
 from .history.held import NO_TABLES, HeldTables
@@ -28,6 +30,8 @@ class LoadedOutput:
         self._featurizer = Featurizer(SavedGraph.of(files, label_steps))
         source, limits = (manifest.job.get(section) or {} for section in ("source", "limits"))
         self._reader = HistoryReader(manifest.columns, manifest.events, source, limits)
+        rejecting = [each.check for each in manifest.checks if each.action == REJECT]
+        self._checks = rejecting_checks(rejecting, self._reader.schema, source.get("timezone"))
 
     def tables_of(self, features: Sequence[str] | None) -> list[str]:
         """The tables of events that these features, or else a model's inputs, are made from."""
@@ -38,7 +42,7 @@ class LoadedOutput:
         if features is not None and not features:
             raise JobError("features is empty. Name some, or leave it out for all of them.")
         specs = map(self._manifest.feature, features or self._manifest.inputs)
-        return {column for spec in specs for column in spec.columns}
+        return self._manifest.checked_columns.union(*(spec.columns for spec in specs))
 
     def transform(
         self, data: Any, names: Sequence[str] | None, tables: HeldTables = NO_TABLES
@@ -70,9 +74,10 @@ class LoadedOutput:
         A label, a weight or a key comes only with the rows that have its columns.
         """
         manifest, reader = self._manifest, self._reader
-        given, used = reader.cells(data), manifest.columns_of(manifest.features)
+        given, needed = reader.cells(data), self._columns_of(None)
+        used = needed | manifest.columns_of(manifest.features)
         typed = reader.with_events(given, used, False, tables)
-        unneeded = used - manifest.columns_of(manifest.inputs)
+        unneeded = used - needed
         lacking = {name: _lacking(name, given, typed) for name in unneeded}
         excused = {(MISSING_VALUE, name) for name in unneeded}
         typed.faults = [
@@ -103,6 +108,10 @@ class LoadedOutput:
     ) -> Iterator[tuple[Batch, Computed]]:
         for some in tables.joined(rows):
             some = replace(some, columns={n: a for n, a in some.columns.items() if n not in absent})
+            if not len(
+                some := passing_rows(some, self._checks, self._reader.schema, ledger)
+            ) and len(rows):
+                continue
             for batch in self._reader.with_images(some, typed.image_paths, ledger):
                 yield from self._featurizer.featurized(batch, names, ledger)
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 from ..columns.arrays import combine_chunks
 from ..columns.coerce import coerce
 from ..columns.hashing import checksums
+from ..schemas.checks import refusal_reason
 from ..schemas.conditions import Condition
 from ..schemas.errors import DataError, quoted
 from ..schemas.job import ReadSettings, RowSettings
@@ -25,6 +26,7 @@ from ..sources.registry import formats
 from ..sources.tables.partitions import Partition, as_cells
 from ..transforms.expressions import ColumnEvaluator
 from .batch import Batch, constant_reason
+from .checks.conditions import tallied
 from .checks.losses import FILE, SPLIT
 from .checks.numbers import note_units, rounded_ids
 from .checks.rows import doubtful_rows
@@ -32,7 +34,16 @@ from .checks.times import check_times
 from .checks.totals import find_totals
 from .checks.where import where_values
 from .images import are_paths, with_images
-from .ledger import BAD_KEY, WRONG_COLUMN, WRONG_TYPE, Ledger, Reject, RowPlace, RowWarning
+from .ledger import (
+    BAD_KEY,
+    FAILED_CHECK,
+    WRONG_COLUMN,
+    WRONG_TYPE,
+    Ledger,
+    Reject,
+    RowPlace,
+    RowWarning,
+)
 from .splitting import assign, fold_hashes
 from .typed_rows import Fault, typed_columns
 
@@ -144,10 +155,29 @@ def _good_rows(
             splits = _split_names(batch[new], settings)
             ledger.reject(fault.kind, splits, batch.rejects(new, fault.column, fault.reason))
             left_out[new] = True
+    if settings.checks:
+        _apply_checks(batch, settings, ledger, wanted, left_out)
     ledger.losses.count_classes(ledger.losses.lost, settings, columns, wanted & left_out)
     if (wanted & left_out).any() or rows.unreadable:
         ledger.losses.lost[SPLIT].update(_splits_of_lost(batch, bundle, settings, wanted, left_out))
     return batch[~left_out]
+
+
+def _apply_checks(
+    batch: Batch, settings: RowSettings, ledger: Ledger, wanted: np.ndarray, left_out: np.ndarray
+) -> None:
+    """It updates the masks. The checks that reject come first, and the others see what is left."""
+    for check, bad in tallied(good := batch[~left_out], settings, ledger, rejecting=True):
+        new = good.rows[bad & ~left_out[good.rows]]
+        splits = _split_names(batch[new], settings) if len(new) else []
+        rejects = batch.rejects(new, None, constant_reason(refusal_reason(check)))
+        if check.settings.allow is None:
+            ledger.reject(FAILED_CHECK, splits, rejects)
+        else:
+            ledger.reject_as_allowed(splits, rejects)
+            wanted[new] = False
+        left_out[new] = True
+    tallied(batch[~left_out], settings, ledger, rejecting=False)
 
 
 def _splits_of_lost(

@@ -6,9 +6,9 @@ what looks like a further one.
 
 import functools
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from .errors import InvalidSetting, quoted, suggestion
 from .expressions.tree import CONSTANT, Node
@@ -42,6 +42,21 @@ class Condition:
     """The names of the tree's inputs, in order."""
     unquoted: tuple[tuple[str, str], ...]
     """Each text with no quotes, after the column that it is compared with."""
+
+    def without(self, is_dropped: Callable[[str, str], bool]) -> Self | None:
+        """As if some tests always passed: by their column and operator. None if all rows do."""
+
+        def pruned(node: Node) -> Node | None:
+            if node.operation not in ("and", "or"):
+                test = node.arguments[0] if node.operation == "coalesce" else node
+                return None if is_dropped(self.columns[min(node.inputs)], test.operation) else node
+            parts = list(filter(None, map(pruned, node.arguments)))
+            if not parts or (node.operation == "or" and len(parts) < len(node.arguments)):
+                return None
+            return Node.of(node.operation, "bool", parts) if parts[1:] else parts[0]
+
+        tree = pruned(self.tree)
+        return replace(self, tree=tree) if tree else None
 
 
 def parse_condition(

@@ -58,6 +58,12 @@ class DataError(SkewlessError):
     kind = "data"
 
 
+class CheckFailed(DataError):
+    """The data fails some of the job's checks. `details["checks"]` has the result of each."""
+
+    kind = "check"
+
+
 class OutputError(SkewlessError):
     """An output can't be opened, written or replaced."""
 

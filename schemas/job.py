@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from .checks import Check
 from .conditions import Condition
 from .errors import JobError, quoted
 from .graph import Step, hashed_and_shown, walk
@@ -94,6 +95,8 @@ class RowSettings:
     """The columns that features only hash. No file of the output holds their values."""
     kept_share: float = 1
     """Of train's rows that `downsample` picks."""
+    checks: tuple[Check, ...] = ()
+    """In new data, some may lack their columns."""
 
     @property
     def schema(self) -> dict[str, ValueType]:

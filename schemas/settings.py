@@ -4,11 +4,10 @@ import codecs
 import functools
 import math
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib import resources
-from typing import Literal, Self
+from typing import Literal
 from zoneinfo import ZoneInfo
 
 from .errors import InvalidSetting, quoted, suggestion
@@ -366,9 +365,15 @@ class DriftThresholds(Options):
     jensen_shannon: float = option(0.03, "For numbers.", minimum=0, maximum=1)
     l_infinity: float = option(0.1, "For categories.", minimum=0, maximum=1)
     missing: float = option(0.05, "The change in missing share.", minimum=0, maximum=1)
-    oov: float = option(0.05, "The rise in OOV rate.", minimum=0, maximum=1)
+    oov: float = option(0.05, "The rise in unknown tokens or keys.", minimum=0, maximum=1)
     out_of_range: float = option(0.05, "The share outside train's range.", minimum=0, maximum=1)
-    ignore: tuple[str, ...] = option((), "Columns, events and their features that raise no alarm.")
+    spike: float | None = option(
+        None, "The share of one new value. By default 0.02.", minimum=0, maximum=1
+    )
+    ignore: tuple[str, ...] = option((), "Columns, features and tables that raise no alarm.")
 
-    def ignoring(self, columns: Iterable[str]) -> Self:
-        return replace(self, ignore=(*self.ignore, *sorted(set(columns) - set(self.ignore))))
+    def spike_in(self, is_category: bool) -> float:
+        """A job that accepts more than is usual of new values accepts such a spike too."""
+        key = "l_infinity" if is_category else "out_of_range"
+        is_raised = getattr(self, key) > getattr(DriftThresholds, key)
+        return self.spike if self.spike is not None else getattr(self, key) if is_raised else 0.02

@@ -14,6 +14,7 @@ if not os.path.isdir(os.path.join(__path__[0], "schemas")):
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # onnxruntime reads it as it loads, whoever imports it
 
 from .schemas.errors import (
+    CheckFailed,
     DataError,
     JobError,
     OutputError,
@@ -60,7 +61,8 @@ _MODULES = {
 __all__ = ["Export", "Output", "__version__", "load", "load_export", "preview", "run"]
 # What those take and give:
 __all__ += ["Augment", "Batches", "ColumnDrift", "Drift", "Progress", "SkewlessWarning"]
-__all__ += ["DataError", "JobError", "OutputError", "SkewlessError", "VerificationError"]
+__all__ += ["CheckFailed", "DataError", "JobError", "OutputError", "SkewlessError"]
+__all__ += ["VerificationError"]
 # For plug-ins:
 __all__ += ["Asset", "Fitted", "Observed", "Op", "Summary", "ValueType", "Values", "WrongInput"]
 

@@ -462,21 +462,27 @@ class Output:
         tolerance: Mapping[str, str | int] | None = None,
         source: Mapping[str, Any] | None = None,
         thresholds: Mapping[str, Any] | None = None,
+        checks: Sequence[Mapping[str, Any]] | None = None,
         report: Path | None = None,
         verbose: bool = False,
         progress: Progress | None = None,
     ) -> Drift:
-        """Compares new raw data with the train split, column by column.
+        """Compares new raw data with the train split: its columns, and the features that they give.
 
         The other arguments are those of `apply`.
 
         Args:
             data: A path, a list of paths, or what `run` takes as `data`.
             thresholds: Values that override the job's [drift thresholds](new-data.md#drift).
+            checks: In place of the job's [checks](new-data.md#checks).
             report: A file to write an HTML report to.
+
+        Raises:
+            CheckFailed: If the data fails a check. The report is written first.
         """
+        from .pipelines.drift import drift_from
         from .pipelines.launch import Launch
-        from .pipelines.new_data import NewData, drift_from
+        from .pipelines.new_data import NewData
 
         paths, launch = Launch.for_data(data, beam_args, False, verbose, progress)
         new_data = NewData(
@@ -486,9 +492,11 @@ class Output:
             {} if events is None else events,
             tolerance,
             thresholds,
+            checks,
         )
         result = drift_from(new_data, None if report is None else locate(report), launch)
         warn_of_drift(result.rows, result.rejected)
+        warn_of(result.warnings)
         return result
 
     def _refuse_if_from_function(self, feature: str, problem: str) -> None:

@@ -82,8 +82,7 @@ class Features(TransformerMixin, BaseEstimator):
         self.manifest_ = output.manifest
         self.n_features_in_ = X.shape[1]
         self.feature_names_in_ = np.array([str(name) for name in X.columns], object)
-        # A job that splits by time keeps that split for its order, with no row in the others.
-        warn_of(text for text in output.manifest.warnings if not text.startswith("Split "))
+        warn_of(output.manifest.warnings)
         return matrix, is_fitted
 
     @functools.cached_property

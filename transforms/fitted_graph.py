@@ -23,7 +23,7 @@ from ..storage.disk import LocalPath
 from ..storage.outputs import OutputFiles
 from .evaluation import Evaluation, Features, function_outputs, traced
 from .fitted import FittedSteps
-from .gaps import can_be_bad, gaps, label_states, unfilled_steps
+from .gaps import can_be_bad, gaps, label_states, losing_steps, unfilled_steps
 from .history.functions import Columns, grouped_schema, window_function
 from .images import pixels_module
 from .ops.keyed.lookup import lookup_rows
@@ -83,7 +83,7 @@ def writing_module(
     for step in (step for step in in_run.values() if step.op and step.op.picks_rows):
         condition = step.inputs[-2]
         module.downsampled = trace([condition], functools.partial(_matching, condition))
-    if unfilled := _with_unfilled_steps(in_run, labels):
+    if unfilled := _with_gaps(in_run, labels):
         module.gaps = trace(unfilled.values(), functools.partial(gaps, unfilled))
     if folded := [step for step in features.values() if FOLDS in step.sources]:
         module.in_folds = trace(folded, functools.partial(in_folds, features), True)
@@ -105,10 +105,14 @@ def in_folds(features: Mapping[str, Step], evaluation: Evaluation) -> dict[str, 
     return {name: evaluation.values(step).finished() for name, step in folded.items()}
 
 
-def _with_unfilled_steps(features: Mapping[str, Step], labels: Collection[str]) -> dict[str, Step]:
+def _with_gaps(features: Mapping[str, Step], labels: Collection[str]) -> dict[str, Step]:
     """A label's gap rejects its row instead."""
     inputs = {name: last for name, last in features.items() if name not in labels}
-    return {name: last for name, last in inputs.items() if any(unfilled_steps(name, last))}
+    return {
+        name: last
+        for name, last in inputs.items()
+        if any(unfilled_steps(name, last)) or losing_steps(name, last)
+    }
 
 
 def _matching(condition: Step, evaluation: Evaluation) -> Tensor:
@@ -268,7 +272,7 @@ class EagerGraph(FittedGraph):
         self._ops = Features(self._steps, fitted, job.keys.values())
         self._function = function
         self._function_features = function_features
-        self._unfilled = _with_unfilled_steps(self._steps, job.label_steps)
+        self._unfilled = _with_gaps(self._steps, job.label_steps)
         self.gap_columns = set(self.schema) if self._unfilled else set()
         self.label_checks = eager_label_checks(job.label_steps, self._evaluation)
 

@@ -19,6 +19,9 @@ from .values import Values, list_sums
 
 GOOD, UNSEEN, MISSING = range(3)
 """What a row's label or weight is."""
+LOST = ""
+"""In place of an op's name: the rows in which any op lost a value, even if another filled it in."""
+_CAN_FAIL = {"/", "//", "%", "**", "log", "sqrt", "exp"}
 _ZERO = "zero"
 """What `concat` makes of a missing value, with no sign of it."""
 _BLANK = f"[ {NO_BREAK_SPACES}{ZERO_WIDTH_SPACE}]*"
@@ -122,6 +125,23 @@ def lost_rows(step: Step, evaluation: Evaluation) -> Tensor:
     return _in_rows(x, x.missing if before is None else x.missing & ~before)
 
 
+def losing_steps(name: str, last: Step) -> list[Step]:
+    """The steps of this feature's own chain that may give no value for one that is there."""
+
+    def can_lose(op: Op) -> bool:
+        tree = op.tree if isinstance(op, Expr) else None
+        return bool(tree.operations & _CAN_FAIL if tree else op.gap_fix)
+
+    return [step for step, op in ops_of(last) if step.feature == name and can_lose(op)]
+
+
+def _newly_missing(step: Step, evaluation: Evaluation) -> Tensor:
+    if not isinstance(step.op, Expr):
+        return lost_rows(step, evaluation)
+    own, *given = (_in_rows(x, x.missing) for x in map(evaluation.values, (step, *step.inputs)))
+    return functools.reduce(lambda lost, gaps: lost & ~gaps, given, own)
+
+
 def _last_expressions(last: Step, step: Step) -> list[Step]:
     """The last expr on the way from this step to its feature's end, if there is one."""
     exprs = (
@@ -134,6 +154,8 @@ def gaps(features: Mapping[str, Step], evaluation: Evaluation) -> dict[str, dict
     """By feature and op, the rows in which one of the `unfilled_steps` loses a value."""
     found: dict[str, dict[str, Tensor]] = {}
     for name, last in features.items():
+        if masks := [_newly_missing(step, evaluation) for step in losing_steps(name, last)]:
+            found[name] = {LOST: functools.reduce(operator.or_, masks)}
         for step, later in unfilled_steps(name, last):
             assert step.op is not None
             lost = _in_rows(x := evaluation.values(step), x.missing)

@@ -122,7 +122,10 @@ def _inputs(job: Job) -> dict[str, Step]:
 
 
 def _for_inputs(job: Job, frame: pd.DataFrame) -> Job:
-    """Without what only training needs, and with every row in train."""
+    """Without what only training needs, and with every row in train.
+
+    A fold or a resample has other counts than the data, so only the checks with an expr stay.
+    """
     rows, features = job.rows, _inputs(job)
     steps = walk(features.values(), targets=True)
     needed = {name for step in steps for name in step.columns}
@@ -136,7 +139,12 @@ def _for_inputs(job: Job, frame: pd.DataFrame) -> Job:
         splits = replace(rows.splits, fractions={TRAIN: 1})
     elif targets and rows.splits.time:
         splits = rows.splits
+    lacked = absent | {name for own in job.label_steps.values() for name in own.columns} - needed
+    checks = tuple(
+        check for check in rows.checks if check.tree and lacked.isdisjoint(check.columns)
+    )
     needed |= {name for condition in where for name in condition.columns}
+    needed |= {name for check in checks for name in check.columns}
     needed |= {*splits.by, *([splits.time.column] if splits.time else ())}
     reading = rows.reading.with_schema({n: kind for n, kind in rows.schema.items() if n in needed})
     used = {step.fit_key: step for step in steps}
@@ -146,6 +154,7 @@ def _for_inputs(job: Job, frame: pd.DataFrame) -> Job:
             rows,
             reading=reading.with_source(max_rejects=1),
             where=where,
+            checks=checks,
             splits=splits,
             targets=targets,
             classes={},

@@ -16,6 +16,7 @@ from ...reports.relations.bins import Relations
 from ...reports.sharing import shareable
 from ...reports.statistics import SplitStatistics
 from ...reports.warnings import find_warnings
+from ...runtime.checks.verdicts import Verdict
 from ...schemas.errors import OutputError
 from ...schemas.manifest import (
     ASSETS,
@@ -63,6 +64,7 @@ class Describe(Stage[Manifest]):
     fit: Artifact[Fit]
     graph: Artifact[Graph]
     pieces: Artifact[Pieces]
+    verdicts: Artifact[list[Verdict]]
     shards: Artifact[Shards]
     document: dict[str, Any]
     settings: OutputSettings
@@ -195,4 +197,7 @@ class Describe(Stage[Manifest]):
             unsampled=pieces.unsampled,
             job_name=self.job_name,
             flow=self.flow,
+            partitions=self.fitted.load()[0].partitions if self.fitted else ranges.partitions,
+            checks=tuple(verdict.result for verdict in self.verdicts.load()),
+            request_checks=graph.request_checks,
         )

@@ -2,9 +2,11 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
+from ...schemas.checks import Check
 from ...schemas.graph import Step
 from ...schemas.history.windows import from_values, value_schema
 from ...schemas.lazy import Tensor, tf
@@ -24,6 +26,7 @@ from ...storage.disk import LocalPath
 from ...storage.location import Location
 from ...transforms.analyzers.survey import Survey
 from ...transforms.analyzers.tracing import Analyzed, FunctionTracer, describe_outputs
+from ...transforms.checks import guarded
 from ...transforms.evaluation import (
     Features,
     function_outputs,
@@ -115,6 +118,7 @@ class Graph:
     """For a graph of format 1, which can't check labels itself."""
     has_function: bool = False
     events: dict[str, EventSpec] = field(default_factory=dict)
+    request_checks: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     def loaded(self, output: Location, scratch: str) -> SavedGraph:
         """As a run calls it."""
@@ -136,6 +140,7 @@ class SaveGraph(Stage[Graph]):
     record: str
     width_limit: int
     dealt: Artifact[Dealt] | None = None
+    rejecting: Sequence[Check] = ()
     title = "Saving the graph"
 
     def make(self, scratch: str) -> Graph:
@@ -148,8 +153,9 @@ class SaveGraph(Stage[Graph]):
         function, specs = self.function.load() if self.function else None, {}
         if function:
             function.folder.copy_tree_to(built)
-        if self.features:
-            specs = self._save_features(columns, events, fit, function, built, scratch)
+        checks = self._request_checks(function)
+        if self.features or checks:
+            specs = self._save_features(columns, events, fit, function, checks, built, scratch)
         specs |= function.features if function else {}
         dense = {name: spec for name, spec in specs.items() if spec.layout == "dense"}
         widths = {name: math.prod(n or 0 for n in spec.shape) for name, spec in dense.items()}
@@ -162,8 +168,26 @@ class SaveGraph(Stage[Graph]):
         if any(spec.has_plugin for spec in specs.values()):
             digest = SavedTransform((built / GRAPH).path).digest()
         return Graph(
-            columns, specs, self.roles, digest, has_function=function is not None, events=events
+            columns=columns,
+            features=specs,
+            roles=self.roles,
+            code_digest=digest,
+            has_function=function is not None,
+            events=events,
+            request_checks={str(check): check.columns for check in checks},
         )
+
+    def _request_checks(self, function: FunctionGraph | None) -> list[Check]:
+        """No request has a column that only a label or the weight needs."""
+        made: dict[str, Step | FeatureSpec] = {
+            **self.features,
+            **(function.features if function else {}),
+        }
+        of_training = {*self.roles.labels, self.roles.weight or ""}
+        inputs = made.keys() - of_training - {*self.roles.keys.values()}
+        lacked = {column for name in of_training & made.keys() for column in made[name].columns}
+        lacked -= {column for name in inputs for column in made[name].columns}
+        return [check for check in self.rejecting if lacked.isdisjoint(check.columns)]
 
     def _save_features(
         self,
@@ -171,6 +195,7 @@ class SaveGraph(Stage[Graph]):
         events: dict[str, EventSpec],
         fit: Fit,
         function: FunctionGraph | None,
+        checks: Sequence[Check],
         folder: LocalPath,
         scratch: str,
     ) -> dict[str, FeatureSpec]:
@@ -183,7 +208,8 @@ class SaveGraph(Stage[Graph]):
         def transform_fn(raw: dict[str, Tensor], of: Features = features) -> dict[str, Tensor]:
             outputs = own.inlined(raw) if own else {}
             clean = cleaned({name: x for name, x in raw.items() if name in columns}, columns)
-            return of(raw | clean | function_outputs(outputs)) | outputs
+            outputs = of(raw | clean | function_outputs(outputs)) | outputs
+            return guarded(outputs, checks, clean, schema)
 
         def from_float32(raw: dict[str, Tensor]) -> dict[str, Tensor]:
             wide = {n: with_flat_values(raw[n], widened(flat_values(raw[n]))) for n in float64s}

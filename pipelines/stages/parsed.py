@@ -7,7 +7,7 @@ became of the rows that are in none.
 import contextlib
 import functools
 import pickle
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, BinaryIO, NamedTuple, Self
 
@@ -26,6 +26,7 @@ from ...storage.location import Location, stamps_of
 from ...transforms.raw import rows_per_call
 from .stage import Artifact
 
+_ID_BITS = 36
 _ROW_ARRAYS = ("rows", "fold_hashes")
 _IN_INDEX = ("split", "part_starts", "rows_per_call", "sample_ids", "pixels")
 """The fields of a batch that don't grow with its rows."""
@@ -135,7 +136,7 @@ class ParsedRange:
                 origin=functools.partial(source.origin, stored.number),
                 cells=functools.partial(source.cells, stored.number),
                 settings=settings,
-                first_id=(self.number << 36) + stored.rows_before,
+                first_id=(self.number << _ID_BITS) + stored.rows_before,
                 **own,
                 **stored.fields,
             )
@@ -177,6 +178,19 @@ class ParsedRanges:
     def listed(self) -> list[ParsedRange]:
         parts = enumerate(self.parts.load())
         return [ParsedRange(number, own, self.folder / str(number)) for number, own in parts]
+
+    def finder(self, settings: RowSettings) -> Callable[[int], ParsedBatch]:
+        """From a row's id to a batch of that row alone. It keeps the last ranges that it read."""
+
+        @functools.lru_cache(2)
+        def batches(number: int) -> list[ParsedBatch]:
+            return list(self.listed()[number].batches(settings, Ledger()))
+
+        def row_with(row_id: int) -> ParsedBatch:
+            batch = next(b for b in reversed(batches(row_id >> _ID_BITS)) if b.first_id <= row_id)
+            return batch[row_id - batch.first_id : row_id - batch.first_id + 1]
+
+        return row_with
 
     def watched(self) -> list[ParsedRange]:
         """The same, for a last pass. A file that was rewritten in mid-scan gave ranges of two

@@ -1,12 +1,13 @@
 """The first stage: it checks each file, detects how it is written, and cuts it into ranges."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 from ...runtime.reading import is_ruled_out
 from ...schemas.conditions import Condition
 from ...schemas.job import ReadSettings, RowSettings
+from ...schemas.settings import TRAIN, Splits
 from ...sources.base import Part, Planner, SourceFile
 from ...sources.file_search import SourceFiles
 from ...sources.names import folded
@@ -41,6 +42,11 @@ class Ranges(Overview):
         warnings = [*overview.warnings, *settled.warnings]
         overview = replace(overview, columns=columns, warnings=warnings)
         return cls(**vars(overview), parts=parts, settled=settled)
+
+    def splits_of(self, splits: Splits) -> Sequence[str]:
+        """Those that exist even with no rows. Files that have a split are not divided by time."""
+        declared = () if splits.time and self.file_splits else splits.declared
+        return list(dict.fromkeys([TRAIN, *declared, *self.file_splits]))
 
 
 def needed_files(

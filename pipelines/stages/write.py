@@ -1,28 +1,22 @@
-"""The stages that run the saved graph over parsed ranges: to write records, or only to count."""
+"""The stage that runs the saved graph over parsed ranges, and writes their records."""
 
 import contextlib
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 
 from ...columns.arrays import plain
-from ...columns.tfrecord import Field
-from ...reports.features import FeatureProfiler, IdCounter, Profiles, merged_profiles
 from ...reports.leakage import LeakageCollector, LeakageSamples
 from ...reports.relations.feature_sample import FeatureSampler
-from ...reports.statistics import Statistics
-from ...runtime.featurizer import Computed, Featurizer
-from ...runtime.history.grouped import gaps_in_windows
+from ...reports.usage import Fields, statistics_of
+from ...runtime.featurizer import Computed
 from ...runtime.ledger import Ledger, RowWarning
 from ...runtime.reading import too_many_splits
 from ...schemas.errors import DataError, quoted
-from ...schemas.history.windows import NO_HISTORY
-from ...schemas.job import RowSettings
 from ...schemas.manifest import ASSETS, REJECTS, made_up_features, shuffle_buffer
 from ...schemas.settings import MAX_SPLITS, TRAIN, OutputSettings
 from ...storage.location import Location
@@ -30,144 +24,19 @@ from ...transforms.raw import raw_tensors
 from ..sinks import sink_for
 from ..sinks.base import Piece, PieceWriter
 from . import shards
+from .featurizing import Featurizing, Transformed
 from .graphs import Graph
-from .history.handing import History, WindowValues
 from .history.sample import SampledEvents
 from .order import is_uneven, label_mix, label_numbers
 from .parsed import ParsedBatch, ParsedRange
 from .plan import Ranges
 from .scan.sample import made_up_records
 from .shards import Pieces, may_shuffle
-from .stage import Artifact, ParallelStage, Result, T, Task
-from .summaries import Summaries
+from .stage import Artifact
 
-Fields = dict[str, dict[str, Field]]
 _Samples = list[Artifact[list[pa.RecordBatch]]]
 
-_MOST_ROWS = 32_768
 _MANY_RANGES = 256
-
-
-@dataclass
-class Transformed:
-    """What became of one task's rows."""
-
-    ledger: Ledger
-    counts: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """By split, for an IdCounter."""
-    key_counts: dict[str, Counter[tuple[str, str]]] = field(default_factory=dict)
-    profiles: dict[str, Profiles] = field(default_factory=dict)
-    no_history: dict[str, Counter[tuple[str, str]]] = field(default_factory=dict)
-    """All three are by split."""
-
-
-def usage_of(graph: Graph, results: Sequence[Transformed], output: Location) -> Statistics:
-    """Without the columns' profiles."""
-    counter, usage = IdCounter(graph.features), Statistics()
-    for split in dict.fromkeys(split for result in results for split in result.counts):
-        usage.features[split] = counter.to_json(
-            [r.counts[split] for r in results if split in r.counts]
-        )
-        usage.distributions[split] = merged_profiles(
-            (result.profiles.get(split, {}) for result in results), graph.features, output / ASSETS
-        )
-    usage.lookups = _added_up(result.key_counts for result in results)
-    usage.events = _added_up(result.no_history for result in results)
-    return usage
-
-
-def _added_up(parts: Iterable[dict[str, Counter[tuple[str, str]]]]) -> dict[str, dict[str, Any]]:
-    """By split, table and what is counted."""
-    totals: dict[str, dict[str, Any]] = {}
-    for split, own in (item for part in parts for item in part.items()):
-        for (name, what), count in own.items():
-            counts = totals.setdefault(split, {}).setdefault(name, {})
-            counts[what] = counts.get(what, 0) + count
-    return totals
-
-
-@dataclass
-class _Featurizing(ParallelStage[Task, Result, T]):
-    """Gives the features of parsed ranges as the fields of records, and counts what they hold."""
-
-    summaries: Artifact[Summaries]
-    graph: Artifact[Graph]
-    rows: RowSettings
-    history: History | None = field(default=None, kw_only=True)
-    checks_labels: ClassVar[bool] = True
-
-    def prepare(self, scratch: str) -> None:
-        graph = self.graph.load()
-        self._graph = graph.loaded(self.work.output, scratch)
-        self._featurizer = Featurizer(self._graph, self.checks_labels)
-        self._windows = WindowValues(self.history)
-        self._by_split = self.summaries.load().rows
-        self._counter = IdCounter(graph.features)
-        keys = graph.roles.keys.values()
-        unkeyed = {name: spec for name, spec in graph.features.items() if name not in keys}
-        self._profiler = FeatureProfiler(unkeyed, graph.roles.labels, self._counter.names)
-
-    def _transformed(
-        self, task: list[ParsedRange], result: Transformed
-    ) -> Iterator[tuple[ParsedBatch, Fields]]:
-        """In batches that are small enough to encode."""
-        parsed = (b for each in task for b in each.batches(self.rows, result.ledger))
-        for read, marks in self._windows.added_to(parsed):
-            self._note_gaps(read, gaps_in_windows(read, marks), result.ledger)
-            for name in (name for name in marks if name.startswith(NO_HISTORY)):
-                counts = result.no_history.setdefault(str(read.split), Counter())
-                counts[name.removeprefix(NO_HISTORY), "total"] += len(read)
-                counts[name.removeprefix(NO_HISTORY), "without"] += marks[name].true_count
-            names = [name for name in self._graph.features if name not in read.pixels]
-            for batch, computed in self._featurizer.featurized(read, names, result.ledger):
-                self._check(batch, computed, result)
-                start = 0
-                for some in batch.slices(min(_MOST_ROWS, read.rows_per_call)):
-                    fields = {
-                        name: {name: Field(some.columns[some.pixels[name]])}
-                        if name in some.pixels
-                        else computed.fields(name, start, start + len(some))
-                        for name in self._graph.features
-                    }
-                    start += len(some)
-                    self._count(some, fields, result)
-                    yield some, fields
-
-    def _check(self, batch: ParsedBatch, computed: Computed, result: Any) -> None:
-        """Raises DataError for what must not be written."""
-
-    def _note_gaps(self, batch: ParsedBatch, gaps: Iterable[RowWarning], ledger: Ledger) -> None:
-        """Likewise."""
-
-    def _count(self, batch: ParsedBatch, fields: Fields, result: Transformed) -> None:
-        split, graph = str(batch.split), self._graph
-        self._counter.add(result.counts.setdefault(split, {}), fields)
-        profiles = result.profiles.setdefault(split, {})
-        self._profiler.add(profiles, fields, len(batch), self._by_split[split])
-        columns = {
-            name: plain(a) for name, a in batch.columns.items() if name in graph.lookup_columns
-        }
-        key_counts = result.key_counts.setdefault(split, Counter())
-        key_counts.update(graph.key_counts(raw_tensors(columns, graph.schema)))
-
-
-class CountIds(_Featurizing[ParsedRange, Transformed, Statistics]):
-    """Transforms rows only for the statistics of their features."""
-
-    title = "Transforming"
-    checks_labels = False
-
-    def tasks(self) -> list[ParsedRange]:
-        return self.summaries.load().parsed.listed()
-
-    def run(self, index: int, task: ParsedRange) -> Transformed:
-        result = Transformed(Ledger())
-        for _ in self._transformed([task], result):
-            pass
-        return result
-
-    def gather(self, results: Iterator[Transformed]) -> Statistics:
-        return usage_of(self.graph.load(), list(results), self.work.output)
 
 
 @dataclass
@@ -184,7 +53,7 @@ class _Written(Transformed):
 
 
 @dataclass
-class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
+class Write(Featurizing[list[ParsedRange], _Written, Pieces]):
     ranges: Artifact[Ranges]
     settings: OutputSettings
     is_new_data: bool = False
@@ -312,7 +181,6 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
             ledger.warn([gap])
 
     def _check(self, batch: ParsedBatch, computed: Computed, result: _Written) -> None:
-        self._note_gaps(batch, self._featurizer.gaps(batch), result.ledger)
         if name := self._weight:
             weights = computed.fields(name, 0, len(batch))[name].values
             result.has_weight |= batch.split == TRAIN and bool(weights.any())
@@ -335,7 +203,7 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
                 f"Weight {quoted(graph.roles.weight)} is 0 in every row of train, so a model would "
                 "learn nothing. Check its ops, or remove `weight`."
             )
-        declared = (TRAIN, *self.rows.splits.declared, *ranges.file_splits)
+        declared = ranges.splits_of(self.rows.splits)
         by_split: dict[str, list[Piece]] = {split: [] for split in declared}
         for piece in (piece for result in written for piece in result.pieces):
             by_split.setdefault(piece.split, []).append(piece)
@@ -350,7 +218,7 @@ class Write(_Featurizing[list[ParsedRange], _Written, Pieces]):
         }
         rejects = {name: crc for result in written for name, crc in result.rejects.items()}
         sink = self.saved("sink", sink_for(graph.features, self.settings))
-        usage = usage_of(graph, written, self.work.output)
+        usage = statistics_of((r.usage for r in written), graph.features, self.work.output / ASSETS)
         shuffled = self._shuffled(graph, written, by_split)
         made_up = [result.made_up for result in written if result.made_up]
         sampled = [sample for result in written for sample in result.feature_samples]

@@ -13,8 +13,8 @@ from ..job import EventTable, ReadSettings, RowSettings
 from ..manifest.columns import ColumnSpec, EventSpec
 from ..settings import OF_THE_DATA, Events, Source
 from ..value_type import ValueType
-from .checks import Formats, Schema, check_format
 from .document import Entry, Problems, mapping, validate
+from .validator import Formats, Schema, check_format
 
 _OWN_KEYS = ("key", "time", "from", "at", "delay", "tolerance", "where")
 """All that the source's own rows take, as they are read by the source's settings."""

@@ -13,9 +13,9 @@ from ..job import FunctionOutput, LookupTable, ReadSettings, RowSettings
 from ..op import ImpliedOps
 from ..settings import Lookup
 from ..value_type import ValueType
-from .checks import Formats, Schema, check_format
 from .document import Entry, Problems, mapping, validate
 from .events import DeclaredEvents
+from .validator import Formats, Schema, check_format
 
 
 @dataclass(frozen=True)

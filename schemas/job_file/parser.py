@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from ..checks import Check, CheckSettings
 from ..errors import JobError, quoted, suggestion
 from ..graph import Step, ops_of, walk
 from ..history.windows import with_windows
@@ -12,17 +13,18 @@ from ..job import EventTable, FunctionOutput, Job, LookupTable, ReadSettings, Ro
 from ..op import ImpliedOps, Op
 from ..settings import TRAIN, Downsample, DriftThresholds, Limits, OutputSettings, Source, Splits
 from ..value_type import ValueType
-from .checks import Checks, Formats
 from .document import Entry, Problems, mapping, validate
 from .events import parse_events, with_labels
 from .features import Linker, named_chains
 from .names import Undecided, parse_lookups
+from .validator import Formats, Validator
 
 SETTINGS: dict[str, Any] = {
     "source": Source,
     "splits": Splits,
     "output": OutputSettings,
     "limits": Limits,
+    "checks": tuple[CheckSettings, ...] | None,
     "drift": DriftThresholds,
     "label": tuple[str, ...] | None,
     "weight": str | None,
@@ -68,29 +70,30 @@ def parse_job(
             if key == "weight" and isinstance(entries[key].value, dict):
                 raise entries[key].error("weight takes a name. Give a feature's, or balanced.")
             values[key] = validate(annotation, entries[key], key)
-    checks = Checks(entries, problems)
+    validator = Validator(entries, problems)
     # In a section with a mistake, the columns that it names are still checked.
     source = values.get("source") or Source(where=_texts(entries["source"], "where"))
     splits = values.get("splits") or Splits({TRAIN: 1}, by=_texts(entries["splits"], "by"))
     labels, keys = values.get("label") or (), values.get("keys") or ()
-    checks.source(source, splits, formats)
-    schema = checks.schema(source, formats)
+    validator.source(source, splits, formats)
+    schema = validator.schema(source, formats)
     if splits.column is not None:
         schema.setdefault(splits.column, ValueType("string"))
     if not schema:
         raise problems.error()
     types = {name: kind for name, kind in schema.items() if kind}
     reading = ReadSettings(source, types, values.get("limits", Limits()), folder, places["source"])
-    checks.columns(source, splits, values.get("drift", DriftThresholds()), schema)
-    checks.keys(keys, schema)
-    checks.input_tensors(values.get("input_tensors", {}), schema)
-    where = checks.where(source, schema)
+    validator.columns(source, splits, values.get("drift", DriftThresholds()), schema)
+    validator.keys(keys, schema)
+    validator.input_tensors(values.get("input_tensors", {}), schema)
+    where = validator.where(source, schema)
+    checks = validator.checks(values.get("checks") or (), source, schema)
 
     chains, has_function = {}, entries["preprocessing_fn"].value not in (None, "")
     with problems.gathering():
         chains = named_chains(entries["features"], problems)
         if not has_function:
-            checks.features(
+            validator.features(
                 {name: chain.is_stored for name, chain in chains.items()}, labels, schema
             )
     tables = parse_lookups(entries["lookups"], formats, problems)
@@ -130,7 +133,7 @@ def parse_job(
     features |= {stored: Step.of_column(name, types[name]) for name, stored in stored_as.items()}
     steps = walk(features.values(), targets=True)
     targets = frozenset(name for step in steps if step.target for name in step.target.columns)
-    reading = reading.widened(_floats_in_arithmetic(steps))
+    reading = reading.widened(_floats_in_arithmetic(steps) | _floats_checked(checks, types))
     reading = _with_zoned(reading, steps, None)
     reading = replace(reading, label_lists=_label_lists(features, labels, reading.schema))
     made = {name: features[name] for name in labels if name in features}
@@ -141,7 +144,7 @@ def parse_job(
     label_columns = {name: step.columns for name, step in made.items()}
     events = {name: with_labels(table, label_columns) for name, table in events.items()}
     rows = RowSettings(
-        reading, where, splits, places["splits"], targets, classes=_class_steps(made)
+        reading, where, splits, places["splits"], targets, classes=_class_steps(made), checks=checks
     )
     if values["downsample"]:
         rows = replace(rows, kept_share=values["downsample"].keep)
@@ -169,6 +172,11 @@ def _floats_in_arithmetic(steps: Iterable[Step]) -> set[str]:
     read = walk(step for step in steps if step.op and step.op.needs_float64())
     columns = (step for step in read if not (step.op or step.needs_function or step.type.depth))
     return {step.sources[0] for step in columns if step.type.base == "float"}
+
+
+def _floats_checked(checks: Iterable[Check], schema: Mapping[str, ValueType]) -> set[str]:
+    names = (name for check in checks if check.needs_float64 for name in check.columns)
+    return {name for name in names if schema[name].base == "float" and not schema[name].depth}
 
 
 def _class_steps(labels: Mapping[str, Step]) -> dict[str, Step]:

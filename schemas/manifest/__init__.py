@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 from ..errors import JobError, quoted, suggestion
 from ..settings import Compression, OutputFormat, RecordKind
 from ..value_type import ValueType
+from .check_results import CheckResult as CheckResult
 from .columns import ColumnSpec as ColumnSpec
 from .columns import EventSpec as EventSpec
 from .columns import RowCounts as RowCounts
@@ -215,6 +216,11 @@ class Manifest:
     """The job file's stem, or for a job given as a dict, the name of the output's folder."""
     flow: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """For the report's diagram: what directly feeds each feature and table, as `KIND:NAME`."""
+    partitions: tuple[str, ...] = ()
+    """The columns whose values were numbers or dates in the names of the source's folders."""
+    checks: tuple[CheckResult, ...] = ()
+    request_checks: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The rejecting checks that the graph holds, as they need no label, each with its columns."""
 
     @property
     def row_columns(self) -> dict[str, ColumnSpec]:
@@ -234,6 +240,11 @@ class Manifest:
     def training_only(self) -> tuple[str, ...]:
         """The labels and the weight, which new data may lack."""
         return (*self.label, self.weight) if self.weight else self.label
+
+    @property
+    def checked_columns(self) -> set[str]:
+        """Those that every request needs for the `request_checks`."""
+        return {name for columns in self.request_checks.values() for name in columns}
 
     @property
     def has_images(self) -> bool:

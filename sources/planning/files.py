@@ -21,6 +21,7 @@ from ..file_search import SourceFiles
 from ..registry import formats
 from ..spellings.evidence import Evidence, decide, in_every_file, of_column, shared
 from ..spellings.search import search
+from ..tables.partitions import numbered_columns
 
 T = TypeVar("T")
 
@@ -161,6 +162,7 @@ class Overview:
     columns: dict[str, ColumnSpec]
     skipped_files: int
     """Those whose partition fails `where`."""
+    partitions: tuple[str, ...]
 
 
 def put_together(
@@ -196,6 +198,7 @@ def put_together(
         file_splits=list(dict.fromkeys(file.split for file in found.files if file.split)),
         warnings=found.warnings + warnings,
         columns=columns,
+        partitions=numbered_columns({file.partition for file in found.files}, settings.schema),
         skipped_files=len(found.files) - len(planned),
     )
     return overview, ranges

@@ -12,7 +12,8 @@ from without_beam import stages_in_this_thread
 
 import skewless
 from skewless.cli.main import main
-from skewless.reports.drift import measure_drift
+from skewless.reports.drift import compared
+from skewless.reports.drift.subjects import Subject
 from skewless.reports.statistics import ColumnProfile
 from skewless.schemas.settings import DriftThresholds
 from support import ROOT, scalars, serve, small_model, stored, trips, write_csv
@@ -80,7 +81,7 @@ def test_drift_is_quiet_on_the_same_distribution_and_names_what_moved(
     with stages_in_this_thread():
         assert trips_output.drift(moved, thresholds=lenient).drifted == []
         assert trips_output.drift(moved, thresholds={"ignore": ["id", "fare"]}).drifted == ["city"]
-    with pytest.raises(skewless.JobError, match='"fair" is not in schema'):
+    with pytest.raises(skewless.JobError, match='"fair" is no column, feature'):
         trips_output.drift(moved, thresholds={"ignore": "fair"})
 
 
@@ -92,7 +93,12 @@ def profiled(**columns):
         distinct, counts = np.unique(values, return_counts=True)
         total.merge(ColumnProfile.of(kind, pa.array(distinct, from_pandas=True), counts, 1 << 14))
         profiles[name] = total.to_json()
-    return {"columns": profiles, "features": {}}
+    return profiles
+
+
+def drifts(old, new):
+    subjects = [Subject("column", name, old[name], new[name]) for name in old]
+    return compared(subjects, DriftThresholds())
 
 
 @pytest.mark.parametrize(
@@ -112,8 +118,7 @@ def test_two_samples_of_one_distribution_raise_no_alarm(train_rows, new_rows):
         )
 
     assert not any(
-        measure_drift(sample(train_rows), sample(new_rows), {}, DriftThresholds()).drifted
-        for _ in range(40)
+        column.alarms for _ in range(40) for column in drifts(sample(train_rows), sample(new_rows))
     )
 
 
@@ -126,7 +131,7 @@ def test_jensen_shannon_by_arithmetic():
     def entropy(p):
         return -p * np.log2(p) - (1 - p) * np.log2(1 - p)
 
-    column = measure_drift(old, new, {}, DriftThresholds()).columns["x"]
+    [column] = drifts(old, new)
     assert column.distance == pytest.approx(entropy(0.7) - (entropy(0.5) + entropy(0.9)) / 2)
     assert column.alarms == ("jensen_shannon",)
 

@@ -62,7 +62,7 @@ def test_drift_sees_a_table_that_lacks_keys_or_has_other_values(steady):
     partial = events[events["customer"].str.len() == 4]
     drift = steady.drift(data=rows, events={"bought": partial})
     assert "bought" in drift.drifted
-    assert drift.subject("bought") == 'The history from "bought"'
+    assert drift.subjects["bought"].title == 'The history from "bought"'
     in_cents = {"bought": events.assign(amount=events["amount"] * 100)}
     assert steady.drift(data=rows, events=in_cents).drifted == ["amount (feature)"]
     ignored = {"ignore": ["bought", "n", "amount", "shop"]}

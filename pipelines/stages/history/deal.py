@@ -38,12 +38,11 @@ from ....schemas.job import EventTable, RowSettings
 from ....schemas.manifest import REJECTS, EventSpec, RowCounts
 from ....schemas.settings import TRAIN
 from ....sources.base import Part
-from ....storage.location import Location
 from ..parsed import ParsedBatch, ParsedRange
 from ..plan import Ranges
+from ..sorted_runs import END, Runs, SortedTables
 from ..stage import Artifact, ParallelStage
 from ..summaries import Summaries
-from .runs import END, Runs
 
 PARTITION_SIZE = 1 << 20
 """The most rows and events, except where one window of one key holds more events."""
@@ -103,11 +102,10 @@ _Sides = dict[tuple[str, bool], _Side]
 
 
 @dataclass(frozen=True)
-class Dealt:
+class Dealt(SortedTables):
+    """Its runs are by the table, and by whether they are its events or the rows."""
+
     specs: dict[str, EventSpec]
-    runs: Artifact[dict[tuple[str, bool], Runs]]
-    """By the table, and by whether they are its events or the rows."""
-    folder: Location
     cuts: dict[str, list[int]]
     """For each table, where each partition starts, and where the last one ends."""
     sampled: dict[int, str]

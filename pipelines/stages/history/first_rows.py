@@ -15,8 +15,8 @@ from ....schemas.history.windows import window_values
 from ....schemas.job import Job
 from ....transforms.fitted import FittedSteps
 from ....transforms.history.functions import window_function
+from ..sorted_runs import END
 from .deal import Dealt
-from .runs import END
 from .windows import events_in, failures_explained
 
 

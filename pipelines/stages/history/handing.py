@@ -17,10 +17,10 @@ from ....schemas.history.windows import value_schema
 from ....storage.location import Location
 from ....transforms.raw import rows_per_call
 from ..parsed import ParsedBatch
+from ..sorted_runs import PLACE, Runs, SortedTables
 from ..stage import Artifact
 from ..summaries import Sections
 from .deal import Dealt
-from .runs import PLACE, Runs
 
 BATCH_BYTES = 64 << 20
 
@@ -29,12 +29,9 @@ Marks = dict[str, pa.Array]
 
 
 @dataclass(frozen=True)
-class Handed:
-    """What one round of windows gave."""
+class Handed(SortedTables):
+    """What one round of windows gave. Each table's runs are in the order of the rows' ids."""
 
-    runs: Artifact[dict[str, Runs]]
-    """For each table, by the rows' ids."""
-    folder: Location
     sections: Artifact[Sections]
     """The summaries of windows' items, for the next scan."""
     sections_folder: Location

@@ -6,7 +6,7 @@ The first also profiles the columns, picks the sample, and keeps the parsed rows
 import contextlib
 import itertools
 from collections import Counter
-from collections.abc import Collection, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,14 +16,11 @@ import pyarrow as pa
 from ....columns.arrays import plain
 from ....reports.statistics import ColumnProfile, points_for
 from ....runtime.batch import Batch, run_rejecting_failures
-from ....runtime.checks.where import check_where_values
 from ....runtime.ledger import Ledger
 from ....runtime.reading import read_batches
-from ....schemas.errors import DataError, counted, quoted
 from ....schemas.graph import Fitting, Step
 from ....schemas.job import RowSettings
 from ....schemas.settings import TRAIN
-from ....sources import memory
 from ....storage.disk import LocalPath
 from ....summaries.summary import Observed
 from ....summaries.tokens import TokenCounts
@@ -36,7 +33,7 @@ from ..history.handing import Handed, History, WindowValues
 from ..merge import Fit
 from ..parsed import ParsedBatch, ParsedRange, ParsedRanges
 from ..plan import Ranges
-from ..stage import Artifact, ParallelStage, Stage
+from ..stage import Artifact, ParallelStage
 from ..summaries import GROUPS, Key, MergePartition, Sections, SectionWriter, Summaries, joined
 from .images import ImageDecoder, Pixels
 from .labels import unfitted_checks
@@ -232,42 +229,3 @@ class Scan(ParallelStage[_Task, _Scanned, Summaries]):
             summary = empty_summary(step.op)
             update_in_place(step.op, summary, "observe", observed)
             yield self._positions[step.fit_key], step.fit_key, summary
-
-
-@dataclass
-class CheckRows(Stage[None]):
-    ranges: Artifact[Ranges]
-    summaries: Artifact[Summaries]
-    rows: RowSettings
-    is_new_data: bool = False
-    label_columns: Collection[str] = ()
-    """Those that new data may leave out."""
-
-    def make(self, scratch: str) -> None:
-        summaries = self.summaries.load()
-        ledger = summaries.ledger.load()
-        try:
-            if not self.is_new_data:  # which may lack a value that the fitted data had
-                check_where_values(self.rows.where, ledger)
-            ledger.check(self.rows.reading.source, summaries.rows)
-            if not summaries.rows[TRAIN]:
-                raise self._no_rows(ledger, sorted(summaries.rows))
-        except DataError as error:
-            columns = [r.column for r in ledger.rejects if r.column in self.label_columns]
-            if not columns:
-                raise
-            fix = f"If the new data has no labels, leave out the column {quoted(columns[0])}."
-            raise DataError(f"{error} {fix}") from None
-
-    def _no_rows(self, ledger: Ledger, others: list[str]) -> DataError:
-        names = self.ranges.load().train_files or [memory.NAME]
-        rest = f", the rest in {', '.join(others)}" if others else ""
-        if skipped := self.ranges.load().skipped_files:
-            rest += f", {counted(skipped, 'file')} skipped by partition"
-        problem = "there are no rows to use" if self.is_new_data else "the train split has no rows"
-        keys = " and source.where" if self.is_new_data else ", source.where and splits"
-        return DataError(
-            f"{names[0]}{' and others' * (len(names) > 1)}: {problem}: "
-            f"{counted(ledger.read, 'row')} read, {ledger.filtered.total():,} filtered out, "
-            f"{ledger.rejected.total():,} rejected{rest}. Check the data{keys}."
-        )

@@ -1,9 +1,11 @@
-"""The checks of a job, or of a lookup, that involve more than one key."""
+"""What is validated of a job, or of a lookup, that involves more than one key."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from ..checks import Check, CheckSettings
 from ..conditions import Condition, parse_condition
 from ..errors import InvalidSetting, quoted, suggestion
 from ..settings import DriftThresholds, Source, Splits
@@ -35,7 +37,7 @@ def check_format(source: Source, formats: Formats) -> None:
         raise InvalidSetting(f"{problem}. Give path, or format: {others}.", source.table_key)
 
 
-class Checks:
+class Validator:
     def __init__(self, entries: Mapping[str, Entry], problems: Problems) -> None:
         self._entries = entries
         self._problems = problems
@@ -96,12 +98,9 @@ class Checks:
     ) -> None:
         for name in splits.by:
             self._type_of(name, schema, "splits", "by")
-        sections = (self._entries[key].value for key in ("events", "features"))
-        of_history = [name for own in sections if isinstance(own, dict) for name in own]
-        for name in (
-            n for n in drift.ignore if not (self._entries["events"].value and n in of_history)
-        ):
-            self._type_of(name, schema, "drift", "ignore")
+        for name in (n for n in drift.ignore if n not in schema and not self._may_be_made(n)):
+            problem = f"{quoted(name)} is no column, feature, lookup or table of events"
+            self._refuse("drift", "ignore", f"{problem}. {suggestion(name, schema)}")
         for name in source.epoch_unit if isinstance(source.epoch_unit, dict) else ():
             self._need(name, schema, "source", "epoch_unit", "timestamp")
         if splits.column is not None:
@@ -113,6 +112,14 @@ class Checks:
                 problem = f"column_names lacks the column {quoted(name)}"
                 fix = suggestion(name, source.column_names)
                 self._refuse("source", "column_names", f"{problem}. {fix}")
+
+    def _may_be_made(self, name: str) -> bool:
+        """Only tracing would tell the outputs of a function."""
+        sections = (self._entries[key].value for key in ("events", "lookups", "features"))
+        names = (own for section in sections if isinstance(section, dict) for own in section)
+        patterns = (re.escape(own).replace(r"\{\}", ".+") for own in names)
+        has_function = bool(self._entries["preprocessing_fn"].value)
+        return has_function or any(re.fullmatch(pattern, name) for pattern in patterns)
 
     def _need(self, name: str, schema: Schema, section: str, key: str, *bases: str) -> None:
         kind = self._type_of(name, schema, section, key)
@@ -147,6 +154,16 @@ class Checks:
             except InvalidSetting as problem:
                 self._refuse("source", "where", f"source.where: {problem}")
         return tuple(conditions)
+
+    def checks(
+        self, given: Sequence[CheckSettings], source: Source, schema: Schema
+    ) -> tuple[Check, ...]:
+        types, checks = {name: kind for name, kind in schema.items() if kind}, []
+        for number, settings in enumerate(given if len(types) == len(schema) else ()):
+            entry = self._entries["checks"].find([number])[0]
+            with self._problems.gathering(), entry.blamed("checks: "):
+                checks.append(Check.of(settings, types, source.timezone))
+        return tuple(checks)
 
     def features(
         self, is_stored: Mapping[str, bool], labels: tuple[str, ...], schema: Schema

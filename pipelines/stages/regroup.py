@@ -8,16 +8,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ....storage.location import Location
-from ..stage import Artifact, ParallelStage
-from .deal import Dealt
-from .handing import Handed
-from .runs import END, PLACE, Runs
+from ...storage.location import Location
+from .sorted_runs import END, PLACE, Runs, SortedTables
+from .stage import Artifact, ParallelStage
 
 FAN_IN = 256
 """With up to this many runs, there are no tasks."""
 
-Sorted = TypeVar("Sorted", Dealt, Handed)
+Sorted = TypeVar("Sorted", bound=SortedTables)
 
 
 class _Stretch(NamedTuple):

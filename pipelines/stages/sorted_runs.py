@@ -7,14 +7,15 @@ the blocks that hold its stretch of that column.
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ....columns.arrays import offsets_of
-from ....storage.location import Location
+from ...columns.arrays import offsets_of
+from ...storage.location import Location
+from .stage import Artifact
 
 PLACE = "$place"
 """The column of ints that a run is sorted by."""
@@ -92,6 +93,13 @@ class Runs:
                     start, end = batch[PLACE].to_numpy().searchsorted([low, high])
                     batch = batch[start:end]
                 yield batch
+
+
+@dataclass(frozen=True)
+class SortedTables:
+    runs: Artifact[dict[Any, Runs]]
+    """By table."""
+    folder: Location
 
 
 def _narrowed(array: pa.Array) -> pa.Array:

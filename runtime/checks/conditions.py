@@ -1,0 +1,75 @@
+"""A job's checks that have an `expr`: the rows that fail each, counted or rejected."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from ...columns.arrays import plain
+from ...schemas.checks import REJECT, Check, CheckSettings, refusal_reason
+from ...schemas.errors import shortened
+from ...schemas.job import RowSettings
+from ...schemas.value_type import ValueType
+from ...sources.common.objects import as_json
+from ...transforms.checks import holds
+from ...transforms.raw import raw_tensors
+from ..batch import Batch, Rows, constant_reason
+from ..ledger import FAILED_CHECK, Ledger
+from .tallies import SHOWN_PLACES, Example, Tally
+
+
+def rejecting_checks(
+    texts: Collection[str], schema: Mapping[str, ValueType], timezone: str | None
+) -> list[Check]:
+    """From what an output or an export says of them."""
+    return [Check.of(CheckSettings(expr=text, action=REJECT), schema, timezone) for text in texts]
+
+
+def failing_rows(check: Check, batch: Batch, schema: Mapping[str, ValueType]) -> np.ndarray:
+    raw = raw_tensors({name: plain(batch.columns[name]) for name in check.columns}, schema)
+    return ~holds(check, raw, schema).numpy()
+
+
+def passing_rows(
+    batch: Rows, checks: Sequence[Check], schema: Mapping[str, ValueType], ledger: Ledger
+) -> Rows:
+    """For rows from Python or a request. It passes over a check of a label that they lack."""
+    for check in (check for check in checks if len(batch) and check.can_read(batch.columns)):
+        bad, reason = failing_rows(check, batch, schema), constant_reason(refusal_reason(check))
+        batch = batch.without(bad, ledger, FAILED_CHECK, None, reason)
+    return batch
+
+
+def tallied(
+    batch: Batch, settings: RowSettings, ledger: Ledger, rejecting: bool
+) -> list[tuple[Check, np.ndarray]]:
+    """Those of the job's checks that reject, or the others, each with the rows that fail it."""
+    found = []
+    for number, check in enumerate(settings.checks if len(batch) else ()):
+        if check.tree and check.rejects == rejecting and check.can_read(batch.columns):
+            found.append((check, bad := failing_rows(check, batch, settings.schema)))
+            examples = [
+                Example(batch.place(row), cells_shown(batch.columns, row, check, settings))
+                for row in np.flatnonzero(bad)[:SHOWN_PLACES].tolist()
+            ]
+            ledger.checks.setdefault(number, Tally()).add(
+                Tally(int(bad.sum()), len(batch), examples)
+            )
+    return found
+
+
+def cells_shown(
+    columns: Mapping[str, pa.Array], row: int, check: Check, settings: RowSettings
+) -> str:
+    """The row's values in the check's columns, but for those that are only hashed."""
+    shown = []
+    for name in (name for name in check.columns if name not in settings.hashed):
+        cell, kind = plain(columns[name][row : row + 1]), settings.schema[name]
+        value = cell[0].as_py()
+        if value is None or kind.depth or kind.is_text:
+            text = "missing" if value is None else shortened(as_json(value), 80)
+        else:
+            as_type = {"timestamp": pa.timestamp("s", "UTC"), "bool": pa.bool_()}
+            text = cell.cast(as_type.get(kind.base, cell.type)).cast(pa.string())[0].as_py()
+        shown.append(f"{name} is {text}")
+    return ", ".join(shown)
