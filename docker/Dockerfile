@@ -1,4 +1,4 @@
-# One image as launcher and as Beam worker. From the repository's root:
+# One image as launcher, Beam worker and server. From the repository's root:
 #   docker build -f docker/Dockerfile -t skewless .
 #
 # BASE needs Python 3.11 with venv, and setpriv. Dataflow and Flink's worker pool start workers
@@ -12,7 +12,8 @@ RUN useradd --create-home --uid 1000 skewless \
     && install -d -o skewless /opt/venv /data /opt/apache/beam-venv
 USER skewless
 ENV PATH=/opt/venv/bin:$PATH \
-    RUN_PYTHON_SDK_IN_DEFAULT_ENVIRONMENT=1
+    RUN_PYTHON_SDK_IN_DEFAULT_ENVIRONMENT=1 \
+    SKEWLESS_IMAGE=1
 
 COPY --chown=skewless . /tmp/source
 RUN python3 -m venv /opt/venv \
@@ -24,3 +25,4 @@ USER root
 COPY docker/entrypoint.sh /usr/local/bin/entrypoint
 WORKDIR /data
 ENTRYPOINT ["/usr/local/bin/entrypoint"]
+CMD ["serve"]

@@ -22,10 +22,14 @@ DESCRIPTION = EXPORT.marker
 ONNX_FILE, ONNX_DESCRIPTION = ONNX_MODEL, ONNX_EXPORT.marker
 MATRIX, VALID = "$matrix", "valid"
 """In an ONNX file: the tensor that a model of a table takes, and the mark of a good row."""
+TALLIES = "?tallies"
+"""A tensor inside an export: by row and vocabulary, the values that it got, and the unseen ones."""
 TYPED, TEXT, EXAMPLES = "serving_default", "serve_text", "serve_examples"
 """The signatures."""
 PARTS = {TYPED: "from_columns", TEXT: "from_text", EXAMPLES: "from_examples"}
 """The half of each that makes the features. `verify` calls it, to name a feature that differs."""
+TALLIED = "tallied"
+"""Beside those: for a signature, functions to its features and to its outputs, with TALLIES."""
 CHECKSUM = "description_sha256"
 
 
@@ -68,7 +72,9 @@ class Description:
     events: dict[str, EventSpec] = field(default_factory=dict)
     """The tables whose `inputs` are among those of a request."""
     proof: dict[str, Any] = field(default_factory=dict)
-    """For `verify`: checksums of the other fields and of an ONNX file, and the model's answers."""
+    """Checksums of the other fields and of the model's files, and an ONNX model's answers."""
+    vocabularies: list[str] = field(default_factory=list)
+    """Those in TALLIES, each under the name of the feature that has it."""
 
     @classmethod
     def of(

@@ -34,7 +34,9 @@ def values_in(array: np.ndarray) -> int:
     return array.size + sum(_STRING_VALUES + len(text) // 4 for text in array.flat if text)
 
 
-def answer_chunks(calls: list[tuple[np.ndarray, Outputs]], is_by_row: bool) -> Iterator[Chunk]:
+def answer_chunks(
+    calls: list[tuple[np.ndarray, Outputs]], is_by_row: bool, version: str
+) -> Iterator[Chunk]:
     """`calls` have some rows' indexes, ascending, and each output for them."""
     keys = list(calls[0][1])
     runs = _in_order([rows for rows, _ in calls])
@@ -50,7 +52,8 @@ def answer_chunks(calls: list[tuple[np.ndarray, Outputs]], is_by_row: bool) -> I
     else:
         pieces = _object((key, column(key)) for key in keys)
     data = bytearray()
-    for piece in _object([("predictions" if is_by_row else "outputs", pieces)]):
+    key = "predictions" if is_by_row else "outputs"
+    for piece in _object([(key, pieces), ("model_version", [_dumps(version)])]):
         if len(data) >= _CHUNK_BYTES:
             yield Chunk(bytes(data))
             data.clear()

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..columns.python_values import NumberText
-from ..runtime.description import EXAMPLES, TEXT, TYPED
+from ..runtime.batch import Batch
+from ..runtime.description import EXAMPLES, TALLIES, TEXT, TYPED
 from ..runtime.export.base import LoadedExport
 from ..runtime.export.sizes import Call, Plan
 from ..runtime.history.held import HeldTable, HeldTables
@@ -20,10 +21,10 @@ from ..transforms.saved import cause_of
 from .admission import Limits, Pause, Refusal, Steps
 from .answers import answer_chunks, error_chunk, values_in
 from .log_lines import log_entry
+from .metrics import Metrics
 from .notices import say
 from .padded_events import with_events_as_objects
 from .request_log import RequestLog
-from .server import MODEL
 
 _FORMS = 'Send {"instances": [ROW, ...]}, or {"inputs": {COLUMN: [VALUE, ...], ...}}.'
 _JSON_VALUE = 10
@@ -57,18 +58,13 @@ class RestApi:
     limits: Limits
     tables: Mapping[str, ServedTable] = field(default_factory=dict)
     """Another thread may replace one. A request keeps those that it began with."""
+    metrics: Metrics = field(default_factory=Metrics)
     log: RequestLog | None = None
 
-    def status(self) -> dict[str, Any]:
-        status = {"error_code": "OK", "error_message": ""}
-        versions = [{"version": self.version, "state": "AVAILABLE", "status": status}]
-        events = {name: served.status() for name, served in self.tables.items()}
-        return {"model_version_status": versions} | ({"events": events} if events else {})
-
-    def metadata(self) -> dict[str, Any]:
+    def metadata(self, name: str) -> dict[str, Any]:
         about = self.export.description
         return {
-            "model_spec": {"name": MODEL, "signature_name": "", "version": self.version},
+            "model_spec": {"name": name, "signature_name": "", "version": self.version},
             "metadata": {
                 "signature_def": {"signature_def": self.export.signature_definitions},
                 "classes": about.classes,
@@ -85,11 +81,9 @@ class RestApi:
             yield Pause(_WORK_PER_BYTE * size + _WORK_PER_VALUE * values, size)
             tables = HeldTables({name: served.table for name, served in self.tables.items()})
             plan, is_by_row = self._plan(body, values, tables)
-            calls = yield from self._calls(plan)
-            if self.log and (marked := self.log.sample(len(plan.lengths))).any():
-                about = self.export.description
-                self.log.add(log_entry(about, self.version, plan.rows(), tables, calls, marked))
-            yield from answer_chunks(calls, is_by_row)
+            calls, tallies = yield from self._calls(plan)
+            self._record(plan.rows(), tables, calls, tallies)
+            yield from answer_chunks(calls, is_by_row, self.version)
             return
         except Refusal as refusal:
             status, text = refusal.status, str(refusal)
@@ -127,7 +121,8 @@ class RestApi:
         is_typed = request.get("signature_name") == TYPED
         return self.export.plan(data, is_typed, tables, keys), is_by_row
 
-    def _calls(self, plan: Plan) -> Generator[Pause, None, list[Call]]:
+    def _calls(self, plan: Plan) -> Generator[Pause, None, tuple[list[Call], np.ndarray]]:
+        """Also gives the sum of the rows' TALLIES."""
         most, work = self.limits.max_values, plan.work()
         _check("The images have", plan.pixels.sum(), "pixels", self.limits.max_pixels)
         _check("The answer would have", len(work) * plan.widths.of_outputs, "values", most)
@@ -140,7 +135,9 @@ class RestApi:
             _check(what, plan.values_of(row, most), "values", most)
         yield pause
         calls, values, nbytes = [], 0, 0
+        tallies = np.zeros(2 * len(self.export.description.vocabularies), np.int64)
         for rows, outputs in plan.calls:
+            tallies += outputs.pop(TALLIES).sum(0) if TALLIES in outputs else 0
             calls.append((rows, outputs))
             values += sum(map(values_in, outputs.values()))
             _check("The answer would have at least", values, "values", most)
@@ -148,7 +145,15 @@ class RestApi:
             held = plan.nbytes + max(nbytes, 4 * values)  # nbytes leaves out what strings hold
             pause = Pause(pause.work_left - work[rows].sum(), held)
             yield pause
-        return calls
+        return calls, tallies.reshape(-1, 2)
+
+    def _record(
+        self, rows: Batch, tables: HeldTables, calls: list[Call], tallies: np.ndarray
+    ) -> None:
+        about = self.export.description
+        self.metrics.count_rows(about, len(rows), rows.columns, tallies)
+        if self.log and (marked := self.log.sample(len(rows))).any():
+            self.log.add(log_entry(about, self.version, rows, tables, calls, marked))
 
     def _check_body(self, values: int) -> None:
         if values > (most := self.limits.max_values // _JSON_VALUE):

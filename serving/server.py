@@ -5,9 +5,10 @@ import contextlib
 import functools
 import os
 import socket
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+import time
+from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import uvicorn
 from starlette.applications import Starlette
@@ -20,26 +21,17 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from ..schemas.errors import JobError, quoted
 from ..schemas.private_apis import ClosedWhenIdle
-from .admission import LIGHT_WORK, Chunk, Limits, Pause, Refusal, Room, Steps, Visit, Workers
+from .admission import LIGHT_WORK, Chunk, Limits, Pause, Refusal, Room, Visit, Workers
 from .answers import as_json, error_chunk
+from .metrics import EXPOSITION_TYPE, Metrics
+from .rest import RestApi
+from .versions import DEFAULT_NAME, Versions
 
-MODEL = "model"
 _SECONDS_TO_FINISH = 8
 """So that the process ends within the 10 s that Docker gives it."""
 _PART_BYTES = 1 << 16
 """Bodies that grew in one piece each would leave gaps in memory, of several times their size."""
 _JSON = "application/json"
-
-
-class Api(Protocol):
-    @property
-    def version(self) -> str: ...
-
-    def status(self) -> Any: ...
-
-    def metadata(self) -> Any: ...
-
-    def predict(self, body: list[bytearray]) -> Steps: ...
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -56,14 +48,20 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def create(api: Api, limits: Limits) -> uvicorn.Server:
+def create(
+    versions: Versions,
+    limits: Limits,
+    metrics: Metrics,
+    health_route: str | None = None,
+    predict_route: str | None = None,
+) -> uvicorn.Server:
     """Its `run` lasts until SIGINT or SIGTERM, and a little longer for requests under way."""
 
     class Connection(ClosedWhenIdle, H11Protocol):
         patience = limits.client_timeout
 
     config = uvicorn.Config(
-        _application(api, limits),
+        _application(versions, limits, metrics, health_route, predict_route),
         http=Connection,
         ws="none",
         log_config=None,
@@ -73,48 +71,92 @@ def create(api: Api, limits: Limits) -> uvicorn.Server:
     return uvicorn.Server(config)
 
 
-def _application(api: Api, limits: Limits) -> Starlette:
-    workers = Workers()
-    prediction = _Prediction(api, limits, Room(limits), workers)
+def _application(
+    versions: Versions,
+    limits: Limits,
+    metrics: Metrics,
+    health_route: str | None,
+    predict_route: str | None,
+) -> Starlette:
+    room, workers = Room(limits), Workers()
+    own_name = versions.name or DEFAULT_NAME
 
-    def check_model(request: Request) -> None:
-        name, version = request.path_params["name"], request.path_params.get("version", api.version)
+    def model(request: Request) -> tuple[str, str | None]:
+        """The name and the version that it asks for."""
+        name = request.path_params.get("name", own_name)
         if request.url.path.endswith(":predict") and request.method != "POST":
             raise HTTPException(405)
-        if (name, version) != (MODEL, api.version):
-            raise HTTPException(404, f'This server has only "{MODEL}", version {api.version}.')
+        if versions.name not in (None, name):
+            raise not_found()
+        return name, request.path_params.get("version")
 
-    def describing(answer: Callable[[], Any]) -> Callable[[Request], Any]:
-        async def get(request: Request) -> Response:
-            check_model(request)
-            return Response(as_json(answer()), media_type=_JSON)
+    def not_found() -> HTTPException:
+        held = " and ".join(api.version for api in versions.loaded)
+        return HTTPException(404, f'This server has only "{own_name}", version {held}.')
 
-        return get
+    def found(version: str | None) -> RestApi:
+        if (api := versions.find(version)) is None:
+            raise not_found()
+        return api
 
     async def predict(request: Request) -> ASGIApp:
-        check_model(request)
-        return prediction
+        try:
+            return _Prediction(found(model(request)[1]), limits, room, workers)
+        except HTTPException as refusal:
+            metrics.count_request(refusal.status_code, 0)
+            raise
+
+    async def status(request: Request) -> Response:
+        if not (answer := versions.status(*model(request)))["model_version_status"]:
+            raise not_found()
+        return _answer(answer)
+
+    async def metadata(request: Request) -> Response:
+        name, version = model(request)
+        return _answer(found(version).metadata(name))
+
+    async def names(_: Request) -> Response:
+        return _answer({"models": [own_name]})
+
+    async def ping(_: Request) -> Response:
+        return _answer({})
+
+    async def exposition(_: Request) -> Response:
+        return Response(metrics.exposition(found(None).version), media_type=EXPOSITION_TYPE)
+
+    async def refusal(_: Request, error: Any) -> Response:
+        hint = f". Predictions are at POST /v1/models/{own_name}:predict."
+        text = error.detail if error.detail.endswith(".") else error.detail + hint
+        return _answer({"error": text}, error.status_code)
 
     @contextlib.asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
         with workers.running():
             yield
 
-    routes = []
-    for model in ("/v1/models/{name}/versions/{version}", "/v1/models/{name}"):
+    routes = [
+        Route(path, predict, methods=["POST"]) for path in (predict_route, "/invocations") if path
+    ]
+    routes += [Route(path, ping) for path in (health_route, "/ping") if path]
+    routes += [Route("/metrics", exposition), Route("/v1/models", names)]
+    for path in ("/v1/models/{name}/versions/{version}", "/v1/models/{name}"):
         routes += [
-            Route(f"{model}:predict", predict, methods=["POST"]),
-            Route(f"{model}/metadata", describing(api.metadata)),
-            Route(model, describing(api.status)),
+            Route(f"{path}:predict", predict, methods=["POST"]),
+            Route(f"{path}/metadata", metadata),
+            Route(path, status),
         ]
-    return Starlette(routes=routes, exception_handlers={HTTPException: _refusal}, lifespan=lifespan)
+    return Starlette(routes=routes, exception_handlers={HTTPException: refusal}, lifespan=lifespan)
+
+
+def _answer(value: Any, status: int = 200) -> Response:
+    return Response(as_json(value), status, media_type=_JSON)
 
 
 @dataclass(frozen=True)
 class _Prediction:
     """Plain ASGI, since a request has its place in the room until its answer is sent."""
 
-    api: Api
+    api: RestApi
     limits: Limits
     room: Room
     workers: Workers
@@ -122,6 +164,7 @@ class _Prediction:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, body, has_begun = Request(scope, receive), [bytearray()], False
         announced = int(request.headers.get("content-length", 0))
+        start, status = time.perf_counter(), 500
         try:
             self._check_size(announced)
             async with self.room.visit(announced) as visit:
@@ -129,11 +172,24 @@ class _Prediction:
                 async with contextlib.aclosing(self._chunks(request, body, visit)) as chunks:
                     async for chunk in chunks:
                         is_first, has_begun = not has_begun, True
-                        await _send(send, chunk, is_first)
+                        await self._send(send, chunk, is_first)
+                        status = chunk.status
         except Refusal as refusal:
             body.clear()  # the traceback would keep it until the next garbage collection
+            status = refusal.status
             if not has_begun:  # or else Uvicorn closes the connection, short of the last chunk
-                await _send(send, error_chunk(refusal.status, str(refusal)), True)
+                await self._send(send, error_chunk(status, str(refusal)), True)
+        finally:
+            self.api.metrics.count_request(status, time.perf_counter() - start)
+
+    async def _send(self, send: Send, chunk: Chunk, is_first: bool) -> None:
+        if is_first:
+            headers = [(b"content-type", _JSON.encode())]
+            headers += [(b"model-version", self.api.version.encode())]
+            headers += [(b"content-length", b"%d" % len(chunk.data))] if chunk.is_last else []
+            await send({"type": "http.response.start", "status": chunk.status, "headers": headers})
+        more = not chunk.is_last
+        await send({"type": "http.response.body", "body": chunk.data, "more_body": more})
 
     async def _chunks(
         self, request: Request, body: list[bytearray], visit: Visit
@@ -178,17 +234,3 @@ def _watch_for_hang_up(request: Request, visit: Visit) -> "asyncio.Task[None]":
         visit.end(Refusal(400, "The client hung up."))
 
     return asyncio.create_task(watch())
-
-
-async def _send(send: Send, chunk: Chunk, is_first: bool) -> None:
-    if is_first:
-        headers = [(b"content-type", _JSON.encode())]
-        headers += [(b"content-length", b"%d" % len(chunk.data))] if chunk.is_last else []
-        await send({"type": "http.response.start", "status": chunk.status, "headers": headers})
-    await send({"type": "http.response.body", "body": chunk.data, "more_body": not chunk.is_last})
-
-
-async def _refusal(_: Request, error: Any) -> Response:
-    hint = f". Predictions are at POST /v1/models/{MODEL}:predict."
-    text = error.detail if error.detail.endswith(".") else error.detail + hint
-    return Response(as_json({"error": text}), error.status_code, media_type=_JSON)

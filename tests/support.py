@@ -13,9 +13,11 @@ from http.server import ThreadingHTTPServer
 from importlib import resources
 from pathlib import Path
 from urllib.parse import urlsplit
+from urllib.request import urlopen
 from zoneinfo import ZoneInfo
 
 import numpy as np
+from prometheus_client.parser import text_string_to_metric_families
 
 from skewless.pipelines.jobs import load_job
 from skewless.pipelines.stages.plan import Plan
@@ -241,17 +243,26 @@ def serving(handler):
 @contextlib.contextmanager
 def served_here(export, max_values=20_000_000, client_timeout=30):
     """The same server in a thread, for a loaded export: its URL for predictions."""
-    from skewless.serving import admission, rest, server
+    from skewless.serving import admission, rest, server, versions
 
     with server.listen("127.0.0.1", 0) as listener:
         limits = admission.Limits(1 << 20, 10_000, max_values, 10**9, client_timeout)
-        running = server.create(rest.RestApi(export, "1", limits), limits)
+        api = rest.RestApi(export, "1", limits)
+        running = server.create(versions.Versions(loaded=[api]), limits, api.metrics)
         (thread := threading.Thread(target=running.run, args=([listener],))).start()
         try:
             yield f"http://127.0.0.1:{listener.getsockname()[1]}/v1/models/model:predict"
         finally:
             running.should_exit = True
             thread.join()
+
+
+def metrics_of(url):
+    """A server's, by their names less the prefix, and by the value of a label."""
+    text = urlopen(url.partition("/v1/")[0] + "/metrics").read().decode()
+    samples = (x for family in text_string_to_metric_families(text) for x in family.samples)
+    keys = (((x.name.removeprefix("skewless_"), *x.labels.values()), x.value) for x in samples)
+    return {key if key[1:] else key[0]: value for key, value in keys}
 
 
 def post(url, body):

@@ -17,6 +17,7 @@ from ..schemas.value_type import ValueType
 from .fitted import FittedSteps
 from .history.timeline import Timeline
 from .images import SIZE_SUFFIX, pixel_bytes
+from .ops.common.token_tallies import add_tallies
 from .ops.registry import is_built_in, saved_op
 from .raw import raw_signature, raw_tensors
 from .saved import SavedTransform
@@ -165,6 +166,8 @@ class Features:
                 )
         if own := {op.op for spec in self.specs.values() for op in spec.ops if op.plugin}:
             refuse_python_calls(own)
+        if not tf.executing_eagerly():
+            add_tallies(self._features, evaluation.values, self.fitted)
         return outputs
 
     def _spec(self, last: Step, values: Values, dtype: Any) -> FeatureSpec:

@@ -108,9 +108,16 @@ class TracedTransform:
         return self.copied(raw, self.ops_within(raw), names)
 
     def copied(
-        self, raw: Mapping[str, Tensor], ops: Collection[Any], names: Collection[str]
+        self,
+        raw: Mapping[str, Tensor],
+        ops: Collection[Any],
+        names: Collection[str],
+        inner: Sequence[Tensor] = (),
     ) -> dict[str, Tensor]:
-        """These outputs, from a copy of these ops in the graph that is being traced."""
+        """These outputs, from a copy of these ops in the graph that is being traced.
+
+        It also gives the `inner` tensors, under their names in the graph.
+        """
         graph, raw = self.function.graph, self._taken(raw)
         owned = zip(owners_of(self.specs), graph.inputs, strict=False)
         inputs = (tensor.op for name, tensor in owned if name in raw)
@@ -120,12 +127,14 @@ class TracedTransform:
         whole = graph.as_graph_def(add_shapes=True)
         # TensorFlow refuses to save a function whose name it knows with other attributes.
         whole.library.CopyFrom(graph.as_graph_def().library)
-        copy, fetches = _part_of(whole, ops), self.output_tensors(names)
-        results = tf.graph_util.import_graph_def(copy, feeds, [tensor.name for tensor in fetches])
-        for result, tensor in zip(results or [], fetches, strict=True):
+        copy, fetches = _part_of(whole, ops), [*self.output_tensors(names), *inner]
+        results = tf.graph_util.import_graph_def(copy, feeds, [x.name for x in fetches]) or []
+        for result, tensor in zip(results, fetches, strict=True):
             result.set_shape(tensor.shape)
         outputs = {name: self.output_specs()[name] for name in names}
-        return tf.nest.pack_sequence_as(outputs, results or [], expand_composites=True)
+        count = len(results) - len(inner)
+        packed = tf.nest.pack_sequence_as(outputs, results[:count], expand_composites=True)
+        return packed | {x.name: own for x, own in zip(inner, results[count:], strict=True)}
 
     def _taken(self, raw: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """A preprocessing_fn takes a float64 column as float32."""

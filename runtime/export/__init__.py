@@ -7,12 +7,15 @@ from .base import LoadedExport
 
 
 @missing_libraries_explained()  # in a worker too
-def open_export(folder: Location) -> LoadedExport:
-    """It imports only what this kind of export needs."""
+def open_export(folder: Location, to_serve: bool = False) -> LoadedExport:
+    """It imports only what this kind of export needs.
+
+    With `to_serve`, the files must match their checksums, and calls also give TALLIES.
+    """
     if (description := Description.read(folder)).format == "onnx":
         from .onnx_engine import OnnxExport
 
-        return OnnxExport(folder, description)
+        return OnnxExport(folder, description, to_serve)
     from .saved_model_engine import SavedModelExport
 
-    return SavedModelExport(folder, description)
+    return SavedModelExport(folder, description, to_serve)

@@ -9,9 +9,11 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ...schemas.errors import DataError, JobError, quoted
+from ...schemas.errors import DataError, JobError, OutputError, quoted
 from ...schemas.manifest import ColumnSpec
 from ...schemas.value_type import ValueType
+from ...storage.location import Location
+from ...transforms.saved import cause_of
 from ..batch import Batch, constant_reason, run_rejecting_failures
 from ..description import Description
 from ..featurizer import joined
@@ -69,6 +71,10 @@ class LoadedExport(ABC):
     @abstractmethod
     def _sizes(self, row: Columns) -> np.ndarray:
         """One row's length on each axis of each list that the model gets."""
+
+    @abstractmethod
+    def _is_refusal(self, error: Exception, row: Columns) -> bool:
+        """Whether the row failed on its way to the features, and not in the model."""
 
     def plan_examples(self, examples: list[bytes], keys: Collection[str] = ()) -> Plan:
         """As `plan`, for serialized tf.Examples, if it has a signature for them."""
@@ -133,13 +139,21 @@ class LoadedExport(ABC):
         lengths = self._lengths(batch) + tables.lengths(batch)
         return self._predicted_with_events(batch, ledger, lengths, no_pixels, tables)
 
-    def warm_up(self) -> None:
-        """The first call builds the graph, which would otherwise delay the first request."""
+    def warm_up(self) -> str | None:
+        """The first call builds the graph, which would otherwise delay the first request.
+
+        Returns what is wrong with the model's answer to a made-up row.
+        """
         row = made_up_row(self.description)
-        with contextlib.suppress(self._failure):
-            self._try(row)
+        try:
+            ((_, outputs),) = self._calls(row)
             if self._is_padded:
                 self._try({name: pa.concat_arrays([own, own]) for name, own in row.items()})
+        except self._failure as error:
+            is_refusal = self._is_refusal(error, row)
+            return None if is_refusal else f"the model fails on a made-up row: {cause_of(error)}"
+        has_nan = any(x.dtype.kind == "f" and np.isnan(x).any() for x in outputs.values())
+        return "the model gives NaN for a made-up row" if has_nan else None
 
     def _read(
         self, given: GivenCells, reader: HistoryReader, tables: HeldTables
@@ -208,6 +222,12 @@ class LoadedExport(ABC):
         """Keeps no output."""
         for _ in self._calls(columns):
             pass
+
+
+def not_as_written(file: Location) -> OutputError:
+    return OutputError(
+        f"{file}: it is not the file that `export` wrote. Copy it whole, or export it again."
+    )
 
 
 def check_rows(outputs: Mapping[str, Any], rows: int) -> None:

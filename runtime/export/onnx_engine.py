@@ -1,6 +1,7 @@
 """Runs an export that is an ONNX file. It needs neither TensorFlow nor the onnx package."""
 
 import contextlib
+import hashlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,16 +13,16 @@ from ...columns.coerce import coerce
 from ...schemas.errors import OutputError
 from ...schemas.spelling import Spelling
 from ...schemas.value_type import ValueType
-from ...storage.disk import LocalPath
+from ...storage.disk import LocalPath, Scratch
 from ...storage.location import Location
 from ...transforms.onnx.session import SessionFailure, open_session, run_session
 from ..batch import Batch, constant_reason
-from ..description import ONNX_FILE, TYPED, Description
+from ..description import ONNX_FILE, TALLIES, TYPED, Description
 from ..ledger import NOT_FOR_ONNX, Ledger
 from ..requests import as_request, padded_size, rounded_rows
 from ..typed_rows import Fault
-from .base import BATCH_ROWS, Columns, LoadedExport, OutputSpec, check_rows
-from .onnx_features import up_to_the_model
+from .base import BATCH_ROWS, Columns, LoadedExport, OutputSpec, check_rows, not_as_written
+from .onnx_features import one_more_output, up_to_the_model
 from .sizes import Call, Widths, values_per_length, widths_of
 
 _FREE_PADDING = 4096
@@ -69,12 +70,14 @@ def _has_empty_text(values: pa.Array) -> np.ndarray:
 class OnnxExport(LoadedExport):
     _failure = SessionFailure
 
-    def __init__(self, folder: Location, about: Description) -> None:
+    def __init__(self, folder: Location, about: Description, to_serve: bool) -> None:
         super().__init__(about)
         self._is_padded = any(about.model_widths[1:])
-        self._session, self._features = _sessions(folder, self._is_padded)
+        self._session, self._features = _sessions(folder, about, self._is_padded, to_serve)
         inputs, outputs = map(_specs, (self._session.get_inputs(), self._session.get_outputs()))
         self.outputs = {key: outputs[name] for key, name in sorted(about.outputs.items())}
+        self._fetched = {key: about.outputs[key] for key in self.outputs}
+        self._fetched |= {TALLIES: TALLIES} if TALLIES in outputs else {}
         self.signature_definitions = {TYPED: _signature(inputs, self.outputs)}
         self._nested = [name for name in self._lists if self.columns[name].kind.depth > 1]
         # Padding would give a list of lists more lists.
@@ -122,7 +125,10 @@ class OnnxExport(LoadedExport):
         check_rows(outputs, count)
         if not outputs[about.valid_output].all():
             raise SessionFailure(", or ".join(about.graph_checks) or "it is not valid")
-        yield np.arange(count), {key: outputs[about.outputs[key]] for key in self.outputs}
+        yield np.arange(count), {key: outputs[name] for key, name in self._fetched.items()}
+
+    def _is_refusal(self, error: Exception, row: Columns) -> bool:
+        return error.__cause__ is None  # `valid` is false, and onnxruntime raised nothing
 
     def _sizes(self, row: Columns) -> np.ndarray:
         """They are 0 if its call will fail and tell why."""
@@ -136,16 +142,32 @@ class OnnxExport(LoadedExport):
         return np.array([sizes])
 
 
-def _sessions(folder: Location, has_lists_inside: bool) -> tuple[Any, Any]:
+def _sessions(
+    folder: Location, about: Description, has_lists_inside: bool, to_serve: bool
+) -> tuple[Any, Any]:
     """One for the file, and one whose outputs tell how long a row's lists are."""
     if (file := folder / ONNX_FILE).size() is None:
         raise OutputError(f"{folder}: it has no {ONNX_FILE}. Copy it whole, or export it again.")
     try:
-        # A session keeps the bytes that it is given, but not a file's.
-        whole = open_session(file.path if isinstance(file, LocalPath) else file.read())
+        if to_serve:
+            whole = _session_to_serve(file, about)
+        else:  # a session keeps the bytes that it is given, but not a file's
+            whole = open_session(file.path if isinstance(file, LocalPath) else file.read())
         return whole, open_session(up_to_the_model(file.read())) if has_lists_inside else whole
     except SessionFailure as error:
         raise OutputError(f"{file}: onnxruntime can't load it: {error}. Export it again.") from None
+
+
+def _session_to_serve(file: Location, about: Description) -> Any:
+    data = file.read()
+    if about.proof.get("sha256") not in (None, hashlib.sha256(data).hexdigest()):
+        raise not_as_written(file)
+    data += one_more_output(TALLIES) if about.vocabularies else b""
+    with contextlib.suppress(OSError), Scratch() as scratch:  # a container may have no room
+        (copy := LocalPath(scratch) / ONNX_FILE).write(data)
+        data = b""
+        return open_session(copy.path)
+    return open_session(data)
 
 
 def _with_little_padding(lengths: np.ndarray, rows: slice) -> Iterator[slice]:

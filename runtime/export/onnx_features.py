@@ -1,4 +1,4 @@
-"""Cuts an export's file off where its model begins, without the onnx package."""
+"""Makes outputs of the tensors inside an export's file, without the onnx package."""
 
 from typing import Any
 
@@ -34,10 +34,19 @@ message_type {
 """
 
 
-def up_to_the_model(file: bytes) -> bytes:
-    """Its outputs are the model's inputs: the only inner tensors that such a file describes."""
+def _model_class() -> Any:
     fields = text_format.Parse(_FIELDS, descriptor_pb2.FileDescriptorProto())
-    model: Any = message_factory.GetMessages([fields])["Model"].FromString(file)
+    return message_factory.GetMessages([fields])["Model"]
+
+
+def one_more_output(name: str) -> bytes:
+    """To go at the end of a file: protobuf merges messages that follow one another."""
+    return _model_class()(graph={"output": [{"name": name}]}).SerializeToString()
+
+
+def up_to_the_model(file: bytes) -> bytes:
+    """Its outputs are the inner tensors that such a file describes: model inputs and tallies."""
+    model = _model_class().FromString(file)
     graph = model.graph
     seams = {seam.name for seam in graph.value_info}
     last = max(n for n, node in enumerate(graph.node) if not seams.isdisjoint(node.output))

@@ -18,9 +18,9 @@ from ...storage.location import Location
 from ...storage.nesting import SAVED_MODEL
 from ...transforms.saved import cause_of, load_saved_model, readable_failures
 from ..batch import Batch
-from ..description import EXAMPLES, PARTS, TYPED, Description
+from ..description import EXAMPLES, PARTS, TALLIED, TALLIES, TYPED, Description
 from ..requests import Request, as_request, as_tensors, fits_serving_default
-from .base import BATCH_ROWS, Columns, LoadedExport, OutputSpec, check_rows
+from .base import BATCH_ROWS, Columns, LoadedExport, OutputSpec, check_rows, not_as_written
 from .example_columns import example_columns
 from .sizes import Call, Plan, Widths, call_slices, values_per_length, widths_of
 
@@ -30,12 +30,16 @@ _GROUPED_BATCH_ROWS, _FEW_ROWS = 8192, 32
 class SavedModelExport(LoadedExport):
     _failure = tf.errors.InvalidArgumentError
 
-    def __init__(self, folder: Location, about: Description) -> None:
+    def __init__(self, folder: Location, about: Description, to_serve: bool) -> None:
         super().__init__(about)
         with Scratch() as scratch:
             try:
-                self._model = load_saved_model(local := folder.on_disk(scratch))
-                saved = SavedModel.FromString((LocalPath(local) / SAVED_MODEL).read())
+                local = LocalPath(folder.on_disk(scratch))
+                for name, checksum in about.proof.get("crc32c", {}).items() if to_serve else ():
+                    if (local / name).size() is None or (local / name).checksum() != checksum:
+                        raise not_as_written(folder / name)
+                self._model = load_saved_model(local.path)
+                saved = SavedModel.FromString((local / SAVED_MODEL).read())
             except (tf.errors.OpError, OSError, DecodeError, ValueError, RuntimeError) as error:
                 raise OutputError(
                     f"{folder}: TensorFlow can't load it: {cause_of(error)}. Export it again."
@@ -51,6 +55,7 @@ class SavedModelExport(LoadedExport):
             for key, spec in sorted(self.signatures[EXAMPLES].structured_outputs.items())
         }
         self._parts = getattr(self._model, ARCHIVE_ATTRIBUTE)
+        self._tallied = getattr(self._parts, TALLIED) if to_serve and about.vocabularies else {}
         self._model_call = self._parts.predict.concrete_functions[0]
         (features,), _ = self._model_call.structured_input_signature
         self._is_padded = about.has_model and any(
@@ -102,9 +107,18 @@ class SavedModelExport(LoadedExport):
             sizes_of=lambda row: self._sizes_in(EXAMPLES, {"examples": records[row : row + 1]}),
         )
 
-    def warm_up(self) -> None:
-        with contextlib.suppress(tf.errors.OpError):
-            super().warm_up()
+    def warm_up(self) -> str | None:
+        try:
+            return super().warm_up()
+        except tf.errors.OpError as error:
+            return f"it fails on a made-up row: {cause_of(error)}"
+
+    def _is_refusal(self, error: Exception, row: Columns) -> bool:
+        signature, request = self._request(row)
+        with contextlib.suppress(self._failure), readable_failures():
+            features_inside(self._parts, signature, as_tensors(request))
+            return False
+        return True
 
     def _calls(self, columns: Columns) -> Iterator[Call]:
         return self._answers(*self._request(columns))
@@ -136,15 +150,19 @@ class SavedModelExport(LoadedExport):
         self, signature: str, request: Request
     ) -> Iterator[tuple[np.ndarray, dict[str, tf.Tensor]]]:
         """A model may not mask its padding, so rows share a call only if they need none."""
-        whole, tensors = self.signatures[signature], as_tensors(request)
+        tensors = as_tensors(request)
         count = len(next(iter(request.values())))
         if count <= 1 or not self._is_padded:
-            yield np.arange(count), whole(**tensors)
+            yield np.arange(count), self._whole(signature, tensors)
         elif not self._pads_only_lists:
             for row in range(count):  # an image or a sparse feature is padded before the model
-                yield np.array([row]), whole(**{k: x[row : row + 1] for k, x in tensors.items()})
+                alone = {key: x[row : row + 1] for key, x in tensors.items()}
+                yield np.array([row]), self._whole(signature, alone)
         else:
-            features = features_inside(self._parts, signature, tensors)
+            if self._tallied:
+                features, tallies = self._tallied[signature]["features"](_given(signature, tensors))
+            else:
+                features, tallies = features_inside(self._parts, signature, tensors), {}
             sizes = padded_sizes(features, count)
             groups = np.unique(sizes, axis=0, return_inverse=True)[1].ravel()
             order = np.argsort(groups, kind="stable")
@@ -153,7 +171,13 @@ class SavedModelExport(LoadedExport):
             for start, end in itertools.pairwise([0, *np.cumsum(np.bincount(groups))]):
                 for rows in call_slices(values[start:end], True, start=start):
                     inputs = [_rows(feature, rows.start, rows.stop) for feature in features]
-                    yield order[rows], self._model_call(inputs)
+                    own = {TALLIES: tf.gather(tallies[TALLIES], order[rows])} if tallies else {}
+                    yield order[rows], self._model_call(inputs) | own
+
+    def _whole(self, signature: str, tensors: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        if self._tallied:
+            return self._tallied[signature]["outputs"](_given(signature, tensors))
+        return self.signatures[signature](**tensors)
 
 
 @contextlib.contextmanager
@@ -167,8 +191,11 @@ def _blaming_examples() -> Iterator[None]:
 
 def features_inside(parts: Any, signature: str, tensors: Mapping[str, tf.Tensor]) -> list[Any]:
     """What a signature gives its model for this request."""
-    inputs = tensors["examples"] if signature == EXAMPLES else tensors
-    return getattr(parts, PARTS[signature])(inputs)
+    return getattr(parts, PARTS[signature])(_given(signature, tensors))
+
+
+def _given(signature: str, tensors: Mapping[str, tf.Tensor]) -> Any:
+    return tensors["examples"] if signature == EXAMPLES else tensors
 
 
 def padded_sizes(features: list[Any], rows: int) -> np.ndarray:

@@ -3,17 +3,24 @@
 It goes by the graph's own edges, and so is the same for any op, any user's code and any format.
 """
 
+import functools
+import operator
 from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import tensorflow as tf
 
-from ...runtime.description import Description
+from ...runtime.description import TALLIES, Description
 from ...runtime.featurizer import not_finite_reason
 from ...schemas.errors import JobError
 from ...schemas.manifest import Manifest
 from ...transforms.images import SIZE_SUFFIX
+from ...transforms.ops.common.token_tallies import (
+    function_tally,
+    has_function_vocabulary,
+    saved_tallies,
+)
 from ...transforms.raw import cleaned, flat_values, raw_signature, with_flat_values
 from ...transforms.saved import ModelInputs, SavedTransform, TracedTransform, called_functions
 from ...transforms.values import require
@@ -39,17 +46,36 @@ class ServedFeatures:
         images = [name for name in self._names if manifest.features[name].layout == "image"]
         outputs = {*self._names, *(n + SIZE_SUFFIX for n in images)} & whole.output_specs().keys()
         schema = {name: column.kind for name, column in self._columns.items()}
-        self._ops = needed_ops(whole, schema, outputs)
-        copy = tf.function(lambda raw: whole.copied(raw, self._ops, outputs), autograph=False)
+        self._tallies = saved_tallies(whole.function.graph, self._names)
+        specs = {name: manifest.features[name] for name in self._names}
+        self._function_ids = {n: spec for n, spec in specs.items() if has_function_vocabulary(spec)}
+        self.vocabularies = [*self._tallies, *self._function_ids]
+        inner = [x for own in self._tallies.values() for tally in own for x in tally]
+        self._ops = needed_ops(whole, schema, outputs, inner)
+        copy = tf.function(lambda x: whole.copied(x, self._ops, outputs, inner), autograph=False)
         self._function = copy.get_concrete_function(raw_signature(schema))
 
     def __call__(self, raw: Mapping[str, tf.Tensor]) -> dict[str, Any]:
+        return self.tallied(raw)[0]
+
+    def tallied(self, raw: Mapping[str, tf.Tensor]) -> tuple[dict[str, Any], dict[str, tf.Tensor]]:
+        """The features and, if it has `vocabularies`, the TALLIES under that name."""
         stored = self._function(raw if self._cleans else cleaned(raw, self._columns))
-        return self._model_inputs(stored, self._names)
+        features = self._model_inputs(stored, self._names)
+        counts = [
+            functools.reduce(operator.add, (stored[x.name] for x in of_steps))
+            for own in self._tallies.values()
+            for of_steps in zip(*own, strict=True)
+        ]
+        for name, spec in self._function_ids.items():
+            counts += function_tally(features[name], spec)
+        return features, {TALLIES: tf.stack(counts, 1)} if counts else {}
 
     def finite(self, raw: Mapping[str, tf.Tensor]) -> dict[str, Any]:
         """The same, but it fails where a preprocessing_fn gives NaN or infinity."""
-        features = self(raw)
+        return self.checked(self(raw))
+
+    def checked(self, features: dict[str, Any]) -> dict[str, Any]:
         for name in self._may_be_nan:
             flat = flat_values(features[name])
             flat = require(tf.math.is_finite(flat), not_finite_reason(name), flat)
@@ -63,9 +89,12 @@ class ServedFeatures:
 
 
 def needed_ops(
-    function: TracedTransform, columns: Collection[str], outputs: Collection[str]
+    function: TracedTransform,
+    columns: Collection[str],
+    outputs: Collection[str],
+    inner: Iterable[tf.Tensor] = (),
 ) -> set[Any]:
-    """Those that compute these outputs, and the checks that belong to no other result.
+    """Those that compute these outputs and tensors, and the checks that belong to no other result.
 
     A preprocessing_fn may assert something of a column without any output waiting for that.
     """
@@ -77,7 +106,9 @@ def needed_ops(
     def prerequisites(op: Any) -> list[Any]:
         return inputs(op) + [check for check in _awaited(op) if check in available]
 
-    needed = _reached((tensor.op for tensor in function.output_tensors(outputs)), prerequisites)
+    needed = _reached(
+        (tensor.op for tensor in (*function.output_tensors(outputs), *inner)), prerequisites
+    )
     stateful = [op for op in graph.get_operations() if op.op_def.is_stateful]
     effects = _effects(stateful, graph)
     unread = set(stateful) - _reached(effects, inputs)

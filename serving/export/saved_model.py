@@ -1,19 +1,21 @@
 """Traces the signatures through the graph and the model, and writes the SavedModel to a folder."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from ...runtime.description import DESCRIPTION, EXAMPLES, PARTS, TEXT, TYPED, Description
+from ...runtime.description import DESCRIPTION, EXAMPLES, PARTS, TALLIED, TEXT, TYPED, Description
 from ...runtime.requests import Request, as_request, as_tensors, made_up_row, spelled
 from ...schemas.errors import JobError
 from ...schemas.manifest import Manifest
 from ...schemas.private_apis import attach_to_archive
 from ...storage.disk import LocalPath
+from ...storage.nesting import SAVED_MODEL
 from ...transforms.saved import TracedTransform
 from .decoding import Decoding, Prediction
 from .event_inputs import from_request
@@ -56,7 +58,9 @@ class Blueprint:
         }
         decoding = Decoding(self.labels, predictions)
         description = decoding.described(Description.of(manifest, names, bool(call), taken))
-        parts, specs = self._features(description, decoding)
+        served = ServedFeatures(manifest, self.graph_folder, description, self.pixels_folder)
+        description = replace(description, vocabularies=served.vocabularies)
+        parts, specs, fronts = _features(served, description, decoding)
         parts.model_variables = list(whole.function.variables)
 
         def predict(values: list[Any]) -> dict[str, tf.Tensor]:
@@ -65,6 +69,8 @@ class Blueprint:
 
         keys = [tf.TensorSpec([None], tf.int64)] * decoding.key_count
         parts.predict = traced(predict, [*(taken[name] for name in names), *keys])
+        tallied = {name: _tallied(parts, fronts[name], specs[name]) for name in (TYPED, EXAMPLES)}
+        setattr(parts, TALLIED, tallied if served.vocabularies else {})
         archive = keras.export.ExportArchive()
         if model is not None:
             features = {name: manifest.features[name] for name in names}
@@ -81,33 +87,48 @@ class Blueprint:
         requests = _answered_requests(endpoints, description)
         adapt_to_tf_serving(self.draft, requests)
         write_warmup(self.draft, requests)
-        (self.draft / DESCRIPTION).write(description.to_json())
+        files = [SAVED_MODEL, *self.draft.files_in(["assets", "variables"])]
+        proof = {"crc32c": {name: (self.draft / name).checksum() for name in files}}
+        (self.draft / DESCRIPTION).write(replace(description, proof=proof).to_json())
 
-    def _features(self, description: Description, decoding: Decoding) -> tuple[Any, dict[str, Any]]:
-        """A module with each signature's function to the features; and what each takes.
 
-        After the features come the keys that `decode` needs, if a label is scaled per key.
-        """
-        columns = description.input_columns
-        served = ServedFeatures(self.manifest, self.graph_folder, description, self.pixels_folder)
+def _features(
+    served: ServedFeatures, description: Description, decoding: Decoding
+) -> tuple[Any, dict[str, Any], dict[str, Any]]:
+    """A module with each signature's function to the features, what each takes, and the same
+    functions with the tallies.
 
-        def features_of(raw: Mapping[str, tf.Tensor]) -> list[tf.Tensor]:
-            return [*served.finite(raw).values(), *decoding.key_rows(raw)]
+    After the features come the keys that `decode` needs, if a label is scaled per key.
+    """
 
-        specs: dict[str, Any] = {
-            TYPED: input_specs(columns),
-            TEXT: input_specs(columns, "string"),
-            EXAMPLES: tf.TensorSpec([None], tf.string, "examples"),
-        }
-        parts = tf.Module()
-        for name, spec in specs.items():
-            function = traced(
-                lambda x, own=name: features_of(from_request(own, x, description)), spec
-            )
-            # Saving would trace a tf.function again.
-            setattr(parts, PARTS[name], function.get_concrete_function())
-        parts.resources = [*served.resources(), *decoding.resources]
-        return parts, specs
+    def front(signature: str, request: Any) -> tuple[list[tf.Tensor], dict[str, tf.Tensor]]:
+        features, tallies = served.tallied(raw := from_request(signature, request, description))
+        return [*served.checked(features).values(), *decoding.key_rows(raw)], tallies
+
+    specs: dict[str, Any] = {
+        TYPED: input_specs(description.input_columns),
+        TEXT: input_specs(description.input_columns, "string"),
+        EXAMPLES: tf.TensorSpec([None], tf.string, "examples"),
+    }
+    parts, fronts = tf.Module(), {}
+    for name, spec in specs.items():
+        fronts[name] = _concrete(functools.partial(front, name), spec)
+        setattr(parts, PARTS[name], _concrete(lambda x: fronts[name](x)[0], spec))  # noqa: B023 - traced now
+    parts.resources = [*served.resources(), *decoding.resources]
+    return parts, specs, fronts
+
+
+def _tallied(parts: Any, front: Any, spec: Any) -> dict[str, Any]:
+    def outputs(request: Any) -> dict[str, tf.Tensor]:
+        features, tallies = front(request)
+        return parts.predict(features) | tallies
+
+    return {"features": front, "outputs": _concrete(outputs, spec)}
+
+
+def _concrete(function: Callable[[Any], Any], spec: Any) -> Any:
+    """Saving would trace a tf.function again."""
+    return traced(function, spec).get_concrete_function()
 
 
 def _endpoint(parts: Any, signature: str) -> Callable[[Any], dict[str, tf.Tensor]]:

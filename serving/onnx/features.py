@@ -6,13 +6,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from ...runtime.description import Description
+from ...runtime.description import TALLIES, Description
 from ...runtime.featurizer import not_finite_reason
 from ...schemas.errors import JobError, argument, quoted
 from ...schemas.manifest import Manifest
 from ...transforms.onnx.convert import Converted, Unconvertible, convert
+from ...transforms.ops.common.token_tallies import row_counts
 from ...transforms.raw import flat_values
-from ...transforms.values import list_sums
 from ..export.event_inputs import with_faults
 from ..export.inputs import input_specs
 from ..export.pruning import ServedFeatures
@@ -36,14 +36,14 @@ def convert_features(
     def converted(outputs_of: OutputsOf) -> Converted:
         def function(inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
             raw, faults = with_faults(inputs, description)
-            features = served(raw)
+            features, tallies = served.tallied(raw)
             faults += [_is_not_finite(features[name]) for name in unsure]
             no_fault = tf.zeros(tf.shape(next(iter(inputs.values())))[:1], tf.bool)
             has_fault = tf.reduce_any(tf.stack(faults, 1), 1) if faults else no_fault
             outputs = outputs_of(features)
             if faults and may_be_ids:
                 outputs = {name: _zeroed(x, has_fault) for name, x in outputs.items()}
-            return {**outputs, IS_VALID: ~has_fault}
+            return {**outputs, **tallies, IS_VALID: ~has_fault}
 
         traced = tf.function(function, autograph=False)
         return convert(traced.get_concrete_function(input_specs(columns)), IS_VALID)
@@ -55,7 +55,7 @@ def convert_features(
         try:  # the outputs may join many features in one
             converted(lambda features: {f"${n}": flat_values(x) for n, x in features.items()})
         except Unconvertible as again:
-            names = [name[1:] for name in again.outputs if name != IS_VALID]
+            names = [name[1:] for name in again.outputs if name not in (IS_VALID, TALLIES)]
         subject = f"Feature {quoted(names[0])}" if names else "The graph"
         raise _refusal(subject, f"{lacked.reason}, which ONNX can't do") from None
     reasons = (f"assertion failed: [{not_finite_reason(name)}]" for name in unsure)
@@ -80,11 +80,4 @@ def _zeroed(values: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
 
 def _is_not_finite(feature: Any) -> tf.Tensor:
     """For each row."""
-    flat = flat_values(feature)
-    is_bad = tf.reduce_any(~tf.math.is_finite(flat), list(range(1, flat.shape.rank)))
-    if isinstance(feature, tf.SparseTensor):
-        rows, count = feature.indices[:, 0], feature.dense_shape[0]
-        return tf.math.unsorted_segment_sum(tf.cast(is_bad, tf.int64), rows, count) > 0
-    for splits in reversed(getattr(feature, "nested_row_splits", ())):
-        is_bad = list_sums(is_bad, splits) > 0
-    return is_bad
+    return row_counts(feature, ~tf.math.is_finite(flat_values(feature))) > 0

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
-from ...runtime.description import ONNX_DESCRIPTION, ONNX_FILE, VALID, Description
+from ...runtime.description import ONNX_DESCRIPTION, ONNX_FILE, TALLIES, VALID, Description
 from ...schemas.errors import JobError
 from ...schemas.manifest import GRAPH
 from ...storage.disk import LocalPath
@@ -43,7 +43,9 @@ def write_onnx(
     known.check_inputs_hold_them()
     served = ServedFeatures(manifest, files.on_disk(GRAPH), about)
     features = convert_features(manifest, served, about, seams.tensors)
-    about = replace(about, format="onnx", graph_checks=list(features.checks))
+    about = replace(
+        about, format="onnx", graph_checks=list(features.checks), vocabularies=served.vocabularies
+    )
     file, about = _one_file(about, seams, features.model, converted, decoding)
     evidence, warnings = prove(file, about, seams, served, known, converted, decoding)
     about = replace(with_widths(about, converted, files), proof=evidence.to_json())
@@ -63,7 +65,7 @@ def _one_file(
     inputs = {name: name for name in about.inputs.values()}
     (valid,) = _free_names([VALID], inputs).values()
     if model is None:
-        keys = [name.removeprefix("$") for name in _outputs_of(features) if name != IS_VALID]
+        keys = [name[1:] for name in _outputs_of(features) if name not in (IS_VALID, TALLIES)]
         outputs = _free_names(keys, [*inputs, valid])
         ends, parts = {f"${key}": name for key, name in outputs.items()}, []
     else:
@@ -78,6 +80,7 @@ def _one_file(
     metadata = {"fit_id": str(about.fit_id)}
     if about.classes is not None:
         metadata["classes"] = json.dumps(about.classes, ensure_ascii=False)
+    ends |= {TALLIES: TALLIES} if about.vocabularies else {}
     parts.insert(0, Part(features, inputs, ends | {IS_VALID: valid}))
     file = joined(parts, [*outputs.values(), valid], metadata)
     return file, replace(about, outputs=outputs, valid_output=valid)

@@ -218,4 +218,4 @@ def test_events_are_spelled_as_their_own_table_was(run, tmp_path):
     typed = {"at": [NOW + 1], "past_at": [[NOW]], "past_x": [[2.25]]}
     with served_here(open_export(locate(tmp_path / "export"))) as url:
         answer = post(url, {"signature_name": "serving_default", "inputs": typed})
-    assert answer == (200, {"outputs": [2.25]})
+    assert answer == (200, {"outputs": [2.25], "model_version": "1"})

@@ -107,7 +107,7 @@ def test_predict_rejects_only_the_bad_rows(picker, tmp_path, beam_args):
 
 def test_the_server_answers_as_for_a_saved_model(picker):
     with served_here(picker._loaded) as url:
-        answer = {"predictions": [{"predictions": 11, "twice": "éé"}]}
+        answer = {"predictions": [{"predictions": 11, "twice": "éé"}], "model_version": "1"}
         assert post(url, {"instances": [{"n": 1, "text": "é"}]}) == (200, answer)
         as_text = {"signature_name": "serve_text", "instances": [{"n": "1", "text": "é"}]}
         assert post(url, as_text) == (200, answer)

@@ -25,6 +25,7 @@ from skewless.cli.main import main
 from support import example
 
 PREDICT = "/v1/models/model:predict"
+VERSION = {"model_version": "7"}
 
 
 def png(level, size=(3, 2)):
@@ -103,12 +104,12 @@ def test_it_takes_json_as_a_backend_has_it(address):
         "photo": [[[[level] * 3]] for level in (7, 200, 7)],
     }
     by_row = [{key: values[row] for key, values in expected.items()} for row in range(3)]
-    assert ask(address, {"instances": rows}) == (200, {"predictions": by_row})
+    assert ask(address, {"instances": rows}) == (200, {"predictions": by_row} | VERSION)
     columns = {
         key: [row.get(key) for row in rows] for key in ("city", "id", "start", "stops", "photo")
     }
     columns["price (usd)"] = expected["price_usd"]
-    assert ask(address, {"inputs": columns}) == (200, {"outputs": expected})
+    assert ask(address, {"inputs": columns}) == (200, {"outputs": expected} | VERSION)
 
 
 @pytest.mark.parametrize(
@@ -236,5 +237,5 @@ def test_it_listens_on_loopback_and_names_a_port_that_is_taken(address, export, 
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert main(["serve", str(export), "--port", str(taken.getsockname()[1])]) == 2
     assert "Address already in use. Change --host or --port" in capsys.readouterr().err
-    assert main(["serve", str(export.parent)]) == 2
+    assert main(["serve", str(export.parent / "gone")]) == 2
     assert "not an export of skewless" in capsys.readouterr().err

@@ -1,13 +1,15 @@
-"""What a real server records of its requests."""
+"""What a real server records of its requests: the log and the metrics."""
 
 import base64
 import json
 import os
 import resource
+import shutil
 import signal
 import threading
 from types import SimpleNamespace
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -18,7 +20,7 @@ from skewless.cli.main import main
 from skewless.serving import request_log
 from skewless.serving.metrics import Metrics
 from skewless.storage.locate import locate
-from support import example, post
+from support import example, metrics_of, post
 
 DAY, START = 86_400, 1_735_689_600
 SCHEMA = {
@@ -40,9 +42,10 @@ FEATURES = {
     "exact": [],
     "paid": [{"fill_missing": 2}],
     "blob": [{"hash": 1000}],
-    "tags": ["vocabulary", {"pad": 3}],
+    "tags": ["vocabulary"],
     "spent": {"from": "bought.fare", "ops": [{"within": "7d"}, {"reduce": "sum"}]},
     "settled": {"from": "bought.paid", "ops": [{"within": "7d"}, {"reduce": "count"}]},
+    "cities": {"from": "bought.city", "ops": [{"within": "7d"}, "vocabulary", {"pad": 1}]},
     "prediction": [],
 }
 ROW = {"at": START + DAY, "exact": 1, "bought": []}
@@ -100,7 +103,11 @@ def test_a_line_has_the_typed_row_and_replays_to_the_same_answer(made, tmp_path)
         shared
         | {"id": 7, "ref": "a\n\u2028", "city": "서울", "fare": 16777216, "exact": 0.1 + 0.2}
         | {"paid": True, "blob": b64(b"ab"), "tags": ["red", "5"]}
-        | {"bought": [{"at": "2025-01-01T00:00:00Z", "fare": 0.1, "paid": None}]},
+        | {
+            "bought": [
+                {"at": "2025-01-01T00:00:00Z", "fare": 0.1} | dict.fromkeys(["paid", "city"])
+            ]
+        },
         shared
         | dict.fromkeys(["id", "ref", "city", "fare", "paid", "blob"])
         | {"exact": 1, "tags": [], "bought": []},
@@ -109,7 +116,7 @@ def test_a_line_has_the_typed_row_and_replays_to_the_same_answer(made, tmp_path)
 
 def test_a_share_of_rows_is_logged_with_the_events_of_a_table(made, tmp_path):
     (table := tmp_path / "a.csv").write_text(
-        f"customer,at,fare,paid\na,{START},2,1\nb,{START},3,0\n"
+        f"customer,at,fare,paid,city\na,{START},2,1,\nb,{START},3,0,\n"
     )
     flags = "--log", tmp_path / "log", "--log-share=0.25", f"--events=bought={table}"
     columns = {"id": list(range(4000)), "customer": ["a", "b"] * 2000, "at": [START + 9] * 4000}
@@ -125,6 +132,7 @@ def test_a_share_of_rows_is_logged_with_the_events_of_a_table(made, tmp_path):
 def test_tf_examples_are_logged_as_rows(made, tmp_path):
     least = {"at": [START + DAY], "exact": [0.3], "bought$count": [0]}
     events = {"bought$count": [2], "bought.at": [START] * 2, "bought.fare": [np.nan, 0.5]}
+    events["bought.city"] = [b"", b"Oslo"]
     events |= {"bought.paid": [1, 0], "bought.paid$missing": [1], "exact$text": [b"0.30000001"]}
     records = [example(**least), example(**least | events, id=[3], tags=[b"a"], blob=[b"\xff"])]
     request = {"signature_name": "serve_examples", "instances": list(map(b64, records))}
@@ -146,9 +154,11 @@ def test_a_full_disk_fails_no_request_and_the_log_resumes(made, tmp_path):
         assert post(server.url, {"instances": [ROW] * 20})[0] == 200
         eventually(lambda: "The log drops rows" in server.printed()[1])
         assert list(tmp_path.iterdir()) == []
+        assert metrics_of(server.url)["log_rows_dropped_total", "write_failed"] == 20
         resource.prlimit(server.pid, resource.RLIMIT_FSIZE, limits)
         assert post(server.url, {"instances": [ROW] * 30})[0] == 200
         assert len(logged(tmp_path, 30)) == 30
+        eventually(lambda: metrics_of(server.url)["log_rows_written_total"] == 30)
 
 
 def entry(numbers, nbytes=0, wait=lambda: None):
@@ -187,3 +197,49 @@ def test_a_log_that_cannot_be_written_stops_the_start(made, capsys):
     for place, cause in [(made.onnx / "model.onnx", "File exists"), ("gs://a/b", "needs a disk")]:
         assert main(["serve", str(made.onnx), "--log", str(place)])
         assert cause in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("kind", ["savedmodel", "onnx"])
+def test_metrics_count_missing_and_unseen_values(made, kind):
+    old, new = {"at": START - 30 * DAY, "city": "Oslo"}, {"at": START, "city": "Oslo"}
+    rows = [
+        ROW | {"city": "Seoul", "tags": ["red", "odd", "odd", "odd"], "fare": 1},
+        ROW | {"city": "Oslo", "tags": ["new"], "bought": [old, new, new | {"city": "Seoul"}]},
+        ROW | {"bought": [new | {"city": None}]},
+    ]
+    with served(made.folder / kind) as server:
+        for some in (rows, rows[:1]):
+            assert post(server.url, {"instances": some})[0] == 200
+        assert post(server.url, {"instances": [*rows, {}]})[0] == 400
+        found = metrics_of(server.url)
+    assert (found["requests_total"], found["errors_total", "400"], found["rows_total"]) == (3, 1, 4)
+    missing = {"city": 1, "fare": 2, "exact": 0, "tags": 1, "bought.city": 1}
+    assert {name: found["missing_values_total", name] for name in missing} == missing
+    for name, counts in {"city": (3, 1), "tags": (9, 6), "cities": (2, 1)}.items():
+        assert (
+            found["vocabulary_values_total", name],
+            found["unseen_values_total", name],
+        ) == counts
+    assert "Oslo" not in str(found)
+
+
+def test_versions_of_both_kinds_read_the_table_for_themselves(made, tmp_path):
+    """The newer is a model of a list, and needs a column that the table gets only later."""
+    tags = keras.Input([None], dtype="int64", name="tags")
+    with pytest.warns(skewless.SkewlessWarning):
+        made.output.export(keras.Model({"tags": tags}, keras.ops.sum(tags, 1)), tmp_path / "1")
+    shutil.copytree(made.folder / "savedmodel", cut := tmp_path / "2")
+    (file := next((cut / "assets").iterdir())).write_bytes(file.read_bytes()[:-2])
+    shutil.copytree(made.onnx, tmp_path / "3")
+    (table := tmp_path / "a.csv").write_text(f"customer,at\na,{START}\n")
+    request = {"inputs": {"tags": [["odd"], ["red", "odd"]], "customer": ["a", "b"]}}
+    request["inputs"] |= {"at": [START + 9] * 2, "exact": [1, 1]}
+    often = "from skewless.cli import following; following._SECONDS_TO_RETRY = 0, 0"
+    with served(tmp_path, f"--events=bought={table}", before=often) as server:
+        assert post(server.url, request)[1] == {"outputs": [2, 2], "model_version": "1"}
+        assert metrics_of(server.url)["unseen_values_total", "tags"] == 2
+        for cause in ('no column "', "is not the file that `export` wrote", "use no events"):
+            assert cause in server.printed()[1]
+        table.write_text(f"customer,at,fare,paid,city\na,{START},2,1,Oslo\n")
+        eventually(lambda: metrics_of(server.url)["model_version"] == 3)
+        assert post(server.url, request)[1]["outputs"]["spent"] == [2, 0]
