@@ -252,9 +252,9 @@ def apply(arguments: Namespace) -> Result:
 
 
 def drift(arguments: Namespace) -> Result:
-    from ..pipelines.drift import drift_from
     from ..pipelines.jobs import load_job
     from ..pipelines.new_data import NewData
+    from ..pipelines.new_data.drift import drift_from
 
     changes, thresholds, checks = job_changes(arguments), None, None
     if arguments.job:

@@ -30,8 +30,8 @@ from .stages.history.windows import ComputeWindows
 from .stages.known_values import FitKnown
 from .stages.merge import Fit, Merge, add_merge
 from .stages.plan import Plan, Ranges
-from .stages.regroup import Regroup
 from .stages.scan import Scan
+from .stages.sorting.regroup import Regroup
 from .stages.stage import Artifact, Chain, Stage, pickled
 from .stages.summaries import Summaries
 

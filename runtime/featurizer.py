@@ -12,8 +12,8 @@ from ..columns.tfrecord import Field
 from ..schemas.errors import JobError, quoted
 from ..schemas.lazy import Tensor, tf
 from ..schemas.manifest import FeatureSpec
+from ..transforms.faults.gaps import LOST
 from ..transforms.fitted_graph import FittedGraph
-from ..transforms.gaps import LOST
 from ..transforms.images import SIZE_SUFFIX
 from ..transforms.ops.registry import built_in_ops, is_made_by_ops, restore
 from ..transforms.raw import raw_tensors, rows_per_call

@@ -480,9 +480,9 @@ class Output:
         Raises:
             CheckFailed: If the data fails a check. The report is written first.
         """
-        from .pipelines.drift import drift_from
         from .pipelines.launch import Launch
         from .pipelines.new_data import NewData
+        from .pipelines.new_data.drift import drift_from
 
         paths, launch = Launch.for_data(data, beam_args, False, verbose, progress)
         new_data = NewData(

@@ -138,7 +138,7 @@ def test_an_export_holds_only_what_its_model_reads(output, tmp_path):
 
 def test_drift_still_sees_a_hashed_column_change(output):
     assert output.drift(staff()).drifted == []
-    assert output.drift(staff() | {"email": ["MAIL1@example"] * ROWS}).drifted == ["email"]
+    assert output.drift(staff() | {"email": ["MAIL1@example"] * ROWS}).drifted == ["email", "pair"]
 
 
 def test_verify_checks_hashed_features_on_made_up_values(output, tmp_path):

@@ -22,8 +22,8 @@ from ..schemas.value_type import ValueType
 from ..storage.disk import LocalPath
 from ..storage.outputs import OutputFiles
 from .evaluation import Evaluation, Features, function_outputs, traced
+from .faults.gaps import can_be_bad, gaps, label_states, losing_steps, unfilled_steps
 from .fitted import FittedSteps
-from .gaps import can_be_bad, gaps, label_states, losing_steps, unfilled_steps
 from .history.functions import Columns, grouped_schema, window_function
 from .images import pixels_module
 from .ops.keyed.lookup import lookup_rows

@@ -26,7 +26,6 @@ from ...storage.disk import LocalPath
 from ...storage.location import Location
 from ...transforms.analyzers.survey import Survey
 from ...transforms.analyzers.tracing import Analyzed, FunctionTracer, describe_outputs
-from ...transforms.checks import guarded
 from ...transforms.evaluation import (
     Features,
     function_outputs,
@@ -34,6 +33,7 @@ from ...transforms.evaluation import (
     save_traced,
     traced,
 )
+from ...transforms.faults.checks import guarded
 from ...transforms.fitted_graph import SavedGraph, writing_module
 from ...transforms.images import pixels_module
 from ...transforms.metadata import add_vocabulary_names, describe_sequences, raw_specs, write_schema

@@ -11,7 +11,7 @@ from ...schemas.errors import shortened
 from ...schemas.job import RowSettings
 from ...schemas.value_type import ValueType
 from ...sources.common.objects import as_json
-from ...transforms.checks import holds
+from ...transforms.faults.checks import holds
 from ...transforms.raw import raw_tensors
 from ..batch import Batch, Rows, constant_reason
 from ..ledger import FAILED_CHECK, Ledger

@@ -12,7 +12,7 @@ from ...schemas.lazy import Tensor
 from ...schemas.op import Op
 from ...schemas.value_type import ValueType
 from ...sources.common.objects import as_json
-from ...transforms.gaps import MISSING, UNSEEN
+from ...transforms.faults.gaps import MISSING, UNSEEN
 from ...transforms.raw import raw_tensors
 from ..batch import Rows, constant_reason, run_rejecting_failures
 from ..ledger import MISSING_LABEL, UNSEEN_LABEL, Ledger

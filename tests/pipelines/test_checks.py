@@ -10,7 +10,8 @@ import pytest
 import skewless
 from skewless.cli.main import main
 from skewless.pipelines.jobs import load_job
-from skewless.pipelines.stages import groups, regroup
+from skewless.pipelines.stages.check_rows import groups
+from skewless.pipelines.stages.sorting import regroup
 from support import write_csv, write_job
 
 pytestmark = pytest.mark.without_beam

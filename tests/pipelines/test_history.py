@@ -27,10 +27,10 @@ from history_cases import (
 from skewless import DataError, JobError, SkewlessWarning
 from skewless.cli.main import main
 from skewless.pipelines.jobs import load_job
-from skewless.pipelines.stages import regroup
 from skewless.pipelines.stages.history import handing, windows
 from skewless.pipelines.stages.history.handing import Handed
-from skewless.pipelines.stages.sorted_runs import Runs
+from skewless.pipelines.stages.sorting import regroup
+from skewless.pipelines.stages.sorting.runs import Runs
 from skewless.pipelines.stages.stage import Chain
 from skewless.runtime.history import grouped
 from skewless.schemas.manifest import RowCounts

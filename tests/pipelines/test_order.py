@@ -5,7 +5,7 @@ import pytest
 
 from skewless.columns.tfrecord import Field
 from skewless.pipelines.stages import shards
-from skewless.pipelines.stages.order import is_uneven, label_mix, label_numbers
+from skewless.pipelines.stages.write.order import is_uneven, label_mix, label_numbers
 from skewless.schemas import manifest
 from support import write_csv
 

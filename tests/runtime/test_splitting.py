@@ -124,9 +124,9 @@ def test_adding_a_file_moves_no_row_of_another(tmp_path, monkeypatch, extension,
     assert {place: after[place] for place in before} == before
 
 
-def test_by_time_with_a_split_that_gets_no_rows(run):
+def test_by_time(run):
     data = {"n": [1, 2, 3, 4], "t": ["2024-12-31 23:59:59", "2025-01-01", "2025-06-01", None]}
-    splits = {"time": {"column": "t", "from": {"test": "2030-01-01", "eval": "2025-01-01"}}}
+    splits = {"time": {"column": "t", "from": {"test": "2025-03-01", "eval": "2025-01-01"}}}
     output = run(
         data,
         {"n": "int", "t": "optional timestamp"},
@@ -134,11 +134,15 @@ def test_by_time_with_a_split_that_gets_no_rows(run):
         splits=splits,
         source={"max_rejects": 1},
     )
-    assert output.splits == {"train": 1, "eval": 2, "test": 0}
-    assert scalars(output, "n", "eval") == [2, 3]
+    assert output.splits == {"train": 1, "eval": 1, "test": 1}
+    assert (scalars(output, "n", "eval"), scalars(output, "n", "test")) == ([2], [3])
+    assert [reject["line"] for reject in rejects(output)] == [4]
+
+
+def test_a_fraction_may_get_no_rows(run):
+    output = run({"n": [1]}, {"n": "int"}, {"n": []}, splits={"fractions": {"train": 1, "test": 0}})
     assert 'Split "test" has no rows.' in output.manifest.warnings
     assert list(output.dataset("test")) == []
-    assert [reject["line"] for reject in rejects(output)] == [4]
 
 
 def test_a_cell_can_not_send_a_split_outside_the_output(run, tmp_path):

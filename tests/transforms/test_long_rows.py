@@ -10,9 +10,9 @@ from skewless.schemas.graph import ops_of
 from skewless.schemas.value_type import ValueType
 from skewless.storage.disk import LocalPath
 from skewless.transforms.evaluation import Features, traced
+from skewless.transforms.faults.gaps import UNSEEN
 from skewless.transforms.fitted import FittedSteps
 from skewless.transforms.fitted_graph import writing_module
-from skewless.transforms.gaps import UNSEEN
 from skewless.transforms.ops.common.key_table import table_assets
 from skewless.transforms.ops.common.token_files import token_asset
 from skewless.transforms.raw import raw_tensors

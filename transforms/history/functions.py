@@ -8,8 +8,8 @@ from ...schemas.lazy import Tensor, tf
 from ...schemas.manifest import EventSpec
 from ...schemas.value_type import ValueType
 from ..evaluation import Evaluation
+from ..faults.gaps import lost_rows, unfilled_steps
 from ..fitted import FittedSteps
-from ..gaps import lost_rows, unfilled_steps
 from ..values import Values
 from .timeline import ROW_GROUPS
 

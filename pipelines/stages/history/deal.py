@@ -40,7 +40,7 @@ from ....schemas.settings import TRAIN
 from ....sources.base import Part
 from ..parsed import ParsedBatch, ParsedRange
 from ..plan import Ranges
-from ..sorted_runs import END, Runs, SortedTables
+from ..sorting.runs import END, Runs, SortedTables
 from ..stage import Artifact, ParallelStage
 from ..summaries import Summaries
 

@@ -15,7 +15,7 @@ from ....schemas.history.windows import window_values
 from ....schemas.job import Job
 from ....transforms.fitted import FittedSteps
 from ....transforms.history.functions import window_function
-from ..sorted_runs import END
+from ..sorting.runs import END
 from .deal import Dealt
 from .windows import events_in, failures_explained
 

@@ -17,7 +17,7 @@ from ....schemas.history.windows import value_schema
 from ....storage.location import Location
 from ....transforms.raw import rows_per_call
 from ..parsed import ParsedBatch
-from ..sorted_runs import PLACE, Runs, SortedTables
+from ..sorting.runs import PLACE, Runs, SortedTables
 from ..stage import Artifact
 from ..summaries import Sections
 from .deal import Dealt

@@ -28,7 +28,7 @@ from ....transforms.user_code.plugins import empty_summary, update_in_place
 from ..graphs import Graph
 from ..merge import Fit
 from ..scan.observer import observed_in_windows
-from ..sorted_runs import PLACE, Runs
+from ..sorting.runs import PLACE, Runs
 from ..stage import Artifact, ParallelStage
 from ..summaries import GROUPS, MergePartition, Sections, SectionWriter, joined
 from .deal import IS_TRAIN, ROW_ID, Dealt, key_names

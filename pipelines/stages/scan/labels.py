@@ -6,9 +6,9 @@ from ....runtime.checks.labels import LabelCheck
 from ....schemas.graph import Step, ops_of, walk
 from ....schemas.value_type import ValueType
 from ....transforms.evaluation import Evaluation
+from ....transforms.faults.gaps import can_be_missing
 from ....transforms.fitted import FittedSteps
 from ....transforms.fitted_graph import eager_label_checks
-from ....transforms.gaps import can_be_missing
 
 
 def unfitted_checks(

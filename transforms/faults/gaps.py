@@ -4,18 +4,18 @@ import functools
 import operator
 from collections.abc import Iterator, Mapping
 
-from ..columns.text_forms import NO_BREAK_SPACES, ZERO_WIDTH_SPACE
-from ..schemas.graph import Step, ops_of, walk
-from ..schemas.lazy import Tensor, tf
-from ..schemas.op import Op
-from ..schemas.value_type import ValueType
-from .evaluation import Evaluation
-from .history.reductions import Stretches
-from .ops.expr import Expr
-from .ops.keyed.lookup import Lookup, lookup_rows
-from .ops.keyed.weights import Downsampled
-from .ops.vectors import Concat
-from .values import Values, list_sums
+from ...columns.text_forms import NO_BREAK_SPACES, ZERO_WIDTH_SPACE
+from ...schemas.graph import Step, ops_of, walk
+from ...schemas.lazy import Tensor, tf
+from ...schemas.op import Op
+from ...schemas.value_type import ValueType
+from ..evaluation import Evaluation
+from ..history.reductions import Stretches
+from ..ops.expr import Expr
+from ..ops.keyed.lookup import Lookup, lookup_rows
+from ..ops.keyed.weights import Downsampled
+from ..ops.vectors import Concat
+from ..values import Values, list_sums
 
 GOOD, UNSEEN, MISSING = range(3)
 """What a row's label or weight is."""

@@ -9,30 +9,30 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from ...columns.arrays import plain
-from ...reports.leakage import LeakageCollector, LeakageSamples
-from ...reports.relations.feature_sample import FeatureSampler
-from ...reports.usage import Fields, statistics_of
-from ...runtime.featurizer import Computed
-from ...runtime.ledger import Ledger, RowWarning
-from ...runtime.reading import too_many_splits
-from ...schemas.errors import DataError, quoted
-from ...schemas.manifest import ASSETS, REJECTS, made_up_features, shuffle_buffer
-from ...schemas.settings import MAX_SPLITS, TRAIN, OutputSettings
-from ...storage.location import Location
-from ...transforms.raw import raw_tensors
-from ..sinks import sink_for
-from ..sinks.base import Piece, PieceWriter
-from . import shards
+from ....columns.arrays import plain
+from ....reports.leakage import LeakageCollector, LeakageSamples
+from ....reports.relations.feature_sample import FeatureSampler
+from ....reports.usage import Fields, statistics_of
+from ....runtime.featurizer import Computed
+from ....runtime.ledger import Ledger, RowWarning
+from ....runtime.reading import too_many_splits
+from ....schemas.errors import DataError, quoted
+from ....schemas.manifest import ASSETS, REJECTS, made_up_features, shuffle_buffer
+from ....schemas.settings import MAX_SPLITS, TRAIN, OutputSettings
+from ....storage.location import Location
+from ....transforms.raw import raw_tensors
+from ...sinks import sink_for
+from ...sinks.base import Piece, PieceWriter
+from .. import shards
+from ..graphs import Graph
+from ..history.sample import SampledEvents
+from ..parsed import ParsedBatch, ParsedRange
+from ..plan import Ranges
+from ..scan.sample import made_up_records
+from ..shards import Pieces, may_shuffle
+from ..stage import Artifact
 from .featurizing import Featurizing, Transformed
-from .graphs import Graph
-from .history.sample import SampledEvents
 from .order import is_uneven, label_mix, label_numbers
-from .parsed import ParsedBatch, ParsedRange
-from .plan import Ranges
-from .scan.sample import made_up_records
-from .shards import Pieces, may_shuffle
-from .stage import Artifact
 
 _Samples = list[Artifact[list[pa.RecordBatch]]]
 

@@ -5,21 +5,21 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from ...columns.tfrecord import Field
-from ...reports.statistics import SplitStatistics
-from ...reports.usage import Fields, UnknownKeys, Usage, UsageCounter, statistics_of
-from ...runtime.featurizer import Computed, Featurizer
-from ...runtime.history.grouped import gaps_in_windows
-from ...runtime.ledger import Ledger, RowWarning
-from ...schemas.history.windows import NO_HISTORY
-from ...schemas.job import RowSettings
-from ...schemas.manifest import ASSETS
-from ...schemas.settings import TRAIN
-from .graphs import Graph
-from .history.handing import History, WindowValues
-from .parsed import ParsedBatch, ParsedRange
-from .stage import Artifact, ParallelStage, Result, T, Task
-from .summaries import Summaries
+from ....columns.tfrecord import Field
+from ....reports.statistics import SplitStatistics
+from ....reports.usage import Fields, UnknownKeys, Usage, UsageCounter, statistics_of
+from ....runtime.featurizer import Computed, Featurizer
+from ....runtime.history.grouped import gaps_in_windows
+from ....runtime.ledger import Ledger, RowWarning
+from ....schemas.history.windows import NO_HISTORY
+from ....schemas.job import RowSettings
+from ....schemas.manifest import ASSETS
+from ....schemas.settings import TRAIN
+from ..graphs import Graph
+from ..history.handing import History, WindowValues
+from ..parsed import ParsedBatch, ParsedRange
+from ..stage import Artifact, ParallelStage, Result, T, Task
+from ..summaries import Summaries
 
 _MOST_ROWS = 32_768
 

@@ -4,20 +4,20 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..runtime.history.named import how_to_read, paths_in, says_no_events
-from ..schemas.job import EventTable, RowSettings
-from ..schemas.manifest import EventSpec, Manifest
-from ..storage.location import Location
-from .launch import Launch, places_of
-from .new_source import NewSource
-from .stages.graphs import Graph
-from .stages.history.deal import Deal
-from .stages.history.handing import History
-from .stages.history.windows import ApplyWindows
-from .stages.plan import Plan
-from .stages.regroup import Regroup
-from .stages.stage import Artifact, Chain
-from .stages.summaries import Summaries
+from ...runtime.history.named import how_to_read, paths_in, says_no_events
+from ...schemas.job import EventTable, RowSettings
+from ...schemas.manifest import EventSpec, Manifest
+from ...storage.location import Location
+from ..launch import Launch, places_of
+from ..new_source import NewSource
+from ..stages.graphs import Graph
+from ..stages.history.deal import Deal
+from ..stages.history.handing import History
+from ..stages.history.windows import ApplyWindows
+from ..stages.plan import Plan
+from ..stages.sorting.regroup import Regroup
+from ..stages.stage import Artifact, Chain
+from ..stages.summaries import Summaries
 
 
 @dataclass(frozen=True)

@@ -14,20 +14,20 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ...columns.arrays import plain, to_bool_array
-from ...columns.hashing import hash_rows
-from ...columns.times.zones import changes_of, offsets_at
-from ...runtime.checks.tallies import SHOWN_PLACES
-from ...runtime.ledger import Ledger
-from ...runtime.splitting import in_one_form
-from ...schemas.checks import Check
-from ...schemas.job import RowSettings
-from ...storage.location import Location
-from .parsed import ParsedBatch, ParsedRange
-from .regroup import Regroup
-from .sorted_runs import END, PLACE, Runs, SortedTables
-from .stage import Artifact, Chain, ParallelStage
-from .summaries import Summaries
+from ....columns.arrays import plain, to_bool_array
+from ....columns.hashing import hash_rows
+from ....columns.times.zones import changes_of, offsets_at
+from ....runtime.checks.tallies import SHOWN_PLACES
+from ....runtime.ledger import Ledger
+from ....runtime.splitting import in_one_form
+from ....schemas.checks import Check
+from ....schemas.job import RowSettings
+from ....storage.location import Location
+from ..parsed import ParsedBatch, ParsedRange
+from ..sorting.regroup import Regroup
+from ..sorting.runs import END, PLACE, Runs, SortedTables
+from ..stage import Artifact, Chain, ParallelStage
+from ..summaries import Summaries
 
 TASK_BYTES = 64 << 20
 _DAY = 86_400

@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...columns.arrays import offsets_of
-from ...storage.location import Location
-from .stage import Artifact
+from ....columns.arrays import offsets_of
+from ....storage.location import Location
+from ..stage import Artifact
 
 PLACE = "$place"
 """The column of ints that a run is sorted by."""

@@ -6,20 +6,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...runtime.checks.conditions import cells_shown
-from ...runtime.checks.tallies import Example, Tally
-from ...runtime.checks.verdicts import Verdict, failure_of
-from ...runtime.checks.where import check_where_values
-from ...runtime.ledger import FAILED_CHECK, Ledger
-from ...schemas.checks import Check
-from ...schemas.errors import DataError, counted, quoted
-from ...schemas.job import RowSettings
-from ...schemas.settings import TRAIN
-from ...sources import memory
+from ....runtime.checks.conditions import cells_shown
+from ....runtime.checks.tallies import Example, Tally
+from ....runtime.checks.verdicts import Verdict, failure_of
+from ....runtime.checks.where import check_where_values
+from ....runtime.ledger import FAILED_CHECK, Ledger
+from ....schemas.checks import Check
+from ....schemas.errors import DataError, counted, quoted
+from ....schemas.job import RowSettings
+from ....schemas.settings import TRAIN
+from ....sources import memory
+from ..plan import Ranges
+from ..stage import Artifact, Chain, Stage
+from ..summaries import Summaries
 from .groups import Group, Groups, add_grouping, is_by_day
-from .plan import Ranges
-from .stage import Artifact, Chain, Stage
-from .summaries import Summaries
 
 
 @dataclass

@@ -5,33 +5,33 @@ import uuid
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..reports.drift import Drift, measure_drift
-from ..reports.html import drift_report, is_drift_report
-from ..reports.sharing import shareable_split
-from ..reports.statistics import SplitStatistics
-from ..runtime.checks.verdicts import Verdict, failure_of
-from ..runtime.reading import is_ruled_out
-from ..schemas.conditions import Condition
-from ..schemas.errors import warn
-from ..schemas.job import RowSettings
-from ..schemas.manifest import Manifest
-from ..schemas.settings import TRAIN
-from ..sources.file_search import SourceFiles
-from ..sources.names import folded
-from ..sources.tables.partitions import numbered_columns
-from ..storage.locate import locate
-from ..storage.location import Location
-from ..storage.nesting import check_outside
-from ..storage.ownership import check_replaceable
-from ..storage.workspace import Workspace
-from .launch import Launch
-from .new_data import NewData
-from .stages.check_rows import CheckRows
-from .stages.featurizing import CountUsage
-from .stages.merge import Merge, add_merge
-from .stages.plan import Plan
-from .stages.scan import Scan
-from .stages.stage import Chain
+from ...reports.drift import Drift, measure_drift
+from ...reports.html import drift_report, is_drift_report
+from ...reports.sharing import shareable_split
+from ...reports.statistics import SplitStatistics
+from ...runtime.checks.verdicts import Verdict, failure_of
+from ...runtime.reading import is_ruled_out
+from ...schemas.conditions import Condition
+from ...schemas.errors import warn
+from ...schemas.job import RowSettings
+from ...schemas.manifest import Manifest
+from ...schemas.settings import TRAIN
+from ...sources.file_search import SourceFiles
+from ...sources.names import folded
+from ...sources.tables.partitions import numbered_columns
+from ...storage.locate import locate
+from ...storage.location import Location
+from ...storage.nesting import check_outside
+from ...storage.ownership import check_replaceable
+from ...storage.workspace import Workspace
+from ..launch import Launch
+from ..stages.check_rows import CheckRows
+from ..stages.merge import Merge, add_merge
+from ..stages.plan import Plan
+from ..stages.scan import Scan
+from ..stages.stage import Chain
+from ..stages.write.featurizing import CountUsage
+from . import NewData
 
 
 def drift_from(data: NewData, report: Location | None, launch: Launch) -> Drift:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ...storage.location import Location
-from .sorted_runs import END, PLACE, Runs, SortedTables
-from .stage import Artifact, ParallelStage
+from ....storage.location import Location
+from ..stage import Artifact, ParallelStage
+from .runs import END, PLACE, Runs, SortedTables
 
 FAN_IN = 256
 """With up to this many runs, there are no tasks."""

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..reports.sharing import shareable_split
-from ..reports.statistics import SIZE, Statistics
-from ..runtime.checks.conditions import rejecting_checks
-from ..runtime.checks.verdicts import Verdict
-from ..runtime.checks.where import warn_of_absent_columns
-from ..runtime.history.named import require_all, with_tolerance
-from ..schemas.errors import JobError, argument, printable, warn
-from ..schemas.job import Job, RowSettings
-from ..schemas.manifest import (
+from ...reports.sharing import shareable_split
+from ...reports.statistics import SIZE, Statistics
+from ...runtime.checks.conditions import rejecting_checks
+from ...runtime.checks.verdicts import Verdict
+from ...runtime.checks.where import warn_of_absent_columns
+from ...runtime.history.named import require_all, with_tolerance
+from ...schemas.errors import JobError, argument, printable, warn
+from ...schemas.job import Job, RowSettings
+from ...schemas.manifest import (
     ASSETS,
     GRAPH,
     PIXELS_GRAPH,
@@ -20,29 +20,29 @@ from ..schemas.manifest import (
     TRANSFORMED_METADATA,
     Manifest,
 )
-from ..sources.file_search import SourceFiles
-from ..storage.location import Location
-from ..storage.outputs import OutputFiles
-from ..storage.publishing import publishing
-from ..storage.workspace import Workspace
-from ..transforms.fitted import Fitted
-from ..transforms.metadata import describe_sequences
-from ..transforms.ops.common.token_files import tokens_of
-from ..transforms.ops.registry import last_making
-from .jobs import format_1_label_steps, load_job
-from .launch import Launch
-from .new_events import NewEvents
-from .new_source import NewSource, source_section
-from .stages.check_rows import CheckRows
-from .stages.describe import Describe
-from .stages.graphs import Graph, Roles
-from .stages.merge import Merge, add_merge
-from .stages.plan import Plan
-from .stages.publish import add_publishing
-from .stages.scan import Scan
-from .stages.shards import add_shards
-from .stages.stage import Artifact, Chain
-from .stages.write import Write
+from ...sources.file_search import SourceFiles
+from ...storage.location import Location
+from ...storage.outputs import OutputFiles
+from ...storage.publishing import publishing
+from ...storage.workspace import Workspace
+from ...transforms.fitted import Fitted
+from ...transforms.metadata import describe_sequences
+from ...transforms.ops.common.token_files import tokens_of
+from ...transforms.ops.registry import last_making
+from ..jobs import format_1_label_steps, load_job
+from ..launch import Launch
+from ..new_source import NewSource, source_section
+from ..stages.check_rows import CheckRows
+from ..stages.describe import Describe
+from ..stages.graphs import Graph, Roles
+from ..stages.merge import Merge, add_merge
+from ..stages.plan import Plan
+from ..stages.publish import add_publishing
+from ..stages.scan import Scan
+from ..stages.shards import add_shards
+from ..stages.stage import Artifact, Chain
+from ..stages.write import Write
+from .events import NewEvents
 
 _GRAPH_FOLDERS = (GRAPH, PIXELS_GRAPH, RAW_METADATA, TRANSFORMED_METADATA)
 

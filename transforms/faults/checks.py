@@ -4,16 +4,16 @@ import functools
 import operator
 from collections.abc import Iterable, Mapping
 
-from ..schemas.checks import Check, refusal_reason
-from ..schemas.expressions.tree import Node
-from ..schemas.graph import Step
-from ..schemas.lazy import Tensor, tf
-from ..schemas.value_type import ValueType
-from ..storage.disk import LocalPath
-from .evaluation import Evaluation
-from .expressions import TensorEvaluator
-from .fitted import FittedSteps
-from .values import require_by_row
+from ...schemas.checks import Check, refusal_reason
+from ...schemas.expressions.tree import Node
+from ...schemas.graph import Step
+from ...schemas.lazy import Tensor, tf
+from ...schemas.value_type import ValueType
+from ...storage.disk import LocalPath
+from ..evaluation import Evaluation
+from ..expressions import TensorEvaluator
+from ..fitted import FittedSteps
+from ..values import require_by_row
 
 
 class _ThreeValued(TensorEvaluator):

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...columns.arrays import offsets_of, parents_of
-from ...columns.hashing import hash_rows, mix
-from ...columns.tfrecord import Field
+from ....columns.arrays import offsets_of, parents_of
+from ....columns.hashing import hash_rows, mix
+from ....columns.tfrecord import Field
 
 _CLASSES = 31
 """Whole numbers are counted by their remainder, so that two classes can't average out a third."""
