@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
+from ..schemas.checks import Check, rejecting_checks
 from ..schemas.errors import JobError, OutputError
 from ..schemas.manifest import FORMAT_VERSION, ColumnSpec, EventSpec, Manifest
 from ..schemas.manifest.migrations import migrated_columns
@@ -24,6 +25,8 @@ MATRIX, VALID = "$matrix", "valid"
 """In an ONNX file: the tensor that a model of a table takes, and the mark of a good row."""
 TALLIES = "?tallies"
 """A tensor inside an export: by row and vocabulary, the values that it got, and the unseen ones."""
+HOLDS = "?holds"
+"""A tensor inside an ONNX file: by row and rejecting check, whether the row passes it."""
 TYPED, TEXT, EXAMPLES = "serving_default", "serve_text", "serve_examples"
 """The signatures."""
 PARTS = {TYPED: "from_columns", TEXT: "from_text", EXAMPLES: "from_examples"}
@@ -75,6 +78,8 @@ class Description:
     """Checksums of the other fields and of the model's files, and an ONNX model's answers."""
     vocabularies: list[str] = field(default_factory=list)
     """Those in TALLIES, each under the name of the feature that has it."""
+    rejecting: list[str] = field(default_factory=list)
+    """The expr of each of the job's checks that a request must pass."""
 
     @classmethod
     def of(
@@ -98,6 +103,7 @@ class Description:
             limits=manifest.job.get("limits") or {},
             format_version=FORMAT_VERSION,
             has_function=manifest.has_function,
+            rejecting=list(manifest.request_checks),
             events={
                 name: table.without_cells()
                 for name, table in manifest.events.items()
@@ -124,6 +130,10 @@ class Description:
     @property
     def input_columns(self) -> dict[str, ColumnSpec]:
         return {name: self.columns[name] for name in self.inputs}
+
+    def checks(self) -> list[Check]:
+        schema = {name: column.kind for name, column in self.input_columns.items()}
+        return rejecting_checks(self.rejecting, schema, self.source.get("timezone"))
 
     def to_json(self) -> bytes:
         fields = json.loads(json.dumps(dataclasses.asdict(self)))

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ..schemas.checks import REJECT
+from ..schemas.checks import REJECT, rejecting_checks
 from ..schemas.errors import JobError
 from ..schemas.graph import Step
 from ..sources.memory import TableCells
 from ..storage.outputs import OutputFiles
 from ..transforms.fitted_graph import SavedGraph
 from .batch import Batch
-from .checks.conditions import passing_rows, rejecting_checks
+from .checks.conditions import passing_rows
 from .featurizer import Computed, Featurizer, joined
 from .given_rows import GivenCells, TypedRows
 from .history.held import NO_TABLES, HeldTables

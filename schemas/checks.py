@@ -134,6 +134,13 @@ def _computing(node: Node) -> Iterator[Node]:
             yield node
 
 
+def rejecting_checks(
+    texts: Collection[str], schema: Mapping[str, ValueType], timezone: str | None
+) -> list[Check]:
+    """From what an output or an export says of them."""
+    return [Check.of(CheckSettings(expr=text, action=REJECT), schema, timezone) for text in texts]
+
+
 def refusal_reason(check: object) -> str:
     """Why a row is rejected, in every entrance."""
     return f"it fails the check {quoted(check, 200)}"

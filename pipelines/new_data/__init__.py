@@ -6,10 +6,10 @@ from typing import Any
 
 from ...reports.sharing import shareable_split
 from ...reports.statistics import SIZE, Statistics
-from ...runtime.checks.conditions import rejecting_checks
 from ...runtime.checks.verdicts import Verdict
 from ...runtime.checks.where import warn_of_absent_columns
 from ...runtime.history.named import require_all, with_tolerance
+from ...schemas.checks import rejecting_checks
 from ...schemas.errors import JobError, argument, printable, warn
 from ...schemas.job import Job, RowSettings
 from ...schemas.manifest import (

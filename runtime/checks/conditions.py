@@ -1,12 +1,12 @@
 """A job's checks that have an `expr`: the rows that fail each, counted or rejected."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from ...columns.arrays import plain
-from ...schemas.checks import REJECT, Check, CheckSettings, refusal_reason
+from ...schemas.checks import Check, refusal_reason
 from ...schemas.errors import shortened
 from ...schemas.job import RowSettings
 from ...schemas.value_type import ValueType
@@ -18,15 +18,10 @@ from ..ledger import FAILED_CHECK, Ledger
 from .tallies import SHOWN_PLACES, Example, Tally
 
 
-def rejecting_checks(
-    texts: Collection[str], schema: Mapping[str, ValueType], timezone: str | None
-) -> list[Check]:
-    """From what an output or an export says of them."""
-    return [Check.of(CheckSettings(expr=text, action=REJECT), schema, timezone) for text in texts]
-
-
-def failing_rows(check: Check, batch: Batch, schema: Mapping[str, ValueType]) -> np.ndarray:
-    raw = raw_tensors({name: plain(batch.columns[name]) for name in check.columns}, schema)
+def failing_rows(
+    check: Check, columns: Mapping[str, pa.Array], schema: Mapping[str, ValueType]
+) -> np.ndarray:
+    raw = raw_tensors({name: plain(columns[name]) for name in check.columns}, schema)
     return ~holds(check, raw, schema).numpy()
 
 
@@ -34,10 +29,18 @@ def passing_rows(
     batch: Rows, checks: Sequence[Check], schema: Mapping[str, ValueType], ledger: Ledger
 ) -> Rows:
     """For rows from Python or a request. It passes over a check of a label that they lack."""
-    for check in (check for check in checks if len(batch) and check.can_read(batch.columns)):
-        bad, reason = failing_rows(check, batch, schema), constant_reason(refusal_reason(check))
-        batch = batch.without(bad, ledger, FAILED_CHECK, None, reason)
-    return batch
+    readable = (check for check in checks if len(batch) and check.can_read(batch.columns))
+    failing = {str(check): failing_rows(check, batch.columns, schema) for check in readable}
+    return without_failing(batch, failing, ledger)
+
+
+def without_failing(batch: Rows, failing: Mapping[str, np.ndarray], ledger: Ledger) -> Rows:
+    """`failing` has a mask for each check. A row is rejected for the first that it fails."""
+    good = np.ones(len(batch), bool)
+    for text, bad in failing.items():
+        batch.without(bad & good, ledger, FAILED_CHECK, None, constant_reason(refusal_reason(text)))
+        good &= ~bad
+    return batch[good]
 
 
 def tallied(
@@ -47,7 +50,7 @@ def tallied(
     found = []
     for number, check in enumerate(settings.checks if len(batch) else ()):
         if check.tree and check.rejects == rejecting and check.can_read(batch.columns):
-            found.append((check, bad := failing_rows(check, batch, settings.schema)))
+            found.append((check, bad := failing_rows(check, batch.columns, settings.schema)))
             examples = [
                 Example(batch.place(row), cells_shown(batch.columns, row, check, settings))
                 for row in np.flatnonzero(bad)[:SHOWN_PLACES].tolist()

@@ -15,6 +15,7 @@ from ...schemas.value_type import ValueType
 from ...storage.location import Location
 from ...transforms.saved import cause_of
 from ..batch import Batch, constant_reason, run_rejecting_failures
+from ..checks.conditions import without_failing
 from ..description import Description
 from ..featurizer import joined
 from ..given_rows import GivenCells
@@ -75,6 +76,10 @@ class LoadedExport(ABC):
     @abstractmethod
     def _is_refusal(self, error: Exception, row: Columns) -> bool:
         """Whether the row failed on its way to the features, and not in the model."""
+
+    @abstractmethod
+    def _failing_checks(self, columns: Columns) -> dict[str, np.ndarray]:
+        """For each rejecting check, the rows that fail it."""
 
     def plan_examples(self, examples: list[bytes], keys: Collection[str] = ()) -> Plan:
         """As `plan`, for serialized tf.Examples, if it has a signature for them."""
@@ -211,9 +216,13 @@ class LoadedExport(ABC):
                 is_left[rows] = False
                 yield batch.rows[rows], values
             return
-        image = next(iter(self._images), None)
+        left, image = batch[is_left], next(iter(self._images), None)
+        if self.description.rejecting:  # all at once, as many rows may fail one
+            left = without_failing(left, self._failing_checks(left.columns), ledger)
+            if not len(left):
+                return
         good, _ = run_rejecting_failures(
-            batch[is_left], lambda some: self._try(some.columns), ledger, image, self._failure
+            left, lambda some: self._try(some.columns), ledger, image, self._failure
         )
         for rows, values in self._calls(good.columns) if len(good) else ():
             yield good.rows[rows], values

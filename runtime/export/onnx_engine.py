@@ -17,7 +17,7 @@ from ...storage.disk import LocalPath, Scratch
 from ...storage.location import Location
 from ...transforms.onnx.session import SessionFailure, open_session, run_session
 from ..batch import Batch, constant_reason
-from ..description import ONNX_FILE, TALLIES, TYPED, Description
+from ..description import HOLDS, ONNX_FILE, TALLIES, TYPED, Description
 from ..ledger import NOT_FOR_ONNX, Ledger
 from ..requests import as_request, padded_size, rounded_rows
 from ..typed_rows import Fault
@@ -130,6 +130,12 @@ class OnnxExport(LoadedExport):
     def _is_refusal(self, error: Exception, row: Columns) -> bool:
         return error.__cause__ is None  # `valid` is false, and onnxruntime raised nothing
 
+    def _failing_checks(self, columns: Columns) -> dict[str, np.ndarray]:
+        with contextlib.suppress(SessionFailure):
+            holds = run_on_columns(self._session, columns, self.description)[HOLDS]
+            return dict(zip(self.description.rejecting, ~holds.T, strict=True))
+        return {}
+
     def _sizes(self, row: Columns) -> np.ndarray:
         """They are 0 if its call will fail and tell why."""
         sizes = [0]
@@ -149,8 +155,8 @@ def _sessions(
     if (file := folder / ONNX_FILE).size() is None:
         raise OutputError(f"{folder}: it has no {ONNX_FILE}. Copy it whole, or export it again.")
     try:
-        if to_serve:
-            whole = _session_to_serve(file, about)
+        if to_serve or about.rejecting:
+            whole = _with_inner_outputs(file, about, to_serve)
         else:  # a session keeps the bytes that it is given, but not a file's
             whole = open_session(file.path if isinstance(file, LocalPath) else file.read())
         return whole, open_session(up_to_the_model(file.read())) if has_lists_inside else whole
@@ -158,11 +164,12 @@ def _sessions(
         raise OutputError(f"{file}: onnxruntime can't load it: {error}. Export it again.") from None
 
 
-def _session_to_serve(file: Location, about: Description) -> Any:
+def _with_inner_outputs(file: Location, about: Description, to_serve: bool) -> Any:
     data = file.read()
-    if about.proof.get("sha256") not in (None, hashlib.sha256(data).hexdigest()):
+    if to_serve and about.proof.get("sha256") not in (None, hashlib.sha256(data).hexdigest()):
         raise not_as_written(file)
-    data += one_more_output(TALLIES) if about.vocabularies else b""
+    data += one_more_output(TALLIES) if to_serve and about.vocabularies else b""
+    data += one_more_output(HOLDS) if about.rejecting else b""
     with contextlib.suppress(OSError), Scratch() as scratch:  # a container may have no room
         (copy := LocalPath(scratch) / ONNX_FILE).write(data)
         data = b""

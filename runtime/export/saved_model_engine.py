@@ -18,6 +18,7 @@ from ...storage.location import Location
 from ...storage.nesting import SAVED_MODEL
 from ...transforms.saved import cause_of, load_saved_model, readable_failures
 from ..batch import Batch
+from ..checks.conditions import failing_rows
 from ..description import EXAMPLES, PARTS, TALLIED, TALLIES, TYPED, Description
 from ..requests import Request, as_request, as_tensors, fits_serving_default
 from .base import BATCH_ROWS, Columns, LoadedExport, OutputSpec, check_rows, not_as_written
@@ -119,6 +120,10 @@ class SavedModelExport(LoadedExport):
             features_inside(self._parts, signature, as_tensors(request))
             return False
         return True
+
+    def _failing_checks(self, columns: Columns) -> dict[str, np.ndarray]:
+        checks, schema = self.description.checks(), self._reader.schema
+        return {str(check): failing_rows(check, columns, schema) for check in checks}
 
     def _calls(self, columns: Columns) -> Iterator[Call]:
         return self._answers(*self._request(columns))

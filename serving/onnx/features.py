@@ -6,19 +6,21 @@ from typing import Any
 
 import tensorflow as tf
 
-from ...runtime.description import TALLIES, Description
+from ...runtime.description import HOLDS, TALLIES, Description
 from ...runtime.featurizer import not_finite_reason
 from ...schemas.errors import JobError, argument, quoted
 from ...schemas.manifest import Manifest
+from ...transforms.faults.checks import holds
 from ...transforms.onnx.convert import Converted, Unconvertible, convert
 from ...transforms.ops.common.token_tallies import row_counts
-from ...transforms.raw import flat_values
+from ...transforms.raw import cleaned, flat_values
 from ..export.event_inputs import with_faults
 from ..export.inputs import input_specs
 from ..export.pruning import ServedFeatures
 
 IS_VALID = "?valid"
 """No column or feature has this name."""
+NO_FEATURES = (IS_VALID, TALLIES, HOLDS)
 OutputsOf = Callable[[Mapping[str, Any]], Mapping[str, tf.Tensor]]
 
 
@@ -36,14 +38,17 @@ def convert_features(
     def converted(outputs_of: OutputsOf) -> Converted:
         def function(inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
             raw, faults = with_faults(inputs, description)
-            features, tallies = served.tallied(raw)
+            features, inner = served.tallied(raw)
+            if checks := description.checks():
+                clean, schema = cleaned(raw, columns), manifest.schema
+                inner[HOLDS] = tf.stack([holds(check, clean, schema) for check in checks], 1)
             faults += [_is_not_finite(features[name]) for name in unsure]
             no_fault = tf.zeros(tf.shape(next(iter(inputs.values())))[:1], tf.bool)
             has_fault = tf.reduce_any(tf.stack(faults, 1), 1) if faults else no_fault
             outputs = outputs_of(features)
             if faults and may_be_ids:
                 outputs = {name: _zeroed(x, has_fault) for name, x in outputs.items()}
-            return {**outputs, **tallies, IS_VALID: ~has_fault}
+            return {**outputs, **inner, IS_VALID: ~has_fault}
 
         traced = tf.function(function, autograph=False)
         return convert(traced.get_concrete_function(input_specs(columns)), IS_VALID)
@@ -55,7 +60,7 @@ def convert_features(
         try:  # the outputs may join many features in one
             converted(lambda features: {f"${n}": flat_values(x) for n, x in features.items()})
         except Unconvertible as again:
-            names = [name[1:] for name in again.outputs if name not in (IS_VALID, TALLIES)]
+            names = [name[1:] for name in again.outputs if name not in NO_FEATURES]
         subject = f"Feature {quoted(names[0])}" if names else "The graph"
         raise _refusal(subject, f"{lacked.reason}, which ONNX can't do") from None
     reasons = (f"assertion failed: [{not_finite_reason(name)}]" for name in unsure)

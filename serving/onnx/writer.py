@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
-from ...runtime.description import ONNX_DESCRIPTION, ONNX_FILE, TALLIES, VALID, Description
+from ...runtime.description import ONNX_DESCRIPTION, ONNX_FILE, VALID, Description
 from ...schemas.errors import JobError
 from ...schemas.manifest import GRAPH
 from ...storage.disk import LocalPath
@@ -18,7 +18,7 @@ from ..models.converted import ConvertedModel
 from ..verify.onnx.known_values import KnownValues
 from ..verify.onnx.proof import prove
 from ..verify.onnx.trained_values import check_trained_on_features
-from .features import IS_VALID, convert_features
+from .features import IS_VALID, NO_FEATURES, convert_features
 from .joining import Part, joined
 from .seams import Seams
 from .widths import with_widths
@@ -65,7 +65,7 @@ def _one_file(
     inputs = {name: name for name in about.inputs.values()}
     (valid,) = _free_names([VALID], inputs).values()
     if model is None:
-        keys = [name[1:] for name in _outputs_of(features) if name not in (IS_VALID, TALLIES)]
+        keys = [name[1:] for name in _outputs_of(features) if name not in NO_FEATURES]
         outputs = _free_names(keys, [*inputs, valid])
         ends, parts = {f"${key}": name for key, name in outputs.items()}, []
     else:
@@ -80,7 +80,7 @@ def _one_file(
     metadata = {"fit_id": str(about.fit_id)}
     if about.classes is not None:
         metadata["classes"] = json.dumps(about.classes, ensure_ascii=False)
-    ends |= {TALLIES: TALLIES} if about.vocabularies else {}
+    ends |= {name: name for name in _outputs_of(features) if name in NO_FEATURES}
     parts.insert(0, Part(features, inputs, ends | {IS_VALID: valid}))
     file = joined(parts, [*outputs.values(), valid], metadata)
     return file, replace(about, outputs=outputs, valid_output=valid)

@@ -1,0 +1,119 @@
+"""A rejecting check gives the same verdict on a row through every entrance."""
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+import tensorflow as tf
+import tensorflow_transform as tft
+
+import skewless
+from support import write_csv
+
+ADULT, PLAUSIBLE = "age >= 18", 'land != "XX" and miles <= 2 * hours'
+ROWS = pd.DataFrame(
+    {
+        "age": [30, 17, 18, 40, 50, 5],
+        "land": ["KR", "KR", None, " XX ", "US", "XX"],
+        "miles": [1.5, 1.0, 0.2, 1.0, 4.5, 1.0],
+        "hours": [1.0, 1.0, 0.1, 1.0, 2.0, 1.0],
+    }
+)
+FAILED = [None, ADULT, None, PLAUSIBLE, PLAUSIBLE, ADULT]
+PASSES = [text is None for text in FAILED]
+
+
+@pytest.fixture(scope="module")
+def output(tmp_path_factory):
+    """No feature reads `age`, and one of its checks needs the label."""
+    folder = tmp_path_factory.mktemp("checked")
+    columns = ROWS.assign(tip=1).to_dict("list") | {"land": ROWS.land.fillna("").tolist()}
+    return skewless.run(
+        {
+            "source": {"path": write_csv(folder / "rows.csv", columns), "max_rejects": 1},
+            "schema": {"age": "int", "land": "optional string", "tip": "int"}
+            | {"miles": "float", "hours": "float"},
+            "checks": [{"expr": e, "action": "reject"} for e in (ADULT, PLAUSIBLE, "tip > 0")],
+            "features": {"land": ["vocabulary"], "miles": [], "hours": [], "tip": []},
+            "label": "tip",
+            "output": {"path": str(folder / "out")},
+        }
+    )
+
+
+@pytest.fixture(scope="module", params=["savedmodel", "onnx"])
+def export(request, output, tmp_path_factory):
+    output.export(None, path := tmp_path_factory.mktemp("export") / "1", format=request.param)
+    return path
+
+
+def verdicts(call, error):
+    """The check that each row fails alone."""
+    found = []
+    for row in range(len(ROWS)):
+        try:
+            call(ROWS[row : row + 1])
+            found.append(None)
+        except error as failure:
+            text = str(failure).replace('\\"', '"').replace("\\", "")
+            found.append(next(check for check in (ADULT, PLAUSIBLE) if f'check "{check}"' in text))
+    return found
+
+
+def test_a_run_and_transform(output):
+    assert output.to_matrix("train")[0].miles.tolist() == pytest.approx(ROWS.miles[PASSES].tolist())
+    assert verdicts(output.transform, skewless.DataError) == FAILED
+    with pytest.raises(skewless.DataError, match='"age"'):
+        output.transform(ROWS[:1].drop(columns="age"))
+
+
+def test_tf_transforms_own_loader(output):
+    def call(rows):
+        land = rows.land.dropna()
+        return transform.transform_raw_features(
+            {name: tf.constant(rows[name], tf.float32) for name in ("miles", "hours")}
+            | {
+                "age": tf.constant(rows.age),
+                "land": tf.ragged.constant([list(land)], tf.string).to_sparse(),
+            }
+        )
+
+    transform = tft.TFTransformOutput(output.path)
+    assert verdicts(call, tf.errors.InvalidArgumentError) == FAILED
+
+
+def test_an_export(output, export, tmp_path):
+    loaded = skewless.load_export(export)
+    assert verdicts(loaded.predict, skewless.DataError) == FAILED
+    with pytest.raises(skewless.DataError, match=f'Row 1: it fails the check "{ADULT}"'):
+        loaded.predict(ROWS[:3])
+    output.verify(export=export)
+
+    ROWS.to_csv(tmp_path / "new.csv", index=False)
+    loaded.predict_files(tmp_path / "new.csv", tmp_path / "predicted")
+    errors = pd.read_parquet(tmp_path / "predicted").error
+    assert errors.isna().tolist() == PASSES
+    assert errors[5].endswith(f'new.csv:7: it fails the check "{ADULT}".')
+
+
+def test_the_bare_graph_of_an_export(export):
+    def inputs(rows):
+        return {
+            name: rows[name].fillna("").to_numpy(object if name == "land" else None)
+            for name in rows
+        }
+
+    if (export / "model.onnx").exists():
+        session = onnxruntime.InferenceSession(export / "model.onnx")
+        assert session.run(["valid"], inputs(ROWS))[0].tolist() == PASSES
+        return
+    signatures = tf.saved_model.load(str(export)).signatures
+    for name, cells in (("serving_default", ROWS), ("serve_text", ROWS.fillna("").astype(str))):
+
+        def call(rows, name=name, cells=cells):
+            own = cells.loc[rows.index]
+            signatures[name](
+                **{key: tf.constant(np.array(own[key].fillna("").tolist())) for key in own}
+            )
+
+        assert verdicts(call, tf.errors.InvalidArgumentError) == FAILED
