@@ -14,6 +14,7 @@ from .value_type import ValueType
 
 Action = Literal["stop", "reject", "warn"]
 REJECT: Action = "reject"
+_MOST_TRIED = 20
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,18 @@ class Check:
     def needs_float64(self) -> bool:
         """Unless it only compares columns with constants, which allows for their rounding."""
         return self.tree is None or any(_computing(self.tree))
+
+    def likely_values(self, kind: ValueType) -> list[str | int]:
+        """For a column of text or ints: its constants, their neighbours, and texts that long."""
+        nodes = [self.tree] if self.tree else []
+        for node in nodes:
+            nodes += (argument for argument in node.arguments if argument not in nodes)
+        constants = [node.value for node in nodes if node.operation == CONSTANT][:_MOST_TRIED]
+        ints = [
+            c + step for c in constants if type(c) is int and abs(c) < 2**53 for step in (0, -1, 1)
+        ]
+        texts = [c for c in constants if type(c) is str] + ["x" * n for n in ints if 0 < n < 1000]
+        return [*(texts if kind.is_text else ints)]
 
     def can_read(self, columns: Collection[str]) -> bool:
         return all(name in columns for name in self.columns)

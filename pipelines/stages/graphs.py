@@ -228,7 +228,8 @@ class SaveGraph(Stage[Graph]):
         labels = (*self.roles.labels, *filter(None, [self.roles.weight]))
         writing = writing_module(self.features, labels, self.lookups, events, schema, fitted, own)
         save_traced(functions | {"writing": writing}, tables, own, (folder / GRAPH).path)
-        write_schema(features.specs, folder / TRANSFORMED_METADATA)
+        if features.specs:  # a job may have only a function, and checks
+            write_schema(features.specs, folder / TRANSFORMED_METADATA)
         if features.images:
             tf.saved_model.save(pixels_module(features.images), (folder / PIXELS_GRAPH).path)
         return features.specs

@@ -117,3 +117,20 @@ def test_the_bare_graph_of_an_export(export):
             )
 
         assert verdicts(call, tf.errors.InvalidArgumentError) == FAILED
+
+
+def test_the_sample_of_a_function_and_of_hashed_columns_passes_the_checks(run):
+    data = {"land": ["KR", "US"], "zone": [7, 9], "mail": ["a@b.c", "d@e.f"], "x": [1.0, 2.0]}
+    texts = ['land in ["KR", "US"]', "0 < zone < 265", "length(mail) == 5"]
+
+    def preprocessing_fn(inputs):
+        hashed = {name: tf.strings.as_string(inputs[name]) for name in ("land", "zone", "mail")}
+        return {"x": inputs["x"]} | {n: tft.hash_strings(x, 9) for n, x in hashed.items()}
+
+    schema = {"land": "string", "zone": "int", "mail": "string", "x": "float"}
+    checks = [{"expr": text, "action": "reject"} for text in texts]
+    output = run(data, schema, None, checks=checks, preprocessing_fn=preprocessing_fn)
+    sample = pd.read_parquet(f"{output.path}/sample.parquet")
+    assert output.manifest.hashed == ("land", "mail", "zone")
+    assert len(sample) and set(sample.mail) == {"xxxxx"}
+    output.verify()

@@ -15,10 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ....columns.arrays import is_binary, is_list, list_parts, parents_of, plain
+from ....columns.arrays import is_binary, is_list, list_parts, parents_of, plain, to_bool_array
 from ....columns.coerce import as_written, coerce
 from ....columns.tfrecord import serialized_examples
 from ....runtime.batch import Batch
+from ....runtime.checks.conditions import failing_rows
 from ....runtime.featurizer import Featurizer
 from ....runtime.ledger import Ledger
 from ....runtime.requests import ROUNDED_FROM, rounded_rows
@@ -46,7 +47,7 @@ class Sampler:
     def __init__(self, settings: RowSettings, rows: int, task: int, tasks: int) -> None:
         self._schema = settings.schema
         self._has_folds = settings.has_folds
-        self._hashed = settings.hashed
+        self._settings = settings
         sampling = min(tasks, _MOST_TASKS, rows)
         takes_part = sampling and task * sampling // tasks != (task - 1) * sampling // tasks
         self._task = task
@@ -80,18 +81,30 @@ class Sampler:
 
     def _columns(self, batch: Batch, ids: Sequence[str]) -> dict[str, pa.Array]:
         """An image's cell may be a path, so only its bytes are kept."""
-        columns, cells = dict(batch.columns), batch.cells(batch.rows)
+        columns, cells = with_made_up(batch, ids, self._settings), batch.cells(batch.rows)
         for name, kind in self._schema.items():
-            if name in self._hashed:
-                columns[SAMPLE_VALUE + name] = values = made_up(columns[name], ids)
-                columns[name] = as_written(values, kind)
-            elif kind.base != "image":
-                columns[SAMPLE_VALUE + name] = columns[name]
-                columns[name] = as_written(cells[name], kind)
+            if kind.base != "image":
+                columns[SAMPLE_VALUE + name] = values = columns[name]
+                is_hashed = name in self._settings.hashed
+                columns[name] = as_written(values if is_hashed else cells[name], kind)
         if self._has_folds:
             hashes = batch.fold_hashes
             columns[SAMPLE_FOLD] = pa.array(np.full(len(batch), -1) if hashes is None else hashes)
         return columns
+
+
+def with_made_up(batch: Batch, ids: Sequence[str], settings: RowSettings) -> dict[str, pa.Array]:
+    """Its columns. Where a rejecting check refuses a made-up value, the check suggests another."""
+    hashed, schema = settings.hashed, settings.schema
+    columns = {n: made_up(a, ids) if n in hashed else plain(a) for n, a in batch.columns.items()}
+    checks = [check for check in settings.checks if check.rejects and check.can_read(columns)]
+    for name in (n for n in columns if n in hashed and n in schema and not schema[n].depth):
+        own = [check for check in checks if name in check.columns]
+        for value in (value for check in own for value in check.likely_values(schema[name])):
+            if (bad := np.any([failing_rows(c, columns, schema) for c in own], 0)).any():
+                bad &= to_bool_array(columns[name].is_valid())
+                columns[name] = pc.if_else(bad, pa.scalar(value, columns[name].type), columns[name])
+    return columns
 
 
 def made_up(values: pa.Array, ids: Sequence[str]) -> pa.Array:
@@ -146,15 +159,13 @@ def _in_place_of(array: pa.Array, new: pa.Array) -> pa.Array:
 
 
 def made_up_records(
-    rows: ParsedBatch, hashed: Collection[str], names: Collection[str], featurizer: Featurizer
+    rows: ParsedBatch, settings: RowSettings, names: Collection[str], featurizer: Featurizer
 ) -> dict[str, bytes]:
     """For rows of the sample, by their ids: these features of the made-up values, as a record."""
     ids = list(rows.sampled().values())
     if not names:
         return dict.fromkeys(ids, b"")
-    columns = {
-        n: made_up(own, ids) if n in hashed else plain(own) for n, own in rows.columns.items()
-    }
+    columns = with_made_up(rows, ids, settings)
     records: dict[str, bytes] = {}
     # A row that a function fails on gets no record, and so no place in the sample.
     unsaid = replace(

@@ -165,11 +165,11 @@ class Write(Featurizing[list[ParsedRange], _Written, Pieces]):
             return sampled
         rows = batch[np.array(list(sampled))]
         rows = events.with_made_up_windows(rows, self._graph) if events else rows
-        made_up |= made_up_records(rows, self.rows.hashed, self._made_up, self._featurizer)
+        made_up |= made_up_records(rows, self.rows, self._made_up, self._featurizer)
         kept = {row: name for row, name in sampled.items() if name in made_up}
         if failed := sorted(sampled.keys() - kept.keys()):
             about = "left out of the sample, as the graph fails on made-up values in hashed columns"
-            fix = "For `verify` to check such rows, make the step before the hash take any text."
+            fix = "To verify such rows, let checks and the step before the hash take any text."
             ledger.warn([RowWarning(about, len(failed), batch.place(failed[0]), fix)])
         return kept
 
