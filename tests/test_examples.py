@@ -17,6 +17,7 @@ from made_up_adult import write_adult
 from skewless.cli.demo_data import demo_files
 from skewless.cli.main import build_parser, main
 from skewless.pipelines.jobs import load_job
+from skewless.schemas.checks import CheckSettings, RowBounds
 from skewless.schemas.job_file.parser import KEYS, SETTINGS
 from skewless.schemas.options import keys_of
 from skewless.schemas.settings import Downsample, Events, Lookup
@@ -202,6 +203,34 @@ def test_the_javascript_in_the_docs_is_what_the_browser_tests_run(language, file
     ]
 
 
+def test_the_daily_job_in_the_docs_passes_a_second_day_and_stops_at_a_short_one(tmp_path):
+    def own(language):
+        return next(text for page, text in blocks(language) if page.name == "daily.md")
+
+    def daily(day):
+        return subprocess.run(
+            ["bash", "daily.sh", day], cwd=tmp_path, text=True, capture_output=True
+        )
+
+    for name, language in (("job.yaml", "yaml"), ("daily.sh", "bash"), ("train.py", "python3")):
+        (tmp_path / name).write_text(own(language))
+    trips = demo_files(6600)["trips.csv"].drop(columns="fare").rename_axis("trip_id")
+    trips["start"] = np.datetime64("2026-11-29") + trips.index.values * np.timedelta64(432, "s")
+    for day, rows in trips[:-190].groupby(trips.start.dt.date):
+        (folder := tmp_path / f"trips/day={day}").mkdir(parents=True)
+        rows.to_csv(folder / "part-0.csv")
+    first = {"source.where": "day <= 2026-12-29", "splits.time.from.eval": "2026-12-27"}
+    (tmp_path / "latest").symlink_to(
+        skewless.run(tmp_path / "job.yaml", output=tmp_path / "out/2026-12-29", set=first).path
+    )
+
+    assert (second := daily("2026-12-30")).returncode == 0, second.stderr
+    assert skewless.load(tmp_path / "latest").splits == {"train": 25 * 200, "eval": 3 * 200}
+    short = daily("2026-12-31")
+    assert (short.returncode, json.loads(short.stdout)["error"]["kind"]) == (1, "check")
+    assert [version.name for version in (tmp_path / "serving").iterdir()] == ["20261230"]
+
+
 def test_the_plugin_in_the_docs_runs(tmp_path):
     plugin, extending = blocks("py")[0][1], blocks("py")[-1][1]
     (tmp_path / "my_ops.py").write_text(plugin + textwrap.indent(extending, "    "))
@@ -240,6 +269,7 @@ def test_the_docs_list_every_op_format_and_key():
     assert all(f"`{name}`" in (ROOT / "docs/sources.md").read_text() for name in file_formats())
     text = "".join(page.read_text() for page in PAGES)
     sections = filter(dataclasses.is_dataclass, [*SETTINGS.values(), Downsample, Lookup, Events])
+    sections = [*sections, CheckSettings, RowBounds]
     keys = [*KEYS, *(key for section in sections for key in keys_of(section))]
     assert [key for key in keys if not re.search(rf"`(\w+\.)?{key}[`:]", text)] == []
 
