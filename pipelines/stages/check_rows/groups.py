@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ....columns.arrays import plain, to_bool_array
 from ....columns.hashing import hash_rows
@@ -85,10 +86,7 @@ class SortKeys(ParallelStage[ParsedRange, dict[int, Runs], SortedTables]):
         for number, own in parts.items():
             if own and len(table := _summed(pa.concat_tables(own))):
                 columns = {name: table[name].combine_chunks() for name in table.column_names}
-                keys = [array for name, array in columns.items() if name not in _TOTALS]
-                places = (hash_rows(keys, len(table), 0) >> np.uint64(2)).astype(np.int64)
-                # Days are few, and one task must see them all to find those with no row.
-                places *= not is_by_day(self.checks[number], self.rows)
+                places = columns.pop(PLACE).to_numpy()
                 file = self.file(f"{index}-{number}")
                 runs[number] = Runs.written(file, places, np.argsort(places), columns)
         return runs
@@ -97,13 +95,15 @@ class SortKeys(ParallelStage[ParsedRange, dict[int, Runs], SortedTables]):
         """Without the rows that have no value in any of the columns."""
         keys = [in_one_form(plain(batch.columns[name])) for name in check.columns]
         has_key = functools.reduce(operator.or_, (to_bool_array(key.is_valid()) for key in keys))
-        if is_by_day(check, self.rows):
+        if is_by_day(check, self.rows):  # one task must see all days, to find those with no row
             seconds = keys[0].fill_null(0).to_numpy()
             if zone := self.rows.reading.source.timezone:
                 seconds = seconds + offsets_at(seconds, changes_of(zone))
-            keys = [pa.array(seconds // _DAY)]
+            keys, places = [pa.array(seconds // _DAY)], np.zeros_like(seconds)
+        else:
+            places = (hash_rows(keys, len(batch), 0) >> np.uint64(2)).astype(np.int64)
         ids = batch.first_id + np.arange(len(batch))
-        totals = {"rows": np.ones_like(ids), "first": ids, "last": ids}
+        totals = {PLACE: places, "rows": np.ones_like(ids), "first": ids, "last": ids}
         return pa.table({str(n): key for n, key in enumerate(keys)} | totals).filter(has_key)
 
     def gather(self, results: Iterator[dict[int, Runs]]) -> SortedTables:
@@ -113,9 +113,16 @@ class SortKeys(ParallelStage[ParsedRange, dict[int, Runs], SortedTables]):
 
 
 def _summed(table: pa.Table) -> pa.Table:
-    keys = [name for name in table.column_names if name not in (*_TOTALS, PLACE)]
-    summed = table.group_by(keys, use_threads=False).aggregate(list(_TOTALS.items()))
-    return summed.rename_columns({f"{name}_{how}": name for name, how in _TOTALS.items()})
+    """A row for each key. Only those whose hash repeats need comparing, and most often none do."""
+    places = np.sort(table[PLACE].to_numpy())
+    may_repeat = pc.is_in(table[PLACE], pa.array(np.unique(places[1:][places[1:] == places[:-1]])))
+    keys = [name for name in table.column_names if name not in _TOTALS]
+    groups = table.filter(may_repeat).group_by(keys, use_threads=False)
+    summed = groups.aggregate(list(_TOTALS.items()))
+    summed = summed.rename_columns({f"{name}_{how}": name for name, how in _TOTALS.items()})
+    return pa.concat_tables(
+        [table.filter(pc.invert(may_repeat)), summed.select(table.column_names)]
+    )
 
 
 _Stretch = tuple[int, int, int]
