@@ -233,11 +233,16 @@ def predict(arguments: Namespace) -> Result:
 
 
 def verify(arguments: Namespace) -> Result:
-    output = api.load(arguments.folder)
-    passed = output.verify(arguments.export)
-    for check in passed:
+    from ..serving.verify import verifier
+
+    files = OutputFiles(locate(arguments.folder))
+    export, log = (None if p is None else locate(p) for p in (arguments.export, arguments.log))
+    with os_errors_explained():
+        findings = verifier.verify(files, export, log)
+    for check in findings.passed:
         print(f"ok  {check}")
-    return {"output": output.path, "fit_id": output.fit_id, "passed": passed}
+    about = {"output": files.folder.path, "fit_id": files.manifest.fit_id}
+    return about | {"passed": findings.passed} | findings.details
 
 
 def apply(arguments: Namespace) -> Result:

@@ -164,6 +164,8 @@ def build_parser() -> _Parser:
 
     sub = command("verify", "check that an output is whole, and that serving matches its records")
     sub.add_argument("--export", metavar="DIR", help="also replay rows through this export")
+    text = "also compare the requests in this log of serve with the records that have their keys"
+    sub.add_argument("--log", metavar="DIR", help=text)
 
     serve.add_arguments(
         command("serve", "answer TF Serving's REST API with an export", opens_output=False)
@@ -188,7 +190,7 @@ def build_parser() -> _Parser:
     sub.add_argument("--output", required=True, metavar="DIR", help="where to write")
     flag(sub, "--overwrite", "replace an earlier output")
 
-    sub = command("drift", "compare new data with train", beam=True)
+    sub = command("drift", "compare new data, or a log of serve, with train", beam=True)
     reads_new_data(sub)
     sub.add_argument("--report", metavar="FILE", help="also write an HTML report")
     sub.add_argument("--job", metavar="JOB", help="take the thresholds from this job file")

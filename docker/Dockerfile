@@ -13,11 +13,12 @@ RUN useradd --create-home --uid 1000 skewless \
 USER skewless
 ENV PATH=/opt/venv/bin:$PATH \
     RUN_PYTHON_SDK_IN_DEFAULT_ENVIRONMENT=1 \
+    ORT_DISABLE_TELEMETRY=1 \
     SKEWLESS_IMAGE=1
 
 COPY --chown=skewless . /tmp/source
 RUN python3 -m venv /opt/venv \
-    && pip install --quiet --no-cache-dir ${PIP_ARGS} -c /tmp/source/constraints.txt "/tmp/source[dask,s3]" \
+    && pip install --quiet --no-cache-dir ${PIP_ARGS} -c /tmp/source/constraints.txt "/tmp/source[dask,s3]" onnxruntime \
     && rm -rf /tmp/source
 
 # The entrypoint goes back to that user for everything but Beam's boot program.

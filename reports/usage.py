@@ -38,10 +38,14 @@ class Usage:
 
 
 class UsageCounter:
-    def __init__(self, graph: SavedGraph, labels: Collection[str], keys: Collection[str]) -> None:
-        self._graph, self._ids = graph, IdCounter(graph.features)
-        unkeyed = {name: spec for name, spec in graph.features.items() if name not in keys}
-        self._profiler = FeatureProfiler(unkeyed, labels, self._ids.names)
+    def __init__(
+        self, graph: SavedGraph, labels: Collection[str], skipped: Collection[str]
+    ) -> None:
+        """`skipped` are the keys, and any features that the rows don't give."""
+        features = {name: spec for name, spec in graph.features.items() if name not in skipped}
+        self._graph = graph
+        self._ids = IdCounter(features)
+        self._profiler = FeatureProfiler(features, labels, self._ids.names)
 
     def add(self, usage: Usage, batch: Batch, fields: Fields, of_rows: int) -> None:
         """`of_rows` is the size of the whole split."""

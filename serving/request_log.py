@@ -25,7 +25,7 @@ _FILE_BYTES = 256 << 10
 _SECONDS_BETWEEN_WRITES = 1
 _SECONDS_TO_FLUSH = 1.5
 """What is left of Docker's 10 s, after the requests under way."""
-_OWN_NAME = re.compile(r"\.?requests-\d{8}T\d{12}Z-[\da-f]{8}\.(jsonl|draft)")
+LOG_NAME = re.compile(r"\.?requests-\d{8}T\d{12}Z-[\da-f]{8}\.(jsonl|draft)")
 
 
 class LogFields(NamedTuple):
@@ -174,7 +174,7 @@ class _Files:
     def _make_room(self, count: int) -> None:
         """The files of every server in this folder count, and the least recent go first."""
         files = []
-        for name in filter(_OWN_NAME.fullmatch, os.listdir(self.folder.path)):
+        for name in filter(LOG_NAME.fullmatch, os.listdir(self.folder.path)):
             with contextlib.suppress(FileNotFoundError):
                 status = os.stat((self.folder / name).path)
                 files.append((status.st_mtime_ns, name, status.st_size))

@@ -395,17 +395,20 @@ class Output:
                 allow_other_fit=allow_other_fit,
             )
 
-    def verify(self, export: Path | None = None) -> list[str]:
+    def verify(self, export: Path | None = None, *, log: Path | None = None) -> list[str]:
         """Checks the files, and that the sample of raw rows still gives the stored records.
 
         Args:
             export: An export to send the sample through too. An ONNX file also gets made-up rows.
+            log: [A server's log](operations.md#verify-the-traffic). Each request in it must give
+                the features of the record that has its keys.
 
         Returns:
             A line for each check that passed.
 
         Raises:
-            VerificationError: Something differs. The message has a line for each finding.
+            VerificationError: Something differs. The message has a line for each finding, and
+                `details["log"]` has the figures of a log.
         """
         from .serving.verify.verifier import verify
 
@@ -414,7 +417,8 @@ class Output:
             fit = now.manifest.fit_id, now.manifest.fitted_at
             if fit != (self.fit_id, self.manifest.fitted_at):
                 raise OutputError(now.changed_message)
-            return verify(now, None if export is None else locate(export))
+            export_at, log_at = (None if path is None else locate(path) for path in (export, log))
+            return verify(now, export_at, log_at).passed
 
     def apply(
         self,
@@ -472,7 +476,8 @@ class Output:
         The other arguments are those of `apply`.
 
         Args:
-            data: A path, a list of paths, or what `run` takes as `data`.
+            data: A path, a list of paths, or what `run` takes as `data`. The path may be that of
+                [a server's log](operations.md#drift-in-the-traffic).
             thresholds: Values that override the job's [drift thresholds](new-data.md#drift).
             checks: In place of the job's [checks](new-data.md#checks).
             report: A file to write an HTML report to.

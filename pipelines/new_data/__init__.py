@@ -1,6 +1,6 @@
 """New raw data for a fit that exists, and `apply`, which writes it through the fit's graph."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +8,7 @@ from ...reports.sharing import shareable_split
 from ...reports.statistics import SIZE, Statistics
 from ...runtime.checks.verdicts import Verdict
 from ...runtime.checks.where import warn_of_absent_columns
-from ...runtime.history.named import require_all, with_tolerance
+from ...runtime.history.named import check_names, require_all, with_tolerance
 from ...schemas.checks import rejecting_checks
 from ...schemas.errors import JobError, argument, printable, warn
 from ...schemas.job import Job, RowSettings
@@ -92,8 +92,8 @@ class NewData:
         checks: Sequence[Any] | None = None,
     ) -> None:
         """`source`, `thresholds` and `checks` override those of the job that was fitted."""
-        self._files, self.root, self.manifest = files, files.root, files.manifest
-        require_all(files.manifest.events, events)
+        self.files, self.root, self.manifest = files, files.root, files.manifest
+        check_names(files.manifest.events, events)
         self.events, self.source = events, source
         self.job_name = files.manifest.job_name or printable(files.root.name)
         self.tables = with_tolerance(files.manifest.events, tolerance)
@@ -135,15 +135,15 @@ class NewData:
         for check in (check for check in rows.checks if not check.can_read(expected)):
             warn(str(Verdict.skipped(check, rows.schema).result))
 
-    def profiles(self, rows: RowSettings) -> dict[str, str]:
+    def profiles(self, columns: Iterable[str]) -> dict[str, str]:
         """Each column is profiled as it was in train."""
         profiles = self.reference["columns"]
-        return {name: profiles[name]["kind"] if name in profiles else SIZE for name in rows.schema}
+        return {name: profiles[name]["kind"] if name in profiles else SIZE for name in columns}
 
     def graph(self, rows: RowSettings, chain: Chain) -> Artifact[Graph]:
         """Copies it into the workspace, since workers may not see the fitted output."""
         manifest = self.manifest
-        with self._files.unchanged():
+        with self.files.unchanged():
             for name in manifest.files:
                 if name.partition("/")[0] in _GRAPH_FOLDERS:
                     (self.root / name).copy_to(chain.work.output / name)
@@ -173,6 +173,7 @@ class NewData:
 
 def apply_output(data: NewData, target: Location, launch: Launch) -> None:
     """Writes the data through the fitted graph."""
+    require_all(data.manifest.events, data.events)
     if target.resolved().holds(data.root.resolved()):
         raise JobError(
             f"{target}: that is the fitted output itself. "
@@ -187,7 +188,9 @@ def apply_output(data: NewData, target: Location, launch: Launch) -> None:
         graph = data.graph(rows, chain)
 
         ranges = chain.add(Plan(launch.files(found, rows, chain), rows.reading, rows.where))
-        scan = Scan(ranges, rows, profiles=data.profiles(rows), sample_rows=output.sample_rows)
+        scan = Scan(
+            ranges, rows, profiles=data.profiles(rows.schema), sample_rows=output.sample_rows
+        )
         summaries = chain.add(scan)
         gate = CheckRows(ranges, summaries, rows, True, data.manifest.label_columns)
         verdicts = gate.added_to(chain)

@@ -10,12 +10,14 @@ from ...reports.html import drift_report, is_drift_report
 from ...reports.sharing import shareable_split
 from ...reports.statistics import SplitStatistics
 from ...runtime.checks.verdicts import Verdict, failure_of
+from ...runtime.history.named import require_all
 from ...runtime.reading import is_ruled_out
 from ...schemas.conditions import Condition
 from ...schemas.errors import warn
 from ...schemas.job import RowSettings
 from ...schemas.manifest import Manifest
 from ...schemas.settings import TRAIN
+from ...serving.request_log import LOG_NAME
 from ...sources.file_search import SourceFiles
 from ...sources.names import folded
 from ...sources.tables.partitions import numbered_columns
@@ -32,6 +34,7 @@ from ..stages.scan import Scan
 from ..stages.stage import Chain
 from ..stages.write.featurizing import CountUsage
 from . import NewData
+from .logged import measure_log
 
 
 def drift_from(data: NewData, report: Location | None, launch: Launch) -> Drift:
@@ -42,6 +45,10 @@ def drift_from(data: NewData, report: Location | None, launch: Launch) -> Drift:
         if report is not None:
             check_outside(report, may_adjoin=True)
             check_replaceable(report, "a drift report", is_drift_report)
+        if any(LOG_NAME.match(file.location.name) for file in found.files):
+            new, rejected, of_log = measure_log(data, found.files, launch)
+            return _judged(data, data.manifest, new, rejected, of_log, report)
+        require_all(data.manifest.events, data.events)
         temp = runner.options.scratch if runner.options.is_local else runner.options.temp_location
         with _temporary_workspace(locate(temp) / name if temp else beside) as work:
             chain, rows = Chain(work), _with_optional_columns(data.rows(launch, found, work))
@@ -52,7 +59,7 @@ def drift_from(data: NewData, report: Location | None, launch: Launch) -> Drift:
             graph = data.graph(rows, chain)
 
             ranges = chain.add(Plan(launch.files(found, rows, chain), rows.reading, rows.where))
-            summaries = chain.add(Scan(ranges, rows, profiles=data.profiles(rows)))
+            summaries = chain.add(Scan(ranges, rows, profiles=data.profiles(rows.schema)))
             gate = CheckRows(ranges, summaries, rows, is_new_data=True, only_reports=True)
             verdicts = gate.added_to(chain)
             fit = add_merge(chain, Merge(summaries))

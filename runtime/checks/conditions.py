@@ -52,7 +52,7 @@ def tallied(
         if check.tree and check.rejects == rejecting and check.can_read(batch.columns):
             found.append((check, bad := failing_rows(check, batch.columns, settings.schema)))
             examples = [
-                Example(batch.place(row), cells_shown(batch.columns, row, check, settings))
+                Example(batch.place(row), cells_checked(batch.columns, row, check, settings))
                 for row in np.flatnonzero(bad)[:SHOWN_PLACES].tolist()
             ]
             ledger.checks.setdefault(number, Tally()).add(
@@ -61,13 +61,18 @@ def tallied(
     return found
 
 
-def cells_shown(
+def cells_checked(
     columns: Mapping[str, pa.Array], row: int, check: Check, settings: RowSettings
 ) -> str:
     """The row's values in the check's columns, but for those that are only hashed."""
+    names = (name for name in check.columns if name not in settings.hashed)
+    return cells_shown(columns, row, {name: settings.schema[name] for name in names})
+
+
+def cells_shown(columns: Mapping[str, pa.Array], row: int, schema: Mapping[str, ValueType]) -> str:
     shown = []
-    for name in (name for name in check.columns if name not in settings.hashed):
-        cell, kind = plain(columns[name][row : row + 1]), settings.schema[name]
+    for name, kind in ((n, kind) for n, kind in schema.items() if kind.base != "image"):
+        cell = plain(columns[name][row : row + 1])
         value = cell[0].as_py()
         if value is None or kind.depth or kind.is_text:
             text = "missing" if value is None else shortened(as_json(value), 80)

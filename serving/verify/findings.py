@@ -37,6 +37,8 @@ class Findings:
     warnings: dict[str, str] = field(default_factory=dict)
     unsteady: set[str] = field(default_factory=set)
     """Features that depend on their batch. That explains any other difference in them."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """For --json."""
 
     def fail(self, subject: str, message: str, fix: str | None = None) -> None:
         self.problems.setdefault(subject, message)

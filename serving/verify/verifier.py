@@ -1,5 +1,6 @@
 """Proves that an output is whole, and that its graph and an export reproduce its records."""
 
+import functools
 import json
 
 import tensorflow as tf
@@ -13,10 +14,12 @@ from ...storage.location import Location
 from ...storage.outputs import OutputFiles
 from ...transforms.fitted_graph import SavedGraph
 from ...transforms.saved import cause_of
+from ..log_reader import log_files
 from .export_check import check_saved_model
 from .findings import PREDICTION_TOLERANCE, Findings, by_row, difference_in_row
 from .integrity import check_files, check_shards
 from .sample import Sample, places_in, read_sample
+from .traffic import check_log, require_keys
 
 _ALONE_PER_BATCH = 8
 """Enough for built-in ops, which never look at another row. Users' code gets every row alone."""
@@ -27,13 +30,18 @@ _FEWER_EVENTS = (
 )
 
 
-def verify(files: OutputFiles, export: Location | None) -> list[str]:
+def verify(files: OutputFiles, export: Location | None, log: Location | None) -> Findings:
     """Returns what was checked. Raises VerificationError if any of it failed."""
     findings, about = Findings(), export and Description.read(export)
+    if log:
+        require_keys(files.manifest)
+    logged = log_files(log.path) if log else None
+    featurizer = functools.cache(lambda: Featurizer(SavedGraph.of(files, {})))
     with files.unchanged(), Scratch() as scratch:
         sample = _check_files(files, findings)
+        is_whole = not findings.problems
         try:
-            recorded = None if sample is None else (sample, Featurizer(SavedGraph.of(files, {})))
+            recorded = None if sample is None else (sample, featurizer())
             if recorded:
                 _check_graph(*recorded, findings)
             else:
@@ -43,12 +51,15 @@ def verify(files: OutputFiles, export: Location | None) -> list[str]:
                 _check_export(LocalPath(export.on_disk(scratch)), about, files, recorded, findings)
         except (tf.errors.OpError, OSError, ValueError, LookupError, RuntimeError) as error:
             findings.fail("replay", f"The replay failed: {cause_of(error)}.")
+        if logged and is_whole and "replay" not in findings.problems:
+            check_log(logged, files, featurizer(), findings)
     for text in findings.warnings.values():
         warn(text)
     if findings.problems:
         fix = "Run the job, or the export, again."
-        raise VerificationError(findings.message(f"{files.root}: verification failed", fix))
-    return findings.passed
+        message = findings.message(f"{files.root}: verification failed", fix)
+        raise VerificationError(message, **findings.details)
+    return findings
 
 
 def _check_files(files: OutputFiles, findings: Findings) -> Sample | None:

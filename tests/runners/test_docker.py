@@ -7,13 +7,16 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
+from urllib.request import urlopen
 
 import apache_beam
 import pytest
 
 import skewless
 from skewless.pipelines.runners import installation
+from skewless.storage.locate import locate
 from support import ROOT, command, post, scalars, trips, trips_job, write_csv, write_job
 
 
@@ -53,9 +56,14 @@ def built(buildah, tools, file, name):
 
 
 @pytest.fixture(scope="module")
-def in_image(buildah, tools):
+def full_image(buildah, tools):
+    return built(buildah, tools, "docker/Dockerfile", "skewless")
+
+
+@pytest.fixture(scope="module")
+def in_image(buildah, full_image):
     """Gives the command that runs the image's entrypoint, with a folder mounted at its own path."""
-    container, config = built(buildah, tools, "docker/Dockerfile", "skewless")
+    container, config = full_image
     return lambda folder, *options: [
         *buildah,
         "run",
@@ -82,17 +90,70 @@ def test_the_image_launches_a_job_and_not_as_root(in_image, job, tmp_path):
     assert skewless.load(tmp_path / "out").verify()
 
 
-def test_the_small_image_serves_and_not_as_root(buildah, tools, own_servers, job, tmp_path):
-    skewless.run(job).export(None, tmp_path / "export", format="onnx")
-    container, config = built(buildah, tools, "docker/Dockerfile.serve", "skewless-serve")
-    volume = f"--volume={tmp_path}/export:/model:ro"
-    inside = [*buildah, "run", "--isolation=chroot", volume, container, "--"]
+@pytest.fixture(scope="module")
+def small_image(buildah, tools):
+    return built(buildah, tools, "docker/Dockerfile.serve", "skewless-serve")
+
+
+@pytest.fixture(scope="module")
+def export(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("export")
+    job = {"schema": {"id": "int"}, "features": {"id": []}}
+    output = skewless.run(job, data={"id": [1]}, output=folder / "out")
+    output.export(None, folder / "1", format="onnx")
+    return folder / "1"
+
+
+def test_the_small_image_has_no_tensorflow_and_no_root(buildah, small_image):
+    inside = [*buildah, "run", "--isolation=chroot", small_image[0], "--"]
     assert call(*inside, "id", "-u") == "1000"
     assert "tensorflow" not in call(*inside, "pip", "freeze")
-    own_servers.start(8501, *inside, *config["Entrypoint"], *config["Cmd"])
-    url = "http://127.0.0.1:8501/v1/models/model:predict"
-    status, answer = post(url, {"instances": [{"id": 7}]})
-    assert (status, answer["predictions"][0]["id"]) == (200, 7)
+
+
+VERTEX = "/v1/endpoints/1/deployedModels/2"
+PLATFORMS = {
+    "docker": ("/model", 8501, "/v1/models/model", "/v1/models/model:predict"),
+    "vertex": (None, 7080, VERTEX, f"{VERTEX}:predict"),
+    "sagemaker": ("/opt/ml/model", 8080, "/ping", "/invocations"),
+    "kserve": ("/mnt/models", 8080, "/v1/models/fares", "/v1/models/fares:predict"),
+}
+
+
+@pytest.mark.parametrize("image", ["small_image", "full_image"])
+@pytest.mark.parametrize("platform", PLATFORMS)
+def test_an_image_serves_as_each_platform_starts_it(
+    request, buildah, own_servers, export, tmp_path, image, platform
+):
+    (container, config), (mount, port, health, predict) = (
+        request.getfixturevalue(image),
+        PLATFORMS[platform],
+    )
+    options = [f"--volume={export}:{mount}:ro"]
+    if platform == "vertex":
+        request.getfixturevalue("gcs")
+        locate(export).copy_tree_to(locate(uri := f"gs://tests/{image}"))
+        key = shutil.copy(os.environ["GOOGLE_APPLICATION_CREDENTIALS"], tmp_path)
+        variables = {
+            name: os.environ[name] for name in ("STORAGE_EMULATOR_HOST", "GCE_METADATA_HOST")
+        }
+        variables |= {"GOOGLE_APPLICATION_CREDENTIALS": "/key.json", "AIP_STORAGE_URI": uri}
+        variables |= {
+            "AIP_HTTP_PORT": port,
+            "AIP_HEALTH_ROUTE": health,
+            "AIP_PREDICT_ROUTE": predict,
+        }
+        options = [
+            f"--volume={key}:/key.json:ro",
+            *(f"--env={k}={v}" for k, v in variables.items()),
+        ]
+    command = *config["Entrypoint"], *(["serve"] if platform == "sagemaker" else config["Cmd"])
+    own_servers.start(
+        port, *buildah, "run", "--isolation=chroot", *options, container, "--", *command
+    )
+    root = f"http://127.0.0.2:{port}"  # which a server on 127.0.0.1 alone would refuse
+    assert urlopen(root + health).status == 200
+    answer = {"predictions": [7], "model_version": "1"}
+    assert post(root + predict, {"instances": [{"id": 7}]}) == (200, answer)
 
 
 def test_the_image_can_be_a_dask_worker_for_this_checkout(in_image, tmp_path):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ....runtime.checks.conditions import cells_shown
+from ....runtime.checks.conditions import cells_checked
 from ....runtime.checks.tallies import Example, Tally
 from ....runtime.checks.verdicts import Verdict, failure_of
 from ....runtime.checks.where import check_where_values
@@ -61,7 +61,7 @@ class CheckRows(Stage[list[Verdict]]):
                     f"{np.datetime64(group.first, 'D')} has {counted(group.rows, 'row')}"
                 )
             first = row_with(group.first)
-            values = cells_shown(first.columns, 0, check, rows)
+            values = cells_checked(first.columns, 0, check, rows)
             if check.settings.unique:
                 return Example(f"{first.place(0)} and {row_with(group.last).place(0)}", values)
             place = f"the group of {first.place(0)} has {counted(group.rows, 'row')}"
