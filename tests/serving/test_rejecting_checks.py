@@ -8,7 +8,8 @@ import tensorflow as tf
 import tensorflow_transform as tft
 
 import skewless
-from support import write_csv
+from forks import served
+from support import post, write_csv
 
 ADULT, PLAUSIBLE = "age >= 18", 'land != "XX" and miles <= 2 * hours'
 ROWS = pd.DataFrame(
@@ -94,6 +95,15 @@ def test_an_export(output, export, tmp_path):
     errors = pd.read_parquet(tmp_path / "predicted").error
     assert errors.isna().tolist() == PASSES
     assert errors[5].endswith(f'new.csv:7: it fails the check "{ADULT}".')
+
+
+def test_a_server_that_warms_its_versions_with_made_up_rows(export):
+    rows = ROWS.astype(object).where(ROWS.notna(), None).to_dict("records")
+    with served(export.parent) as server:
+        answers = [post(server.url, {"instances": [row]}) for row in rows]
+        assert not server.printed()[1]
+    assert [status == 200 for status, _ in answers] == PASSES
+    assert f'Row 0: it fails the check "{ADULT}"' in answers[1][1]["error"]
 
 
 def test_the_bare_graph_of_an_export(export):

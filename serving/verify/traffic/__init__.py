@@ -85,9 +85,9 @@ def check_log(
         "features": {own.name: asdict(own) for own in features},
         "events": {own.name: asdict(own) for own in events},
     }
-    for own in (*features, *events):
+    for text in map(str, (*features, *events)):
         fix = "Have callers send what the source holds or, if they are right, mend the source."
-        findings.fail(f"log {type(own).__name__} {own.name}", str(own), fix)
+        findings.fail(text, text, fix)
     if ledger.rejects:
         refused = f"This output refuses {counted(counts.refused, 'logged request')}"
         findings.warnings["refused"] = f"{refused}, such as {ledger.first_rejects()[0]}"
