@@ -13,6 +13,7 @@ nav:
       - PyTorch, JAX and trees: frameworks.md
       - On a cluster: cluster.md
       - A daily job: daily.md
+      - Running a server: operations.md
       - Changelog: changelog.md
   - The job:
       - Job file: job-file.md
