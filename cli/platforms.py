@@ -1,5 +1,6 @@
 """For `serve`: where Vertex AI, SageMaker and KServe put the model, and where they call."""
 
+import glob
 import os
 import re
 from argparse import ArgumentTypeError
@@ -27,7 +28,9 @@ class Platform:
     @classmethod
     def find(cls, export: str | None) -> "Platform":
         mounts = filter(os.path.isdir, (_SAGEMAKER, _KSERVE, _MOUNTED))
-        if not (found := export or os.getenv("AIP_STORAGE_URI") or next(mounts, None)):
+        # A mount can leave its empty folder behind.
+        mounted = min(mounts, key=lambda folder: not glob.glob(f"{folder}/*"), default=None)
+        if not (found := export or os.getenv("AIP_STORAGE_URI") or mounted):
             raise JobError(
                 "serve needs an export, or a folder of numbered versions. Name one or, in a "
                 f"container, mount it at {_MOUNTED}."
