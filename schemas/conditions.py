@@ -18,7 +18,7 @@ from .value_type import ValueType
 _QUOTED = r""""[^"]*"|'[^']*'"""
 _OPERATOR = (
     r"\s*(?:(?P<test> is missing| is not missing)|"
-    r"(?P<operator>==|!=|<=|>=|<|>|=|(?<=\s)not in(?=\s*[\[(])|(?<=\s)in(?=\s*[\[(]))"
+    r"(?P<operator>[=!<>]=|[<>=](?!=)|(?<=\s)not in(?=\s*[\[(])|(?<=\s)in(?=\s*[\[(]))"
     r"\s*(?P<operand>\S.*))"
 )
 _COMPARISON = re.compile(rf"(?P<column>{_QUOTED}|.+?){_OPERATOR}", re.DOTALL)

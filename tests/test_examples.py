@@ -226,8 +226,11 @@ def test_the_daily_job_in_the_docs_passes_a_second_day_and_stops_at_a_short_one(
 
     assert (second := daily("2026-12-30")).returncode == 0, second.stderr
     assert skewless.load(tmp_path / "latest").splits == {"train": 25 * 200, "eval": 3 * 200}
-    short = daily("2026-12-31")
+    assert (again := daily("2026-12-30")).returncode == 0 and not again.stdout
+    shutil.copytree(tmp_path / "trips/day=2026-12-30", tmp_path / "trips/day=2027-01-01")
+    short = daily("2027-01-01")  # the day before it is the short one
     assert (short.returncode, json.loads(short.stdout)["error"]["kind"]) == (1, "check")
+    assert 'has 10 rows: day is "2026-12-31"' in short.stderr
     assert [version.name for version in (tmp_path / "serving").iterdir()] == ["20261230"]
 
 

@@ -24,6 +24,8 @@ _NEW_BELOW = 0.2
 _MANY_LISTED = 80
 """A list of so many values, or of their buckets, may have left out common ones."""
 _STUCK_SHARE = 0.5
+_MIDNIGHTS = 3
+"""The times of day in UTC that a zone's dates may have, with summer time."""
 
 
 class Measure(NamedTuple):
@@ -119,20 +121,25 @@ class Pair:
     def stuck_time(self) -> Measure:
         """A spike at 1970 or at an implausible time, or most of the rows at one moment."""
         (low, high), old, new = self._plausible_times, _listed(self.old), _listed(self.new)
-        # Dates, or a stamp for each load, are one value for a whole day.
-        is_coarse = not any(value % _QUARTER_HOUR for value in old) or max(old.values()) > max(
-            LEAST_ROWS, 3 * self.old["count"] / POINTS
-        )
-        spikes = [Measure(0, False)]
+        spikes, usual = [Measure(0, False)], self._most_at_one_moment()
         for value, count in new.items():
             share, before = count / self.new["count"], old.get(value, 0) / self.old["count"]
             is_wrong = abs(value) < _DAY or not low <= value <= high
-            if (
-                is_wrong or (share > _STUCK_SHARE and not is_coarse)
-            ) and before <= _NEW_BELOW * share:
+            is_stuck = share > _STUCK_SHARE and count > usual
+            if (is_wrong or is_stuck) and before <= _NEW_BELOW * share:
                 is_real = self._differ(before, share, self._sizes, len(new))
                 spikes.append(Measure(share, is_real, as_time(value)))
         return max(spikes, key=lambda spike: spike[1::-1])
+
+    def _most_at_one_moment(self) -> float:
+        """Rows that may share a time, as those of a date, a load or a rounded hour do."""
+        old, pooled = _listed(self.old), 3 * self.old["count"] / POINTS
+        is_rounded = not any(value % _QUARTER_HOUR for value in old)
+        if is_rounded and len({value % _DAY for value in old}) <= _MIDNIGHTS:
+            return math.inf
+        if max(old.values()) > max(LEAST_ROWS, pooled):
+            return math.inf
+        return is_rounded * max(old.values()) / _NEW_BELOW
 
     @property
     def _plausible_times(self) -> tuple[float, float]:

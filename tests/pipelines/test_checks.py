@@ -164,6 +164,9 @@ def test_rejects_of_a_check_count_as_any_others_unless_it_allows_more(tmp_path):
     with pytest.raises(skewless.CheckFailed, match='"age > 20": 1 of 9 rows fails it'):
         output.apply({"age": [19, *[40] * 8, 3]}, tmp_path / "applied")
     assert not (tmp_path / "applied").exists()
+    with pytest.raises(skewless.CheckFailed, match='"age >= 18": 4 of 10 rows fail it'):
+        output.drift({"age": [3] * 4 + [30] * 6}, report=tmp_path / "drift.html")
+    assert "4 of 10 rows fail it" in (tmp_path / "drift.html").read_text()
 
 
 def test_no_file_of_the_output_has_a_failing_value_and_no_error_a_hashed_one(tmp_path):

@@ -169,3 +169,20 @@ def test_only_the_window_of_days_leaves_where(week, tmp_path):
     assert week.drift(folder / "land=US").rows == 700
     with pytest.raises(skewless.DataError, match="no rows to use"):
         week.drift(folder, source={"where": "day < 2026-04-01"})
+    with pytest.raises(
+        skewless.DataError, match=r'^\S+ and others: there are no rows.*"where": None'
+    ):
+        week.apply(folder, tmp_path / "applied")
+
+
+@pytest.mark.without_beam
+@pytest.mark.parametrize(("unit", "stuck"), [("15min", True), ("D", False)])
+def test_a_rounded_time_can_be_stuck_but_a_date_cannot(tmp_path, unit, stuck):
+    def rounded(*numbers):
+        return pd.concat(day(n) for n in numbers).assign(start=lambda x: x.start.dt.floor(unit))
+
+    job = {"schema": {"start": "timestamp"}, "features": {"start": [{"date_part": "hour"}]}}
+    output = skewless.run(job, data=rounded(*range(7))[::10], output=tmp_path / "out")
+    assert output.drift(new := rounded(7)).drifted == []
+    assert output.drift(new[new.start == new.start.min()]).drifted == []
+    assert output.drift(new.assign(start=new.start.min())).drifted == ["start"] * stuck

@@ -165,6 +165,10 @@ def test_new_data_may_lack_a_column_of_where(run, tmp_path):
         *((f"city != {v}", "write `in` or `not in`") for v in ("[a, b]", "('a', 'b')", "['a']")),
         *((f"city {rest}", "closes nothing") for rest in ("!= a)", "not in [a, b]]", "!= a;")),
         ("()", "is not a comparison"),
+        *(
+            (f"n > 1 and city {operator} ", "is not a comparison")
+            for operator in ("<=", ">=", "==")
+        ),
         ("(" * 500, "nests over 100 deep"),
     ],
     ids=lambda value: value[:40],

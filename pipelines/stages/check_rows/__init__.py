@@ -12,7 +12,7 @@ from ....runtime.checks.verdicts import Verdict, failure_of
 from ....runtime.checks.where import check_where_values
 from ....runtime.ledger import FAILED_CHECK, Ledger
 from ....schemas.checks import Check
-from ....schemas.errors import DataError, counted, quoted
+from ....schemas.errors import DataError, argument, counted, quoted
 from ....schemas.job import RowSettings
 from ....schemas.settings import TRAIN
 from ....sources import memory
@@ -45,11 +45,20 @@ class CheckRows(Stage[list[Verdict]]):
         try:
             self._check_counts(summaries, ledger)
         except DataError as error:
-            is_news = set(ledger.reasons) - {FAILED_CHECK} or not ledger.reasons
-            raise failure_of(verdicts, [str(error)] * bool(is_news)) or error from None
+            is_news = set(ledger.reasons) != {FAILED_CHECK}
+            failure = failure_of(verdicts, [str(error)] * is_news)
+            if not failure or self._is_all_filtered(summaries, ledger):
+                raise
+            if is_news or not (self.only_reports and summaries.rows[TRAIN]):
+                raise failure from None
         if not self.only_reports and (failure := failure_of(verdicts)):
             raise failure
         return verdicts
+
+    def _is_all_filtered(self, summaries: Summaries, ledger: Ledger) -> bool:
+        """Then `where` is the cause, and no check has seen a row."""
+        is_filtered = ledger.filtered.total() or self.ranges.load().skipped_files
+        return bool(is_filtered) and not (summaries.rows.total() or ledger.reasons)
 
     def _verdicts(self, summaries: Summaries, ledger: Ledger) -> Iterator[Verdict]:
         rows, groups = self.rows, self.groups.load() if self.groups else {}
@@ -109,11 +118,14 @@ class CheckRows(Stage[list[Verdict]]):
         if skipped := self.ranges.load().skipped_files:
             rest += f", {counted(skipped, 'file')} skipped by partition"
         problem = "there are no rows to use" if self.is_new_data else "the train split has no rows"
-        keys = " and source.where" if self.is_new_data else ", source.where and splits"
+        fix = "Check the data" + ", source.where and splits" * (not self.is_new_data)
+        if self.is_new_data and self.rows.where:
+            lifted = argument("--source where=null", 'source={"where": None}')
+            fix += f" and source.where. {lifted} reads it without the job's `where`"
         return DataError(
             f"{names[0]}{' and others' * (len(names) > 1)}: {problem}: "
             f"{counted(ledger.read, 'row')} read, {ledger.filtered.total():,} filtered out, "
-            f"{ledger.rejected.total():,} rejected{rest}. Check the data{keys}."
+            f"{ledger.rejected.total():,} rejected{rest}. {fix}."
         )
 
     def _empty_split(self, name: str, ledger: Ledger) -> DataError:
