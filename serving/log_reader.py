@@ -79,6 +79,7 @@ class LogReader:
         schema, zone = self._reader.schema, source.get("timezone")
         self._checks = rejecting_checks(list(manifest.request_checks), schema, zone)
         self._fields = set(log_fields([*manifest.columns, *manifest.events]))
+        self._refused: list[Batch] = []
 
     def read(self, ledger: Ledger) -> list[LoggedRows]:
         """The ledger counts the lines, and gets those that this output would refuse."""
@@ -95,6 +96,10 @@ class LogReader:
             for columns, batches in done.items()
             if batches
         ]
+
+    def refused(self) -> list[LoggedRows]:
+        """The keys of the lines that `read` has left out, if there are any."""
+        return [LoggedRows(self._joined(self._refused), [])] if self._refused else []
 
     def _bundles(self) -> Iterator[list[_Line]]:
         lines, size = [], 0
@@ -136,7 +141,7 @@ class LogReader:
         """A row's number tells its file and its line."""
         reader, needed = self._reader, graph_columns(self._manifest, self._features_of(columns))
         names = needed.union(self._manifest.keys)
-        given = reader.cells([values for _, _, values in lines])
+        given = reader.cells([self._as_sent(values) for _, _, values in lines])
         typed = reader.with_events(given, names, True, NO_TABLES)
         typed.faults = [
             fault
@@ -150,11 +155,22 @@ class LogReader:
         )
         good = passing_rows(typed.batch[typed.good(ledger)], self._checks, reader.schema, ledger)
         places = np.array([(number << 32) + line for number, line, _ in lines], np.int64)
-        return [
-            replace(batch, rows=places[batch.rows], origin=self._origin)
-            for batch in reader.with_images(good, typed.image_paths, ledger)
-            if len(batch)
-        ]
+        kept = list(filter(len, reader.with_images(good, typed.image_paths, ledger)))
+        is_refused = np.ones(len(lines), bool)
+        for batch in kept:
+            is_refused[batch.rows] = False
+        if is_refused.any():
+            keys = {name: typed.batch.columns[name] for name in self._manifest.keys}
+            self._refused.append(replace(typed.batch, columns=keys)[is_refused])
+        return [replace(batch, rows=places[batch.rows], origin=self._origin) for batch in kept]
+
+    def _as_sent(self, line: dict[str, Any]) -> dict[str, Any]:
+        """A null key would have emptied the row's events, so its caller had left it out."""
+        for name, table in self._manifest.events.items():
+            for key in table.row_key if line.get(name) else ():
+                if line.get(key) is None:
+                    line.pop(key, None)
+        return line
 
     def _origin(self, row: int) -> tuple[str, int]:
         return self._files[row >> 32].name, row & (2**32 - 1)

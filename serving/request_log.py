@@ -135,6 +135,8 @@ class _Files:
         self._most_bytes = most_bytes
         self._file_bytes = min(_FILE_BYTES, most_bytes // 8)
         self._newest: LocalPath | None = None
+        if os.path.isfile(folder.path):
+            raise JobError(f"{folder}: it is a file. Give --log a folder.")
         os.makedirs(folder.path, 0o750, exist_ok=True)
         if not os.access(folder.path, os.R_OK | os.W_OK | os.X_OK):
             raise JobError(f"{folder}: this user can't write there. Give --log another folder.")

@@ -99,12 +99,14 @@ def _usage(
 
 
 def _verdicts(data: NewData, batches: Sequence[Batch]) -> Iterator[Verdict]:
-    """Without `rows` and `unique`, as a log is a sample and has retries, nor those of labels."""
+    """Without `rows` and `unique`, as a log is a sample and has retries."""
     rows, ledger = replace(data.job.rows, hashed=frozenset(data.manifest.hashed)), Ledger()
     for batch in batches:
         for rejecting in (True, False):
             tallied(batch, rows, ledger, rejecting)
     for number, check in enumerate(rows.checks):
-        if check.tree and check.can_read(batches[0].columns):
+        if check.tree and not check.can_read(batches[0].columns):
+            yield Verdict.skipped(check, batches[0].columns)
+        elif check.tree:
             tally = ledger.checks.get(number, Tally())
             yield Verdict.of(check, tally, "row", rows.reading.source.reject_share)

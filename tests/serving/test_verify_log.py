@@ -111,7 +111,10 @@ def test_kilometres_for_miles_in_a_tenth_of_the_requests(made, tmp_path, capsys)
 
 def test_the_same_values_pass_packed_or_not(made, tmp_path):
     passed = made.output.verify(log=written(tmp_path, trips()))
-    assert "1,000 compared with their records, 0 found no record; 6 features match" in passed[-1]
+    assert (
+        "1,000 compared with their records, 0 found no record; no difference in 6 features"
+        in passed[-1]
+    )
     (tmp_path / f"{NAME}.gz").write_bytes(gzip.compress((tmp_path / NAME).read_bytes()))
     (tmp_path / NAME).unlink()
     assert made.output.verify(log=tmp_path) == passed
@@ -135,12 +138,31 @@ def test_each_feature_that_differs_is_named_but_no_hashed_value(made, tmp_path):
 
 def test_lines_of_an_export_with_fewer_columns_compare_what_they_have(made, tmp_path):
     rows = [{"trip": row["trip"], "miles": row["miles"]} for row in trips()]
-    rows[0]["miles"] = -1
+    rows[0] = {"trip": COUNT, "miles": -1}  # as the source's row, which has no record
     with pytest.warns(skewless.SkewlessWarning) as caught:
         passed = made.output.verify(log=written(tmp_path, rows))
     assert "999 compared" in passed[-1] and "1 feature" in passed[-1]
     warnings = " ".join(str(warning.message) for warning in caught)
     assert "miles >= 0" in warnings and "The log lacks columns" in warnings
+
+
+def test_a_request_that_is_refused_differs_from_its_record(made, tmp_path):
+    rows = [row | {"miles": -1} if row["trip"] < 7 else row for row in trips()]
+    rows[0]["trip"] = COUNT
+    message, found = failure(made.output, written(tmp_path, rows))
+    assert "refuses 7 logged requests, but has a record for 6" in message
+    assert (found["requests"]["compared"], found["features"]) == (COUNT - 7, {})
+
+
+def test_an_outlier_in_the_records_hides_no_difference(tmp_path):
+    job = {"schema": {"id": "int", "x": "float"}, "keys": ["id"]}
+    job["features"] = {"x": ["min_max"], "band": {"from": "x", "ops": [{"bucketize": 4}]}}
+    rows = [{"id": n, "x": n if n < 100 else 1e9} for n in range(101)]
+    output = skewless.run(job, data=rows, output=tmp_path / "out")
+    sent = [row | {"x": row["x"] * 2} if row["id"] < 100 else row for row in rows]
+    features = failure(output, written(tmp_path, sent) / NAME)[1]["features"]
+    assert (features["x"]["differing"], features["x"]["ratio"]) == (99, pytest.approx(2, 1e-4))
+    assert [features[name]["in_feature_units"] for name in ("x", "band")] == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -224,6 +246,8 @@ def test_a_caller_that_sends_too_few_events(tmp_path):
         "visits": 0.25,
         "spent": 0.25,
     }
+    keyless = [request(row) | {"who": None} for row in rows[41::2]]  # as the log has it
+    assert "80 compared" in output.verify(log=written(tmp_path, keyless) / NAME)[-1]
     assert not output.drift(written(tmp_path, list(map(request, rows[41::2]))) / NAME).drifted
     assert (
         "visits" in output.drift(written(tmp_path, list(map(request, rows[40::4]))) / NAME).drifted
@@ -246,3 +270,6 @@ def test_drift_holds_a_log_to_the_checks(made, tmp_path):
     rows[6]["fare"] = 900
     with pytest.raises(skewless.CheckFailed, match=f"{NAME}:7: fare is 900"):
         made.output.drift(written(tmp_path, rows))
+    with pytest.warns(skewless.SkewlessWarning, match="lack columns"):
+        drift = made.output.drift(written(tmp_path, [{"miles": row["miles"]} for row in rows]))
+    assert [check.outcome for check in drift.checks] == ["passed", "skipped"]

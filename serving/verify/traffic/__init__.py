@@ -25,6 +25,7 @@ from .join import AMBIGUOUS, NO_KEY, NO_RECORD, Pairs, matched, record_numbers
 _MOST_AMBIGUOUS = 0.1
 """Beyond it, the keys name something like a customer, and a request's one record is another row."""
 _ROWS_AT_ONCE = 8192
+_FIX = "Have callers send what the source holds or, if they are right, mend the source."
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class _Counts:
             "found several records": self.ambiguous or None,
             "refused by this output": self.refused or None,
         }
+        parts["not compared"] = self.logged - sum(n or 0 for n in parts.values()) or None
         listing = ", ".join(f"{n:,} {what}" for what, n in parts.items() if n is not None)
         return f"{counted(self.logged, 'logged request')}: {listing}"
 
@@ -63,8 +65,9 @@ def check_log(
     log: Sequence[SourceFile], files: OutputFiles, featurizer: Featurizer, findings: Findings
 ) -> None:
     manifest, ledger = files.manifest, Ledger()
-    groups = LogReader(log, manifest).read(ledger)
-    numbers = record_numbers(groups, files)
+    groups = (reader := LogReader(log, manifest)).read(ledger)
+    numbers = record_numbers([*groups, *reader.refused()], files)
+    numbers, of_refused = numbers[: len(groups)], numbers[len(groups) :]
     every = np.concatenate([np.zeros(0, np.int64), *numbers])
     found, ambiguous = int((every >= 0).sum()), int((every == AMBIGUOUS).sum())
     comparison, compared = Comparison(files), 0
@@ -86,19 +89,26 @@ def check_log(
         "events": {own.name: asdict(own) for own in events},
     }
     for text in map(str, (*features, *events)):
-        fix = "Have callers send what the source holds or, if they are right, mend the source."
-        findings.fail(text, text, fix)
+        findings.fail(text, text, _FIX)
+    with_record = counts.refused - sum(int((own < 0).sum()) for own in of_refused)
     if ledger.rejects:
         refused = f"This output refuses {counted(counts.refused, 'logged request')}"
-        findings.warnings["refused"] = f"{refused}, such as {ledger.first_rejects()[0]}"
+        first = f"The first: {ledger.first_rejects()[0]}"
+        if with_record:  # so the source has other values than were sent
+            findings.fail(
+                "refused", f"{refused}, but has a record for {with_record:,}. {first}", _FIX
+            )
+        else:
+            findings.warnings["refused"] = f"{refused}. {first}"
     if not compared:
         findings.fail("log", f"{counts}.", _why_none(counts, groups, manifest))
         return
     _warn_of_gaps(counts, comparison.compared, groups, manifest, findings)
-    if features:
+    if features or with_record:
         findings.fail("log", f"{counts}.")
     else:
-        findings.passed.append(f"{counts}; {counted(len(comparison.compared), 'feature')} match")
+        same = counted(len(comparison.compared), "feature")
+        findings.passed.append(f"{counts}; no difference in {same}")
 
 
 def _compare(

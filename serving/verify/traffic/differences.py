@@ -42,7 +42,9 @@ class FeatureDifference:
     example: str
     median: float | None = None
     largest: float | None = None
-    """Both are of the absolute differences, in the column's units where the ops can be undone."""
+    """Both are of the absolute differences."""
+    in_feature_units: bool = False
+    """Whether its ops can't be undone. Otherwise, the figures are in the column's units."""
     ratio: float | None = None
     offset: float | None = None
     """The request's value over, or less, the record's, if that is much the same in each."""
@@ -51,6 +53,7 @@ class FeatureDifference:
         text = f"Feature {quoted(self.name)} differs in {_of(self.differing, self.compared)}"
         if self.median is not None:
             text += f", by {brief(self.median)} at the median and by up to {brief(self.largest)}"
+            text += ", in the feature's own units" * self.in_feature_units
         if self.ratio is not None:
             text += f". A request has about {self.ratio:.4g} times the record's value"
         if self.offset is not None:
@@ -199,9 +202,13 @@ class Comparison:
         (request, values), sizes = tally.first, {}
         if tally.numbers:
             numbers = np.concatenate(tally.numbers, 1)
-            is_single = not self._manifest.features[name].shape
-            decoded = self._decoded(name, numbers) if is_single else None
+            spec = self._manifest.features[name]
+            decoded = None if spec.shape else self._decoded(name, numbers)
             sizes = _sizes(*(numbers if decoded is None else decoded))
+            is_raw = (
+                not spec.ops and name in self._manifest.columns and not self._manifest.has_function
+            )
+            sizes["in_feature_units"] = decoded is None and not is_raw
         served, stored = self._shown(name, values)
         return FeatureDifference(
             name=name,
@@ -251,9 +258,9 @@ def _differing(served: pa.Array, stored: pa.Array) -> np.ndarray:
         return result
     if pa.types.is_floating(stored.type):
         own, other = served.to_numpy(), stored.to_numpy()
-        # An unscaled feature may be tiny throughout, and a scaled one is 0 by cancellation.
-        slack = FEATURE_TOLERANCE * min(1, np.abs(other).max(initial=0))
-        return ~np.isclose(own, other, FEATURE_TOLERANCE, slack)
+        # A feature may be tiny but for an outlier, and a centred one is 0 by cancellation.
+        usual = np.median(np.abs(other[other != 0])) if other.any() else 0
+        return ~np.isclose(own, other, FEATURE_TOLERANCE, FEATURE_TOLERANCE * min(1, 4 * usual))
     return to_bool_array(pc.not_equal(served, stored))
 
 
