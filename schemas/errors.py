@@ -197,4 +197,5 @@ def brief(value: object) -> str:
         return f"[{', '.join([*map(brief, value[:_MOST_ITEMS]), *more])}]"
     if isinstance(value, float):
         return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.5g}"
+    value = value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
     return quoted(value, 30) if isinstance(value, str) else str(value)

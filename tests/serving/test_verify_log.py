@@ -111,10 +111,8 @@ def test_kilometres_for_miles_in_a_tenth_of_the_requests(made, tmp_path, capsys)
 
 def test_the_same_values_pass_packed_or_not(made, tmp_path):
     passed = made.output.verify(log=written(tmp_path, trips()))
-    assert (
-        "1,000 compared with their records, 0 found no record; no difference in 6 features"
-        in passed[-1]
-    )
+    assert "1,000 compared with their records, 0 found no record" in passed[-1]
+    assert passed[-1].endswith("no difference in 6 features")
     (tmp_path / f"{NAME}.gz").write_bytes(gzip.compress((tmp_path / NAME).read_bytes()))
     (tmp_path / NAME).unlink()
     assert made.output.verify(log=tmp_path) == passed

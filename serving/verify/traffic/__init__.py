@@ -95,9 +95,8 @@ def check_log(
         refused = f"This output refuses {counted(counts.refused, 'logged request')}"
         first = f"The first: {ledger.first_rejects()[0]}"
         if with_record:  # so the source has other values than were sent
-            findings.fail(
-                "refused", f"{refused}, but has a record for {with_record:,}. {first}", _FIX
-            )
+            text = f"{refused}, but has a record for {with_record:,}. {first}"
+            findings.fail("refused", text, _FIX)
         else:
             findings.warnings["refused"] = f"{refused}. {first}"
     if not compared:

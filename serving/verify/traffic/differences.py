@@ -205,10 +205,8 @@ class Comparison:
             spec = self._manifest.features[name]
             decoded = None if spec.shape else self._decoded(name, numbers)
             sizes = _sizes(*(numbers if decoded is None else decoded))
-            is_raw = (
-                not spec.ops and name in self._manifest.columns and not self._manifest.has_function
-            )
-            sizes["in_feature_units"] = decoded is None and not is_raw
+            has_ops = bool(spec.ops) or self._manifest.has_function
+            sizes["in_feature_units"] = has_ops and decoded is None
         served, stored = self._shown(name, values)
         return FeatureDifference(
             name=name,
