@@ -182,6 +182,8 @@ def _as_text(value: Any, kind: ValueType) -> str | None:
     if isinstance(value, bool):
         if kind.base == "timestamp":
             return None
+        if kind.base == "bool":  # in a case that no one lists in missing_values, as 0 may be
+            return str(value).swapcase()
         return str(int(value)) if kind.is_number else str(value).lower()
     if isinstance(value, datetime.timedelta):
         seconds = value.total_seconds()

@@ -15,6 +15,8 @@ from .value_type import ValueType
 Action = Literal["stop", "reject", "warn"]
 REJECT: Action = "reject"
 _MOST_TRIED = 20
+_LOSES_CENTS = 100_000
+"""From about here on, in float32."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,7 @@ class Check:
 
     @property
     def needs_float64(self) -> bool:
-        """Unless it only compares columns with constants, which allows for their rounding."""
+        """Unless it only compares columns with small constants, which allows for their rounding."""
         return self.tree is None or any(_computing(self.tree))
 
     def likely_values(self, kind: ValueType) -> list[str | int]:
@@ -140,6 +142,11 @@ def _computing(node: Node) -> Iterator[Node]:
     """The operations that take a column for more than a test of it alone."""
     varying = [argument for argument in node.arguments if argument.operation != CONSTANT]
     is_test = node.operation in (*COMPARISONS, "in", "is_missing") and len(varying) == 1
+    is_test &= not any(
+        isinstance(own.value, int | float) and abs(own.value) >= _LOSES_CENTS
+        for own in node.arguments
+        if own.operation == CONSTANT
+    )
     for argument in varying:
         if argument.operation != INPUT:
             yield from _computing(argument)

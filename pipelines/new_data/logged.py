@@ -18,7 +18,7 @@ from ...runtime.ledger import Ledger
 from ...schemas.errors import DataError, JobError, argument, counted, listed, warn
 from ...schemas.manifest import ASSETS, FeatureSpec
 from ...schemas.settings import TRAIN
-from ...serving.log_reader import LogReader, events_in_window, graph_columns
+from ...serving.log_reader import LoggedRows, LogReader, events_in_window, graph_columns
 from ...sources.base import SourceFile
 from ...transforms.fitted_graph import SavedGraph
 from ..launch import Launch
@@ -51,13 +51,18 @@ def measure_log(
     if absent := [name for name in manifest.inputs if name not in features]:
         warn(f"Lines of the log lack columns that {listed(absent)} need, so they are not compared.")
     needed = graph_columns(manifest, features)
-    batches = [
-        replace(batch, columns={name: batch.columns[name] for name in needed})
+    keys = {n for n in manifest.keys if not any(g.batch.columns[n].null_count for g in groups)}
+    batches = _batches(groups, needed)
+    new = _usage(data, features, batches, ledger) | {"columns": _profiles(data, batches)}
+    return new, ledger.rejected.total(), list(_verdicts(data, _batches(groups, needed | keys)))
+
+
+def _batches(groups: Sequence[LoggedRows], columns: set[str]) -> list[Batch]:
+    return [
+        replace(batch, columns={name: batch.columns[name] for name in columns})
         for group in groups
         for batch in group.batch.slices(_ROWS_AT_ONCE)
     ]
-    new = _usage(data, features, batches, ledger) | {"columns": _profiles(data, batches)}
-    return new, ledger.rejected.total(), list(_verdicts(data, batches))
 
 
 def _profiles(data: NewData, batches: Sequence[Batch]) -> dict[str, dict]:

@@ -101,6 +101,12 @@ def test_a_number_of_another_type_than_its_column_is_one_value(number, kind, exp
         assert (values.tolist(), wrong.tolist()) == ([expected], [False]), cells
 
 
+def test_a_bool_is_never_a_listed_missing_value():
+    spelling = Spelling(missing_values=("0", "1", "false", "True"))
+    for cells in ([False, True], pa.array([False, True])):
+        assert coerce(cells, ValueType("bool"), spelling)[0].tolist() == [0, 1]
+
+
 @pytest.mark.parametrize("zero", [-0.0, decimal.Decimal("-0.0")])
 def test_a_negative_zero_is_false(zero):
     for cells in ([zero], pa.array([zero])):

@@ -96,9 +96,10 @@ def test_a_missing_value_passes_unless_the_rest_decides(tmp_path):
 def test_a_float_is_checked_as_it_is_written(tmp_path):
     columns = {"x": [0.1, 0.3], "big": [16777217, 16777216], "other": [16777216.5, 16777215.5]}
     checks = [{"expr": "0.1 <= x <= 0.3"}, {"expr": "big - other == 0.5"}, {"unique": "big"}]
-    schema = dict.fromkeys(columns, "float")
-    job = job_for(tmp_path, columns, schema, [*checks, {"rows": {"max": 1}}])
-    assert results_of(job)[0].startswith("The data fails 1 of 4 checks.")
+    columns |= {"price": [999_999.99, 1], "zero": ["0.0", "-0.0"]}
+    checks += [{"expr": "price < 1000000"}, {"unique": "zero"}]
+    job = job_for(tmp_path, columns, dict.fromkeys(columns, "float"), checks)
+    assert results_of(job)[0].startswith('The data fails 1 of 5 checks.\nCheck "unique zero"')
     assert str(load_job(job).schema["x"]) == "float"  # so its input in an export stays as it is
 
 

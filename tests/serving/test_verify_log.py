@@ -271,3 +271,5 @@ def test_drift_holds_a_log_to_the_checks(made, tmp_path):
     with pytest.warns(skewless.SkewlessWarning, match="lack columns"):
         drift = made.output.drift(written(tmp_path, [{"miles": row["miles"]} for row in rows]))
     assert [check.outcome for check in drift.checks] == ["passed", "skipped"]
+    with pytest.raises(skewless.CheckFailed, match='"trip > 2": 3 of 1,000 rows'):
+        made.output.drift(written(tmp_path, rows), checks=[{"expr": "trip > 2"}])

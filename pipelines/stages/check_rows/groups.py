@@ -94,6 +94,7 @@ class SortKeys(ParallelStage[ParsedRange, dict[int, Runs], SortedTables]):
     def _keys(self, check: Check, batch: ParsedBatch) -> pa.Table:
         """Without the rows that have no value in any of the columns."""
         keys = [in_one_form(plain(batch.columns[name])) for name in check.columns]
+        keys = [pc.add(k, 0.0) if pa.types.is_floating(k.type) else k for k in keys]  # -0 is 0
         has_key = functools.reduce(operator.or_, (to_bool_array(key.is_valid()) for key in keys))
         if is_by_day(check, self.rows):  # one task must see all days, to find those with no row
             seconds = keys[0].fill_null(0).to_numpy()

@@ -25,7 +25,10 @@ from .join import AMBIGUOUS, NO_KEY, NO_RECORD, Pairs, matched, record_numbers
 _MOST_AMBIGUOUS = 0.1
 """Beyond it, the keys name something like a customer, and a request's one record is another row."""
 _ROWS_AT_ONCE = 8192
-_FIX = "Have callers send what the source holds or, if they are right, mend the source."
+_FIX = (
+    "Have callers send what the source holds or, if they are right, mend the source. If the job "
+    "has changed since the export, first verify an output of the export's job."
+)
 
 
 @dataclass(frozen=True)
