@@ -92,4 +92,4 @@ def test_unseen_tokens_are_drift(output):
     result = output.drift(DATA | {"city": ["unseen"] * 32 + CITIES[32:]})
     assert result.drifted == ["city"]
     city = result.columns["city"]  # by "counted", whose rate rose the most
-    assert (city.alarms, city.oov_rate) == (("oov",), 32 / 400)
+    assert (city.alarms, city.oov_rate) == (("spike", "oov"), 32 / 400)

@@ -194,7 +194,7 @@ def test_a_stalled_disk_fills_the_queue_only_to_its_bound(tmp_path):
 
 
 def test_a_log_that_cannot_be_written_stops_the_start(made, capsys):
-    for place, cause in [(made.onnx / "model.onnx", "File exists"), ("gs://a/b", "needs a disk")]:
+    for place, cause in [(made.onnx / "model.onnx", "is a file"), ("gs://a/b", "needs a disk")]:
         assert main(["serve", str(made.onnx), "--log", str(place)])
         assert cause in capsys.readouterr().err
 
