@@ -51,7 +51,7 @@ def test_the_tutorial_goes_from_a_csv_to_a_curl(tmp_path, port, capsys):
             exec(code, names)
     check_answer(printed)
     assert names["history"].history["val_accuracy"][-1] == pytest.approx(0.77, abs=0.03)
-    assert "['city', 'fare', 'tipped']" in capsys.readouterr().out
+    assert "['city', 'fare', 'tipped', 'per_mile']" in capsys.readouterr().out
 
 
 def test_the_notebook_is_the_tutorial():
@@ -80,7 +80,7 @@ def test_the_notebook_runs_and_shows_tables_bars_and_short_errors(port):
     assert "<bdi>per_mile</bdi>" in summary
     bars, drift = pages("output.drift")
     assert "<progress" in bars
-    assert "3 of 4 columns drifted, in 2,000 rows." in drift
+    assert "4 of 5 columns, tables and features drifted, in 2,000 rows." in drift
     assert [shown.output_type for shown in outputs("output.export")] == ["execute_result"]
     check_answer("".join(shown.text for shown in outputs("curl")))
     (line,) = mistake.outputs[-1].traceback
