@@ -80,7 +80,7 @@ def test_the_notebook_runs_and_shows_tables_bars_and_short_errors(port):
     assert "<bdi>per_mile</bdi>" in summary
     bars, drift = pages("output.drift")
     assert "<progress" in bars
-    assert "4 of 5 columns, tables and features drifted, in 2,000 rows." in drift
+    assert "4 of 6 columns, tables and features drifted, in 2,000 rows." in drift
     assert [shown.output_type for shown in outputs("output.export")] == ["execute_result"]
     check_answer("".join(shown.text for shown in outputs("curl")))
     (line,) = mistake.outputs[-1].traceback
