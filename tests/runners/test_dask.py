@@ -292,7 +292,7 @@ def test_a_worker_without_skewless(empty_cluster, failure):
     ("file", "line", "words"),
     [
         ("schemas/version.py", "VERSION = '0.0.1'", "has skewless 0.0.1, and the launcher"),
-        ("pipelines/stages/write.py", "CHANGED = True", "has another build of skewless"),
+        ("pipelines/stages/merge.py", "CHANGED = True", "has another build of skewless"),
     ],
 )
 def test_a_worker_with_another_skewless(empty_cluster, failure, file, line, words):
