@@ -1,7 +1,7 @@
 """Typed rows on their way through a task, able to say where each came from."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
@@ -113,6 +113,15 @@ class Batch:
             if kind not in (MISSING_LABEL, UNSEEN_LABEL):  # which are of no class
                 ledger.losses.count_classes(ledger.losses.lost, self.settings, self.columns, bad)
         return self[~bad]
+
+
+def concatenated(batches: Sequence[Batch]) -> Batch:
+    """Of batches that differ only in their rows."""
+    first, *others = batches
+    if not others:
+        return first
+    columns = {n: pa.concat_arrays([b.columns[n] for b in batches]) for n in first.columns}
+    return replace(first, columns=columns, rows=np.concatenate([b.rows for b in batches]))
 
 
 def _as_shown(cells: Cells) -> list[Any]:

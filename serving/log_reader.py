@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from ..columns.arrays import list_parts, parents_of
 from ..columns.times.epochs import EARLIEST
-from ..runtime.batch import Batch
+from ..runtime.batch import Batch, concatenated
 from ..runtime.checks.conditions import passing_rows
 from ..runtime.history.held import NO_TABLES
 from ..runtime.history.reader import HistoryReader
@@ -79,27 +79,29 @@ class LogReader:
         schema, zone = self._reader.schema, source.get("timezone")
         self._checks = rejecting_checks(list(manifest.request_checks), schema, zone)
         self._fields = set(log_fields([*manifest.columns, *manifest.events]))
-        self._refused: list[Batch] = []
 
-    def read(self, ledger: Ledger) -> list[LoggedRows]:
-        """The ledger counts the lines, and gets those that this output would refuse."""
+    def read(self, ledger: Ledger) -> tuple[list[LoggedRows], list[LoggedRows]]:
+        """The good lines, and the keys of those that this output would refuse.
+
+        The ledger counts the lines, and gets the reasons.
+        """
         done: dict[frozenset[str], list[Batch]] = {}
+        refused: list[Batch] = []
         for lines in self._bundles():
             ledger.read += len(lines)
             alike: dict[frozenset[str], list[_Line]] = {}
             for line in lines:
                 alike.setdefault(self._columns_in(line[2]), []).append(line)
             for columns, own in alike.items():
-                done.setdefault(columns, []).extend(self._typed(own, columns, ledger))
-        return [
-            LoggedRows(self._joined(batches), self._features_of(columns))
+                kept, left_out = self._typed(own, columns, ledger)
+                done.setdefault(columns, []).extend(kept)
+                refused += left_out
+        groups = [
+            LoggedRows(concatenated(batches), self._features_of(columns))
             for columns, batches in done.items()
             if batches
         ]
-
-    def refused(self) -> list[LoggedRows]:
-        """The keys of the lines that `read` has left out, if there are any."""
-        return [LoggedRows(self._joined(self._refused), [])] if self._refused else []
+        return groups, [LoggedRows(concatenated(refused), [])] if refused else []
 
     def _bundles(self) -> Iterator[list[_Line]]:
         lines, size = [], 0
@@ -137,8 +139,10 @@ class LogReader:
         manifest = self._manifest
         return [name for name in manifest.inputs if graph_columns(manifest, [name]) <= columns]
 
-    def _typed(self, lines: list[_Line], columns: frozenset[str], ledger: Ledger) -> list[Batch]:
-        """A row's number tells its file and its line."""
+    def _typed(
+        self, lines: list[_Line], columns: frozenset[str], ledger: Ledger
+    ) -> tuple[list[Batch], list[Batch]]:
+        """As `read` gives them. A good row's number tells its file and its line."""
         reader, needed = self._reader, graph_columns(self._manifest, self._features_of(columns))
         names = needed.union(self._manifest.keys)
         given = reader.cells([self._as_sent(values) for _, _, values in lines])
@@ -159,10 +163,9 @@ class LogReader:
         is_refused = np.ones(len(lines), bool)
         for batch in kept:
             is_refused[batch.rows] = False
-        if is_refused.any():
-            keys = {name: typed.batch.columns[name] for name in self._manifest.keys}
-            self._refused.append(replace(typed.batch, columns=keys)[is_refused])
-        return [replace(batch, rows=places[batch.rows], origin=self._origin) for batch in kept]
+        kept = [replace(batch, rows=places[batch.rows], origin=self._origin) for batch in kept]
+        keys = {name: typed.batch.columns[name] for name in self._manifest.keys}
+        return kept, [replace(typed.batch, columns=keys)[is_refused]] if is_refused.any() else []
 
     def _as_sent(self, line: dict[str, Any]) -> dict[str, Any]:
         """A null key would have emptied the row's events, so its caller had left it out."""
@@ -174,13 +177,6 @@ class LogReader:
 
     def _origin(self, row: int) -> tuple[str, int]:
         return self._files[row >> 32].name, row & (2**32 - 1)
-
-    def _joined(self, batches: list[Batch]) -> Batch:
-        columns = {
-            name: pa.concat_arrays([batch.columns[name] for batch in batches])
-            for name in batches[0].columns
-        }
-        return replace(batches[0], columns=columns, rows=np.concatenate([b.rows for b in batches]))
 
 
 def _lines_in(file: SourceFile) -> Iterator[bytes]:

@@ -35,7 +35,7 @@ def measure_log(
         given = argument("--events, --source and Beam's flags", "events, source and beam_args")
         raise JobError(f"A log carries its events, and is read in this process. Leave out {given}.")
     manifest, ledger = data.manifest, Ledger()
-    groups = LogReader(files, manifest).read(ledger)
+    groups, _ = LogReader(files, manifest).read(ledger)
     rows = sum(len(group.batch) for group in groups)
     ledger.check(data.job.rows.reading.source, Counter({TRAIN: rows}))
     features = {

@@ -14,7 +14,7 @@ from ...schemas.manifest import ColumnSpec
 from ...schemas.value_type import ValueType
 from ...storage.location import Location
 from ...transforms.saved import cause_of
-from ..batch import Batch, constant_reason, run_rejecting_failures
+from ..batch import Batch, concatenated, constant_reason, run_rejecting_failures
 from ..checks.conditions import without_failing
 from ..description import Description
 from ..featurizer import joined
@@ -108,10 +108,7 @@ class LoadedExport(ABC):
         """
         reader = self._typed_reader if names_serving_default else self._reader
         lazy, ledger = self._read(given := reader.cells(data), reader, tables)
-        batch, *others = batches = list(lazy)
-        if others:
-            columns = {n: pa.concat_arrays([b.columns[n] for b in batches]) for n in batch.columns}
-            batch = replace(batch, columns=columns, rows=np.concatenate([b.rows for b in batches]))
+        batch = concatenated(list(lazy))
         of_tables = tables.lengths(batch)
         lengths, pixels = self._lengths(batch) + of_tables, np.zeros(len(batch), np.int64)
         for name in self._images:

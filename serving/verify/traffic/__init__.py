@@ -68,8 +68,8 @@ def check_log(
     log: Sequence[SourceFile], files: OutputFiles, featurizer: Featurizer, findings: Findings
 ) -> None:
     manifest, ledger = files.manifest, Ledger()
-    groups = (reader := LogReader(log, manifest)).read(ledger)
-    numbers = record_numbers([*groups, *reader.refused()], files)
+    groups, refused = LogReader(log, manifest).read(ledger)
+    numbers = record_numbers([*groups, *refused], files)
     numbers, of_refused = numbers[: len(groups)], numbers[len(groups) :]
     every = np.concatenate([np.zeros(0, np.int64), *numbers])
     found, ambiguous = int((every >= 0).sum()), int((every == AMBIGUOUS).sum())
@@ -95,13 +95,7 @@ def check_log(
         findings.fail(text, text, _FIX)
     with_record = counts.refused - sum(int((own < 0).sum()) for own in of_refused)
     if ledger.rejects:
-        refused = f"This output refuses {counted(counts.refused, 'logged request')}"
-        first = f"The first: {ledger.first_rejects()[0]}"
-        if with_record:  # so the source has other values than were sent
-            text = f"{refused}, but has a record for {with_record:,}. {first}"
-            findings.fail("refused", text, _FIX)
-        else:
-            findings.warnings["refused"] = f"{refused}. {first}"
+        _tell_of_refusals(ledger, with_record, findings)
     if not compared:
         findings.fail("log", f"{counts}.", _why_none(counts, groups, manifest))
         return
@@ -134,6 +128,15 @@ def _compare(
             served = to_batch(fields, specs, schema, len(good))
             comparison.add(requests[good.rows], served, pairs.records.take(good.rows))
             yield len(good)
+
+
+def _tell_of_refusals(ledger: Ledger, with_record: int, findings: Findings) -> None:
+    refused = f"This output refuses {counted(ledger.rejected.total(), 'logged request')}"
+    first = f"The first: {ledger.first_rejects()[0]}"
+    if with_record:  # so the source has other values than were sent
+        findings.fail("refused", f"{refused}, but has a record for {with_record:,}. {first}", _FIX)
+    else:
+        findings.warnings["refused"] = f"{refused}. {first}"
 
 
 def _why_none(counts: _Counts, groups: Sequence[LoggedRows], manifest: Manifest) -> str:
