@@ -97,6 +97,10 @@ class Op(Options):
         """The op in TensorFlow: its one implementation, for fitting, records and serving."""
         raise NotImplementedError
 
+    def can_stack(self, fitted: Fitted) -> bool:
+        """Whether `apply` can take many columns as one, each by its own `fitted.by_column`."""
+        return self.works_by_item and not fitted
+
     def summary(self) -> Summary | None:
         """An empty summary of what `fit` needs to know of train; None if nothing is fitted."""
         return None

@@ -1,7 +1,9 @@
 """Evaluates a job's steps on tensors, and traces and saves the graph of its features."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping
+import itertools
+from collections.abc import Callable, Collection, Iterator, Mapping
+from types import MappingProxyType
 from typing import Any
 
 import pyarrow as pa
@@ -11,18 +13,21 @@ from ..schemas.errors import InvalidSetting, JobError, quoted
 from ..schemas.graph import FOLDS, OUTPUT, Step, check_width, ops_of, walk
 from ..schemas.history.windows import has_history, kind_of, table_of
 from ..schemas.lazy import Tensor, tf
-from ..schemas.manifest import EventSpec, FeatureSpec
+from ..schemas.manifest import ColumnSpec, EventSpec, FeatureSpec
 from ..schemas.op import Extent
 from ..schemas.value_type import ValueType
 from .fitted import FittedSteps
 from .history.timeline import Timeline
 from .images import SIZE_SUFFIX, pixel_bytes
-from .ops.common.token_tallies import add_tallies
+from .ops.common.token_tallies import Tally, add_tallies, is_tallied, tally
 from .ops.registry import is_built_in, saved_op
-from .raw import raw_signature, raw_tensors
+from .raw import cleaned, raw_signature, raw_tensors
 from .saved import SavedTransform
+from .stacks.stack import Stack, stacks_of
 from .user_code.plugins import checked_apply, refuse_python_calls
 from .values import ImagePlan, Values, from_output, from_raw
+
+_NO_COLUMNS: Mapping[str, ColumnSpec] = MappingProxyType({})
 
 
 class Evaluation:
@@ -33,6 +38,17 @@ class Evaluation:
         self.fitted = fitted
         self._values: dict[str, Values] = {}
         self._timelines: dict[str, Timeline] = {}
+        self._tallies: dict[str, Tally] = {}
+
+    def stacks(self, features: Mapping[str, Step]) -> Iterator[Stack]:
+        return stacks_of(features, self._raw, {}, self.fitted)
+
+    def tallies(self, last: Step) -> dict[Step, Tally]:
+        """Of each vocabulary in a feature. Only an export reads them, so only a graph has any."""
+        steps = [] if tf.executing_eagerly() else list(filter(is_tallied, walk([last])))
+        for step in (step for step in steps if step.key not in self._tallies):
+            self._tallies[step.key] = tally(step, self.values, self.fitted[step.fit_key])
+        return {step: self._tallies[step.key] for step in steps}
 
     def values(self, last: Step) -> Values:
         return self.windowed(last).as_lists()
@@ -137,38 +153,59 @@ class Features:
     """The function from raw columns to features. Calling it also fills in `specs` and `images`."""
 
     def __init__(
-        self, features: Mapping[str, Step], fitted: FittedSteps, keys: Collection[str]
+        self,
+        features: Mapping[str, Step],
+        fitted: FittedSteps,
+        keys: Collection[str],
+        labels: Collection[str] = (),
     ) -> None:
+        """`labels` has the weight too. No request has those columns, so they are in no stack."""
         self._features = features
         self._keys = keys
+        self._inputs = {n: last for n, last in features.items() if n not in {*keys, *labels}}
         self.fitted = fitted
         self.specs: dict[str, FeatureSpec] = {}
         self.images: dict[str, ImagePlan] = {}
 
-    def __call__(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        return self.of(Evaluation(inputs, self.fitted))
-
-    def of(self, evaluation: Evaluation) -> dict[str, Tensor]:
-        outputs = {}
-        for name, step in self._features.items():
-            values = evaluation.values(step)
-            if values.image is None:
-                outputs[name] = values.finished()
-            else:
-                self.images[name] = values.image
-                outputs[name], sizes = pixel_bytes(values.flat, values.image)
-                if values.image.size is None:
-                    outputs[name + SIZE_SUFFIX] = sizes
-            self.specs[name] = self._spec(step, values, outputs[name].dtype.name)
+    def __call__(
+        self, raw: Mapping[str, Tensor], columns: Mapping[str, ColumnSpec] = _NO_COLUMNS
+    ) -> dict[str, Tensor]:
+        """It first cleans the `columns`, as a reader would."""
+        outputs: dict[str, Tensor] = {}
+        specs: dict[str, FeatureSpec] = {}
+        tallies: dict[str, dict[Step, Tally]] = {}
+        for stack in stacks_of(self._inputs, raw, columns, self.fitted):
+            evaluation = Evaluation(stack.raw, stack.fitted)
+            outputs |= stack.parts((values := evaluation.values(stack.first)).finished())
+            counts = values.cardinalities or itertools.repeat(values.cardinality)
+            for (name, last), count in zip(stack.features.items(), counts, strict=False):
+                own = dataclasses.replace(values, cardinality=count)
+                specs[name] = self._spec(last, own, outputs[name].dtype.name)
+            for of_all in evaluation.tallies(stack.first).values():
+                given, unseen = map(stack.parts, of_all)
+                tallies |= {n: {last: (given[n], unseen[n])} for n, last in stack.features.items()}
+        alone = {name: last for name, last in self._features.items() if name not in outputs}
+        read = {column for last in alone.values() for column in last.columns}
+        clean = cleaned({n: raw[n] for n in columns if n in read and n in raw}, columns)
+        evaluation = Evaluation({**raw, **clean}, self.fitted)
+        for name, last in alone.items():
+            outputs |= self._outputs(name, values := evaluation.values(last))
+            specs[name] = self._spec(last, values, outputs[name].dtype.name)
             if name in self._keys:
-                self.specs[name] = dataclasses.replace(
-                    self.specs[name], optional=step.type.optional
-                )
-        if own := {op.op for spec in self.specs.values() for op in spec.ops if op.plugin}:
-            refuse_python_calls(own)
-        if not tf.executing_eagerly():
-            add_tallies(self._features, evaluation.values, self.fitted)
+                specs[name] = dataclasses.replace(specs[name], optional=last.type.optional)
+            tallies[name] = evaluation.tallies(last)
+        self.specs = {name: specs[name] for name in self._features}
+        if plugins := {op.op for spec in specs.values() for op in spec.ops if op.plugin}:
+            refuse_python_calls(plugins)
+        add_tallies(tallies)
         return outputs
+
+    def _outputs(self, name: str, values: Values) -> dict[str, Tensor]:
+        if values.image is None:
+            return {name: values.finished()}
+        self.images[name] = values.image
+        pixels, sizes = pixel_bytes(values.flat, values.image)
+        return {name: pixels} | ({} if values.image.size else {name + SIZE_SUFFIX: sizes})
 
     def _spec(self, last: Step, values: Values, dtype: Any) -> FeatureSpec:
         layout: Any = ("dense", "list", "ragged")[len(values.splits)]

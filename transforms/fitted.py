@@ -1,10 +1,11 @@
 """The fitted values of ops, their assets, and the lookup tables that are made from them."""
 
+import copy
 import io
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -41,6 +42,19 @@ class Fitted(dict[str, Any]):
         self.resources: list[Any] = []
         """The tables and variables that must be saved with the graph."""
 
+    @property
+    def members(self) -> Sequence["Fitted"]:
+        """Those of each column that the op gets. It gets several only in a stack."""
+        return (self,)
+
+    def by_column(self, values: Any, dtype: Any = None) -> Tensor:
+        """From a parameter for each of the `members`, the one for each value that the op gets."""
+        return tf.constant(values[0], dtype)
+
+    def at(self, places: Tensor) -> "Fitted":
+        """For only these of the values, as `tf.where` gives them."""
+        return self
+
     def asset(self, key: str) -> Location:
         """The file of the Asset that `fit` gave under this key."""
         return self._assets / self[key]
@@ -76,7 +90,12 @@ class Fitted(dict[str, Any]):
 
 def numbered(keys: Tensor) -> Any:
     """A table's initializer, from each key to its position."""
-    return tf.lookup.KeyValueTensorInitializer(keys, tf.range(len(keys), dtype=tf.int64))
+    return pairs(keys, tf.range(len(keys), dtype=tf.int64))
+
+
+def pairs(keys: Any, ids: Any) -> Any:
+    """A table's initializer, from each text to its id."""
+    return tf.lookup.KeyValueTensorInitializer(keys, ids, tf.string, tf.int64)
 
 
 class FittedSteps:
@@ -88,6 +107,12 @@ class FittedSteps:
 
     def __getitem__(self, key: str) -> Fitted:
         return self._steps.setdefault(key, Fitted({}, self._assets))
+
+    def with_steps(self, steps: Mapping[str, Fitted]) -> Self:
+        """Only these."""
+        other = copy.copy(self)
+        other._steps = dict(steps)
+        return other
 
     def resources(self) -> list[Any]:
         return [made for fitted in self._steps.values() for made in fitted.resources]

@@ -269,7 +269,7 @@ class EagerGraph(FittedGraph):
         self.has_function = function is not None
         self.fold_columns = set(self.schema)
         self._steps = from_values(job.features)
-        self._ops = Features(self._steps, fitted, job.keys.values())
+        self._ops = Features(self._steps, fitted, job.keys.values(), job.label_steps)
         self._function = function
         self._function_features = function_features
         self._unfilled = _with_gaps(self._steps, job.label_steps)

@@ -14,6 +14,7 @@ from ..schemas.manifest import PIXELS_GRAPH, FeatureSpec
 from ..storage.outputs import OutputFiles
 from .images import SIZE_SUFFIX, image_features
 from .raw import flat_values, with_flat_values
+from .stacks.parts import Narrowing, in_empty_stacks, needed_inputs
 from .values import sparse_to_ragged
 
 FLOAT64_FN = "float64_fn"
@@ -105,7 +106,8 @@ class TracedTransform:
         made-up one may not parse.
         """
         names = [name for name, read in self.columns_by_output().items() if set(read) <= raw.keys()]
-        return self.copied(raw, self.ops_within(raw), names)
+        ops = self.ops_within(raw)
+        return self.copied(raw, ops - in_empty_stacks(self.function.graph, ops), names)
 
     def copied(
         self,
@@ -113,16 +115,18 @@ class TracedTransform:
         ops: Collection[Any],
         names: Collection[str],
         inner: Sequence[Tensor] = (),
+        captures: Mapping[Any, Tensor] | None = None,
     ) -> dict[str, Tensor]:
         """These outputs, from a copy of these ops in the graph that is being traced.
 
-        It also gives the `inner` tensors, under their names in the graph.
+        It also gives the `inner` tensors, under their names in the graph. `captures` take the place
+        of its own.
         """
         graph, raw = self.function.graph, self._taken(raw)
         owned = zip(owners_of(self.specs), graph.inputs, strict=False)
         inputs = (tensor.op for name, tensor in owned if name in raw)
         values = dict(zip(inputs, tf.nest.flatten(raw, expand_composites=True), strict=True))
-        values |= self.captures()
+        values |= captures or self.captures()
         feeds = {op.name: tf.identity(value) for op, value in values.items() if op in ops}
         whole = graph.as_graph_def(add_shapes=True)
         # TensorFlow refuses to save a function whose name it knows with other attributes.
@@ -188,7 +192,7 @@ def columns_by_op(graph: Any, owners: Mapping[Any, str]) -> dict[Any, set[str]]:
     sources: dict[Any, set[str]] = {}
     for op in graph.get_operations():  # inputs come before the ops that use them
         own = {owners[op]} if op in owners else set()
-        sources[op] = own.union(*(sources.get(tensor.op, ()) for tensor in op.inputs))
+        sources[op] = own.union(*(sources.get(given, ()) for given in needed_inputs(op)))
     return sources
 
 
@@ -199,6 +203,7 @@ def _part_of(whole: Any, ops: Collection[Any]) -> Any:
     for node in part.node:
         node.input[:] = [name for name in node.input if name[0] != "^" or name[1:] in kept]
         node.attr.pop("_gradient_op_type", None)  # it is of the original's tensors
+    Narrowing(ops).apply_to(part.node)
     library = {function.signature.name: function for function in whole.library.function}
     part.library.function.extend(called_functions(part.node, library))
     return part

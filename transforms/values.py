@@ -29,6 +29,8 @@ class Values:
     splits: tuple[Tensor, ...] = ()
     """For lists, the row splits, outermost first."""
     cardinality: int | None = None
+    cardinalities: tuple[int, ...] = ()
+    """In a stack, each column's own, if they may differ."""
     padded: bool = False
     other_inputs: tuple[Values, ...] = ()
     """The op's inputs after the first, such as a cross's other columns or the key of `per`."""
@@ -168,7 +170,8 @@ def from_raw(raw: Tensor, kind: ValueType) -> Values:
     elif kind.depth:
         values = _lists(raw, kind)
     elif isinstance(raw, tf.SparseTensor):
-        values = _optional(raw)
+        flat, missing = from_optional(raw)
+        values = Values(flat, is_missing(flat) if missing is None else missing)
     else:
         values = Values(raw, is_missing(raw))
     if kind.base == "float":
@@ -188,7 +191,8 @@ def from_output(tensor: Tensor, kind: ValueType) -> Values:
     return from_raw(tf.sparse.reorder(tensor) if kind.depth else tf.reshape(tensor, [-1]), kind)
 
 
-def _optional(raw: Tensor) -> Values:
+def from_optional(raw: Tensor) -> tuple[Tensor, Tensor | None]:
+    """A value for each row, with "" or NaN for a missing one. For ints, it gives a mask too."""
     shape = tf.maximum(raw.dense_shape, tf.constant([0, 1], tf.int64))
 
     def dense(values: Tensor, default: Any) -> Tensor:
@@ -204,9 +208,8 @@ def _optional(raw: Tensor) -> Values:
         return column
 
     if raw.dtype == tf.int64:
-        return Values(dense(raw.values, 0), dense(False, True))
-    flat = dense(raw.values, "" if raw.dtype == tf.string else float("nan"))
-    return Values(flat, is_missing(flat))
+        return dense(raw.values, 0), dense(False, True)
+    return dense(raw.values, "" if raw.dtype == tf.string else float("nan")), None
 
 
 def _events(raw: Tensor, kind: ValueType) -> Values:

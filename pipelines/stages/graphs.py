@@ -202,14 +202,18 @@ class SaveGraph(Stage[Graph]):
         """Writes transform_fn, with the function's graph inside it, and transformed_metadata."""
         fitted = fit.steps_in(folder / ASSETS)
         own = function.loaded(scratch) if function else None
-        features = Features(self.features, fitted, self.roles.keys.values())
+        keys, labels = (
+            self.roles.keys.values(),
+            (*self.roles.labels, *filter(None, [self.roles.weight])),
+        )
+        features = Features(self.features, fitted, keys, labels)
         schema = {name: column.kind for name, column in columns.items()}
 
         def transform_fn(raw: dict[str, Tensor], of: Features = features) -> dict[str, Tensor]:
             outputs = own.inlined(raw) if own else {}
-            clean = cleaned({name: x for name, x in raw.items() if name in columns}, columns)
-            outputs = of(raw | clean | function_outputs(outputs)) | outputs
-            return guarded(outputs, checks, clean, schema)
+            outputs = of(raw | function_outputs(outputs), columns) | outputs
+            checked = {name: raw[name] for check in checks for name in check.columns}
+            return guarded(outputs, checks, cleaned(checked, columns), schema)
 
         def from_float32(raw: dict[str, Tensor]) -> dict[str, Tensor]:
             wide = {n: with_flat_values(raw[n], widened(flat_values(raw[n]))) for n in float64s}
@@ -220,12 +224,11 @@ class SaveGraph(Stage[Graph]):
         functions = {"transform_fn": traced(from_float32, narrowed(schema))}
         functions |= {FLOAT64_FN: traced(transform_fn, schema)} if float64s else {}
         if events:
-            in_run = Features(from_values(self.features), fitted, self.roles.keys.values())
+            in_run = Features(from_values(self.features), fitted, keys, labels)
             kinds = {name: kind for name, kind in schema.items() if not kind.of_events}
             kinds |= value_schema(events.values())
             functions[FROM_VALUES_FN] = traced(functools.partial(transform_fn, of=in_run), kinds)
         tables = fitted.resources()
-        labels = (*self.roles.labels, *filter(None, [self.roles.weight]))
         writing = writing_module(self.features, labels, self.lookups, events, schema, fitted, own)
         save_traced(functions | {"writing": writing}, tables, own, (folder / GRAPH).path)
         if features.specs:  # a job may have only a function, and checks

@@ -23,6 +23,7 @@ from ...transforms.ops.common.token_tallies import (
 )
 from ...transforms.raw import cleaned, flat_values, raw_signature, with_flat_values
 from ...transforms.saved import ModelInputs, SavedTransform, TracedTransform, called_functions
+from ...transforms.stacks.parts import Narrowing, needed_inputs
 from ...transforms.values import require
 
 
@@ -52,7 +53,12 @@ class ServedFeatures:
         self.vocabularies = [*self._tallies, *self._function_ids]
         inner = [x for own in self._tallies.values() for tally in own for x in tally]
         self._ops = needed_ops(whole, schema, outputs, inner)
-        copy = tf.function(lambda x: whole.copied(x, self._ops, outputs, inner), autograph=False)
+        captures = whole.captures()
+        self._tables = Narrowing(self._ops).tables(captures)
+        captures |= {op: table.resource_handle for op, table in self._tables.items()}
+        copy = tf.function(
+            lambda raw: whole.copied(raw, self._ops, outputs, inner, captures), autograph=False
+        )
         self._function = copy.get_concrete_function(raw_signature(schema))
 
     def __call__(self, raw: Mapping[str, tf.Tensor]) -> dict[str, Any]:
@@ -84,8 +90,9 @@ class ServedFeatures:
 
     def resources(self) -> list[Any]:
         """The tables, variables and assets that must be saved with it."""
-        captured = [value for op, value in self._whole.captures().items() if op in self._ops]
-        return _owners(captured, self._whole.module)
+        kept = self._ops - self._tables.keys()
+        captured = [value for op, value in self._whole.captures().items() if op in kept]
+        return [*_owners(captured, self._whole.module), *self._tables.values()]
 
 
 def needed_ops(
@@ -100,23 +107,21 @@ def needed_ops(
     """
     graph, available = function.function.graph, function.ops_within(columns)
 
-    def inputs(op: Any) -> list[Any]:
-        return [tensor.op for tensor in op.inputs]
-
     def prerequisites(op: Any) -> list[Any]:
-        return inputs(op) + [check for check in _awaited(op) if check in available]
+        return needed_inputs(op) + [check for check in _awaited(op) if check in available]
 
     needed = _reached(
         (tensor.op for tensor in (*function.output_tensors(outputs), *inner)), prerequisites
     )
     stateful = [op for op in graph.get_operations() if op.op_def.is_stateful]
     effects = _effects(stateful, graph)
-    unread = set(stateful) - _reached(effects, inputs)
+    unread = set(stateful) - _reached(effects, needed_inputs)
     others = _reached([*(tensor.op for tensor in graph.outputs), *unread], prerequisites) - needed
     for op in graph.get_operations():  # inputs come before the ops that use them
-        if not others.isdisjoint(inputs(op)):
+        if not others.isdisjoint(needed_inputs(op)):
             others.add(op)
-    return needed | _reached((op for op in effects if op in available and op not in others), inputs)
+    checks = (op for op in effects if op in available and op not in others)
+    return needed | _reached(checks, needed_inputs)
 
 
 def _awaited(op: Any) -> list[Any]:

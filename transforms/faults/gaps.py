@@ -153,7 +153,15 @@ def _last_expressions(last: Step, step: Step) -> list[Step]:
 def gaps(features: Mapping[str, Step], evaluation: Evaluation) -> dict[str, dict[str, Tensor]]:
     """By feature and op, the rows in which one of the `unfilled_steps` loses a value."""
     found: dict[str, dict[str, Tensor]] = {}
+    for stack in evaluation.stacks(features):
+        of_all = gaps({stack.first_name: stack.first}, Evaluation(stack.raw, stack.fitted))
+        found |= {name: {} for name in stack.features}
+        for op, mask in of_all.get(stack.first_name, {}).items():
+            for name, own in stack.parts(mask).items() if mask.shape.rank else ():
+                found[name][op] = own
     for name, last in features.items():
+        if name in found:
+            continue
         if masks := [_newly_missing(step, evaluation) for step in losing_steps(name, last)]:
             found[name] = {LOST: functools.reduce(operator.or_, masks)}
         for step, later in unfilled_steps(name, last):

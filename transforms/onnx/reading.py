@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from ...schemas.private_apis import graph_of_function
+from ..stacks.parts import BY_COLUMN, ENTRY, SPLIT, part_named
 from ..values import BY_ROW
 from .builder import BOOL, INT64, STRING
 from .nodes import Node, Shape
@@ -66,12 +67,29 @@ class Reader:
         return self.nodes.constant(tf.convert_to_tensor(tensor).numpy(), _dtype(tensor))
 
     def _inlined(self, graph: Any, arguments: Sequence[Node]) -> list[Node]:
-        known = {tensor.name: x for tensor, x in zip(graph.inputs, arguments, strict=True)}
+        known: dict[str, Any] = {t.name: x for t, x in zip(graph.inputs, arguments, strict=True)}
         for op in graph.get_operations():
             if not (op.outputs and op.outputs[0].name in known):
-                results = self._results(op, [known[tensor.name] for tensor in op.inputs])
+                results = self._unstacked(op, [known[tensor.name] for tensor in op.inputs])
                 known.update(zip((tensor.name for tensor in op.outputs), results, strict=False))
         return [known[tensor.name] for tensor in graph.outputs]
+
+    def _unstacked(self, op: Any, inputs: list[Any]) -> Sequence[Any]:
+        """In a stack, a tensor is a tuple, with the node that each column would have by itself.
+
+        The conversion stacks them again, as a matrix, once they are simplified.
+        """
+        part = part_named(op.name)[1]
+        if part == ENTRY and op.type == "ConcatV2":
+            return [tuple(inputs[:-1])]
+        if part == SPLIT:
+            return inputs[0]
+        if op.type == "GatherV2" and part_named(op.inputs[0].op.name)[1] == BY_COLUMN:
+            return [tuple(self.nodes.constant(row, inputs[0].dtype) for row in inputs[0].value)]
+        if not (width := next((len(x) for x in inputs if isinstance(x, tuple)), 0)):
+            return self._results(op, inputs)
+        columns = zip(*(x if isinstance(x, tuple) else [x] * width for x in inputs), strict=True)
+        return list(zip(*(self._results(op, list(own)) for own in columns), strict=True))
 
     def _called(self, op: Any, attribute: str, arguments: Sequence[Node]) -> list[Node]:
         function = self._library[op.get_attr(attribute).name]

@@ -24,6 +24,8 @@ from .common import needs
 from .common.key_table import Parameters, PerKeyOp, check_size, column_of
 
 _INT64 = np.iinfo(np.int64)
+_MOST_STACKED = 20
+"""In a stack, each value gets a copy of its column's boundaries."""
 
 
 @dataclass(frozen=True)
@@ -72,16 +74,22 @@ class Bucketize(PerKeyOp):
     def least_extent(self, inputs: Sequence[Extent]) -> Extent:
         return Extent(ids=self.buckets or len(self.boundaries) + 1)
 
+    def can_stack(self, fitted: Fitted) -> bool:
+        return (self.buckets or 0) <= _MOST_STACKED
+
     def apply(self, x: Values, fitted: Fitted) -> Values:
         count, are_ints = self.buckets or len(self.boundaries) + 1, x.flat.dtype == tf.int64
         if self.boundaries:
             edges = tf.constant([_given_edge(b, x) for b in self.boundaries], x.flat.dtype)
         else:
-            edges = Parameters(x, fitted).get("edges", lambda table: _edges(table, are_ints))
+            parameters = Parameters(x, fitted)
+            edges = parameters.get("edges", lambda table: _edges(table, are_ints))
         if edges.shape.rank == 2:
             ids = tf.searchsorted(edges, x.flat[:, None], "right", tf.int64)[:, 0]
         else:
             ids = tf.searchsorted(edges, x.flat, "right", tf.int64)
+        if are_ints and not self.boundaries:  # the largest int reaches what pads the boundaries
+            ids = tf.minimum(ids, parameters.get("boundaries", _boundary_counts))
         return x.with_flat(
             x.unless_missing(ids, count), cardinality=count + (x.missing is not None)
         )
@@ -102,6 +110,10 @@ def _edges(table: pa.Table, are_ints: bool) -> np.ndarray:
     edges = np.full((len(lengths), max(lengths.max(), 1)), _INT64.max if are_ints else math.inf)
     edges[np.arange(edges.shape[1]) < lengths[:, None]] = values if are_ints else _lowered(values)
     return edges
+
+
+def _boundary_counts(table: pa.Table) -> np.ndarray:
+    return np.diff(list_parts(column_of(table, "boundaries"))[0])
 
 
 def _given_edge(boundary: float, x: Values) -> float:

@@ -110,10 +110,14 @@ class Impute(DecodedAsIs):
     def least_extent(self, inputs: Sequence[Extent]) -> Extent:
         return inputs[0]
 
+    def can_stack(self, fitted: Fitted) -> bool:
+        return True
+
     def apply(self, x: Values, fitted: Fitted) -> Values:
-        fill = fitted["value"]
+        fills = [own["value"] for own in fitted.members]
         if self.strategy != "most_frequent":
-            return x.with_flat(x.unless_missing(x.floats(), float(fill)))
-        if fill is None:
-            fill = "" if x.flat.dtype == tf.string else 0
+            fill = fitted.by_column(list(map(float, fills)), tf.float64)
+            return x.with_flat(x.unless_missing(x.floats(), fill))
+        blank = "" if x.flat.dtype == tf.string else 0
+        fill = fitted.by_column([blank if own is None else own for own in fills], x.flat.dtype)
         return x.with_flat(_filled(x, fill), cardinality=x.cardinality, first_id=x.first_id)

@@ -48,12 +48,14 @@ class Clip(DecodedAsIs):
     def fit(self, summary: Distribution) -> dict[str, Any]:
         return dict(zip(("min", "max"), map(summary.quantile, self.quantiles), strict=True))
 
+    def can_stack(self, fitted: Fitted) -> bool:
+        return True
+
     def apply(self, x: Values, fitted: Fitted) -> Values:
-        flat, low, high = x.floats(), fitted.get("min", self.min), fitted.get("max", self.max)
-        if low is not None:
-            flat = tf.maximum(flat, tf.constant(low, tf.float64))
-        if high is not None:
-            flat = tf.minimum(flat, tf.constant(high, tf.float64))
+        flat = x.floats()
+        for key, given, bounded in (("min", self.min, tf.maximum), ("max", self.max, tf.minimum)):
+            if None not in (bounds := [own.get(key, given) for own in fitted.members]):
+                flat = bounded(flat, fitted.by_column(bounds, tf.float64))
         return x.with_flat(flat, missing=x.missing)
 
 

@@ -59,6 +59,9 @@ class _Scaling(PerKeyOp):
             columns["mean_above_offset"] = pa.array(above, mask=~is_huge)
         return columns
 
+    def can_stack(self, fitted: Fitted) -> bool:
+        return True
+
     def apply(self, x: Values, fitted: Fitted) -> Values:
         flat, parameters = x.flat, Parameters(x, fitted)
         if "offset" in parameters.table.column_names:
@@ -153,9 +156,12 @@ class RobustScale(_ByQuantiles):
         low, median, high = map(summary.quantile, (0.25, 0.5, 0.75))
         return {"median": median, "interquartile_range": high - low}
 
+    def can_stack(self, fitted: Fitted) -> bool:
+        return True
+
     def apply(self, x: Values, fitted: Fitted) -> Values:
-        own = _median_and_unit(fitted)
-        median, unit, noise = (tf.constant(value, tf.float64) for value in (*own, _noise(*own)))
+        own = np.array([_median_and_unit(each) for each in fitted.members], np.float64).T
+        median, unit, noise = map(fitted.by_column, (*own, _noise(*own)))
         return x.with_flat(x.unless_missing(_scaled(x.floats(), median, unit, noise), 0))
 
     def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:

@@ -26,6 +26,8 @@ from .common.token_files import read_tokens, token_asset, tokens_of
 from .common.token_ids import Forms, form_assets, token_ids
 
 _PREVIEW_TOKENS = 10
+_MOST_STACKED_BYTES = 128 << 10
+"""A stack's tokens are constants of the graph, which can't hold more than 2 GB."""
 
 
 def first_tokens(tokens: Iterable[object]) -> list[str]:
@@ -153,15 +155,20 @@ class Vocabulary(Op):
     def least_extent(self, inputs: Sequence[Extent]) -> Extent:
         return Extent(ids=self.oov_buckets or 0)
 
+    def can_stack(self, fitted: Fitted) -> bool:
+        return not self.shared and (fitted.asset("file").size() or 0) <= _MOST_STACKED_BYTES
+
     def apply(self, x: Values, fitted: Fitted) -> Values:
-        size, buckets = fitted["size"], fitted["oov_buckets"]
+        buckets, first = fitted["oov_buckets"], fitted.get("first_id", 0)
+        ends = [first + own["size"] for own in fitted.members]
         ids, tokens = token_ids(x, fitted)
-        ids, first = x.unless_missing(ids, -1), fitted.get("first_id", 0)
-        unseen = tf.constant(-1 if self.rejects_rows() else first + size, tf.int64)
+        ids = x.unless_missing(ids, -1)
+        unseen = fitted.by_column([-1] if self.rejects_rows() else ends, tf.int64)
         if buckets > 1 and not self.rejects_rows():
             unseen += x.unless_missing(tf.strings.to_hash_bucket_fast(tokens, buckets), 0)
         ids = tf.where(ids < 0, unseen, ids + first if first else ids)
-        return x.with_flat(ids, cardinality=first + size + buckets, first_id=first)
+        counts = tuple(end + buckets for end in ends)
+        return x.with_flat(ids, cardinality=max(counts), cardinalities=counts, first_id=first)
 
     def invert(self, values: np.ndarray, fitted: Fitted) -> np.ndarray:
         return tokens_at(values, fitted)

@@ -128,16 +128,17 @@ class Parameters:
     """An op's parameters for a batch: constants or, with `per`, one for each value."""
 
     def __init__(self, x: Values, fitted: Fitted) -> None:
-        self._fitted, self.table = fitted, _statistics(fitted)
+        self._fitted = fitted
+        self.table = pa.concat_tables(map(_statistics, fitted.members), promote_options="default")
         self._rows = None
-        if len(self.table) > 1:
+        if len(self.table) > len(fitted.members):
             self._rows = key_rows(x.other_inputs[0], fitted)
             for splits in x.splits:
                 self._rows = tf.gather(self._rows, list_of_each_item(splits))
 
     def get(self, name: str, of: Of) -> Tensor:
         if self._rows is None:
-            return tf.constant(of(self.table)[0])
+            return self._fitted.by_column(of(self.table))
         return gathered(self._fitted, name, lambda: of(self.table), self._rows)
 
 

@@ -4,13 +4,17 @@ TensorFlow can't normalize Unicode, so a fit lists its tokens' forms. Any space 
 one, which makes too many forms to list, so the graph replaces those and looks again.
 """
 
+import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ....columns import wire
 from ....columns.arrays import binary_parts, to_bool_array
+from ....columns.tensors import to_tensor
 from ....columns.text_forms import (
     HAS_NO_BREAK_SPACE,
     NO_BREAK_SPACES,
@@ -23,6 +27,7 @@ from ....columns.text_forms import (
 )
 from ....schemas.lazy import Tensor, tf
 from ...fitted import Fitted, array_asset
+from ...stacks.fitted import StackedFitted
 from ...values import Values
 from .token_files import read_tokens, token_asset, token_table
 
@@ -81,6 +86,8 @@ def _changed(forms: Forms, texts: pa.Array) -> Forms:
 
 def exact_ids(texts: Tensor, fitted: Fitted) -> Tensor:
     """The id of each listed form, or -1."""
+    if isinstance(fitted, StackedFitted):
+        return fitted.looked_up(texts, functools.partial(_joined_forms, fitted.members))
     if not fitted["size"]:
         return tf.fill(tf.shape(texts), tf.constant(-1, tf.int64))
     if "forms" not in fitted:
@@ -89,6 +96,13 @@ def exact_ids(texts: Tensor, fitted: Fitted) -> Tensor:
     lines = token_table(fitted, "forms", len(ids)).lookup(texts)
     found = tf.gather(fitted.variable("form_ids", lambda: np.append(-1, ids)), lines + 1)
     return tf.ensure_shape(found, texts.shape)
+
+
+def _joined_forms(members: Sequence[Fitted], prefixes: list[bytes]) -> tuple[Tensor, np.ndarray]:
+    forms = list(map(Forms.of_fit, members))
+    pairs = zip(prefixes, forms, strict=True)
+    keys = [wire.joined([prefix, own.texts], len(own.texts)) for prefix, own in pairs]
+    return to_tensor(pa.concat_arrays(keys)), np.concatenate([own.ids for own in forms])
 
 
 def token_ids(x: Values, fitted: Fitted) -> tuple[Tensor, Tensor]:
@@ -104,9 +118,9 @@ def token_ids(x: Values, fitted: Fitted) -> tuple[Tensor, Tensor]:
     spaced = tf.strings.regex_replace(tf.gather_nd(tokens, at), ZERO_WIDTH_SPACE, "")
     spaced = tf.strings.regex_replace(spaced, f"[{NO_BREAK_SPACES}]", " ")
     trimmed = tf.strings.regex_replace(spaced, "^ +| +$", "")
-    found = exact_ids(trimmed, fitted)
-    if fitted.once("has spaces at ends", lambda: _has_spaces_at_ends(fitted)):
-        untrimmed = exact_ids(spaced, fitted)
+    found = exact_ids(trimmed, theirs := fitted.at(at))
+    if fitted.once("has spaces at ends", lambda: any(map(_has_spaces_at_ends, fitted.members))):
+        untrimmed = exact_ids(spaced, theirs)
         found = tf.where(untrimmed < 0, found, untrimmed)
     update = tf.tensor_scatter_nd_update
     return update(ids, at, found), update(tokens, at, trimmed)

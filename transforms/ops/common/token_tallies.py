@@ -8,10 +8,10 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ....schemas.graph import Step, ops_of
+from ....schemas.graph import Step
 from ....schemas.lazy import Tensor, tf
 from ....schemas.manifest import FeatureSpec
-from ...fitted import FittedSteps
+from ...fitted import Fitted
 from ...raw import flat_values
 from ...values import Values, list_sums
 from ..vocabulary import FunctionVocabulary, Vocabulary
@@ -21,23 +21,26 @@ _INDEX = "vocabulary_tallies"
 Tally = tuple[Tensor, Tensor]
 
 
-def add_tallies(
-    features: Mapping[str, Step], values_of: Callable[[Step], Values], fitted: FittedSteps
-) -> None:
+def tally(step: Step, values_of: Callable[[Step], Values], fitted: Fitted) -> Tally:
+    """Of a step that `is_tallied`."""
+    ids, given = values_of(step), values_of(step.inputs[0])
+    is_there = given.unless_missing(tf.ones_like(ids.flat, tf.bool), False)
+    ends = [ids.first_id + own["size"] for own in fitted.members]
+    is_unseen = ids.flat >= fitted.by_column(ends, tf.int64)
+    return _in_lists(is_there, ids.splits), _in_lists(is_there & is_unseen, ids.splits)
+
+
+def is_tallied(step: Step) -> bool:
+    return isinstance(step.op, Vocabulary) and not step.op.rejects_rows()
+
+
+def add_tallies(tallies: Mapping[str, Mapping[Step, Tally]]) -> None:
     """To the graph that is being traced. A vocabulary has the name of the feature that has it."""
-    made: dict[str, list[str]] = {}
     index: dict[str, dict[str, dict[str, list[str]]]] = {}
-    for name, last in features.items():
-        for step, op in ops_of(last):
-            if isinstance(op, Vocabulary) and not op.rejects_rows():
-                if step.key not in made:
-                    ids, given = values_of(step), values_of(step.inputs[0])
-                    is_there = given.unless_missing(tf.ones_like(ids.flat, tf.bool), False)
-                    is_unseen = ids.flat >= ids.first_id + fitted[step.fit_key]["size"]
-                    masks = is_there, is_there & is_unseen
-                    made[step.key] = [_in_lists(mask, ids.splits).name for mask in masks]
-                own = index.setdefault(name, {}).setdefault(step.unstored or step.feature, {})
-                own[step.key] = made[step.key]
+    for name, of_steps in tallies.items():
+        for step, counts in of_steps.items():
+            own = index.setdefault(name, {}).setdefault(step.unstored or step.feature, {})
+            own[step.key] = [tensor.name for tensor in counts]
     if index:
         tf.constant(json.dumps(index), name=_INDEX)
 
