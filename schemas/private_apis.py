@@ -5,7 +5,7 @@ tf.Transform's are in transforms/analyzers/tft_internals.py.
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .lazy import LazyModule
@@ -60,9 +60,13 @@ class ClosedWhenIdle:
             self.transport.abort()
 
 
-def attach_to_archive(archive: Any, module: Any) -> None:
-    """Saves a tf.Module with Keras's ExportArchive. The public way would add a signature."""
-    setattr(archive._tf_trackable, ARCHIVE_ATTRIBUTE, module)
+def attach_to_archive(archive: Any, attributes: Mapping[str, Any]) -> None:
+    """Saves them with Keras's ExportArchive.
+
+    The public way would make a module a signature, and would trace each endpoint twice more.
+    """
+    for name, value in attributes.items():
+        setattr(archive._tf_trackable, name, value)
 
 
 def all_layers(model: Any) -> list[Any]:

@@ -1,5 +1,6 @@
 """From a signature's inputs to the graph's raw columns. It fails where a reader would reject."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -141,10 +142,20 @@ def raw_columns(
         values = read.values
         for bad, cause in _faults(read, cells, column):
             values = refusing(bad, cells, names, cause, values)
-        parts = (tf.unstack(tensor, len(names)) for tensor in (values, read.missing))
-        for name, own, missing in zip(names, *parts, strict=True):
-            raw[name] = _packed(own, missing, column.kind)
+        raw |= zip(names, _each_packed(values, read.missing, column.kind), strict=True)
     return raw
+
+
+def _each_packed(values: tf.Tensor, missing: tf.Tensor, kind: ValueType) -> list[tf.Tensor]:
+    """The first axis is that of the columns."""
+    if kind.is_required or kind.depth or kind.is_integer:
+        pairs = zip(tf.unstack(values), tf.unstack(missing), strict=True)
+        return [_packed(own, mask, kind) for own, mask in pairs]
+    # The graph reads "" and NaN as missing, so these columns can share one tensor of indices.
+    values = tf.where(missing, tf.constant("" if kind.is_text else math.nan, values.dtype), values)
+    rows = tf.shape(values, tf.int64)[1]
+    indices, shape = tf.pad(tf.range(rows)[:, None], [[0, 0], [0, 1]]), tf.stack([rows, 1])
+    return [tf.SparseTensor(indices, own, shape) for own in tf.unstack(values)]
 
 
 def with_faults(

@@ -56,10 +56,19 @@ class ServedFeatures:
         captures = whole.captures()
         self._tables = Narrowing(self._ops).tables(captures)
         captures |= {op: table.resource_handle for op, table in self._tables.items()}
-        copy = tf.function(
-            lambda raw: whole.copied(raw, self._ops, outputs, inner, captures), autograph=False
-        )
-        self._function = copy.get_concrete_function(raw_signature(schema))
+
+        def copy(raw: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+            found = whole.copied(raw, self._ops, outputs, inner, captures)
+            counts = [
+                functools.reduce(operator.add, (found[x.name] for x in of_steps))
+                for own in self._tallies.values()
+                for of_steps in zip(*own, strict=True)
+            ]
+            stored = {name: found[name] for name in outputs}
+            return stored | ({TALLIES: tf.stack(counts, 1)} if counts else {})
+
+        traced = tf.function(copy, autograph=False)
+        self._function = traced.get_concrete_function(raw_signature(schema))
 
     def __call__(self, raw: Mapping[str, tf.Tensor]) -> dict[str, Any]:
         return self.tallied(raw)[0]
@@ -68,14 +77,10 @@ class ServedFeatures:
         """The features and, if it has `vocabularies`, the TALLIES under that name."""
         stored = self._function(raw if self._cleans else cleaned(raw, self._columns))
         features = self._model_inputs(stored, self._names)
-        counts = [
-            functools.reduce(operator.add, (stored[x.name] for x in of_steps))
-            for own in self._tallies.values()
-            for of_steps in zip(*own, strict=True)
-        ]
+        counts = [stored[TALLIES]] if self._tallies else []
         for name, spec in self._function_ids.items():
-            counts += function_tally(features[name], spec)
-        return features, {TALLIES: tf.stack(counts, 1)} if counts else {}
+            counts.append(tf.stack(function_tally(features[name], spec), 1))
+        return features, {TALLIES: tf.concat(counts, 1)} if counts else {}
 
     def finite(self, raw: Mapping[str, tf.Tensor]) -> dict[str, Any]:
         """The same, but it fails where a preprocessing_fn gives NaN or infinity."""

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from ...runtime.description import DESCRIPTION, EXAMPLES, PARTS, TALLIED, TEXT, 
 from ...runtime.requests import Request, as_request, as_tensors, made_up_row, spelled
 from ...schemas.errors import JobError
 from ...schemas.manifest import Manifest
-from ...schemas.private_apis import attach_to_archive
+from ...schemas.private_apis import ARCHIVE_ATTRIBUTE, attach_to_archive
 from ...storage.disk import LocalPath
 from ...storage.nesting import SAVED_MODEL
 from ...transforms.saved import TracedTransform
@@ -69,22 +70,23 @@ class Blueprint:
 
         keys = [tf.TensorSpec([None], tf.int64)] * decoding.key_count
         parts.predict = traced(predict, [*(taken[name] for name in names), *keys])
-        tallied = {name: _tallied(parts, fronts[name], specs[name]) for name in (TYPED, EXAMPLES)}
-        setattr(parts, TALLIED, tallied if served.vocabularies else {})
+        setattr(
+            parts, TALLIED, {n: _tallied(parts, front, specs[n]) for n, front in fronts.items()}
+        )
         archive = keras.export.ExportArchive()
         if model is not None:
             features = {name: manifest.features[name] for name in names}
             unknown_keys = [tf.zeros([1], tf.int64)] * len(keys)
             check_ids_fit(lambda row: parts.predict([*row, *unknown_keys]), features)
             archive.track(model)
-        attach_to_archive(archive, parts)
-        endpoints = {name: _endpoint(parts, name) for name in specs}
+        endpoints = {name: _endpoint(parts, name, spec) for name, spec in specs.items()}
         for name, spec in specs.items():
-            # AutoGraph would write a file into TMPDIR, which a killed process leaves there.
-            unconverted = tf.autograph.experimental.do_not_convert(endpoints[name])
-            archive.add_endpoint(name, unconverted, [spec])
-        archive.write_out(self.draft.path, verbose=False)
-        requests = _answered_requests(endpoints, description)
+            archive.add_endpoint(name, endpoints[name], [spec])
+        attach_to_archive(archive, {ARCHIVE_ATTRIBUTE: parts, **endpoints})
+        with ThreadPoolExecutor(1) as thread:  # a first call is slow, but holds up no Python
+            answered = thread.submit(_answered_requests, endpoints, description)
+            archive.write_out(self.draft.path, verbose=False)
+        requests = answered.result()
         adapt_to_tf_serving(self.draft, requests)
         write_warmup(self.draft, requests)
         files = [SAVED_MODEL, *self.draft.files_in(["assets", "variables"])]
@@ -95,8 +97,8 @@ class Blueprint:
 def _features(
     served: ServedFeatures, description: Description, decoding: Decoding
 ) -> tuple[Any, dict[str, Any], dict[str, Any]]:
-    """A module with each signature's function to the features, what each takes, and the same
-    functions with the tallies.
+    """A module with each signature's function to the features, what each takes, and the
+    functions that the server calls, with the tallies, if there are any.
 
     After the features come the keys that `decode` needs, if a label is scaled per key.
     """
@@ -112,8 +114,10 @@ def _features(
     }
     parts, fronts = tf.Module(), {}
     for name, spec in specs.items():
-        fronts[name] = _concrete(functools.partial(front, name), spec)
-        setattr(parts, PARTS[name], _concrete(lambda x: fronts[name](x)[0], spec))  # noqa: B023 - traced now
+        own = functools.partial(front, name)
+        if served.vocabularies and name != TEXT:
+            own = fronts[name] = _concrete(own, spec)
+        setattr(parts, PARTS[name], _concrete(lambda x: own(x)[0], spec))  # noqa: B023 - traced now
     parts.resources = [*served.resources(), *decoding.resources]
     return parts, specs, fronts
 
@@ -131,11 +135,8 @@ def _concrete(function: Callable[[Any], Any], spec: Any) -> Any:
     return traced(function, spec).get_concrete_function()
 
 
-def _endpoint(parts: Any, signature: str) -> Callable[[Any], dict[str, tf.Tensor]]:
-    features_of = getattr(parts, PARTS[signature])
-    if signature == EXAMPLES:
-        return lambda examples: parts.predict(features_of(examples))
-    return lambda inputs: parts.predict(features_of(inputs))
+def _endpoint(parts: Any, signature: str, spec: Any) -> Any:
+    return _concrete(lambda request: parts.predict(getattr(parts, PARTS[signature])(request)), spec)
 
 
 def _answered_requests(
