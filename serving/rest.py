@@ -1,8 +1,9 @@
 """TF Serving's REST format for one export: from a body to its answer, in bounded steps."""
 
 import base64
+import functools
 import json
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +26,7 @@ from .metrics import Metrics
 from .notices import say
 from .padded_events import with_events_as_objects
 from .request_log import RequestLog
+from .trials import Trials
 
 _FORMS = 'Send {"instances": [ROW, ...]}, or {"inputs": {COLUMN: [VALUE, ...], ...}}.'
 _JSON_VALUE = 10
@@ -75,14 +77,13 @@ class RestApi:
     def predict(self, body: list[bytearray]) -> Steps:
         """The body is in parts, and is emptied once it is read."""
         try:
-            values = sum(part.count(mark) for part in body for mark in b",[{")
-            self._check_body(values)
+            self.check_body(values := values_in_body(body))
             size = sum(map(len, body))
             yield Pause(_WORK_PER_BYTE * size + _WORK_PER_VALUE * values, size)
-            tables = HeldTables({name: served.table for name, served in self.tables.items()})
-            plan, is_by_row = self._plan(body, values, tables)
-            calls, tallies = yield from self._calls(plan)
-            self._record(plan.rows(), tables, calls, tallies)
+            # One step, so that the body's Python objects never wait in a queue.
+            plan, is_by_row = self.plan(parsed(body), values, tables := self.held_tables())
+            calls, tallies = yield from self.calls(plan)
+            self.record(plan.rows(), tables, calls, tallies)
             yield from answer_chunks(calls, is_by_row, self.version)
             return
         except Refusal as refusal:
@@ -96,9 +97,15 @@ class RestApi:
             say(text)
         yield error_chunk(status, text)
 
-    def _plan(self, body: list[bytearray], values: int, tables: HeldTables) -> tuple[Plan, bool]:
-        """One step, so that the body's Python objects never wait in a queue."""
-        request = _parsed(body)
+    @functools.cached_property
+    def trials(self) -> Trials:
+        return Trials(self.export)
+
+    def held_tables(self) -> HeldTables:
+        return HeldTables({name: served.table for name, served in self.tables.items()})
+
+    def plan(self, request: dict[str, Any], values: int, tables: HeldTables) -> tuple[Plan, bool]:
+        """Also tells whether the answer is by row. `values` is that of `values_in_body`."""
         is_by_row, signature = "instances" in request, request.get("signature_name") or TYPED
         data = request["instances" if is_by_row else "inputs"]
         known = sorted({*self.export.signature_definitions, TEXT})  # the readers take any text
@@ -117,11 +124,11 @@ class RestApi:
         data = with_events_as_objects(self._by_column_name(data), self.export.description)
         if any(c.kind.depth and not c.kind.of_events for c in self.export.columns.values()):
             data = _unpadded(data, 2)
-            self._check_body(values + self.export.items_in_text(data))
+            self.check_body(values + self.export.items_in_text(data))
         is_typed = request.get("signature_name") == TYPED
         return self.export.plan(data, is_typed, tables, keys), is_by_row
 
-    def _calls(self, plan: Plan) -> Generator[Pause, None, tuple[list[Call], np.ndarray]]:
+    def calls(self, plan: Plan) -> Generator[Pause, None, tuple[list[Call], np.ndarray]]:
         """Also gives the sum of the rows' TALLIES."""
         most, work = self.limits.max_values, plan.work()
         _check("The images have", plan.pixels.sum(), "pixels", self.limits.max_pixels)
@@ -147,7 +154,7 @@ class RestApi:
             yield pause
         return calls, tallies.reshape(-1, 2)
 
-    def _record(
+    def record(
         self, rows: Batch, tables: HeldTables, calls: list[Call], tallies: np.ndarray
     ) -> None:
         about = self.export.description
@@ -155,7 +162,7 @@ class RestApi:
         if self.log and (marked := self.log.sample(len(rows))).any():
             self.log.add(log_entry(about, self.version, rows, tables, calls, marked))
 
-    def _check_body(self, values: int) -> None:
+    def check_body(self, values: int) -> None:
         if values > (most := self.limits.max_values // _JSON_VALUE):
             raise Refusal(
                 413,
@@ -197,7 +204,12 @@ def _examples(data: Any) -> list[bytes]:
     return examples
 
 
-def _parsed(body: list[bytearray]) -> dict[str, Any]:
+def values_in_body(body: Iterable[bytearray]) -> int:
+    return sum(part.count(mark) for part in body for mark in b",[{")
+
+
+def parsed(body: list[bytearray]) -> dict[str, Any]:
+    """It empties the list."""
     try:
         text = b"".join(body).decode("utf-8-sig")
         body.clear()

@@ -23,6 +23,7 @@ from ..schemas.errors import JobError, quoted
 from ..schemas.private_apis import ClosedWhenIdle
 from .admission import LIGHT_WORK, Chunk, Limits, Pause, Refusal, Room, Visit, Workers
 from .answers import as_json, error_chunk
+from .gathering import MOST_BYTES, Gatherer
 from .metrics import EXPOSITION_TYPE, Metrics
 from .rest import RestApi
 from .versions import DEFAULT_NAME, Versions
@@ -64,6 +65,7 @@ def create(
         _application(versions, limits, metrics, health_route, predict_route),
         http=Connection,
         ws="none",
+        proxy_headers=False,
         log_config=None,
         access_log=False,
         timeout_graceful_shutdown=_SECONDS_TO_FINISH,
@@ -79,6 +81,7 @@ def _application(
     predict_route: str | None,
 ) -> Starlette:
     room, workers = Room(limits), Workers()
+    gatherer = Gatherer(workers)
     own_name = versions.name or DEFAULT_NAME
 
     def model(request: Request) -> tuple[str, str | None]:
@@ -101,7 +104,7 @@ def _application(
 
     async def predict(request: Request) -> ASGIApp:
         try:
-            return _Prediction(found(model(request)[1]), limits, room, workers)
+            return _Prediction(found(model(request)[1]), limits, room, workers, gatherer)
         except HTTPException as refusal:
             metrics.count_request(refusal.status_code, 0)
             raise
@@ -160,6 +163,7 @@ class _Prediction:
     limits: Limits
     room: Room
     workers: Workers
+    gatherer: Gatherer
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, body, has_begun = Request(scope, receive), [bytearray()], False
@@ -194,6 +198,13 @@ class _Prediction:
     async def _chunks(
         self, request: Request, body: list[bytearray], visit: Visit
     ) -> AsyncGenerator[Chunk, None]:
+        visit.wait_for_server()
+        is_small = visit.held_bytes <= MOST_BYTES  # and so in one part
+        if is_small and (chunks := await self.gatherer.answer(self.api, body[0])):
+            visit.wait_for_client()
+            for chunk in chunks:
+                yield chunk
+            return
         steps, work = self.api.predict(body), visit.held_bytes
         hold, watcher = functools.partial(self.room.hold, visit), _watch_for_hang_up(request, visit)
         try:

@@ -121,7 +121,7 @@ class LoadedExport(ABC):
             widths=self._widths,
             lengths=lengths,
             pixels=pixels,
-            nbytes=sum(column.nbytes for column in rows.columns.values()),
+            nbytes=pa.record_batch(rows.columns).get_total_buffer_size(),
             sizes_of=lambda row: self._sizes(next(tables.joined(batch[row : row + 1])).columns),
             joined=int(of_tables.sum()),
         )

@@ -135,7 +135,7 @@ def raw_columns(
         kind = columns[name].kind
         is_alone = kind.depth or kind.base == "image"
         groups.setdefault(name if is_alone else (kind, columns[name].spelling), []).append(name)
-    raw = {}
+    raw: dict[str, tf.Tensor] = {}
     for names in groups.values():
         column, cells = columns[names[0]], tf.stack([inputs[name] for name in names])
         read = _shaped(reader, cells, column)

@@ -361,7 +361,12 @@ def test_serve_text_reads_a_cell_as_the_readers_do_or_refuses_it(base, written):
     if base == "timestamp":
         may_refuse |= ~are_served(pa.array([cell.strip() for cell in cells]))
     assert 10 < wrong.sum() < len(cells) - 10
-    read = tf.function(lambda x: from_text({"x": x}, {"x": column})["x"].values, autograph=False)
+
+    @tf.function(autograph=False)
+    def read(cells):
+        values = from_text({"x": cells}, {"x": column})["x"].values
+        return values[~tf.math.is_nan(values)] if base == "float" else values
+
     for cell, value, is_wrong, is_other in zip(
         cells, values.tolist(), wrong, may_refuse, strict=True
     ):

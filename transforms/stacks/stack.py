@@ -84,7 +84,8 @@ def stacks_of(
     groups: dict[Hashable, dict[str, Step]] = {}
     for name, last in features.items() if len(features) >= LEAST_COLUMNS else ():
         if likeness := _likeness(name, last, columns, fitted):
-            groups.setdefault(likeness, {})[name] = last
+            # A step's type doesn't tell the floats that the data made float64.
+            groups.setdefault((likeness, raw[last.sources[0]].dtype), {})[name] = last
     for number, group in enumerate(groups.values()):
         if len(group) >= LEAST_COLUMNS:
             yield Stack(f"{STACK}_{number}", group, raw, columns, fitted)
