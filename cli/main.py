@@ -234,6 +234,7 @@ def _parse(parser: _Parser, words: Sequence[str], arguments: argparse.Namespace)
         if not word.startswith("-") and ("=" in before or not before.startswith("-")):
             parser.error(f"unrecognized argument: {word}. A flag takes one value; repeat the flag")
     arguments.beam_args = for_beam
+    arguments.words = words
 
 
 def _result_of(parser: _Parser, arguments: argparse.Namespace) -> Result:

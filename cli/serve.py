@@ -18,6 +18,7 @@ def add_arguments(sub: ArgumentParser) -> None:
     sub.add_argument("--log", metavar="DIR", help="log each answered row there, as JSON Lines")
     sub.add_argument("--log-share", type=_share, metavar="X", help="of the rows to log (1)")
     for name, default, about in [
+        ("--processes", 1, "that answer requests, each with its own copy of the model (1)"),
         ("--log-bytes", 1 << 30, "in the log's files together; the oldest go first (1 GiB)"),
         ("--max-bytes", 32 << 20, "in a request (32 MiB)"),
         ("--max-rows", 10_000, "in a request (10,000)"),

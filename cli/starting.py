@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +14,7 @@ from ..serving import server
 from ..serving.admission import Limits
 from ..serving.metrics import Metrics
 from ..serving.notices import say
+from ..serving.processes import inherited_listener, run_copies
 from ..serving.request_log import RequestLog
 from ..serving.rest import RestApi
 from ..serving.versions import DEFAULT_NAME, Versions
@@ -25,7 +27,15 @@ from .process import loading_lightly
 
 
 def start(arguments: Namespace) -> None:
-    platform, metrics = Platform.find(arguments.export), Metrics()
+    platform, inherited = Platform.find(arguments.export), inherited_listener()
+    address = (
+        arguments.host or platform.host,
+        platform.port if arguments.port is None else arguments.port,
+    )
+    if arguments.processes > 1 and not inherited:
+        with server.listen(*address) as listener:
+            sys.exit(run_copies(arguments.processes, arguments.words, listener))
+    metrics = Metrics()
     limits = Limits(**{f.name: getattr(arguments, f.name) for f in dataclasses.fields(Limits)})
     versions = Versions(arguments.name or (None if platform.takes_any_name else DEFAULT_NAME))
     with contextlib.ExitStack() as stack:
@@ -39,8 +49,7 @@ def start(arguments: Namespace) -> None:
             versions.loaded = [stack.enter_context(opener.opened(folder))]
         if log:
             stack.enter_context(log.running())
-        port = platform.port if arguments.port is None else arguments.port
-        listener = stack.enter_context(server.listen(arguments.host or platform.host, port))
+        listener = stack.enter_context(inherited or server.listen(*address))
         host, port = listener.getsockname()[:2]
         host = f"[{host}]" if ":" in host else host
         url = f"http://{host}:{port}/v1/models/{versions.name or DEFAULT_NAME}:predict"

@@ -1,5 +1,6 @@
 """What a server counts, for Prometheus. No label holds anything that a caller sent."""
 
+import os
 from collections.abc import Mapping
 
 import numpy as np
@@ -7,11 +8,14 @@ import prometheus_client
 import pyarrow as pa
 import pyarrow.compute as pc
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.multiprocess import MultiProcessCollector
 
 from ..runtime.description import Description
 from ..schemas.value_type import ValueType
 
 EXPOSITION_TYPE = "text/plain; version=0.0.4"
+SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
+"""With this variable set, the client keeps each process's counts there, and gives their sum."""
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 _PREFIX = "skewless"
 
@@ -21,6 +25,9 @@ class Metrics:
         prometheus_client.disable_created_metrics()  # which would double the series
         registry = self.registry = CollectorRegistry()
         ProcessCollector(registry=registry)
+        if SHARED_FOLDER in os.environ:
+            self.registry = CollectorRegistry()
+            MultiProcessCollector(self.registry)
 
         def counter(name: str, text: str, *labels: str) -> Counter:
             return Counter(name, text, labels, _PREFIX, registry=registry)
@@ -35,7 +42,12 @@ class Metrics:
         self._looked_up = counter("vocabulary_values", "Values that a vocabulary got", "feature")
         self._unseen = counter("unseen_values", "Those that it has no token for", "feature")
         self._version = Gauge(
-            "model_version", "The version in service", (), _PREFIX, registry=registry
+            "model_version",
+            "The version in service",
+            (),
+            _PREFIX,
+            registry=registry,
+            multiprocess_mode="mostrecent",
         )
         self.failed_loads = counter("failed_loads", "Versions that were passed over")
         self.log_written = counter("log_rows_written", "Rows written to the request log")
