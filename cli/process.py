@@ -15,8 +15,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal, NoReturn, TextIO
 
 from ..schemas.errors import Crash, SkewlessWarning, printable
-from ..schemas.lazy import skipped_by_tensorflow
-from ..schemas.private_apis import TENSORFLOWS_EXTRAS
+from ..schemas.lazy import skipped_extras
+from ..schemas.private_apis import OPTIONAL_IMPORTS
 from ..storage.disk import Scratch
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -126,7 +126,7 @@ def _glibc(name: str, *arguments: int) -> None:
 
 
 def tune_imports() -> None:
-    skipped_by_tensorflow.update(TENSORFLOWS_EXTRAS)
+    skipped_extras.update(OPTIONAL_IMPORTS)
     # While one thread imports, another would wait 5 ms after each of its calls to Arrow.
     sys.setswitchinterval(0.001)
 

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 from ..runtime.history.named import paths_in
 from ..schemas.errors import SkewlessError
 from ..schemas.job import Job, RowSettings
-from ..schemas.lazy import import_tensorflow
+from ..schemas.lazy import import_lightly
 from ..sources import memory
 from ..sources.file_search import SourceFiles, find_files
-from ..storage.disk import Scratch
+from ..storage.disk import LocalPath, Scratch
 from ..storage.locate import locate
 from ..storage.location import Location, os_errors_explained
 from ..storage.object_store import use_flags
@@ -74,6 +74,8 @@ class Launch:
             Scratch() as scratch,
             ThreadPoolExecutor(1) as background,
         ):
+            if isinstance(target, LocalPath) and not self.beam_args:
+                import_lightly("apache_beam")
             from .runners.options import RunnerOptions
             from .runners.runner import Runner
 
@@ -83,7 +85,7 @@ class Launch:
             size = sum(file.size for file in found.files)
             if size > _EARLY_IMPORT_BYTES and options.is_local and not has_function:
                 # The import takes seconds on one core, while another can check the files.
-                background.submit(import_tensorflow)
+                background.submit(import_lightly, "tensorflow")
             yield Runner(options, self.progress), found
 
     @contextlib.contextmanager

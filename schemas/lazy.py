@@ -9,7 +9,7 @@ import inspect
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, TypeVar
 
 from .errors import JobError
@@ -26,8 +26,8 @@ _NOT_IN_THE_SMALL_INSTALL = {
 _LEGACY_KERAS = "TF_USE_LEGACY_KERAS"
 _IMPORTING = threading.Lock()
 
-skipped_by_tensorflow: set[str] = set()
-"""Modules that TensorFlow would import with itself, and does without. The command sets them."""
+skipped_extras: dict[str, Collection[str]] = {}
+"""By library, modules that it would import with itself, and does without. The command sets them."""
 
 
 @contextlib.contextmanager
@@ -60,13 +60,14 @@ def entrance(public: T) -> T:
     return public
 
 
-def import_tensorflow() -> None:
-    """Whoever needs a skipped module can import it afterwards."""
+def import_lightly(library: str) -> None:
+    """Whoever needs one of its `skipped_extras` can import that afterwards."""
     with _IMPORTING:
-        hidden = set() if "tensorflow" in sys.modules else skipped_by_tensorflow - set(sys.modules)
+        extras = () if library in sys.modules else skipped_extras.get(library, ())
+        hidden = [name for name in extras if name not in sys.modules]
         sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
         try:
-            importlib.import_module("tensorflow")
+            importlib.import_module(library)
         finally:
             for name in hidden:
                 del sys.modules[name]
@@ -79,7 +80,7 @@ class LazyModule:
     def __getattr__(self, attribute: str) -> Any:
         if attribute.startswith("__"):  # pickle and doctest probe for these
             raise AttributeError(attribute)
-        import_tensorflow()
+        import_lightly("tensorflow")
         if self._name.startswith("tensorflow_transform"):
             import_tft()
         value = getattr(importlib.import_module(self._name), attribute)

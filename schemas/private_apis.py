@@ -11,8 +11,17 @@ from typing import Any
 from .lazy import LazyModule
 
 ARCHIVE_ATTRIBUTE = "skewless"
-TENSORFLOWS_EXTRAS = ("keras.src.optimizers", "jax")
-"""TensorFlow imports these, and with them Keras and SciPy, in a `try`. They take half its time."""
+OPTIONAL_IMPORTS = {
+    "tensorflow": ("keras.src.optimizers", "jax"),
+    "apache_beam": (
+        *("apache_beam.io.aws.s3filesystem", "apache_beam.io.azure.blobstoragefilesystem"),
+        *("apache_beam.io.gcp.bigquery", "apache_beam.io.gcp.gcsfilesystem"),
+        *("apache_beam.io.gcp.pubsub", "apitools", "bson", "google.cloud.dataflow"),
+    ),
+}
+"""Each library imports these in a `try`, and they take half its time. Those of TensorFlow bring
+Keras and SciPy. Those of Beam are for clouds.
+"""
 _PATCHING_BEAM = threading.RLock()
 
 

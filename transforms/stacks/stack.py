@@ -14,8 +14,8 @@ from ..values import from_optional, list_of_each_item, running_sums
 from .fitted import StackedFitted
 from .parts import ENTRY, EXIT, SPLIT, STACK
 
-LEAST_COLUMNS = 32
-"""tf.Transform's own layer gives a stack's features only if it gets all of the stack's columns."""
+LEAST_COLUMNS = 8
+"""Fewer gain little, and tf.Transform's own layer needs all of a stack's columns for any one."""
 
 
 class Stack:
