@@ -10,6 +10,8 @@ from isal.isal_zlib import crc32
 from .arrays import binary_array, binary_parts, list_parts, offsets_of, parents_of, to_bool_array
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_ROWS_AT_ONCE = 1 << 15
+"""Hashing a text takes many times its size in memory."""
 _WORD_MASKS = np.array([(1 << 8 * n) - 1 for n in range(9)], np.uint64)
 
 
@@ -26,7 +28,9 @@ def mix(values: np.ndarray) -> np.ndarray:
 def hash_rows(columns: Iterable[pa.Array], rows: int, seed: int) -> np.ndarray:
     hashes = mix(np.full(rows, seed, np.uint64))
     for column in columns:
-        hashes = mix(hashes ^ _hash_values(column))
+        for start in range(0, rows, _ROWS_AT_ONCE):
+            own = slice(start, start + _ROWS_AT_ONCE)
+            hashes[own] = mix(hashes[own] ^ _hash_values(column[own]))
     return hashes
 
 

@@ -137,7 +137,7 @@ def _features(graph: EagerGraph, batch: Batch, ledger: Ledger) -> tuple[Batch, d
     featurizer = Featurizer(graph)
     if not (calls := list(featurizer.featurized(batch, graph.features, ledger))):
         return batch[:0], {}
-    ledger.warn(gap for good, _ in calls for gap in featurizer.gaps(good).unfilled)
+    ledger.warn(gap for call in calls for gap in featurizer.gaps(*call).unfilled)
     features = {
         name: Feature(spec, joined([computed.by_row(name) for _, computed in calls]))
         for name, spec in graph.features.items()

@@ -22,6 +22,8 @@ _MOST_VALUES = 1 << 17
 _LEAST_POINTS = 32
 
 Profiles = dict[str, ColumnProfile]
+Counted = Mapping[str, tuple[np.ndarray, np.ndarray]]
+"""By feature, some values, and how many rows each stands for."""
 
 
 class IdCounter:
@@ -44,9 +46,12 @@ class IdCounter:
         return self._vocabularies.keys()
 
     def add(self, totals: dict[str, Any], fields: Mapping[str, Mapping[str, Field]]) -> None:
-        for name, vocabulary in self._vocabularies.items():
-            values = next(iter(fields[name].values())).values
-            counts = _counts(values, self._features[name], self._first_ids[name], vocabulary)
+        self.add_counted(totals, {n: (_first(own).values, None) for n, own in fields.items()})
+
+    def add_counted(self, totals: dict[str, Any], counted: Mapping[str, tuple[Any, Any]]) -> None:
+        for name in (name for name in self._vocabularies if name in counted):
+            (values, weights), spec = counted[name], self._features[name]
+            counts = _counts(values, weights, spec, self._first_ids[name], self._vocabularies[name])
             totals[name] = totals.get(name, 0) + counts
 
     def to_json(self, parts: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
@@ -59,22 +64,36 @@ class IdCounter:
         return result
 
 
+def _first(fields: Mapping[str, Field]) -> Field:
+    return next(iter(fields.values()))
+
+
 def _counts(
-    values: np.ndarray, spec: FeatureSpec, first: int, vocabulary: Mapping[str, Any] | None
+    values: np.ndarray,
+    weights: np.ndarray | None,
+    spec: FeatureSpec,
+    first: int,
+    vocabulary: Mapping[str, Any] | None,
 ) -> np.ndarray:
+    """Only single ids have `weights`."""
+
+    def rows_of(mask: np.ndarray) -> int:
+        return int(np.count_nonzero(mask) if weights is None else weights[mask].sum())
+
     width = spec.cardinality or 0
     tokens = vocabulary["size"] if vocabulary else None
     if spec.dtype == "float32":  # a vector, in which an id counts once per row
         vectors = values.reshape(-1, width) if width else np.zeros((0, 0))
         per_id = np.count_nonzero(vectors, axis=0)[first:]
     else:
-        ids = values[values > 0] - 1 if first else values
+        ids = values - 1 if first else values
         if vocabulary:
-            known = np.count_nonzero(ids.view(np.uint64) < vocabulary["size"])
-            if "oov_id" in vocabulary:
-                known -= np.count_nonzero(ids == vocabulary["oov_id"])
-            return np.array([known, len(ids) - known])
-        per_id = np.bincount(ids[ids >= 0], minlength=width - first)  # -1: an unseen key
+            known = rows_of(ids.view(np.uint64) < vocabulary["size"])
+            known -= rows_of(ids == vocabulary["oov_id"]) if "oov_id" in vocabulary else 0
+            return np.array([known, rows_of((ids >= 0) | (not first)) - known])
+        kept = ids >= 0  # -1 is padding, or an unseen key
+        own = None if weights is None else weights[kept]
+        per_id = np.bincount(ids[kept], own, width - first).astype(np.int64)
     return per_id if tokens is None else np.array([per_id[:tokens].sum(), per_id[tokens:].sum()])
 
 
@@ -96,14 +115,26 @@ class FeatureProfiler:
     def add(
         self, totals: Profiles, fields: Mapping[str, Mapping[str, Field]], rows: int, of_rows: int
     ) -> None:
-        """A batch keeps its share of the split's points, so that tasks' results stay small."""
-        points = max(_LEAST_POINTS, points_for(len(self._kinds)) * rows // of_rows)
-        for name, kind in self._kinds.items():
-            field, spec = next(iter(fields[name].values())), self._features[name]
+        for name, kind in (item for item in self._kinds.items() if item[0] in fields):
+            field, spec = _first(fields[name]), self._features[name]
             counted = _classes(field, spec, rows) if kind == CATEGORY else _numbers(field, rows)
-            profile = ColumnProfile.of(kind, *counted, points)
-            profile.rows = rows
-            totals.setdefault(name, ColumnProfile(kind)).merge(profile)
+            self._add(totals, name, counted, rows, of_rows)
+
+    def add_counted(self, totals: Profiles, counted: Counted, rows: int, of_rows: int) -> None:
+        """None of them is a label."""
+        for name in (name for name in self._kinds if name in counted):
+            values, places = np.unique(counted[name][0], return_inverse=True)
+            counts = np.bincount(places, counted[name][1]).astype(np.int64)
+            self._add(totals, name, (pa.array(values), counts), rows, of_rows)
+
+    def _add(
+        self, totals: Profiles, name: str, counted: tuple[pa.Array, np.ndarray], rows: int, of: int
+    ) -> None:
+        """A batch keeps its share of the split's points, so that tasks' results stay small."""
+        points = max(_LEAST_POINTS, points_for(len(self._kinds)) * rows // of)
+        profile = ColumnProfile.of(self._kinds[name], *counted, points)
+        profile.rows = rows
+        totals.setdefault(name, ColumnProfile(profile.kind)).merge(profile)
 
 
 def _numbers(field: Field, rows: int) -> tuple[pa.Array, np.ndarray]:
@@ -129,7 +160,7 @@ def merged_profiles(
     totals: Profiles = {}
     for name, profile in (item for part in parts for item in part.items()):
         totals.setdefault(name, ColumnProfile(profile.kind)).merge(profile)
-    result = {name: profile.to_json() for name, profile in totals.items()}
+    result = {name: totals[name].to_json() for name in features if name in totals}
     for name, described in result.items():
         source, ids = id_source(features[name])
         if described["kind"] == CATEGORY and source and ids == "tokens":

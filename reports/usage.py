@@ -19,7 +19,7 @@ from ..transforms.fitted_graph import SavedGraph
 from ..transforms.ops.common.key_table import KEY, column_of, read_table
 from ..transforms.ops.common.token_ids import host_ids
 from ..transforms.raw import raw_tensors
-from .features import FeatureProfiler, IdCounter, Profiles, merged_profiles
+from .features import Counted, FeatureProfiler, IdCounter, Profiles, merged_profiles
 from .statistics import Statistics
 
 Fields = dict[str, dict[str, Field]]
@@ -44,11 +44,22 @@ class UsageCounter:
         """`skipped` are the keys, and any features that the rows don't give."""
         features = {name: spec for name, spec in graph.features.items() if name not in skipped}
         self._graph = graph
+        self._names = list(features)
+        self._labels = labels
         self._ids = IdCounter(features)
         self._profiler = FeatureProfiler(features, labels, self._ids.names)
 
+    def add_counted(self, usage: Usage, counted: Counted, rows: int, of_rows: int) -> list[str]:
+        """Takes what it can from distinct values, and gives the features that are left to `add`.
+
+        `of_rows` is the size of the whole split.
+        """
+        counted = {name: own for name, own in counted.items() if name not in self._labels}
+        self._ids.add_counted(usage.ids, counted)
+        self._profiler.add_counted(usage.profiles, counted, rows, of_rows)
+        return [name for name in self._names if name not in counted]
+
     def add(self, usage: Usage, batch: Batch, fields: Fields, of_rows: int) -> None:
-        """`of_rows` is the size of the whole split."""
         graph = self._graph
         self._ids.add(usage.ids, fields)
         self._profiler.add(usage.profiles, fields, len(batch), of_rows)

@@ -35,6 +35,10 @@ class Computed:
     """As the records hold them."""
     in_folds: Collection[str]
     """The features that have a row's out-of-fold value."""
+    raw: dict[str, Tensor]
+    """What the graph got."""
+    distinct_columns: dict[str, Distinct]
+    """Of the columns of which it got each value once."""
     distinct: dict[str, Distinct] = field(default_factory=dict)
     """For a feature that was computed on the distinct values of its column, those."""
     present: dict[str, np.ndarray] = field(default_factory=dict)
@@ -44,16 +48,28 @@ class Computed:
     def fields(self, name: str, start: int, end: int) -> dict[str, Field]:
         """A feature's fields in the records of these rows."""
         distinct = self.distinct.get(name)
+        return {
+            key: own.take(distinct.indexes[start:end]) if distinct else own.slice(start, end)
+            for key, own in self._whole(name).items()
+        }
+
+    def counted(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """Of each feature that is a number for each distinct value: those, and their rows."""
+        specs = self.graph.features
+        return {
+            name: (self._whole(name)[name].values, own.counts)
+            for name, own in self.distinct.items()
+            if not specs[name].shape and specs[name].dtype != "string" and not specs[name].optional
+        }
+
+    def _whole(self, name: str) -> dict[str, Field]:
         if name not in self._fields:
-            count = len(distinct.values) if distinct else self.rows
+            count = len(self.distinct[name].values) if name in self.distinct else self.rows
             self._fields |= to_fields(self.outputs, {name: self.graph.features[name]}, count)
             if (present := self.present.get(name)) is not None:
                 values = self._fields[name][name].values.take(np.flatnonzero(present))
                 self._fields[name][name] = Field(values, offsets_of(present), optional=True)
-        return {
-            key: own.take(distinct.indexes[start:end]) if distinct else own.slice(start, end)
-            for key, own in self._fields[name].items()
-        }
+        return self._fields[name]
 
     def as_batch(self, name: str) -> Any:
         """A feature as a model gets it: a padded array, or lists if its length varies."""
@@ -172,7 +188,7 @@ class Featurizer:
         if fold_hashes is not None:
             decoded = {name: plain(columns[name]) for name in graph.fold_columns & distinct.keys()}
             folded = graph.in_folds(raw | raw_tensors(decoded, graph.schema), fold_hashes)
-        result = Computed(graph, rows, outputs | folded, folded.keys())
+        result = Computed(graph, rows, outputs | folded, folded.keys(), raw, distinct)
         for name in (name for name in names if name not in folded):
             spec = graph.features[name]
             if own := distinct.get(spec.columns[0]) if spec.columns else None:
@@ -182,17 +198,15 @@ class Featurizer:
             _check_row_count(name, spec, outputs[name], len(own.values) if own else rows)
         return result
 
-    def gaps(self, batch: Batch) -> Gaps:
-        """In a batch from `featurized`, the rows in which a feature has lost its value."""
+    def gaps(self, batch: Batch, computed: Computed) -> Gaps:
+        """In what `featurized` gives, the rows in which a feature has lost its value."""
         gaps, wanted = Gaps(), self.graph.gap_columns
         if not (wanted and wanted <= batch.columns.keys()):
             return gaps
-        columns = {name: batch.columns[name] for name in wanted}
-        distinct = {name: Distinct.of(a) for name, a in columns.items() if is_encoded(a)}
-        columns |= {name: own.values for name, own in distinct.items()}
-        found = self.graph.gaps(raw_tensors(columns, self.graph.schema))
+        images = {name: batch.columns[name] for name in wanted - computed.raw.keys()}
+        found = self.graph.gaps(computed.raw | raw_tensors(images, self.graph.schema))
         for name in sorted(found):  # a loaded function's results come in no fixed order
-            own = distinct.get(self.graph.features[name].columns[0])
+            own = computed.distinct_columns.get(self.graph.features[name].columns[0])
             for op, mask in ((op, found[name][op].numpy()) for op in sorted(found[name])):
                 rows = np.flatnonzero(mask[own.indexes] if own and mask.any() else mask)
                 if op == LOST:

@@ -3,7 +3,8 @@
 The readers need both to count, filter and reject rows. A request passes no reader.
 """
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -65,11 +66,12 @@ def rows_per_call(columns: Mapping[str, pa.Array], schema: Mapping[str, ValueTyp
 
 
 def raw_tensors(columns: Mapping[str, pa.Array], schema: Mapping[str, ValueType]) -> dict[str, Any]:
-    every_row: dict[int, Tensor] = {}
+    most = max(map(len, columns.values()), default=0)
+    every_row = functools.cache(lambda: _first_items(np.arange(most)))
     return {name: _raw_tensor(array, schema[name], every_row) for name, array in columns.items()}
 
 
-def _raw_tensor(array: pa.Array, kind: ValueType, every_row: dict[int, Tensor]) -> Tensor:
+def _raw_tensor(array: pa.Array, kind: ValueType, every_row: Callable[[], Tensor]) -> Tensor:
     rows = len(array)
     if kind.base == "float" and not kind.wide:  # a preprocessing_fn's, of a float64 column
         array = array.cast(arrow_type(kind), safe=False)
@@ -94,9 +96,8 @@ def _raw_tensor(array: pa.Array, kind: ValueType, every_row: dict[int, Tensor]) 
         present = np.flatnonzero(to_bool_array(array.is_valid()))
         return tf.SparseTensor(_first_items(present), to_tensor(array.drop_null()), [rows, 1])
     # The graph reads "" and NaN as missing, so these columns can share one tensor of indices.
-    if rows not in every_row:
-        every_row[rows] = (_first_items(np.arange(rows)), tf.constant([rows, 1], tf.int64))
-    return tf.SparseTensor(every_row[rows][0], to_tensor(array), every_row[rows][1])
+    indices = tf.raw_ops.Slice(input=every_row(), begin=[0, 0], size=[rows, 2])
+    return tf.SparseTensor(indices, to_tensor(array), tf.constant([rows, 1], tf.int64))
 
 
 def _first_items(rows: np.ndarray) -> Tensor:

@@ -92,7 +92,7 @@ def _usage(
                 usage.events[name, "total"] += len(batch)
                 usage.events[name, "without"] += int((counts == 0).sum())
         for good, computed in featurizer.featurized(batch, features, ledger):
-            usage.missing_results.update(featurizer.gaps(good).lost)
+            usage.missing_results.update(featurizer.gaps(good, computed).lost)
             fields = {name: computed.fields(name, 0, len(good)) for name in features}
             counter.add(usage, good, fields, rows)
     with data.files.unchanged():

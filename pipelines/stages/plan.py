@@ -92,10 +92,13 @@ class Plan(ParallelStage[list[SourceFile] | TextBlock, list[Planned] | BlockPlan
         ]
         return [*in_tasks(needed, lambda file: file.size, files, self.settings), *blocks]
 
+    def prepare(self, scratch: str) -> None:
+        self._heads: dict[str, Planned] = {}
+
     def run(self, index: int, task: list[SourceFile] | TextBlock) -> list[Planned] | BlockPlan:
         copies = self.work.root / f"{self.name}-copy-{index}"
         if isinstance(task, TextBlock):
-            return plan_block(task, self.settings, copies)
+            return plan_block(task, self.settings, copies, self._heads)
         return plan_files(task, self.settings, copies, leaves_blocks=True)
 
     def gather(self, results: Iterator[list[Planned] | BlockPlan]) -> Ranges:

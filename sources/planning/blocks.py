@@ -53,8 +53,13 @@ class BlockPlan:
     """By its first text that is not ASCII. None if it has none, or the file's head has."""
 
 
-def plan_block(block: TextBlock, settings: ReadSettings, scratch: Location) -> BlockPlan:
-    """It ignores errors. One that is truly in the file comes again when the cuts are followed."""
+def plan_block(
+    block: TextBlock, settings: ReadSettings, scratch: Location, heads: dict[str, Planned]
+) -> BlockPlan:
+    """It ignores errors. One that is truly in the file comes again when the cuts are followed.
+
+    `heads` keeps the plan of each file's start, for its other blocks.
+    """
     file, span = block
     plan = BlockPlan(file.name)
     planner = Planner(settings, range_bytes([file], settings), scratch)
@@ -62,7 +67,9 @@ def plan_block(block: TextBlock, settings: ReadSettings, scratch: Location) -> B
     # What an escape character means is settled by the file's whole first range.
     head_bytes = None if settings.source.escape else min(planner.range_bytes, _HEAD_BYTES)
     with contextlib.suppress(DataError):
-        [head] = plan_files([file], settings, scratch, part_bytes=head_bytes, most_bytes=0)
+        if (head := heads.get(file.name)) is None:
+            [head] = plan_files([file], settings, scratch, part_bytes=head_bytes, most_bytes=0)
+            heads[file.name] = head
         if not (head.parts and (rule := rule_for_blocks(head.parts[0]))):
             return plan
         origin = max(span.start - _BEHIND_BYTES, 0)

@@ -65,10 +65,12 @@ class Featurizing(ParallelStage[Task, Result, T]):
                 usage.events[name.removeprefix(NO_HISTORY), "without"] += marks[name].true_count
             names = [name for name in self._graph.features if name not in read.pixels]
             for batch, computed in self._featurizer.featurized(read, names, result.ledger):
-                gaps = self._featurizer.gaps(batch)
+                gaps = self._featurizer.gaps(batch, computed)
                 usage.missing_results.update(gaps.lost)
                 self._note_gaps(batch, gaps.unfilled, result.ledger)
                 self._check(batch, computed, result)
+                of_rows = self._by_split[split]
+                left = self._counter.add_counted(usage, computed.counted(), len(batch), of_rows)
                 start = 0
                 for some in batch.slices(min(_MOST_ROWS, read.rows_per_call)):
                     fields = {
@@ -78,7 +80,7 @@ class Featurizing(ParallelStage[Task, Result, T]):
                         for name in self._graph.features
                     }
                     start += len(some)
-                    self._counter.add(usage, some, fields, self._by_split[split])
+                    self._counter.add(usage, some, {name: fields[name] for name in left}, of_rows)
                     yield some, fields
 
     def _check(self, batch: ParsedBatch, computed: Computed, result: Any) -> None:
