@@ -15,27 +15,20 @@ from urllib.parse import urlsplit
 from urllib.request import urlopen
 
 import numpy as np
-from measure import resident_bytes
 
 
 @dataclass(frozen=True)
 class Load:
     milliseconds: np.ndarray
-    failures: int
     seconds: float
-    megabytes: list[float]
-    """The server's memory at the end of each sixth of the time."""
 
     @property
-    def median(self) -> float:
-        return float(np.median(self.milliseconds))
+    def rate(self) -> float:
+        return len(self.milliseconds) / self.seconds
 
     def __str__(self) -> str:
-        count, p99 = len(self.milliseconds), np.percentile(self.milliseconds, 99)
-        return (
-            f"{self.median:.1f} ms, p99 {p99:.1f} ms, {count / self.seconds:.0f} requests/s, "
-            f"{self.failures} of {count:,} failed, MB {np.round(self.megabytes).tolist()}"
-        )
+        median, p99 = np.percentile(self.milliseconds, [50, 99])
+        return f"{self.rate:.0f} requests/s, median {median:.1f} ms, p99 {p99:.1f} ms"
 
 
 @dataclass(frozen=True)
@@ -61,19 +54,20 @@ class Server:
             for n in range(0, len(cases["rows"]) - rows + 1, rows)
         ]
         self._client(requests, time.perf_counter() + 2)  # warms it up
-        megabytes, end = [], time.perf_counter() + seconds
+        end = time.perf_counter() + seconds
         with ThreadPoolExecutor(clients) as threads:
-            runs = [
-                threads.submit(self._client, requests[n:] + requests[:n], end)
-                for n in range(clients)
-            ]
-            for _ in range(6):
-                time.sleep(seconds / 6)
-                megabytes.append(resident_bytes(self.pid) / 1e6)
-        times, are_right = np.array([call for run in runs for call in run.result()]).T
-        return Load(1000 * times, int((are_right == 0).sum()), seconds, megabytes)
+            turns = (requests[n:] + requests[:n] for n in range(clients))
+            runs = list(threads.map(self._client, turns, itertools.repeat(end)))
+        times, answers, expected = zip(*itertools.chain(*runs), strict=True)
+        got = [json.loads(answer).get("predictions") for answer in answers]
+        if None in got or not np.allclose(got, expected, 1e-4, 1e-5):
+            raise SystemExit(f"{self.url} gave an answer that is not the model's own.")
+        return Load(1000 * np.array(times), seconds)
 
-    def _client(self, requests: list[tuple[str, Any]], end: float) -> list[tuple[float, bool]]:
+    def _client(
+        self, requests: list[tuple[str, Any]], end: float
+    ) -> list[tuple[float, bytes, Any]]:
+        """The answers are checked afterwards, as the clients share their cores with the server."""
         url, calls = urlsplit(self.url), []
         with contextlib.closing(http.client.HTTPConnection(url.netloc)) as connection:
             for body, expected in itertools.cycle(requests):
@@ -81,8 +75,7 @@ class Server:
                     break
                 connection.request("POST", url.path, body.encode())
                 answer = connection.getresponse().read()
-                took, got = time.perf_counter() - start, json.loads(answer).get("predictions")
-                calls.append((took, bool(got) and np.allclose(got, expected, 1e-4, 1e-5)))
+                calls.append((time.perf_counter() - start, answer, expected))
         return calls
 
 

@@ -51,22 +51,20 @@ def payments(folder: Path, rows: int, hot: float) -> Job:
     return job | {"source": {"path": str(path)}}
 
 
-def wide(folder: Path) -> Job:
-    """500 numeric and 200 vocabulary columns, 50,000 rows."""
-    path, rng = folder / "wide.csv", np.random.default_rng(0)
-    numbers, words = [f"n{i}" for i in range(500)], [f"w{i}" for i in range(200)]
+def wide(folder: Path, features: int) -> Job:
+    """2,000 rows. Half of the columns are numbers, and half are tokens."""
+    path, rng = folder / f"wide-{features}.csv", np.random.default_rng(0)
+    numbers, words = ([f"{kind}{i}" for i in range(features // 2)] for kind in "nw")
     if not path.exists():
-        columns = {name: rng.normal(size=50_000).round(3) for name in numbers}
-        columns |= {
-            name: make_clicks.categories(rng, 50_000, 1 + i % 26) for i, name in enumerate(words)
-        }
+        columns = {name: rng.normal(size=2000).round(3) for name in numbers}
+        columns |= {w: make_clicks.categories(rng, 2000, 1 + i % 26) for i, w in enumerate(words)}
         _write_csv(path, [pa.table(columns)])
     return {
         "source": {"path": str(path)},
         "schema": dict.fromkeys(numbers, "float") | dict.fromkeys(words, "optional string"),
         "features": {
             "{}_z": {"each": numbers, "ops": ["z_score"]},
-            "{}_id": {"each": words, "ops": [{"vocabulary": {"top_k": 10_000}}]},
+            "{}_id": {"each": words, "ops": ["vocabulary"]},
         },
     }
 

@@ -7,19 +7,15 @@ import contextlib
 import glob
 import importlib
 import json
-import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.csv
-import pyarrow.parquet as pq
 
 import skewless
 
@@ -30,61 +26,13 @@ def _seconds(work: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
-def _read_clicks(path: str) -> pa.Table:
+def read_clicks(path: str) -> pa.Table:
     types = {f"C{i}": pa.string() for i in range(1, 27)} | {
         f"I{i}": pa.float32() for i in range(1, 14)
     }
     return pyarrow.csv.read_csv(
         path, convert_options=pyarrow.csv.ConvertOptions(column_types=types)
     )
-
-
-def agreement(ours: str, source: str, baseline: str) -> dict[str, float]:
-    """Our first 10,000 records against the baseline's graph on the same rows."""
-    import tensorflow as tf
-
-    table = _read_clicks(source).slice(0, 10_000)
-    raw = {"label": tf.constant(table["label"].to_numpy())}
-    for name in table.column_names[1:]:
-        cells = [[] if value in (None, "") else [value] for value in table[name].to_pylist()]
-        raw[name] = tf.ragged.constant(
-            cells, tf.string if name[0] == "C" else tf.float32
-        ).to_sparse()
-    graph = tf.saved_model.load(f"{baseline}/transform_fn")
-    expected = graph.transform_fn(raw)
-    got = next(iter(skewless.load(ours).dataset("train", len(table), shuffle=False)))[0]
-    return {
-        "z_gap": max(float(np.abs(got[n] - expected[n]).max()) for n in got if n.endswith("_z")),
-        "ids_differing": sum(int(np.sum(got[n] != expected[n])) for n in got if n.endswith("_id")),
-    }
-
-
-def agreement_with_polars(ours: str, table: str) -> dict[str, Any]:
-    """Both sides' rows, and their first row group. Unseen tokens hash to other buckets."""
-    output, theirs = skewless.load(ours), pq.ParquetFile(table)
-    got = pq.ParquetFile(f"{ours}/{output.manifest.shard_paths[0]}").read_row_group(0)
-    expected = next(theirs.iter_batches(len(got)))
-    gaps, differing = [], 0
-    for name in got.column_names:
-        own, other = (side[name][: len(expected)].to_numpy() for side in (got, expected))
-        if name.endswith("_z"):
-            gaps.append(float(np.abs(own - other).max()))
-        elif name.endswith("_id"):
-            size = output.fitted(name)["vocabulary"]["size"]
-            differing += int(np.sum(np.minimum(own, size) != np.minimum(other, size)))
-    rows = [output.splits["train"], theirs.metadata.num_rows]
-    return {"rows": rows, "z_gap": max(gaps), "ids_differing": differing}
-
-
-def history_agreement(ours: str, table: str) -> dict[str, Any]:
-    """Of every row, in order: the values that differ at all, and the largest relative gap."""
-    output, theirs = skewless.load(ours), pq.read_table(table)
-    got, differing, gap = output.to_arrow("train"), 0, 0.0
-    for name in {*got.column_names, *theirs.column_names}:
-        own, other = (side[name].to_numpy().astype(np.float64) for side in (got, theirs))
-        differing += int(np.sum(own != other))
-        gap = max(gap, float((np.abs(own - other) / np.maximum(np.abs(other), 1e-30)).max()))
-    return {"rows": [len(got), len(theirs)], "differing": differing, "gap": gap}
 
 
 def parsed_bytes(job: str, output: str) -> dict[str, int]:
@@ -123,7 +71,8 @@ def run(job: str, way: str) -> dict[str, float]:
             for owner, name, result in [
                 (fit_stages, "profile_kinds", {}),
                 (FeatureProfiler, "add", None),
-                (IdCounter, "add", None),
+                (FeatureProfiler, "add_counted", None),
+                (IdCounter, "add_counted", None),
                 (IdCounter, "to_json", {}),
                 (describe, "find_warnings", []),
                 (describe, "run_report", ""),
@@ -196,44 +145,11 @@ def clicks_model(output: skewless.Output) -> Any:
     return keras.Model(inputs, keras.layers.Dense(1)(hidden))
 
 
-def export_for_clients(path: str, source: str, export: str) -> dict[str, Any]:
-    output = skewless.load(path)
-    output.export(model := clicks_model(output), export, overwrite=True)
-    return clicks_cases(output, source, model)
-
-
 def clicks_cases(output: skewless.Output, source: str, model: Any) -> dict[str, Any]:
     """The first rows as JSON, and what the bare model makes of their records."""
     features, _ = next(iter(output.dataset("train", 2048, shuffle=False)))
-    rows = _read_clicks(source).slice(0, 2048).to_pylist()
+    rows = read_clicks(source).slice(0, 2048).to_pylist()
     return {"rows": rows, "predictions": model(features).numpy().tolist()}
-
-
-def latency(path: str, source: str) -> dict[str, float]:
-    """Median milliseconds of 200 calls in a Session, for the export and for the bare model."""
-    import tensorflow as tf
-
-    output = skewless.load(path)
-    model, results = clicks_model(output), {}
-    table = _read_clicks(source).slice(0, 256)
-    raw = {name: table[name].to_numpy() for name in table.column_names[1:]}
-    with tempfile.TemporaryDirectory() as folder:
-        output.export(model, f"{folder}/export")
-        model.export(f"{folder}/bare", verbose=False)
-        for name, request in [("export", raw), ("bare", output.transform(raw))]:
-            with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-                signature = tf.compat.v1.saved_model.load(
-                    session, ["serve"], f"{folder}/{name}"
-                ).signature_def["serving_default"]
-                fetches = [tensor.name for tensor in signature.outputs.values()]
-                call = session.make_callable(
-                    fetches, [signature.inputs[key].name for key in request]
-                )
-                for rows in (1, 256):
-                    feeds = [values[:rows] for values in request.values()]
-                    times = [_seconds(lambda c=call, f=feeds: c(*f)) for _ in range(220)]  # type: ignore[misc]
-                    results[f"{name}_{rows}"] = 1000 * statistics.median(times[20:])
-    return results
 
 
 def decode_images(folder: str, side: str) -> dict[str, float]:

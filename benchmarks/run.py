@@ -14,13 +14,22 @@ from pathlib import Path
 from typing import Any
 
 import data
-import onnx_serving
 import overload
+import servers
 import source_files
-from clients import started
 from measure import Measured, measure
 from rivals import Rivals
-from runs import HERE, MILLION, Row, medians, megabytes
+from runs import HERE, MILLION, SKEWLESS, Row, medians, megabytes, require, times_as_long
+
+DEFAULT_CASES = (
+    *("start", "wide", "polars", "history", "clicks", "text", "images", "tokens", "keys", "files"),
+    *("preview", "workspace", "loader", "server", "small_install", "overload"),
+)
+"""Those whose figures are in docs/performance.md."""
+
+
+def _import_tensorflow() -> Measured:
+    return measure(sys.executable, "-c", "import tensorflow")
 
 
 class Cases(Rivals):
@@ -61,26 +70,47 @@ class Cases(Rivals):
         function = {"features": None, "preprocessing_fn": str(HERE / "plain_tft.py")}
         for title, job in [
             ("1M clicks", self._clicks),
-            ("200,000 documents", data.documents(self.folder)),
-            ("700 columns", data.wide(self.folder)),
+            ("800 features", data.wide(self.folder, 800)),
             ("1M clicks, a `preprocessing_fn`", self._clicks | function),
         ]:
             (path := self.folder / "preview.yaml").write_text(json.dumps(job))
-            tries = [self._probe("preview", path, self.folder / "preview")[0] for _ in range(3)]
-            ours, run = (statistics.median(t[way] for t in tries) for way in ("preview", "run"))
-            baseline = f"a run on its {tries[0]['rows']:,} rows: {run:.1f} s"
+            found, _ = self._probe("preview", path, self.folder / "preview")
+            ours, run = found["preview"], found["run"]
+            baseline = f"a run on its {found['rows']:,} rows: {run:.1f} s"
             yield f"Preview of {title}", f"{ours:.2f} s", baseline, f"{run / ours:.1f} times faster"
 
+    def start(self) -> Iterator[Row]:
+        job = data.clicks(self.folder, 1000)
+        ours, plain = medians(lambda: self._ours("small", job), _import_tensorflow, runs=5)
+        self._check_rows("small/train/*", 1000)
+        yield (
+            "Clicks, 1,000 rows",
+            ours,
+            f"`import tensorflow`: {plain}",
+            times_as_long(ours, plain),
+        )
+
     def wide(self) -> Iterator[Row]:
-        ours = self._ours("wide", data.wide(self.folder))
-        yield self._beside_million("700 columns, 50,000 rows", ours)
+        output, export = self.folder / "wide", self.folder / "wide-export"
+        for features, runs in [(800, 3), (2000, 1)]:
+            job = data.wide(self.folder, features)
+            *ours, plain = medians(
+                functools.partial(self._ours, "wide", job),
+                lambda: measure(*SKEWLESS, "export", output, "--to", export, "--overwrite"),
+                _import_tensorflow,
+                runs=runs,
+            )
+            self._check_values("wide", output, job["source"]["path"], export)
+            for what, own in zip(("run", "export"), ours, strict=True):
+                baseline = f"`import tensorflow`: {plain}"
+                yield f"{features:,} features, the {what}", own, baseline, times_as_long(own, plain)
 
     def tokens(self) -> Iterator[Row]:
         job, expected = data.tokens(self.folder)
         ours = self._ours("tokens", job)
         is_exact = self._vocabulary("tokens", "token").decode().split() == expected
-        result = "exact" if is_exact else "WRONG"
-        yield "20M distinct tokens, top 1,000", ours, "the known counts", result
+        require(is_exact, "The vocabulary of 20M tokens is not that of their known counts.")
+        yield self._beside_million("20M distinct tokens, top 1,000", ours)
 
     def _keyed(self, rows: int, keys: int, ops: dict[str, Any]) -> Measured:
         measured = self._ours("keys", data.keyed(self.folder, rows, keys, ops))
@@ -91,20 +121,25 @@ class Cases(Rivals):
         return measured
 
     def keys(self) -> Iterator[Row]:
+        ops = {"rate": ("key", "target_encode")}
+        many, few = (self._keyed(2 * MILLION, keys, ops) for keys in (MILLION, 1000))
+        yield (
+            "`target_encode`, 2M rows, 1M keys",
+            many,
+            f"1,000 keys: {few}",
+            times_as_long(many, few),
+        )
+
+    def ops_by_key(self) -> Iterator[Row]:
         ops = {
             "z": ("x", {"z_score": {"per": "key"}}),
             "bucket": ("x", {"bucketize": {"buckets": 10, "per": "key"}}),
             "count": ("key", "count"),
             "rate": ("key", "target_encode"),
         }
-        many, few = medians(
-            lambda: self._keyed(MILLION, 100_000, ops), lambda: self._keyed(MILLION, 1000, ops)
-        )
-        ratio = f"{many.seconds / few.seconds:.1f} times as long"
-        yield "Four ops by key, 1M rows, 100,000 keys", many, f"1,000 keys: {few}", ratio
-        many, few = (self._keyed(2 * MILLION, n, {"rate": ops["rate"]}) for n in (MILLION, 1000))
-        ratio = f"{many.seconds / few.seconds:.1f} times as long"
-        yield "`target_encode`, 2M rows, 1M keys", many, f"1,000 keys: {few}", ratio
+        many, few = (self._keyed(MILLION, keys, ops) for keys in (100_000, 1000))
+        title = "Four ops by key, 1M rows, 100,000 keys"
+        yield title, many, f"1,000 keys: {few}", times_as_long(many, few)
 
     def long_text(self) -> Iterator[Row]:
         for op in ("tfidf", "multi_hot"):
@@ -128,7 +163,7 @@ class Cases(Rivals):
     def _files(self, extension: str) -> Iterator[Row]:
         counts = (20, 2000, 20_000)
         jobs = {f"files-{n}": source_files.trips(self.folder, extension, n) for n in counts}
-        few, *runs = medians(*(functools.partial(self._ours, *job) for job in jobs.items()))
+        few, *runs = (self._ours(*job) for job in jobs.items())
         for count, ours in zip(counts[1:], runs, strict=True):
             outputs = self.folder / "files-20", self.folder / f"files-{count}"
             found, _ = self._probe("differing", *outputs, of="source_files.py")
@@ -159,27 +194,11 @@ class Cases(Rivals):
             own, other = (
                 f"{r['seconds']:.1f} s, {r['cpu_seconds']:.1f} CPU s" for r in (ours, one)
             )
+            require(ours["cuts"] == one["cuts"], f"The two plans of {title} have other cuts.")
             result = (
-                f"longest path {ours['longest_path']:.2f} s against {one['longest_path']:.2f} s; "
-                f"cuts {'identical' if ours['cuts'] == one['cuts'] else 'DIFFERENT'}"
+                f"longest path {ours['longest_path']:.2f} s against {one['longest_path']:.2f} s"
             )
             yield f"Planning {title}", own, f"one pass: {other}", result
-
-    def images(self) -> Iterator[Row]:
-        job = data.photos(self.folder)
-        ours, plain = medians(
-            lambda: self._ours("images", job),
-            lambda: self._probe("decode_images", job["source"]["path"], data.PHOTO_SIDE)[1],
-        )
-        loop = json.loads(plain.printed.splitlines()[-1])["loop_seconds"]
-        rates = [f"{20_000 / s:,.0f} images/s" for s in (ours.seconds, plain.seconds, loop)]
-        yield (
-            "20,000 photos",
-            f"{ours}, {rates[0]}",
-            f"{rates[1]}; {rates[2]} without start-up",
-            f"{plain.seconds / ours.seconds:.0%} of its rate; "
-            f"{loop / ours.seconds:.0%} without its start-up",
-        )
 
     def loader(self) -> Iterator[Row]:
         rates, _ = self._probe("loader", self._million_paths[0])
@@ -191,36 +210,13 @@ class Cases(Rivals):
         result = f"{rate / ours:.1f} times faster"
         yield "`batches()` on Parquet", f"{rate:,.0f} rows/s", "`dataset()` on TFRecords", result
 
-    def latency(self) -> Iterator[Row]:
-        milliseconds, _ = self._probe("latency", *self._million_paths)
-        for rows in (1, 256):
-            export, bare = milliseconds[f"export_{rows}"], milliseconds[f"bare_{rows}"]
-            ratio = f"{export / bare:.1f} times as long"
-            yield (
-                f"Serving, batch of {rows}",
-                f"{export:.2f} ms",
-                f"bare model {bare:.2f} ms",
-                ratio,
-            )
-
     def server(self) -> Iterator[Row]:
-        export = self.folder / "export"
-        cases, _ = self._probe("export_for_clients", *self._million_paths, export)
-        with (
-            started(sys.executable, "-m", "skewless", "serve", export, "--port=0") as ours,
-            started(sys.executable, HERE / "plain_server.py", export) as plain,
-        ):
-            for clients, rows, seconds in [(1, 1, 12), (8, 1, 60), (1, 256, 12)]:
-                own, other = (
-                    server.load(cases, clients, rows, seconds) for server in (ours, plain)
-                )
-                ratio = f"{own.median / other.median:.1f} times as long"
-                yield f"`serve`: clients {clients}, rows {rows}", own, other, ratio
+        folder = self.folder / "exports"
+        cases, _ = self._probe(*self._million_paths, folder, of="servers.py")
+        return servers.rows(folder, cases)
 
-    def onnx(self) -> Iterator[Row]:
-        folder = self.folder / "onnx"
-        cases, _ = self._probe(*self._million_paths, folder, of="onnx_serving.py")
-        return onnx_serving.rows(folder, cases)
+    def small_install(self) -> Iterator[Row]:
+        return servers.small_install(self.folder)
 
     def overload(self) -> Iterator[Row]:
         measure(sys.executable, HERE / "overload.py", folder := self.folder / "overload")
@@ -235,9 +231,9 @@ class Cases(Rivals):
 def main() -> None:
     names = [name for name in (*vars(Rivals), *vars(Cases)) if not name.startswith("_")]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "cases", nargs="*", metavar="CASE", help=f"any of {', '.join(names)}; by default all"
-    )
+    others = ", ".join(name for name in names if name not in DEFAULT_CASES)
+    text = f"by default {', '.join(DEFAULT_CASES)}. There are also {others}"
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=text)
     parser.add_argument("--folder", type=Path, default=Path("out/bench"), help="needs 25 GB")
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - set(names):
@@ -245,7 +241,7 @@ def main() -> None:
     arguments.folder.mkdir(parents=True, exist_ok=True)
     cases = Cases(arguments.folder.resolve())
     print("| Work | skewless | Baseline | Result |\n| --- | --- | --- | --- |")
-    for name in arguments.cases or names:
+    for name in arguments.cases or DEFAULT_CASES:
         for row in getattr(cases, name)():
             print("|", " | ".join(map(str, row)), "|", flush=True)
 

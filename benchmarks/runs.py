@@ -4,7 +4,7 @@ import functools
 import json
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ Row = tuple[str, object, object, str]
 HERE = Path(__file__).parent
 ONE_WORKER = ("--direct_num_workers=1", "--direct_running_mode=in_memory")
 """With more, as threads or as processes, Beam's local runner loses some of tf.Transform's rows."""
+SKEWLESS = (sys.executable, "-P", "-m", "skewless")
 MILLION = 1_000_000
 
 
@@ -23,13 +24,11 @@ class Runs:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def _ours(
-        self, name: str, job: data.Job, environment: Sequence[str] = (), **output: Any
-    ) -> Measured:
+    def _ours(self, name: str, job: data.Job, **output: Any) -> Measured:
         path = self.folder / f"{name}.yaml"
         path.write_text(json.dumps(job | {"output": {"path": name, **output}}))
         shutil.rmtree(self.folder / name, ignore_errors=True)
-        return measure("env", *environment, sys.executable, "-P", "-m", "skewless", "run", path)
+        return measure(*SKEWLESS, "run", path)
 
     def _plain(self, script: str, job: data.Job, rows: int) -> Measured:
         source, output = job["source"]["path"], self.folder / "plain"
@@ -53,6 +52,9 @@ class Runs:
         measured = measure(sys.executable, HERE / of, *arguments)
         return json.loads(measured.printed.splitlines()[-1]), measured
 
+    def _check_values(self, *arguments: object) -> None:
+        measure(sys.executable, HERE / "agreement.py", *arguments)
+
     def _vocabulary(self, output: str, name: str) -> bytes:
         return (self.folder / output / "transform_fn/assets" / name).read_bytes()
 
@@ -72,8 +74,7 @@ class Runs:
         return self.folder / "clicks", self._clicks["source"]["path"]
 
     def _beside_million(self, title: str, ours: Measured) -> Row:
-        ratio = ours.seconds / self._million.seconds
-        return title, ours, "the 1M run", f"{ratio:.1f} times as long"
+        return title, ours, "the 1M run", times_as_long(ours, self._million)
 
 
 def medians(*cases: Callable[[], Measured], runs: int = 3) -> list[Measured]:
@@ -81,6 +82,15 @@ def medians(*cases: Callable[[], Measured], runs: int = 3) -> list[Measured]:
     rounds = [[case() for case in cases] for _ in range(runs)]
     by_case = zip(*rounds, strict=True)
     return [sorted(own, key=lambda run: run.seconds)[runs // 2] for own in by_case]
+
+
+def require(holds: object, problem: str) -> None:
+    if not holds:
+        raise SystemExit(problem)
+
+
+def times_as_long(ours: Measured, baseline: Measured) -> str:
+    return f"{ours.seconds / baseline.seconds:.2f} times as long"
 
 
 def faster(ours: Measured, baseline: Measured) -> str:

@@ -128,6 +128,7 @@ def plan(job: str, way: str) -> dict[str, Any]:
         start, cpu_start = time.perf_counter(), time.process_time()
         for stage in chain.stages:
             tasks, listing = timed(stage.tasks)
+            stage.prepare(folder)
             done = [threads.submit(timed, stage.run, *task) for task in enumerate(tasks)]
             results = [future.result() for future in done]
             output, gathering = timed(stage.gather, (result for result, _ in results))

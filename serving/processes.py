@@ -30,6 +30,7 @@ def run_copies(count: int, words: Sequence[str], listener: socket.socket) -> int
                 [sys.executable, "-P", "-m", "skewless", *words],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
+                stderr=sys.stderr,  # the command has silenced descriptor 2
                 text=True,
                 env=environment,
                 pass_fds=[listener.fileno()],

@@ -22,8 +22,10 @@ PARTITIONS = 32
 MEMORY_BYTES = 64 << 20
 _LAST_LEVEL = 6
 """Of spilling. The forms of one token never part, however long they are."""
-_SHARE_SEED = 1000
+_SHARE_SEED, _TABLE_SEED = 1000, 1001
 """Unlike that of any level of spilling."""
+_MOST_IN_A_TABLE = 500_000
+"""Arrow's hash table takes up to 128 bytes for each token."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,10 @@ class Counts:
         is_single = whole.counts == 1
         are_rare = whole.counts.dtype == np.int64 and is_single.sum() * 2 > len(whole)
         if not are_rare or (words := to_words(whole.tokens)) is None:
-            return whole.summed()
+            if len(whole) <= _MOST_IN_A_TABLE:
+                return whole.summed()
+            some = whole.by_hash(len(whole) // _MOST_IN_A_TABLE + 1, _TABLE_SEED, False)
+            return cls.joined([own.summed() for own in some])
         distinct, sums = np.unique(words, return_counts=True)
         order = np.argsort(others := words[~is_single])  # a search in order is quicker too
         np.add.at(

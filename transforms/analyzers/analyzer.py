@@ -20,7 +20,7 @@ from ...schemas.errors import counted, listed
 from ...summaries.summary import Observed
 from ...summaries.tokens import Counts, TokenCounts
 from ..fitted import Asset
-from ..ops.common.token_files import lines_asset, records_asset
+from ..ops.common.token_files import fits_lines, lines_asset, records_asset
 
 _EXACT_IN_FLOAT32 = 2**24
 
@@ -121,7 +121,7 @@ class Vocabulary(Analyzer[TokenCounts]):
             counted = pc.value_counts(tokens)
             tokens, weights = counted.field(0), counted.field(1).to_numpy()
         tokens = as_tokens(tokens)
-        if self.file.is_text:
+        if self.file.is_text and not fits_lines(tokens):
             fits = to_bool_array(pc.match_substring_regex(tokens, r"\A[^\r\n]+\z"))
             tokens, weights = tokens.filter(fits), weights[fits]
         summary = TokenCounts()

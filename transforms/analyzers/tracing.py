@@ -16,9 +16,9 @@ from ...schemas.manifest import ASSETS, ColumnSpec, FeatureSpec, FittedOp
 from ...storage.location import Location
 from ..fitted import Fitted
 from ..ops.bucketize import FunctionBuckets
-from ..ops.common.token_files import tokens_of
+from ..ops.common.token_files import read_tokens, tokens_of
 from ..ops.registry import saved_op
-from ..ops.vocabulary import FunctionVocabulary, first_tokens
+from ..ops.vocabulary import PREVIEW_TOKENS, FunctionVocabulary, first_tokens
 from ..raw import cleaned, narrowed, raw_signature, raw_tensors, rows_per_call
 from ..saved import TracedTransform, readable_failures
 from ..user_code.function import UserFunction
@@ -187,12 +187,13 @@ def _op(ids: Ids, cardinality: int, analyzed: Analyzed, assets: Location) -> Fit
         fitted: dict[str, Any] = {"boundaries": boundaries.tolist()} if is_known else {}
         return saved_op("", FunctionBuckets(), fitted, False)
     fitted = {"file": ids.file.name, "has_counts": ids.file.has_counts, "ints": ids.file.of_ints}
-    tokens = tokens_of(Fitted(fitted, assets))
-    fitted |= {"size": len(tokens), "first_tokens": first_tokens(tokens)}
+    size = len(read_tokens(assets / ids.file.name))
+    first = tokens_of(Fitted(fitted, assets), range(min(size, PREVIEW_TOKENS)))
+    fitted |= {"size": size, "first_tokens": first_tokens(first)}
     fitted["reserved_tokens"] = len(ids.file.reserved)
     fitted |= {key: found[key] for key in ("distinct", "expected_oov_rise") if key in found}
-    fitted["oov_buckets"] = cardinality - len(tokens) if ids.default is None else 0
-    if ids.default is not None and 0 <= ids.default < len(tokens):
+    fitted["oov_buckets"] = cardinality - size if ids.default is None else 0
+    if ids.default is not None and 0 <= ids.default < size:
         is_reserved = ids.default < len(ids.file.reserved)
         fitted |= {"oov_id": ids.default} if is_reserved else {"hides_oov": True}
     return saved_op("", FunctionVocabulary(), fitted, False)

@@ -25,13 +25,13 @@ from .common import needs
 from .common.token_files import read_tokens, token_asset, tokens_of
 from .common.token_ids import Forms, form_assets, token_ids
 
-_PREVIEW_TOKENS = 10
+PREVIEW_TOKENS = 10
 _MOST_STACKED_BYTES = 128 << 10
 """A stack's tokens are constants of the graph, which can't hold more than 2 GB."""
 
 
 def first_tokens(tokens: Iterable[object]) -> list[str]:
-    return [str(token)[:100] for token in itertools.islice(tokens, _PREVIEW_TOKENS)]
+    return [str(token)[:100] for token in itertools.islice(tokens, PREVIEW_TOKENS)]
 
 
 def tokens_at(values: np.ndarray, fitted: Fitted) -> np.ndarray:
@@ -142,7 +142,7 @@ class Vocabulary(Op):
         fitted = {
             "size": len(tokens),
             "file": token_asset(tokens),
-            "first_tokens": first_tokens(map(as_text, tokens[:_PREVIEW_TOKENS].tolist())),
+            "first_tokens": first_tokens(map(as_text, tokens[:PREVIEW_TOKENS].tolist())),
             "oov_buckets": 1 if self.oov_buckets is None else self.oov_buckets,
             "ints": summary.token_type is int,
             "distinct": distinct,

@@ -35,7 +35,9 @@ class Stack:
         entries = [_entries(raw[last.sources[0]]) for last in features.values()]
         sizes = [tf.raw_ops.Size(input=own[0], out_type=tf.int64) for own in entries]
         self._entered = [[size, *own[1:]] for size, own in zip(sizes, entries, strict=True)]
-        self._sizes = tf.raw_ops.Pack(values=sizes, name=f"{name}/{ENTRY}")
+        packed = tf.raw_ops.Pack(values=sizes, name=f"{name}/{ENTRY}")
+        # No other node may know how many columns there are, as a copy may have fewer.
+        self._sizes = tf.raw_ops.PlaceholderWithDefault(input=packed, shape=[None])
         flat, *missing = (
             tf.raw_ops.ConcatV2(values=own, axis=0, name=f"{name}/{ENTRY}")
             for own in zip(*entries, strict=True)
@@ -107,5 +109,5 @@ def _likeness(
             return None
         if op.makes_ids == "tokens" and step is not last:  # the next op would need one cardinality
             return None
-        likeness += [repr(op), step.feature == name, *((k, type(v)) for k, v in own.items())]
+        likeness += [repr(op), step.feature == name, frozenset(own)]
     return tuple(likeness)

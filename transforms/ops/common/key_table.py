@@ -129,7 +129,8 @@ class Parameters:
 
     def __init__(self, x: Values, fitted: Fitted) -> None:
         self._fitted = fitted
-        self.table = pa.concat_tables(map(_statistics, fitted.members), promote_options="default")
+        tables = map(_statistics, fitted.members)
+        self.table = pa.concat_tables(tables, promote_options="permissive")
         self._rows = None
         if len(self.table) > len(fitted.members):
             self._rows = key_rows(x.other_inputs[0], fitted)

@@ -21,10 +21,13 @@ RECORDS_SUFFIX = ".tfrecord.gz"
 
 def token_asset(tokens: pa.Array) -> Asset:
     """It is text unless text would lose a token."""
+    return lines_asset(tokens) if fits_lines(tokens) else records_asset(tokens)
+
+
+def fits_lines(tokens: pa.Array) -> bool:
     offsets, data = binary_parts(tokens)
     low = data[data <= ord("\r")]
-    fits_text = np.diff(offsets).all() and not np.isin(low, list(b"\r\n\0")).any()
-    return lines_asset(tokens) if fits_text else records_asset(tokens)
+    return bool(np.diff(offsets).all()) and not np.isin(low, list(b"\r\n\0")).any()
 
 
 def lines_asset(tokens: pa.Array) -> Asset:
