@@ -87,7 +87,7 @@ def reserve_stdout() -> TextIO:
 
 def tune_memory() -> None:
     """Has the allocators reuse one batch's buffers for the next, rather than map fresh pages."""
-    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "1000")  # Arrow's, in milliseconds
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "500")  # Arrow's, in milliseconds
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # it has its own, and no op here gains
     # The imports make a million objects and little garbage, so the first collection waits for them.
     gc.set_threshold(1_200_000, 20, 100)

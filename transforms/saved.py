@@ -127,11 +127,12 @@ class TracedTransform:
         inputs = (tensor.op for name, tensor in owned if name in raw)
         values = dict(zip(inputs, tf.nest.flatten(raw, expand_composites=True), strict=True))
         values |= captures or self.captures()
-        feeds = {op.name: tf.identity(value) for op, value in values.items() if op in ops}
+        read = {tensor.op for op in ops for tensor in op.inputs}
+        feeds = {op.name: _in_graph(value) for op, value in values.items() if op in read}
         whole = graph.as_graph_def(add_shapes=True)
         # TensorFlow refuses to save a function whose name it knows with other attributes.
         whole.library.CopyFrom(graph.as_graph_def().library)
-        copy, fetches = _part_of(whole, ops), [*self.output_tensors(names), *inner]
+        copy, fetches = _part_of(whole, {*ops} - values.keys()), [*self.output_tensors(names), *inner]
         results = tf.graph_util.import_graph_def(copy, feeds, [x.name for x in fetches]) or []
         for result, tensor in zip(results, fetches, strict=True):
             result.set_shape(tensor.shape)
@@ -194,6 +195,10 @@ def columns_by_op(graph: Any, owners: Mapping[Any, str]) -> dict[Any, set[str]]:
         own = {owners[op]} if op in owners else set()
         sources[op] = own.union(*(sources.get(given, ()) for given in needed_inputs(op)))
     return sources
+
+
+def _in_graph(value: Tensor) -> Tensor:
+    return value if tf.is_symbolic_tensor(value) else tf.identity(value)
 
 
 def _part_of(whole: Any, ops: Collection[Any]) -> Any:
