@@ -132,7 +132,10 @@ class TracedTransform:
         whole = graph.as_graph_def(add_shapes=True)
         # TensorFlow refuses to save a function whose name it knows with other attributes.
         whole.library.CopyFrom(graph.as_graph_def().library)
-        copy, fetches = _part_of(whole, {*ops} - values.keys()), [*self.output_tensors(names), *inner]
+        copy, fetches = (
+            _part_of(whole, {*ops} - values.keys()),
+            [*self.output_tensors(names), *inner],
+        )
         results = tf.graph_util.import_graph_def(copy, feeds, [x.name for x in fetches]) or []
         for result, tensor in zip(results, fetches, strict=True):
             result.set_shape(tensor.shape)

@@ -170,7 +170,7 @@ def from_raw(raw: Tensor, kind: ValueType) -> Values:
     elif kind.depth:
         values = _lists(raw, kind)
     elif isinstance(raw, tf.SparseTensor):
-        flat, missing = from_optional(raw)
+        flat, missing = from_optional(raw, tf.constant)
         values = Values(flat, is_missing(flat) if missing is None else missing)
     else:
         values = Values(raw, is_missing(raw))
@@ -191,9 +191,9 @@ def from_output(tensor: Tensor, kind: ValueType) -> Values:
     return from_raw(tf.sparse.reorder(tensor) if kind.depth else tf.reshape(tensor, [-1]), kind)
 
 
-def from_optional(raw: Tensor) -> tuple[Tensor, Tensor | None]:
+def from_optional(raw: Tensor, constant: Callable[..., Tensor]) -> tuple[Tensor, Tensor | None]:
     """A value for each row, with "" or NaN for a missing one. For ints, it gives a mask too."""
-    shape = tf.maximum(raw.dense_shape, tf.constant([0, 1], tf.int64))
+    shape = tf.maximum(raw.dense_shape, constant((0, 1), tf.int64))
 
     def dense(values: Tensor, default: Any) -> Tensor:
         column = tf.raw_ops.SparseToDense(
@@ -208,8 +208,8 @@ def from_optional(raw: Tensor) -> tuple[Tensor, Tensor | None]:
         return column
 
     if raw.dtype == tf.int64:
-        return dense(raw.values, 0), dense(False, True)
-    return dense(raw.values, "" if raw.dtype == tf.string else float("nan")), None
+        return dense(raw.values, constant(0, tf.int64)), dense(False, True)
+    return dense(raw.values, constant("" if raw.dtype == tf.string else math.nan, raw.dtype)), None
 
 
 def _events(raw: Tensor, kind: ValueType) -> Values:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
+import functools
+from collections.abc import Callable, Hashable, Iterator, Mapping
 
 from ...schemas.graph import FOLDS, Step, walk
 from ...schemas.lazy import Tensor, tf
@@ -32,7 +33,8 @@ class Stack:
         self.features = features
         self.first_name, self.first = next(iter(features.items()))
         self._name = name
-        entries = [_entries(raw[last.sources[0]]) for last in features.values()]
+        constant = functools.cache(tf.constant)  # one node for all columns
+        entries = [_entries(raw[last.sources[0]], constant) for last in features.values()]
         sizes = [tf.raw_ops.Size(input=own[0], out_type=tf.int64) for own in entries]
         self._entered = [[size, *own[1:]] for size, own in zip(sizes, entries, strict=True)]
         packed = tf.raw_ops.Pack(values=sizes, name=f"{name}/{ENTRY}")
@@ -62,11 +64,11 @@ class Stack:
         }
 
 
-def _entries(raw: Tensor) -> tuple[Tensor, ...]:
+def _entries(raw: Tensor, constant: Callable[..., Tensor]) -> tuple[Tensor, ...]:
     """A value for each row. Only an int needs a mask too, as "" and NaN say what is missing."""
     if not isinstance(raw, tf.SparseTensor):
         return (raw,)
-    flat, missing = from_optional(raw)
+    flat, missing = from_optional(raw, constant)
     return (flat,) if missing is None else (flat, missing)
 
 
