@@ -28,12 +28,10 @@ from .process import loading_lightly
 
 def start(arguments: Namespace) -> None:
     platform, inherited = Platform.find(arguments.export), inherited_listener()
-    address = (
-        arguments.host or platform.host,
-        platform.port if arguments.port is None else arguments.port,
-    )
+    host = arguments.host or platform.host
+    port = platform.port if arguments.port is None else arguments.port
     if arguments.processes > 1 and not inherited:
-        with server.listen(*address) as listener:
+        with server.listen(host, port) as listener:
             sys.exit(run_copies(arguments.processes, arguments.words, listener))
     metrics = Metrics()
     limits = Limits(**{f.name: getattr(arguments, f.name) for f in dataclasses.fields(Limits)})
@@ -49,7 +47,7 @@ def start(arguments: Namespace) -> None:
             versions.loaded = [stack.enter_context(opener.opened(folder))]
         if log:
             stack.enter_context(log.running())
-        listener = stack.enter_context(inherited or server.listen(*address))
+        listener = stack.enter_context(inherited or server.listen(host, port))
         host, port = listener.getsockname()[:2]
         host = f"[{host}]" if ":" in host else host
         url = f"http://{host}:{port}/v1/models/{versions.name or DEFAULT_NAME}:predict"

@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 
 LIGHT_WORK = 4_000_000
 """With no more work left than this, a request runs beside the others."""
+LIGHT_THREADS = min(4, os.cpu_count() or 1)
+"""Few, as Python runs one at a time, and each keeps memory of its own."""
 _WORK_PER_SECOND = 50_000_000
 """Waiting counts as this much less work, so that a stream of smaller requests starves none."""
 _SLOWEST_BYTES_PER_SECOND = 1000
@@ -169,8 +171,7 @@ class Workers:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        # Few threads: Python runs one at a time, and each keeps memory of its own.
-        lanes = [self._heavy, *[self._light] * min(4, os.cpu_count() or 1)]
+        lanes = [self._heavy, *[self._light] * LIGHT_THREADS]
         for lane in lanes:  # the process waits for no daemon, however long its step
             threading.Thread(target=self._work, args=(lane,), daemon=True).start()
         try:

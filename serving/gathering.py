@@ -17,7 +17,7 @@ from ..runtime.description import EXAMPLES
 from ..runtime.export.base import as_arrays
 from ..runtime.export.sizes import Call, Plan
 from ..runtime.history.held import HeldTables
-from .admission import LIGHT_WORK, Chunk, Pause, Steps, Workers
+from .admission import LIGHT_THREADS, LIGHT_WORK, Chunk, Pause, Steps, Workers
 from .answers import answer_chunks
 from .rest import RestApi, parsed, values_in_body
 
@@ -61,6 +61,8 @@ class Gatherer:
 
     async def _lead(self) -> None:
         while self._waiting:
+            if len(self._calls) >= LIGHT_THREADS:  # the next group grows meanwhile
+                await asyncio.wait(self._calls, return_when=asyncio.FIRST_COMPLETED)
             await self._arrivals()
             self._calls.add(call := asyncio.create_task(self._call(self._next_group())))
             call.add_done_callback(self._calls.discard)
@@ -82,6 +84,7 @@ class Gatherer:
         return group
 
     async def _call(self, group: list[_Waiting]) -> None:
+        group = [each for each in group if not each.answer.done()]  # the others have been ended
         answers: list[Answer] = [None] * len(group)
 
         def steps() -> Steps:
@@ -91,7 +94,7 @@ class Gatherer:
 
         await self._workers.next_chunk(steps(), Pause(0, 0), lambda _: None)
         for each, answer in zip(group, answers, strict=True):
-            if not each.answer.done():  # or else it was ended meanwhile
+            if not each.answer.done():
                 each.answer.set_result(answer)
 
 
@@ -113,10 +116,9 @@ def _answers(api: RestApi, bodies: Sequence[bytearray]) -> list[Answer] | None:
     plan, calls, tallies = together
     outputs, ends = as_arrays(calls), itertools.accumulate(map(len, rows), initial=0)
     parts = [{key: x[a:b] for key, x in outputs.items()} for a, b in itertools.pairwise(ends)]
-    if len(rows) > 1 and api.trials.left:
-        alone = [as_arrays(own[1]) for own in map(called, rows) if own]
-        if not api.trials.passed(parts, alone):
-            return None
+    alone = (as_arrays(own[1]) for own in map(called, rows) if own)
+    if len(rows) > 1 and not api.trials.approve(parts, alone):
+        return None
     answers: list[Answer] = [
         list(answer_chunks([(np.arange(len(own)), part)], True, api.version))
         for own, part in zip(rows, parts, strict=True)

@@ -198,16 +198,16 @@ class _Prediction:
     async def _chunks(
         self, request: Request, body: list[bytearray], visit: Visit
     ) -> AsyncGenerator[Chunk, None]:
-        visit.wait_for_server()
-        is_small = visit.held_bytes <= MOST_BYTES  # and so in one part
-        if is_small and (chunks := await self.gatherer.answer(self.api, body[0])):
-            visit.wait_for_client()
-            for chunk in chunks:
-                yield chunk
-            return
         steps, work = self.api.predict(body), visit.held_bytes
         hold, watcher = functools.partial(self.room.hold, visit), _watch_for_hang_up(request, visit)
         try:
+            visit.wait_for_server()
+            is_small = visit.held_bytes <= MOST_BYTES  # and so in one part
+            if is_small and (chunks := await self.gatherer.answer(self.api, body[0])):
+                visit.wait_for_client()
+                for chunk in chunks:
+                    yield chunk
+                return
             while True:
                 visit.wait_for_server()
                 chunk = await self.workers.next_chunk(steps, Pause(work, visit.held_bytes), hold)

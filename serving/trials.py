@@ -4,7 +4,8 @@ A list that is padded to its batch doesn't. Nor does a model that ranks a reques
 each other, and only trying it tells that.
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -18,15 +19,21 @@ _TRIALS = 16
 class Trials:
     def __init__(self, export: LoadedExport) -> None:
         self.allow_gathering = not any(None in spec.shape for spec in export.outputs.values())
-        self.left = _TRIALS
+        self._passed: Counter[bool] = Counter()
+        """By whether the requests' outputs were all alike, as those tell little of the others."""
 
-    def passed(self, together: Sequence[Outputs], alone: Sequence[Outputs]) -> bool:
-        """Each request's outputs. Only a trial in which they differ from each other counts."""
-        if not all(_agree(*pair) for pair in zip(together, alone, strict=True)):
+    def approve(self, together: Sequence[Outputs], alone: Iterable[Outputs]) -> bool:
+        """Each request's outputs. `alone` is computed only for a trial."""
+        if self._passed[False] >= _TRIALS:
+            return True
+        are_alike = all(_agree(together[0], other) for other in together[1:])
+        if self._passed[are_alike] >= _TRIALS:
+            return True
+        if all(_agree(*pair) for pair in zip(together, alone, strict=True)):
+            self._passed[are_alike] += 1
+        elif self.allow_gathering:
             self.allow_gathering = False
             say("The model's result for a row depends on its batch, so requests share no call.")
-        elif not all(_agree(alone[0], other) for other in alone[1:]):
-            self.left = max(self.left - 1, 0)
         return self.allow_gathering
 
 

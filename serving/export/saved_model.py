@@ -70,9 +70,8 @@ class Blueprint:
 
         keys = [tf.TensorSpec([None], tf.int64)] * decoding.key_count
         parts.predict = traced(predict, [*(taken[name] for name in names), *keys])
-        setattr(
-            parts, TALLIED, {n: _tallied(parts, front, specs[n]) for n, front in fronts.items()}
-        )
+        tallied = {name: _tallied(parts, front, specs[name]) for name, front in fronts.items()}
+        setattr(parts, TALLIED, tallied)
         archive = keras.export.ExportArchive()
         if model is not None:
             features = {name: manifest.features[name] for name in names}

@@ -5,6 +5,7 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -13,6 +14,8 @@ import pytest
 import skewless
 from forks import eventually, forked_command, served
 from skewless.runtime.export import open_export
+from skewless.serving import gathering
+from skewless.serving.trials import Trials
 from skewless.storage.locate import locate
 from support import metrics_of, post, served_here
 
@@ -58,8 +61,6 @@ def together(path, bodies):
 
     export._calls = held
     with pytest.MonkeyPatch.context() as patch, served_here(export) as url:
-        from skewless.serving import gathering
-
         answer, come = gathering.Gatherer.answer, []
 
         async def counted(*arguments):
@@ -104,6 +105,14 @@ def test_a_model_that_ranks_a_requests_rows_sees_no_others(output):
     for n, (_, answer) in enumerate(answers):
         first = 1 / (1 + np.exp(z_score(0) - z_score(n)))
         np.testing.assert_allclose(answer["predictions"], [first, 1 - first], 1e-5)
+
+
+def test_requests_that_are_all_alike_use_up_no_trial_of_those_that_differ():
+    trials = Trials(SimpleNamespace(outputs={}))
+    zeros, centred = ([{"p": np.array([x])} for x in own] for own in ([0.0, 0.0], [-1.0, 1.0]))
+    assert all(trials.approve(zeros, zeros) for _ in range(16))
+    assert trials.approve(zeros, alone=None)
+    assert not trials.approve(centred, zeros)
 
 
 def test_no_list_is_padded_to_that_of_another_request(output):

@@ -31,9 +31,8 @@ class StackedFitted(Fitted):
         return self._members
 
     def by_column(self, values: Any, dtype: Any = None) -> Tensor:
-        return tf.gather(
-            tf.constant(values, dtype, name=f"{self._stack}/{BY_COLUMN}"), self._owners
-        )
+        rows = tf.constant(values, dtype, name=f"{self._stack}/{BY_COLUMN}")
+        return tf.gather(rows, self._owners)
 
     def at(self, places: Tensor) -> Fitted:
         some = copy.copy(self)
@@ -41,9 +40,7 @@ class StackedFitted(Fitted):
         return some
 
     def looked_up(self, texts: Tensor, entries: Callable[[list[bytes]], Any]) -> Tensor:
-        """In one table for all columns. `entries` gives its keys, each after its column's prefix,
-        and their values.
-        """
+        """In one table for all columns. From their prefixes, `entries` gives its keys and ids."""
         prefixes = key_prefixes(len(self._members))
         table = self.table(TABLE, lambda: pairs(*entries(prefixes)))
         keys = tf.strings.join([self.by_column(prefixes), texts])
