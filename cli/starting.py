@@ -30,6 +30,8 @@ def start(arguments: Namespace) -> None:
     platform, inherited = Platform.find(arguments.export), inherited_listener()
     host = arguments.host or platform.host
     port = platform.port if arguments.port is None else arguments.port
+    if not arguments.processes:
+        raise JobError("--processes 0 would answer no request. Give 1 or more.")
     if arguments.processes > 1 and not inherited:
         with server.listen(host, port) as listener:
             sys.exit(run_copies(arguments.processes, arguments.words, listener))

@@ -13,28 +13,31 @@ from ..runtime.export.base import LoadedExport
 from .answers import Outputs
 from .notices import say
 
-_TRIALS = 16
+_FIRST_TRIALS, _CALLS_PER_TRIAL = 16, 256
 
 
 class Trials:
     def __init__(self, export: LoadedExport) -> None:
         self.allow_gathering = not any(None in spec.shape for spec in export.outputs.values())
-        self._passed: Counter[bool] = Counter()
-        """By whether the requests' outputs were all alike, as those tell little of the others."""
+        self._calls: Counter[bool] = Counter()
+        """By whether all their rows got the same outputs, as such a call tells little of others."""
 
     def approve(self, together: Sequence[Outputs], alone: Iterable[Outputs]) -> bool:
         """Each request's outputs. `alone` is computed only for a trial."""
-        if self._passed[False] >= _TRIALS:
-            return True
-        are_alike = all(_agree(together[0], other) for other in together[1:])
-        if self._passed[are_alike] >= _TRIALS:
-            return True
-        if all(_agree(*pair) for pair in zip(together, alone, strict=True)):
-            self._passed[are_alike] += 1
-        elif self.allow_gathering:
+        are_alike = self._calls[False] < _FIRST_TRIALS and _are_alike(together)
+        self._calls[are_alike] += 1
+        if (count := self._calls[are_alike]) > _FIRST_TRIALS and count % _CALLS_PER_TRIAL:
+            return self.allow_gathering
+        agrees = all(_agree(*pair) for pair in zip(together, alone, strict=True))
+        if self.allow_gathering and not agrees:
             self.allow_gathering = False
             say("The model's result for a row depends on its batch, so requests share no call.")
         return self.allow_gathering
+
+
+def _are_alike(parts: Sequence[Outputs]) -> bool:
+    rows = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+    return _agree(rows, {key: np.broadcast_to(x[:1], x.shape) for key, x in rows.items()})
 
 
 def _agree(first: Outputs, second: Outputs) -> bool:

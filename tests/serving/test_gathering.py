@@ -109,10 +109,18 @@ def test_a_model_that_ranks_a_requests_rows_sees_no_others(output):
 
 def test_requests_that_are_all_alike_use_up_no_trial_of_those_that_differ():
     trials = Trials(SimpleNamespace(outputs={}))
-    zeros, centred = ([{"p": np.array([x])} for x in own] for own in ([0.0, 0.0], [-1.0, 1.0]))
+    zeros = [{"p": np.zeros(1)}, {"p": np.zeros(2)}]
+    centred = [{"p": np.array([-2.0])}, {"p": np.ones(2)}]
     assert all(trials.approve(zeros, zeros) for _ in range(16))
     assert trials.approve(zeros, alone=None)
     assert not trials.approve(centred, zeros)
+
+
+def test_trials_go_on_now_and_then():
+    trials = Trials(SimpleNamespace(outputs={}))
+    outputs = [{"p": np.zeros(1)}, {"p": np.ones(1)}]
+    assert all(trials.approve(outputs, outputs) for _ in range(255))
+    assert not trials.approve(outputs, outputs[::-1])
 
 
 def test_no_list_is_padded_to_that_of_another_request(output):
@@ -156,6 +164,11 @@ def test_if_one_process_is_killed_all_end(doubling, victim):
         server.join()
         eventually(lambda: not any(map(is_running, everyone)))
         assert server.exitcode == (128 + 9 if victim == "copy" else -9)
+
+
+def test_no_processes_are_refused(doubling):
+    result = forked_command("serve", doubling, "--processes=0", cwd=doubling)
+    assert (result.returncode, "Give 1 or more" in result.stderr) == (2, True)
 
 
 def test_processes_tell_of_a_bad_export_once(tmp_path):
