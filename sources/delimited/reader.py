@@ -275,6 +275,7 @@ def _parse(
             column_types={keys[name]: kind for name, kind in types.items()},
             include_columns=list(dict.fromkeys(keys.values())),
             null_values=list(MISSING_WORDS),
+            check_utf8=not text.isascii(),  # which is quicker than a check of each cell
         ),
     )
     return {name: table[key] for name, key in keys.items()}
