@@ -19,6 +19,7 @@ from .records import RowRule, count_lines
 
 _SMALL_TABLE_BYTES, _MOST_TABLE_BYTES = 2 << 20, 32 << 20
 _SMALL_BYTES, _MOST_BYTES = 1 << 20, 16 << 20
+_SMALL_BYTES_PER_COLUMN = 8 << 10
 
 _Supplier = Callable[[str | None, str], pa.Array]
 """From a supplied value and its column's name to one cell."""
@@ -204,6 +205,11 @@ def read_bundles(
             yield replace(bundle, rows=replace(bundle.rows, columns=columns))
 
 
+def small_bytes(settings: ReadSettings) -> int:
+    """Parts of up to this size are read together. A batch costs a little for each column."""
+    return min(max(_SMALL_BYTES, _SMALL_BYTES_PER_COLUMN * len(settings.schema)), _MOST_BYTES)
+
+
 def _runs(
     parts: Iterable[Part], settings: ReadSettings, supplied: _Supplier
 ) -> Iterator[list[Part]]:
@@ -213,7 +219,7 @@ def _runs(
     run_traits, size = None, 0
     for part in parts:
         traits = None
-        if part.size <= _SMALL_BYTES and not (has_images or part.file.members):
+        if part.size <= small_bytes(settings) and not (has_images or part.file.members):
             given = [item for item in part.supplied.items() if item[0] in settings.schema]
             types = {name: supplied(value, name).type for name, value in given}
             traits = part.file.format, part.file.split, part.spellings, types

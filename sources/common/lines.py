@@ -132,7 +132,7 @@ class TextFile:
         ahead = ahead_bytes(self._step)
         while True:
             is_last = not self._load(point + ahead + 1)
-            if not (window := self._pending[: point + ahead]):
+            if not (window := self._pending[: point + ahead + 1]):
                 return 0
             end = rule.first_end(window, point, is_last, self.place)
             if len(window) > self._planner.settings.limits.row_bytes:

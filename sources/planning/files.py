@@ -14,7 +14,7 @@ from ...schemas.settings import TRAIN
 from ...schemas.spelling import Spelling
 from ...storage.location import Location
 from ..base import Part, Planner, SourceFile, has_packed_suffix
-from ..common.bundles import LineFormat
+from ..common.bundles import LineFormat, small_bytes
 from ..common.lines import grid_step
 from ..common.records import RowRule, count_lines
 from ..file_search import SourceFiles
@@ -126,6 +126,8 @@ def in_tasks(
 ) -> list[list[T]]:
     """Puts small neighbours together, and more of them the larger the source's `files` are."""
     most_bytes = range_bytes(files, settings)
+    if not (settings.source.range_bytes or settings.has_images):
+        most_bytes = max(most_bytes, small_bytes(settings))
     most_items = min(max(len(files) // 16, _FEWEST_FILES), _MOST_FILES)
     tasks: list[list[T]] = []
     filled = 0.0
