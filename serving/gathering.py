@@ -51,6 +51,11 @@ class Gatherer:
         self._leader: asyncio.Task[None] | None = None
         self._calls: set[asyncio.Task[None]] = set()
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether every thread has a call."""
+        return len(self._calls) >= LIGHT_THREADS
+
     async def answer(self, api: RestApi, body: bytearray) -> Answer:
         """The body is of at most MOST_BYTES."""
         if not api.trials.allow_gathering:
@@ -61,7 +66,7 @@ class Gatherer:
 
     async def _lead(self) -> None:
         while self._waiting:
-            if len(self._calls) >= LIGHT_THREADS:  # the next group grows meanwhile
+            if self.is_busy:  # the next group grows meanwhile
                 await asyncio.wait(self._calls, return_when=asyncio.FIRST_COMPLETED)
             await self._arrivals()
             self._calls.add(call := asyncio.create_task(self._call(self._next_group())))

@@ -66,6 +66,7 @@ def create(
         http=Connection,
         ws="none",
         proxy_headers=False,
+        server_header=False,
         log_config=None,
         access_log=False,
         timeout_graceful_shutdown=_SECONDS_TO_FINISH,
@@ -87,7 +88,7 @@ def _application(
     def model(request: Request) -> tuple[str, str | None]:
         """The name and the version that it asks for."""
         name = request.path_params.get("name", own_name)
-        if request.url.path.endswith(":predict") and request.method != "POST":
+        if request.scope["path"].endswith(":predict") and request.method != "POST":
             raise HTTPException(405)
         if versions.name not in (None, name):
             raise not_found()
@@ -198,16 +199,19 @@ class _Prediction:
     async def _chunks(
         self, request: Request, body: list[bytearray], visit: Visit
     ) -> AsyncGenerator[Chunk, None]:
+        is_small = visit.held_bytes <= MOST_BYTES  # and so in one part
+        # A hang-up saves work only if the request has to wait, and watching for one takes time.
+        watcher = _watch_for_hang_up(request, visit) if self.gatherer.is_busy else None
         steps, work = self.api.predict(body), visit.held_bytes
-        hold, watcher = functools.partial(self.room.hold, visit), _watch_for_hang_up(request, visit)
+        hold = functools.partial(self.room.hold, visit)
         try:
             visit.wait_for_server()
-            is_small = visit.held_bytes <= MOST_BYTES  # and so in one part
             if is_small and (chunks := await self.gatherer.answer(self.api, body[0])):
                 visit.wait_for_client()
                 for chunk in chunks:
                     yield chunk
                 return
+            watcher = watcher or _watch_for_hang_up(request, visit)
             while True:
                 visit.wait_for_server()
                 chunk = await self.workers.next_chunk(steps, Pause(work, visit.held_bytes), hold)
@@ -217,7 +221,8 @@ class _Prediction:
                     return
                 work = LIGHT_WORK  # a chunk is quick to write, but any light request goes first
         finally:
-            watcher.cancel()
+            if watcher:
+                watcher.cancel()
             del steps  # as for the body
 
     async def _read(self, request: Request, body: list[bytearray], visit: Visit) -> None:
