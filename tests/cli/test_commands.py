@@ -2,6 +2,8 @@ import contextlib
 import json
 import os
 import pty
+import subprocess
+import sys
 from multiprocessing.connection import wait
 
 import pytest
@@ -173,3 +175,17 @@ def test_demo_data_can_be_written_twice_but_never_over_other_data(tmp_path, caps
     assert "this-week.csv: it exists already" in capsys.readouterr().err
     assert (tmp_path / "this-week.csv").read_text() == "mine"
     assert not (tmp_path / "trips.csv").exists()
+
+
+def test_the_command_can_import_beam_without_its_clouds(tmp_path):
+    script = """
+import sys
+from skewless.cli.process import tune_imports
+from skewless.schemas.lazy import import_lightly
+tune_imports()
+import_lightly("apache_beam")
+print([name for name in ("boto3", "google.cloud.storage") if name in sys.modules])
+from apache_beam.io.gcp.gcsfilesystem import GCSFileSystem
+"""
+    result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert (result.returncode, result.stdout) == (0, b"[]\n"), result.stderr
