@@ -101,7 +101,8 @@ def _with_function_named(
 def _function_of(job: Job, function: UserFunction | None) -> UserFunction | None:
     if job.preprocessing_fn:
         function = function or UserFunction(
-            *find_module(job.preprocessing_fn, job.resolve, job.places["preprocessing_fn"])
+            *find_module(job.preprocessing_fn, job.resolve, job.places["preprocessing_fn"]),
+            job_folder=job.resolve("."),
         )
         function.config = job.document.get("custom_config") or {}
     return function

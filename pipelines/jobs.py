@@ -65,7 +65,7 @@ def load_job(
         try:
             files = validate(SETTINGS["plugins"], entry, "plugins") or ()
             paths = [os.path.join(folder, os.path.expanduser(file)) for file in files]
-            own = imported.enter_context(plugin_ops([*paths, *classes], entry.place))
+            own = imported.enter_context(plugin_ops([*paths, *classes], entry.place, folder))
         except JobError as error:
             problems.add(error)
             own, only_features = {}, ()  # the chains can't be checked without their ops

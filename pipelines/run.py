@@ -156,7 +156,7 @@ def claim(
     installed: Mapping[str, str],
 ) -> bool:
     """Whether the workspace has the work of an earlier try. Any other work there is refused."""
-    code = (sorted(function.sources.items()), function.inputs) if function else None
+    code = (sorted(function.sources.values()), function.inputs) if function else None
     # An op's own file, such as a vocabulary's, is hashed into the name of what is given.
     shape = (chain.work.root.path, chain.given_names, [stage.name for stage in chain.stages])
     now: dict[str, Any] = {
@@ -196,13 +196,13 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
-def _plugin_sources(job: Job) -> list[tuple[str, bytes]]:
+def _plugin_sources(job: Job) -> list[bytes]:
     sources: dict[str, bytes] = {}
     names = job.document.get("plugins") or []
     paths = [job.resolve(name) for name in ([names] if isinstance(names, str) else names)]
-    with imported(paths, sources=sources):
+    with imported(paths, job.resolve("."), sources):
         pass
-    return sorted(sources.items())
+    return sorted(sources.values())
 
 
 def _stamps(files: list[SourceFile]) -> dict[str, str]:

@@ -17,7 +17,8 @@ from ...storage.disk import Scratch
 from ..analyzers.tft_internals import awaits_results
 from ..raw import raw_dtype
 from ..values import from_raw, is_missing, list_sums, require, sparse_to_ragged
-from .modules import AbsentName, AbsentPackages, imported, is_beside, last_own_line
+from .absent import AbsentName, AbsentPackages, sibling_import
+from .modules import imported, own_lines
 
 
 def spec_of(kind: ValueType, form: str) -> Any:
@@ -120,10 +121,11 @@ def find_module(reference: str, resolve: Callable[[str], str], place: str) -> tu
 
 @dataclass
 class UserFunction:
-    """Pickles with its own source and that of the modules beside it that it imports."""
+    """Pickles with its own source, and that of the user's other modules that it imports."""
 
     path: str = ""
     name: str = ""
+    job_folder: str = ""
     config: dict[str, Any] = field(default_factory=dict)
     given: Callable[..., Any] | None = None
     """The function itself, when it is passed from Python."""
@@ -158,21 +160,34 @@ class UserFunction:
         except (SkewlessError, MemoryError):
             raise
         except Exception as error:
-            problem = _problem(error, [*self.inputs, *map(str, self.config)])
-            raise JobError(f"{self._place_of(error)}: {problem}") from error
+            raise JobError(self._explained(error)) from error
 
-    def _place_of(self, error: Exception) -> str:
-        frames = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
-        if isinstance(error, SyntaxError):
-            frames.append((error.filename or "", error.lineno))
-        own = getattr(getattr(self.given, "__code__", None), "co_filename", self.path)
-        folder = os.path.dirname(own)
-        places = [
-            f"{os.path.relpath(file, folder) if folder else file}:{line}"
-            for file, line in frames
-            if file == own or (self.path and is_beside(file, folder))
-        ]
-        return places[-1] if places else last_own_line(error) or str(self)
+    def _explained(self, error: Exception) -> str:
+        if self.given is None:
+            lines = own_lines(error, self._folders)
+        else:
+            own = getattr(getattr(self.given, "__code__", None), "co_filename", None)
+            frames = traceback.extract_tb(error.__traceback__)
+            lines = [(f.filename, f.lineno or 1) for f in frames if f.filename == own]
+        if self.path and isinstance(error, AbsentName | ModuleNotFoundError):
+            for file in filter(os.path.isfile, [*(file for file, _ in lines), self.path]):
+                folders = [os.path.dirname(file), *self._folders]
+                if found := sibling_import(file, error.name or "", folders):
+                    return (
+                        f"{self._place(file, found[0])}: this imports a file of your own through "
+                        f"tfx, which doesn't have it here. Change the import to: {found[1]}"
+                    )
+        problem = _problem(error, [*self.inputs, *map(str, self.config)])
+        return f"{self._place(*lines[-1]) if lines else self}: {problem}"
+
+    @property
+    def _folders(self) -> list[str]:
+        """Those that it imports from."""
+        return [os.path.dirname(self.path), self.job_folder]
+
+    def _place(self, file: str, line: int) -> str:
+        folder = next((f for f in self._folders if f and Path(file).is_relative_to(f)), None)
+        return f"{os.path.relpath(file, folder) if folder else os.path.basename(file)}:{line}"
 
     def _output(self, name: Any, tensor: Any) -> Tensor:
         if not isinstance(name, str) or not tf.is_tensor(tensor):
@@ -198,28 +213,28 @@ class UserFunction:
         if self.given is not None:
             yield self.given
         elif self._is_in_place():  # where it finds its other files
-            with self._imported(self.path) as function:
+            with self._imported() as function:
                 yield function
         else:
             with Scratch() as folder:
-                for name, source in self.sources.items():
-                    Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
-                    Path(folder, name).write_bytes(source)
-                with self._imported(os.path.join(folder, os.path.basename(self.path))) as function:
+                for path, source in self.sources.items():
+                    Path(folder + path).parent.mkdir(parents=True, exist_ok=True)
+                    Path(folder + path).write_bytes(source)
+                with self._imported(folder) as function:
                     yield function
 
     def _is_in_place(self) -> bool:
-        files = {Path(self.path).parent / name: source for name, source in self.sources.items()}
+        files = {Path(path): source for path, source in self.sources.items()}
         return all(file.is_file() and file.read_bytes() == text for file, text in files.items())
 
     @contextlib.contextmanager
-    def _imported(self, path: str) -> Iterator[Callable[..., Any]]:
+    def _imported(self, copied_to: str = "") -> Iterator[Callable[..., Any]]:
         sources: dict[str, bytes] = {}
         with self.absent.importable(), contextlib.ExitStack() as stack:
             while True:
                 try:  # first without a stand-in, as the module may do without the package
                     (module,) = stack.enter_context(
-                        imported([path], os.path.dirname(self.path), sources)
+                        imported([self.path], self.job_folder, sources, copied_to)
                     )
                     break
                 except ModuleNotFoundError as error:

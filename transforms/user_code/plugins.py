@@ -140,7 +140,9 @@ def refuse_python_calls(names: Iterable[str]) -> None:
 
 
 @contextlib.contextmanager
-def plugin_ops(plugins: Sequence[Plugin], place: str) -> Iterator[dict[str, type[Op]]]:
+def plugin_ops(
+    plugins: Sequence[Plugin], place: str, job_folder: str = "."
+) -> Iterator[dict[str, type[Op]]]:
     """By name. Inside the block their modules are imported, so their annotations resolve."""
     paths = [os.path.abspath(plugin) for plugin in plugins if not isinstance(plugin, type)]
     for path in paths:
@@ -149,7 +151,7 @@ def plugin_ops(plugins: Sequence[Plugin], place: str) -> Iterator[dict[str, type
                 f"{place}: there is no Python file {quoted(path, 300)}. Check the plug-in's path."
             )
     classes = [plugin for plugin in plugins if isinstance(plugin, type)]
-    with plugin_errors_explained(), imported(paths) as modules:
+    with plugin_errors_explained(), imported(paths, os.path.abspath(job_folder)) as modules:
         for path, module in zip(paths, modules, strict=True):
             if not (own := [cls for cls in ops_in(module) if not is_built_in(cls)]):
                 raise JobError(
