@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 FOLDERS = $(shell $(PYTHON) -c 'import runpy; print(*runpy.run_path("schemas/version.py")["FOLDERS"])')
-EXAMPLES := test_examples.py test_install.py test_onnx_proof.py test_torch.py test_tutorial.py
+EXAMPLES := test_daily.py test_examples.py test_install.py test_onnx_proof.py test_torch.py test_tutorial.py
 ORACLE := oracle serving/models/test_tables.py serving/test_networks.py \
 	history reports/test_history_reports.py training/test_history_output.py \
 	inference/test_kinds.py training/test_sklearn.py \
@@ -72,9 +72,11 @@ lint: $(READY) linked
 	cd build/linked && mypy --config-file ../../pyproject.toml -p skewless
 	cd build/linked && lint-imports --no-cache --config ../../pyproject.toml
 
-# It fails on a link or an anchor that leads nowhere.
+# It fails on a link to a page or an anchor that is not there.
 docs: $(READY) linked
-	$(BIN)/mkdocs build
+	rm -rf build/pages && mkdir build/pages
+	git ls-files '*.md' docs examples benchmarks docker ':!tests' | xargs cp --parents -t build/pages
+	$(BIN)/zensical build --clean --strict
 
 bench: $(READY)
 	$(BIN)/python benchmarks/run.py $(CASES)

@@ -51,7 +51,7 @@ def main(path: str, rows: str, epochs: str = "10") -> None:
     right = sum(((model(features) > 0) == label).sum().item() for features, label in held_out)
     print(f"eval accuracy: {right / output.splits['eval']:.3f}")
 
-    # This loads TensorFlow, which must come after the optimizer: see docs/frameworks.md.
+    # This loads TensorFlow, which must come after the optimizer: see docs/training.md.
     output.export(None, f"{path}-features/1", overwrite=True)
     arrays = skewless.load_export(f"{path}-features/1").predict(json.loads(Path(rows).read_text()))
     chances = model({name: torch.tensor(array) for name, array in arrays.items()}).sigmoid()

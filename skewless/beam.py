@@ -1,4 +1,4 @@
-"""skewless as steps of your own Beam pipeline. See docs/beam.md."""
+"""skewless as steps of your own Beam pipeline. See docs/runners.md."""
 
 from collections.abc import Mapping
 from typing import Any

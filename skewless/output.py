@@ -134,12 +134,12 @@ class Output:
             cache: True to cache in memory, or a folder to cache in.
             drop_remainder: Whether to drop a short last batch.
             features: Reads only these, with the label and the weight.
-            lists: `"ragged"` or `"padded"`, for lists of [varying length](training.md#inputs).
+            lists: `"ragged"` or `"padded"`, for lists of [varying length](training.md#keras).
             augment: How to augment the images of train.
             window: Gives sliding windows of this many consecutive rows, as `[batch, window, ...]`.
             window_shift: The rows from the start of one window to the start of the next.
             allow_gaps: Whether a window may skip rows that were rejected, or are in other splits.
-            worker: Reads only this worker's [share](training.md#workers): `(index, count)`.
+            worker: Reads only this worker's [share](training.md#keras): `(index, count)`.
         """
         from .training.loader import Loader, worker_and_batch_size
         from .training.options import LoaderOptions
@@ -168,7 +168,7 @@ class Output:
         lists: Lists | None = None,
         worker: tuple[int, int] | None = None,
     ) -> Batches:
-        """Reads a split as NumPy arrays, for [PyTorch or JAX](frameworks.md).
+        """Reads a split as NumPy arrays, for [PyTorch or JAX](training.md#pytorch-and-jax).
 
         The arguments and the batches' form are those of `dataset`. Only images need TensorFlow.
         """
@@ -215,7 +215,7 @@ class Output:
     def to_matrix(
         self, split: str = "train", features: Sequence[str] | None = None
     ) -> tuple[Any, ...]:
-        """Reads a whole split as [a flat DataFrame](frameworks.md#the-matrix), and its label.
+        """Reads a whole split as [a flat DataFrame](training.md#trees-and-scikit-learn), and its label.
 
         Args:
             split: The split to read.
@@ -342,7 +342,7 @@ class Output:
 
         Args:
             model: A model of Keras, LightGBM, XGBoost, scikit-learn or PyTorch.
-            path: [A file](frameworks.md#model-files) that the model's own library loads, or else
+            path: [A file](export.md#the-model-and-its-fit) that the model's own library loads, or else
                 an .onnx file. It is never a pickle.
         """
         from .serving.models.stamps import save_model
@@ -361,7 +361,7 @@ class Output:
         allow_other_fit: bool = False,
         verbose: bool = False,
     ) -> None:
-        """Writes one self-contained model that takes raw values. See [Serving](serving.md).
+        """Writes one self-contained model that takes raw values. See [Export](export.md).
 
         Args:
             model: A model of Keras, LightGBM, XGBoost, scikit-learn or PyTorch, or a model's file.
@@ -372,7 +372,7 @@ class Output:
                 label's own units.
             overwrite: Whether to replace an earlier export there.
             allow_other_fit: Whether to accept a model that [seems to be of another
-                fit](serving.md#the-model-and-its-fit).
+                fit](export.md#the-model-and-its-fit).
             verbose: Whether to show TensorFlow's logs.
 
         Raises:
@@ -400,7 +400,7 @@ class Output:
 
         Args:
             export: An export to send the sample through too. An ONNX file also gets made-up rows.
-            log: [A server's log](operations.md#verify-the-traffic). Each request in it must give
+            log: [A server's log](serving.md#verify-the-traffic). Each request in it must give
                 the features of the record that has its keys.
 
         Returns:
@@ -477,9 +477,9 @@ class Output:
 
         Args:
             data: A path, a list of paths, or what `run` takes as `data`. The path may be that of
-                [a server's log](operations.md#drift-in-the-traffic).
-            thresholds: Values that override the job's [drift thresholds](new-data.md#drift).
-            checks: In place of the job's [checks](new-data.md#checks).
+                [a server's log](serving.md#the-log).
+            thresholds: Values that override the job's [drift thresholds](daily.md#drift).
+            checks: In place of the job's [checks](daily.md#checks).
             report: A file to write an HTML report to.
 
         Raises:

@@ -45,7 +45,7 @@ def run(
         verbose: Whether to show the logs of Beam and TensorFlow.
         progress: Receives the run's progress. By default, a notebook shows bars.
         resume: Whether to keep finished tasks after a failure, and reuse those of an earlier try.
-        set: Values that [replace the job's](daily.md#setting-values), by dotted path, such as
+        set: Values that [replace the job's](job-file.md#setting-values), by dotted path, such as
             `{"splits.time.from.eval": "2026-12-24"}`. None removes one.
 
     Raises:

@@ -27,13 +27,13 @@ __all__ = ["Features"]
 
 
 class Features(TransformerMixin, BaseEstimator):
-    """Turns a DataFrame of raw rows into [the matrix](frameworks.md#cross-validation) of a job.
+    """Turns a DataFrame of raw rows into [the matrix](training.md#cross-validation) of a job.
 
     It holds its fitted graph in memory, so it pickles, and leaves nothing on disk.
 
     Args:
         job: A [job file](job-file.md), or a dict of the same form.
-        set: Values that [replace the job's](daily.md#setting-values), as in `skewless.run`.
+        set: Values that [replace the job's](job-file.md#setting-values), as in `skewless.run`.
 
     Attributes:
         manifest_: That of the fit, with each feature's fitted values.

@@ -1,6 +1,5 @@
 """Runs examples/ and the docs' own snippets on generated data."""
 
-import dataclasses
 import json
 import re
 import runpy
@@ -14,18 +13,11 @@ import pytest
 
 import skewless
 from made_up_adult import write_adult
+from manual import blocks
 from skewless.cli.demo_data import demo_files
-from skewless.cli.main import build_parser, main
+from skewless.cli.main import main
 from skewless.pipelines.jobs import load_job
-from skewless.schemas.checks import CheckSettings, RowBounds
-from skewless.schemas.job_file.parser import KEYS, SETTINGS
-from skewless.schemas.options import keys_of
-from skewless.schemas.settings import Downsample, Events, Lookup
-from skewless.sources.registry import file_formats
-from skewless.transforms.ops.registry import chain_ops
 from support import ROOT, SKEWLESS, scalars, write_csv
-
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def write_housing(folder, rng):
@@ -176,62 +168,17 @@ def test_the_demo_predicts_from_raw_values(tmp_path, capsys, monkeypatch):
     assert likely > 0.9 > 0.5 > unlikely
 
 
-def blocks(language):
-    return [
-        (page, text)
-        for page in PAGES
-        for text in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
-    ]
-
-
 def test_the_python_in_the_docs_runs_on_the_job_in_the_readme(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "job.yaml").write_text(blocks("yaml")[0][1])
     for name, table in demo_files(500).items():
         table.to_csv(name, index=False)
+    skewless.run("job.yaml")
     names = {}
     for page, code in blocks("python"):
         if page.name != "tutorial.md":  # which has a job, and tests, of its own
             exec(compile(code, str(page), "exec"), names)
     assert names["output"].verify("serving/1")
-
-
-@pytest.mark.parametrize(("language", "file"), [("js", "node.mjs"), ("html", "browser.html")])
-def test_the_javascript_in_the_docs_is_what_the_browser_tests_run(language, file):
-    assert [text for _, text in blocks(language)] == [
-        (ROOT / f"examples/predict_in_{file}").read_text()
-    ]
-
-
-def test_the_daily_job_in_the_docs_passes_a_second_day_and_stops_at_a_short_one(tmp_path):
-    def own(language):
-        return next(text for page, text in blocks(language) if page.name == "daily.md")
-
-    def daily(day):
-        return subprocess.run(
-            ["bash", "daily.sh", day], cwd=tmp_path, text=True, capture_output=True
-        )
-
-    for name, language in (("job.yaml", "yaml"), ("daily.sh", "bash"), ("train.py", "python3")):
-        (tmp_path / name).write_text(own(language))
-    trips = demo_files(6600)["trips.csv"].drop(columns="fare").rename_axis("trip_id")
-    trips["start"] = np.datetime64("2026-11-29") + trips.index.values * np.timedelta64(432, "s")
-    for day, rows in trips[:-190].groupby(trips.start.dt.date):
-        (folder := tmp_path / f"trips/day={day}").mkdir(parents=True)
-        rows.to_csv(folder / "part-0.csv")
-    first = {"source.where": "day <= 2026-12-29", "splits.time.from.eval": "2026-12-27"}
-    (tmp_path / "latest").symlink_to(
-        skewless.run(tmp_path / "job.yaml", output=tmp_path / "out/2026-12-29", set=first).path
-    )
-
-    assert (second := daily("2026-12-30")).returncode == 0, second.stderr
-    assert skewless.load(tmp_path / "latest").splits == {"train": 25 * 200, "eval": 3 * 200}
-    assert (again := daily("2026-12-30")).returncode == 0 and not again.stdout
-    shutil.copytree(tmp_path / "trips/day=2026-12-30", tmp_path / "trips/day=2027-01-01")
-    short = daily("2027-01-01")  # the day before it is the short one
-    assert (short.returncode, json.loads(short.stdout)["error"]["kind"]) == (1, "check")
-    assert 'has 10 rows: day is "2026-12-31"' in short.stderr
-    assert [version.name for version in (tmp_path / "serving").iterdir()] == ["20261230"]
 
 
 def test_the_plugin_in_the_docs_runs(tmp_path):
@@ -243,45 +190,3 @@ def test_the_plugin_in_the_docs_runs(tmp_path):
     assert scalars(first, "miles") == [25, 100, 50]
     more = {"data": {"miles": [8]}, "output": tmp_path / "more"}
     assert scalars(skewless.run(tmp_path / "job.yaml", extend=first, **more), "miles") == [200]
-
-
-def test_the_job_files_and_commands_in_the_docs_parse(tmp_path):
-    for _, text in blocks("yaml"):
-        (tmp_path / "job.yaml").write_text(text)
-        assert load_job(tmp_path / "job.yaml").schema
-    lines = [
-        line
-        for _, text in blocks("sh")
-        for line in text.replace("\\\n", " ").splitlines()
-        if line.startswith("skewless ")
-    ]
-    assert len(lines) > 10
-    for line in lines:
-        arguments, rest = build_parser().parse_known_args(
-            shlex.split(re.sub(r" (&.*|> \S+)$", "", line), comments=True)[1:]
-        )
-        assert arguments.takes_beam_flags or not rest, line
-
-
-def test_the_docs_list_every_op_format_and_key():
-    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/ops.md").read_text(), re.MULTILINE)
-    assert {name for row in rows for name in re.findall(r"`(\w+)[`:]", row)} == set(chain_ops())
-    for cls in chain_ops().values():
-        row = next(row for row in rows if re.search(f"`{cls.name}[`:]", row))
-        assert all(key in row for key in keys_of(cls) if key != cls.shorthand), cls.name
-    assert all(f"`{name}`" in (ROOT / "docs/sources.md").read_text() for name in file_formats())
-    text = "".join(page.read_text() for page in PAGES)
-    sections = filter(dataclasses.is_dataclass, [*SETTINGS.values(), Downsample, Lookup, Events])
-    sections = [*sections, CheckSettings, RowBounds]
-    keys = [*KEYS, *(key for section in sections for key in keys_of(section))]
-    assert [key for key in keys if not re.search(rf"`(\w+\.)?{key}[`:]", text)] == []
-
-
-def test_the_python_reference_has_every_public_name():
-    listed = re.findall(r"^::: skewless\.(\S+)", (ROOT / "docs/python.md").read_text(), re.M)
-    assert {*listed, "__version__"} == {
-        *skewless.__all__,
-        "beam.Run",
-        "beam.Apply",
-        "sklearn.Features",
-    }

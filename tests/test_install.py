@@ -16,6 +16,8 @@ import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 
+from manual import blocks
+from skewless.cli.demo_data import demo_files
 from skewless.pipelines.runners.installation import build_wheel
 from support import ROOT, post, trips, trips_job, write_csv, write_job
 
@@ -58,7 +60,7 @@ def python_files(wheel):
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
-def test_an_installed_skewless_runs_a_job(tmp_path, repository, way):
+def test_an_installed_skewless_runs_the_readmes_job(tmp_path, repository, way):
     pip, source = [sys.executable, "-m", "pip", "-q"], f"git+file://{repository}"
     if way == "wheel":
         call(
@@ -74,7 +76,8 @@ def test_an_installed_skewless_runs_a_job(tmp_path, repository, way):
     (home / "pipelines").mkdir(parents=True)
     for name in ("schemas.py", "pipelines/__init__.py"):
         (home / name).write_text("raise SystemExit('the wrong module')")
-    write_job(home, trips_job(write_csv(home / "trips.csv", trips(50)), "out"))
+    (home / "job.yaml").write_text(blocks("yaml", "README.md")[0][1])
+    demo_files(50)["trips.csv"].to_csv(home / "trips.csv", index=False)
     # -S keeps the editable install of the checkout out of it.
     path = os.pathsep.join([str(home), str(tmp_path / "site"), *site.getsitepackages()])
     printed = call(

@@ -1,4 +1,4 @@
-"""Searches the bytes of outputs, reports and exports for what docs/privacy.md says they lack."""
+"""Searches the bytes of outputs, reports and exports for what the manual says they lack."""
 
 import json
 import shutil

@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 
 import skewless
+from manual import blocks
 from support import ROOT, write_csv
 
 TORCH = ROOT / ".tools/torch"
@@ -62,12 +63,10 @@ torch.optim.Adam(torch.nn.Linear(1, 1).parameters())
 """
 
 
-def test_with_triton_first_the_docs_loaders_read_records_after_tensorflow_has_run(trips_output):
-    snippets = re.findall(r"```python3\n(.*?)```", (ROOT / "docs/frameworks.md").read_text(), re.S)
-    count = "print(sum(len(label) for _, label in loader))\n"
-    code = TRITON_FIRST + "".join(snippet + count for snippet in snippets)
-    printed = with_torch("-c", code, trips_output.path)
-    assert printed.split() == [str(trips_output.splits["train"])] * 2
+def test_with_triton_first_the_docs_loader_reads_records_after_tensorflow_has_run(trips_output):
+    ((_, snippet),) = blocks("python3", "training.md")
+    code = TRITON_FIRST + snippet + "print(sum(len(label) for _, label in loader))"
+    assert int(with_torch("-c", code, trips_output.path)) == trips_output.splits["train"]
 
 
 LOADERS = """

@@ -29,7 +29,8 @@ def port(tmp_path, monkeypatch):
 
 def check_answer(printed):
     """By the formula that made the data, the chances are 0.999, and below 0.5."""
-    likely, unlikely = json.loads(re.search(r'\{"predictions".*\}', printed)[0])["predictions"]
+    rows = json.loads(re.search(r'\{"predictions".*\}', printed)[0])["predictions"]
+    likely, unlikely = (row["predictions"] if isinstance(row, dict) else row for row in rows)
     assert likely[-1] > 0.9 > 0.5 > unlikely[-1]
 
 

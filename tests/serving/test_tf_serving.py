@@ -1,4 +1,4 @@
-"""What TF Serving lacks is rewritten or refused. No such server runs here: see docs/serving.md."""
+"""What TF Serving lacks is rewritten or refused. No such server runs here: see docs/limits.md."""
 
 import keras
 import numpy as np
