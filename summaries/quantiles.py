@@ -113,9 +113,8 @@ class Distribution(Summary):
         if len(self.values) > points:
             step, start = self.count / points, zlib.crc32(self.values.tobytes()) / 2**32
             ranks = ((np.arange(points) + start) * step).astype(np.int64)
-            picked = np.searchsorted(np.cumsum(self.weights), ranks, "right")
             edges = np.rint(np.arange(points + 1) * step).astype(np.int64)
-            self._set(self.values[picked], np.diff(edges))
+            self._set(self._at_ranks(ranks), np.diff(edges))
             self.is_exact = False
 
     def merge(self, other: Self) -> None:
@@ -147,9 +146,11 @@ class Distribution(Summary):
             starts = np.flatnonzero(np.concatenate([[True], starts_group]))
             self.values, self.weights = self.values[starts], np.add.reduceat(self.weights, starts)
 
+    def _at_ranks(self, ranks: np.ndarray | list[int]) -> np.ndarray:
+        return self.values[np.searchsorted(np.cumsum(self.weights), ranks, "right")]
+
     def median(self) -> float:
-        ranks = [(self.count - 1) // 2, self.count // 2]
-        low, high = self.values[np.searchsorted(np.cumsum(self.weights), ranks, "right")].tolist()
+        low, high = self._at_ranks([(self.count - 1) // 2, self.count // 2]).tolist()
         return low if low == high else (low + high) / 2
 
     def quantile(self, share: float) -> float:
@@ -157,8 +158,7 @@ class Distribution(Summary):
         if share == 1 or not self.count:
             return self.max if self.count else 0.0
         rank = share * (self.count - 1)
-        ranks = [int(rank), min(int(rank) + 1, self.count - 1)]
-        low, high = self.values[np.searchsorted(np.cumsum(self.weights), ranks, "right")].tolist()
+        low, high = self._at_ranks([int(rank), min(int(rank) + 1, self.count - 1)]).tolist()
         return low + (high - low) * (rank - int(rank))
 
     def boundaries(self, buckets: int) -> list[Any]:

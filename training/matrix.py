@@ -17,6 +17,7 @@ from ..storage.outputs import OutputFiles
 from ..transforms.ops.positions import is_one_hot, position_suffixes
 from ..transforms.tables import item_type
 from .batches import to_numpy
+from .epochs import sliced
 from .options import named_features
 from .shards import ShardReader
 
@@ -165,15 +166,14 @@ def _read(
         for name, spec in specs.items()
     }
     start, step = 0, max(1, _DENSE_VALUES // max(spec.dense_width for spec in specs.values()))
-    for batch in ShardReader(files, specs).batches(split):
-        for part in (batch.slice(at, step) for at in range(0, len(batch), step)):
-            for name, spec in specs.items():
-                if spec.dtype == "string":
-                    cells = part[name].to_numpy(zero_copy_only=False)
-                else:
-                    cells = to_numpy(part[name], spec, False)
-                values[name][start : start + len(part)] = cells.reshape(len(part), -1)
-            start += len(part)
+    for part in sliced(ShardReader(files, specs).batches(split), step):
+        for name, spec in specs.items():
+            if spec.dtype == "string":
+                cells = part[name].to_numpy(zero_copy_only=False)
+            else:
+                cells = to_numpy(part[name], spec, False)
+            values[name][start : start + len(part)] = cells.reshape(len(part), -1)
+        start += len(part)
     return values
 
 
