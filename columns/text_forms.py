@@ -48,7 +48,7 @@ def normalized(tokens: pa.Array, form: Literal["NFC", "NFD"]) -> pa.Array:
     return _replaced(tokens, rows, made)
 
 
-def with_plain_spaces(tokens: pa.Array, *, trim: bool = True) -> pa.Array:
+def with_plain_spaces(tokens: pa.Array, *, trim: bool) -> pa.Array:
     """Only a token with a no-break space changes."""
     rows = not_ascii(tokens)
     text = _as_strings(tokens.take(rows))
@@ -60,8 +60,8 @@ def with_plain_spaces(tokens: pa.Array, *, trim: bool = True) -> pa.Array:
     return _replaced(tokens, rows[has], pc.ascii_trim(text, " ") if trim else text)
 
 
-def plain_forms(tokens: pa.Array, *, trim: bool = True) -> pa.Array:
-    return normalized(with_plain_spaces(tokens, trim=trim), "NFC")
+def plain_forms(tokens: pa.Array) -> pa.Array:
+    return normalized(with_plain_spaces(tokens, trim=True), "NFC")
 
 
 def partition_keys(tokens: pa.Array) -> pa.Array:

@@ -40,13 +40,8 @@ class ReadSettings:
     """Without source.timezone, the columns whose times an op moves to a zone, and that zone."""
 
     @property
-    def image_column(self) -> str | None:
-        """The first, if there are several."""
-        return next((name for name, kind in self.schema.items() if kind.base == "image"), None)
-
-    @property
     def has_images(self) -> bool:
-        return self.image_column is not None
+        return any(kind.base == "image" for kind in self.schema.values())
 
     def resolve(self, path: str) -> str:
         if "://" in path:

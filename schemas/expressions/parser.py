@@ -48,9 +48,7 @@ _TAKEN = f"It takes arithmetic, comparisons, and, or, not, if, in, and {', '.joi
 _BASES: dict[type, str] = {bool: "bool", int: "int", float: "float", str: "string"}
 
 
-def parse_expression(
-    text: str, resolve: Resolve, timezone: str | None = None
-) -> tuple[Node, list[Step]]:
+def parse_expression(text: str, resolve: Resolve, timezone: str | None) -> tuple[Node, list[Step]]:
     """Its tree and its inputs. Raises InvalidSetting, with the place in the text."""
     source = _Text(text)
     parser, syntax = _Parser(source, resolve, timezone), source.parsed()

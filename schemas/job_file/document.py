@@ -58,7 +58,7 @@ class Entry:
         return JobError(f"{self.key_place or self.place}: {message}")
 
     @contextlib.contextmanager
-    def blamed(self, prefix: str = "") -> Iterator[None]:
+    def blamed(self, prefix: str) -> Iterator[None]:
         """An InvalidSetting in the block becomes a JobError at this place."""
         try:
             yield
@@ -76,12 +76,6 @@ class Entry:
             entry = children[part]
             found.append(part)
         return entry, tuple(found)
-
-    def as_text(self) -> str | None:
-        """The scalar as it was typed. From then on, `plain` gives that too."""
-        if self.text is not None:
-            self.value = self.text
-        return self.text
 
     def plain(self) -> Any:
         """The value as JSON data that parses to the same job."""
@@ -279,7 +273,7 @@ def _respell(data: list[Any], root: Entry, error: _Error) -> bool:
     entry, _ = root.find(error["loc"])
     kind, value = error["type"], error["input"]
     if kind == "string_type" and entry.text is not None:
-        value = entry.as_text()  # a column named 007 or 1.50
+        value = entry.value = entry.text  # a column named 007 or 1.50, in `plain` too
     elif kind == "int_type" and isinstance(value, float) and value.is_integer():
         value = int(value)  # 1e6
     elif kind in ("tuple_type", "list_type"):

@@ -266,10 +266,6 @@ class Linker(Names):
         with entry.blamed(chain.prefix):
             return self.event_column(name) or self.step(name, user=chain.name)
 
-    def _input(self, chain: Chain, entry: Entry, name: str) -> Step:
-        with entry.blamed(chain.prefix):
-            return self.step(name, user=chain.name)
-
     def _expression(self, chain: Chain, entry: Entry) -> Step:
         text = validate(str, entry, chain.prefix + "expr")
         with entry.blamed(chain.prefix):
@@ -325,7 +321,8 @@ class Linker(Names):
         return step
 
     def _key(self, chain: Chain, entry: Entry, name: str) -> Step:
-        key = self._input(chain, entry, name)
+        with entry.blamed(chain.prefix):
+            key = self.step(name, user=chain.name)
         if key.type.depth or not (key.type.base == "string" or key.type.is_integer):
             found = f"column {quoted(name)} is {key.type.with_article()}"
             problem = f"per needs a string, int or bool, but {found}"

@@ -21,7 +21,7 @@ _Tuple: Any = tuple
 
 
 class _WithShortForms(GenerateJsonSchema):
-    """The forms that `validation` rewrites."""
+    """The forms that `document.validate` rewrites."""
 
     def str_schema(self, schema: Any) -> Json:
         return {"type": ["string", "number", "boolean"]}
