@@ -65,6 +65,11 @@ class ImageFolder(Format):
                 'source.path or splits.files. If not, start the outer names with "label=".'
             )
             planner.warnings += [] if settings.fitted else [warning]
+        if isinstance(file, Images) and "label" in settings.schema:
+            # A row is named by the member at its index, so the images that give no row go last.
+            class_of = file.class_of
+            members = sorted(file.members, key=lambda member: class_of(member) is None)
+            file = replace(file, members=tuple(members))
         yield Part(file, file.location, 0, planner.range_bytes)
 
     def read(self, part: Part, settings: ReadSettings) -> Iterator[Rows]:

@@ -208,3 +208,20 @@ def test_new_images_without_class_folders_have_no_label(tmp_path):
         [[0], [1]],
         [[1], [0]],
     )
+
+
+def test_a_reject_names_its_own_file_beside_images_with_no_class(tmp_path):
+    good = encoded(Image.new("RGB", (4, 4), RED))
+    files = {f"{label}/{n}.png": good for label in ("cat", "dog") for n in range(10)}
+    files |= {f"loose{n}.png": good for n in range(5)}
+    broken = [f"cat/broken{n}.png" for n in range(5)]
+    for name, data in (files | dict.fromkeys(broken, b"not an image")).items():
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "in" / name).write_bytes(data)
+    job = {
+        "source": {"path": str(tmp_path / "in"), "format": "images", "max_rejects": 0.5},
+        "features": {"image": [], "label": ["vocabulary"]},
+        "label": "label",
+    }
+    found = rejects(skewless.run(job, output=tmp_path / "out"))
+    assert sorted(r["file"].rpartition("in/")[2] for r in found if r["column"]) == broken
