@@ -24,7 +24,7 @@ from . import ledger as kinds
 from .batch import Batch
 from .images import BadImage, are_paths, pixels_to_decode, with_images
 from .ledger import Ledger, Reject
-from .typed_rows import Fault, typed_columns
+from .typed_rows import Fault, reject_faults, typed_columns
 
 GivenCells = RowCells | memory.TableCells
 
@@ -81,11 +81,7 @@ class TypedRows:
 
     def good(self, ledger: Ledger) -> np.ndarray:
         """Marks the rows with no fault, and enters the others in the ledger."""
-        good = np.ones(len(self.batch), bool)
-        for fault in self.faults:
-            self.batch.without(fault.rows & good, ledger, fault.kind, fault.column, fault.reason)
-            good &= ~fault.rows
-        return good
+        return reject_faults(self.batch, self.faults, ledger)
 
 
 class RowReader:

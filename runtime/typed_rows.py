@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,8 +18,8 @@ from ..schemas.spelling import ANY_UNIT, UNIT_NAMES, Spelling
 from ..schemas.value_type import ValueType
 from ..sources.common.objects import as_json, cell_getter
 from ..sources.names import BadKey
-from .batch import constant_reason
-from .ledger import BAD_KEY, MISSING_VALUE, UNKNOWN_KEYS, WRONG_COLUMN, WRONG_TYPE
+from .batch import Batch, constant_reason
+from .ledger import BAD_KEY, MISSING_VALUE, UNKNOWN_KEYS, WRONG_COLUMN, WRONG_TYPE, Ledger
 
 _FEW_ROWS = 1024
 
@@ -31,6 +31,15 @@ class Fault:
     kind: str
     column: str | None
     reason: Callable[[int], str]
+
+
+def reject_faults(batch: Batch, faults: Iterable[Fault], ledger: Ledger) -> np.ndarray:
+    """Marks the rows with no fault. Each of the others is rejected for its first."""
+    good = np.ones(len(batch), bool)
+    for fault in faults:
+        batch.without(fault.rows & good, ledger, fault.kind, fault.column, fault.reason)
+        good &= ~fault.rows
+    return good
 
 
 def typed_columns(

@@ -9,12 +9,15 @@ from ...columns.arrays import plain
 from ...schemas.checks import Check, refusal_reason
 from ...schemas.errors import shortened
 from ...schemas.job import RowSettings
+from ...schemas.spelling import Spelling
 from ...schemas.value_type import ValueType
 from ...sources.common.objects import as_json
 from ...transforms.faults.checks import holds
 from ...transforms.raw import raw_tensors
 from ..batch import Batch, Rows, constant_reason
 from ..ledger import FAILED_CHECK, Ledger
+from ..requests import spelled
+from ..typed_rows import Fault, reject_faults
 from .tallies import SHOWN_PLACES, Example, Tally
 
 
@@ -36,11 +39,11 @@ def passing_rows(
 
 def without_failing(batch: Rows, failing: Mapping[str, np.ndarray], ledger: Ledger) -> Rows:
     """`failing` has a mask for each check. A row is rejected for the first that it fails."""
-    good = np.ones(len(batch), bool)
-    for text, bad in failing.items():
-        batch.without(bad & good, ledger, FAILED_CHECK, None, constant_reason(refusal_reason(text)))
-        good &= ~bad
-    return batch[good]
+    faults = (
+        Fault(bad, FAILED_CHECK, None, constant_reason(refusal_reason(text)))
+        for text, bad in failing.items()
+    )
+    return batch[reject_faults(batch, faults, ledger)]
 
 
 def tallied(
@@ -77,7 +80,6 @@ def cells_shown(columns: Mapping[str, pa.Array], row: int, schema: Mapping[str, 
         if value is None or kind.depth or kind.is_text:
             text = "missing" if value is None else shortened(as_json(value), 80)
         else:
-            as_type = {"timestamp": pa.timestamp("s", "UTC"), "bool": pa.bool_()}
-            text = cell.cast(as_type.get(kind.base, cell.type)).cast(pa.string())[0].as_py()
+            text = spelled(cell, kind, Spelling())[0].as_py()
         shown.append(f"{name} is {text}")
     return ", ".join(shown)

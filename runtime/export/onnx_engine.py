@@ -20,7 +20,7 @@ from ..batch import Batch, constant_reason
 from ..description import HOLDS, ONNX_FILE, TALLIES, TYPED, Description
 from ..ledger import NOT_FOR_ONNX, Ledger
 from ..requests import as_request, padded_size, rounded_rows
-from ..typed_rows import Fault
+from ..typed_rows import Fault, reject_faults
 from .base import BATCH_ROWS, Columns, LoadedExport, OutputSpec, check_rows, not_as_written
 from .onnx_features import one_more_output, up_to_the_model
 from .sizes import Call, Widths, values_per_length, widths_of
@@ -111,10 +111,7 @@ class OnnxExport(LoadedExport):
     def _predicted(
         self, batch: Batch, ledger: Ledger, lengths: np.ndarray, pixels: np.ndarray
     ) -> Iterator[Call]:
-        good = np.ones(len(batch), bool)
-        for fault in input_faults(batch.columns, self.description):
-            batch.without(fault.rows & good, ledger, fault.kind, fault.column, fault.reason)
-            good &= ~fault.rows
+        good = reject_faults(batch, input_faults(batch.columns, self.description), ledger)
         yield from super()._predicted(batch[good], ledger, lengths[good], pixels[good])
 
     def _calls(self, columns: Columns) -> Iterator[Call]:
