@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from ..columns.arrays import combine_chunks
 from ..columns.coerce import coerce
 from ..columns.hashing import checksums
 from ..schemas.checks import refusal_reason
@@ -249,7 +248,7 @@ def _split_faults(batch: Batch, settings: RowSettings) -> list[Fault]:
     name = settings.splits.time.column if settings.splits.time else settings.splits.column
     if name is None:
         return []
-    column = combine_chunks(batch.columns[name])
+    column = batch.columns[name]
     names, codes = assign(settings, batch.columns, batch.bounds)
     is_usable = np.array([split is not None and is_split_name(split) for split in names])
 

@@ -92,11 +92,8 @@ def _read_with_tensorflow(records: list[bytes], first: int, settings: ReadSettin
     context, lists = _stored_as(records, list(settings.schema))
     parsed: dict[str, Any] = {}
     if context or lists:
-        parsed = dict(
-            itertools.chain(
-                *(d.items() for d in tf.io.parse_sequence_example(records, context, lists)[:2])
-            )
-        )
+        of_context, of_lists, _ = tf.io.parse_sequence_example(records, context, lists)
+        parsed = of_context | of_lists
     # A record has no way to tell a missing list from an empty one.
     columns: dict[str, Cells] = {
         name: pa.repeat([] if kind.depth else None, len(records))
@@ -104,11 +101,7 @@ def _read_with_tensorflow(records: list[bytes], first: int, settings: ReadSettin
     }
     wrong = {}
     for name, ragged in parsed.items():
-        array = (
-            pa.array(values)
-            if isinstance(values := from_tensor(ragged.flat_values), np.ndarray)
-            else values
-        )
+        array = pa.array(from_tensor(ragged.flat_values))
         for splits in reversed(ragged.nested_row_splits):
             array = pa.LargeListArray.from_arrays(splits.numpy(), array)
         columns[name], wrong[name] = _unwrapped(

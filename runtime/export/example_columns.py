@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from ...columns.arrays import arrow_type, list_parts, nullified, parents_of
+from ...columns.arrays import arrow_type, list_parts, nullified, offsets_of, parents_of
 from ...columns.coerce import coerce
 from ...columns.floats import as_float64
 from ...columns.tensors import from_tensor
@@ -47,7 +47,7 @@ def _column(examples: tf.Tensor, name: str, column: ColumnSpec) -> pa.Array:
         return pa.LargeListArray.from_arrays(offsets, coerce(items, kind.item, column.spelling)[0])
     if kind.depth == 2:
         offsets, lengths = list_parts(_lists(examples, row_lengths_key(name, 1), tf.int64))
-        items = pa.LargeListArray.from_arrays(np.append(0, np.cumsum(lengths)), items)
+        items = pa.LargeListArray.from_arrays(offsets_of(lengths.to_numpy()), items)
     if kind.depth:
         return coerce(pa.LargeListArray.from_arrays(offsets, items), kind, column.spelling)[0]
     cells = items.take(pa.array(offsets[:-1], mask=np.diff(offsets) != 1))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from ...columns.arrays import binary_parts, is_list, list_parts
+from ...columns.arrays import binary_parts, is_list, list_parts, offsets_of
 from ..batch import Batch
 
 CALL_VALUES = 8 << 20
@@ -100,8 +100,7 @@ def lengths_of(array: pa.Array) -> np.ndarray:
     """For each row, the items of its lists and the bytes of its text."""
     if is_list(array.type):
         offsets, items = list_parts(array)
-        inside = np.concatenate([[0], np.cumsum(lengths_of(items))])
-        return np.diff(offsets + inside[offsets])
+        return np.diff(offsets + offsets_of(lengths_of(items))[offsets])
     if array.type in (pa.large_string(), pa.large_binary()):
         offsets = binary_parts(array)[0]
         return offsets[1:] - offsets[:-1]

@@ -104,8 +104,7 @@ class Grouped:
 def as_arrays(columns: Columns) -> dict[str, pa.Array]:
     arrays = {}
     for name, parts in sorted(columns.items()):
-        flat = from_tensor(parts["flat"])
-        array = pa.array(flat) if isinstance(flat, np.ndarray) else flat
+        array = pa.array(from_tensor(parts["flat"]))
         if "missing" in parts:
             array = nullified(array, from_tensor(parts["missing"]))
         if "splits" in parts:

@@ -118,6 +118,7 @@ def _with_spelled_columns(settings: ReadSettings) -> ReadSettings:
 def _open_columns(
     evidence: Evidence, part: Part, settings: ReadSettings, is_first: bool = False
 ) -> list[str]:
+    """`settings` has only the spelled columns."""
     marks = {",": b"", ";": b".,"}.get(evidence.delimiter or ",", b",")
     may_differ = is_first or any(mark in part.marks for mark in marks)
     lacks_mark = (
@@ -130,10 +131,8 @@ def _open_columns(
         if kind.base == "timestamp":
             is_open = _is_open_time(evidence, name, settings)
         else:
-            is_open = (
-                lacks_mark
-                and has_decimal_mark(kind)
-                and (may_differ or (kind.base == "float" and "either," in evidence.of(name).counts))
+            is_open = lacks_mark and (
+                may_differ or (kind.base == "float" and "either," in evidence.of(name).counts)
             )
         if is_open and name not in part.supplied:
             names.append(name)
