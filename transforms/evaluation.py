@@ -2,9 +2,9 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -34,14 +34,11 @@ class Evaluation:
     """Runs steps on one batch of raw tensors, eagerly or in a graph."""
 
     def __init__(self, raw: Mapping[str, Tensor], fitted: FittedSteps) -> None:
-        self._raw = raw
+        self.raw = raw
         self.fitted = fitted
         self._values: dict[str, Values] = {}
         self._timelines: dict[str, Timeline] = {}
         self._tallies: dict[str, Tally] = {}
-
-    def stacks(self, features: Mapping[str, Step]) -> Iterator[Stack]:
-        return stacks_of(features, self._raw, {}, self.fitted)
 
     def tallies(self, last: Step) -> dict[Step, Tally]:
         """Of each vocabulary in a feature. Only an export reads them, so only a graph has any."""
@@ -55,7 +52,7 @@ class Evaluation:
 
     def timeline(self, table: EventSpec) -> Timeline:
         if table.name not in self._timelines:
-            self._timelines[table.name] = Timeline(table, self._raw)
+            self._timelines[table.name] = Timeline(table, self.raw)
         return self._timelines[table.name]
 
     def windowed(self, last: Step) -> Values:
@@ -70,21 +67,21 @@ class Evaluation:
 
     def _is_rounded(self, step: Step) -> bool:
         """A list that no column gives is a lookup's, which holds those as float32."""
-        dtypes = {self._raw[source].dtype for source in step.sources if source in self._raw}
+        dtypes = {self.raw[source].dtype for source in step.sources if source in self.raw}
         is_of_lookup = step.type.depth and tf.float64 not in dtypes and not has_history(step)
         return tf.float32 in dtypes or bool(is_of_lookup)
 
     def _evaluate(self, step: Step) -> Values:
         if step.op is None:
             if (source := step.sources[0]) == FOLDS:
-                return Values(self._raw.get(FOLDS))  # only train's rows have one
+                return Values(self.raw.get(FOLDS))  # only train's rows have one
             if step.events:
                 column = source.removeprefix(step.events.input_name(""))
                 return self.timeline(step.events).column(column)
             if step.stands_for:
-                return self._handed_back(step.stands_for, self._raw[source])
+                return self._handed_back(step.stands_for, self.raw[source])
             read = from_output if step.needs_function else from_raw
-            return read(self._raw[source], step.type)
+            return read(self.raw[source], step.type)
         first, *others = (self._values[given.key] for given in step.inputs)
         others = [other.as_lists() for other in others if other.flat is not None]
         windows = None if step.op.takes_windows else first.windows
@@ -149,6 +146,14 @@ def function_outputs(outputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {OUTPUT + name: tensor for name, tensor in outputs.items()}
 
 
+class _Made(NamedTuple):
+    """Of one feature. An image of mixed sizes has two outputs."""
+
+    outputs: dict[str, Tensor]
+    spec: FeatureSpec
+    tallies: dict[Step, Tally]
+
+
 class Features:
     """The function from raw columns to features. Calling it also fills in `specs` and `images`."""
 
@@ -162,7 +167,8 @@ class Features:
         """`labels` has the weight too. No request has those columns, so they are in no stack."""
         self._features = features
         self._keys = keys
-        self._inputs = {n: last for n, last in features.items() if n not in {*keys, *labels}}
+        unstacked = {*keys, *labels}
+        self._inputs = {name: last for name, last in features.items() if name not in unstacked}
         self.fitted = fitted
         self.specs: dict[str, FeatureSpec] = {}
         self.images: dict[str, ImagePlan] = {}
@@ -171,41 +177,50 @@ class Features:
         self, raw: Mapping[str, Tensor], columns: Mapping[str, ColumnSpec] = _NO_COLUMNS
     ) -> dict[str, Tensor]:
         """It first cleans the `columns`, as a reader would."""
-        outputs: dict[str, Tensor] = {}
-        specs: dict[str, FeatureSpec] = {}
-        tallies: dict[str, dict[Step, Tally]] = {}
+        made: dict[str, _Made] = {}
         for stack in stacks_of(self._inputs, raw, columns, self.fitted):
-            evaluation = Evaluation(stack.raw, stack.fitted)
-            outputs |= stack.parts((values := evaluation.values(stack.first)).finished())
-            counts = values.cardinalities or itertools.repeat(values.cardinality)
-            for (name, last), count in zip(stack.features.items(), counts, strict=False):
-                own = dataclasses.replace(values, cardinality=count)
-                specs[name] = self._spec(last, own, outputs[name].dtype.name)
-            for of_all in evaluation.tallies(stack.first).values():
-                given, unseen = map(stack.parts, of_all)
-                tallies |= {n: {last: (given[n], unseen[n])} for n, last in stack.features.items()}
-        alone = {name: last for name, last in self._features.items() if name not in outputs}
+            made |= self._of_stack(stack)
+        alone = {name: last for name, last in self._features.items() if name not in made}
         read = {column for last in alone.values() for column in last.columns}
         clean = cleaned({n: raw[n] for n in columns if n in read and n in raw}, columns)
         evaluation = Evaluation({**raw, **clean}, self.fitted)
-        for name, last in alone.items():
-            outputs |= self._outputs(name, values := evaluation.values(last))
-            specs[name] = self._spec(last, values, outputs[name].dtype.name)
-            if name in self._keys:
-                specs[name] = dataclasses.replace(specs[name], optional=last.type.optional)
-            tallies[name] = evaluation.tallies(last)
-        self.specs = {name: specs[name] for name in self._features}
-        if plugins := {op.op for spec in specs.values() for op in spec.ops if op.plugin}:
+        made |= {name: self._of_one(name, last, evaluation) for name, last in alone.items()}
+        self.specs = {name: made[name].spec for name in self._features}
+        if plugins := {op.op for spec in self.specs.values() for op in spec.ops if op.plugin}:
             refuse_python_calls(plugins)
-        add_tallies(tallies)
-        return outputs
+        add_tallies({name: own.tallies for name, own in made.items()})
+        return {key: tensor for own in made.values() for key, tensor in own.outputs.items()}
 
-    def _outputs(self, name: str, values: Values) -> dict[str, Tensor]:
+    def _of_stack(self, stack: Stack) -> dict[str, _Made]:
+        evaluation = Evaluation(stack.raw, stack.fitted)
+        values = evaluation.values(stack.first)
+        outputs = stack.parts(values.finished())
+        # Only a stack's last op can be a vocabulary.
+        if of_all := evaluation.tallies(stack.first).get(stack.first):
+            given, unseen = map(stack.parts, of_all)
+        counts = values.cardinalities or itertools.repeat(values.cardinality)
+        made = {}
+        for (name, last), count in zip(stack.features.items(), counts, strict=False):
+            own = dataclasses.replace(values, cardinality=count)
+            made[name] = _Made(
+                {name: outputs[name]},
+                self._spec(last, own, outputs[name].dtype.name),
+                {last: (given[name], unseen[name])} if of_all else {},
+            )
+        return made
+
+    def _of_one(self, name: str, last: Step, evaluation: Evaluation) -> _Made:
+        values = evaluation.values(last)
         if values.image is None:
-            return {name: values.finished()}
-        self.images[name] = values.image
-        pixels, sizes = pixel_bytes(values.flat, values.image)
-        return {name: pixels} | ({} if values.image.size else {name + SIZE_SUFFIX: sizes})
+            outputs = {name: values.finished()}
+        else:
+            self.images[name] = values.image
+            pixels, sizes = pixel_bytes(values.flat, values.image)
+            outputs = {name: pixels} | ({} if values.image.size else {name + SIZE_SUFFIX: sizes})
+        spec = self._spec(last, values, outputs[name].dtype.name)
+        if name in self._keys:
+            spec = dataclasses.replace(spec, optional=last.type.optional)
+        return _Made(outputs, spec, evaluation.tallies(last))
 
     def _spec(self, last: Step, values: Values, dtype: Any) -> FeatureSpec:
         layout: Any = ("dense", "list", "ragged")[len(values.splits)]

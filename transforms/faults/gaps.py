@@ -15,6 +15,7 @@ from ..ops.expr import Expr
 from ..ops.keyed.lookup import Lookup, lookup_rows
 from ..ops.keyed.weights import Downsampled
 from ..ops.vectors import Concat
+from ..stacks.stack import stacks_of
 from ..values import Values, list_sums
 
 GOOD, UNSEEN, MISSING = range(3)
@@ -153,7 +154,7 @@ def _last_expressions(last: Step, step: Step) -> list[Step]:
 def gaps(features: Mapping[str, Step], evaluation: Evaluation) -> dict[str, dict[str, Tensor]]:
     """By feature and op, the rows in which one of the `unfilled_steps` loses a value."""
     found: dict[str, dict[str, Tensor]] = {}
-    for stack in evaluation.stacks(features):
+    for stack in stacks_of(features, evaluation.raw, {}, evaluation.fitted):
         of_all = gaps({stack.first_name: stack.first}, Evaluation(stack.raw, stack.fitted))
         found |= {name: {} for name in stack.features}
         for op, mask in of_all.get(stack.first_name, {}).items():
