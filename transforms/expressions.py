@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..columns.arrays import to_bool_array
+from ..columns.floats import WHOLE_UP_TO
 from ..schemas.expressions.tree import CONSTANT, INPUT, Node
 from ..schemas.lazy import Tensor, tf
 from .history.ordering import ranks
@@ -169,7 +170,7 @@ class TensorEvaluator(_Evaluator):
             return _constant(own, dtype)
         flat = tf.cast(self.result(own)[0], dtype)
         is_rounded = own.base == "float" and any(self._inputs[n].rounded for n in own.inputs)
-        if other.operation != CONSTANT or not is_rounded or abs(other.value) >= 2**24:
+        if other.operation != CONSTANT or not is_rounded or abs(other.value) >= WHOLE_UP_TO:
             return flat
         # A preprocessing_fn gives 0.1 as the float32 0.10000000149, which is not above 0.1.
         as_read = tf.constant(np.float32(other.value), dtype)

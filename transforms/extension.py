@@ -13,16 +13,12 @@ from ..storage.location import Location
 from ..storage.outputs import OutputFiles
 from .fitted import Fitted
 from .ops.common import DecodedAsIs
-from .ops.common.key_table import KEY, read_table
-from .ops.common.token_ids import FORM_VALUES
+from .ops.common.key_table import KEY, TABLE_VALUES, read_table
 from .ops.registry import first_id, id_source, restore
 
 _ROUNDING = 1e-6
 _MOST_CHANGES = 3
-_NO_PARAMETERS = {
-    *("keys", "size", "per", "file", "table", *FORM_VALUES),
-    *("periods", "informed_share", "served_spread"),
-}
+_NO_PARAMETERS = {*TABLE_VALUES, "per", "periods", "informed_share", "served_spread"}
 
 
 @dataclass(frozen=True)

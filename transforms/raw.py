@@ -105,7 +105,7 @@ def _first_items(rows: np.ndarray) -> Tensor:
 
 
 def cleaned(raw: Mapping[str, Tensor], columns: Mapping[str, ColumnSpec]) -> dict[str, Tensor]:
-    """In the same form: see `raw.raw_spec`."""
+    """In the same form: see `raw_spec`."""
     return {
         name: _cleaned(x, columns[name].kind, columns[name].spelling) for name, x in raw.items()
     }

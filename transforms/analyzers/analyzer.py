@@ -16,13 +16,12 @@ import pyarrow.compute as pc
 
 from ...columns import wire
 from ...columns.arrays import as_tokens, to_bool_array
+from ...columns.floats import WHOLE_UP_TO
 from ...schemas.errors import counted, listed
 from ...summaries.summary import Observed
 from ...summaries.tokens import Counts, TokenCounts
 from ..fitted import Asset
 from ..ops.common.token_files import fits_lines, lines_asset, records_asset
-
-_EXACT_IN_FLOAT32 = 2**24
 
 S = TypeVar("S")
 
@@ -196,7 +195,7 @@ class InputCheck(Analyzer[Extremes]):
             )
         if seen.low is None or seen.high is None:
             return None
-        if (largest := seen.largest_int) > _EXACT_IN_FLOAT32:
+        if (largest := seen.largest_int) > WHOLE_UP_TO:
             return (
                 f"ints as large as {largest:,}",
                 f"It works in float32, which rounds those to steps of "

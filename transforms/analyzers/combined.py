@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from ...columns import wire
 from ...columns.arrays import as_tokens
-from ...summaries.tokens import Counts
+from ...columns.text_forms import NO_TOKENS
 from .analyzer import Analyzer, Column, VocabularyFile, number_texts
 
 _LEAST_PENDING_ROWS = 1 << 16
@@ -218,7 +218,7 @@ class CombinedByKey(_ByKey):
         if self.file is None:
             return _numbered(self._sorted(rows))
         if rows is None:
-            return {"file": self.file.asset(Counts.joined([]).tokens, Counts.joined([]).tokens)}
+            return {"file": self.file.asset(NO_TOKENS, NO_TOKENS)}
         cells = itertools.chain(*((b",", number_texts(column)) for column in rows.columns))
         return {"file": self.file.asset(rows.keys, wire.joined(list(cells)[1:], len(rows)))}
 

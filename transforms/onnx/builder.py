@@ -13,8 +13,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-STRING, BOOL, INT32, INT64, UINT32, UINT64, FLOAT32, FLOAT64 = map(
-    np.dtype, ("O", "bool", "int32", "int64", "uint32", "uint64", "float32", "float64")
+STRING, BOOL, INT32, INT64, UINT32, UINT64, FLOAT32 = map(
+    np.dtype, ("O", "bool", "int32", "int64", "uint32", "uint64", "float32")
 )
 OPSET, IR_VERSION = 21, 10
 BUILT_INTO_RUNTIME = "com.microsoft"

@@ -1,1 +1,1 @@
-"""The built-in ops. Outside this folder, only reports/ branches on an op's name or class."""
+"""The built-in ops."""

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...columns.arrays import list_parts
+from ...columns.floats import WHOLE_UP_TO
 from ...schemas.errors import InvalidSetting
 from ...schemas.lazy import tf
 from ...schemas.op import Extent, Op
@@ -119,7 +120,7 @@ def _boundary_counts(table: pa.Table) -> np.ndarray:
 def _given_edge(boundary: float, x: Values) -> float:
     if x.flat.dtype == tf.int64:
         return min(max(math.ceil(boundary), _INT64.min), _INT64.max)
-    if x.rounded and abs(boundary) < 2**24:
+    if x.rounded and abs(boundary) < WHOLE_UP_TO:
         boundary = min(boundary, float(np.float32(boundary)))  # 0.7 is read as 0.69999999
     return _lowered(boundary)
 

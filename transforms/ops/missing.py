@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ...columns.floats import WHOLE_UP_TO
 from ...schemas.errors import InvalidSetting, quoted
 from ...schemas.lazy import tf
 from ...schemas.op import Extent, Op, WrongInput
@@ -67,7 +68,7 @@ class FillMissing(DecodedAsIs):
         fill = self._number()
         if x.flat.dtype == tf.float64 or fill != int(fill) or abs(fill) >= 2**63:
             # As a float32 column would hold it, so that a filled 0.1 equals a given 0.1.
-            fill = float(np.float32(fill)) if x.rounded and abs(fill) < 2**24 else float(fill)
+            fill = float(np.float32(fill) if x.rounded and abs(fill) < WHOLE_UP_TO else fill)
             return x.with_flat(x.unless_missing(x.floats(), fill))
         ids = max(x.cardinality, int(fill) + 1) if x.cardinality and fill >= 0 else None
         return x.with_flat(_filled(x, int(fill)), cardinality=ids, first_id=x.first_id)

@@ -114,7 +114,7 @@ class Split(DecodedAsIs):
 
     def apply(self, x: Values, fitted: Fitted) -> Values:
         text = x.flat
-        if " " in self.separator and not x.is_bytes:
+        if " " in self.separator:
             rewrite = self.separator.replace("\\", "\\\\")
             text = tf.strings.regex_replace(text, self._other_separators(), rewrite)
         pieces = _pieces(text, self.separator)

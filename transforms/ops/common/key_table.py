@@ -24,7 +24,8 @@ from .token_ids import FORM_VALUES, form_assets, host_ids, token_ids
 
 KEY = "$key"
 MAX_NUMBERS = 100_000_000
-_OWN_VALUES = ("keys", "size", "file", "table", *FORM_VALUES)
+TABLE_VALUES = ("keys", "size", "file", "table", *FORM_VALUES)
+"""The fitted values that `table_assets` gives."""
 Of = Callable[[pa.Table], np.ndarray]
 """From a table of fitted values to a parameter for each of its rows."""
 
@@ -42,9 +43,8 @@ class KeyTableOp(Op):
             per[key if key is None else as_text(key)] = {
                 name: value for name, value in row.items() if value is not None
             }
-        return {name: value for name, value in plain.items() if name not in _OWN_VALUES} | {
-            "per": per
-        }
+        overall = {name: value for name, value in plain.items() if name not in TABLE_VALUES}
+        return overall | {"per": per}
 
 
 def table_assets(

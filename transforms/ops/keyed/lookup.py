@@ -13,7 +13,7 @@ from ....columns.text_forms import vietnamese_forms
 from ....schemas.errors import InvalidSetting, quoted
 from ....schemas.lazy import Tensor, tf
 from ....schemas.value_type import ValueType
-from ...fitted import Fitted
+from ...fitted import Fitted, pairs
 from ...values import Values, is_missing
 from ..common import DecodedAsIs
 from ..common.key_table import KEY, KeyTableOp, column_of, gathered, read_table, table_assets
@@ -70,12 +70,11 @@ class _DigitKeys:
         numbers = tf.strings.regex_replace(tokens, _PADDING, _UNPADDED)
         ids = exact_ids(numbers, fitted)
         if len(self.ids):
-            padded = fitted.table("padded keys", self._initializer, _NOT_PADDED).lookup(numbers)
+            padded = fitted.table(
+                "padded keys", lambda: pairs(to_tensor(self.unpadded), self.ids), _NOT_PADDED
+            ).lookup(numbers)
             ids = tf.where(padded == _NOT_PADDED, ids, padded)
         return tf.where(tf.strings.regex_full_match(tokens, self.pattern), ids, np.int64(-1))
-
-    def _initializer(self) -> Any:
-        return tf.lookup.KeyValueTensorInitializer(to_tensor(self.unpadded), self.ids)
 
 
 @dataclass(frozen=True)
