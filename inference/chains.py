@@ -26,7 +26,7 @@ _SOME_GAPS = 0.02
 
 def add_label(draft: Draft, guess: Guess, is_partial: bool) -> ValueType:
     """Returns the type to declare."""
-    gaps = guess.values.null_count - (0 if guess.wrong is None else int(guess.wrong.sum()))
+    gaps = guess.values.null_count - int(guess.wrong.sum())
     if gaps > 0:
         mark = next((mark for mark in "\"'" if mark not in guess.name), "")
         condition = f"{mark}{guess.name}{mark} is not missing"

@@ -20,7 +20,7 @@ class Guess:
     kind: ValueType
     values: pa.Array
     """The cells as that type."""
-    wrong: np.ndarray | None = None
+    wrong: np.ndarray
     """A mask of the cells that are not of that type."""
     meaning: Meaning = "amount"
     timezone: str | None = None

@@ -65,7 +65,6 @@ def _first_that_fits(
     for base in _candidates(name, cells, shape.depth, stored):
         kind = replace(shape, base=base, wide=base == "float")
         guess = Guess(name, kind, *coerce(cells, kind, spelling))
-        assert guess.wrong is not None
         wrong = int(guess.wrong.sum())
         lacks_items = wrong and _only_lacks_items(cells, kind, spelling)
         if (lacks_items or _is_near_enough(guess, wrong)) and (len(guess.present) or kind.is_text):
@@ -118,7 +117,7 @@ def _why_text(guess: Guess, tried: list[Guess]) -> list[str]:
     """For a column that is text though it mostly looks like something else."""
     is_in_doubt = guess.kind.is_text and not guess.kind.depth and guess.hint not in NAMING
     for other in tried if is_in_doubt else ():
-        if other.wrong is not None and 0 < 4 * other.wrong.sum() < len(other.present):
+        if 0 < 4 * other.wrong.sum() < len(other.present):
             cells = counted(int(other.wrong.sum()), "cell")
             example = quoted(guess.values[int(other.wrong.argmax())].as_py(), 30)
             return [
@@ -152,7 +151,7 @@ def _candidates(name: str, cells: Cells, depth: int, stored: str | None) -> list
     if stored not in (None, "string"):
         return [str(stored), "string"]
     kind = ValueType("string", depth=depth)
-    text = Guess(name, kind, coerce(cells, kind, Spelling(trim=True))[0])
+    text = Guess(name, kind, *coerce(cells, kind, Spelling(trim=True)))
     if _are_names_of_digits(text):
         return ["string", "bytes"]
     is_bool = text.share("(?i)^(true|false|yes|no|on|off)$") > 0.5

@@ -174,7 +174,7 @@ def _draft_table(draft: Draft, settings: ReadSettings, sample: Sample, label: st
         raise DataError(f"{file.name}: no type fits {which}. Convert it to plain values.")
     _add_columns(draft, guesses, label, sample)
     read = [guesses[name] for name in sample.columns if name in draft.schema.values]
-    masks = [guess.wrong for guess in read if guess and guess.wrong is not None]
+    masks = [guess.wrong for guess in read if guess]
     wrong = int(np.any(masks, axis=0).sum())
     unreadable = len(sample.unreadable)
     example = next(iter(sample.unreadable), "the columns' notes say why")

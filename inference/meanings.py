@@ -47,7 +47,7 @@ def judge_numbers(
     """Whole numbers are judged as ints, even where a gap has made floats of them."""
     as_ints = replace(guess.kind, base="int")
     ints, wrong = coerce(cells, as_ints, spelling)
-    are_whole = guess.wrong is not None and np.array_equal(wrong, guess.wrong)
+    are_whole = np.array_equal(wrong, guess.wrong)
     if are_whole:
         guess.kind, guess.values = as_ints, ints
     numbers = guess.present.to_numpy()
