@@ -15,11 +15,11 @@ from ...schemas.manifest import ColumnSpec
 from ...schemas.names import safe_names
 from ...transforms.ops.positions import is_one_hot
 from ...transforms.ops.registry import first_token_id
-from ..models.converted import LOGIT, PASS_VALUES_ON, ConvertedModel
+from ..models.converted import LOGIT, PASS_VALUES_ON, PREDICTIONS, ConvertedModel
 from .inputs import from_typed
 from .labels import Label, Labels
 
-LABEL, _PREDICTIONS = "label", "predictions"
+LABEL = "label"
 _THRESHOLDS = {"Sigmoid": 0.5, LOGIT: 0.0}
 """Of one number for two classes, by its `last_op`."""
 
@@ -181,7 +181,7 @@ def choose_it_yourself() -> str:
 def _output_for(label: str, labels: Sequence[str], outputs: Mapping[str, Any]) -> str | None:
     names = [label, safe_names([label])[label]]
     if len(labels) == 1:
-        names += list(outputs) if len(outputs) == 1 else [_PREDICTIONS]
+        names += list(outputs) if len(outputs) == 1 else [PREDICTIONS]
     return next((name for name in names if name in outputs), None)
 
 

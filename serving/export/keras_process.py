@@ -1,13 +1,12 @@
 """Traces a Keras model: in this process or, if Keras has another backend, in a second one."""
 
-import contextlib
 import functools
 import os
 import pickle
 import subprocess
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,7 +16,7 @@ import tensorflow as tf
 
 from ...schemas.errors import JobError, SkewlessError
 from ...schemas.private_apis import all_layers
-from ...storage.location import NO_ROOM, Location
+from ...storage.location import NO_ROOM
 from ..models.model_files import load_model
 from .saved_model import Blueprint
 
@@ -31,18 +30,12 @@ def write_saved_model(
 
 
 def _write(blueprint: Blueprint, model: keras.Model | None) -> None:
-    with _full_disk_explained(blueprint.draft):
-        blueprint.write(model)
-
-
-@contextlib.contextmanager
-def _full_disk_explained(target: Location) -> Iterator[None]:
     """TensorFlow writes in C++, and gives the system's error as the text of its own."""
     try:
-        yield
+        blueprint.write(model)
     except tf.errors.OpError as error:
         for code in (code for code in NO_ROOM if os.strerror(code) in error.message):
-            raise OSError(code, os.strerror(code), str(target)) from error
+            raise OSError(code, os.strerror(code), str(blueprint.draft)) from error
         raise
 
 

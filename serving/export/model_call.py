@@ -16,6 +16,7 @@ from ...training.inputs import input_name
 from ...training.loader import padded_batch
 from ...training.matrix import Column, as_matrix, features_of, matrix_columns
 from ...transforms.saved import TracedTransform
+from ..models.converted import PREDICTIONS
 from .pruning import needed_ops
 from .tf_serving import writable_in_json
 
@@ -70,7 +71,7 @@ class ModelCall:
         flat = tf.nest.flatten(outputs)
         names = getattr(self._model, "output_names", None)
         names = names or [f"output_{n}" for n in range(len(flat))]
-        return dict(zip(names if len(flat) > 1 else ["predictions"], flat, strict=True))
+        return dict(zip(names if len(flat) > 1 else [PREDICTIONS], flat, strict=True))
 
 
 def traced(function: Any, spec: Any) -> Any:

@@ -34,6 +34,10 @@ def rewrite_for_cpu(library: Any) -> bool:
     return is_changed
 
 
+def is_channels_first(node: Any) -> bool:
+    return "data_format" in node.attr and node.attr["data_format"].s.startswith(b"NC")
+
+
 def _must_compile(function: Any) -> bool:
     return "_XlaMustCompile" in function.attr and function.attr["_XlaMustCompile"].b
 
@@ -46,7 +50,7 @@ def _plain(node: Any, function: Any, is_compiled: bool) -> Any:
         return _traced(functools.partial(_reduced_in_float32, node), specs)
     if node.op not in _CONVOLUTIONS:
         return None
-    is_first = "data_format" in node.attr and node.attr["data_format"].s.startswith(b"NC")
+    is_first = is_channels_first(node)
     groups = _groups(node, function, is_first) if node.op == "Conv3D" else 1  # Conv2D takes groups
     if not is_first and groups == 1:
         return None

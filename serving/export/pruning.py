@@ -70,9 +70,6 @@ class ServedFeatures:
         traced = tf.function(copy, autograph=False)
         self._function = traced.get_concrete_function(raw_signature(schema))
 
-    def __call__(self, raw: Mapping[str, tf.Tensor]) -> dict[str, Any]:
-        return self.tallied(raw)[0]
-
     def tallied(self, raw: Mapping[str, tf.Tensor]) -> tuple[dict[str, Any], dict[str, tf.Tensor]]:
         """The features and, if it has `vocabularies`, the TALLIES under that name."""
         stored = self._function(raw if self._cleans else cleaned(raw, self._columns))
@@ -83,8 +80,8 @@ class ServedFeatures:
         return features, {TALLIES: tf.concat(counts, 1)} if counts else {}
 
     def finite(self, raw: Mapping[str, tf.Tensor]) -> dict[str, Any]:
-        """The same, but it fails where a preprocessing_fn gives NaN or infinity."""
-        return self.checked(self(raw))
+        """The features alone. It fails where a preprocessing_fn gives NaN or infinity."""
+        return self.checked(self.tallied(raw)[0])
 
     def checked(self, features: dict[str, Any]) -> dict[str, Any]:
         for name in self._may_be_nan:

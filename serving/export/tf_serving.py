@@ -20,7 +20,7 @@ from ...schemas.errors import JobError, quoted
 from ...storage.disk import LocalPath
 from ...storage.nesting import SAVED_MODEL
 from ...transforms.saved import called_functions, calls_python, cause_of, load_saved_model
-from .plain_ops import rewrite_for_cpu
+from .plain_ops import is_channels_first, rewrite_for_cpu
 
 _WARMUP = "assets.extra/tf_serving_warmup_requests"
 _WIDER = {tf.float16: tf.float32, tf.bfloat16: tf.float32, tf.uint16: tf.int32}
@@ -97,8 +97,7 @@ def _why_lacking(node: Any, linked: set[str]) -> str | None:
             return cause
     if node.op not in linked and not node.op.startswith(_LINKED):
         return "is from a library of custom ops"
-    is_channels_first = "data_format" in node.attr and node.attr["data_format"].s.startswith(b"NC")
-    if is_channels_first and not node.op.startswith(_TAKE_CHANNELS_FIRST):
+    if is_channels_first(node) and not node.op.startswith(_TAKE_CHANNELS_FIRST):
         return "a CPU runs only with channels_last"
     return None
 

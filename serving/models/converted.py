@@ -9,6 +9,9 @@ import numpy as np
 from ...training.matrix import Column
 
 Arrays = Mapping[str, np.ndarray]
+PREDICTIONS = "predictions"
+"""The name of a model's only output."""
+OPSET, IR_VERSION = 21, 10
 LOGIT = "logit"
 PASS_VALUES_ON = {
     *("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "ExpandDims"),

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...schemas.errors import JobError, quoted
-from .table_models import ML, Graph, Step, tensor, with_complement
+from .table_models import ML, Graph, Step, tensor
 
 _AT_MOST, _MEMBER = 0, 6
 """TreeEnsemble's modes."""
@@ -65,7 +65,7 @@ class Ensemble:
         scores = graph("TreeEnsemble", x, domain=ML, n_targets=len(self.base), **attributes)
         values = self.link(graph, graph("Add", scores, np.array(self.base, np.float64)))
         is_binary = self.is_classifier and len(self.base) == 1
-        return with_complement(graph, values) if is_binary else values
+        return graph("Concat", graph("Sub", 1.0, values), values, axis=1) if is_binary else values
 
     def _attributes(self, offsets: dict[Step, int]) -> dict[str, Any]:
         roots, nodes, members = list[int](), list[tuple[Any, ...]](), list[float]()

@@ -40,7 +40,7 @@ def checked(model: Any) -> Any:
 
 def is_keras(model: Any) -> bool:
     """Of what `opened` gave. Only such a model can go into a SavedModel."""
-    return model is not None and kind_of(model) == "keras"
+    return kind_of(model) == "keras"
 
 
 def to_onnx(model: Any, files: OutputFiles) -> ConvertedModel:

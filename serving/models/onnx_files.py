@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import onnx
-from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
 from ...columns.arrays import as_text
@@ -14,15 +13,16 @@ from ...schemas.errors import JobError, first_line_of, quoted, suggestion
 from ...schemas.manifest import Manifest
 from ...schemas.names import safe_names
 from ...training.matrix import matrix_columns
-from ..onnx.network import NAME_THEM, PREDICTIONS, Network, opened, origin, prune, sizes_of
-from .converted import PASS_VALUES_ON, ConvertedModel
+from ..onnx.joining import sizes_of
+from ..onnx.network import NAME_THEM, Network, opened, origin, prune
+from .converted import PASS_VALUES_ON, PREDICTIONS, ConvertedModel
 from .model_files import ModelFile
 
 _CLASS_LISTS = ("classlabels_ints", "classlabels_int64s", "classlabels_strings")
 
 
 def to_onnx(model: Any, manifest: Manifest) -> ConvertedModel:
-    """Of a file's path, or of an onnx.ModelProto."""
+    """Of an onnx.ModelProto, or of the path of a file that `stamped_onnx` could parse."""
     shown = f"{model.shown}: the model" if isinstance(model, ModelFile) else "The model"
     graph, fix = _loaded(model), "Save it again, with standard ops."
     opened(graph, shown, fix)
@@ -40,8 +40,6 @@ def _loaded(model: Any) -> onnx.ModelProto:
         return onnx.ModelProto.FromString(model.SerializeToString())
     try:
         graph = onnx.load(str(model), "protobuf")
-    except DecodeError:
-        graph = onnx.ModelProto()
     except (OSError, ValueError, onnx.checker.ValidationError) as error:
         raise JobError(
             f"{model.shown}: its weights are in another file, which onnx can't read: "

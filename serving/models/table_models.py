@@ -21,10 +21,9 @@ from ...storage.outputs import OutputFiles
 from ...training.matrix import Column, column_dtype, column_names, features_of, matrix_columns
 from ...training.options import is_training
 from ...training.shards import ShardReader
-from .converted import Arrays, ConvertedModel
+from .converted import IR_VERSION, OPSET, PREDICTIONS, Arrays, ConvertedModel
 
-PREDICTIONS = "predictions"
-OPSET, ML = 21, "ai.onnx.ml"
+ML = "ai.onnx.ml"
 _TRAIN_IT = "Train it on the DataFrame of output.to_matrix, or on some of its columns."
 
 
@@ -96,7 +95,7 @@ class Graph:
             self._constants,
         )
         opsets = [helper.make_opsetid(*pair) for pair in self.opsets.items()]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+        return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
 
 
 Step = Callable[[Graph, str], str]
@@ -209,10 +208,6 @@ def _label_values(files: OutputFiles, count: int) -> list[Any] | None:
             if len(values) >= count:
                 break
     return sorted(values) if len(values) == count else None
-
-
-def with_complement(graph: Graph, probability: str) -> str:
-    return graph("Concat", graph("Sub", 1.0, probability), probability, axis=1)
 
 
 def as_missing(graph: Graph, mask: str, x: str) -> str:

@@ -16,9 +16,8 @@ from ...schemas.errors import JobError, first_line_of, quoted
 from ...schemas.manifest import Manifest
 from ...schemas.names import safe_names
 from ...training.matrix import matrix_columns
-from ..onnx.any_batch import OPSET
-from ..onnx.network import PREDICTIONS, Network, made_up, prune, quietly
-from .converted import Arrays, ConvertedModel
+from ..onnx.network import Network, made_up, prune, quietly
+from .converted import OPSET, PREDICTIONS, Arrays, ConvertedModel
 
 _ROWS, _LENGTH = 3, 11
 """Of the batch that is traced. torch.export would take a size of 1 for a fixed one."""

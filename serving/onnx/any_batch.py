@@ -14,9 +14,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from ..models.converted import IR_VERSION, OPSET
 from .joining import at_opset, opsets_of, rename
 
-OPSET, _IR_VERSION = 21, 10
 _INNER = "$network/"
 
 
@@ -100,7 +100,7 @@ def wrapped(
     graph = helper.make_graph(outer, "model", taken, given, model.graph.initializer)
     graph.sparse_initializer.extend(model.graph.sparse_initializer)
     opsets = [helper.make_opsetid(*each) for each in ({"": OPSET} | opsets_of(model)).items()]
-    ir_version = max(model.ir_version, _IR_VERSION)
+    ir_version = max(model.ir_version, IR_VERSION)
     return helper.make_model(graph, opset_imports=opsets, ir_version=ir_version)
 
 

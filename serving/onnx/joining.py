@@ -35,13 +35,13 @@ def joined(parts: Sequence[Part], outputs: Sequence[str], metadata: Mapping[str,
     check_size([part.model for part in parts])
     opset = max(opsets_of(part.model).get("", 0) for part in parts)
     graph, opsets = onnx.GraphProto(name="skewless"), dict[str, int]()
-    types: dict[str, onnx.TypeProto] = {}
+    types: dict[str, onnx.ValueInfoProto] = {}
     inner_names = (f"${number}" for number in itertools.count())
     for part in parts:
         model = at_opset(part.model, opset)
         opsets |= {domain: max(v, opsets.get(domain, 0)) for domain, v in opsets_of(model).items()}
         for own, names in ((model.graph.input, part.inputs), (model.graph.output, part.outputs)):
-            types = {names[x.name]: x.type for x in own if x.name in names} | types
+            types = {names[x.name]: x for x in own if x.name in names} | types
         renamed = defaultdict(inner_names.__next__, {"": "", **part.inputs})
         rename(model.graph, renamed)
         graph.node.extend(model.graph.node)
@@ -151,13 +151,18 @@ def rename(whole: onnx.GraphProto, names: Mapping[str, str]) -> None:
         _clear(graph, "doc_string", "metadata_props")
 
 
+def sizes_of(value: onnx.ValueInfoProto) -> list[int | None]:
+    return [
+        size.dim_value if size.dim_value > 0 else None for size in value.type.tensor_type.shape.dim
+    ]
+
+
 def _clear(message: Any, *fields: str) -> None:
     for field in fields:
         message.ClearField(field)
 
 
-def _described(name: str, kind: onnx.TypeProto) -> onnx.ValueInfoProto:
-    tensor = kind.tensor_type
-    sizes = [size.dim_value if size.dim_value > 0 else None for size in tensor.shape.dim[1:]]
-    shape = [_ROWS, *sizes] if tensor.HasField("shape") else None
+def _described(name: str, value: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
+    tensor = value.type.tensor_type
+    shape = [_ROWS, *sizes_of(value)[1:]] if tensor.HasField("shape") else None
     return helper.make_tensor_value_info(name, tensor.elem_type, shape)

@@ -18,9 +18,8 @@ from ...training.matrix import Column, features_of, matrix_columns
 from ...transforms.onnx.session import SessionFailure, open_session, run_session
 from ..models.converted import LOGIT, PASS_VALUES_ON, Arrays, ConvertedModel
 from .any_batch import Port, empty_batch, wrapped
-from .joining import check_size, graphs_in, opsets_of
+from .joining import check_size, graphs_in, opsets_of, sizes_of
 
-PREDICTIONS = "predictions"
 NAME_THEM = "Name each input as its feature, or take all the columns of output.to_matrix as one."
 
 
@@ -231,14 +230,12 @@ def quietly() -> Iterator[None]:
         logging.disable(before)
 
 
-def made_up(spec: FeatureSpec | Port, rows: int, length: int, value: int = 1) -> np.ndarray:
+def made_up(spec: FeatureSpec | Port, rows: int, length: int) -> np.ndarray:
     """A batch, in which every list has this length. Id 0 might be masked."""
     shape = [rows, *(size or length for size in spec.shape)]
     if np.dtype(object) == spec.dtype or spec.dtype == "string":
         return np.full(shape, b"a", object)
-    return np.full(
-        shape, min(value, (getattr(spec, "cardinality", None) or np.inf) - 1), spec.dtype
-    )
+    return np.full(shape, min(1, (getattr(spec, "cardinality", None) or np.inf) - 1), spec.dtype)
 
 
 def opened(model: onnx.ModelProto, shown: str, fix: str) -> Any:
@@ -270,12 +267,6 @@ def origin(name: str, makers: Mapping[str, Any], through: set[str]) -> Any:
             break
         node = makers.get(node.input[0])
     return node
-
-
-def sizes_of(value: onnx.ValueInfoProto) -> list[int | None]:
-    return [
-        size.dim_value if size.dim_value > 0 else None for size in value.type.tensor_type.shape.dim
-    ]
 
 
 def _takes(taken: Sequence[int | None], given: Sequence[int | None]) -> bool:

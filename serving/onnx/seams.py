@@ -12,8 +12,7 @@ from ...runtime.description import MATRIX
 from ...schemas.manifest import FeatureSpec, Manifest
 from ...training.loader import padded_batch
 from ...training.matrix import Column, as_matrix
-
-Arrays = Mapping[str, np.ndarray]
+from ..models.converted import Arrays
 
 
 @dataclass(frozen=True)

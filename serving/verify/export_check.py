@@ -22,7 +22,6 @@ from .findings import (
     Findings,
     difference_in_row,
     first_difference,
-    is_not_finite,
 )
 from .sample import Sample
 
@@ -127,10 +126,9 @@ class _Check:
             return
         served = self._serve(signature, batch)
         for key, value in served.items():
-            if is_not_finite(value):
-                text = f"Output {quoted(key)}: the model gives NaN or infinity."
-                findings.fail(f"finite {key}", text, TRAIN_AGAIN)
-            elif found := first_difference(value, expected[key], PREDICTION_TOLERANCE):
+            if not findings.check_finite(key, value):
+                continue
+            if found := first_difference(value, expected[key], PREDICTION_TOLERANCE):
                 text = found.described(batch, f"{source}{how} gives", _FROM_RECORD)
                 findings.fail(f"{source} output {key}", f"Output {quoted(key)}: {text}")
         if signature == EXAMPLES and self._about.has_model and not how:

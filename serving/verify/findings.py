@@ -45,6 +45,14 @@ class Findings:
         if fix and fix not in self.fixes:
             self.fixes.append(fix)
 
+    def check_finite(self, output: str, answers: np.ndarray) -> bool:
+        """Whether they pass. A logarithm of a probability may be -inf."""
+        if answers.dtype.kind != "f" or (answers < np.inf).all():
+            return True
+        text = f"Output {quoted(output)}: the model gives NaN or infinity."
+        self.fail(f"finite {output}", text, TRAIN_AGAIN)
+        return False
+
     def depends_on_batch(self, output: str, text: str, is_from_padding: bool) -> None:
         if not is_from_padding:
             self.fail(
@@ -72,11 +80,6 @@ class Findings:
             if found := first_difference(got[name], stored[name], FEATURE_TOLERANCE):
                 text = found.described(rows, f"{source}{how} gives", "the record holds")
                 self.fail(f"{source} {name}", f"Feature {quoted(name)}: {text}")
-
-
-def is_not_finite(answers: np.ndarray) -> bool:
-    """A logarithm of a probability may be -inf."""
-    return answers.dtype.kind == "f" and not (answers < np.inf).all()
 
 
 def first_difference(got: Any, wanted: Any, tolerance: float) -> Difference | None:

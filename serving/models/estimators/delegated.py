@@ -19,8 +19,9 @@ from sklearn.svm import LinearSVC
 
 from ....schemas.errors import JobError, first_line_of
 from ....transforms.onnx.session import open_session
+from ..converted import OPSET
 from ..model_files import BOOSTERS, kind_of
-from ..table_models import ML, OPSET, Graph
+from ..table_models import ML, Graph
 
 HISTOGRAM = ensemble.HistGradientBoostingClassifier | ensemble.HistGradientBoostingRegressor
 

@@ -12,7 +12,7 @@ import onnx
 from onnx import numpy_helper
 
 from ....training.matrix import Column
-from ...onnx.seams import Arrays
+from ...models.converted import Arrays
 
 _MOST_ROWS, _MOST_VALUES = 256, 1 << 14
 

@@ -10,7 +10,7 @@ from ....runtime.description import MATRIX
 from ....schemas.errors import brief, counted, first_line_of, quoted
 from ....transforms.onnx.session import SessionFailure, open_session, run_session
 from ...export.decoding import choose_it_yourself
-from ...onnx.seams import Arrays
+from ...models.converted import Arrays
 from ..findings import Findings, difference_in_row
 from .model_inputs import has_float64_trees, on_thresholds, seeded_inputs
 from .runs import Runs

@@ -15,12 +15,10 @@ from ....storage.outputs import OutputFiles
 from ....transforms.onnx.session import SessionFailure
 from ...export.decoding import Decoding
 from ...export.pruning import ServedFeatures
-from ...models.converted import ConvertedModel
-from ...onnx.seams import Arrays, Seams
+from ...models.converted import Arrays, ConvertedModel
+from ...onnx.seams import Seams
 from ..events import HOW
-from ..findings import (
-    Findings,
-)
+from ..findings import Findings
 from ..sample import Sample
 from .evidence import Evidence, sha256_of
 from .known_values import KnownValues

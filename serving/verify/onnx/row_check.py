@@ -15,15 +15,8 @@ from ....transforms.onnx.session import SessionFailure
 from ....transforms.saved import cause_of
 from ...export.decoding import Decoding
 from ...export.inputs import from_typed
-from ...onnx.seams import Arrays
-from ..findings import (
-    FEATURE_TOLERANCE,
-    PREDICTION_TOLERANCE,
-    TRAIN_AGAIN,
-    Findings,
-    first_difference,
-    is_not_finite,
-)
+from ...models.converted import Arrays
+from ..findings import FEATURE_TOLERANCE, PREDICTION_TOLERANCE, Findings, first_difference
 from ..sample import Sample
 from .known_values import KnownValues
 from .model_check import NATIVE, ModelCheck, rows_of
@@ -209,9 +202,8 @@ class RowCheck:
                 text = f"Output {quoted(key)} has the shape {values.shape} for {len(rows)} rows."
                 self._findings.fail(f"shape {key}", text, "Make the model give a row per row.")
                 return {}
-            if is_real and is_not_finite(values):
-                text = f"Output {quoted(key)}: the model gives NaN or infinity."
-                self._findings.fail(f"finite {key}", text, TRAIN_AGAIN)
+            if is_real:
+                self._findings.check_finite(key, values)
         if native is not None:
             model.compare(features, answers, native, NATIVE, rows.shown, is_exact)
         if is_real:

@@ -70,7 +70,7 @@ class MadeUpRows:
         self,
         columns: Mapping[str, ColumnSpec],
         known: Mapping[str, list[Any]],
-        tables: Collection[EventSpec] = (),
+        tables: Collection[EventSpec],
     ) -> None:
         self._columns = columns
         self._tables = tables

@@ -13,8 +13,9 @@ from ....transforms.saved import readable_failures
 from ...export.event_inputs import from_request
 from ...export.inputs import input_specs
 from ...export.pruning import ServedFeatures
+from ...models.converted import Arrays
 from ...onnx.joining import part_of
-from ...onnx.seams import Arrays, Seams
+from ...onnx.seams import Seams
 from .rows import Rows
 
 
