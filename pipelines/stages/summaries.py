@@ -68,6 +68,13 @@ class SectionWriter(contextlib.AbstractContextManager["SectionWriter"]):
     def __init__(self) -> None:
         self._spool = tempfile.SpooledTemporaryFile(4 * _SECTION_BYTES)  # noqa: SIM115
         self._spans: dict[MergePartition, list[tuple[int, int]]] = defaultdict(list)
+        self.token_bytes: Counter[str] = Counter()
+
+    def deal(self, position: int, key: Key, summary: object) -> None:
+        """Adds a batch's summary to the group that its position picks."""
+        self.add(MergePartition(position % GROUPS), key, summary)
+        if isinstance(summary, TokenCounts):
+            self.token_bytes[str(key)] += summary.nbytes
 
     def add(self, partition: MergePartition, key: Key, summary: object) -> None:
         data = (_pickled_plainly if type(summary) in _OWN_TYPES else pickled)((key, summary))

@@ -19,7 +19,6 @@ from ....schemas.history.windows import table_of
 from ....schemas.lazy import Tensor, tf
 from ....schemas.manifest import EventSpec
 from ....storage.disk import LocalPath
-from ....summaries.tokens import TokenCounts
 from ....transforms.evaluation import Evaluation, traced
 from ....transforms.fitted import FittedSteps
 from ....transforms.history.functions import Columns, grouped_schema, window_function
@@ -30,7 +29,7 @@ from ..merge import Fit
 from ..scan.observer import observed_in_windows
 from ..sorting.runs import PLACE, Runs
 from ..stage import Artifact, ParallelStage
-from ..summaries import GROUPS, MergePartition, Sections, SectionWriter, joined
+from ..summaries import Sections, SectionWriter, joined
 from .deal import IS_TRAIN, ROW_ID, Dealt, key_names
 from .handing import Handed
 from .sample import events_of_sample
@@ -89,12 +88,7 @@ class _Windowing(ParallelStage[_Partition, _Done, Handed]):
         return self.dealt.load().specs
 
     def _computed(
-        self,
-        spec: EventSpec,
-        raw: Mapping[str, Tensor],
-        is_train: np.ndarray,
-        writer: SectionWriter,
-        done: _Done,
+        self, spec: EventSpec, raw: Mapping[str, Tensor], is_train: np.ndarray, out: SectionWriter
     ) -> Columns:
         raise NotImplementedError
 
@@ -120,12 +114,13 @@ class _Windowing(ParallelStage[_Partition, _Done, Handed]):
         waiting: list[pa.RecordBatch] = []
         with SectionWriter() as writer, failures_explained(spec):
             for some, raw in grouped.calls():
-                if columns := self._computed(spec, raw, is_train[some], writer, done):
+                if columns := self._computed(spec, raw, is_train[some], writer):
                     waiting.append(pa.record_batch({ROW_ID: ids[some]} | as_arrays(columns)))
                 if sum(batch.nbytes for batch in waiting) > RUN_BYTES:
                     self._hand_over(waiting, index, done)
             self._hand_over(waiting, index, done)
             done.sections = writer.write(self.file(str(index), "summaries"))
+            done.token_bytes = writer.token_bytes
         return done
 
     def _hand_over(self, waiting: list[pa.RecordBatch], index: int, done: _Done) -> None:
@@ -181,21 +176,14 @@ class ComputeWindows(_Windowing):
             self._functions[spec.name] = traced(function, grouped_schema(spec))
 
     def _computed(
-        self,
-        spec: EventSpec,
-        raw: Mapping[str, Tensor],
-        is_train: np.ndarray,
-        writer: SectionWriter,
-        done: _Done,
+        self, spec: EventSpec, raw: Mapping[str, Tensor], is_train: np.ndarray, out: SectionWriter
     ) -> Columns:
         evaluation = Evaluation(raw, self._fitted)
         for position, step in self.to_fit if is_train.any() else ():
             if step.op and table_of(step).name == spec.name:
                 observed = observed_in_windows(step, evaluation, is_train)
                 update_in_place(step.op, summary := empty_summary(step.op), "observe", observed)
-                writer.add(MergePartition(position % GROUPS), step.fit_key, summary)
-                if isinstance(summary, TokenCounts):
-                    done.token_bytes[step.fit_key] += summary.nbytes
+                out.deal(position, step.fit_key, summary)
         return self._functions[spec.name](raw)
 
 

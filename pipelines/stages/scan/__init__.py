@@ -23,7 +23,6 @@ from ....schemas.job import RowSettings
 from ....schemas.settings import TRAIN
 from ....storage.disk import LocalPath
 from ....summaries.summary import Observed
-from ....summaries.tokens import TokenCounts
 from ....transforms.analyzers.survey import INPUT_CHECK
 from ....transforms.analyzers.tracing import Phase
 from ....transforms.fitted import FittedSteps
@@ -34,7 +33,7 @@ from ..merge import Fit
 from ..parsed import ParsedBatch, ParsedRange, ParsedRanges
 from ..plan import Ranges
 from ..stage import Artifact, ParallelStage
-from ..summaries import GROUPS, Key, MergePartition, Sections, SectionWriter, Summaries, joined
+from ..summaries import Key, Sections, SectionWriter, Summaries, joined
 from .images import ImageDecoder, Pixels
 from .labels import unfitted_checks
 from .observer import Observer
@@ -146,13 +145,10 @@ class Scan(ParallelStage[_Task, _Scanned, Summaries]):
                 summaries: Iterable[_Summarized] = self._summaries(batch, pixels)
                 if self._function:  # a row that it fails on fits nothing, and is rejected later
                     summaries = run_rejecting_failures(batch, self._listed, ledger, None)[1] or []
-                for position, key, summary in itertools.chain(
-                    summaries, self._analyzed(batch, ledger)
-                ):
-                    writer.add(MergePartition(position % GROUPS), key, summary)
-                    if isinstance(summary, TokenCounts):
-                        result.token_bytes[str(key)] += summary.nbytes
+                for summarized in itertools.chain(summaries, self._analyzed(batch, ledger)):
+                    writer.deal(*summarized)
             result.sections = writer.write(self.file(str(index)))
+            result.token_bytes = writer.token_bytes
         if sampler.picked:
             result.sample = self.saved(f"sample-{index}", sampler.picked)
         return result
