@@ -8,10 +8,17 @@ from ...reports.sharing import shareable_split
 from ...reports.statistics import SIZE, Statistics
 from ...runtime.checks.verdicts import Verdict
 from ...runtime.checks.where import warn_of_absent_columns
-from ...runtime.history.named import check_names, require_all, with_tolerance
+from ...runtime.history.named import (
+    check_names,
+    how_to_read,
+    paths_in,
+    require_all,
+    says_no_events,
+    with_tolerance,
+)
 from ...schemas.checks import rejecting_checks
 from ...schemas.errors import JobError, argument, printable, warn
-from ...schemas.job import Job, RowSettings
+from ...schemas.job import EventTable, Job, RowSettings
 from ...schemas.manifest import (
     ASSETS,
     GRAPH,
@@ -30,19 +37,23 @@ from ...transforms.metadata import describe_sequences
 from ...transforms.ops.common.token_files import tokens_of
 from ...transforms.ops.registry import last_making
 from ..jobs import format_1_label_steps, load_job
-from ..launch import Launch
+from ..launch import Launch, places_of
 from ..new_source import NewSource, source_section
 from ..stages.check_rows import CheckRows
 from ..stages.describe import Describe
 from ..stages.graphs import Graph, Roles
+from ..stages.history.deal import Deal
+from ..stages.history.handing import History
+from ..stages.history.windows import ApplyWindows
 from ..stages.merge import Merge, add_merge
 from ..stages.plan import Plan
 from ..stages.publish import add_publishing
 from ..stages.scan import Scan
 from ..stages.shards import add_shards
+from ..stages.sorting.regroup import Regroup
 from ..stages.stage import Artifact, Chain
+from ..stages.summaries import Summaries
 from ..stages.write import Write
-from .events import NewEvents
 
 _GRAPH_FOLDERS = (GRAPH, PIXELS_GRAPH, RAW_METADATA, TRANSFORMED_METADATA)
 
@@ -123,10 +134,37 @@ class NewData:
         settings = RowSettings(reading, rows.where, hashed=hashed, checks=rows.checks)
         return settings.with_classes_by_column(labels)
 
-    def new_events(
-        self, target: Location, check_places: Callable[[list[Location], Location], None]
-    ) -> NewEvents:
-        return NewEvents(self.manifest, self.tables, self.events, target, check_places)
+    def add_history(
+        self,
+        chain: Chain,
+        summaries: Artifact[Summaries],
+        rows: RowSettings,
+        graph: Artifact[Graph],
+        target: Location,
+        check_places: Callable[[list[Location], Location], None],
+    ) -> History | None:
+        """From the tables that the caller names. `check_places` refuses what workers can't see."""
+        tables, ranges = {}, {}
+        for number, (name, spec) in enumerate(self.tables.items()):
+            paths = paths_in(data := self.events[name])
+            own = how_to_read(spec, paths, rows.reading.limits)
+            if not says_no_events(data):
+                check_places(places_of(own), target)
+                launch = Launch(data=None if paths else data)
+                found = launch.found(own, target)
+                source = NewSource(own.reading, spec.columns, (), spec.needed, ())
+                own = replace(own, reading=source.reading(launch, found, chain.work))
+                files = launch.files(found, own, chain, f"events-{number}")
+                ranges[name] = chain.add(Plan(files, own.reading, own.where))
+            tables[name] = EventTable(
+                spec, replace(own, hashed=spec.hashed_among(self.manifest.hashed))
+            )
+        if not tables:
+            return None
+        dealt = chain.add(
+            Regroup(chain.add(Deal(summaries, rows, tables, ranges, is_new_data=True)))
+        )
+        return History(dealt).then(chain.add(Regroup(chain.add(ApplyWindows(dealt, graph)))))
 
     def warn_of_absent_columns(self, rows: RowSettings) -> None:
         """Last of all, as a filter may turn it into an error."""
@@ -195,8 +233,7 @@ def apply_output(data: NewData, target: Location, launch: Launch) -> None:
         gate = CheckRows(ranges, summaries, rows, True, data.manifest.label_columns)
         verdicts = gate.added_to(chain)
         fit = add_merge(chain, Merge(summaries))
-        events = data.new_events(target, runner.options.check)
-        history = events.add_stages(chain, summaries, rows, graph)
+        history = data.add_history(chain, summaries, rows, graph, target, runner.options.check)
         write = Write(summaries, graph, rows, ranges, output, is_new_data=True, history=history)
         pieces = chain.add(write)
         describe = Describe(

@@ -63,8 +63,7 @@ def drift_from(data: NewData, report: Location | None, launch: Launch) -> Drift:
             gate = CheckRows(ranges, summaries, rows, is_new_data=True, only_reports=True)
             verdicts = gate.added_to(chain)
             fit = add_merge(chain, Merge(summaries))
-            events = data.new_events(beside, runner.options.check)
-            history = events.add_stages(chain, summaries, rows, graph)
+            history = data.add_history(chain, summaries, rows, graph, beside, runner.options.check)
             usage = chain.add(CountUsage(summaries, graph, rows, history=history))
             runner.run(chain)
 
