@@ -247,3 +247,13 @@ def through_beam(
     if function.survey.beam_note:
         progress.note(function.survey.beam_note)
     return functools.partial(Analyze, function=function, runner=runner)
+
+
+def local_analysis(function: Function | None, target: Location, scratch: str) -> Analysis | None:
+    if not (function and function.survey.uses_beam):
+        return None
+    from .runners.options import RunnerOptions
+    from .runners.runner import Runner
+
+    silent = Progress()
+    return through_beam(function, Runner(RunnerOptions((), scratch), silent), target, silent)

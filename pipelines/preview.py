@@ -36,12 +36,10 @@ from ..transforms.fitted_graph import EagerGraph
 from ..transforms.raw import raw_tensors
 from ..transforms.user_code.plugins import plugin_errors_explained
 from .checked_job import CheckedJob
-from .fit_stages import Analysis, add_fitting, through_beam, with_known_values
+from .fit_stages import add_fitting, local_analysis, with_known_values
 from .launch import side_files
 from .logs import quiet_dependencies
-from .progress import Progress
 from .stages.first_look import Settled, settle
-from .stages.graphs import Function
 from .stages.history.first_rows import with_window_values
 from .stages.plan import Ranges, needed_files
 from .stages.stage import Artifact, Chain
@@ -163,16 +161,6 @@ def _for_first_rows(job: Job, rows: int | None) -> Job:
     }
     first = replace(job.rows, reading=reading, first_rows=rows, checks=checks)
     return replace(job, rows=first, events=events)
-
-
-def local_analysis(function: Function | None, target: Location, scratch: str) -> Analysis | None:
-    if not (function and function.survey.uses_beam):
-        return None
-    from .runners.options import RunnerOptions
-    from .runners.runner import Runner
-
-    silent = Progress()
-    return through_beam(function, Runner(RunnerOptions((), scratch), silent), target, silent)
 
 
 class Feature(NamedTuple):

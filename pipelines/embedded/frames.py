@@ -28,9 +28,9 @@ from ...storage.outputs import OutputFiles
 from ...storage.publishing import publishing
 from ...transforms.user_code.plugins import plugin_errors_explained
 from ..checked_job import CheckedJob
+from ..fit_stages import local_analysis
 from ..launch import side_files
 from ..logs import quiet_dependencies
-from ..preview import local_analysis
 from ..progress import Progress
 from ..run import add_stages
 from ..runners.threads import ThreadRunner
