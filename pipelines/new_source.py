@@ -6,9 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..schemas.job import ReadSettings
-from ..schemas.manifest import (
-    ColumnSpec,
-)
+from ..schemas.manifest import ColumnSpec
 from ..schemas.settings import TRAIN
 from ..sources import memory
 from ..sources.base import Planner

@@ -105,11 +105,10 @@ def run_job(
 ) -> tuple[str, list[Plugin]]:
     """Returns the output's path, and its ops from plug-ins. The job is checked first of all."""
     checked = CheckedJob.of(given, launch.data is not None, changes)
-    given = checked.given
     job = checked.job
     function = checked.function
     target = checked.target(output, launch.overwrite)
-    can_resume = launch.data is None and not _has_objects(given, function)
+    can_resume = launch.data is None and not _has_objects(checked.given, function)
     if launch.resume and not can_resume:
         raise JobError(
             "resume can't tell whether data, a function or an op that is given from Python has "
@@ -134,7 +133,7 @@ def run_job(
             name = checked.name(target)
             add_stages(chain, job, files, publisher, earlier, traced, analyze, tables, name)
         read = [file for own in (found, *tables.values()) for file in own.files]
-        if can_resume and claim(chain, job, read, function, earlier, installation.describe()):
+        if can_resume and _claim(chain, job, read, function, earlier):
             launch.progress.note("Resuming an earlier try: its finished tasks are not done again.")
         runner.run(chain)
     classes = {type(op) for _, op in ops_of(*job.features.values())}
@@ -147,18 +146,18 @@ def _has_objects(given: Path | Mapping[str, Any], function: UserFunction | None)
     return bool(function and function.given) or any(isinstance(own, type) for own in plugins)
 
 
-def claim(
+def _claim(
     chain: Chain,
     job: Job,
     files: list[SourceFile],
     function: UserFunction | None,
     earlier: EarlierFit | None,
-    installed: Mapping[str, str],
 ) -> bool:
     """Whether the workspace has the work of an earlier try. Any other work there is refused."""
     code = (sorted(function.sources.values()), function.inputs) if function else None
     # An op's own file, such as a vocabulary's, is hashed into the name of what is given.
     shape = (chain.work.root.path, chain.given_names, [stage.name for stage in chain.stages])
+    installed = installation.describe()
     now: dict[str, Any] = {
         # Another try may have another runner.
         "installed": {k: v for k, v in installed.items() if k not in ("dask", "distributed")},

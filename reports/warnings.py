@@ -173,7 +173,6 @@ def _splits(
         sides = statistics.fitted_on(), statistics.of(split)
         drift = measure_drift(manifest, *sides, thresholds, only_columns=not manifest.applied)
         for name, subject in drift.subjects.items():
-            if subject.kind != "lookup" and (
-                cause := drift.cause(name)
-            ):  # which is warned of above
+            # _unknown_keys warns of lookups.
+            if subject.kind != "lookup" and (cause := drift.cause(name)):
                 yield f"{subject.title} differs from train in {where}: {cause}."

@@ -59,7 +59,9 @@ class RunnerOptions:
             raise JobError(f"{for_dask[0].partition('=')[0]} needs --runner=DaskRunner. Add it.")
         elif self.is_local:
             self._refuse_unknown_flags()
-            self._use_all_cores()
+            # DirectRunner would download Prism; FnApiRunner is the engine that it falls back on.
+            cores = usable_cores()
+            self._flags = [f"--direct_num_workers={cores}", *self._flags, "--runner=FnApiRunner"]
         else:
             try:
                 create_runner(self._given["runner"])
@@ -80,11 +82,6 @@ class RunnerOptions:
         )
         if unknown:
             raise UnknownFlag(f"--{unknown[0]}", [f"--{n}" for n in (*names, *dask_cluster.FLAGS)])
-
-    def _use_all_cores(self) -> None:
-        """DirectRunner would download Prism; FnApiRunner is the engine that it falls back on."""
-        cores = usable_cores()
-        self._flags = [f"--direct_num_workers={cores}", *self._flags, "--runner=FnApiRunner"]
 
     def check(self, places: Iterable[Location], output: Location) -> None:
         """Refuses, before anything is submitted, what the workers could not do."""

@@ -193,7 +193,7 @@ class ParsedRanges:
         return row_with
 
     def watched(self) -> list[ParsedRange]:
-        """The same, for a last pass. A file that was rewritten in mid-scan gave ranges of two
+        """As `listed`, for a last pass. A file that was rewritten in mid-scan gave ranges of two
         versions, so those of every file that has been written to are compared with it.
         """
         ranges, before = self.listed(), self.stamps.load()

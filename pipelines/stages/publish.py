@@ -4,9 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...schemas.manifest import (
-    Manifest,
-)
+from ...schemas.manifest import Manifest
 from ...storage.publishing import Publisher, StorePublisher
 from ..sinks.predictions import Predictions
 from .stage import Artifact, Chain, ParallelStage, Stage, is_completion_marker
