@@ -19,7 +19,7 @@ class SkewlessError(Exception):
     """A problem with the user's input. Its message names the place, the cause and the fix.
 
     Attributes:
-        kind: What went wrong, in a word. [The command's JSON](daily.md#results-and-errors) has it too.
+        kind: What went wrong, in a word. [`--json`](daily.md#results-and-errors) has it too.
         details: More about it, as JSON data.
     """
 

@@ -1,4 +1,4 @@
-"""Counts the requests and bytes of a shuffled job on S3, and prints the rows of docs/performance.md.
+"""Counts the requests and bytes of a shuffled job on S3, for docs/performance.md.
 
 Usage: make bench-store. That runs it in a network namespace with no route out.
 
