@@ -20,7 +20,6 @@ from ..storage.location import Location, os_errors_explained
 
 NUMBER = re.compile("[0-9]+")
 _SECONDS_ON_DISK, _SECONDS_ELSEWHERE = 0.5, 15
-"""Between two looks at the folder."""
 _SECONDS_FOR_THE_PREVIOUS = 600
 _SECONDS_TO_RETRY = 5, 600
 """The first wait, which doubles, and the longest. The cause may be a store or a table of events."""
@@ -42,6 +41,11 @@ class _Failure:
     problem: str
     wait: float
     retry_at: float
+
+
+def seconds_between_looks(*places: Location) -> float:
+    is_local = all(isinstance(place, LocalPath) for place in places)
+    return _SECONDS_ON_DISK if is_local else _SECONDS_ELSEWHERE
 
 
 def has_versions(folder: Location) -> bool:
@@ -80,8 +84,8 @@ class Follower:
             done.set()
 
     def _follow(self, done: threading.Event) -> None:
-        is_local, said = isinstance(self._folder, LocalPath), None
-        while not done.wait(_SECONDS_ON_DISK if is_local else _SECONDS_ELSEWHERE):
+        said = None
+        while not done.wait(seconds_between_looks(self._folder)):
             if self._has_garbage:  # a look later, when most of its requests have ended
                 self._has_garbage = False
                 gc.collect()  # a SavedModel has cycles

@@ -193,7 +193,7 @@ def build_parser() -> _Parser:
     sub = command("drift", "compare new data, or a log of serve, with train", beam=True)
     reads_new_data(sub)
     sub.add_argument("--report", metavar="FILE", help="also write an HTML report")
-    sub.add_argument("--job", metavar="JOB", help="take the thresholds from this job file")
+    sub.add_argument("--job", metavar="JOB", help="take the thresholds and checks from this file")
     job_values(sub, "drift.oov=0.1")
 
     sub = command("schema", "print the job file's JSON Schema, for editors", opens_output=False)

@@ -19,10 +19,7 @@ from ..serving.notices import say
 from ..serving.rest import ServedTable
 from ..sources.base import has_packed_suffix
 from ..sources.registry import formats
-from ..storage.disk import LocalPath
-
-_SECONDS_ON_DISK, _SECONDS_ELSEWHERE = 0.5, 15
-"""Between two looks at a table's files."""
+from .following import seconds_between_looks
 
 
 @contextlib.contextmanager
@@ -54,8 +51,7 @@ class _Watcher:
         self._tried: Any = files.stamp
         self._seen: Any = files.stamp
         self._open_ends = _open_ends(files)
-        is_local = all(isinstance(file.location, LocalPath) for file in files.found.files)
-        self._seconds = _SECONDS_ON_DISK if is_local else _SECONDS_ELSEWHERE
+        self._seconds = seconds_between_looks(*(file.location for file in files.found.files))
         self._serve(files.read())
 
     def watch(self, done: threading.Event) -> None:

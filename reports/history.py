@@ -40,7 +40,7 @@ def _random_split(manifest: Manifest) -> Iterator[str]:
     splits = manifest.job.get("splits") or {}
     if sum(float(share) > 0 for share in (splits.get("fractions") or {}).values()) < 2:
         return
-    by = {by} if isinstance(by := splits.get("by") or (), str) else set(by)
+    by = set(manifest.split_by)
 
     def stays_in_split(table: EventSpec) -> bool:
         shared = {

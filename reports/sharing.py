@@ -66,13 +66,12 @@ def _replaces_key(op: FittedOp) -> bool:
 
 def _key_columns(manifest: Manifest) -> Collection[str]:
     """Those of `keys`, `splits.by`, lookups and events. A lookup's key may be a feature."""
-    by = (manifest.job.get("splits") or {}).get("by") or []
     lookups = (manifest.job.get("lookups") or {}).values()
     keys = [str(table.get("from") or table.get("key")) for table in lookups]
     features = (name for name in keys if name in manifest.features and name not in manifest.columns)
     return {
         *manifest.keys,
-        *([by] if isinstance(by, str) else by),
+        *manifest.split_by,
         *keys,
         *manifest.value_columns_of(features),
         *(name for table in manifest.events.values() for name in table.row_key),

@@ -158,7 +158,7 @@ def _splits(
     manifest: Manifest, statistics: Statistics, thresholds: DriftThresholds
 ) -> Iterator[str]:
     for split in statistics.columns:
-        if split == TRAIN and not manifest.applied:
+        if manifest.is_training(split):
             continue
         where = _where(split, manifest)
         for name, usage in statistics.features.get(split, {}).items():

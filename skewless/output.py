@@ -215,7 +215,7 @@ class Output:
     def to_matrix(
         self, split: str = "train", features: Sequence[str] | None = None
     ) -> tuple[Any, ...]:
-        """Reads a whole split as [a flat DataFrame](training.md#trees-and-scikit-learn), and its label.
+        """Reads a whole split as [a flat DataFrame](training.md#trees-and-scikit-learn).
 
         Args:
             split: The split to read.
@@ -342,8 +342,8 @@ class Output:
 
         Args:
             model: A model of Keras, LightGBM, XGBoost, scikit-learn or PyTorch.
-            path: [A file](export.md#the-model-and-its-fit) that the model's own library loads, or else
-                an .onnx file. It is never a pickle.
+            path: [A file](export.md#the-model-and-its-fit) that the model's own library loads, or
+                else an .onnx file. It is never a pickle.
         """
         from .serving.models.stamps import save_model
 

@@ -18,7 +18,6 @@ from skewless import SkewlessError
 from skewless.columns.arrays import arrow_type
 from skewless.inference.job_writer import draft_job
 from skewless.pipelines.jobs import load_job
-from skewless.storage.disk import LocalPath
 from skewless.transforms.evaluation import Evaluation
 from skewless.transforms.fitted import FittedSteps
 from skewless.transforms.raw import raw_tensors
@@ -161,7 +160,7 @@ def try_expression(rng):
         rows = {"n": [0, -7], "s": ["a", None], "x": [None, 2.5], "t": [1, None], "b": [1, 0]}
         rows["u.v"] = [[], [1]]
         arrays = {name: pa.array(rows[name], arrow_type(job.schema[name])) for name in rows}
-        evaluation = Evaluation(raw_tensors(arrays, job.schema), FittedSteps({}, LocalPath("")))
+        evaluation = Evaluation(raw_tensors(arrays, job.schema), FittedSteps.empty())
         assert evaluation.values(job.features["g"]).finished().shape[0] == 2
     return True
 

@@ -60,7 +60,7 @@ def test_a_second_day_rolls_out_and_its_traffic_verifies_and_a_short_day_stops(t
             eventually(lambda: version_that_answers(days["2026-12-31"]) == "20261230")
             checked = ran(*verify, "--json")
             assert checked.returncode == 0, checked.stderr
-            assert json.loads(checked.stdout)["log"]["compared"] == A_DAY
+            assert json.loads(checked.stdout)["log"]["requests"]["compared"] == A_DAY
 
             before = logged()
             version_that_answers(days["2026-12-30"].eval("miles = miles * 1.609"))

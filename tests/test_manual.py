@@ -54,8 +54,8 @@ def test_the_readmes_figures_are_those_that_were_measured():
         return [(float(number.replace(",", "")), unit) for number, unit in found]
 
     measured = figures((ROOT / "docs/performance.md").read_text())
-    assert len(headline := figures(README)) > 10
-    for number, unit in headline:
+    assert len(figures(README)) > 10
+    for number, unit in figures(README):
         assert any(u == unit and abs(n - number) <= 0.05 * number for n, u in measured), number
 
 

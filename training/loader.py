@@ -20,7 +20,7 @@ from ..transforms.saved import ModelInputs
 from ..transforms.tables import to_tensors
 from .augment import Augment
 from .epochs import LANES, Epochs, sliced, window_starts
-from .options import LoaderOptions, Selection, check_consecutive, is_training
+from .options import LoaderOptions, Selection, check_consecutive
 from .shards import Block, ShardReader, Stretch, check_sizes, is_by_file
 
 _READ_BYTES = 1 << 20
@@ -60,7 +60,7 @@ class Loader:
         batches = batches.apply(tf.data.experimental.assert_cardinality(length))
         if options.epochs != 1:
             batches = batches.repeat(options.epochs)
-        augment = augment if is_training(manifest, split) else None
+        augment = augment if manifest.is_training(split) else None
         parse = self._parser(options, selection, augment)
         if augment:
             seed = None if options.seed is None else options.seed * options.workers + options.index

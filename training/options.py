@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 from ..schemas.errors import JobError, counted, quoted
 from ..schemas.manifest import FeatureSpec, Manifest
-from ..schemas.settings import TRAIN
 from ..transforms.ops.registry import first_id, is_made_by_ops
 
 Lists = Literal["ragged", "padded"]
@@ -64,7 +63,7 @@ class LoaderOptions:
         return 1 if self.repeat is False else int(self.repeat)
 
     def shuffles(self, manifest: Manifest, split: str) -> bool:
-        return is_training(manifest, split) if self.shuffle is None else bool(self.shuffle)
+        return manifest.is_training(split) if self.shuffle is None else bool(self.shuffle)
 
     def batch_count(self, rows: int) -> int:
         return int(rows // self.batch_size if self.drop_remainder else -(-rows // self.batch_size))
@@ -72,10 +71,6 @@ class LoaderOptions:
 
 def _is_int(value: object) -> bool:
     return hasattr(value, "__index__")
-
-
-def is_training(manifest: Manifest, split: str) -> bool:
-    return split == TRAIN and not manifest.applied
 
 
 def check_consecutive(manifest: Manifest, name: str, allow_gaps: bool) -> None:

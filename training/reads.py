@@ -5,7 +5,6 @@ import time
 from typing import NamedTuple
 
 from ..schemas.manifest import Manifest
-from ..schemas.settings import TRAIN
 
 
 class Read(NamedTuple):
@@ -22,7 +21,7 @@ other_reads: dict[str, Read] = {}
 
 
 def note_read(manifest: Manifest, split: str | None = None) -> None:
-    own = reads if split == TRAIN and not manifest.applied else other_reads
+    own = reads if manifest.is_training(split) else other_reads
     since, names = own.get(manifest.fit_id, Read(time.time(), frozenset()))
     own[manifest.fit_id] = Read(since, names | _names(manifest))  # jobs may differ in the label
 

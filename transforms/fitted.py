@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..schemas.lazy import Tensor, tf
+from ..storage.disk import LocalPath
 from ..storage.location import Location
 
 _LOCK = threading.RLock()
@@ -104,6 +105,10 @@ class FittedSteps:
     def __init__(self, values: Mapping[str, Mapping[str, Any]], assets: Location) -> None:
         self._assets = assets
         self._steps = {key: Fitted(fitted, assets) for key, fitted in values.items()}
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls({}, LocalPath(""))
 
     def __getitem__(self, key: str) -> Fitted:
         return self._steps.setdefault(key, Fitted({}, self._assets))

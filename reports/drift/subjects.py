@@ -127,11 +127,10 @@ class Sides:
         """The columns that are new in each day's clean data, or that tell the splits apart."""
         manifest = self.manifest
         splits = manifest.job.get("splits") or {}
-        by = [by] if isinstance(by := splits.get("by") or [], str) else by
-        picking = {*by, splits.get("column", ""), (splits.get("time") or {}).get("column", "")}
+        picking = {splits.get("column", ""), (splits.get("time") or {}).get("column", "")}
         grouping = {name for check in manifest.checks for name in check.keys}
         unread = grouping - manifest.value_columns_of(manifest.features)
-        return {*picking, *manifest.partitions, *manifest.key_columns, *unread}
+        return {*picking, *manifest.split_by, *manifest.partitions, *manifest.key_columns, *unread}
 
 
 def _is_plain(spec: FeatureSpec) -> bool:

@@ -19,7 +19,6 @@ from ...schemas.graph import Step
 from ...schemas.job import RowSettings
 from ...schemas.settings import USUAL_REJECTS
 from ...sources.common.objects import as_json
-from ...storage.disk import LocalPath
 from ...transforms.evaluation import Evaluation
 from ...transforms.fitted import FittedSteps
 from ...transforms.raw import raw_tensors
@@ -103,6 +102,6 @@ def _classes(
     if step.op is None:
         return leaves(own[step.columns[0]]).drop_null()
     raw = raw_tensors(own, settings.schema)
-    values = Evaluation(raw, FittedSteps({}, LocalPath(""))).values(step)
+    values = Evaluation(raw, FittedSteps.empty()).values(step)
     flat = values.flat if values.missing is None else values.flat[~values.missing]
     return pa.array(from_tensor(flat))

@@ -82,7 +82,7 @@ class _Text:
         except SyntaxError as error:
             raise self._syntax_error(error) from None
         except (ValueError, RecursionError, MemoryError):
-            raise self._error_at(0, "it is too deeply nested, or not text. Simplify it.") from None
+            raise self._error_at(0, "it is nested too deeply, or not text. Simplify it.") from None
         if self._start(tree) < 0:  # it took our bracket for its own
             stray = max(self._text.find(")"), 0) if not isinstance(tree, ast.Tuple) else 0
             raise self._error_at(stray, "this is not one expression. Check brackets and commas.")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 from ..errors import JobError, quoted, suggestion
-from ..settings import Compression, OutputFormat, RecordKind
+from ..settings import TRAIN, Compression, OutputFormat, RecordKind
 from ..value_type import ValueType
 from .check_results import CheckResult as CheckResult
 from .columns import ColumnSpec as ColumnSpec
@@ -221,6 +221,16 @@ class Manifest:
     checks: tuple[CheckResult, ...] = ()
     request_checks: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """The rejecting checks that the graph holds, as they need no label, each with its columns."""
+
+    def is_training(self, split: str | None) -> bool:
+        """`apply` names its split train too, but nothing is fitted on that."""
+        return split == TRAIN and not self.applied
+
+    @property
+    def split_by(self) -> list[str]:
+        """The columns of the job's `splits.by`."""
+        by = (self.job.get("splits") or {}).get("by") or []
+        return [by] if isinstance(by, str) else by
 
     @property
     def row_columns(self) -> dict[str, ColumnSpec]:

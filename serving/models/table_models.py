@@ -19,7 +19,6 @@ from ...schemas.errors import JobError, OutputError, counted, first_line_of, quo
 from ...schemas.settings import TRAIN
 from ...storage.outputs import OutputFiles
 from ...training.matrix import Column, column_dtype, column_names, features_of, matrix_columns
-from ...training.options import is_training
 from ...training.shards import ShardReader
 from .converted import IR_VERSION, OPSET, PREDICTIONS, Arrays, ConvertedModel
 
@@ -197,7 +196,7 @@ def _label_values(files: OutputFiles, count: int) -> list[Any] | None:
     If train has more values or fewer, this can't tell. `decode` then needs a column for each id.
     """
     manifest, values = files.manifest, set()
-    if len(manifest.label) != 1 or not is_training(manifest, TRAIN):
+    if len(manifest.label) != 1 or not manifest.is_training(TRAIN):
         return None
     spec = manifest.features[name := manifest.label[0]]
     if spec.shape:

@@ -181,7 +181,7 @@ def test_beams_apply_takes_both_forms_and_rejects_a_row_with_a_bad_event(made, r
 
 @contextlib.contextmanager
 def server(export, *arguments):
-    often = "from skewless.cli import watching; watching._SECONDS_ON_DISK = 0.05"
+    often = "from skewless.cli import following; following._SECONDS_ON_DISK = 0.05"
     with forked("serve", export, *arguments, "--port=0", cwd=export, before=often) as process:
         while not (ready := process.printed()[0]).endswith("\n"):
             assert process.is_alive(), process.printed()

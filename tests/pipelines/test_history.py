@@ -458,7 +458,7 @@ def test_a_call_frees_its_tensors_without_the_collector():
     [(_, raw)] = grouped.Grouped.of(table, rows, rows, {"x": pa.array([1.0])}).calls()
     gc.disable()
     try:
-        evaluation = Evaluation(raw, FittedSteps({}, LocalPath("")))
+        evaluation = Evaluation(raw, FittedSteps.empty())
         evaluation.values(job.features["n"])
         timeline = weakref.ref(evaluation.timeline(table))
         del evaluation

@@ -173,8 +173,7 @@ def test_a_name_is_a_column_first_and_a_feature_may_come_later(tmp_path):
 
 def test_a_long_line_of_features_is_refused_in_words(tmp_path):
     lines = [f"f{n}: {{expr: f{n + 1} + 1}}" for n in range(400)] + ["f400: {from: x}"]
-    message = error_of(tmp_path, lines)  # its words depend on where the stack runs out
-    assert "nested too deeply" in message or "too deeply nested" in message
+    assert "nested too deeply" in error_of(tmp_path, lines)
     assert "over 120 ops in a row" in error_of(tmp_path, lines[::-1])
 
 

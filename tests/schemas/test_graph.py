@@ -11,7 +11,6 @@ from skewless.pipelines.jobs import load_job
 from skewless.schemas.graph import Step, ops_of, walk
 from skewless.schemas.op import Op
 from skewless.schemas.value_type import ValueType
-from skewless.storage.disk import LocalPath
 from skewless.transforms.evaluation import Evaluation
 from skewless.transforms.fitted import FittedSteps
 from support import scalars
@@ -38,7 +37,7 @@ def test_40_diamonds_take_a_visit_per_step():
     assert (len(walk([step])), step.columns) == (121, ("n",))
     assert len(pickle.dumps(step)) < 50_000
     CALLS.clear()
-    evaluation = Evaluation({"n": tf.constant([1], tf.int64)}, FittedSteps({}, LocalPath("")))
+    evaluation = Evaluation({"n": tf.constant([1], tf.int64)}, FittedSteps.empty())
     assert evaluation.values(step).flat.numpy().tolist() == [expected]
     evaluation.values(sides[0])
     assert len(CALLS) == 120

@@ -10,7 +10,6 @@ import pytest
 
 from skewless.columns.arrays import arrow_type
 from skewless.pipelines.jobs import load_job
-from skewless.storage.disk import LocalPath
 from skewless.transforms.evaluation import Evaluation, traced
 from skewless.transforms.fitted import FittedSteps
 from skewless.transforms.raw import raw_tensors
@@ -24,7 +23,7 @@ def evaluate(expressions, schema, rows):
     job = load_job({"schema": schema, "features": features})
 
     def results(raw):
-        evaluation = Evaluation(raw, FittedSteps({}, LocalPath("")))
+        evaluation = Evaluation(raw, FittedSteps.empty())
         values = (evaluation.values(step.inputs[0]) for step in job.features.values())
         return [(x.flat, False if x.missing is None else x.missing) for x in values]
 

@@ -9,7 +9,6 @@ from ...schemas.expressions.tree import Node
 from ...schemas.graph import Step
 from ...schemas.lazy import Tensor, tf
 from ...schemas.value_type import ValueType
-from ...storage.disk import LocalPath
 from ..evaluation import Evaluation
 from ..expressions import TensorEvaluator
 from ..fitted import FittedSteps
@@ -34,7 +33,7 @@ class _ThreeValued(TensorEvaluator):
 def holds(check: Check, raw: Mapping[str, Tensor], schema: Mapping[str, ValueType]) -> Tensor:
     """For each row. A missing value may leave it open, which passes; a division by zero fails."""
     assert check.tree is not None
-    evaluation = Evaluation(raw, FittedSteps({}, LocalPath("")))
+    evaluation = Evaluation(raw, FittedSteps.empty())
     inputs = [evaluation.values(Step.of_column(name, schema[name])) for name in check.columns]
     flat, is_open = _ThreeValued(inputs).result(check.tree)
     gaps = [is_open & x.missing for x in inputs if x.missing is not None and not x.splits]

@@ -18,7 +18,6 @@ from ....schemas.graph import Step
 from ....schemas.history.windows import table_of
 from ....schemas.lazy import Tensor, tf
 from ....schemas.manifest import EventSpec
-from ....storage.disk import LocalPath
 from ....transforms.evaluation import Evaluation, traced
 from ....transforms.fitted import FittedSteps
 from ....transforms.history.functions import Columns, grouped_schema, window_function
@@ -166,9 +165,7 @@ class ComputeWindows(_Windowing):
 
     def prepare(self, scratch: str) -> None:
         super().prepare(scratch)
-        self._fitted = (
-            self.fit.load().steps(scratch) if self.fit else FittedSteps({}, LocalPath(""))
-        )
+        self._fitted = self.fit.load().steps(scratch) if self.fit else FittedSteps.empty()
         self._functions = {}
         for spec in map(self._dealt.specs.__getitem__, self._tables()):
             marked = self.features if spec.name in self.marked else {}

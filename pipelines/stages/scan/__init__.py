@@ -21,7 +21,6 @@ from ....runtime.reading import read_batches
 from ....schemas.graph import Fitting, Step
 from ....schemas.job import RowSettings
 from ....schemas.settings import TRAIN
-from ....storage.disk import LocalPath
 from ....summaries.summary import Observed
 from ....transforms.analyzers.survey import INPUT_CHECK
 from ....transforms.analyzers.tracing import Phase
@@ -121,7 +120,7 @@ class Scan(ParallelStage[_Task, _Scanned, Summaries]):
         ):
             self._function = self.function.load().loaded(scratch)
         fit, self._phase = self.fit.load() if self.fit else None, None
-        self._fitted = fit.steps(scratch) if fit else FittedSteps({}, LocalPath(""))
+        self._fitted = fit.steps(scratch) if fit else FittedSteps.empty()
         if self.to_analyze:
             tracer = self.to_analyze.load().tracer(self.ranges.load(), fit, scratch)
             self._phase = Phase(tracer, self.number, scratch)

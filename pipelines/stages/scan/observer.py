@@ -172,7 +172,7 @@ def _only_fills(step: Step) -> bool:
 
 def _in_arrow(step: Step, x: Values, first_row: int) -> _Computed:
     flat = from_tensor(x.flat)
-    values = pa.array(flat) if isinstance(flat, np.ndarray) else flat
+    values = pa.array(flat)
     if x.flat.shape.rank == 2:
         values = pa.FixedSizeListArray.from_arrays(values, x.flat.shape[1])
     present = np.ones(len(values), bool) if x.missing is None else ~x.missing.numpy()

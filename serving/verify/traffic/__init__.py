@@ -13,7 +13,6 @@ from ....runtime.featurizer import Featurizer
 from ....runtime.ledger import Ledger
 from ....schemas.errors import JobError, argument, counted, listed
 from ....schemas.manifest import Manifest
-from ....schemas.settings import TRAIN
 from ....sources.base import SourceFile
 from ....storage.outputs import OutputFiles
 from ....transforms.tables import table_schema, to_batch
@@ -112,7 +111,7 @@ def _compare(
 ) -> Iterator[int]:
     """It tells how many requests it has compared."""
     names = pairs.features
-    if pairs.split == TRAIN and not manifest.applied:
+    if manifest.is_training(pairs.split):
         names = [name for name in names if not manifest.features[name].last("target_encode")]
     specs, needed = {n: manifest.features[n] for n in names}, graph_columns(manifest, names)
     requests, schema = pairs.requests, table_schema(specs)
