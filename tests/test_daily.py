@@ -45,7 +45,7 @@ def test_a_second_day_rolls_out_and_its_traffic_verifies_and_a_short_day_stops(t
     for name, language in (("job.yaml", "yaml"), ("daily.sh", "bash"), ("train.py", "python3")):
         (tmp_path / name).write_text(blocks(language, "daily.md")[0][1])
     lines = blocks("sh", "daily.md")[0][1].replace(" &", " --port=0").splitlines()
-    serve, verify = ([*SKEWLESS, *shlex.split(line)[1:]] for line in lines)
+    serve, verify = ([*SKEWLESS, *shlex.split(line, comments=True)[1:]] for line in lines)
     days = made_up_days()
     for day in list(days)[:-2]:
         arrives(day)
