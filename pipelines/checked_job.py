@@ -1,11 +1,12 @@
 """What is checked of a job before any data is read, whoever starts its pipeline."""
 
+import pickle
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any, Self
 
-from ..schemas.errors import JobError, argument, printable
+from ..schemas.errors import JobError, argument, first_line_of, printable
 from ..schemas.graph import least_widths
 from ..schemas.job import Job
 from ..schemas.job_file.changes import Change
@@ -21,6 +22,7 @@ from ..transforms.user_code.first_trace import check_names, first_trace, unusual
 from ..transforms.user_code.function import UserFunction, find_module
 from .jobs import load_job
 from .stages.graphs import Function
+from .stages.stage import pickled
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class CheckedJob:
         job = load_job(given, changes=changes)
         is_replaced = any(change.path == ("preprocessing_fn",) for change in changes)
         function = _function_of(job, None if is_replaced else function)
+        if job.document.get("plugins"):
+            _check_ops_can_be_sent(job)
         if has_data and job.rows.splits.files is not None:
             raise JobError(
                 f"{job.rows.place}: splits.files can't divide data from Python. Use splits.column."
@@ -96,6 +100,17 @@ def _with_function_named(
         name = f"<{getattr(own, '__name__', 'function')}>"
         return {**given, "preprocessing_fn": name}, UserFunction(given=own)
     return given, None
+
+
+def _check_ops_can_be_sent(job: Job) -> None:
+    try:
+        pickled(job.features)
+    except (pickle.PicklingError, TypeError) as error:
+        raise JobError(
+            f"{job.places['features']}: a plug-in's op can't be sent to the workers: "
+            f"{first_line_of(error)}. Make that object inside the op's method, or move it to an "
+            "installed package."
+        ) from None
 
 
 def _function_of(job: Job, function: UserFunction | None) -> UserFunction | None:

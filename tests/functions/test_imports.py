@@ -72,17 +72,61 @@ def test_a_worker_that_lacks_the_project_gets_the_package_with_the_function(tmp_
     assert found["y"].numpy().tolist() == [[15]]
 
 
-def test_a_program_that_has_imported_the_package_keeps_its_own(tmp_path, monkeypatch):
-    job = project(tmp_path, function())
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    features = importlib.import_module("src.common.features")
-    try:
-        assert scalars(skewless.run(job), "y") == [3, 6]
-        assert sys.path[0] == str(tmp_path) and sys.modules["src"].common.features is features
-    finally:
-        for name in ("src", "src.common", "src.common.features"):
-            del sys.modules[name]
+def test_a_package_that_is_edited_just_as_a_worker_loads_it_stops_the_run(tmp_path, monkeypatch):
+    checked = CheckedJob.of(project(tmp_path, function()), False, ())
+    job, _ = checked.traced(print)
+    (tmp_path / "src/common/features.py").write_text("FACTOR = 1000\n")
+    monkeypatch.setattr(checked.function, "_is_in_place", lambda: True)  # as it was a moment ago
+    with pytest.raises(skewless.JobError, match=r"features.py: it was edited while the run"):
+        checked.function({"x": tf.constant([5.0])}, job.schema)
+
+
+@pytest.fixture
+def program(tmp_path, monkeypatch):
+    """Its script lies in this folder, which Python therefore searches."""
+    (tmp_path / "program").mkdir()
+    monkeypatch.syspath_prepend(tmp_path / "program")
+    yield tmp_path / "program"
+    for name in [name for name in sys.modules if name.partition(".")[0] == "src"]:
+        del sys.modules[name]
+
+
+def test_a_program_beside_the_job_shares_its_modules_with_the_function(program):
+    job, path = project(program, function()), list(sys.path)
+    (features := importlib.import_module("src.common.features")).FACTOR = 10
+    assert scalars(skewless.run(job), "y") == [10, 20]
+    assert sys.path == path and sys.modules["src"].common.features is features
+
+
+def test_a_worker_gets_the_package_as_it_was_when_the_program_traced_it(program):
+    checked = CheckedJob.of(project(program, function()), False, ())
+    importlib.import_module("src.common.features")
+    job, _ = checked.traced(print)
+    for name in ("src", "src.common", "src.common.features"):
+        del sys.modules[name]
+    (program / "src/common/features.py").write_text("FACTOR = 1000\n")
+    assert checked.function({"x": tf.constant([5.0])}, job.schema)["y"].numpy().tolist() == [[15]]
+
+
+def test_a_program_with_another_package_of_that_name_is_refused(tmp_path, program):
+    project(program, function())
+    (program / "src/common/features.py").write_text("FACTOR = 7\n")
+    with pytest.raises(skewless.JobError, match=r"imports src.common.features, but this program"):
+        skewless.run(project(tmp_path / "other", function()))
+
+
+def test_a_plugin_whose_package_holds_a_lock_runs_in_its_program_or_is_told_why_not(
+    tmp_path, program
+):
+    def job_in(folder):
+        job = project(folder, PLUGIN, plugins=["src/fit/m.py"], features={"x": ["times"]})
+        text = "import threading\nFACTOR, LOCK = 3, threading.Lock()\n"
+        (folder / "src/common/features.py").write_text(text)
+        return job
+
+    with pytest.raises(skewless.JobError, match=r"can't be sent to the workers: .*lock"):
+        skewless.run(job_in(tmp_path / "other"))
+    assert scalars(skewless.run(job_in(program)), "x") == [3, 6]
 
 
 def test_a_file_beside_the_job_file_hides_no_library(tmp_path):
@@ -106,6 +150,8 @@ def test_a_mistake_in_the_package_is_named_by_its_own_line(tmp_path):
         ("from tfx.examples.taxi import keys as k; N = k.N + 0", "N", "import keys as k"),
         ("import tfx.examples.taxi.keys as keys", "keys.N", "import keys as keys"),
         ("from tfx.examples.taxi.keys import N", "N", "from keys import N"),
+        ("from tfx.examples.taxi.keys import *", "N", "from keys import ."),
+        ("from tfx.examples.taxi import keys; N = 1 + 2 * (keys.N == 3)", "N", "import keys"),
         ("from tfx.a.src.common import features as f", "f.FACTOR", "from src.common import fea"),
     ],
 )

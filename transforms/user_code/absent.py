@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import importlib.machinery
 import itertools
@@ -11,6 +10,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
+
+from .modules import imports_of
 
 _PACKAGES = ("tfx", "ml_metadata", "keras_tuner", "kerastuner", "tflite_support", "flax")
 
@@ -31,6 +32,8 @@ class AbsentPackages:
     def __init__(self) -> None:
         self.names: list[str] = []
         self.is_loading = True
+        self.relied_on: set[str] = set()
+        """Names that were compared or imported with *, where a stand-in gives a wrong answer."""
 
     def admits(self, error: ModuleNotFoundError) -> bool:
         """Adds the package that the module failed to import, if it is one of TFX's family."""
@@ -84,11 +87,15 @@ class _Absent(ModuleType):
     __call__ = __getitem__ = __or__ = __ror__ = __derived
 
     def __getattr__(self, name: str) -> _Absent:
+        if name == "__all__":
+            self.__packages.relied_on.add(f"{self.__name__}.*")
         if name.startswith("__") and name != "__version__":
             raise AttributeError(name)
         return _Absent(f"{self.__name__}.{name}", self.__packages).__derived()
 
     def __eq__(self, other: object) -> bool:
+        if isinstance(other, str | int | float):
+            self.__packages.relied_on.add(self.__name__)
         return self.__derived() is other
 
     def __hash__(self) -> int:
@@ -106,22 +113,16 @@ def sibling_import(file: str, needed: str, folders: Sequence[str]) -> tuple[int,
 
     TFX's examples lie inside its package, so a copy of one names its own files that way.
     """
-    for line, names, alias in _imports(file):
+    for line, names, alias in imports_of(file):
         if names[0] != "tfx" or any(a != b for a, b in zip(names, needed.split("."), strict=False)):
             continue
         for start, folder in itertools.product(range(len(names) - 1, 0, -1), folders):
             *package, last = names[start:]
-            modules = [Path(folder, *parts) for parts in (names[start:], package) if parts]
-            if any(module.with_suffix(".py").is_file() for module in modules):
+            holder = Path(folder, *package).with_suffix(".py") if package else None
+            has_name = (
+                holder and holder.is_file() and last.strip("*").encode() in holder.read_bytes()
+            )
+            if has_name or Path(folder, *package, f"{last}.py").is_file():
                 source = f"from {'.'.join(package)} " if package else ""
                 return line, f"{source}import {last}{f' as {alias}' if alias else ''}"
     return None
-
-
-def _imports(file: str) -> Iterator[tuple[int, list[str], str | None]]:
-    """For each imported name: its line, the parts of its full name, and its alias."""
-    for node in ast.walk(ast.parse(Path(file).read_bytes())):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            for name in node.names:
-                yield name.lineno, f"{prefix}{name.name}".split("."), name.asname

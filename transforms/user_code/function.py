@@ -5,7 +5,7 @@ import inspect
 import math
 import os
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -170,15 +170,17 @@ class UserFunction:
             frames = traceback.extract_tb(error.__traceback__)
             lines = [(f.filename, f.lineno or 1) for f in frames if f.filename == own]
         if self.path and isinstance(error, AbsentName | ModuleNotFoundError):
-            for file in filter(os.path.isfile, [*(file for file, _ in lines), self.path]):
-                folders = [os.path.dirname(file), *self._folders]
-                if found := sibling_import(file, error.name or "", folders):
-                    return (
-                        f"{self._place(file, found[0])}: this imports a file of your own through "
-                        f"tfx, which doesn't have it here. Change the import to: {found[1]}"
-                    )
+            self._refuse_if_sibling(error.name or "", [file for file, _ in lines])
         problem = _problem(error, [*self.inputs, *map(str, self.config)])
         return f"{self._place(*lines[-1]) if lines else self}: {problem}"
+
+    def _refuse_if_sibling(self, name: str, files: Sequence[str] = ()) -> None:
+        for file in (*files, self.path):
+            if found := sibling_import(file, name, [os.path.dirname(file), *self._folders]):
+                raise JobError(
+                    f"{self._place(file, found[0])}: this imports a file of your own through "
+                    f"tfx, which doesn't have it here. Change the import to: {found[1]}"
+                )
 
     @property
     def _folders(self) -> list[str]:
@@ -240,6 +242,9 @@ class UserFunction:
                 except ModuleNotFoundError as error:
                     if not self.absent.admits(error):
                         raise
+                finally:
+                    for name in sorted(self.absent.relied_on):
+                        self._refuse_if_sibling(name)
             if not callable(getattr(module, self.name, None)):
                 names = [n for n, v in vars(module).items() if inspect.isfunction(v)]
                 raise JobError(
@@ -247,7 +252,9 @@ class UserFunction:
                 )
             self.absent.is_loading = False
             yield getattr(module, self.name)
-        self.sources = sources
+        for path, source in sources.items():
+            if self.sources.setdefault(path, source) != source:
+                raise JobError(f"{path}: it was edited while the run loaded it. Run the job again.")
 
 
 def _problem(error: Exception, keys: list[str]) -> str:
