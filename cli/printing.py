@@ -25,7 +25,7 @@ from ..reports.summary_text import (
     type_text,
 )
 from ..runtime.description import ONNX_FILE, Description
-from ..schemas.errors import brief, counted, one_line, printable, quoted, shortened
+from ..schemas.errors import brief, counted, listed, one_line, printable, quoted, shortened
 from ..schemas.history.durations import as_duration
 from ..schemas.manifest import REJECTS, REPORT, CheckResult, Manifest
 from ..schemas.spelling import UNIT_NAMES
@@ -151,6 +151,9 @@ def print_export(description: Description, place: str) -> None:
             notes.append("in serve_text, with a decimal comma")
         rows.append((column.serving_name, column.type, "; ".join(notes)))
     print_table(rows, "<<<")
+    for name, table in description.events.items():
+        keys = listed(list(table.row_key))
+        print(printable(f"With --events {name}=PATH, a row needs {keys} in place of those events."))
 
 
 def print_predictions(result: Predictions, place: str, seconds: float) -> None:

@@ -50,6 +50,7 @@ def test_a_second_day_rolls_out_and_its_traffic_verifies_and_a_short_day_stops(t
     for day in list(days)[:-2]:
         arrives(day)
     assert (first := ran("bash", "daily.sh", "2026-12-29")).returncode == 0, first.stderr
+    assert 'With --events past=PATH, a row needs "rider"' in first.stderr
 
     with subprocess.Popen(serve, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
         try:
@@ -63,18 +64,21 @@ def test_a_second_day_rolls_out_and_its_traffic_verifies_and_a_short_day_stops(t
             assert json.loads(checked.stdout)["log"]["requests"]["compared"] == A_DAY
 
             before = logged()
-            version_that_answers(days["2026-12-30"].eval("miles = miles * 1.609"))
+            version_that_answers(days["2026-12-30"].eval("miles = miles * 1.609").assign(rider=-1))
             eventually(lambda: logged() >= before + A_DAY)
             assert (in_km := ran(*verify)).returncode == 1
             assert f'Feature "miles" differs in {A_DAY} of {2 * A_DAY}' in in_km.stderr
+            assert "a wrong key or time in a request picks other events" in in_km.stderr
         finally:
             server.terminate()
 
     assert skewless.load(tmp_path / "latest").splits == {"train": 25 * A_DAY, "eval": 3 * A_DAY}
+    shutil.rmtree(tmp_path / "serving/20261230")  # a retry must not undo this rollback
     assert (again := ran("bash", "daily.sh", "2026-12-30")).returncode == 0 and not again.stdout
     arrives("2026-12-31")
     shutil.copytree(tmp_path / "trips/day=2026-12-30", tmp_path / "trips/day=2027-01-01")
     short = ran("bash", "daily.sh", "2027-01-01")
     assert (short.returncode, json.loads(short.stdout)["error"]["kind"]) == (1, "check")
     assert 'has 10 rows: day is "2026-12-31"' in short.stderr
-    assert sorted(path.name for path in tmp_path.glob("serving/*")) == ["20261229", "20261230"]
+    assert sorted(path.name for path in tmp_path.glob("serving/*")) == ["20261229"]
+    assert max(path.name for path in tmp_path.glob("passed/*")) == "day=2026-12-30"

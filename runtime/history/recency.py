@@ -76,8 +76,8 @@ def stale_reason(table: EventSpec, row_time: int, last: int) -> str:
     return (
         f"its window ends at {as_time(row_time - table.delay)}, but the last event in the table "
         f"for {quoted(table.name)} is at {as_time(last)}, and the tolerance is "
-        f"{as_duration(table.tolerance or 0)}; bring the table up to date or, if nothing has "
-        f"happened since, allow that with {allowed}"
+        f"{as_duration(table.tolerance or 0)}; check the row's time, and bring the table up to "
+        f"date or, if nothing has happened since, allow that with {allowed}"
     )
 
 

@@ -28,6 +28,10 @@ _FIX = (
     "Have callers send what the source holds or, if they are right, mend the source. If the job "
     "has changed since the export, first verify an output of the export's job."
 )
+_FIX_FOR_NAMED_EVENTS = (
+    "If the server takes events from a table, a wrong key or time in a request picks other events. "
+    "Check those, and that table."
+)
 
 
 @dataclass(frozen=True)
@@ -90,8 +94,8 @@ def check_log(
         "features": {own.name: asdict(own) for own in features},
         "events": {own.name: asdict(own) for own in events},
     }
-    for text in map(str, (*features, *events)):
-        findings.fail(text, text, _FIX)
+    for own in (*features, *events):
+        findings.fail(str(own), str(own), _FIX_FOR_NAMED_EVENTS if own in events else _FIX)
     with_record = counts.refused - sum(int((own < 0).sum()) for own in of_refused)
     if ledger.rejects:
         _tell_of_refusals(ledger, with_record, findings)
