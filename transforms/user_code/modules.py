@@ -4,7 +4,9 @@ import ast
 import contextlib
 import importlib
 import os
+import site
 import sys
+import sysconfig
 import threading
 import traceback
 from collections.abc import Iterator, Sequence
@@ -16,6 +18,14 @@ from ...schemas.errors import JobError
 
 _NAME = "skewless_user_module"
 _LOCK = threading.RLock()
+_LIBRARIES = tuple(
+    folder + os.sep
+    for folder in (
+        sysconfig.get_path("stdlib"),
+        *site.getsitepackages(),
+        site.getusersitepackages(),
+    )
+)
 
 
 @contextlib.contextmanager
@@ -33,11 +43,14 @@ def imported(
     `sources` gets each of the user's files that was used, by its path. With `copied_to`, those
     files are loaded from the same paths below that folder.
     """
+    if not paths:
+        yield []
+        return
     own = list(dict.fromkeys(map(os.path.dirname, paths)))
     first, project = [copied_to + folder for folder in own], copied_to + job_folder
     with _LOCK:
         hidden, before = _take_modules(own), set(sys.modules)
-        added = _search_too(first, job_folder, project) if paths else []
+        added = _search_too(first, job_folder, project)
         try:
             yield [_execute(copied_to + path, f"{_NAME}_{n}") for n, path in enumerate(paths)]
         finally:
@@ -107,8 +120,8 @@ def imports_of(file: str) -> Iterator[tuple[int, list[str], str | None]]:
 def _packages_of(folder: str) -> dict[str, list[str]]:
     """The files of those that are loaded, by their top name."""
     packages: dict[str, list[str]] = {}
-    for name, module in list(sys.modules.items()):
-        if _is_own(name, file := _file_of(module), [folder]):
+    for name, file in _outside_libraries().items():
+        if _is_own(name, file, [folder]):
             packages.setdefault(name.partition(".")[0], []).append(file)
     return packages
 
@@ -135,8 +148,8 @@ def _is_found(top: str, folder: str) -> bool:
 
 def _refuse_namesakes(wanted: set[str], folder: str) -> None:
     """A program in another project would give the job that project's `src`."""
-    for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] in wanted and _is_users(name, file := _file_of(module)):
+    for name, file in _outside_libraries().items():
+        if name.partition(".")[0] in wanted and _is_users(name, file):
             own = Path(folder, *name.split(".")).with_suffix(".py")
             if own.is_file() and own.read_bytes() != Path(file).read_bytes():
                 raise JobError(
@@ -146,9 +159,8 @@ def _refuse_namesakes(wanted: set[str], folder: str) -> None:
 
 
 def _is_users(name: str, file: str) -> bool:
-    is_library = file.startswith((sys.prefix + os.sep, sys.base_prefix + os.sep))
     is_ours = name.partition(".")[0] in ("__main__", "skewless")
-    return file.endswith(".py") and not (is_library or is_ours)
+    return file.endswith(".py") and not (is_ours or file.startswith(_LIBRARIES))
 
 
 def _is_own(name: str, file: str, folders: Sequence[str]) -> bool:
@@ -158,13 +170,19 @@ def _is_own(name: str, file: str, folders: Sequence[str]) -> bool:
     return _is_users(name, file) and file.startswith(tuple(starts))
 
 
+def _outside_libraries() -> dict[str, str]:
+    """The files of loaded modules, by name. TensorFlow alone has thousands that needn't be seen."""
+    files = ((name, _file_of(module)) for name, module in list(sys.modules.items()))
+    return {name: file for name, file in files if not file.startswith(_LIBRARIES)}
+
+
 def _file_of(module: Any) -> str:
     return getattr(module, "__dict__", {}).get("__file__") or ""
 
 
 def _take_modules(folders: Sequence[str], only: Sequence[str] | None = None) -> dict[str, Any]:
     """Removes the folders' modules from sys.modules, or `only` some packages, and returns them."""
-    files = {name: _file_of(module) for name, module in list(sys.modules.items())}
+    files = _outside_libraries()
     names = {
         name
         for name, file in files.items()
