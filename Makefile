@@ -8,11 +8,12 @@ ORACLE := oracle serving/models/test_tables.py serving/test_networks.py \
 	history reports/test_history_reports.py training/test_history_output.py \
 	inference/test_kinds.py training/test_sklearn.py \
 	$(patsubst %,transforms/test_%.py,onnx_rules onnx_text op_contract_in_onnx)
+END_TO_END := pipelines serving release test_fuzz.py test_privacy.py
 WITHOUT_S3 := $(patsubst %,tests/runners/test_%.py,bigquery dataflow docker portable)
 OFFLINE := unshare --net sh -c 'ip link set lo up && exec "$$@"' sh
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test torch test-examples test-oracle runner-tools test-runners
+.PHONY: demo test test-end-to-end torch test-examples test-oracle runner-tools test-runners
 .PHONY: runners-with-s3 runners-without-s3 javascript test-browser linked lint docs bench bench-store constraints
 
 # pip would compile on one core, and the packages' own tests too. A few files aren't Python 3.
@@ -26,9 +27,13 @@ demo: $(READY)
 	TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/python examples/demo.py
 
 # xdist would leave the files with the fewest tests for last, and some of those are the slowest.
+BY_FILE := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ORACLE:%=--ignore tests/%)
+
 test: $(READY)
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder \
-		$(addprefix --ignore tests/,$(ORACLE) runners browser $(EXAMPLES))
+	$(BY_FILE) $(addprefix --ignore tests/,$(END_TO_END) runners browser $(EXAMPLES))
+
+test-end-to-end: $(READY)
+	$(BY_FILE) $(addprefix tests/,$(END_TO_END))
 
 torch: $(READY)
 	scripts/setup-torch.sh
